@@ -1,0 +1,205 @@
+"""Knobs that rules tie together: counting, listing and sampling their valid combinations.
+
+All three bind one knob at a time and apply each rule as soon as its knobs are bound. A sweep that must stay within a
+width thins its partial schedules at random: the survivors are near uniform, and the thinning gives the count.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ktui.core.space_rule import Mask, Rows, Rule
+
+MAX_ROWS = 2_000_000
+MAX_CELLS = 24_000_000
+"""Rows times knobs. With MAX_ROWS, this keeps a list of schedules under 100 MB."""
+
+_STEP_CELLS = 1 << 19  # candidates tested at once
+_SWEEP_WIDTH = 1 << 15
+_LISTING_WORK = 40_000_000  # Work is counted in candidates tested, not in seconds, so that a seed repeats.
+_SAMPLING_WORK = 12_000_000
+_FIRST_FIND_WORK = 200_000_000
+_REJECTION_ODDS = 64
+_WALK_STEPS = 48
+
+
+def fits(rows: float, knobs: int) -> bool:
+    return rows <= MAX_ROWS and rows * knobs <= MAX_CELLS
+
+
+def distinct(rows: Rows) -> Rows:
+    """Each row once, in the order first seen."""
+    rows = np.ascontiguousarray(rows)
+    _, firsts = np.unique(rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel(), return_index=True)
+    return rows[np.sort(firsts)]
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    rows: Rows
+    count: int
+    complete: bool
+    work: int
+    listable: bool
+    """Whether a sweep with no thinning is likely to fit in memory and time."""
+
+
+class Group:
+    """Its rows have one column for each of `axes`, in that order."""
+
+    def __init__(self, axes: Sequence[int], sizes: Sequence[int], rules: Sequence[Rule]) -> None:
+        self.axes = _binding_order(axes, sizes, rules)
+        self._sizes = [sizes[axis] for axis in self.axes]
+        self._rules: list[list[tuple[Rule, list[int]]]] = [[] for _ in self.axes]
+        for rule in rules:
+            columns = [self.axes.index(axis) for axis in rule.axes]
+            self._rules[max(columns)].append((rule, columns))
+
+    @cached_property
+    def rows(self) -> Rows | None:
+        """Every valid row, or None where they are too many or too costly to find."""
+        if self._survey.complete or not self._survey.listable:
+            return self._survey.rows if self._survey.complete else None
+        rows = np.zeros((1, 0), np.int32)
+        for _ in self.axes:
+            parts, total = [np.zeros((0, rows.shape[1] + 1), np.int32)], 0
+            for part in self._children(rows):
+                parts.append(part)
+                if not fits(total := total + len(part), len(self.axes)):
+                    return None
+            rows = np.concatenate(parts)
+        return rows
+
+    @cached_property
+    def count(self) -> int:
+        """Exact where `rows` is not None."""
+        if self.rows is not None:
+            return len(self.rows)
+        sweeps = [self._survey, *self._sweeps(np.random.default_rng(1), _SWEEP_WIDTH, 400 - len(self._survey.rows))]
+        found = any(len(sweep.rows) for sweep in sweeps)
+        return max(sum(sweep.count for sweep in sweeps) // len(sweeps), int(found))
+
+    def batches(self, start: Rows | None = None) -> Iterator[Rows]:
+        """Every valid row, depth first, in bounded memory."""
+        for part in self._children(np.zeros((1, 0), np.int32) if start is None else start):
+            if part.shape[1] < len(self.axes):
+                yield from self.batches(part)
+            elif len(part):
+                yield part
+
+    def sample(self, rng: np.random.Generator, n: int) -> Rows:
+        """`n` valid rows, which may repeat; none if none can be found."""
+        if self.rows is not None:
+            return self.rows[rng.integers(len(self.rows), size=n)] if len(self.rows) else self.rows
+        if self._survey.count * _REJECTION_ODDS >= math.prod(self._sizes):
+            return self._rejection_sample(rng, n)
+        sweeps = self._sweeps(rng, _SWEEP_WIDTH, n)
+        found = rng.permutation(np.concatenate([sweep.rows for sweep in sweeps]))[:n]
+        if not len(found):
+            return found
+        # Survivors of one sweep are related, and may be too few. A walk parts them and stays uniform.
+        walked = self._walk(rng, found[np.arange(n) % len(found)])
+        return walked if len(found) == n else np.concatenate([found, walked[len(found) :]])
+
+    def _valid(self, rows: Rows) -> Mask:
+        keep = np.ones(len(rows), bool)
+        for rules in self._rules:
+            for rule, columns in rules:
+                keep &= rule.holds([rows[:, column] for column in columns])
+        return keep
+
+    def _rejection_sample(self, rng: np.random.Generator, n: int) -> Rows:
+        odds = math.prod(self._sizes) / self._survey.count
+        size = (min(int(1.2 * n * odds) + 16, _STEP_CELLS // 4), len(self.axes))
+        found, total = [], 0
+        while total < n:
+            rows = rng.integers(self._sizes, size=size, dtype=np.int32)
+            found.append(rows[self._valid(rows)])
+            total += len(found[-1])
+        return np.concatenate(found)[:n]
+
+    def _walk(self, rng: np.random.Generator, rows: Rows) -> Rows:
+        """Redraw two knobs of each row, and keep the change where it is valid. The move is its own reverse."""
+        everyone, sizes = np.arange(len(rows)), np.array(self._sizes)
+        for _ in range(_WALK_STEPS):
+            moved = rows.copy()
+            for columns in rng.integers(len(sizes), size=(2, len(rows))):
+                moved[everyone, columns] = rng.integers(sizes[columns])
+            rows = np.where(self._valid(moved)[:, None], moved, rows)
+        return rows
+
+    def _allowed(self, rows: Rows) -> Mask:
+        """For each partial row, which values of the next knob break no rule."""
+        level = rows.shape[1]
+        values = np.arange(self._sizes[level])[None, :]
+        allowed = np.ones((len(rows), values.size), bool)
+        for rule, columns in self._rules[level]:
+            allowed &= rule.holds([values if column == level else rows[:, column, None] for column in columns])
+        return allowed
+
+    def _children(self, rows: Rows) -> Iterator[Rows]:
+        level = rows.shape[1]
+        step = max(1, _STEP_CELLS // (self._sizes[level] * (1 + len(self.axes) // 4)))
+        for start in range(0, len(rows), step):
+            part = rows[start : start + step]
+            yield _extended(part, *np.nonzero(self._allowed(part)))
+
+    @cached_property
+    def _survey(self) -> _Sweep:
+        return self._sweep(np.random.default_rng(0), _SWEEP_WIDTH)
+
+    def _sweeps(self, rng: np.random.Generator, width: int, wanted: int) -> Iterator[_Sweep]:
+        """Sweeps until they have found `wanted` rows, or have worked long enough."""
+        found = work = 0
+        while found < wanted and work < (_SAMPLING_WORK if found else _FIRST_FIND_WORK):
+            yield (sweep := self._sweep(rng, width))
+            found, work = found + len(sweep.rows), work + sweep.work
+
+    def _sweep(self, rng: np.random.Generator, width: int) -> _Sweep:
+        rows = np.zeros((1, 0), np.int32)
+        seen = kept = 1  # Each row stands for seen / kept partial schedules.
+        work, full_work, listable = 0, 0, True
+        for level, size in enumerate(self._sizes):
+            cells = np.flatnonzero(self._allowed(rows))
+            work += max(len(rows) * size, _SWEEP_WIDTH) * (1 if self._rules[level] else 0) + len(rows)
+            full_work += len(rows) * size * seen // kept
+            listable &= fits(len(cells) * seen // kept * 9 // 10, len(self.axes)) and full_work <= _LISTING_WORK
+            room = max(1, min(width, 2 * _STEP_CELLS // self._sizes[min(level + 1, len(self.axes) - 1)]))
+            if len(cells) > room and (level + 1 < len(self.axes) or seen > kept):
+                seen, kept = seen * len(cells), kept * room
+                cells = cells[rng.choice(len(cells), room, replace=False, shuffle=False)]
+            rows = _extended(rows, *np.divmod(cells, size))
+        return _Sweep(rows, len(rows) * seen // kept, seen == kept, work, listable)
+
+
+def _extended(rows: Rows, parents: np.ndarray, values: np.ndarray) -> Rows:
+    children = np.empty((len(parents), rows.shape[1] + 1), np.int32)
+    children[:, :-1] = rows.take(parents, axis=0)
+    children[:, -1] = values
+    return children
+
+
+def _binding_order(axes: Sequence[int], sizes: Sequence[int], rules: Sequence[Rule]) -> list[int]:
+    """Always complete the rule that is cheapest to complete, so that partial schedules are pruned early."""
+    order: list[int] = []
+    unbound = [set(rule.axes) for rule in rules]
+    while unbound:
+        cheapest = min(unbound, key=lambda missing: math.prod(sizes[axis] for axis in missing))
+        order += sorted(cheapest, key=lambda axis: (sizes[axis], axis))
+        unbound = [left for missing in unbound if (left := missing - cheapest)]
+    return order + [axis for axis in axes if axis not in order]
+
+
+def independent_groups(sizes: Sequence[int], rules: Sequence[Rule]) -> list[Group]:
+    """The space is the product of these."""
+    label = list(range(len(sizes)))
+    for rule in rules:
+        joined = {label[axis] for axis in rule.axes}
+        label = [min(joined) if old in joined else old for old in label]
+    return [
+        Group([a for a, own in enumerate(label) if own == name], sizes, [r for r in rules if label[r.axes[0]] == name])
+        for name in sorted(set(label))
+    ]
