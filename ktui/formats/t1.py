@@ -1,0 +1,199 @@
+"""T1, the autotuning community's format for problems."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from ktui.core.errors import InputError
+from ktui.core.expression import evaluate_data, parse
+from ktui.core.kernel import C, Cuda, OpenCL
+from ktui.core.problem import Problem
+from ktui.core.schedule import Config, Fields, Value
+from ktui.core.space import Space
+from ktui.core.space_knobs import MAX_KNOBS
+from ktui.formats import records
+from ktui.formats.t1_arguments import Argument, Arguments, Reference, ReferenceArgument
+
+
+class _Parameter(Struct, rename="pascal"):
+    name: str
+    values: str | list[Any]
+    default: Any = None
+
+
+class _Condition(Struct, rename="pascal"):
+    expression: str
+
+
+class _ConfigurationSpace(Struct, rename="pascal"):
+    tuning_parameters: list[_Parameter]
+    conditions: list[_Condition] | None = None
+
+
+class _Kernel(Struct, rename="pascal"):
+    language: str
+    kernel_name: str
+    kernel_file: str
+    compiler_options: list[str] = []
+    local_size: dict[str, str | int] = {}
+    global_size: dict[str, str | int] = {}
+    global_size_type: str = ""
+    problem_size: list[int | str] | int | str = []
+    grid_div_x: list[str | int] = []
+    grid_div_y: list[str | int] = []
+    grid_div_z: list[str | int] = []
+    shared_memory: int | str | None = None
+    arguments: list[Argument] = []
+    reference_arguments: list[ReferenceArgument] = []
+
+    @property
+    def sizes(self) -> list[int | str]:
+        return self.problem_size if isinstance(self.problem_size, list) else [self.problem_size]
+
+
+class _SpaceFile(Struct, rename="pascal"):
+    configuration_space: _ConfigurationSpace
+    general: dict[str, Any] = {}
+
+
+class _KernelFile(Struct, rename="pascal"):
+    kernel_specification: _Kernel
+
+
+def read(document: dict[str, Any], path: Path) -> Problem:
+    space, default, _ = _space(document, path)
+    try:
+        return _problem(document, path, space, default)
+    except InputError as error:
+        raise InputError(
+            f"{error} Without its kernel, `ktui space` and `ktui sample` can still use {path.name}."
+        ) from None
+
+
+def read_space(document: dict[str, Any], path: Path) -> tuple[str, Space, list[str]]:
+    """The problem's name and space, and warnings about whatever would stand in the way of running it."""
+    space, default, warnings = _space(document, path)
+    try:
+        launch = _problem(document, path, space, default).launches[0]
+        if isinstance(launch, C | Cuda | OpenCL) and not (path.parent / launch.source).is_file():
+            warnings.append(f"The kernel cannot run: its source file {launch.source} is missing.")
+    except InputError as error:
+        warnings.append(f"The kernel cannot run. {error}")
+    return records.stem(path), space, warnings
+
+
+def _space(document: dict[str, Any], path: Path) -> tuple[Space, Config | None, list[str]]:
+    file = records.convert(document, _SpaceFile, path, "T1 file")
+    if isinstance(version := file.general.get("FormatVersion"), int) and version > 1:
+        raise InputError(f"{path} has T1 version {version}, and this ktui reads version 1. Upgrade.")
+    parameters = file.configuration_space.tuning_parameters
+    if len(parameters) > MAX_KNOBS:
+        raise InputError(f"{path} has {len(parameters):,} knobs, and the limit is {MAX_KNOBS}. Fix some in the source.")
+    knobs: dict[str, Any] = {}
+    for parameter in parameters:
+        if parameter.name in knobs:
+            raise InputError(f"{path} defines the knob {parameter.name} twice. Remove one of them.")
+        knobs[parameter.name] = _values(parameter, path)
+    space = Space(knobs, [condition.expression for condition in file.configuration_space.conditions or ()])
+    if all(parameter.default is None for parameter in parameters):
+        return space, None, []
+    default = {p.name: value for p in parameters if (value := _default(p, space.knobs[p.name])) is not None}
+    if reason := space.why_not(default):
+        return space, None, [f"The file's default schedule is ignored, since it is outside the space. {reason}"]
+    return space, default, []
+
+
+def _values(parameter: _Parameter, path: Path) -> list[Any]:
+    try:
+        given = parameter.values
+        values = evaluate_data(given, {"true": True, "false": False}) if isinstance(given, str) else given
+    except InputError as error:
+        raise InputError(f"The values of {parameter.name} in {path} are wrong. {error}") from None
+    return values if isinstance(values, list) else [values]
+
+
+def _default(parameter: _Parameter, values: tuple[Value, ...]) -> Value | None:
+    """A knob with one value has no other default, whatever the file says."""
+    given = parameter.default
+    given = given[0] if isinstance(given, list) and len(given) == 1 else given
+    if len(values) == 1 or given is None:
+        return values[0] if len(values) == 1 else None
+    return next((value for value in values if value == given or str(value) == str(given)), records.knob_value(given))
+
+
+def _problem(document: dict[str, Any], path: Path, space: Space, default: Config | None) -> Problem:
+    spec = records.convert(document, _KernelFile, path, "T1 file").kernel_specification
+    folder, fields = path.absolute().parent, records.size_shape(spec.sizes, space.names)
+    sizes = _size_expressions(spec, fields)
+    arguments = Arguments.checked(spec.arguments, space.knobs, sizes, fields, folder)
+    reference = Reference.checked(spec.reference_arguments, arguments)
+    return Problem(
+        kernel=_launch(spec, folder, sizes, arguments.passed, [*space.names, *fields]),
+        space=space.knobs,
+        args=arguments,
+        rules=space.rules,
+        default=default,
+        shapes=[fields] if fields else [],
+        reference=reference,
+        rtol=reference.rtol if reference else None,
+        atol=reference.atol if reference else None,
+        name=records.stem(path),
+        folder=folder,
+    )
+
+
+def _size_expressions(spec: _Kernel, fields: Fields) -> list[str]:
+    """Each entry of ProblemSize: a field of the shape, so that --shape can change it, or else its own expression."""
+    if len(spec.sizes) > 3:
+        raise InputError(f"ProblemSize has {len(spec.sizes)} dimensions. Give one to three.")
+    names = iter(fields)
+    return [next(names) if isinstance(size, int) else f"({size})" for size in spec.sizes]
+
+
+def _launch(spec: _Kernel, folder: Path, sizes: list[str], passed: list[str], known: list[str]) -> C | Cuda | OpenCL:
+    language = spec.language.upper()
+    if language not in ("CUDA", "OPENCL", "C", "C++"):
+        raise InputError(f"ktui cannot run {spec.language:.40} kernels. Set Language to CUDA, OpenCL or C.")
+    # Kernel Tuner also looks one folder up, and its kernels test for this macro before they define their own knobs.
+    above = not (folder / spec.kernel_file).exists() and (folder.parent / spec.kernel_file).exists()
+    flags = [*spec.compiler_options, *(["-Dkernel_tuner=1"] if spec.sizes else [])]
+    source = f"../{spec.kernel_file}" if above else spec.kernel_file
+    if language in ("C", "C++"):
+        return C(source, spec.kernel_name, flags, args=passed)
+
+    def expression(given: str | int) -> str:
+        text = str(given)
+        for axis, size in enumerate(sizes):
+            text = re.sub(rf"\bProblemSize\s*\[\s*{axis}\s*\]", size.replace("\\", r"\\"), text)
+        parse(text).check_names(known, what="launch size")
+        return text
+
+    block = [expression(_axis(spec.local_size, axis)) for axis in "XYZ"]
+    grid = [expression(size) for size in _grid(spec, sizes, block)]
+    if language == "OPENCL":
+        flags = [flag for flag in flags if not flag.startswith("-std=")]  # Meant for a host compiler.
+        return OpenCL(source, spec.kernel_name, flags, args=passed, block=block, grid=grid)
+    shared = expression(spec.shared_memory or 0)
+    return Cuda(source, spec.kernel_name, flags, args=passed, block=block, grid=grid, shared_bytes=shared)
+
+
+def _axis(sizes: dict[str, str | int], axis: str) -> str | int:
+    return sizes.get(axis, sizes.get(axis.lower(), 1))
+
+
+def _grid(spec: _Kernel, sizes: list[str], block: list[str]) -> list[str | int]:
+    """Blocks along each axis. A file written for Kernel Tuner is launched as it would be there, ignoring GlobalSize."""
+    divisors = (spec.grid_div_x, spec.grid_div_y, spec.grid_div_z)
+    if sizes and (any(divisors) or block[0] == "block_size_x" or not spec.global_size):
+        products = [
+            " * ".join(f"({each})" for each in given or [own]) for given, own in zip(divisors, block, strict=True)
+        ]
+        return [f"cdiv({size}, {product})" for size, product in zip(sizes, products, strict=False)]
+    if not spec.global_size:
+        raise InputError("The kernel has neither a GlobalSize nor a ProblemSize. Give it one of them.")
+    given = [_axis(spec.global_size, axis) for axis in "XYZ"]
+    if (spec.global_size_type or spec.language).upper() == "OPENCL":
+        return [f"cdiv({threads}, {own})" for threads, own in zip(given, block, strict=True)]
+    return [f"int({blocks})" if "/" in str(blocks).replace("//", "") else blocks for blocks in given]

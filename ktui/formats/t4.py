@@ -1,0 +1,112 @@
+"""T4, the autotuning community's format for results."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from ktui.core.errors import InputError
+from ktui.core.recording import Record, Recording
+from ktui.core.revision import Candidate
+from ktui.core.study import StudyState
+from ktui.formats import records
+from ktui.formats.records import Origin
+
+SCHEMA_VERSION = "1.0.0"
+_INVALIDITY = {
+    "ok": "correct",
+    "wrong": "correctness",
+    "compile_error": "compile",
+    "launch_error": "runtime",
+    "crash": "runtime",
+    "timeout": "timeout",
+}
+
+
+class _Measurement(Struct, gc=False):
+    name: str = ""
+    value: Any = None
+    unit: str | None = None
+
+
+class _Result(Struct, gc=False):
+    configuration: dict[str, Any]
+    times: dict[str, Any] = {}
+    invalidity: str = "correct"
+    correctness: bool | float = 1.0
+    measurements: list[_Measurement] = []
+    ktui_status: str = ""
+    ktui_reason: str = ""
+
+
+class _File(Struct):
+    results: list[_Result]
+    schema_version: str = SCHEMA_VERSION
+    metadata: dict[str, Any] = {}
+    ktui: Origin = Origin()
+
+
+def read(document: dict[str, Any], path: Path) -> Recording:
+    file = records.convert(document, _File, path, "T4 file")
+    if file.schema_version.partition(".")[0] not in ("0", "1"):
+        raise InputError(f"{path} has T4 version {file.schema_version:.20}, and this ktui reads version 1. Upgrade.")
+    metadata = {name.lower(): value for name, value in file.metadata.items()}
+    unit = str(metadata.get("timeunit") or "")
+    return records.assemble(
+        path,
+        [_record(result, unit, path) for result in file.results if result.invalidity.lower() != "constraints"],
+        name=file.ktui.name,
+        device=device if isinstance(device := metadata.get("device"), str) else "",
+        shape=file.ktui.shape,
+        warnings=file.ktui.warnings(path),
+    )
+
+
+def _record(result: _Result, file_unit: str, path: Path) -> Record:
+    config = {name: records.knob_value(value) for name, value in result.configuration.items()}
+    time = next((found for found in result.measurements if found.name.lower() == "time"), _Measurement())
+    scale = records.required_unit(file_unit or time.unit or "ms", path)
+    compile_ms = records.duration_ms(result.times.get("compilation", result.times.get("compilation_time")), scale)
+    if (word := result.invalidity).lower() == "correct":
+        word = time.value if isinstance(time.value, str) else "" if result.correctness else "correctness"
+    if word:
+        status = records.failure_status(result.ktui_status or word)
+        return Record(
+            config, status, reason=result.ktui_reason or f"recorded as a failure: {word}", compile_ms=compile_ms
+        )
+    own_scale = records.required_unit(time.unit, path) if time.unit else scale
+    if isinstance(time.value, list):
+        return records.timed(config, None, time.value, own_scale, compile_ms)
+    value = time.value * (own_scale / scale) if records.is_time(time.value) else time.value
+    return records.timed(config, value, result.times.get("runtimes"), scale, compile_ms)
+
+
+def write(study: StudyState, shape: str | None = None) -> str:
+    """One shape of the current revision, one result a line."""
+    key, origin = records.origin_of(study, shape, "A T4 file")
+    header = {
+        "schema_version": SCHEMA_VERSION,
+        "metadata": {"timeunit": "milliseconds", "device": origin.device},
+        "ktui": msgspec.to_builtins(origin),
+    }
+    lines = ",".join(f"\n{json.dumps(_result(candidate))}" for candidate in study.revision.by_shape[key].values())
+    return f'{json.dumps(header)[:-1]},\n"results": [{lines}\n]}}\n'
+
+
+def _result(candidate: Candidate) -> dict[str, Any]:
+    result = {
+        "timestamp": datetime.fromtimestamp(candidate.trial.at, UTC).isoformat(),
+        "configuration": candidate.config,
+        "times": {
+            "compilation_time": candidate.trial.metrics.get("compile_ms", 0),
+            "runtimes": candidate.samples_ms if candidate.ok else [],
+        },
+        "invalidity": _INVALIDITY[candidate.status],
+        "correctness": int(candidate.ok),
+        "measurements": [{"name": "time", "value": candidate.median_ms, "unit": "ms"}] if candidate.ok else [],
+        "objectives": ["time"],
+    }
+    return result if candidate.ok else {**result, "ktui_status": candidate.status, "ktui_reason": candidate.reason}
