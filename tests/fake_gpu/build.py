@@ -1,0 +1,79 @@
+"""Build the test GPU's libcuda.so.1 and libnvidia-ml.so.1 if their sources changed, and print their folder."""
+
+import fcntl
+import hashlib
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+SOURCES = Path(__file__).resolve().parent / "src"
+BUILDS = SOURCES.parents[2] / "build" / "test-gpu"
+CXX = [os.environ.get("CXX", "g++"), "-std=c++20", "-fPIC", "-Wall", "-fvisibility-inlines-hidden"]
+# Only these run once for each thread of a kernel. The rest is built unoptimised, which is much quicker to compile.
+HOT = {"integer_ops", "float_ops", "memory_ops", "warp_ops", "matrix_ops", "grid", "number"}
+OPTIMISE = ["-O1", "-ftree-vectorize", "-march=native", "-fno-math-errno", "-ffp-contract=off", "-frounding-math"]
+
+
+def package_file(package, pattern):
+    spec = importlib.util.find_spec(package)
+    found = [path for folder in (spec and spec.submodule_search_locations) or [] for path in Path(folder).glob(pattern)]
+    if not found:
+        sys.exit(f"The test GPU needs {package} in {sys.prefix}. Run `make test` once to install it.")
+    return found[0]
+
+
+def unimplemented(pycuda):
+    """PyCUDA will not load unless every driver function that it names exists. Real ones override these."""
+    names = set(re.findall(rb"\0(cu[A-Z]\w+)(?=\0)", pycuda.read_bytes())) | {b"cuGetExportTable"}
+    return "".join(f'extern "C" [[gnu::weak]] int {name.decode()}() {{ return 801; }}\n' for name in sorted(names))
+
+
+def build(folder, cuda_h, pycuda):
+    def compile_file(source):
+        flags = OPTIMISE if source.stem in HOT else []
+        target = folder / f"{source.stem}.o"
+        subprocess.run([*CXX, *flags, "-isystem", cuda_h.parent, "-c", source, "-o", target], check=True)
+        return target
+
+    def link(name, *objects):
+        subprocess.run([*CXX, "-shared", f"-Wl,-soname,{name},-Bsymbolic", "-o", folder / name, *objects], check=True)
+
+    (folder / "unimplemented.cpp").write_text(unimplemented(pycuda))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        objects = list(pool.map(compile_file, [*SOURCES.glob("*.cpp"), folder / "unimplemented.cpp"]))
+    link("libcuda.so.1", *(path for path in objects if path.stem != "nvml"))
+    link("libnvidia-ml.so.1", folder / "nvml.o", folder / "settings.o")
+    (folder / "libcuda.so").symlink_to("libcuda.so.1")
+    for path in objects:
+        path.unlink()
+
+
+def libraries():
+    cuda_h, pycuda = package_file("nvidia", "cu13/include/cuda.h"), package_file("pycuda", "_driver*.so")
+    cpu_features = re.findall(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[:1]
+    digest = hashlib.sha256(repr((CXX, cpu_features, pycuda.stat().st_size)).encode())
+    for path in [Path(__file__), *sorted(SOURCES.iterdir())]:
+        digest.update(path.read_bytes())
+    folder = BUILDS / digest.hexdigest()[:16]
+    if not folder.exists():
+        BUILDS.mkdir(parents=True, exist_ok=True)
+        with (BUILDS / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not folder.exists():
+                with tempfile.TemporaryDirectory(dir=BUILDS) as work:
+                    (staged := Path(work, "libraries")).mkdir()
+                    build(staged, cuda_h, pycuda)
+                    staged.rename(folder)
+    return folder
+
+
+if __name__ == "__main__":
+    try:
+        print(libraries())
+    except (OSError, subprocess.CalledProcessError) as error:
+        sys.exit(f"The test GPU could not be built. It needs g++ 10 or newer. {error}")

@@ -1,0 +1,34 @@
+// The state behind the driver's entry points: one device, one queue of work, and a virtual clock.
+#pragma once
+#include <cuda.h>
+
+#include <deque>
+#include <functional>
+
+#include "memory.h"
+#include "settings.h"
+
+struct Driver {
+  std::vector<Card> cards;  // empty before cuInit
+  std::vector<CUcontext> contexts;
+  int sticky_error = 0;
+
+  // Work waits here until the host synchronises. Each piece returns how many nanoseconds it took.
+  void enqueue(std::function<u64()> work);
+  void synchronise();
+  u64 host_ns = 0, device_ns = 0;
+
+ private:
+  std::deque<std::pair<u64, std::function<u64()>>> queue;  // with the time it was submitted
+};
+
+Driver& driver();
+
+// Run an entry point's body once the driver is initialised, or once it has a healthy context, and return its status.
+CUresult initialised(const std::function<void()>& body);
+CUresult in_context(const std::function<void()>& body);
+
+inline void require(bool condition, CUresult otherwise = CUDA_ERROR_INVALID_VALUE) {
+  if (!condition) throw Fault{otherwise};
+}
+inline int architecture() { return setting("FAKE_GPU_ARCH", 80); }
