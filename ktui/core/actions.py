@@ -1,0 +1,71 @@
+"""What a user can tell a study to do."""
+
+from msgspec import Struct
+
+from ktui.core.schedule import Config, Value
+
+
+class Base(Struct, frozen=True, tag=str.lower, tag_field="do", omit_defaults=True):
+    pass
+
+
+class Pin(Base, frozen=True):
+    configs: list[Config]
+    on: bool = True
+
+
+class Exclude(Base, frozen=True):
+    configs: list[Config]
+    on: bool = True
+
+
+class ExcludeRule(Base, frozen=True):
+    """Exclude every schedule for which the expression holds."""
+
+    rule: str
+    on: bool = True
+
+
+class Hold(Base, frozen=True):
+    """Propose only these values of a knob; none lifts the hold. Unlike an exclusion, it bars nothing from winning."""
+
+    knob: str
+    values: list[Value]
+
+
+class Retime(Base, frozen=True):
+    ids: list[str]
+    shape: str
+
+
+class Try(Base, frozen=True):
+    """Measure these next, even when the budget is spent."""
+
+    configs: list[Config]
+    shape: str
+
+
+class Pause(Base, frozen=True):
+    on: bool = True
+
+
+class AddBudget(Base, frozen=True):
+    """Each amount extends that limit. One that the study has no limit for replaces its budget, counted from now."""
+
+    trials: int = 0
+    seconds: float = 0.0
+
+
+class SetStrategy(Base, frozen=True):
+    strategy: str
+
+
+class Finish(Base, frozen=True):
+    """End the search here and go to the final."""
+
+
+class Undo(Base, frozen=True):
+    """Take back the latest action still in force. A re-time or a try can be taken back until it has run."""
+
+
+Action = Pin | Exclude | ExcludeRule | Hold | Retime | Try | Pause | AddBudget | SetStrategy | Finish | Undo

@@ -1,0 +1,68 @@
+"""Facts about a device, and about one schedule built for it."""
+
+from msgspec import Struct
+
+
+class DeviceInfo(Struct, frozen=True, omit_defaults=True):
+    kind: str
+    name: str
+    """The model. Times are ranked together only when this is the same."""
+    timing: str = "measured"
+    """Where times come from: "measured", "recorded", "emulated" or "synthetic"."""
+    timer: str = ""
+    """Such as "CUDA events"."""
+    uuid: str = ""
+    arch: str = ""
+    driver: str = ""
+    units: int = 0
+    """Multiprocessors or cores."""
+    memory_bytes: int = 0
+    cache_bytes: int = 0
+    """The cache that a cold sample flushes; 0 where samples are always warm."""
+    on_host: bool = False
+    """The kernel runs on the cores that compile, so everything else stands still while it is timed."""
+    limits: dict[str, int] = {}
+    """Whatever this kind's compiler needs to prune schedules."""
+
+
+class Telemetry(Struct, frozen=True, omit_defaults=True):
+    """None marks a figure that is unavailable."""
+
+    clock_mhz: int | None = None
+    temperature_c: int | None = None
+    power_w: float | None = None
+    memory_bytes: int | None = None
+    """Device memory in use, as the driver reports it."""
+    throttled: str = ""
+    """The reason, while clocks are held down."""
+    other_processes: int | None = None
+    note: str = ""
+    """Why figures are missing."""
+
+
+class Peaks(Struct, frozen=True):
+    """What simple kernels reached on this very device."""
+
+    flops_per_s: float
+    bytes_per_s: float
+    method: str
+    """Such as "float32 FMA chains; a 256 MiB copy"."""
+
+
+class Build(Struct, frozen=True, omit_defaults=True):
+    """A compiler's answer for one schedule on one shape."""
+
+    status: str = "ok"
+    """"ok", "compile_error", or "pruned" when it cannot fit the device, which costs no trial."""
+    reason: str = ""
+    """One line that an engineer can act on, with no temporary paths, so that like failures group together."""
+    log: str = ""
+    binaries: list[str] = []
+    """Files in the compile cache, in whatever arrangement this kind's device loads."""
+    symbols: list[str] = []
+    digest: str = ""
+    """Of the binaries and the launch geometry. Schedules with the same one share a first timing; empty never shares."""
+    metrics: dict[str, float] = {}
+    """Columns for the table: `registers`, `spill_bytes`, `shared_bytes`, `occupancy` (0 to 1)."""
+    command: str = ""
+    """A shell command that compiles this schedule again."""

@@ -1,0 +1,208 @@
+"""What the user asks to have tuned."""
+
+import dataclasses
+import keyword
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from ktui.core.errors import InputError, did_you_mean
+from ktui.core.expression import parse
+from ktui.core.kernel import Kernel, Replay, SourceKernel
+from ktui.core.recording import Recording
+from ktui.core.schedule import Config, Fields, Value, describe, plain_value
+from ktui.core.shape import Shape, make_shape
+
+if TYPE_CHECKING:
+    from ktui.core.space import Space
+
+MAX_KNOBS = 256
+MAX_KNOB_VALUES = 100_000
+MAX_SHAPES = 10_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A kernel, its knobs and its arguments. docs/problem-file.md describes each field."""
+
+    kernel: Kernel | Sequence[Kernel]
+    space: Mapping[str, Iterable[Any]]
+    args: Callable[..., Mapping[str, Any]]
+    rules: Sequence[str] = ()
+    default: Mapping[str, Any] | None = None
+    shapes: Sequence[Mapping[str, Any] | Shape] = ()
+    reference: Callable[..., Any] | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    flops: str | None = None
+    bytes: str | None = None
+    baseline: Callable[..., Any] | None = None
+    edge_shapes: Sequence[Mapping[str, Any]] = ()
+    features: Sequence[str] = ()
+    name: str = ""
+    folder: Path | None = None
+    """What source paths are relative to: the problem file's folder, or else the working folder."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.space, Mapping) or not self.space:
+            raise InputError("`space` must map at least one knob to its values, such as {'BLOCK': [64, 128]}.")
+        if len(self.space) > MAX_KNOBS or len(self.shapes) > MAX_SHAPES:
+            raise InputError(f"A problem may have at most {MAX_KNOBS} knobs and {MAX_SHAPES:,} shapes.")
+        object.__setattr__(self, "space", {name: _values(name, values) for name, values in self.space.items()})
+        for name in ("rules", "features", "shapes", "edge_shapes"):
+            if isinstance(given := getattr(self, name), str | Mapping):
+                object.__setattr__(self, name, [given])
+        for name in ("flops", "bytes"):
+            if (given := getattr(self, name)) is not None:
+                object.__setattr__(self, name, str(given))
+        self._check_types()
+        self._check_names()
+
+    @classmethod
+    def from_recording(cls, recording: Recording, **replay_options: Any) -> Self:
+        return cls(
+            Replay(recording, **replay_options),
+            recording.knobs,
+            _no_arguments,
+            shapes=[Shape(recording.shape)],
+            name=recording.name,
+        )
+
+    @property
+    def launches(self) -> list[Kernel]:
+        return list(self.kernel) if isinstance(self.kernel, Sequence) else [self.kernel]
+
+    @property
+    def kind(self) -> str:
+        return self.launches[0].kind
+
+    @cached_property
+    def knobs(self) -> dict[str, list[Value]]:
+        return {name: list(values) for name, values in self.space.items()}
+
+    @cached_property
+    def sizes(self) -> list[Shape]:
+        """The shapes, without repeats; one with no fields when the problem names none."""
+        return list({shape.key: shape for shape in map(make_shape, self.shapes)}.values()) or [Shape()]
+
+    @cached_property
+    def edges(self) -> list[Fields]:
+        """The edge shapes, with the first shape's value for each field that they leave out."""
+        return [{**self.sizes[0].fields, **make_shape(edge).fields} for edge in self.edge_shapes]
+
+    @cached_property
+    def default_config(self) -> Config | None:
+        if self.default is None:
+            return None
+        given = {name: plain_value(value, f"The default's {name}") for name, value in self.default.items()}
+        return complete(given, self.knobs, "The default")
+
+    @property
+    def listed(self) -> list[Config] | None:
+        return [record.config for record in self.kernel.recording.records] if isinstance(self.kernel, Replay) else None
+
+    @property
+    def verified(self) -> str:
+        return "reference" if self.reference else "none" if self.default is None else "default"
+
+    def space_for(self, fields: Fields | None = None) -> "Space":
+        """The valid schedules of one shape; of the first when none is given."""
+        from ktui.core.space import Space
+
+        return Space(self.knobs, self.rules, self.sizes[0].fields if fields is None else fields, self.listed)
+
+    def with_shapes(self, shapes: Sequence[Shape]) -> Self:
+        """This problem on other shapes. A field that one leaves out keeps the first declared shape's value."""
+        known = self.sizes[0].fields
+        for name in (name for shape in shapes for name in shape.fields if known and name not in known):
+            raise InputError(f"The problem's shapes have no field {name}. {did_you_mean(name, known)}")
+        whole = [Shape({**known, **shape.fields}, shape.weight, shape.label) for shape in shapes]
+        return dataclasses.replace(self, shapes=whole) if shapes else self
+
+    def check_space(self) -> None:
+        """Refuse a space that the rules leave empty, or a default that they forbid on every shape."""
+        spaces = [self.space_for(shape.fields) for shape in self.sizes]
+        shape_matters = any(parse(rule).names - self.knobs.keys() for rule in self.rules)
+        for space in spaces if shape_matters else spaces[:1]:
+            space.require_nonempty()
+        if (default := self.default_config) and all(space.why_not(default) for space in spaces):
+            raise InputError(f"The default ({describe(default)}) is outside the space: {spaces[0].why_not(default)}")
+
+    def _check_types(self) -> None:
+        if not self.launches or not all(isinstance(launch, Kernel) for launch in self.launches):
+            raise InputError("`kernel` must be a ktui.Cuda, ktui.C, ktui.OpenCL or ktui.Python, or a list of them.")
+        if len({launch.kind for launch in self.launches}) > 1:
+            raise InputError("The launches in `kernel` must all be of one kind, since they share their arguments.")
+        for name in ("args", "reference", "baseline"):
+            if not callable(given := getattr(self, name)) and (given is not None or name == "args"):
+                raise InputError(f"`{name}` must be a function, not a {type(given).__name__}.")
+        for name in ("rtol", "atol"):
+            if (given := getattr(self, name)) is not None and (isinstance(given, str) or not given >= 0):
+                raise InputError(f"`{name}` must be a number, zero or more, not {given!r}.")
+        if not all(isinstance(text, str) for text in (*self.rules, *self.features)):
+            raise InputError("Rules and features are expressions written as text, such as 'BM * BN <= 1024'.")
+        if self.default is not None and not isinstance(self.default, Mapping):
+            raise InputError("`default` must map each knob to one value.")
+
+    def _check_names(self) -> None:
+        fields = self.sizes[0].fields
+        for shape in self.sizes:
+            if shape.fields.keys() != fields.keys():
+                raise InputError(f"Every shape needs the same fields, but {shape.key} differs from {describe(fields)}.")
+        for name in self.knobs.keys() & fields.keys():
+            raise InputError(f"{name} is both a knob and a field of the shapes; rename one of them.")
+        if not self.shapes:
+            return  # Shapes may yet come from the command line; check_expressions() runs once they are known.
+        self.check_expressions()
+
+    def check_expressions(self) -> None:
+        known = [*self.knobs, *self.sizes[0].fields]
+        groups = {
+            "rule": self.rules,
+            "feature": self.features,
+            "launch size": [text for k in self.launches if isinstance(k, SourceKernel) for text in k.expressions()],
+            "work expression": [text for text in (self.flops, self.bytes) if text],
+        }
+        for what, texts in groups.items():
+            for text in texts:
+                parse(text).check_names(known, what=what)
+
+
+def complete(given: Mapping[str, Value], knobs: Mapping[str, Sequence[Value]], what: str) -> Config:
+    """`given` as a schedule: in knob order, with the space's own spelling of each value and one-value knobs filled."""
+    for name in given.keys() - knobs.keys():
+        raise InputError(f"{what} names {name}, which is not a knob. {did_you_mean(name, knobs)}")
+    config = {}
+    for name, values in knobs.items():
+        if name not in given and len(values) > 1:
+            raise InputError(f"{what} has no value for the knob {name}; give every knob one.")
+        wanted = given.get(name, values[0])
+        matches = [value for value in values if value == wanted or str(value) == str(wanted)]
+        if not matches:
+            listed = ", ".join(map(str, values[:20])) + (", ..." if len(values) > 20 else "")
+            raise InputError(f"{what} is outside the space: {name}={wanted} is not among its values ({listed}).")
+        config[name] = matches[0]
+    return config
+
+
+def _values(name: object, given: Iterable[Any]) -> list[Value]:
+    if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
+        raise InputError(f"The knob name {name!r} must be an identifier, since it becomes a macro and a variable.")
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise InputError(f"The knob {name} needs a list of values, such as [{given!r}].")
+    values: list[Value] = []
+    for value in sorted(given) if isinstance(given, set) else given:
+        values.append(plain_value(value, f"A value of the knob {name}"))
+        if len(values) > MAX_KNOB_VALUES:
+            raise InputError(f"The knob {name} has more than {MAX_KNOB_VALUES:,} values, the limit.")
+    if not values:
+        raise InputError(f"The knob {name} has no values; give it at least one.")
+    if any(isinstance(value, str) and ("\n" in value or "\r" in value) for value in values):
+        raise InputError(f"A value of the knob {name} holds a line break, which a #define cannot.")
+    return list(dict.fromkeys(values))
+
+
+def _no_arguments(rng: object, **fields: Value) -> dict[str, Any]:
+    return {}

@@ -1,0 +1,28 @@
+"""A tuning run that was measured elsewhere, whatever format it came in."""
+
+from msgspec import Struct
+
+from ktui.core.schedule import Config, Fields, Value
+
+
+class Record(Struct, frozen=True, gc=False):
+    config: Config
+    status: str = "ok"
+    """A trial status: "ok", "wrong", "compile_error", "launch_error", "crash" or "timeout"."""
+    time_ms: float | None = None
+    """The file's own figure for the schedule; None for a failure."""
+    samples_ms: list[float] = []
+    """The recorded samples; where a file has none, just `time_ms`."""
+    reason: str = ""
+    compile_ms: float = 0.0
+
+
+class Recording(Struct, frozen=True):
+    name: str
+    """The kernel's name, or else the file's."""
+    device: str
+    """Empty when the file does not say."""
+    knobs: dict[str, list[Value]]
+    records: list[Record]
+    shape: Fields = {}
+    warnings: list[str] = []

@@ -1,0 +1,57 @@
+"""Schedules and shapes: plain dictionaries, and the names they go by."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+
+from ktui.core.errors import InputError
+
+Value = bool | int | float | str
+Config = dict[str, Value]
+"""A schedule: one value for each knob."""
+Fields = dict[str, Value]
+"""A shape: one problem size, with any other fields that `args` takes."""
+
+
+def schedule_id(config: Mapping[str, Value]) -> str:
+    return hashlib.sha256(json.dumps(dict(config), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def describe(values: Mapping[str, Value], separator: str = " ") -> str:
+    return separator.join(f"{name}={value}" for name, value in values.items())
+
+
+def shape_key(fields: Mapping[str, Value]) -> str:
+    """The text that identifies a shape in a study, whatever order its fields were given in."""
+    return describe(dict(sorted(fields.items())), ",")
+
+
+def defines(config: Mapping[str, Value]) -> str:
+    """The `#define` lines through which a schedule reaches source code."""
+    return "".join(f"#define {name} {int(v) if isinstance(v, bool) else v}\n" for name, v in config.items())
+
+
+def parse_value(text: str) -> Value:
+    """A value as typed on a command line: a number or truth value where it reads as one, else the text."""
+    text = text.strip()
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    for number in (int, float):
+        try:
+            return number(text) if any(c.isdigit() for c in text) else text
+        except ValueError:
+            continue
+    return text
+
+
+def plain_value(value: object, what: str) -> Value:
+    """`value` as a Python scalar, since users' lists often hold NumPy's."""
+    plain = value.item() if getattr(value, "shape", None) == () and hasattr(value, "item") else value
+    if isinstance(plain, float) and not math.isfinite(plain):
+        raise InputError(f"{what} is {plain}; use a finite number.")
+    if isinstance(plain, int) and not -(2**63) <= plain < 2**63:
+        raise InputError(f"{what} does not fit in 64 bits; use a smaller number.")
+    if not isinstance(plain, Value):
+        raise InputError(f"{what} is {value!r}; use a number, a string or a truth value.")
+    return plain

@@ -1,0 +1,50 @@
+"""The sum of a study's steering actions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ktui.core.actions import Action, Exclude, ExcludeRule, Hold, Pause, Pin, SetStrategy
+from ktui.core.expression import parse
+from ktui.core.schedule import Config, Fields, Value, schedule_id
+
+
+@dataclass
+class Steering:
+    pins: dict[str, Config] = field(default_factory=dict)
+    excluded: dict[str, Config] = field(default_factory=dict)
+    rules: list[str] = field(default_factory=list)
+    holds: dict[str, list[Value]] = field(default_factory=dict)
+    paused: bool = False
+    strategy: str | None = None
+
+    def excludes(self, id: str, config: Config, fields: Fields) -> bool:
+        return id in self.excluded or any(parse(rule).holds({**fields, **config}) for rule in self.rules)
+
+    def allows_proposal(self, id: str, config: Config, fields: Fields) -> bool:
+        held = all(config[knob] in values for knob, values in self.holds.items() if knob in config)
+        return held and not self.excludes(id, config, fields)
+
+
+def sum_actions(actions: Iterable[Action]) -> Steering:
+    """Pinning a schedule lifts its own exclusion, and excluding it lifts its pin: the later word counts."""
+    steering = Steering()
+    for action in actions:
+        match action:
+            case Pin(configs, on) | Exclude(configs, on):
+                marked, opposite = steering.pins, steering.excluded
+                if isinstance(action, Exclude):
+                    marked, opposite = opposite, marked
+                for config in configs:
+                    marked.pop(id := schedule_id(config), None)
+                    if on:
+                        marked[id] = config
+                        opposite.pop(id, None)
+            case ExcludeRule(rule, on):
+                steering.rules = [other for other in steering.rules if other != rule] + [rule] * on
+            case Hold(knob, values):
+                steering.holds = {name: held for name, held in (steering.holds | {knob: values}).items() if held}
+            case Pause(on):
+                steering.paused = on
+            case SetStrategy(strategy):
+                steering.strategy = strategy
+    return steering

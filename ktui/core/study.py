@@ -1,0 +1,198 @@
+"""A study's state: a fold over its events, so that the engine, the screen and the exports cannot disagree."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ktui.core import events as e
+from ktui.core.actions import Action, AddBudget, Finish, Pause, Retime, SetStrategy, Try, Undo
+from ktui.core.errors import KtuiError
+from ktui.core.revision import Candidate, Revision
+from ktui.core.schedule import schedule_id
+from ktui.core.settings import DEFAULT_TRIALS, TRIALS_PER_EXTRA_SHAPE, Settings
+from ktui.core.steering import Steering, sum_actions
+
+FINISHED = ("trials", "time", "exhausted")
+
+
+class Budget(NamedTuple):
+    """The search ends at the first limit that it reaches; with neither, when the space is used up."""
+
+    trials: int | None
+    seconds: float | None
+
+
+class Entry(NamedTuple):
+    """An action in force, and how far the revision had come when it was given."""
+
+    action: Action
+    trials: int
+    elapsed_s: float
+
+
+class StudyState:
+    def __init__(self, events: Iterable[e.Event] = ()) -> None:
+        self.position = 0
+        """How many events have been applied."""
+        self.settings = Settings()
+        self.started: e.Started | None = None
+        self.stopped: e.Stopped | None = None
+        """None while an engine runs, and after one died."""
+        self.revisions: dict[int, Revision] = {}
+        self.current: Revision | None = None
+        self.actions: dict[int, Entry] = {}
+        """The actions in force, by their position in the log. Undo takes back the last."""
+        self.steering = Steering()
+        self.notes: list[e.Noted] = []
+        self.updated_at = 0.0
+        for event in events:
+            self.apply(event)
+
+    @property
+    def revision(self) -> Revision:
+        if self.current is None:
+            raise KtuiError("The study holds no results yet. Run its problem first.")
+        return self.current
+
+    @property
+    def shapes(self) -> list[str]:
+        return [shape.key for shape in self.revision.problem.shapes]
+
+    @property
+    def strategy(self) -> str:
+        return self.steering.strategy or self.settings.strategy
+
+    @property
+    def finished(self) -> bool:
+        return self.stopped is not None and self.stopped.reason in FINISHED
+
+    @property
+    def requests(self) -> dict[int, Retime | Try]:
+        """The re-times and tries still waiting, oldest first."""
+        return {at: entry.action for at, entry in self.actions.items() if isinstance(entry.action, Retime | Try)}
+
+    @property
+    def budget(self) -> Budget:
+        trials, seconds = self.settings.trials, self.settings.seconds
+        if trials is None and seconds is None and self.settings.strategy != "exhaustive" and not self.settings.plan:
+            trials = DEFAULT_TRIALS + TRIALS_PER_EXTRA_SHAPE * (len(self.shapes) - 1 if self.current else 0)
+        for action, tried, elapsed_s in self.actions.values():
+            if isinstance(action, Finish):
+                trials, seconds = tried, None
+            elif isinstance(action, AddBudget):
+                replaces = (action.trials and trials is None) or (action.seconds and seconds is None)
+                if replaces:
+                    trials, seconds = (trials if action.trials else None), (seconds if action.seconds else None)
+                if action.trials:
+                    trials = max(trials or 0, tried) + action.trials
+                if action.seconds:
+                    seconds = max(seconds or 0.0, elapsed_s) + action.seconds
+        return Budget(trials, seconds)
+
+    def is_excluded(self, candidate: Candidate) -> bool:
+        return self.steering.excludes(candidate.id, candidate.config, self.revision.fields[candidate.shape])
+
+    def can_win(self, candidate: Candidate) -> bool:
+        in_space = self.revision.in_space(candidate.config, candidate.shape)
+        return candidate.ok and in_space and not self.is_excluded(candidate)
+
+    def leaders(self, shape: str) -> Iterator[Candidate]:
+        """The schedules that can win, fastest first by all their samples."""
+        return filter(self.can_win, self.revision.ranking(shape))
+
+    def default(self, shape: str) -> Candidate | None:
+        config = self.revision.problem.default
+        return self.revision.get(shape, schedule_id(config)) if config else None
+
+    def final(self, shape: str) -> e.Raced | None:
+        """The shape's final, as long as it stands: no trial has followed it, and its winner can still win."""
+        revision = self.revision
+        final = revision.finals.get(shape)
+        if not final or not final.standings or revision.final_trials[shape] != len(revision.by_shape[shape]):
+            return None
+        return final if self.can_win(revision.by_shape[shape][final.standings[0].id]) else None
+
+    def best(self, shape: str) -> Candidate | None:
+        """The winner of the final; without one, the leader."""
+        if final := self.final(shape):
+            return self.revision.by_shape[shape][final.standings[0].id]
+        return next(self.leaders(shape), None)
+
+    def at_revision(self, number: int) -> "StudyState":
+        """A view for reading, in which another revision is the current one."""
+        view = StudyState()
+        vars(view).update(vars(self), current=self.revisions[number])
+        return view
+
+    def apply(self, event: e.Event) -> None:
+        self.position += 1
+        self.updated_at = event.at
+        match event:
+            case e.Trial():
+                self.revision.add_trial(event)
+                self._settle_tries()
+            case e.Pruned():
+                self.revision.pruned[event.shape, event.id] = event
+                self._settle_tries()
+            case e.Sampled():
+                self.revision.add_samples(event)
+            case e.Rejected():
+                self.revision.reject(event)
+            case e.Raced():
+                self.revision.add_race(event)
+                self.actions.pop(event.request, None)
+            case e.Judged():
+                self.revision.judged = event
+            case e.Calibrated():
+                self.revision.peaks = event.peaks
+            case e.Steered():
+                self._steer(event)
+            case e.Noted():
+                self.notes.append(event)
+            case e.Stopped():
+                self.stopped = event
+                self._forget(Pause)
+            case e.Started():
+                self._start(event)
+                return
+            case e.Opened():
+                self._open(event)
+        if self.current:
+            self.current.elapsed_s = event.elapsed_s
+
+    def _start(self, event: e.Started) -> None:
+        old, new = self.settings, event.settings
+        if (old.trials, old.seconds) != (new.trials, new.seconds):
+            self._forget(AddBudget, Finish)
+        if old.strategy != new.strategy:
+            self._forget(SetStrategy)
+        self._forget(Pause)
+        self.settings, self.started, self.stopped = new, event, None
+
+    def _open(self, event: e.Opened) -> None:
+        if self.current and (self.current.number != event.number or self.current.problem.shapes != event.shapes):
+            self._forget(AddBudget, Finish, Retime, Try)
+        if event.number in self.revisions:
+            self.revisions[event.number].reopen(event)
+        self.current = self.revisions.setdefault(event.number, Revision(event))
+
+    def _steer(self, event: e.Steered) -> None:
+        if not isinstance(event.action, Undo):
+            self.actions[self.position] = Entry(event.action, self.revision.trial_count, event.elapsed_s)
+        elif self.actions:
+            self.actions.popitem()
+        self._settle_tries()
+        self._forget()
+
+    def _settle_tries(self) -> None:
+        if not self.actions:
+            return
+        revision = self.revision
+        for position, action in self.requests.items():
+            if isinstance(action, Try):
+                ids = (schedule_id(config) for config in reversed(action.configs))
+                if all(revision.get(action.shape, id) or (action.shape, id) in revision.pruned for id in ids):
+                    del self.actions[position]
+
+    def _forget(self, *kinds: type) -> None:
+        self.actions = {at: entry for at, entry in self.actions.items() if not isinstance(entry.action, kinds)}
+        self.steering = sum_actions(entry.action for entry in self.actions.values())

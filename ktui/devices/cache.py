@@ -1,0 +1,75 @@
+"""The compile cache: one folder an entry, named by a hash of everything that went into it."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+from ktui.core.errors import InputError
+
+LAYOUT = "v1"
+DEFAULT_CAP_MB = 2048
+IN_USE_S = 600
+"""An entry used this recently may be waiting for a device, and outlives the cap."""
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("KTUI_CACHE") or platformdirs.user_cache_dir("ktui")).absolute() / LAYOUT
+
+
+def digest(*parts: object) -> str:
+    hashed = hashlib.sha256()
+    for part in parts:
+        data = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True, default=str).encode()
+        hashed.update(len(data).to_bytes(8) + data)
+    return hashed.hexdigest()[:32]
+
+
+def entry(key: str, fill: Callable[[Path], None]) -> Path:
+    """The folder for `key`. On a miss `fill` writes into a private folder, which then appears whole under its name.
+
+    Nothing is kept when `fill` raises. The private folder's path must not end up in what `fill` writes.
+    """
+    folder = cache_folder() / key
+    with contextlib.suppress(FileNotFoundError):
+        os.utime(folder)
+        return folder
+    folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    draft = Path(tempfile.mkdtemp(dir=folder.parent, prefix=f".{os.environ.get('KTUI_RUN', '')}-"))
+    try:
+        fill(draft)
+        try:
+            draft.rename(folder)
+        except OSError:
+            if not folder.is_dir():  # Otherwise another worker built the same entry first.
+                raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return folder
+
+
+def trim() -> None:
+    """Remove the entries least recently used until the cache fits under KTUI_CACHE_MB."""
+    given = os.environ.get("KTUI_CACHE_MB", str(DEFAULT_CAP_MB))
+    if not given.isdigit():
+        raise InputError(f"KTUI_CACHE_MB is {given!r}; set it to a whole number of megabytes.")
+    entries = []
+    for folder in cache_folder().glob("*"):
+        with contextlib.suppress(OSError):
+            size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+            entries.append((folder.stat().st_mtime, size, folder))
+    excess = sum(size for _, size, _ in entries) - int(given) * 2**20
+    for used, size, folder in sorted(entries):
+        if excess <= 0 or used > time.time() - IN_USE_S:
+            break
+        with contextlib.suppress(OSError):
+            # Renamed first, so that a half-removed entry is never taken for a hit.
+            shutil.rmtree(folder.rename(folder.with_name(f".old-{folder.name}")))
+        excess -= size

@@ -1,0 +1,78 @@
+"""The machine's own processor and memory, for the kinds of device that run there."""
+
+import contextlib
+import ctypes
+import mmap
+import os
+import platform
+from pathlib import Path
+
+import numpy as np
+
+from ktui.core.device import DeviceInfo
+from ktui.core.errors import DeviceError
+from ktui.devices.protocol import Bytes, Placed
+
+FENCE_BYTES = 2**20
+
+
+class HostBuffer:
+    """Memory between inaccessible fences, so an overrun that clears the guard band faults instead of corrupting."""
+
+    def __init__(self, size: int) -> None:
+        pages = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+        try:
+            memory = mmap.mmap(-1, pages + 2 * FENCE_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except (OSError, OverflowError) as error:
+            raise DeviceError(f"Cannot allocate {size:,} bytes for an argument: {error}. Use a smaller shape.") from None
+        with contextlib.suppress(AttributeError, OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)  # As NumPy does for its own arrays, which is what kernels will meet.
+        whole = np.frombuffer(memory, np.uint8)
+        for start in (0, FENCE_BYTES + pages):
+            ctypes.CDLL(None).mprotect(ctypes.c_void_p(whole.ctypes.data + start), ctypes.c_size_t(FENCE_BYTES), 0)
+        self.data: Bytes = whole[FENCE_BYTES : FENCE_BYTES + size]
+
+    def write(self, offset: int, data: Bytes) -> None:
+        self.data[offset : offset + data.size] = data
+
+    def read(self, offset: int, size: int) -> Bytes:
+        return self.data[offset : offset + size]
+
+    def fill(self, offset: int, size: int, byte: int) -> None:
+        self.data[offset : offset + size] = byte
+
+    def copy_from(self, other: "HostBuffer") -> None:
+        self.data[:] = other.data
+
+    def free(self) -> None:
+        self.data = np.empty(0, np.uint8)
+
+
+def host_array(placed: Placed) -> np.ndarray:
+    """The argument as an array that shares the host buffer's memory."""
+    size = int(np.prod(placed.shape)) * placed.dtype.itemsize
+    return placed.buffer.read(placed.offset, size).view(placed.dtype).reshape(placed.shape, order="F" if placed.fortran else "C")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def host_info(kind: str) -> DeviceInfo:
+    facts: dict[str, str] = {}
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines():
+            name, _, value = line.partition(":")
+            facts[name.strip()] = value.strip()
+    # Virtual machines give several generations one name, so the family and model tell them apart.
+    model = "-".join(facts[name] for name in ("cpu family", "model", "CPU part") if name in facts)
+    return DeviceInfo(
+        kind,
+        facts.get("model name") or platform.processor() or platform.machine(),
+        timer="the host's clock",
+        uuid=platform.node(),
+        arch=f"{platform.machine()} {model}".strip(),
+        units=usable_cores(),
+        memory_bytes=os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
+        on_host=True,
+    )

@@ -1,0 +1,119 @@
+"""What a kind of device provides. Checking, guard bands, warm-up and statistics are the same for all, in `bench`.
+
+A kind is a module with three names:
+
+    def find_devices(problem: Problem) -> list[str]     # selectors of the usable devices, such as ["0", "1"]
+    def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Device
+    def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> Compiler
+
+`find_devices` and `open_device` run in a disposable runner, `open_compiler` in a compile worker that never touches the
+device. All three raise InputError where the set-up is lacking (no driver, compiler or extra), with the remedy.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ktui.core.device import Build, DeviceInfo, Peaks, Telemetry
+from ktui.core.program import Program
+from ktui.core.schedule import Config, Fields
+
+Bytes = NDArray[np.uint8]
+
+
+class KernelFailure(Exception):
+    """One schedule's fault. Raise DeviceError instead for what is no schedule's fault, such as no memory for inputs."""
+
+    def __init__(self, status: str, reason: str, log: str = "", fatal: bool = False) -> None:
+        super().__init__(status, reason, log, fatal)
+        self.status, self.reason, self.log = status, reason, log
+        self.fatal = fatal
+        """The process cannot be trusted any more (a sticky CUDA error), and is replaced."""
+
+
+@dataclass(frozen=True)
+class DeviceOptions:
+    cold: bool = True
+    """Flush the device's cache before each sample, where it has one to flush."""
+    seed: int = 0
+
+
+class Buffer(Protocol):
+    """Raw device memory, aligned to at least 256 bytes. Calls take effect in order with launches."""
+
+    def write(self, offset: int, data: Bytes) -> None: ...
+    def read(self, offset: int, size: int) -> Bytes:
+        """May be a view that the next launch changes."""
+
+    def fill(self, offset: int, size: int, byte: int) -> None: ...
+    def copy_from(self, other: Any) -> None:
+        """All of another buffer of this device, of the same size, without passing through the host."""
+
+    def free(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Placed:
+    """An array that starts `offset` bytes into a buffer, between guard bands. The offset is a multiple of 4096."""
+
+    buffer: Buffer
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    fortran: bool = False
+    """The user's array is column-major, and so are its bytes here."""
+    constant: NDArray[Any] | None = None
+    """For a ktui.Constant: its contents. CUDA copies them to the symbol of that name, and passes no pointer."""
+
+
+Argument = Placed | np.generic
+"""Scalars are NumPy's; a structured one (np.void) is a struct passed by value."""
+
+
+class Sample(NamedTuple):
+    ms: float
+    disturbed: str = ""
+    """Why this sample should be retaken, such as "throttled"."""
+
+
+class Launcher(Protocol):
+    """One schedule, loaded and bound to its arguments. Several are alive at once in a race. Raises KernelFailure."""
+
+    def run(self) -> None:
+        """Launch once, all launches in order, and wait. Always called before `time`."""
+
+    def time(self, restore: Callable[[], None]) -> Sample:
+        """Call `restore`, which resets in-place arguments; then flush if cold; then time one run."""
+
+    def close(self) -> None: ...
+
+
+class Device(Protocol):
+    info: DeviceInfo
+
+    def allocate(self, size: int) -> Buffer:
+        """Raises DeviceError when memory runs out."""
+
+    def load(
+        self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
+    ) -> Launcher:
+        """Take the launches from `program`, which may be an earlier revision's; it has none for a Python kernel.
+
+        `arguments` holds all of the problem's, in call order. `launch.args` picks from them, and is known to be valid.
+        """
+
+    def telemetry(self) -> Telemetry: ...
+    def peaks(self) -> Peaks | None:
+        """Measure the device's arithmetic and memory ceilings, in well under a second; None where that has no sense."""
+
+
+class Compiler(Protocol):
+    identity: str
+    """Name and version, such as "gcc 12.2.0". A change starts a new revision."""
+
+    def build(self, config: Config, fields: Fields) -> Build: ...
+    def listings(self, config: Config) -> dict[str, str]:
+        """Texts to show for a schedule, by title: "Source", and such as "PTX", "SASS" or "Assembly"."""
