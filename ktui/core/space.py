@@ -69,8 +69,14 @@ class Space:
         if len(rules) > MAX_RULES:
             raise InputError(f"There are {len(rules):,} rules, and the limit is {MAX_RULES:,}. Merge some.")
         for rule in rules:
-            parse(rule if isinstance(rule, str) else _not_text(rule)).check_names([*self.names, *self.fields])
+            if not isinstance(rule, str):
+                raise InputError(f'A rule must be a string, such as "BM * BN <= 4096", not a {type(rule).__name__}.')
+            parse(rule).check_names([*self.names, *self.fields])
         return rules
+
+    @property
+    def depends_on_shape(self) -> bool:
+        return any(not parse(rule).names.isdisjoint(self.fields) for rule in self.rules)
 
     def restricted(self, extra_rules: Sequence[str]) -> "Space":
         extra = self._checked(extra_rules)
@@ -147,7 +153,7 @@ class Space:
         yield from (batch[:, np.argsort(whole.axes)] for batch in whole.batches())
 
     def sample(self, rng: np.random.Generator, n: int) -> Rows:
-        """Up to `n` distinct valid rows, near uniform. Fewer only where no more exist, or they are very hard to find."""
+        """Up to `n` distinct valid rows, near uniform. Fewer only where no more exist or can be found."""
         if (rows := self.rows()) is not None:
             return rows[rng.choice(len(rows), min(n, len(rows)), replace=False)]
         found = np.zeros((0, len(self.sizes)), np.int32)
@@ -261,7 +267,3 @@ class Space:
             repeats //= len(part)
             rows.reshape(-1, len(part), repeats, len(self.sizes))[..., group.axes] = part[:, None, :]
         return rows.take(np.argsort(self.keys(rows)), axis=0)
-
-
-def _not_text(rule: object) -> str:
-    raise InputError(f'A rule must be a string, such as "BM * BN <= 4096", not a {type(rule).__name__}.')

@@ -23,7 +23,7 @@ READERS: dict[str, Callable[[dict[str, Any], Path], Recording]] = {
 
 _OTHER_FILES = {
     "ConfigurationSpace": "a T1 problem, which holds no results. Run it, and use its study",
-    "chosen_instances": "a plan. Measure it with `ktui run FILE --plan`",
+    "instances": "a plan. Measure it with `ktui run FILE --plan`",
     "winners": "a winners file. Use the study that it came from",
 }
 

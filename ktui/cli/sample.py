@@ -1,0 +1,113 @@
+"""`ktui sample`: space-filling plans."""
+
+import hashlib
+import re
+import subprocess
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+import ktui
+from ktui.cli.space import load_spaces, printable, shape_option
+from ktui.core.errors import InputError
+from ktui.core.space import Space
+from ktui.formats import manifest
+from ktui.formats.text import write_whole
+from ktui.search.plan import make_plan
+from ktui.search.plan_budget import allocate, parse_budget, parse_seed
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option("--budget", "--tier", default="daily", show_default=True, help="A number, daily (8,000) or weekly (all).")
+@click.option("--weights", type=click.Path(path_type=Path), help="JSON that shares the budget among the problems.")
+@click.option("--seed", default="0", show_default=True, help="A number, or today for one that changes daily.")
+@shape_option
+@click.option(
+    "-o", "--output", default=".", type=click.Path(path_type=Path), help="A folder, or one plan's .json file."
+)
+def command(
+    files: tuple[Path, ...], budget: str, weights: Path | None, seed: str, shapes: tuple[str, ...], output: Path
+) -> None:
+    """Pick a space-filling set of schedules, for `ktui run --plan`."""
+    total, seed_number = parse_budget(budget), parse_seed(seed, datetime.now(UTC).date())
+    one_file = output.suffix.lower() == ".json" and not output.is_dir()
+    if one_file and len(files) > 1:
+        raise InputError(f"Each problem gets a manifest of its own, so -o must name a folder, not {output}.")
+    problems = _load(files, shapes)
+    used = manifest.read_weights(weights, list(problems)) if weights else dict.fromkeys(problems, 1.0)
+    sizes = {name: space.count().valid for name, (_, space) in problems.items()}
+    shares = sizes if total is None else allocate(total, used, sizes)
+    plans = {
+        name: make_plan(space, None if total is None else shares[name], seed_number)
+        for name, (_, space) in problems.items()
+    }
+    folder = output.parent if one_file else output
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another with -o.") from None
+    for name, (file, space) in problems.items():
+        plan, (commit, dirty) = plans[name], _git_state(file)
+        provenance = manifest.Provenance(
+            op=name,
+            problem_file=file.name,
+            problem_sha256=hashlib.sha256(file.read_bytes()).hexdigest(),
+            shape=space.fields,
+            seed=seed_number,
+            tier=budget.strip().lower(),
+            sampler_method=plan.method,
+            feasible_count=sizes[name],
+            feasible_count_exact=space.count().exact,
+            git_sha=commit,
+            git_dirty=dirty,
+            ktui_version=ktui.__version__,
+        )
+        target = output if one_file else folder / f"chosen_instances_{_slug(name)}.json"
+        write_whole(target, manifest.write(provenance, space, [space.config(row) for row in plan.rows]))
+        about = "" if provenance.feasible_count_exact else "about "
+        coverage = f"{plan.values_covered:,} of {plan.values_feasible:,} feasible knob values"
+        click.echo(
+            printable(
+                f"{target}: {len(plan.rows):,} of {about}{sizes[name]:,} schedules, with {coverage} ({plan.method})"
+            )
+        )
+    if weights or len(files) > 1:
+        allocations = {name: len(plan.rows) for name, plan in plans.items()}
+        write_whole(folder / "sampling_allocations.json", manifest.write_allocations(total, allocations, used))
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", name)[:100]
+
+
+def _load(files: tuple[Path, ...], shapes: tuple[str, ...]) -> dict[str, tuple[Path, Space]]:
+    """Each problem's file, and the space of its first shape, by name."""
+    problems: dict[str, tuple[Path, Space]] = {}
+    for file in files:
+        name, spaces, warnings = load_spaces(file, shapes)
+        for twin in (other for taken, (other, _) in problems.items() if _slug(taken) == _slug(name)):
+            raise InputError(f"{twin} and {file} are both named {name}. Rename one, or sample them apart.")
+        spaces[0].require_nonempty()
+        if len(spaces) > 1:
+            warnings = [*warnings, "Its rules depend on the shape. The plan is for the first; --shape picks another."]
+        for warning in warnings:
+            click.echo(printable(f"Warning: {file.name}: {warning}"), err=True)
+        problems[name] = (file, spaces[0])
+    return problems
+
+
+def _git_state(file: Path) -> tuple[str | None, bool | None]:
+    """The commit of the repository that holds `file`, and whether that file or any tracked one differs from it."""
+
+    def git(*words: str) -> str:
+        line = ["git", "--no-optional-locks", "--literal-pathspecs", "-c", "core.fsmonitor=false", *words]
+        done = subprocess.run(line, cwd=file.absolute().parent, capture_output=True, check=True, timeout=20)
+        return done.stdout.decode(errors="replace").strip()
+
+    try:
+        changes = git("status", "--porcelain", "--untracked-files=no") or git("status", "--porcelain", "--", file.name)
+        return git("rev-parse", "HEAD"), bool(changes)
+    except (OSError, subprocess.SubprocessError):
+        return None, None

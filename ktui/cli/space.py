@@ -1,0 +1,126 @@
+"""`ktui space`: how many schedules a problem has, and what each rule removes."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from ktui.core.errors import InputError
+from ktui.core.expression_syntax import quote
+from ktui.core.schedule import describe
+from ktui.core.shape import parse_shape
+from ktui.core.space import RuleEffect, Space
+from ktui.formats.data_problem import Spaces, read_data_spaces
+
+shape_option = click.option(
+    "--shape", "shapes", multiple=True, metavar="M=512,N=512", help="Replace the file's shapes."
+)
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@shape_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(file: Path, shapes: tuple[str, ...], as_json: bool) -> None:
+    """Count a problem's schedules, and show what each rule removes."""
+    name, spaces, warnings = load_spaces(file, shapes)
+    for space in spaces:
+        space.require_nonempty()
+    first = spaces[0]
+    effects = first.rule_effects()
+    warnings = [*warnings, *filter(None, (_warning(effect, spaces) for effect in effects))]
+    if as_json:
+        click.echo(json.dumps(_summary(name, spaces, effects, warnings), indent=2))
+    else:
+        _show(name, spaces, effects)
+    for warning in warnings:
+        click.echo(f"Warning: {printable(warning)}", err=True)
+
+
+def load_spaces(file: Path, shapes: Sequence[str]) -> Spaces:
+    """One space for each shape; just one where the rules do not mention shapes."""
+    if file.suffix.lower() != ".py":
+        if shapes:
+            raise InputError(f"The space of {file} does not depend on a shape. Leave out --shape.")
+        return read_data_spaces(file)
+    from ktui.engine.problem_file import load_problem
+
+    problem = load_problem(file).with_shapes([parse_shape(text) for text in shapes])
+    first = problem.space_for()
+    others = [problem.space_for(shape.fields) for shape in problem.sizes[1:]] if first.depends_on_shape else []
+    return Spaces(problem.name or file.stem, [first, *others], [])
+
+
+def printable(text: str) -> str:
+    """Names come from files, and must not steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _warning(effect: RuleEffect, spaces: list[Space]) -> str | None:
+    if not effect.is_condition:
+        return f"The rule {quote(effect.rule)} lacks a comparison, so it holds wherever it is not zero. Add one, such as == 0."
+    unrestricted = (Space(space.knobs, [effect.rule], space.fields) for space in spaces[1:])
+    if not effect.removes and all(space.count().valid == space.cartesian for space in unrestricted):
+        return f"The rule {quote(effect.rule)} removes {'nothing' if effect.exact else 'little or nothing'}. Check it, or drop it."
+    return None
+
+
+def _summary(name: str, spaces: list[Space], effects: list[RuleEffect], warnings: list[str]) -> dict[str, Any]:
+    first = spaces[0]
+    return {
+        "version": 1,
+        "name": name,
+        "cartesian": first.cartesian,
+        **first.count()._asdict(),
+        "knobs": first.knobs,
+        "rules": [effect._asdict() for effect in effects],
+        "shapes": [{"shape": space.fields, **space.count()._asdict()} for space in spaces if space.depends_on_shape],
+        "warnings": warnings,
+    }
+
+
+def _amount(count: int, exact: bool) -> str:
+    return (
+        f"{count:,}"
+        if exact
+        else f"about {int(float(f'{count:.2g}')):,}"
+        if count < 10**18
+        else f"about 1e{len(str(count)) - 1}"
+    )
+
+
+def _share(count: int, total: int) -> str:
+    share = 100 * count / total
+    return f"{share:.2g}%" if 0 < share < 0.1 else f"{share:.1f}%"
+
+
+def _table(*columns: Column) -> Table:
+    return Table(*columns, box=None, pad_edge=False)
+
+
+def _show(name: str, spaces: list[Space], effects: list[RuleEffect]) -> None:
+    console, first = Console(highlight=False, markup=False, emoji=False), spaces[0]
+    for space in spaces:
+        count = space.count()
+        where = f" at {describe(space.fields, ',')}" if space.depends_on_shape else ""
+        totals = f"{_amount(*count)} valid of {space.cartesian:,} combinations ({_share(count.valid, space.cartesian)})"
+        console.print(printable(f"{name}{where}: {totals}"), style="bold", soft_wrap=True)
+    knobs = _table(Column("Knob", overflow="fold"), Column("Count", justify="right"), Column("Values", overflow="fold"))
+    for knob, values in first.knobs.items():
+        shown = values if len(values) <= 12 else (*values[:9], "...", values[-1])
+        knobs.add_row(Text(printable(knob)), f"{len(values):,}", Text(printable(", ".join(map(str, shown)))))
+    console.print("", knobs, sep="")
+    if not effects:
+        return
+    figures = (Column(title, justify="right", no_wrap=True) for title in ("Removes", "Share", "Only this rule"))
+    rules = _table(Column("Rule (first shape)" if len(spaces) > 1 else "Rule", overflow="fold"), *figures)
+    for rule, removes, alone, exact, _ in effects:
+        rules.add_row(
+            Text(printable(rule)), _amount(removes, exact), _share(removes, first.cartesian), _amount(alone, exact)
+        )
+    console.print("", rules, sep="")
