@@ -52,12 +52,6 @@ class Trees:
         data = lightgbm.Dataset(matrix, target, weight=weights)
         return cls(lightgbm.train(settings, data, growth.trees, keep_training_booster=True))
 
-    @classmethod
-    def from_text(cls, text: str) -> Trees:
-        import lightgbm
-
-        return cls(lightgbm.Booster(model_str=text))
-
     def text(self) -> str:
         return self._booster.model_to_string()
 
