@@ -1,0 +1,92 @@
+"""Facts read from what a compiler leaves: its log, the PTX and the cubin."""
+
+import hashlib
+import math
+import re
+import struct
+from typing import NamedTuple
+
+from msgspec import Struct
+
+ERROR_LINE = re.compile(r"^.*\b(?:error|fatal)\b[^:\n]*:.*$", re.MULTILINE | re.IGNORECASE)
+TOO_MUCH_SHARED = re.compile(r"uses too much shared data \(0x([0-9a-f]+) bytes, 0x([0-9a-f]+) max\)")
+PARAMETER = re.compile(r"\.param\s+(?:\.align\s+(\d+)\s+)?\.([a-z]+)(\d+)[^,\[]*(?:\[(\d+)\])?")
+
+
+class Parameter(NamedTuple):
+    size: int
+    alignment: int
+    kind: str
+    """PTX's letter: "f" is floating point, "u" or "s" an integer or a pointer, "b" plain bytes."""
+
+
+class Entry(Struct, frozen=True):
+    """One compiled kernel."""
+
+    symbol: str
+    parameters: list[Parameter]
+    max_threads: int | None
+    """From __launch_bounds__."""
+    registers: int
+    spill_bytes: int
+    shared_bytes: int
+    """Static only."""
+
+
+def read_entry(symbol: str, ptx: str, log: str) -> Entry | None:
+    """None when the symbol is not that of a __global__ function."""
+    if not (head := re.search(rf"\.entry\s+{re.escape(symbol)}\s*\(([^)]*)\)([^{{;]*)\{{", ptx)):
+        return None
+    parameters = [
+        Parameter(int(bits) // 8 * int(count or 1), int(alignment or int(bits) // 8), kind)
+        for alignment, kind, bits, count in PARAMETER.findall(head[1])
+    ]
+    bounds = re.search(r"\.(?:max|req)ntid\s+([\d, ]+)", head[2])
+    max_threads = math.prod(map(int, bounds[1].split(","))) if bounds else None
+    report = log.partition(f"Compiling entry function '{symbol}'")[2].partition("Compiling entry function")[0]
+
+    def figure(unit: str) -> int:
+        return int(found[1]) if (found := re.search(rf"(\d+) {unit}", report)) else 0
+
+    return Entry(
+        symbol, parameters, max_threads, figure("registers"), figure("bytes spill stores"), figure("bytes smem")
+    )
+
+
+def read_variables(ptx: str) -> dict[str, str]:
+    """The symbol of each __constant__ or __device__ variable, by its name without any namespace."""
+    variables = {}
+    for symbol in re.findall(r"^(?:\.\w+ )?\.(?:const|global) [^=;]*? ([\w$]+)(?:\[\d+\])*\s*[=;]", ptx, re.MULTILINE):
+        name, rest = symbol, symbol[2:].lstrip("NL") if symbol.startswith("_Z") else ""
+        while part := re.match(r"L?(\d+)", rest):  # A mangled name is a list of lengths, each followed by its text.
+            end = part.end() + int(part[1])
+            name, rest = rest[part.end() : end], rest[end:]
+        variables[name] = symbol
+    return variables
+
+
+def code_digest(cubin: bytes) -> str:
+    """A hash of the sections that are loaded on the GPU. The others hold paths and line numbers."""
+    loaded, no_bits = 0x2, 8
+    (table,) = struct.unpack_from("<Q", cubin, 0x28)
+    step, count = struct.unpack_from("<HH", cubin, 0x3A)
+    hashed = hashlib.sha256()
+    for header in range(table, table + step * count, step):
+        _, kind, flags, _, offset, size = struct.unpack_from("<IIQQQQ", cubin, header)
+        if flags & loaded:
+            hashed.update(size.to_bytes(8) + (b"" if kind == no_bits else cubin[offset : offset + size]))
+    return hashed.hexdigest()
+
+
+def first_error(log: str) -> str:
+    """The line of a failed compilation that says what is wrong, with folders left out of its paths."""
+    line = found[0] if (found := ERROR_LINE.search(log)) else log.partition("\n")[0]
+    line = re.sub(r"^\S*__nv_name_map", "(function name)", line)
+    return re.sub(r"\s+", " ", re.sub(r"^/[^(:]*/", "", line)).strip()
+
+
+def excess_shared(log: str) -> str:
+    """Static shared memory past the limit fails in the compiler, but it is a limit of the device like any other."""
+    if not (found := TOO_MUCH_SHARED.search(log)):
+        return ""
+    return f"{int(found[1], 16)} bytes of static shared memory a block; the device allows {int(found[2], 16)}"

@@ -1,0 +1,148 @@
+"""From a schedule to cubins that fit the device, with no CUDA context."""
+
+import math
+import re
+import subprocess
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ktui.core.device import Build, DeviceInfo
+from ktui.core.errors import InputError
+from ktui.core.kernel import Cuda, whole
+from ktui.core.schedule import Config, Fields
+from ktui.devices import cache
+from ktui.devices.cuda import binary
+from ktui.devices.cuda.cubins import Cubin, choose_toolchains, compile_cubin
+from ktui.devices.cuda.limits import Limits, runs_on
+from ktui.devices.cuda.nvcc import toolkit_program
+from ktui.devices.cuda.toolchain import Request
+from ktui.devices.sources import Unit
+
+DISASSEMBLERS = {"nvdisasm": "--print-code", "cuobjdump": "--dump-sass"}
+# nvcc expands no macros in a #pragma, but the preprocessor expands those in the argument of another macro.
+UNROLL = re.compile(
+    r"^[ \t]*#[ \t]*pragma[ \t]+unroll\b[ \t]*((?=[^/\n]*[A-Za-z_])(?:[^/\n\\]|/(?![/*]))+)(?=$|/)", re.MULTILINE
+)
+UNROLL_MACROS = "#define KTUI_PRAGMA(text) _Pragma(#text)\n#define KTUI_UNROLL(count) KTUI_PRAGMA(unroll (count))\n"
+
+
+class Geometry(NamedTuple):
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared_bytes: int
+    """Dynamic only."""
+
+    @classmethod
+    def of(cls, launch: Cuda, config: Config, fields: Fields) -> "Geometry":
+        return cls(*launch.geometry(config, fields), whole(launch.shared_bytes, config, fields))
+
+
+class CudaCompiler:
+    def __init__(self, units: Sequence[Unit], device: DeviceInfo) -> None:
+        self._units = units
+        self._launches = [unit.launch for unit in units if isinstance(unit.launch, Cuda)]
+        self._limits = Limits(**device.limits)
+        self._archs = [launch.arch or device.arch for launch in self._launches]
+        for launch, arch in zip(self._launches, self._archs, strict=True):
+            if not runs_on(arch, device.arch):
+                raise InputError(
+                    f"{launch.function} is built for {arch}, which does not run on {device.arch}. "
+                    "Remove `arch` from the problem's kernel, or use another GPU."
+                )
+        self._toolchains = [
+            choose_toolchains(launch.compiler, arch, device)
+            for launch, arch in zip(self._launches, self._archs, strict=True)
+        ]
+        self.identity = " or ".join(dict.fromkeys(t.identity for toolchains in self._toolchains for t in toolchains))
+
+    def build(self, config: Config, fields: Fields) -> Build:
+        try:
+            geometries = [Geometry.of(launch, config, fields) for launch in self._launches]
+        except InputError as error:
+            return Build("compile_error", str(error))
+        for geometry in geometries:
+            if reason := self._limits.why_not(*geometry):
+                return Build("pruned", reason)
+
+        compiled = self._compile(config)
+        for cubin, _ in compiled:
+            if not cubin.facts.entries:
+                excess = binary.excess_shared(cubin.facts.log)
+                status, reason = (
+                    ("pruned", excess) if excess else ("compile_error", binary.first_error(cubin.facts.log))
+                )
+                return Build(status, reason, cubin.facts.log, command=cubin.command)
+
+        cubins = [cubin for cubin, _ in compiled]
+        entries = [cubin.facts.entries[index] for cubin, index in compiled]
+        launches = list(zip(entries, geometries, strict=True))
+        reason = next(filter(None, (self._why_not(*launch) for launch in launches)), "")
+        symbols = [entry.symbol for entry in entries]
+        return Build(
+            "pruned" if reason else "ok",
+            reason,
+            log="\n".join(dict.fromkeys(cubin.facts.log for cubin in cubins)),
+            binaries=[str(cubin.path) for cubin in cubins],
+            symbols=symbols,
+            digest=cache.digest([cubin.facts.digest for cubin in cubins], symbols, geometries),
+            metrics=self._metrics(launches),
+            command=" && ".join(dict.fromkeys(cubin.command for cubin in cubins)),
+        )
+
+    def listings(self, config: Config) -> dict[str, str]:
+        paths = list(dict.fromkeys(cubin.path for cubin, _ in self._compile(config) if cubin.facts.entries))
+        listings = {"Source": "\n".join(dict.fromkeys(_source(unit, config) for unit in self._units))}
+        if paths:
+            listings["PTX"] = "\n".join(path.with_suffix(".ptx").read_text(encoding="utf-8") for path in paths)
+        for name, option in DISASSEMBLERS.items():
+            if paths and "SASS" not in listings and (program := toolkit_program(name)):
+                runs = [subprocess.run([program, option, path], capture_output=True, text=True) for path in paths]
+                listings["SASS"] = "\n".join(run.stdout or run.stderr for run in runs)
+        return listings
+
+    def _compile(self, config: Config) -> list[tuple[Cubin, int]]:
+        """Each launch's cubin, and its place among that cubin's entries.
+
+        Launches that are built alike share one cubin, and so share their __device__ variables.
+        """
+        functions = [_with_knobs(launch.function, config) for launch in self._launches]
+        recipes = [
+            (_source(unit, config), arch, tuple(launch.flags), unit.include_folders, launch.compiler)
+            for unit, launch, arch in zip(self._units, self._launches, self._archs, strict=True)
+        ]
+        compiled = []
+        for function, recipe, toolchains in zip(functions, recipes, self._toolchains, strict=True):
+            together = tuple(dict.fromkeys(f for f, other in zip(functions, recipes, strict=True) if other == recipe))
+            source, arch, flags, folders, _ = recipe
+            cubin = compile_cubin(Request(source, together, arch, flags, folders), toolchains)
+            compiled.append((cubin, together.index(function)))
+        return compiled
+
+    def _why_not(self, entry: binary.Entry, geometry: Geometry) -> str:
+        grid, block, dynamic_bytes = geometry
+        if entry.max_threads and math.prod(block) > entry.max_threads:
+            return f"{math.prod(block)} threads a block; the kernel's __launch_bounds__ allows {entry.max_threads}"
+        return self._limits.why_not(grid, block, entry.shared_bytes + dynamic_bytes, entry.registers)
+
+    def _metrics(self, launches: list[tuple[binary.Entry, Geometry]]) -> dict[str, float]:
+        """Of several launches, the worst figure of each kind."""
+        needs = [(math.prod(g.block), entry.registers, entry.shared_bytes + g.shared_bytes) for entry, g in launches]
+        return {
+            "registers": max(entry.registers for entry, _ in launches),
+            "spill_bytes": max(entry.spill_bytes for entry, _ in launches),
+            "shared_bytes": max(shared_bytes for _, _, shared_bytes in needs),
+            "occupancy": min(self._limits.occupancy(*need) for need in needs),
+        }
+
+
+def _source(unit: Unit, config: Config) -> str:
+    text, count = UNROLL.subn(r"KTUI_UNROLL(\1)", unit.generate(config))
+    return UNROLL_MACROS + text if count else text
+
+
+def _with_knobs(function: str, config: Config) -> str:
+    def value(name: re.Match[str]) -> str:
+        given = config.get(name[0], name[0])
+        return str(int(given) if isinstance(given, bool) else given)
+
+    return re.sub(r"\b[A-Za-z_]\w*", value, function)

@@ -1,0 +1,131 @@
+"""Choosing between NVRTC and nvcc, and keeping what they make in the compile cache."""
+
+import re
+import shlex
+from collections.abc import Callable
+from functools import cache as remembered
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from ktui.core.device import DeviceInfo
+from ktui.core.errors import InputError
+from ktui.devices import cache
+from ktui.devices.cuda import binary
+from ktui.devices.cuda.limits import capability
+from ktui.devices.cuda.nvcc import Nvcc
+from ktui.devices.cuda.nvrtc import Nvrtc
+from ktui.devices.cuda.toolchain import Request, Toolchain
+
+FORMAT = 1
+TOOLCHAINS: dict[str, Callable[[], Toolchain]] = {"nvrtc": Nvrtc, "nvcc": Nvcc}
+REMEDIES = {
+    "nvrtc": "in ktui's checkout, run: pip install '.[nvrtc]'",
+    "nvcc": "install the CUDA toolkit and put nvcc on PATH",
+}
+OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}
+"""The first release of the driver that runs code from each major version of CUDA."""
+SAME_WITH_ANY_COMPILER = re.compile(r"static assertion failed|^ptxas\b.*\b(error|fatal)", re.MULTILINE)
+LOCATED_ERROR = re.compile(r"[(:]\d+\)?: (\w+ )?error")
+INTERRUPTED = re.compile(r"died due to signal|exited with status -|Killed|No space left|[Oo]ut of memory|OUT_OF_MEMORY")
+
+
+class Facts(Struct, frozen=True):
+    log: str
+    entries: list[binary.Entry] = []
+    """One for each function asked for; none when compiling failed."""
+    variables: dict[str, str] = {}
+    digest: str = ""
+
+
+class Cubin(Struct, frozen=True):
+    path: Path
+    """Beside it lie its source, its PTX and its facts, under the same stem."""
+    facts: Facts
+    command: str = ""
+
+    @classmethod
+    def read(cls, path: Path, command: str = "") -> "Cubin":
+        return cls(path, msgspec.json.decode(path.with_suffix(".json").read_bytes(), type=Facts), command)
+
+
+class Interrupted(Exception):
+    """The machine failed the compiler, so the failure must not be cached as the source's."""
+
+
+@remembered
+def installed(name: str) -> Toolchain | str:
+    """The toolchain, or why there is none."""
+    try:
+        return TOOLCHAINS[name]()
+    except (ImportError, RuntimeError, OSError) as error:
+        return str(error).partition("\n")[0]
+
+
+def choose_toolchains(wanted: str, arch: str, device: DeviceInfo) -> list[Toolchain]:
+    """The compilers to try, in order. Raises InputError when none can make code that this device will run."""
+    names = list(TOOLCHAINS) if wanted == "auto" else [wanted]
+    present = [found for name in names if not isinstance(found := installed(name), str)]
+    if not present:
+        remedies = "; or ".join(REMEDIES[name] for name in names)
+        raise InputError(f"No CUDA compiler was found ({' or '.join(names)}). To get one, {remedies}.")
+    driver = re.search(r"CUDA (\d+)", device.driver)
+    loadable = [toolchain for toolchain in present if not driver or toolchain.cuda_major <= int(driver[1])]
+    if driver and not loadable:
+        oldest = min(present, key=lambda toolchain: toolchain.cuda_major)
+        release = OLDEST_DRIVERS.get(oldest.cuda_major)
+        raise InputError(
+            f"The NVIDIA driver ({device.driver}) is older than the compiler ({oldest.identity}), and cannot run its "
+            f"code. Update the driver{f' to {release} or newer' if release else ''}, or put the nvcc of a "
+            f"CUDA {driver[1]} toolkit on PATH."
+        )
+    if not (usable := [toolchain for toolchain in loadable if capability(arch) in toolchain.capabilities]):
+        known = sorted(loadable[0].capabilities) or [0]
+        raise InputError(
+            f"{loadable[0].identity} compiles for sm_{known[0]} to sm_{known[-1]}, but not for {arch}. "
+            "Put the nvcc of a toolkit that does on PATH."
+        )
+    return usable
+
+
+def compile_cubin(request: Request, toolchains: list[Toolchain]) -> Cubin:
+    """With the first toolchain, or with the next where the failure may be the first one's own."""
+    result = _cached(request, toolchains[0])
+    for toolchain in toolchains[1:]:
+        if result.facts.entries or SAME_WITH_ANY_COMPILER.search(result.facts.log):
+            break
+        second = _cached(request, toolchain)
+        # An nvcc that fails before it reads the source, as with no host compiler, has nothing to add.
+        if (
+            second.facts.entries
+            or SAME_WITH_ANY_COMPILER.search(second.facts.log)
+            or LOCATED_ERROR.search(second.facts.log)
+        ):
+            result = second
+    return result
+
+
+def _cached(request: Request, toolchain: Toolchain) -> Cubin:
+    def fill(folder: Path) -> None:
+        output = toolchain.compile(request)
+        if not output.cubin and INTERRUPTED.search(output.log):
+            raise Interrupted(output.log)
+        facts = Facts(output.log)
+        entries = [entry for symbol in output.symbols if (entry := binary.read_entry(symbol, output.ptx, output.log))]
+        if len(entries) == len(request.functions):
+            facts = Facts(output.log, entries, binary.read_variables(output.ptx), binary.code_digest(output.cubin))
+            (folder / "kernel.cubin").write_bytes(output.cubin)
+            (folder / "kernel.ptx").write_text(output.ptx, encoding="utf-8")
+        elif output.cubin:
+            facts = Facts(f"error: {' or '.join(request.functions)} is not a __global__ function")
+        (folder / "kernel.cu").write_text(toolchain.source(request), encoding="utf-8")
+        (folder / "kernel.json").write_bytes(msgspec.json.encode(facts))
+
+    # The include folders are named by a hash of their contents, so the request covers the user's headers too.
+    key = cache.digest("cuda", FORMAT, toolchain.identity, msgspec.json.encode(request))
+    try:
+        folder = cache.entry(key, fill)
+    except Interrupted as error:
+        return Cubin(Path(), Facts(str(error)))
+    return Cubin.read(folder / "kernel.cubin", shlex.join(toolchain.command(request, folder / "kernel.cu")))

@@ -1,0 +1,164 @@
+"""One GPU, and schedules loaded on it."""
+
+import atexit
+import contextlib
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ktui.core.device import Build, DeviceInfo, Peaks, Telemetry
+from ktui.core.errors import InputError, did_you_mean
+from ktui.core.kernel import Cuda
+from ktui.core.program import Program
+from ktui.core.schedule import Config, Fields
+from ktui.devices.cuda.arguments import pack
+from ktui.devices.cuda.compiler import Geometry
+from ktui.devices.cuda.cubins import Cubin
+from ktui.devices.cuda.driver import blaming_device, blaming_kernel, device_uuid, driver_version, load_driver
+from ktui.devices.cuda.instruments import Instruments
+from ktui.devices.cuda.limits import PLAIN_SHARED_BYTES, Limits
+from ktui.devices.cuda.memory import CudaBuffer
+from ktui.devices.cuda.telemetry import Monitor
+from ktui.devices.protocol import Argument, DeviceOptions, KernelFailure, Placed, Sample
+
+SHARED_SLOWDOWN = 1.1
+"""A neighbour that only holds memory disturbs nothing, so it is blamed only for a sample this much over the best."""
+
+
+class CudaDevice:
+    def __init__(self, selector: str, options: DeviceOptions) -> None:
+        cuda = load_driver()
+        count = cuda.Device.count()
+        if selector not in map(str, range(count)):
+            raise InputError(f"There is no CUDA device {selector!r}; the driver numbers its devices 0 to {count - 1}.")
+        with blaming_device("for a CUDA context"):
+            device = cuda.Device(int(selector))
+            self.info = _describe(device, device_uuid(int(selector)), options)
+            context = device.retain_primary_context()
+            context.push()
+            atexit.register(_leave, context)
+            self.instruments = Instruments(
+                self.info, l2_bytes=device.get_attribute(cuda.device_attribute.L2_CACHE_SIZE)
+            )
+        self.monitor = Monitor(self.info.uuid)
+
+    def allocate(self, size: int) -> CudaBuffer:
+        return CudaBuffer(size)
+
+    def load(
+        self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
+    ) -> "CudaLauncher":
+        cuda = load_driver()
+        constants = {n: a.constant for n, a in arguments.items() if isinstance(a, Placed) and a.constant is not None}
+        cubins = {path: Cubin.read(Path(path)) for path in build.binaries}
+        launches = []
+        with blaming_kernel():
+            modules = {path: cuda.module_from_buffer(cubin.path.read_bytes()) for path, cubin in cubins.items()}
+            for name, data in constants.items():
+                _set_constant(name, data, [(modules[path], cubin.facts.variables) for path, cubin in cubins.items()])
+            for launch, path, symbol in zip(program.launches, build.binaries, build.symbols, strict=True):
+                assert isinstance(launch, Cuda)
+                entry = next(entry for entry in cubins[path].facts.entries if entry.symbol == symbol)
+                names = [name for name in (arguments if launch.args is None else launch.args) if name not in constants]
+                packed = pack(launch.function, entry.parameters, arguments, names)
+                grid, block, shared_bytes = Geometry.of(launch, config, fields)
+                function = modules[path].get_function(symbol)
+                if entry.shared_bytes + shared_bytes > PLAIN_SHARED_BYTES:
+                    attribute = cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
+                    # An earlier launch of the same kernel may have asked for more.
+                    function.set_attribute(attribute, max(shared_bytes, function.get_attribute(attribute)))
+                function.prepare([f"{len(packed)}s"])
+                launches.append(
+                    partial(function.prepared_async_call, grid, block, None, packed, shared_size=shared_bytes)
+                )
+        return CudaLauncher(self, list(modules.values()), launches)
+
+    def telemetry(self) -> Telemetry:
+        return self.monitor.read()
+
+    def peaks(self) -> Peaks:
+        with blaming_device("for measuring its bandwidth"):
+            return self.instruments.peaks()
+
+
+class CudaLauncher:
+    def __init__(self, device: CudaDevice, modules: list[Any], launches: list["partial[None]"]) -> None:
+        self._device = device
+        self._modules = modules  # A PyCUDA function does not keep its module loaded.
+        self._launches = launches
+        self._best_ms = math.inf
+
+    def run(self) -> None:
+        with blaming_kernel():
+            self._launch()
+            load_driver().Context.synchronize()
+
+    def time(self, restore: Callable[[], None]) -> Sample:
+        instruments, monitor = self._device.instruments, self._device.monitor
+        restore()
+        instruments.flush_l2()
+        with blaming_kernel():
+            ms, late = instruments.time_ms(self._launch)
+        self._best_ms = min(self._best_ms, ms)
+        if reason := monitor.throttled():
+            return Sample(ms, f"throttled ({reason})")
+        if ms > SHARED_SLOWDOWN * self._best_ms and monitor.other_processes():
+            return Sample(ms, "GPU shared with another process")
+        return Sample(ms, "host stalled" if late else "")
+
+    def close(self) -> None:
+        self._launches, self._modules = [], []
+
+    def _launch(self) -> None:
+        for launch in self._launches:
+            launch()
+
+
+def _describe(device: Any, uuid: str, options: DeviceOptions) -> DeviceInfo:
+    def attribute(name: str) -> int:
+        return int(device.get_attribute(getattr(load_driver().device_attribute, name)))
+
+    limits = Limits(
+        sm_threads=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        sm_blocks=attribute("MAX_BLOCKS_PER_MULTIPROCESSOR"),
+        sm_shared_bytes=attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+        reserved_shared_bytes=attribute("RESERVED_SHARED_MEMORY_PER_BLOCK"),
+        sm_registers=attribute("MAX_REGISTERS_PER_MULTIPROCESSOR"),
+    )
+    return DeviceInfo(
+        "cuda",
+        device.name(),
+        # A simulator that stands in for the driver can have its times labelled for what they are.
+        timing="emulated" if os.environ.get("KTUI_EMULATED") else "measured",
+        timer="CUDA events",
+        uuid=uuid,
+        arch="sm_{}{}".format(*device.compute_capability()),
+        driver=driver_version(),
+        units=attribute("MULTIPROCESSOR_COUNT"),
+        memory_bytes=device.total_memory(),
+        cache_bytes=attribute("L2_CACHE_SIZE") if options.cold else 0,
+        limits=asdict(limits),
+    )
+
+
+def _set_constant(name: str, data: np.ndarray, modules: list[tuple[Any, dict[str, str]]]) -> None:
+    places = [module.get_global(variables[name]) for module, variables in modules if name in variables]
+    if not places:
+        hint = did_you_mean(name, [known for _, variables in modules for known in variables if "$" not in known])
+        raise KernelFailure("launch_error", f"the source has no __constant__ variable named {name}. {hint}".strip())
+    for address, size in places:
+        if data.nbytes > size:
+            raise KernelFailure("launch_error", f"{name} is {data.nbytes} bytes, but its __constant__ holds {size}")
+        load_driver().memcpy_htod(address, data.tobytes(order="A"))
+
+
+def _leave(context: Any) -> None:
+    """PyCUDA aborts a process that exits with a context still current."""
+    with contextlib.suppress(load_driver().Error):
+        context.pop()

@@ -1,0 +1,159 @@
+"""Loading the driver through PyCUDA, and telling its errors apart."""
+
+import contextlib
+import ctypes
+import uuid
+from collections.abc import Iterator
+from enum import IntEnum
+from functools import cache
+from typing import Any
+
+from ktui.core.errors import DeviceError, InputError, KtuiError
+from ktui.devices.protocol import KernelFailure
+
+INSTALL_PYCUDA = "in ktui's checkout, run: python scripts/install_pycuda.py"
+
+
+class Code(IntEnum):
+    """The values of CUresult that have a remedy of their own."""
+
+    OUT_OF_MEMORY = 2
+    STUB_LIBRARY = 34
+    DEVICE_UNAVAILABLE = 46
+    NO_DEVICE = 100
+    ECC_UNCORRECTABLE = 214
+    NVLINK_UNCORRECTABLE = 220
+    ILLEGAL_ADDRESS = 700
+    LAUNCH_OUT_OF_RESOURCES = 701
+    LAUNCH_TIMEOUT = 702
+    MISALIGNED_ADDRESS = 716
+    LAUNCH_FAILED = 719
+    SYSTEM_DRIVER_MISMATCH = 803
+
+
+NO_DRIVER = (
+    "No NVIDIA driver was found (libcuda.so.1). Install it, or in a container pass the GPU in with --gpus all. "
+    "`ktui check` compiles a problem without one."
+)
+START_FAILURES = {
+    Code.STUB_LIBRARY: "The libcuda.so.1 that was found is the toolkit's stub. Take its folder out of LD_LIBRARY_PATH.",
+    Code.NO_DEVICE: "The NVIDIA driver sees no CUDA device. Check nvidia-smi, and CUDA_VISIBLE_DEVICES if it is set.",
+    Code.SYSTEM_DRIVER_MISMATCH: "The NVIDIA driver's library and its kernel module differ in version. Reboot.",
+}
+KERNEL_HINTS = {
+    Code.OUT_OF_MEMORY: "its code or its threads' local arrays do not fit on the GPU",
+    Code.ILLEGAL_ADDRESS: "an index is out of bounds",
+    Code.LAUNCH_OUT_OF_RESOURCES: "use fewer threads a block or fewer registers",
+    Code.LAUNCH_TIMEOUT: "the display's watchdog ended the kernel",
+    Code.MISALIGNED_ADDRESS: "a vector access needs an address that is a multiple of its size",
+    Code.LAUNCH_FAILED: "the kernel trapped, or overran its shared or local memory",
+}
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    """For the few calls that PyCUDA does not wrap."""
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise InputError(NO_DRIVER) from None
+
+
+@cache
+def load_driver() -> Any:
+    """`pycuda.driver`, initialised. Each thing that can be missing has its own message."""
+    # PyCUDA's exceptions carry no code, and for the stub library no text either.
+    if status := _library().cuInit(0):
+        if status in START_FAILURES:
+            raise InputError(START_FAILURES[status])
+        raise broken_gpu(_error_text(status) or f"error {status}")
+    try:
+        import pycuda.driver
+    except ModuleNotFoundError as error:
+        raise InputError(f"Running CUDA kernels needs PyCUDA ({error}). To build it, {INSTALL_PYCUDA}") from None
+    except ImportError as error:
+        raise InputError(
+            f"PyCUDA was built for another CUDA than this driver's, {driver_version()} ({error}). "
+            f"Run pip uninstall pycuda; then, {INSTALL_PYCUDA}"
+        ) from None
+    pycuda.driver.init()
+    return pycuda.driver
+
+
+def driver_version() -> str:
+    """The newest CUDA that the driver supports, such as "CUDA 13.0"."""
+    version = ctypes.c_int()
+    _library().cuDriverGetVersion(ctypes.byref(version))
+    return f"CUDA {version.value // 1000}.{version.value % 1000 // 10}"
+
+
+def device_uuid(index: int) -> str:
+    """What CUDA and NVML agree on: they number devices differently. Empty if the driver does not say."""
+    library, device, raw = _library(), ctypes.c_int(), ctypes.create_string_buffer(16)
+    get_uuid = getattr(library, "cuDeviceGetUuid_v2", None) or library.cuDeviceGetUuid
+    if library.cuDeviceGet(ctypes.byref(device), index) or get_uuid(raw, device):
+        return ""
+    return f"GPU-{uuid.UUID(bytes=raw.raw)}"
+
+
+def broken_gpu(cause: str) -> DeviceError:
+    return DeviceError(
+        f"The GPU is not working: {cause}. Look at nvidia-smi and at the kernel log's Xid lines; it may need a reset. "
+        "The same command then resumes the study."
+    )
+
+
+def error_code(error: Exception) -> Code | None:
+    """PyCUDA keeps only the driver's text for an error, so the same driver is asked which code has that text."""
+    return next((code for code in Code if _error_text(code) == _cause(error)), None)
+
+
+@contextlib.contextmanager
+def blaming_device(doing: str) -> Iterator[None]:
+    """For calls that no schedule can make fail. `doing` completes "The GPU is out of memory ..."."""
+    try:
+        yield
+    except load_driver().Error as error:
+        raise _device_error(error, doing) from None
+
+
+@contextlib.contextmanager
+def blaming_kernel() -> Iterator[None]:
+    """For loading, launching and waiting on a schedule."""
+    cuda = load_driver()
+    try:
+        yield
+    except cuda.Error as error:
+        code = error_code(error)
+        if code in (Code.ECC_UNCORRECTABLE, Code.NVLINK_UNCORRECTABLE):
+            raise broken_gpu(_cause(error)) from None
+        reason = f"{_cause(error)}: {KERNEL_HINTS[code]}" if code in KERNEL_HINTS else _cause(error)
+        try:
+            cuda.Context.synchronize()
+        except cuda.Error:  # The error is sticky: every later call in this process would fail with it too.
+            status = "timeout" if code is Code.LAUNCH_TIMEOUT else "crash"
+            raise KernelFailure(status, reason, str(error), fatal=True) from None
+        raise KernelFailure("launch_error", reason, str(error)) from None
+
+
+def _device_error(error: Exception, doing: str) -> KtuiError:
+    code = error_code(error)
+    if code is Code.OUT_OF_MEMORY:
+        return DeviceError(
+            f"The GPU is out of memory {doing}. Use a smaller shape, or end other work on it (see nvidia-smi); "
+            "the same command then resumes the study."
+        )
+    if code is Code.DEVICE_UNAVAILABLE:
+        return DeviceError("Another process has this GPU to itself. Wait for it, or pick another with --device.")
+    return broken_gpu(_cause(error))
+
+
+def _cause(error: Exception) -> str:
+    """From PyCUDA's "cuCall failed: cause - detail"."""
+    return str(error).partition(" failed: ")[2].partition(" - ")[0].strip() or str(error)
+
+
+def _error_text(code: int) -> str:
+    text = ctypes.c_char_p()
+    _library().cuGetErrorString(int(code), ctypes.byref(text))
+    return (text.value or b"").decode()

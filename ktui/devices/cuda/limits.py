@@ -1,0 +1,105 @@
+"""What fits on a GPU: the limits that prune a schedule, and its theoretical occupancy."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from ktui.core.device import DeviceInfo
+from ktui.core.errors import InputError
+
+WARP = 32
+KIB = 1024
+# These are the same on every architecture since sm_70.
+MAX_THREADS = 1024
+MAX_BLOCK = (1024, 1024, 64)
+MAX_GRID = (2**31 - 1, 65535, 65535)
+PLAIN_SHARED_BYTES = 48 * KIB
+"""What a kernel may use without opting in, and the most that may be static."""
+SCHEDULERS = 4
+"""A multiprocessor's registers are split among its warp schedulers, and a warp's must all come from one share."""
+REGISTER_GRANULE = 256
+
+
+@dataclass(frozen=True)
+class Limits:
+    sm_threads: int
+    sm_blocks: int
+    sm_shared_bytes: int
+    reserved_shared_bytes: int = KIB
+    """What the system takes from each block, since sm_80."""
+    sm_registers: int = 65536
+
+    @property
+    def block_shared_bytes(self) -> int:
+        return self.sm_shared_bytes - self.reserved_shared_bytes
+
+    def register_warps(self, registers: int) -> int:
+        """How many warps a multiprocessor has registers for."""
+        return self.sm_registers // SCHEDULERS // _round_up(max(registers, 1) * WARP, REGISTER_GRANULE) * SCHEDULERS
+
+    def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> int:
+        warps = -(-threads // WARP)
+        taken = _round_up(shared_bytes + self.reserved_shared_bytes, 128 if self.reserved_shared_bytes else 256)
+        by_shared = self.sm_shared_bytes // taken if taken else self.sm_blocks
+        return min(self.sm_blocks, self.sm_threads // WARP // warps, self.register_warps(registers) // warps, by_shared)
+
+    def occupancy(self, threads: int, registers: int, shared_bytes: int) -> float:
+        return self.resident_blocks(threads, registers, shared_bytes) * _round_up(threads, WARP) / self.sm_threads
+
+    def why_not(self, grid: Sequence[int], block: Sequence[int], shared_bytes: int, registers: int = 0) -> str:
+        """Why such a launch cannot start, or "" if it can. Registers are known only after compiling."""
+        threads = math.prod(block)
+        if threads > MAX_THREADS:
+            return f"{threads} threads a block; the device allows {MAX_THREADS}"
+        for name, sizes, limits in (("block", block, MAX_BLOCK), ("grid", grid, MAX_GRID)):
+            for axis, size, limit in zip("xyz", sizes, limits, strict=True):
+                if not 1 <= size <= limit:
+                    return f"{name}.{axis} is {size}; the device allows 1 to {limit}"
+        if not 0 <= shared_bytes <= self.block_shared_bytes:
+            return f"{shared_bytes} bytes of shared memory a block; the device allows {self.block_shared_bytes}"
+        if threads > (most := self.register_warps(registers) * WARP):
+            return f"{threads} threads a block; at {registers} registers a thread the device allows {most}"
+        return ""
+
+
+# For compiling with no GPU at hand. With one, the driver's own figures are used.
+ARCHITECTURES = {
+    70: Limits(2048, 32, 96 * KIB, reserved_shared_bytes=0),
+    75: Limits(1024, 16, 64 * KIB, reserved_shared_bytes=0),
+    80: Limits(2048, 32, 164 * KIB),
+    86: Limits(1536, 16, 100 * KIB),
+    87: Limits(1536, 16, 164 * KIB),
+    89: Limits(1536, 24, 100 * KIB),
+    90: Limits(2048, 32, 228 * KIB),
+    100: Limits(2048, 32, 228 * KIB),
+    103: Limits(2048, 32, 228 * KIB),
+    110: Limits(1536, 24, 228 * KIB),
+    120: Limits(1536, 24, 100 * KIB),
+    121: Limits(1536, 24, 100 * KIB),
+}
+
+
+def capability(arch: str) -> int:
+    """90 for "sm_90" or "sm_90a"."""
+    if not (match := re.fullmatch(r"sm_(\d{2,3})[af]?", arch)):
+        raise InputError(f"{arch!r} is not a CUDA architecture; write it like sm_80 or sm_90a.")
+    return int(match[1])
+
+
+def runs_on(built_for: str, device: str) -> bool:
+    """Machine code runs on later chips of its own generation, unless it uses one chip's own features ("a")."""
+    wanted, present = capability(built_for), capability(device)
+    return wanted == present or (not built_for.endswith("a") and wanted // 10 == present // 10 and wanted < present)
+
+
+def nominal_device(arch: str) -> DeviceInfo:
+    """Any GPU of this architecture, as far as a compiler needs to know it."""
+    if capability(arch) not in ARCHITECTURES:
+        known = ", ".join(f"sm_{number}" for number in ARCHITECTURES)
+        raise InputError(f"ktui does not know the limits of {arch}; name one of {known}.")
+    return DeviceInfo("cuda", arch, arch=arch, limits=asdict(ARCHITECTURES[capability(arch)]))
+
+
+def _round_up(value: int, step: int) -> int:
+    return -(-value // step) * step

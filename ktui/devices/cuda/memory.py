@@ -1,0 +1,41 @@
+"""Device memory."""
+
+import numpy as np
+
+from ktui.devices.cuda.driver import blaming_device, load_driver
+from ktui.devices.protocol import Bytes
+
+
+class CudaBuffer:
+    """Every call goes to the default stream, as launches do, so they all take effect in order."""
+
+    def __init__(self, size: int) -> None:
+        self._cuda = load_driver()
+        self.size = size
+        with blaming_device(f"for a buffer of {size / 2**20:,.1f} MiB"):
+            self._allocation = self._cuda.mem_alloc(max(size, 1))
+        self.address = int(self._allocation)
+
+    def write(self, offset: int, data: Bytes) -> None:
+        with blaming_device("for a copy"):
+            if data.size:
+                self._cuda.memcpy_htod(self.address + offset, np.ascontiguousarray(data))
+
+    def read(self, offset: int, size: int) -> Bytes:
+        data = np.empty(size, np.uint8)
+        with blaming_device("for a copy"):
+            if size:
+                self._cuda.memcpy_dtoh(data, self.address + offset)
+        return data
+
+    def fill(self, offset: int, size: int, byte: int) -> None:
+        with blaming_device("for a fill"):
+            if size:
+                self._cuda.memset_d8(self.address + offset, byte, size)
+
+    def copy_from(self, other: "CudaBuffer") -> None:
+        with blaming_device("for a copy"):
+            self._cuda.memcpy_dtod(self.address, other.address, self.size)
+
+    def free(self) -> None:
+        self._allocation = None  # PyCUDA frees it with its last reference.

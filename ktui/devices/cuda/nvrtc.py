@@ -1,0 +1,114 @@
+"""NVRTC, the compiler in a library: several times quicker than nvcc, but blind to the host's headers.
+
+Run as `python -m ktui.devices.cuda.nvrtc`, it is the command line that NVRTC lacks.
+"""
+
+import argparse
+import re
+import sys
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from ktui.devices.cuda.toolchain import Output, Request
+
+# NVRTC has no C library. These stand in for the parts of it that kernels commonly use; anything more takes nvcc.
+INTEGER_TYPES = "".join(
+    f"typedef signed {c_type} int{width}_t; typedef unsigned {c_type} uint{width}_t;\n"
+    for width, c_type in ((8, "char"), (16, "short"), (32, "int"), (64, "long long"), ("ptr", "long long"))
+)
+FLOAT_LIMITS = """
+#define FLT_MIN 0x1p-126f
+#define FLT_MAX 0x1.fffffep127f
+#define FLT_EPSILON 0x1p-23f
+"""
+STAND_IN_HEADERS = {
+    **dict.fromkeys(("stdint.h", "cstdint"), INTEGER_TYPES),
+    **dict.fromkeys(("float.h", "cfloat"), FLOAT_LIMITS),
+    **dict.fromkeys(("math.h", "cmath", "stdio.h", "cstdio", "assert.h", "cassert", "stddef.h", "cstddef"), ""),
+}
+MATH_CONSTANTS = ["-DINFINITY=__int_as_float(0x7f800000)", "-DNAN=__int_as_float(0x7fffffff)"]
+
+
+class Nvrtc:
+    """Raises ImportError or RuntimeError where the library is not installed."""
+
+    def __init__(self) -> None:
+        from cuda.bindings import nvrtc
+        from cuda.pathfinder import find_nvidia_header_directory
+
+        self._api = nvrtc
+        _, self.cuda_major, minor = nvrtc.nvrtcVersion()
+        self.capabilities: list[int] = nvrtc.nvrtcGetSupportedArchs()[1]
+        self.identity = f"NVRTC {_with_patch_level(f'{self.cuda_major}.{minor}')}"
+        folders = [find_nvidia_header_directory("cudart"), find_nvidia_header_directory("cccl")]
+        self._options = [*(f"-I{folder}" for folder in folders if folder), *MATH_CONSTANTS]
+        if (self.cuda_major, minor) >= (12, 9):
+            # Its own cache would initialise the driver in a compile worker, and a hit may come without the report.
+            self._options.append("--no-cache")
+
+    def source(self, request: Request) -> str:
+        return request.source
+
+    def compile(self, request: Request) -> Output:
+        api = self._api
+        # nvcc's -O levels are for host code only, and NVRTC refuses them.
+        options = [o.encode() for o in (*request.options(), *self._options) if not re.fullmatch(r"-O\d", o)]
+        names, headers = ([text.encode() for text in texts] for texts in (STAND_IN_HEADERS, STAND_IN_HEADERS.values()))
+        _, program = api.nvrtcCreateProgram(request.source.encode(), b"kernel.cu", len(names), headers, names)
+
+        def fetch(get_size: Callable[..., Any], get: Callable[..., Any]) -> bytes:
+            data = bytearray(get_size(program)[1])
+            get(program, data)
+            return bytes(data)
+
+        try:
+            for function in request.functions:
+                api.nvrtcAddNameExpression(program, function.encode())
+            (status,) = api.nvrtcCompileProgram(program, len(options), options)
+            log = _text(fetch(api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog))
+            if status != api.nvrtcResult.NVRTC_SUCCESS:
+                return Output(log or f"error: {status.name}")
+            symbols = tuple(api.nvrtcGetLoweredName(program, name.encode())[1].decode() for name in request.functions)
+            ptx = _text(fetch(api.nvrtcGetPTXSize, api.nvrtcGetPTX))
+            return Output(log, fetch(api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN), ptx, symbols)
+        finally:
+            api.nvrtcDestroyProgram(program)
+
+    def command(self, request: Request, source: Path) -> list[str]:
+        own = [f"--arch={request.arch}", *(f"--function={name}" for name in request.functions)]
+        own += (f"-I{folder}" for folder in request.include_folders)
+        return [sys.executable, "-m", "ktui.devices.cuda.nvrtc", str(source), *own, *request.flags]
+
+
+def _text(data: bytes) -> str:
+    """The log has a NUL in the middle, before ptxas's errors."""
+    return data.replace(b"\0", b"").decode(errors="replace").strip()
+
+
+def _with_patch_level(version: str) -> str:
+    try:
+        full = metadata.version("nvidia-cuda-nvrtc")
+    except metadata.PackageNotFoundError:
+        return version
+    return full if full.startswith(f"{version}.") else version
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Compile a file with NVRTC as ktui does.", allow_abbrev=False)
+    parser.add_argument("source", type=Path)
+    parser.add_argument("--arch", required=True)
+    parser.add_argument("--function", action="append", default=[])
+    parser.add_argument("--output", type=Path, help="where to write the cubin")
+    given, flags = parser.parse_known_args()
+    request = Request(given.source.read_text(encoding="utf-8"), tuple(given.function), given.arch, tuple(flags))
+    output = Nvrtc().compile(request)
+    print(output.log, file=sys.stderr)
+    if output.cubin and given.output:
+        given.output.write_bytes(output.cubin)
+    return 0 if output.cubin else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
