@@ -66,9 +66,7 @@ def enumerate_beside_peer(path: Path) -> None:
     assert ours == set(peer().list), "the two tools disagree on the valid schedules"
     pairs = [(seconds(lambda: Space(knobs, rules).rows()), seconds(peer)) for _ in range(REPEATS)]
     own, other = map(median, zip(*pairs, strict=True))
-    print(
-        f"{path.name}: {len(ours):,} valid; ktui {own:.3f} s, Kernel Tuner {other:.3f} s: {other / own:.1f}x (target 2x)"
-    )
+    print(f"{path.name} ({len(ours):,}): ktui {own:.3f} s, Kernel Tuner {other:.3f} s: {other / own:.1f}x (target 2x)")
 
 
 def write_synthetic_cache(path: Path, trials: int) -> None:

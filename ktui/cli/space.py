@@ -14,7 +14,7 @@ from ktui.core.errors import InputError
 from ktui.core.expression_syntax import quote
 from ktui.core.schedule import describe
 from ktui.core.shape import parse_shape
-from ktui.core.space import RuleEffect, Space
+from ktui.core.space import Count, RuleEffect, Space
 from ktui.formats.data_problem import Spaces, read_data_spaces
 
 shape_option = click.option(
@@ -32,12 +32,12 @@ def command(file: Path, shapes: tuple[str, ...], as_json: bool) -> None:
     for space in spaces:
         space.require_nonempty()
     first = spaces[0]
-    effects = first.rule_effects()
+    counts, effects = [first.count_patiently(), *(space.count() for space in spaces[1:])], first.rule_effects()
     warnings = [*warnings, *filter(None, (_warning(effect, spaces) for effect in effects))]
     if as_json:
-        click.echo(json.dumps(_summary(name, spaces, effects, warnings), indent=2))
+        click.echo(json.dumps(_summary(name, spaces, counts, effects, warnings), indent=2))
     else:
-        _show(name, spaces, effects)
+        _show(name, spaces, counts, effects)
     for warning in warnings:
         click.echo(f"Warning: {printable(warning)}", err=True)
 
@@ -63,23 +63,30 @@ def printable(text: str) -> str:
 
 def _warning(effect: RuleEffect, spaces: list[Space]) -> str | None:
     if not effect.is_condition:
-        return f"The rule {quote(effect.rule)} lacks a comparison, so it holds wherever it is not zero. Add one, such as == 0."
+        return f"The rule {quote(effect.rule)} lacks a comparison: it holds unless it is 0. Add one, such as == 0."
     unrestricted = (Space(space.knobs, [effect.rule], space.fields) for space in spaces[1:])
     if not effect.removes and all(space.count().valid == space.cartesian for space in unrestricted):
-        return f"The rule {quote(effect.rule)} removes {'nothing' if effect.exact else 'little or nothing'}. Check it, or drop it."
+        amount = "nothing" if effect.exact else "little or nothing"
+        return f"The rule {quote(effect.rule)} removes {amount}. Check it, or drop it."
     return None
 
 
-def _summary(name: str, spaces: list[Space], effects: list[RuleEffect], warnings: list[str]) -> dict[str, Any]:
+def _summary(
+    name: str, spaces: list[Space], counts: list[Count], effects: list[RuleEffect], warnings: list[str]
+) -> dict[str, Any]:
     first = spaces[0]
     return {
         "version": 1,
         "name": name,
         "cartesian": first.cartesian,
-        **first.count()._asdict(),
+        **counts[0]._asdict(),
         "knobs": first.knobs,
         "rules": [effect._asdict() for effect in effects],
-        "shapes": [{"shape": space.fields, **space.count()._asdict()} for space in spaces if space.depends_on_shape],
+        "shapes": [
+            {"shape": space.fields, **count._asdict()}
+            for space, count in zip(spaces, counts, strict=True)
+            if space.depends_on_shape
+        ],
         "warnings": warnings,
     }
 
@@ -103,10 +110,9 @@ def _table(*columns: Column) -> Table:
     return Table(*columns, box=None, pad_edge=False)
 
 
-def _show(name: str, spaces: list[Space], effects: list[RuleEffect]) -> None:
+def _show(name: str, spaces: list[Space], counts: list[Count], effects: list[RuleEffect]) -> None:
     console, first = Console(highlight=False, markup=False, emoji=False), spaces[0]
-    for space in spaces:
-        count = space.count()
+    for space, count in zip(spaces, counts, strict=True):
         where = f" at {describe(space.fields, ',')}" if space.depends_on_shape else ""
         totals = f"{_amount(*count)} valid of {space.cartesian:,} combinations ({_share(count.valid, space.cartesian)})"
         console.print(printable(f"{name}{where}: {totals}"), style="bold", soft_wrap=True)

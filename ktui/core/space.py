@@ -176,6 +176,13 @@ class Space:
         exact = all(group.rows is not None for group in self._groups)
         return Count(math.prod(group.count for group in self._groups), exact)
 
+    def count_patiently(self) -> Count:
+        """`count`, but it may spend seconds to be exact."""
+        if (quick := self.count()).exact:
+            return quick
+        counts = [count for group in self._groups if (count := group.count_one_by_one()) is not None]
+        return Count(math.prod(counts), exact=True) if len(counts) == len(self._groups) else quick
+
     def require_nonempty(self) -> None:
         count = self.count()
         if count.valid:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ktui.core.space_rule import Mask, Rows, Rule
 
@@ -20,6 +21,7 @@ MAX_CELLS = 24_000_000
 _STEP_CELLS = 1 << 19  # candidates tested at once
 _SWEEP_WIDTH = 1 << 15
 _LISTING_WORK = 40_000_000  # Work is counted in candidates tested, not in seconds, so that a seed repeats.
+_COUNTING_WORK = 400_000_000
 _SAMPLING_WORK = 12_000_000
 _FIRST_FIND_WORK = 200_000_000
 _REJECTION_ODDS = 64
@@ -43,6 +45,8 @@ class _Sweep:
     count: int
     complete: bool
     work: int
+    full_work: int
+    """An estimate of the work that a sweep with no thinning would take."""
     listable: bool
     """Whether a sweep with no thinning is likely to fit in memory and time."""
 
@@ -81,6 +85,17 @@ class Group:
         sweeps = [self._survey, *self._sweeps(np.random.default_rng(1), _SWEEP_WIDTH, 400 - len(self._survey.rows))]
         found = any(len(sweep.rows) for sweep in sweeps)
         return max(sum(sweep.count for sweep in sweeps) // len(sweeps), int(found))
+
+    def count_one_by_one(self) -> int | None:
+        """The exact count, also of rows too many to keep. None where that would take more than seconds."""
+        if self.rows is not None:
+            return len(self.rows)
+        return self._count_below(np.zeros((1, 0), np.int32)) if self._survey.full_work <= _COUNTING_WORK else None
+
+    def _count_below(self, rows: Rows) -> int:
+        if rows.shape[1] + 1 < len(self.axes):
+            return sum(map(self._count_below, self._children(rows)))
+        return sum(int(np.count_nonzero(self._allowed(part))) for part in self._parts(rows))
 
     def batches(self, start: Rows | None = None) -> Iterator[Rows]:
         """Every valid row, depth first, in bounded memory."""
@@ -140,12 +155,12 @@ class Group:
             allowed &= rule.holds([values if column == level else rows[:, column, None] for column in columns])
         return allowed
 
+    def _parts(self, rows: Rows) -> Iterator[Rows]:
+        step = max(1, _STEP_CELLS // (self._sizes[rows.shape[1]] * (1 + len(self.axes) // 4)))
+        return (rows[start : start + step] for start in range(0, len(rows), step))
+
     def _children(self, rows: Rows) -> Iterator[Rows]:
-        level = rows.shape[1]
-        step = max(1, _STEP_CELLS // (self._sizes[level] * (1 + len(self.axes) // 4)))
-        for start in range(0, len(rows), step):
-            part = rows[start : start + step]
-            yield _extended(part, *np.nonzero(self._allowed(part)))
+        return (_extended(part, *np.nonzero(self._allowed(part))) for part in self._parts(rows))
 
     @cached_property
     def _survey(self) -> _Sweep:
@@ -158,24 +173,32 @@ class Group:
             yield (sweep := self._sweep(rng, width))
             found, work = found + len(sweep.rows), work + sweep.work
 
+    def _room(self, level: int, width: int) -> int:
+        """How many partial rows may meet the knob at `level` at once."""
+        return max(1, min(width, 2 * _STEP_CELLS // self._sizes[level]))
+
     def _sweep(self, rng: np.random.Generator, width: int) -> _Sweep:
         rows = np.zeros((1, 0), np.int32)
         seen = kept = 1  # Each row stands for seen / kept partial schedules.
-        work, full_work, listable = 0, 0, True
-        for level, size in enumerate(self._sizes):
+        free = self._sizes[: next((level for level, rules in enumerate(self._rules) if rules), 0)]
+        if math.prod(free) > (room := self._room(len(free), width)):
+            # Before the first rule there is nothing to prune, and independent draws beat related survivors.
+            rows, seen, kept = rng.integers(free, size=(room, len(free)), dtype=np.int32), math.prod(free), room
+        work, full_work, listable = 0, 0, fits(seen, len(self.axes))
+        for level, size in list(enumerate(self._sizes))[rows.shape[1] :]:
             cells = np.flatnonzero(self._allowed(rows))
-            work += max(len(rows) * size, _SWEEP_WIDTH) * (1 if self._rules[level] else 0) + len(rows)
+            work += max(len(rows) * size, _SWEEP_WIDTH)
             full_work += len(rows) * size * seen // kept
             listable &= fits(len(cells) * seen // kept * 9 // 10, len(self.axes)) and full_work <= _LISTING_WORK
-            room = max(1, min(width, 2 * _STEP_CELLS // self._sizes[min(level + 1, len(self.axes) - 1)]))
+            room = self._room(min(level + 1, len(self.axes) - 1), width)
             if len(cells) > room and (level + 1 < len(self.axes) or seen > kept):
                 seen, kept = seen * len(cells), kept * room
                 cells = cells[rng.choice(len(cells), room, replace=False, shuffle=False)]
             rows = _extended(rows, *np.divmod(cells, size))
-        return _Sweep(rows, len(rows) * seen // kept, seen == kept, work, listable)
+        return _Sweep(rows, len(rows) * seen // kept, seen == kept, work, full_work, listable)
 
 
-def _extended(rows: Rows, parents: np.ndarray, values: np.ndarray) -> Rows:
+def _extended(rows: Rows, parents: NDArray[np.intp], values: NDArray[np.intp]) -> Rows:
     children = np.empty((len(parents), rows.shape[1] + 1), np.int32)
     children[:, :-1] = rows.take(parents, axis=0)
     children[:, -1] = values

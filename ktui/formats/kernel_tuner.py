@@ -57,7 +57,7 @@ def read(document: dict[str, Any], path: Path) -> Recording:
 
 def _record(entry: dict[str, Any], names: list[str]) -> Record | None:
     config = {name: records.knob_value(entry[name]) for name in names}
-    time, compile_ms = entry.get("time"), records.duration_ms(entry.get("compile_time"), 1.0)
+    time, compile_ms = records.as_number(entry.get("time")), records.duration_ms(entry.get("compile_time"), 1.0)
     error = time if isinstance(time, str) else entry.get("__error__")
     if error is None:
         return records.timed(config, time, entry.get("times"), 1.0, compile_ms)

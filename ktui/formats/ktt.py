@@ -55,7 +55,7 @@ def _record(result: _Result, scale: float) -> Record:
     # Before KTT reported compilation apart, it was nearly all of a launch's overhead.
     compiling = sum(x.overhead if x.compilation_overhead is None else x.compilation_overhead for x in launches)
     compile_ms = records.duration_ms(compiling, scale)
-    if result.status.lower() != "ok":
+    if records.plain_word(result.status) != "ok":
         return Record(config, records.failure_status(result.status), reason=result.status, compile_ms=compile_ms)
     time = sum(x.duration for x in launches) if result.total_duration is None else result.total_duration
     return records.timed(config, time, None, scale, compile_ms)

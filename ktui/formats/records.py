@@ -4,6 +4,7 @@ import json
 import keyword
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -91,9 +92,21 @@ def required_unit(unit: str, path: Path) -> float:
     return scale
 
 
+def plain_word(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().strip(" \t.!")
+
+
+def as_number(value: Any) -> Any:
+    """A time that was saved as text, such as "1.5". Anything else stays as it is."""
+    try:
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
 def failure_status(word: str) -> str:
     """The trial status for another tool's word for a failure."""
-    word = word.lower()
+    word = plain_word(word)
     if word in STATUSES and word != "ok":
         return word
     return next((status for pattern, status in _FAILURE_WORDS if re.search(pattern, word)), "launch_error")
@@ -141,9 +154,10 @@ def stem(path: Path) -> str:
 
 def identifier(name: str) -> str:
     """A knob's name as rules and filters can spell it: `Block size` becomes `Block_size`."""
+    name = unicodedata.normalize("NFKC", name)  # As the parser of expressions does.
     if not name.isidentifier():
         name = re.sub(r"\W+", "_", name).strip("_")
-        name = name if name.isidentifier() else "_" + re.sub(r"\W", "_", name, flags=re.ASCII)
+        name = name if name.isidentifier() else "_" + "".join(c for c in name if f"_{c}".isidentifier())
     return f"{name}_" if keyword.iskeyword(name) else name
 
 
@@ -174,6 +188,8 @@ def assemble(
     notes = list(warnings)
     if extra := len(records) - len(repeats):
         notes.append(f"{path.name} repeats a schedule {extra:,} times; the repeats count as further samples.")
+    if all(record.time_ms is None for record in records):
+        notes.append(f"No schedule in {path.name} passed. The first failed with: {records[0].reason:.100}")
     safe = list(map(identifier, names))
     if len(set(safe)) < len(safe):
         raise InputError(f"Two knobs of {path} have the name {max(safe, key=safe.count)}. Rename one of them.")

@@ -50,7 +50,8 @@ class _Kernel(Struct, rename="pascal"):
 
     @property
     def sizes(self) -> list[int | str]:
-        return self.problem_size if isinstance(self.problem_size, list) else [self.problem_size]
+        given = self.problem_size if isinstance(self.problem_size, list) else [self.problem_size]
+        return [int(size) if isinstance(size, str) and re.fullmatch(r"[0-9]{1,18}", size) else size for size in given]
 
 
 class _SpaceFile(Struct, rename="pascal"):

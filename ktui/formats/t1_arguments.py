@@ -20,7 +20,12 @@ MAX_ARGUMENT_BYTES = 2**36
 
 _DTYPES = {
     **{name: name for sign in ("", "u") for bits in (8, 16, 32, 64) if (name := f"{sign}int{bits}")},
-    **{"bool": "bool", "int": "int32", "uint": "uint32", "half": "float16", "float": "float32", "double": "float64"},
+    "bool": "bool",
+    "int": "int32",
+    "uint": "uint32",
+    "half": "float16",
+    "float": "float32",
+    "double": "float64",
 }
 _FILLS = ("Constant", "Random", "Generator", "BinaryRaw")
 
@@ -66,6 +71,15 @@ class Argument(Fill, frozen=True, kw_only=True):
     access_type: str = "ReadWrite"
     mem_type: str = ""
     output: bool | int = False
+
+    @property
+    def passed_name(self) -> str:
+        """With `MemType: Constant`, Kernel Tuner fills the symbol of this name and passes a copy as well."""
+        return f"{self.name}_copy" if self.mem_type == "Constant" and self.memory_type == "Vector" else self.name
+
+    @property
+    def is_written(self) -> bool:
+        return self.memory_type == "Vector" and (bool(self.output) or self.access_type != "ReadOnly")
 
     @property
     def layout(self) -> tuple[str, int]:
@@ -119,21 +133,26 @@ class Arguments:
 
     @property
     def passed(self) -> list[str]:
-        """A Symbol lives only in constant memory. Kernel Tuner's `MemType: Constant` is passed as well."""
-        return [spec.name for spec in self.specs if spec.memory_type != "Symbol"]
+        """A Symbol lives only in constant memory."""
+        return [spec.passed_name for spec in self.specs if spec.memory_type != "Symbol"]
 
     def __call__(self, rng: np.random.Generator, **fields: Value) -> dict[str, Any]:
-        return {spec.name: self._argument(spec, rng, fields) for spec in self.specs}
+        arguments = {}
+        for spec in self.specs:
+            arguments[spec.name] = made = self._argument(spec, rng, fields)
+            if spec.passed_name != spec.name:
+                arguments[spec.passed_name] = made.array
+        return arguments
 
     def _argument(self, spec: Argument, rng: np.random.Generator, fields: Fields) -> Any:
         dtype, lanes = spec.layout
         array = spec.array(rng, self._count(spec, fields), dtype, self.folder)
         if spec.memory_type == "Scalar":
             return array[0] if lanes == 1 else array.view([(f"s{lane}", dtype) for lane in range(lanes)])[0]
-        if spec.memory_type == "Symbol" or spec.mem_type == "Constant":
+        if spec.memory_type == "Symbol" or spec.passed_name != spec.name:
             return Constant(array)
         # Not ktui.Output, which is poisoned: a T1 kernel may count on its fill, or leave a border unwritten.
-        return InOut(array) if spec.output or spec.access_type != "ReadOnly" else array
+        return InOut(array) if spec.is_written else array
 
     def _count(self, spec: Argument, fields: Fields) -> int | None:
         dtype, lanes = spec.layout
@@ -169,11 +188,7 @@ class Reference:
     @classmethod
     def checked(cls, given: Sequence[ReferenceArgument], arguments: Arguments) -> Self | None:
         specs = tuple(structs.replace(spec, target_name=identifier(spec.target_name)) for spec in given)
-        outputs = {
-            s.name: s
-            for s in arguments.specs
-            if s.memory_type == "Vector" and (s.output or s.access_type != "ReadOnly")
-        }
+        outputs = {s.name: s for s in arguments.specs if s.is_written}
         for spec in specs:
             if spec.target_name not in outputs:
                 hint = did_you_mean(spec.target_name, outputs)

@@ -70,17 +70,18 @@ def _record(result: _Result, file_unit: str, path: Path) -> Record:
     time = next((found for found in result.measurements if found.name.lower() == "time"), _Measurement())
     scale = records.required_unit(file_unit or time.unit or "ms", path)
     compile_ms = records.duration_ms(result.times.get("compilation", result.times.get("compilation_time")), scale)
-    if (word := result.invalidity).lower() == "correct":
-        word = time.value if isinstance(time.value, str) else "" if result.correctness else "correctness"
+    value = records.as_number(time.value)
+    if (word := records.plain_word(result.invalidity)) == "correct":
+        word = value if isinstance(value, str) else "" if result.correctness else "correctness"
     if word:
         status = records.failure_status(result.ktui_status or word)
         return Record(
             config, status, reason=result.ktui_reason or f"recorded as a failure: {word}", compile_ms=compile_ms
         )
     own_scale = records.required_unit(time.unit, path) if time.unit else scale
-    if isinstance(time.value, list):
-        return records.timed(config, None, time.value, own_scale, compile_ms)
-    value = time.value * (own_scale / scale) if records.is_time(time.value) else time.value
+    if isinstance(value, list):
+        return records.timed(config, None, value, own_scale, compile_ms)
+    value = value * (own_scale / scale) if records.is_time(value) else value
     return records.timed(config, value, result.times.get("runtimes"), scale, compile_ms)
 
 

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
@@ -31,7 +31,12 @@ Row = tuple[int, list[str]]
 def read(text: str, path: Path) -> list[Recording]:
     """One recording for each shape and device that the table names."""
     delimiter, (header_line, headings), columns = _find_header(text, path)
-    rows, warnings = _body(_rows(text, delimiter, path), header_line, headings, columns, path)
+    rows = [(line, cells) for line, cells in _rows(text, delimiter, path) if line > header_line]
+    if rows and (unit := records.ms_per_unit("".join(rows[0][1][columns.time : columns.time + 1]).strip("()[]"))):
+        rows, columns = rows[1:], replace(columns, ms_per_unit=unit)
+    filled = [at for at in columns.knobs if columns.is_export or any("".join(cells[at : at + 1]) for _, cells in rows)]
+    columns = replace(columns, knobs=filled)
+    rows, warnings = _body(rows, headings, columns, path)
     times = [_split_unit(cells[columns.time]) for _, cells in rows]
     mark = _decimal_mark([number for number, _ in times], delimiter, path)
     knobs = {at: _knob_values([cells[at] for _, cells in rows], mark, columns.is_export) for at in columns.knobs}
@@ -39,6 +44,11 @@ def read(text: str, path: Path) -> list[Recording]:
         listed = ", ".join(headings[at] for at in measured)
         warnings.append(f"These columns of {path.name} were taken as measurements, not as knobs: {listed}.")
     knobs = {at: values for at, values in knobs.items() if at not in measured}
+    for at, values in knobs.items():
+        words = [(row[0], value) for row, value in zip(rows, values, strict=True) if isinstance(value, str)]
+        if not columns.is_export and 0 < len(words) < len(values) / 2:
+            line, word = words[0]
+            warnings.append(f"The knob {headings[at]} is mostly numbers, but is {word!r:.40} on line {line}.")
     if len(names := [headings[at] for at in knobs]) > len(set(names)):
         raise InputError(f"{path} has two columns named {max(names, key=names.count)}. Rename or remove one.")
     if columns.ms_per_unit is None and not any(unit for _, unit in times):
@@ -87,15 +97,13 @@ def _find_header(text: str, path: Path) -> tuple[str, Row, Columns]:
     return max(candidates, key=lambda candidate: sum(map(bool, candidate[1][1])))
 
 
-def _body(
-    rows: Iterator[Row], header_line: int, headings: list[str], columns: Columns, path: Path
-) -> tuple[list[Row], list[str]]:
+def _body(rows: list[Row], headings: list[str], columns: Columns, path: Path) -> tuple[list[Row], list[str]]:
     """The rows of results. Rows that are none may only follow them, as notes, totals and a torn last line do."""
     body: list[Row] = []
     strays: list[int] = []
     needed = max([columns.time, *columns.knobs]) + 1
     for line, cells in rows:
-        if line <= header_line or cells == headings or (cells[0].startswith("#") and len(cells) != len(headings)):
+        if cells == headings or (cells[0].startswith("#") and len(cells) != len(headings)):
             continue
         if any(cells[len(headings) :]):
             raise InputError(
@@ -179,7 +187,7 @@ class _RowReader:
         if {status.lower(), text.lower(), reason.lower()} & _NEVER_RAN:
             return None
         compile_ms = records.duration_ms(read_number(self.cell(row, "compile"), self.decimal_mark), 1.0)
-        passed = status.lower() in _PASSED or read_number(status, self.decimal_mark) is not None
+        passed = records.plain_word(status) in _PASSED or read_number(status, self.decimal_mark) is not None
         if passed and time is None and re.match(r"[-+<>~]?\s*[.,]?\d", text):
             raise InputError(f"Cannot read the time {text!r:.40} on line {line} of {self.path}. Write a plain number.")
         if not passed or time is None:

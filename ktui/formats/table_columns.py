@@ -11,7 +11,8 @@ _TIME_WORDS = ("median", "time", "runtime", "duration", "latency", "elapsed", "m
 """Where a table has several times, the earlier word wins."""
 _QUALIFIERS = {"kernel", "gpu", "device", "exec", "execution", "run", "total", "wall", "measured", "in", "t"}
 _NO_KNOB = re.compile(
-    r"|trial|id|index|idx|row|no|unnamed \d+|timestamp|date|samples|times|runtimes|notes?|comments?|log|origin|worker"
+    r"|trial|id|index|idx|row|no|unnamed \d+|timestamp|date|samples|times|runtimes"
+    r"|notes?|comments?|remarks?|description|log|origin|worker"
     r"|(compile|compilation|benchmark|verification|validation|framework|strategy|search) (time|ms|s)"
     r"|[kmgt]?flop ?s|[kmgt]?flops s|[kmgt]i?b ?p?s|bandwidth.*|throughput.*|speedup|std ?(dev)?|p\d\d|noise"
     r"|registers|regs|occupancy|spill bytes|shared bytes|memory bytes|max (abs|rel) error|power w|energy j"

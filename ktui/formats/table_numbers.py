@@ -1,6 +1,7 @@
 """Numbers as spreadsheets spell them, in any locale."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 _GROUPING = "[ '’\u00a0\u202f\u2009]"
@@ -16,7 +17,7 @@ _SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
 
 
 def read_number(text: str, decimal_mark: str) -> int | float | None:
-    text = text.replace("\u2212", "-")
+    text = text if text.isascii() else unicodedata.normalize("NFKC", text).replace("\u2212", "-")
     if len(text) > 100 or not _SPELLINGS[decimal_mark].fullmatch(text):
         return None
     plain = re.sub(rf"[^-+0-9eE{decimal_mark}]", "", text).replace(",", ".")

@@ -121,7 +121,7 @@ def test_more_combinations_than_int64_holds():
 )
 def test_a_trillion_points(rules, valid, exact):
     space = Space(DIGITS, rules)
-    assert space.count() == (valid if exact else pytest.approx(valid, rel=0.5), exact)
+    assert space.count() == (valid if exact else pytest.approx(valid, rel=0.3), exact)
     rows = space.sample(rng(), 500)
     assert len({tuple(row) for row in rows.tolist()}) == 500
     assert space.valid(rows).all()
@@ -138,4 +138,5 @@ def test_without_memory_for_a_list_nothing_is_missed_and_samples_stay_uniform(mo
     assert space.rows() is None
     assert sorted(np.concatenate(list(space.batches())).tolist()) == everything.tolist()
     assert space.count() == (pytest.approx(len(everything), rel=0.2), False)
+    assert space.count_patiently() == (len(everything), True)
     assert space.sample(rng(), 1500).mean(axis=0) == pytest.approx(everything.mean(axis=0), abs=0.3)

@@ -80,7 +80,7 @@ def test_round_trip(tmp_path_factory, format, trials):
     study = study_of([({"a": a, "b": b}, *result) for (a, b), result in trials.items()], knobs)
     recording = read_recording(saved(tmp_path_factory.getbasetemp(), format.write(study)))
     assert (recording.name, recording.device, recording.shape) == ("scale", "Test CPU", SHAPE.fields)
-    assert recording.warnings == []
+    assert bool(recording.warnings) == (not study.revision.statuses["ok"])
     for record, trial in zip(recording.records, study.revision.trials, strict=True):
         assert (schedule_id(record.config), record.status) == (trial.id, trial.status)
         expected = (trial.median_ms, trial.samples_ms, "") if trial.ok else (None, [], trial.reason)

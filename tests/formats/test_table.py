@@ -27,6 +27,7 @@ def read(tmp_path):
         "sep=;\nKernel runs; time in ms\n;;\nBM;ratio;TIME [ms]\n32;0,5;1,5\n\n1.024;0,5;1.250,25\n32;2;failed\n;;\n",
         '"BM", "ratio", "median_ms"\n32, 0.5, 1.5\n"1,024", 0.5, "1,250.25"\n32, 2, 0\nExported on Monday\n',
         ",BM,ratio,mean_ms,median_ms,GFLOP/s\n0,32.0,0.5,9,1.5,7\n1,1024.0,0.5,9,1250.25,8\n2,32.0,2,,,\n",
+        "BM,spare,ratio,time,remarks\n,,,[s],\n32,,0.5,0.0015,fine\n1024,,0.5,1.25025\n32,,2,n/a\n",
         "runtime,status,BM,ratio\n1500 us,OK,32,0.5\n1.25025 s,OK,1024,0.5\n3 ms,error,32,2\n",
         "# BM,ratio,seconds\n32,0.5,1.5e-3\n# a remark\n1024,0.5,1.25025\n32,2,-1\nTotal,3,9\n",
     ],
