@@ -37,7 +37,12 @@ class Fill(Struct, rename="pascal", frozen=True, kw_only=True):
     data_source: str = ""
     random_seed: int | None = None
 
-    def check(self, folder: Path) -> None:
+    def check(self, dtype: str, folder: Path) -> None:
+        largest = np.finfo(dtype).max if "float" in dtype else np.iinfo("uint8" if dtype == "bool" else dtype).max
+        if not abs(self.fill_value or 0) <= int(largest) + (self.fill_type == "Random"):
+            raise InputError(
+                f"The FillValue of {self.name} does not fit in {dtype}. Use a smaller one, or a wider Type."
+            )
         if self.fill_type not in _FILLS:
             raise InputError(f"ktui cannot fill {self.name} by {self.fill_type:.40}. Use one of {', '.join(_FILLS)}.")
         if self.fill_type == "Generator":
@@ -127,7 +132,7 @@ class Arguments:
                 raise InputError(
                     f"The argument {spec.name} has the MemoryType {spec.memory_type:.40}. Use Scalar, Vector or Symbol."
                 )
-            spec.check(folder)
+            spec.check(spec.layout[0], folder)
             arguments._count(spec, fields)
         return arguments
 
@@ -195,7 +200,7 @@ class Reference:
                 raise InputError(
                     f"The reference {spec.name} is for {spec.target_name}, which is no output. {hint}".strip()
                 )
-            spec.check(arguments.folder)
+            spec.check(outputs[spec.target_name].layout[0], arguments.folder)
 
         def threshold(relative: bool) -> float | None:
             chosen = (spec for spec in specs if ("Relative" in spec.validation_method) == relative)

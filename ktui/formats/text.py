@@ -17,7 +17,7 @@ import msgspec
 
 from ktui.core.errors import InputError
 
-MAX_BYTES = 1 << 30
+MAX_BYTES = 1 << 29
 """After unpacking. A recording of 100,000 schedules with 32 samples each takes about 110 MB."""
 
 _CHUNK_BYTES = 1 << 22

@@ -123,6 +123,7 @@ def test_a_default_outside_the_space_is_dropped_with_a_warning(tmp_path):
         ({"Arguments": [VECTOR | {"FillType": "Script", "DataSource": "fill.py"}]}, "cannot fill arg0 by Script"),
         ({"Arguments": [VECTOR | {"Size": "2**60"}]}, "Size of arg0"),
         ({"Arguments": [VECTOR | {"Type": "flaot"}]}, "Did you mean float"),
+        ({"Arguments": [VECTOR | {"Type": "int8", "FillValue": 300}]}, "does not fit in int8"),
         ({"Arguments": [{"Name": "x"}]}, r"Arguments\[0\]"),
         ({"ReferenceArguments": [{"Name": "answer", "TargetName": "x"}]}, "x, which is no output"),
     ],
