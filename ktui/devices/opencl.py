@@ -1,0 +1,214 @@
+"""OpenCL kernels through PyOpenCL, on AMD, Intel, Apple and NVIDIA devices, or on the processor."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ktui.core.device import Build, DeviceInfo, Peaks, Telemetry
+from ktui.core.errors import DeviceError, InputError
+from ktui.core.kernel import OpenCL
+from ktui.core.problem import Problem
+from ktui.core.program import Program
+from ktui.core.schedule import Config, Fields
+from ktui.devices.opencl_compiler import DriverCompiler
+from ktui.devices.opencl_platform import all_devices, describe, error_name, is_processor, pyopencl
+from ktui.devices.protocol import Argument, Bytes, DeviceOptions, KernelFailure, Placed, Sample
+from ktui.devices.sources import Unit
+
+PEAK_BYTES, PEAK_STEPS, PEAK_CHAINS = 128 * 2**20, 2048, 12
+PEAK_ITEMS_PER_UNIT = 4096
+PEAK_SOURCE = """
+__kernel void fma_chains(__global VECTOR *out, float scale) {
+    VECTOR sums[CHAINS];
+    #pragma unroll
+    for (int c = 0; c < CHAINS; c++) sums[c] = get_global_id(0) + c;
+    for (int i = 0; i < STEPS; i++) {
+        #pragma unroll
+        for (int c = 0; c < CHAINS; c++) sums[c] = sums[c] * scale + scale;
+    }
+    #pragma unroll
+    for (int c = 1; c < CHAINS; c++) sums[0] += sums[c];
+    out[get_global_id(0)] = sums[0];
+}
+
+__kernel void copy(__global float4 *to, __global const float4 *from) { to[get_global_id(0)] = from[get_global_id(0)]; }
+"""
+
+
+def find_devices(problem: Problem) -> list[str]:
+    """The processor counts only where there is nothing else."""
+    devices = all_devices()
+    return [str(index) for index, device in enumerate(devices) if is_processor(device) == is_processor(devices[0])]
+
+
+def open_device(problem: Problem, selector: str, options: DeviceOptions) -> "Queue":
+    devices = {str(index): device for index, device in enumerate(all_devices())}
+    if selector not in devices:
+        known = ", ".join(f"{index} ({device.name.strip()})" for index, device in devices.items())
+        raise InputError(f"There is no OpenCL device {selector}; choose from {known}.")
+    return Queue(devices[selector], describe(devices[selector]), options.cold)
+
+
+def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> DriverCompiler:
+    return DriverCompiler(units, device)
+
+
+class Memory:
+    def __init__(self, commands: Any, size: int) -> None:
+        self._cl, self._commands, self.size = pyopencl(), commands, size
+        self.handle = self._cl.Buffer(commands.context, self._cl.mem_flags.READ_WRITE, size)
+
+    def write(self, offset: int, data: Bytes) -> None:
+        if data.size:  # OpenCL refuses to move nothing.
+            self._cl.enqueue_copy(self._commands, self.handle, data, dst_offset=offset)
+
+    def read(self, offset: int, size: int) -> Bytes:
+        data = np.empty(size, np.uint8)
+        if size:
+            self._cl.enqueue_copy(self._commands, data, self.handle, src_offset=offset)
+        return data
+
+    def fill(self, offset: int, size: int, byte: int) -> None:
+        if size:
+            self._cl.enqueue_fill_buffer(self._commands, self.handle, np.uint8(byte), offset, size)
+
+    def copy_from(self, other: "Memory") -> None:
+        self._cl.enqueue_copy(self._commands, self.handle, other.handle)
+
+    def free(self) -> None:
+        self._commands.finish()
+        self.handle.release()
+
+
+class Queue:
+    """One device, and the in-order queue through which everything reaches it."""
+
+    def __init__(self, device: Any, info: DeviceInfo, cold: bool) -> None:
+        self._cl, self._device, self.info = pyopencl(), device, info
+        try:
+            self._context = self._cl.Context([device])
+            profiling = self._cl.command_queue_properties.PROFILING_ENABLE
+            self._commands = self._cl.CommandQueue(self._context, properties=profiling)
+        except self._cl.Error as error:
+            raise DeviceError(f"Cannot open {info.name}: {error_name(error)}. Check it with clinfo.") from None
+        self._flush = self.allocate(info.cache_bytes) if cold and info.cache_bytes else None
+
+    def allocate(self, size: int) -> Memory:
+        try:
+            memory = Memory(self._commands, size)
+            memory.fill(0, size, 0)  # Drivers find the memory only when it is first used.
+            self._commands.finish()
+        except self._cl.Error as error:
+            most = f"one buffer may have {self._device.max_mem_alloc_size:,}"
+            cause = f"Cannot allocate {size:,} bytes on {self.info.name} ({error_name(error)}; {most})"
+            raise DeviceError(f"{cause}. Use a smaller shape.") from None
+        return memory
+
+    def load(
+        self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
+    ) -> "Launches":
+        launches = Launches(self._commands, self._flush)
+        for launch, binary in zip(program.launches, build.binaries, strict=True):
+            assert isinstance(launch, OpenCL)
+            with (
+                _blamed("compile_error", "the driver refuses its own binary"),
+                warnings.catch_warnings(action="ignore"),
+            ):
+                built = self._cl.Program(self._context, [self._device], [Path(binary).read_bytes()]).build()
+                kernel = self._cl.Kernel(built, launch.function)
+            names = list(arguments if launch.args is None else launch.args)
+            if kernel.num_args != len(names):
+                given = f"gets {len(names)} ({', '.join(names)})"
+                raise KernelFailure("launch_error", f"{launch.function} takes {kernel.num_args} arguments, but {given}")
+            values = [_value(arguments[name]) for name in names]
+            for index, (name, value) in enumerate(zip(names, values, strict=True)):
+                with _blamed("launch_error", f"{name} does not match parameter {index + 1} of {launch.function}"):
+                    kernel.set_arg(index, value)
+            grid, block = launch.geometry(config, fields)
+            dimensions = max(len(launch.grid), len(launch.block))
+            items = tuple(groups * size for groups, size in zip(grid, block, strict=True))
+            launches.add(kernel, items[:dimensions], block[:dimensions], values)
+        return launches
+
+    def telemetry(self) -> Telemetry:
+        return Telemetry(note="OpenCL reports no clocks or temperature")
+
+    def peaks(self) -> Peaks | None:
+        lanes = max(self._device.native_vector_width_float, 1)
+        items = self.info.units * PEAK_ITEMS_PER_UNIT
+        options = [f"-DVECTOR=float{lanes if lanes > 1 else ''}", f"-DCHAINS={PEAK_CHAINS}", f"-DSTEPS={PEAK_STEPS}"]
+
+        def best_s(kernel: Any, count: int, *values: object) -> float:
+            events = [kernel(self._commands, (count,), None, *values) for _ in range(4)]
+            self._commands.finish()
+            return min(float(event.profile.end - event.profile.start) for event in events) / 1e9
+
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                program = self._cl.Program(self._context, PEAK_SOURCE).build(options)
+            target, source = self.allocate(PEAK_BYTES).handle, self.allocate(PEAK_BYTES).handle
+            arithmetic_s = best_s(program.fma_chains, items, target, np.float32(0.5))
+            copy_s = best_s(program.copy, PEAK_BYTES // 16, target, source)
+        except (DeviceError, self._cl.Error):
+            return None
+        flops = 2 * items * lanes * PEAK_CHAINS * PEAK_STEPS
+        return Peaks(
+            flops / arithmetic_s, 2 * PEAK_BYTES / copy_s, f"float32 FMA chains; a {PEAK_BYTES >> 20} MiB copy"
+        )
+
+
+class Launches:
+    def __init__(self, commands: Any, flush: Memory | None) -> None:
+        self._cl, self._commands, self._flush = pyopencl(), commands, flush
+        self._launches: list[tuple[Any, tuple[int, ...], tuple[int, ...]]] = []
+        self._bound: list[Any] = []
+
+    def add(self, kernel: Any, items: tuple[int, ...], block: tuple[int, ...], values: list[Any]) -> None:
+        self._launches.append((kernel, items, block))
+        self._bound += values  # A kernel does not keep its arguments alive.
+
+    def run(self) -> None:
+        self._launch()
+
+    def time(self, restore: Callable[[], None]) -> Sample:
+        restore()
+        if self._flush:
+            self._flush.fill(0, self._flush.size, 0)
+        events = self._launch()
+        return Sample((events[-1].profile.end - events[0].profile.start) / 1e6)
+
+    def close(self) -> None:
+        self._launches, self._bound = [], []
+
+    def _launch(self) -> list[Any]:
+        cl = self._cl
+        # Nothing starts until all is queued, or the gaps between launches would be Python's.
+        gate = cl.UserEvent(self._commands.context)
+        try:
+            with _blamed("launch_error", "the launch was refused"):
+                events = [cl.enqueue_nd_range_kernel(self._commands, *one, wait_for=[gate]) for one in self._launches]
+        finally:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+        with _blamed("crash", "the kernel faulted, most often from an access out of bounds"):
+            cl.wait_for_events(events)
+        return events
+
+
+def _value(argument: Argument) -> Any:
+    if not isinstance(argument, Placed):
+        return argument.tobytes()
+    assert isinstance(argument.buffer, Memory)
+    size = max(int(np.prod(argument.shape)), 1) * argument.dtype.itemsize
+    return argument.buffer.handle.get_sub_region(argument.offset, size)
+
+
+@contextmanager
+def _blamed(status: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except pyopencl().Error as error:
+        raise KernelFailure(status, f"{what}: {error_name(error)}", str(error), fatal=status == "crash") from None

@@ -1,0 +1,147 @@
+"""Builds OpenCL programs ahead of the device, and prunes the schedules that cannot fit it."""
+
+import json
+import math
+import re
+import shlex
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ktui.core.device import Build, DeviceInfo
+from ktui.core.errors import InputError, did_you_mean
+from ktui.core.failure import clip
+from ktui.core.kernel import OpenCL
+from ktui.core.schedule import Config, Fields
+from ktui.devices import cache
+from ktui.devices.opencl_platform import all_devices, describe, error_name, pyopencl
+from ktui.devices.sources import Unit
+
+BINARY, FACTS, SOURCE = "program.bin", "facts.json", "kernel.cl"
+REBUILD = (
+    "import sys, pyopencl as cl; cl.Program(cl.create_some_context(), open(sys.argv[1]).read()).build(sys.argv[2:])"
+)
+
+
+class _Refused(Exception):
+    """A reason and a log."""
+
+
+class DriverCompiler:
+    """OpenCL compiles only through a driver, so this holds a context of its own, in which nothing ever runs."""
+
+    def __init__(self, units: Sequence[Unit], device: DeviceInfo) -> None:
+        self._units, self._info = units, device
+        self.identity = device.driver
+
+    def build(self, config: Config, fields: Fields) -> Build:
+        launches = [unit.launch for unit in self._units if isinstance(unit.launch, OpenCL)]
+        geometry = [launch.geometry(config, fields) for launch in launches]
+        for grid, block in geometry:
+            if min(*grid, *block) < 1:
+                return Build("launch_error", f"the launch is empty; grid {grid}, block {block}")
+            if reason := self._too_large(block):
+                return Build("pruned", reason)
+        command = " && ".join(self._command(unit, config) for unit in self._units)
+        try:
+            folders = [self._compile(unit, config) for unit in self._units]
+        except _Refused as refusal:
+            return Build("compile_error", refusal.args[0], clip(refusal.args[1]), command=command)
+        facts = [json.loads((folder / FACTS).read_text()) for folder in folders]
+        metrics = {name: float(max(fact[name] for fact in facts)) for name in ("shared_bytes", "private_bytes")}
+        for fact, (_, block) in zip(facts, geometry, strict=True):
+            if reason := self._too_hungry(fact, block):
+                return Build("pruned", reason, metrics=metrics, command=command)
+        return Build(
+            log=clip("\n".join(fact["log"] for fact in facts).strip()),
+            binaries=[str(folder / BINARY) for folder in folders],
+            digest=cache.digest(geometry, *((folder / BINARY).read_bytes() for folder in folders)),
+            metrics=metrics,
+            command=command,
+        )
+
+    def listings(self, config: Config) -> dict[str, str]:
+        texts = {"Source": "\n".join(unit.generate(config) for unit in self._units)}
+        try:
+            folders = [self._compile(unit, config) for unit in self._units]
+        except _Refused as refusal:
+            return texts | {"Build log": refusal.args[1]}
+        if log := "\n".join(json.loads((folder / FACTS).read_text())["log"] for folder in folders).strip():
+            texts["Build log"] = log
+        # NVIDIA's binaries are PTX; other makers' are not text.
+        binaries = b"\n".join((folder / BINARY).read_bytes().rstrip(b"\0") for folder in folders)
+        return texts | ({"PTX": binaries.decode()} if binaries.isascii() and b".entry" in binaries else {})
+
+    def _too_large(self, block: tuple[int, ...]) -> str:
+        if math.prod(block) > (most := self._info.limits["work_group_size"]):
+            return f"a work-group of {math.prod(block):,} is more than the device's {most:,}"
+        for axis, size in zip("xyz", block, strict=True):
+            if size > (most := self._info.limits[f"work_items_{axis}"]):
+                return f"a work-group {size:,} long in {axis} is more than the device's {most:,}"
+        return ""
+
+    def _too_hungry(self, facts: dict[str, Any], block: tuple[int, ...]) -> str:
+        if facts["shared_bytes"] > (most := self._info.limits["local_memory_bytes"]):
+            return f"{facts['shared_bytes']:,} bytes of local memory are more than the device's {most:,}"
+        if math.prod(block) > (most := facts["work_group_size"]):
+            return f"a work-group of {math.prod(block):,} is more than the {most:,} that this kernel's registers allow"
+        return ""
+
+    @cached_property
+    def _context(self) -> Any:
+        for device in all_devices():
+            if (info := describe(device)).name == self._info.name and info.driver == self._info.driver:
+                return pyopencl().Context([device])
+        raise InputError(f"Compiling for {self._info.name} needs that device, and its driver {self._info.driver}.")
+
+    def _compile(self, unit: Unit, config: Config) -> Path:
+        text = unit.generate(config)
+
+        def fill(folder: Path) -> None:
+            cl, device = pyopencl(), self._context.devices[0]
+            program = cl.Program(self._context, text)
+            with warnings.catch_warnings(action="ignore"):  # They only announce that there is a log.
+                try:
+                    program.build(_options(unit))
+                except cl.Error as error:
+                    log = program.get_build_info(device, cl.program_build_info.LOG)
+                    raise _Refused(_first_error(log) or error_name(error), log) from None
+            if unit.launch.function not in (names := program.kernel_names.split(";")):
+                hint = did_you_mean(unit.launch.function, filter(None, names))
+                raise _Refused(f"the source defines no __kernel {unit.launch.function}. {hint}".strip(), "")
+            ask, about = cl.Kernel(program, unit.launch.function).get_work_group_info, cl.kernel_work_group_info
+            facts = {
+                "shared_bytes": ask(about.LOCAL_MEM_SIZE, device),
+                "private_bytes": ask(about.PRIVATE_MEM_SIZE, device),
+                "work_group_size": ask(about.WORK_GROUP_SIZE, device),
+                "log": program.get_build_info(device, cl.program_build_info.LOG),
+            }
+            (folder / FACTS).write_text(json.dumps(facts))
+            (folder / BINARY).write_bytes(program.binaries[0])
+
+        launch, info = unit.launch, self._info
+        return cache.entry(cache.digest(text, unit.digest, launch.function, launch.flags, info.name, info.driver), fill)
+
+    def _command(self, unit: Unit, config: Config) -> str:
+        text = unit.generate(config)
+
+        def fill(folder: Path) -> None:
+            (folder / SOURCE).write_text(text, encoding="utf-8")
+
+        source = cache.entry(cache.digest(SOURCE, text), fill) / SOURCE
+        return shlex.join(["python", "-c", REBUILD, str(source), *_options(unit)])
+
+
+def _options(unit: Unit) -> list[str]:
+    # The driver gets one string, and splits it at spaces.
+    folders = [f'"{folder}"' if " " in folder else folder for folder in unit.include_folders]
+    return [*(word for folder in folders for word in ("-I", folder)), *unit.launch.flags]
+
+
+def _first_error(log: str) -> str:
+    lines = [line.strip() for line in log.splitlines() if line.strip()]
+    line = next((line for line in lines if "error" in line.lower()), lines[0] if lines else "")
+    # Drivers put the word "error" before the place or after it.
+    return re.sub(r"^(?:error: )?(?:[^:]*/)?([^/:]+:\d+):\d+(?: <[^>]*>)?: (?:(?:fatal )?error: )?", r"\1: ", line)

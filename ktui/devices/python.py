@@ -1,0 +1,187 @@
+"""Any Python callable: NumPy, Numba, PyTorch, Triton or CuPy."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ktui.core.device import Build, DeviceInfo, Peaks, Telemetry
+from ktui.core.errors import InputError, did_you_mean
+from ktui.core.kernel import Python
+from ktui.core.problem import Problem
+from ktui.core.program import Program
+from ktui.core.schedule import Config, Fields
+from ktui.devices.protocol import Argument, Buffer, DeviceOptions, KernelFailure, Placed, Sample
+from ktui.devices.python_failures import as_failure
+from ktui.devices.python_frameworks import Framework, count_gpus, open_framework
+from ktui.devices.sources import Unit
+
+
+def find_devices(problem: Problem) -> list[str]:
+    first = _launches(problem)[0]
+    return [str(index) for index in range(count_gpus(first.framework, first.device) or 1)]
+
+
+def open_device(problem: Problem, selector: str, options: DeviceOptions) -> "Interpreter":
+    launches = _launches(problem)
+    if selector not in (known := find_devices(problem)):
+        raise InputError(f"There is no device {selector} for this Python kernel; choose from {', '.join(known)}.")
+    framework = open_framework(launches[0].framework, launches[0].device, int(selector), options.cold)
+    return Interpreter(launches, framework)
+
+
+def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> "FirstCall":
+    return FirstCall()
+
+
+class FirstCall:
+    """Whatever a callable compiles, it compiles in the runner, when it is first called."""
+
+    identity = ""
+
+    def build(self, config: Config, fields: Fields) -> Build:
+        return Build()
+
+    def listings(self, config: Config) -> dict[str, str]:
+        return {"Source": "".join(f"{name}={value!r},\n" for name, value in config.items())}
+
+
+@dataclass(frozen=True)
+class Call:
+    function: Callable[..., Any]
+    names: list[str]
+    """The arguments that it takes."""
+    positional: list[Any]
+    keywords: dict[str, Any]
+
+
+class Interpreter:
+    def __init__(self, launches: Sequence[Python], framework: Framework) -> None:
+        self._launches, self._framework = launches, framework
+        self.info = framework.info
+
+    def allocate(self, size: int) -> Buffer:
+        return self._framework.allocate(size)
+
+    def load(
+        self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
+    ) -> "Calls":
+        values = {name: self._value(name, argument) for name, argument in arguments.items()}
+        calls = [_bind(launch, values, config, fields) for launch in self._launches]
+        for knob in (knob for knob in config if not any(knob in call.keywords for call in calls)):
+            raise InputError(f"The knob {knob} has no effect; give {_name(calls[0].function)} that parameter.")
+        arrays = {name: values[name] for name, argument in arguments.items() if isinstance(argument, Placed)}
+        return Calls(self._framework, calls, arrays)
+
+    def telemetry(self) -> Telemetry:
+        return self._framework.telemetry()
+
+    def peaks(self) -> Peaks | None:
+        return self._framework.peaks() if self.info.timing == "measured" else None
+
+    def _value(self, name: str, argument: object) -> Any:
+        if isinstance(argument, Placed):
+            return self._framework.array(name, argument)
+        if _is_array(argument):
+            raise InputError(
+                f"The argument {name} is a {type(argument).__module__} array, which ktui cannot guard or restore. "
+                "Return a NumPy array from `args`; ktui.Python(..., framework=...) turns it into a tensor."
+            )
+        return self._framework.scalar(argument)
+
+
+class Calls:
+    def __init__(self, framework: Framework, calls: list[Call], arrays: dict[str, Any]) -> None:
+        self._framework, self._calls, self._arrays = framework, calls, arrays
+
+    def run(self) -> None:
+        for call in self._calls:
+            with as_failure(self._framework.wait):
+                returned = call.function(*call.positional, **call.keywords)
+                self._framework.wait()
+                for name, value in self._destinations(call, returned).items():
+                    self._keep(name, value)
+
+    def time(self, restore: Callable[[], None]) -> Sample:
+        restore()
+        with as_failure(self._framework.wait):
+            return self._framework.time(self._launch)
+
+    def close(self) -> None:
+        self._calls, self._arrays = [], {}
+
+    def _launch(self) -> None:
+        for call in self._calls:
+            call.function(*call.positional, **call.keywords)
+
+    def _destinations(self, call: Call, returned: Any) -> dict[str, Any]:
+        """Returned arrays go to the arguments that they name, or else, in order, to those that no launch takes."""
+        if isinstance(returned, Mapping):
+            for name in returned.keys() - self._arrays.keys():
+                hint = did_you_mean(str(name), self._arrays)
+                raise InputError(f"{_name(call.function)} returns {name}, which is no array of `args`. {hint}")
+            return dict(returned)
+        values = list(returned) if isinstance(returned, tuple | list) else [returned]
+        if not values or not all(hasattr(value, "shape") for value in values):
+            return {}
+        spare = [name for name in self._arrays if not any(name in other.names for other in self._calls)]
+        if len(spare) == len(values):
+            return dict(zip(spare, values, strict=True))
+        if not all(any(value is array for array in self._arrays.values()) for value in values):
+            # This reaches the log of a trial that then fails its check, and is harmless in one that passes.
+            print(
+                f"ktui ignored what {_name(call.function)} returned. Write into the output (out[...] = result), "
+                "or return {'name of the output': result}.",
+                flush=True,
+            )
+        return {}
+
+    def _keep(self, name: str, value: Any) -> None:
+        target = self._arrays[name]
+        got, wanted = tuple(getattr(value, "shape", ())), tuple(target.shape)
+        if [size for size in got if size != 1] != [size for size in wanted if size != 1]:
+            raise KernelFailure("wrong", f"returned the wrong shape for {name}; {got}, not {wanted}")
+        self._framework.assign(target, value)
+
+
+def _launches(problem: Problem) -> list[Python]:
+    launches = [launch for launch in problem.launches if isinstance(launch, Python)]
+    for launch in launches:
+        if not callable(launch.function):
+            raise InputError(f"ktui.Python takes the function itself, not a {type(launch.function).__name__}.")
+    if len({(launch.framework, launch.device) for launch in launches}) > 1:
+        raise InputError("The launches in `kernel` share their arguments, so give them one framework and one device.")
+    return launches
+
+
+def _bind(launch: Python, values: Mapping[str, Any], config: Config, fields: Fields) -> Call:
+    """The arguments in call order where the function takes them all, or else those that it names."""
+    function, names = launch.function, list(values if launch.args is None else launch.args)
+    positional = [values[name] for name in names]
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # A built-in that does not tell.
+        return Call(function, names, positional, dict(config))
+    parameters = signature.parameters
+    open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    knobs = {name: value for name, value in config.items() if open_ended or name in parameters}
+    keywords = {name: value for name, value in fields.items() if name in parameters and name not in values} | knobs
+    named = [name for name in names if name in parameters]
+    by_name = Call(function, named, [], {name: values[name] for name in named} | keywords)
+    problems = []
+    for call in (Call(function, names, positional, keywords), by_name):
+        try:
+            signature.bind(*call.positional, **call.keywords)
+            return call
+        except TypeError as error:
+            problems.append(str(error))
+    offered = ", ".join([*names, *(f"{knob}=..." for knob in config)])
+    raise InputError(f"Cannot call {_name(function)}{signature} with ({offered}): {problems[0]}. Make them agree.")
+
+
+def _is_array(value: object) -> bool:
+    return type(value).__module__.startswith(("torch", "cupy", "jax")) and hasattr(value, "__dlpack__")
+
+
+def _name(function: Callable[..., Any]) -> str:
+    return str(getattr(function, "__name__", "the kernel"))

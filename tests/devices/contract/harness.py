@@ -1,0 +1,25 @@
+"""One schedule through the compiler and the runner, in this process: quick, for kernels that neither crash nor hang."""
+
+import math
+
+from ktui.bench.compilers import open_compiler
+from ktui.bench.orders import Case, Entrant, Setup
+from ktui.bench.problem_source import source_of
+from ktui.bench.runner import Runner
+from ktui.core.settings import Settings
+from ktui.devices.sources import read_program
+
+
+class Harness:
+    def __init__(self, problem, selector="0"):
+        program, self.fields = read_program(problem), problem.sizes[0].fields
+        self.runner = Runner(Setup(source_of(problem), problem.kind, program, Settings(samples=3)), selector)
+        self.info = self.runner.info()
+        self.compiler = open_compiler(program, self.info)
+
+    def measure(self, **config):
+        """A Timing, a Failure, or a Build that cannot run."""
+        build = self.compiler.build(config, self.fields)
+        if build.status != "ok":
+            return build
+        return self.runner.measure(Case(self.fields), Entrant("id", config, build), math.inf)
