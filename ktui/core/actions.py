@@ -69,3 +69,8 @@ class Undo(Base, frozen=True):
 
 
 Action = Pin | Exclude | ExcludeRule | Hold | Retime | Try | Pause | AddBudget | SetStrategy | Finish | Undo
+
+
+def resumes_search(action: Action) -> bool:
+    """Whether a stopped search goes on when it is told this."""
+    return isinstance(action, AddBudget | Finish) or action == Pause(on=False)

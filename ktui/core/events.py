@@ -27,6 +27,8 @@ class Started(Base, frozen=True):
     host: str = ""
     version: str = ""
     environment: dict[str, str] = {}
+    errand: bool = False
+    """It was woken by a request, and not to search."""
 
 
 class Opened(Base, frozen=True):
@@ -138,6 +140,7 @@ class Raced(Base, frozen=True):
     """The position in the log of the re-time that this answers."""
     checks: list[str] = []
     """What the winner of a final was checked on, in words."""
+    stressed: bool = False
     checked_shapes: list[Fields] = []
     disturbed: str = ""
     baseline_ms: float | None = None

@@ -27,7 +27,9 @@ class SourceKernel(Struct, frozen=True, omit_defaults=True):
 
     def __post_init__(self) -> None:
         structs.force_setattr(self, "source", os.fspath(self.source))
-        structs.force_setattr(self, "flags", tuple(shlex.split(self.flags) if isinstance(self.flags, str) else self.flags))
+        structs.force_setattr(
+            self, "flags", tuple(shlex.split(self.flags) if isinstance(self.flags, str) else self.flags)
+        )
         includes = [self.includes] if isinstance(self.includes, str | os.PathLike) else self.includes
         structs.force_setattr(self, "includes", tuple(os.fspath(folder) for folder in includes))
 

@@ -14,7 +14,7 @@ from ktui.core.statistics import quantile
 class Candidate:
     """A trial, with all that was learnt about it since."""
 
-    __slots__ = ("config", "id", "log", "median_ms", "number", "p95_ms", "reason", "samples_ms", "shape", "standing", "status", "trial")  # fmt: skip
+    __slots__ = ("config", "id", "log", "median_ms", "number", "p95_ms", "reason", "retimed", "samples_ms", "shape", "standing", "status", "trial")  # fmt: skip
 
     def __init__(self, number: int, trial: Trial) -> None:
         self.number = number
@@ -25,6 +25,8 @@ class Candidate:
         self.samples_ms = trial.samples_ms
         self.standing: Standing | None = None
         """From the latest re-time or final that it ran in."""
+        self.retimed = False
+        """Whether it ran in a re-time that the user asked for."""
         self.median_ms = self.p95_ms = math.inf
         self.summarise()
 
@@ -64,6 +66,8 @@ class Revision:
         self.final_trials: dict[str, int] = {}
         """How many trials each shape had at its final."""
         self.judged: Judged | None = None
+        self.judged_current = False
+        """False once a trial has followed the verdict."""
         self.peaks: Peaks | None = None
         self.elapsed_s = 0.0
         self.fields: dict[str, Fields] = {}
@@ -102,13 +106,17 @@ class Revision:
         knobs = self.problem.knobs
         if config.keys() != knobs.keys() or any(value not in knobs[name] for name, value in config.items()):
             return False
-        values = {**self.fields[shape], **config}
+        return self.allows(config, self.fields[shape])
+
+    def allows(self, config: Config, fields: Fields) -> bool:
+        values = {**fields, **config}
         return all(parse(rule).holds(values) for rule in self.problem.rules)
 
     def add_trial(self, trial: Trial) -> None:
         candidate = Candidate(len(self.trials) + 1, trial)
         self.trials.append(candidate)
         self.by_shape[trial.shape][trial.id] = candidate
+        self.judged_current = False
         self.statuses[trial.status] += 1
         self._rank(candidate)
 
@@ -128,7 +136,9 @@ class Revision:
 
     def add_race(self, event: Raced) -> None:
         for standing in event.standings:
-            self.by_shape[event.shape][standing.id].standing = standing
+            candidate = self.by_shape[event.shape][standing.id]
+            candidate.standing = standing
+            candidate.retimed |= event.purpose == "retime"
         if event.purpose == "final":
             self.finals[event.shape] = event
             self.final_trials[event.shape] = len(self.by_shape[event.shape])

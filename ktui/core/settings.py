@@ -59,7 +59,10 @@ class Settings(Struct, frozen=True):
             if value is not None and not 0 < value < 1e12:
                 kind = "The budget " if option in ("--trials", "--time") else ""
                 raise InputError(f"{kind}{option} is {value:g}; it must be more than zero and less than 1e12.")
-        for what, word, known in (("strategy", self.strategy, STRATEGIES), ("policy", self.shape_policy, SHAPE_POLICIES)):
+        for what, word, known in (
+            ("strategy", self.strategy, STRATEGIES),
+            ("policy", self.shape_policy, SHAPE_POLICIES),
+        ):
             if word not in known:
                 raise InputError(f"There is no {what} named {word!r}. {did_you_mean(word, known)}")
         if not 0 <= self.seed < 2**63:

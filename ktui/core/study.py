@@ -117,6 +117,26 @@ class StudyState:
             return self.revision.by_shape[shape][final.standings[0].id]
         return next(self.leaders(shape), None)
 
+    def guests(self, shape: str) -> list[Candidate]:
+        """Those who run in a final whatever their times: the pins and the default."""
+        guests = [*(self.revision.get(shape, id) for id in self.steering.pins), self.default(shape)]
+        return [guest for guest in guests if guest and self.can_win(guest)]
+
+    def needs_final(self, shape: str) -> bool:
+        if (final := self.final(shape)) is None:
+            return self.best(shape) is not None
+        raced = {standing.id for standing in final.standings}
+        return (self.settings.stress and not final.stressed) or any(g.id not in raced for g in self.guests(shape))
+
+    def has_unfinished_business(self) -> bool:
+        """Whether a shape lacks a final that stands, or a pin has yet to be tried on one."""
+        revision = self.revision
+        return any(map(self.needs_final, self.shapes)) or any(
+            not revision.get(shape, id) and (shape, id) not in revision.pruned and revision.in_space(config, shape)
+            for id, config in self.steering.pins.items()
+            for shape in self.shapes
+        )
+
     def at_revision(self, number: int) -> "StudyState":
         """A view for reading, in which another revision is the current one."""
         view = StudyState()
@@ -141,7 +161,7 @@ class StudyState:
                 self.revision.add_race(event)
                 self.actions.pop(event.request, None)
             case e.Judged():
-                self.revision.judged = event
+                self.revision.judged, self.revision.judged_current = event, True
             case e.Calibrated():
                 self.revision.peaks = event.peaks
             case e.Steered():

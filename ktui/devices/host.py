@@ -24,7 +24,9 @@ class HostBuffer:
         try:
             memory = mmap.mmap(-1, pages + 2 * FENCE_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         except (OSError, OverflowError) as error:
-            raise DeviceError(f"Cannot allocate {size:,} bytes for an argument: {error}. Use a smaller shape.") from None
+            raise DeviceError(
+                f"Cannot allocate {size:,} bytes for an argument: {error}. Use a smaller shape."
+            ) from None
         with contextlib.suppress(AttributeError, OSError):
             memory.madvise(mmap.MADV_HUGEPAGE)  # As NumPy does for its own arrays, which is what kernels will meet.
         whole = np.frombuffer(memory, np.uint8)
@@ -51,7 +53,11 @@ class HostBuffer:
 def host_array(placed: Placed) -> np.ndarray:
     """The argument as an array that shares the host buffer's memory."""
     size = int(np.prod(placed.shape)) * placed.dtype.itemsize
-    return placed.buffer.read(placed.offset, size).view(placed.dtype).reshape(placed.shape, order="F" if placed.fortran else "C")
+    return (
+        placed.buffer.read(placed.offset, size)
+        .view(placed.dtype)
+        .reshape(placed.shape, order="F" if placed.fortran else "C")
+    )
 
 
 def usable_cores() -> int:

@@ -42,7 +42,9 @@ class Unit:
             header = INCLUDE.match(line)
             if header and not header[3] and not self._is_users(header[1] or header[2]):
                 hide = "".join(f"#undef {knob}\n" for knob in config)
-                lines.append(f'{hide}#line {number}\n{header[0]}\n{defines(config)}#line {number}\n{line[header.end() :]}')
+                lines.append(
+                    f"{hide}#line {number}\n{header[0]}\n{defines(config)}#line {number}\n{line[header.end() :]}"
+                )
             else:
                 lines.append(line)
         return "\n".join(lines) + "\n"

@@ -1,0 +1,96 @@
+"""The compile pool: builds run ahead of the device, on the cores, each with a deadline."""
+
+import asyncio
+from typing import Any
+
+from msgspec import structs
+
+from ktui.bench.child import Child, ChildDied
+from ktui.core.device import Build, DeviceInfo
+from ktui.core.errors import InputError
+from ktui.core.kernel import GridKernel
+from ktui.core.program import Program
+from ktui.core.schedule import Config, Fields
+from ktui.devices import device_kind
+from ktui.devices.protocol import Compiler
+from ktui.devices.sources import units
+
+ATTEMPTS = 3
+"""A compiler that is killed from outside, as for want of memory, is given the same work again."""
+
+
+def open_compiler(program: Program, device: DeviceInfo) -> Compiler:
+    compiler: Compiler = device_kind(device.kind).open_compiler(units(program), device)
+    return compiler
+
+
+class Builder:
+    """Lives in a compile worker."""
+
+    def __init__(self, program: Program, device: DeviceInfo) -> None:
+        self._program, self._device = program, device
+        self._compiler = open_compiler(program, device)
+
+    def identity(self) -> str:
+        return self._compiler.identity
+
+    def build(self, config: Config, fields: Fields, earlier: Program | None) -> Build:
+        try:
+            for launch in (earlier or self._program).launches:
+                if isinstance(launch, GridKernel):
+                    launch.geometry(config, fields)
+        except InputError as error:
+            return Build("launch_error", str(error))
+        return (open_compiler(earlier, self._device) if earlier else self._compiler).build(config, fields)
+
+
+class CompilePool:
+    def __init__(self, program: Program, device: DeviceInfo, size: int, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
+        # Python kernels and recordings have nothing to compile.
+        self.size = size if program.launches else 0
+        environment = {"OPENBLAS_NUM_THREADS": "1"}
+        self.children = [
+            Child(f"{__name__}:Builder", program, device, environment=environment) for _ in range(self.size)
+        ]
+        self._idle: asyncio.LifoQueue[Child] = asyncio.LifoQueue()
+        for child in self.children:
+            self._idle.put_nowait(child)
+
+    async def identity(self) -> str:
+        try:
+            return str(await self._call("identity")) if self.size else ""
+        except (ChildDied, ChildProcessError) as error:
+            raise InputError(f"The compiler does not work: asked for its version, {_ending(error)}.") from None
+
+    async def build(self, config: Config, fields: Fields, earlier: Program | None = None) -> Build:
+        if not self.size:
+            return Build()
+        start = asyncio.get_running_loop().time()
+        try:
+            build: Build = await self._call("build", config, fields, earlier)
+        except (ChildDied, ChildProcessError) as error:
+            return Build("compile_error", f"the compiler did not finish: {_ending(error)}", getattr(error, "log", ""))
+        compile_ms = round((asyncio.get_running_loop().time() - start) * 1000, 1)
+        return structs.replace(build, metrics=build.metrics | {"compile_ms": compile_ms})
+
+    def close(self) -> None:
+        for child in self.children:
+            child.close()
+
+    async def _call(self, method: str, *arguments: object) -> Any:
+        child = await self._idle.get()
+        try:
+            for attempt in range(1, ATTEMPTS + 1):
+                try:
+                    await child.start(max(self._timeout_s, 30))
+                    return await child.call(method, *arguments, timeout_s=self._timeout_s)
+                except (ChildDied, ChildProcessError) as error:
+                    if attempt == ATTEMPTS or (isinstance(error, ChildDied) and not error.killed):
+                        raise
+        finally:
+            self._idle.put_nowait(child)
+
+
+def _ending(error: Exception) -> str:
+    return error.reason if isinstance(error, ChildDied) else str(error)

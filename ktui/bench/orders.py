@@ -1,0 +1,59 @@
+"""What the engine asks of a runner, and what comes back."""
+
+from msgspec import Struct
+
+from ktui.bench.problem_source import ProblemSource
+from ktui.core.device import Build, Telemetry
+from ktui.core.program import Program
+from ktui.core.schedule import Config, Fields
+from ktui.core.settings import Settings
+
+STANDARD = "the default"
+"""The subject of the pulse while the default schedule is run to get the answers that others are held to."""
+
+
+class Setup(Struct, frozen=True):
+    """All that it takes to start a runner."""
+
+    source: ProblemSource
+    kind: str
+    program: Program
+    settings: Settings
+    scratch: str = ""
+    """A folder in which a slow reference outlives the runner that computed it."""
+
+
+class Entrant(Struct, frozen=True):
+    id: str
+    config: Config
+    build: Build
+    program: Program | None = None
+    """An earlier revision's; None for the current one."""
+
+
+class Case(Struct, frozen=True):
+    """Which inputs to use. Every trial runs on seed 0; a winner's harder check runs on others."""
+
+    fields: Fields
+    seed: int = 0
+    stress: str = ""
+    """Empty, or one of STRESSES, which changes the floating-point inputs."""
+    standard: Entrant | None = None
+    """The default schedule, for a problem that has no reference."""
+
+
+STRESSES = ("large", "tiny", "constant")
+
+
+class Prepared(Struct, frozen=True):
+    digest: str
+    moments: list[float]
+    has_results: bool
+
+
+class Timing(Struct, frozen=True):
+    samples_ms: dict[str, list[float]]
+    metrics: dict[str, float] = {}
+    dropped: int = 0
+    disturbed: str = ""
+    telemetry: Telemetry = Telemetry()

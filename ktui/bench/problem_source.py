@@ -1,0 +1,101 @@
+"""A problem in a form that another process can rebuild, exactly as it stood when the search began."""
+
+import dataclasses
+import io
+import linecache
+import pickle
+import sys
+import tokenize
+import types
+from pathlib import Path
+
+from msgspec import Struct
+
+from ktui.bench.user_code import users_fault
+from ktui.core.errors import InputError
+from ktui.core.problem import Problem
+
+MODULE = "__ktui_problem__"
+MAX_PROBLEM_BYTES = 16 * 2**20
+
+
+class ProblemSource(Struct, frozen=True):
+    path: str = ""
+    text: str = ""
+    """Of a problem file in Python, which each process runs for itself: not all that it defines can be pickled."""
+    pickled: bytes = b""
+    """Any other problem. It only ever travels over a private pipe."""
+    import_path: list[str] = []
+
+    def load(self) -> Problem:
+        sys.path += [folder for folder in self.import_path if folder not in sys.path]
+        if not self.pickled:
+            return _run(Path(self.path), self.text)
+        with users_fault("Sending the problem to its runner"):
+            problem: Problem = pickle.loads(self.pickled)
+        return problem
+
+
+def source_of(problem: Problem, path: str = "") -> ProblemSource:
+    import cloudpickle
+
+    # A fresh copy leaves cached properties behind.
+    problem = dataclasses.replace(problem, folder=problem.folder or Path.cwd())
+    try:
+        pickled = cloudpickle.dumps(problem)
+    except Exception as error:
+        raise InputError(f"The problem cannot be sent to another process ({error}). Put it in a file.") from None
+    return ProblemSource(path, pickled=pickled, import_path=[str(Path(folder).absolute()) for folder in sys.path])
+
+
+def read_problem(path: Path) -> tuple[Problem, ProblemSource]:
+    """Open a problem file of any kind: Python, T1 or a recording."""
+    path = path.expanduser().absolute()
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. `ktui init` writes a problem to start from.")
+    if path.suffix.lower() in (".c", ".cc", ".cpp", ".cu", ".cl", ".h", ".cuh"):
+        raise InputError(
+            f"{path.name} is a kernel's source. ktui opens the problem file that names it; see `ktui init`."
+        )
+    if path.suffix.lower() != ".py":
+        from ktui.formats.data_problem import read_data_problem
+
+        problem = read_data_problem(path)
+        problem = dataclasses.replace(problem, name=problem.name or path.stem, folder=problem.folder or path.parent)
+        return problem, source_of(problem, str(path))
+    source = ProblemSource(str(path), read_python(path))
+    return source.load(), source
+
+
+def read_python(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_PROBLEM_BYTES:
+            raise InputError(f"{path} is larger than {MAX_PROBLEM_BYTES >> 20} MiB, the limit for a problem file.")
+        data = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    try:
+        encoding = (
+            "utf-16"
+            if data[:2] in (b"\xff\xfe", b"\xfe\xff")
+            else tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+        )
+    except SyntaxError:
+        encoding = "utf-8"
+    return data.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _run(path: Path, text: str) -> Problem:
+    module = sys.modules[MODULE] = types.ModuleType(MODULE)
+    module.__file__ = str(path)
+    # Tracebacks and Triton read source through linecache, and must see this text even after the file is edited.
+    linecache.cache[str(path)] = (len(text), None, text.splitlines(keepends=True), str(path))
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # Last, so that a problem named select.py or triton.py hides no library.
+    with users_fault(path.name):
+        exec(compile(text, str(path), "exec"), vars(module))
+    found = [value for value in vars(module).values() if isinstance(value, Problem)]
+    problem = vars(module).get("problem", found[0] if len(found) == 1 else None)
+    if not isinstance(problem, Problem):
+        raise InputError(f"{path.name} must set `problem = ktui.Problem(...)`; `ktui init` writes an example.")
+    return dataclasses.replace(problem, name=problem.name or path.stem, folder=problem.folder or path.parent)

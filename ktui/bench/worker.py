@@ -1,0 +1,139 @@
+"""One device, as the engine sees it: a runner that is replaced whenever a kernel ruins it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from msgspec import structs
+
+from ktui.bench.child import Child, ChildDied
+from ktui.bench.compilers import ATTEMPTS, CompilePool
+from ktui.bench.orders import Setup
+from ktui.core.device import Build, DeviceInfo
+from ktui.core.errors import DeviceError, InputError
+from ktui.core.failure import Failure
+from ktui.core.program import Program
+from ktui.core.schedule import Config, Fields
+
+START_S = 300.0
+
+
+class WorkerLost(Exception):
+    """The worker is gone, through no fault of the schedule that it was given."""
+
+
+class Worker(Protocol):
+    name: str
+    site: str
+    """Workers of one site share a compile cache, so any of them can run what one of them built."""
+    info: DeviceInfo
+    compilers: int
+    """How many builds its site can run at once."""
+
+    async def compiler_identity(self) -> str: ...
+    async def build(self, config: Config, fields: Fields, earlier: Program | None = None) -> Build: ...
+    async def call(self, method: str, *arguments: object) -> Any:
+        """Call a method of `Runner`. A kernel's crash or hang comes back as a `Failure`."""
+
+    def close(self) -> None: ...
+
+
+class LocalWorker:
+    site = "local"
+    info: DeviceInfo
+    pool: CompilePool
+
+    def __init__(self, setup: Setup, selector: str) -> None:
+        self.name = f"{setup.kind}:{selector}"
+        # BLAS threads spin after the reference is done, on the cores that a host kernel is about to be timed on.
+        one_thread = setup.kind in ("c", "python", "replay") and "OPENBLAS_NUM_THREADS" not in os.environ
+        environment = {"OPENBLAS_NUM_THREADS": "1"} if one_thread else {}
+        self._runner = Child("ktui.bench.runner:Runner", setup, selector, environment=environment)
+        self._opened = False
+        self.neighbours: Sequence[Child] = ()
+        """Processes that stand still while a kernel runs on the host's own cores."""
+
+    @property
+    def compilers(self) -> int:
+        return self.pool.size
+
+    async def open(self) -> None:
+        await self._start()
+        self.info = await self._call("info")
+        self._opened = True
+
+    async def compiler_identity(self) -> str:
+        return await self.pool.identity()
+
+    async def build(self, config: Config, fields: Fields, earlier: Program | None = None) -> Build:
+        return await self.pool.build(config, fields, earlier)
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        await self._start()
+        with self._quiet(self.info.on_host and method != "prepare"):
+            return await self._call(method, *arguments)
+
+    def close(self) -> None:
+        self._runner.close()
+
+    async def _call(self, method: str, *arguments: object) -> Any:
+        for attempt in range(1, ATTEMPTS + 1):
+            try:
+                await self._start()
+                result = await self._runner.call(method, *arguments)
+            except ChildDied as died:
+                if died.killed and attempt < ATTEMPTS:
+                    continue
+                if not died.subject and method != "peaks":
+                    raise DeviceError(_obituary("The runner ended outside any kernel", died)) from None
+                return Failure(died.status, died.reason, died.log, died.subject)
+            if isinstance(result, Failure):
+                log = "\n".join(filter(None, (result.log, self._runner.output())))
+                if result.fatal:
+                    self._runner.close()
+                return structs.replace(result, log=log)
+            return result
+
+    async def _start(self) -> None:
+        for attempt in range(1, ATTEMPTS + 1):
+            try:
+                return await self._runner.start(START_S)
+            except ChildDied as died:
+                if attempt == ATTEMPTS or died.status == "timeout":
+                    raise DeviceError(_obituary(f"The runner for {self.name} cannot start", died)) from None
+            except (DeviceError, InputError) as error:
+                if not self._opened:
+                    raise
+                if attempt == ATTEMPTS:
+                    raise DeviceError(f"{self.name} stays broken after its runner was replaced. {error}") from None
+
+    @contextmanager
+    def _quiet(self, wanted: bool) -> Iterator[None]:
+        frozen = list(self.neighbours) if wanted else []
+        for child in frozen:
+            child.freeze(True)
+        try:
+            yield
+        finally:
+            for child in frozen:
+                child.freeze(False)
+
+
+async def find_selectors(setup: Setup) -> list[str]:
+    """The devices that the settings name."""
+    given = setup.settings.device.strip().lower()
+    if given != "all":
+        return list(dict.fromkeys(word.strip() for word in given.split(",") if word.strip())) or ["0"]
+    scout = Child("ktui.bench.runner:Scout", setup)
+    try:
+        return list(await scout.call("find_devices", timeout_s=START_S)) or ["0"]
+    except ChildDied as died:
+        raise DeviceError(_obituary("Listing the devices failed", died)) from None
+    finally:
+        scout.close()
+
+
+def _obituary(what: str, died: ChildDied) -> str:
+    last_words = f" It last printed:\n{died.log[-1500:].strip()}" if died.log.strip() else ""
+    return f"{what}: {died.reason}.{last_words}"

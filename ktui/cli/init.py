@@ -1,0 +1,38 @@
+"""`ktui init`."""
+
+import shlex
+from pathlib import Path
+
+import click
+
+from ktui.core.bundled import bundled
+from ktui.core.errors import InputError
+from ktui.core.wording import plain
+from ktui.formats.text import write_whole
+
+STARTER = "starter"
+SOURCE_SUFFIXES = {"c": ".c", "cuda": ".cu"}
+
+
+@click.command("init")
+@click.argument("path", default="problem.py", type=click.Path(path_type=Path))
+@click.option("--kind", type=click.Choice(list(SOURCE_SUFFIXES)), help="Default: cuda where it works, else c.")
+def command(path: Path, kind: str | None) -> None:
+    """Write a working problem file, and its kernel beside it. PATH may be a folder. Nothing is overwritten."""
+    from ktui.engine.demo import GPU, demo_problem
+
+    kind = kind or ("cuda" if demo_problem()[0] == GPU else "c")
+    problem = path if path.suffix == ".py" else path / "problem.py"
+    source, folder = problem.with_suffix(SOURCE_SUFFIXES[kind]), bundled("examples") / STARTER
+    for target in (problem, source):
+        if target.exists():
+            raise InputError(f"{target} already exists. Name another file, as in `ktui init mine.py`.")
+    try:
+        problem.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {problem.parent}: {error.strerror}.") from None
+    kernel = folder / f"transpose{source.suffix}"
+    write_whole(source, kernel.read_text(encoding="utf-8"))
+    text = (folder / f"transpose_{kind}.py").read_text(encoding="utf-8")
+    write_whole(problem, text.replace(f'"{kernel.name}"', repr(source.name)))
+    click.echo(plain(f"Wrote {problem} and {source}. Tune it with: ktui {shlex.quote(str(problem))}"))

@@ -1,0 +1,32 @@
+"""`ktui ls`."""
+
+import json
+import time
+
+import click
+import msgspec
+
+from ktui.core.wording import plain
+from ktui.engine.places import find_study, list_studies, listing
+
+
+@click.command("ls")
+@click.argument("study", required=False, type=click.Path())
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+def command(study: str | None, as_json: bool) -> None:
+    """List your studies, running ones first, or just the one named."""
+    entries = [listing(find_study(study))] if study else list_studies()
+    if as_json:
+        click.echo(json.dumps(msgspec.to_builtins(entries), indent=2))
+        return
+    if not entries:
+        click.echo("There are no studies yet. `ktui demo` starts one.")
+        return
+    rows = [("STATE", "PROBLEM", "DEVICE", "HOST", "PID", "UPDATED", "STUDY")]
+    for entry in entries:
+        device = entry.device + ("" if entry.timing in ("", "measured") else f" ({entry.timing})")
+        updated = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.updated_at))
+        rows.append((entry.state, entry.name, device, entry.host, str(entry.pid or "-"), updated, entry.study))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        click.echo(plain("  ".join(map(str.ljust, row, widths)).rstrip()))

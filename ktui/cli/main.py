@@ -1,0 +1,115 @@
+"""The `ktui` command. Each subcommand's module is imported only when it runs, which keeps `--help` instant."""
+
+import os
+import signal
+import sys
+import traceback
+from importlib import import_module
+from typing import NoReturn
+
+import click
+
+import ktui
+from ktui.core.errors import KtuiError, did_you_mean
+from ktui.core.wording import plain
+
+COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
+    "Tune": {
+        "open": ("open:command", "Tune a problem file, or attach to a study, in the app. `ktui FILE` does this."),
+        "demo": ("open:demo", "Tune the built-in SGEMM, on the GPU where there is one."),
+        "run": ("run:command", "Tune with a progress bar instead of the app."),
+        "init": ("init:command", "Write a working problem to start from."),
+        "export": ("export:command", "Write a study's winners or trials."),
+    },
+    "Steer": {
+        "ls": ("ls:command", "List studies."),
+        "pin": ("steer:pin", "Keep schedules on top, in every final and in the export."),
+        "exclude": ("steer:exclude", "Bar a schedule, or all that match an expression."),
+        "retime": ("steer:retime", "Race schedules against the best."),
+        "try": ("steer:try_", "Measure a schedule of your own next."),
+        "hold": ("steer:hold", "Search only some values of a knob."),
+        "pause": ("steer:pause", "Pause a search, or with --off let it go on."),
+        "extend": ("steer:extend", "Add trials or time."),
+        "strategy": ("steer:strategy", "Change the search strategy."),
+        "undo": ("steer:undo", "Take back the latest steering action."),
+        "stop": ("steer:stop", "End a search. It can be resumed."),
+    },
+    "Inspect": {
+        "space": ("space:command", "Count a problem's schedules, and what each rule removes."),
+        "check": ("check:command", "Compile a problem with no device."),
+        "doctor": ("doctor:command", "Test this machine's set-up."),
+        "reproduce": ("reproduce:command", "Run one schedule once, for a debugger or a sanitizer."),
+        "profile": ("profile:command", "Run Nsight Compute on schedules."),
+        "report": ("report:command", "Write a study up as Markdown and HTML."),
+        "compare": ("compare:command", "Compare studies."),
+    },
+    "Across shapes": {
+        "train": ("train:command", "Fit a model on studies or recordings."),
+        "suggest": ("suggest:command", "Predict good schedules for a new shape."),
+        "sample": ("sample:command", "Pick a space-filling plan."),
+    },
+}
+HOMES = {name: home for section in COMMANDS.values() for name, (home, _) in section.items()}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(HOMES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in HOMES:
+            return None
+        module, _, name = HOMES[cmd_name].partition(":")
+        command: click.Command = getattr(import_module(f"ktui.cli.{module}"), name)
+        return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Anything that is not a command is something to open."""
+        if not ctx.resilient_parsing and not (args and args[0] in (*HOMES, "-h", "--help", "--version")):
+            if args and args[0].isalpha() and not os.path.exists(args[0]):
+                hint = did_you_mean(args[0], HOMES)
+                ctx.fail(f"{args[0]} is not a command, a file or a study. {hint if hint.startswith('Did') else ''}")
+            args = ["open", *args]
+        return super().parse_args(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, summary) for name, (_, summary) in section.items()])
+
+
+@click.group(cls=Commands, subcommand_metavar="[FILE | STUDY | COMMAND] [ARGS]...")
+@click.help_option("-h", "--help")
+@click.version_option(ktui.__version__, prog_name="ktui", message="%(prog)s %(version)s")
+def group() -> None:
+    """An interactive autotuner for GPU kernels.
+
+    With no arguments ktui opens its home screen. --debug, anywhere on the line, shows a traceback with any error.
+    """
+
+
+def main() -> NoReturn:
+    words = [word for word in sys.argv[1:] if word != "--debug"]
+    debug = len(words) < len(sys.argv) - 1
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
+    try:
+        status = group.main(words, prog_name="ktui", standalone_mode=False)
+        sys.stdout.flush()
+        sys.exit(status if isinstance(status, int) else 0)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(2)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(130)
+    except Exception as error:
+        if debug:
+            traceback.print_exc()
+        if isinstance(error, KtuiError | OSError):
+            click.echo(plain(f"ktui: {error}"), err=True)
+        else:
+            last = f"{type(error).__name__}: {error}".strip().splitlines()[-1]
+            click.echo(plain(f"ktui: this is a bug in ktui ({last}). Add --debug to see where."), err=True)
+        sys.exit(error.exit_status if isinstance(error, KtuiError) else 1)

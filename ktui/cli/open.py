@@ -1,0 +1,57 @@
+"""`ktui`, `ktui FILE`, `ktui STUDY` and `ktui demo`."""
+
+import sys
+from typing import Any
+
+import click
+
+from ktui.cli.options import F, search_options
+from ktui.core.bundled import bundled
+from ktui.engine.launch import plan_launch
+
+
+def look_options(command: F) -> F:
+    command = click.option("--no-mouse", is_flag=True, help="Leave the mouse to the terminal.")(command)
+    command = click.option("--ascii", is_flag=True, help="Draw with ASCII only.")(command)
+    return click.option("--theme", metavar="NAME", help="A theme's name or file.")(command)
+
+
+@click.command("open")
+@click.argument("target", required=False, metavar="[FILE | STUDY]", type=click.Path())
+@search_options
+@look_options
+def command(target: str | None, **options: Any) -> None:
+    """Start or resume a problem, or attach to a study. With no terminal this does what `ktui run` does."""
+    _open(target, **options)
+
+
+@click.command("demo")
+@search_options
+@look_options
+def demo(**options: Any) -> None:
+    """Tune the built-in SGEMM: on the GPU where there is one, and on the CPU otherwise."""
+    from ktui.engine.demo import demo_problem
+
+    name, why_not_gpu = demo_problem()
+    if why_not_gpu:
+        click.echo(f"ktui: the demo tunes on the CPU, because {why_not_gpu}", err=True)
+    _open(str(bundled("examples") / name), **options)
+
+
+def _open(target: str | None, theme: str | None, ascii: bool, no_mouse: bool, detach: bool, **options: Any) -> None:
+    interactive = sys.stdin.isatty() and sys.stdout.isatty() and not detach
+    if target is None and (not interactive or any(value not in (None, ()) for value in options.values())):
+        context = click.get_current_context()
+        if any(value not in (None, ()) for value in options.values()):
+            context.fail("Name the problem file or study that these options are for.")
+        click.echo(context.find_root().get_help())
+        return
+    launch = plan_launch(target, **options) if target else None
+    if launch and not interactive:
+        from ktui.cli.run import run_headless
+
+        run_headless(launch, detach)
+        return
+    from ktui.ui.main import run_app
+
+    run_app(launch, theme=theme, ascii=ascii, mouse=not no_mouse)

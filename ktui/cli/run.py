@@ -1,0 +1,92 @@
+"""`ktui run`: a search with a progress bar and no app."""
+
+import shlex
+import time
+from typing import Any
+
+import click
+
+from ktui.cli.options import search_options
+from ktui.cli.summary import heading, progress_line, summary
+from ktui.core.activity import Activity
+from ktui.core.wording import plain
+from ktui.engine import tuning
+from ktui.engine.client import Study
+from ktui.engine.launch import plan_launch
+from ktui.engine.messages import Launch
+from ktui.engine.priors import matching_studies
+from ktui.formats.winners import require_winner
+
+LOG_EVERY_S = 10.0
+
+
+@click.command("run")
+@click.argument("target", metavar="FILE|STUDY", type=click.Path())
+@search_options
+def command(target: str, detach: bool, **options: Any) -> None:
+    """Tune a problem file or a recording, or resume a study. The same command finishes an interrupted run."""
+    run_headless(plan_launch(target, **options), detach)
+
+
+def run_headless(launch: Launch, detach: bool) -> None:
+    progress = Progress(launch)
+    try:
+        study = tuning.run(launch, detach=detach, on_start=progress.start, on_progress=progress.update)
+    except KeyboardInterrupt:
+        progress.say(
+            "Interrupted. Finished trials are kept; the same command resumes." if progress.ours else "Left it running."
+        )
+        raise
+    finally:
+        progress.finish()
+    if detach:
+        click.echo(study.folder)
+        return
+    click.echo(plain(summary(study.state, study.folder)))
+    require_winner(study.state)
+
+
+class Progress:
+    """On stderr: one line that redraws itself on a terminal, and a line now and then in a log."""
+
+    def __init__(self, launch: Launch) -> None:
+        self._launch, self._began = launch, time.time()
+        self._live = click.get_text_stream("stderr").isatty()
+        self._study: Study | None = None
+        self._notes_shown = 0
+        self._next_line = time.monotonic() + LOG_EVERY_S
+        self.ours = True
+
+    def start(self, study: Study, ours: bool) -> None:
+        self._study, self.ours, state = study, ours, study.state
+        self._notes_shown = sum(note.at < self._began for note in state.notes)
+        self.say(heading(state))
+        if not ours:
+            ignored = " with the options it was started with" if self._launch.options else ""
+            self.say(f"The study is already running{ignored}; following it.")
+        elif not state.settings.priors and state.revision.trial_count < 10:
+            for match in matching_studies(study.folder, state.revision.problem)[:3]:
+                self.say(
+                    f"A study with the same knobs on {match.device} could guide this one: --prior {shlex.quote(match.study)}"
+                )
+
+    def update(self, study: Study, activity: Activity) -> None:
+        self._show_notes()
+        if self._live:
+            click.echo(f"\r{progress_line(study.state, activity)}\x1b[K", err=True, nl=False)
+        elif time.monotonic() > self._next_line:
+            self._next_line = time.monotonic() + LOG_EVERY_S
+            self.say(progress_line(study.state, activity))
+
+    def finish(self) -> None:
+        self._show_notes()
+        if self._live:
+            click.echo("\r\x1b[K", err=True, nl=False)
+
+    def say(self, text: str) -> None:
+        click.echo("\r\x1b[K" * self._live + plain(text), err=True)
+
+    def _show_notes(self) -> None:
+        for note in self._study.state.notes[self._notes_shown :] if self._study else []:
+            self._notes_shown += 1
+            self.say(note.text)

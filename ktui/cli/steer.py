@@ -1,0 +1,183 @@
+"""The commands that steer a study from a script. Each returns once it has taken effect."""
+
+import click
+
+from ktui.core import actions as a
+from ktui.core.errors import InputError, KtuiError
+from ktui.core.schedule import Config, describe, parse_value, schedule_id
+from ktui.core.settings import STRATEGIES, parse_duration
+from ktui.core.wording import counted, milliseconds, plain
+from ktui.engine.client import Study
+from ktui.engine.vetting import find_by_id, find_shape, held_values, select
+
+study_argument = click.argument("study", type=click.Path(), callback=lambda context, _, path: path and Study(path))
+off_option = click.option("--off", is_flag=True, help="Lift it instead.")
+
+
+@click.command()
+@study_argument
+@click.argument("which")
+@off_option
+def pin(study: Study, which: str, off: bool) -> None:
+    """Pin WHICH: an id, the start of one, `best`, or an expression that schedules already tried match."""
+    config = find_by_id(study.state, which)
+    configs = [config] if config else list({c.id: c.config for c in select(study.state, which)}.values())
+    _steer(study, a.Pin(configs, not off), f"{'Unpinned' if off else 'Pinned'} {_named(configs)}.")
+
+
+@click.command()
+@study_argument
+@click.argument("which")
+@off_option
+def exclude(study: Study, which: str, off: bool) -> None:
+    """Exclude WHICH: an id, the start of one, `best`, or an expression, which also bars schedules not yet tried."""
+    verb = "No longer excluding" if off else "Excluded"
+    if config := find_by_id(study.state, which):
+        _steer(study, a.Exclude([config], not off), f"{verb} {_named([config])}.")
+    elif off and which not in study.state.steering.rules:
+        raise InputError(f"{which!r} is not excluded. These are: {study.state.steering.rules or 'none'}.")
+    else:
+        _steer(study, a.ExcludeRule(which, not off), f"{verb} every schedule with {which}.")
+
+
+@click.command()
+@study_argument
+@click.argument("which")
+@click.option("--shape", metavar="M=512,N=512", help="Default: every shape that it was tried on.")
+def retime(study: Study, which: str, shape: str | None) -> None:
+    """Take more samples of WHICH, interleaved with the best, and say how they compare."""
+    state = study.state
+    chosen = [c for c in select(state, which) if not shape or c.shape == find_shape(state, shape)]
+    # An expression may match failures too; naming only such schedules gets the engine's explanation.
+    chosen = [c for c in chosen if c.ok and not state.is_excluded(c)] or chosen
+    if not chosen:
+        raise InputError(f"{which} has not been tried on {shape}.")
+    for key in dict.fromkeys(candidate.shape for candidate in chosen):
+        _serve(study, a.Retime([candidate.id for candidate in chosen if candidate.shape == key], key))
+    _settle(study)
+    for candidate in chosen:
+        if candidate.ok and (standing := candidate.standing):
+            versus = standing.versus
+            verdict = f"{versus.verdict}, {versus.ratio:.3f}x the best's time ({versus.low:.3f} to {versus.high:.3f})"
+            _say(f"{candidate.id[:8]}: {_time(study, standing.median_ms)}; {verdict}")
+        else:
+            _say(f"{candidate.id[:8]}: {candidate.status}: {candidate.reason}")
+
+
+@click.command("try")
+@study_argument
+@click.argument("knobs", nargs=-1, required=True, metavar="KNOB=VALUE...")
+@click.option("--shape", metavar="M=512,N=512", help="Default: the first.")
+def try_(study: Study, knobs: tuple[str, ...], shape: str | None) -> None:
+    """Measure a schedule next. A knob that is left out takes the best schedule's value."""
+    from ktui.core.problem import complete
+
+    state, key = study.state, find_shape(study.state, shape)
+    pairs = [word.partition("=") for word in knobs]
+    for name, _, _ in (pair for pair in pairs if not pair[1]):
+        raise InputError(f"Cannot read {name!r}. Write each knob as KNOB=VALUE.")
+    best, problem = state.best(key), state.revision.problem
+    given = {name.strip(): parse_value(value) for name, _, value in pairs}
+    config = complete((best.config if best else problem.default or {}) | given, problem.knobs, "The schedule")
+    _serve(study, a.Try([config], key))
+    _settle(study)
+    if candidate := state.revision.get(key, id := schedule_id(config)):
+        outcome = _time(study, candidate.median_ms) if candidate.ok else f"{candidate.status}: {candidate.reason}"
+    else:
+        outcome = f"does not fit the device: {state.revision.pruned[key, id].reason}"
+    _say(f"{id} {describe(config)}: {outcome}")
+
+
+@click.command()
+@study_argument
+@click.argument("knob")
+@click.argument("values", default="")
+def hold(study: Study, knob: str, values: str) -> None:
+    """Search only these VALUES of KNOB: `8`, `4,8` or `4..16`. With none, search all of them again."""
+    held = held_values(study.state, knob, values)
+    _steer(study, a.Hold(knob, held), f"Holding {knob} at {', '.join(map(str, held))}." if held else f"{knob} is free.")
+
+
+@click.command()
+@study_argument
+@click.option("--off", is_flag=True, help="Go on searching.")
+def pause(study: Study, off: bool) -> None:
+    """Pause the search and its clock. Tries and re-times still run."""
+    _steer(study, a.Pause(not off), "Searching." if off else "Paused.")
+
+
+@click.command()
+@study_argument
+@click.option("--trials", type=int, default=0, metavar="N")
+@click.option("--time", default="0", metavar="5m")
+def extend(study: Study, trials: int, time: str) -> None:
+    """Add to the budget. A study that had ended goes on, in the background."""
+    _steer(study, a.AddBudget(trials, parse_duration(time)), "Extended.")
+
+
+@click.command()
+@study_argument
+@click.argument("name", type=click.Choice(STRATEGIES))
+def strategy(study: Study, name: str) -> None:
+    """Change the strategy from the next trial on."""
+    _steer(study, a.SetStrategy(name), f"The strategy is {name}.")
+
+
+@click.command()
+@study_argument
+def undo(study: Study) -> None:
+    """Take back the latest steering action that is still in force."""
+    _steer(study, a.Undo(), "Undone.")
+
+
+@click.command()
+@study_argument
+@click.option("--final", is_flag=True, help="Run the final first, and count the study as finished.")
+def stop(study: Study, final: bool) -> None:
+    """End the search and free its device. The command that started it resumes it."""
+    if final:
+        if study.state.steering.paused:
+            study.steer(a.Pause(on=False))
+        study.steer(a.Finish())
+        study.wait()
+    running = study.engine is not None
+    study.stop()
+    _say("Finished." if final else "Stopped." if running else "It was not running.")
+
+
+def _steer(study: Study, action: a.Action, done: str) -> None:
+    study.steer(action)
+    try:
+        if study.reconsider():
+            study.wait()
+    except KtuiError as error:
+        click.echo(plain(f"ktui: that is stored, but the final could not run again. {error}"), err=True)
+    _say(done)
+
+
+def _serve(study: Study, action: a.Retime | a.Try) -> None:
+    position = study.steer(action)
+    study.wait(position)
+    if position in study.state.requests:
+        why = study.state.stopped.message if study.state.stopped else ""
+        raise KtuiError(f"The engine ended first; the request runs when the study is resumed. {why}")
+
+
+def _settle(study: Study) -> None:
+    """An engine that only woke for this request is seen out, so that the next command finds the study at rest."""
+    if study.state.started and study.state.started.errand:
+        study.wait()
+
+
+def _named(configs: list[Config]) -> str:
+    return (
+        f"{schedule_id(configs[0])} {describe(configs[0])}" if len(configs) == 1 else counted(len(configs), "schedule")
+    )
+
+
+def _time(study: Study, ms: float) -> str:
+    return f"{milliseconds(ms)} ms {study.state.revision.problem.device.timing}"
+
+
+def _say(text: str) -> None:
+    click.echo(plain(text))

@@ -1,0 +1,95 @@
+"""A study in a few lines of plain text."""
+
+import shlex
+import shutil
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from ktui.core.activity import Activity
+from ktui.core.expression import parse
+from ktui.core.failure import cause
+from ktui.core.history import verdict
+from ktui.core.schedule import describe
+from ktui.core.study import StudyState
+from ktui.core.wording import clock, counted, milliseconds
+from ktui.formats.winners import winners_document
+
+BAR_CELLS = 20
+ENDINGS = {"trials": "the trials are spent", "time": "the time is spent", "exhausted": "nothing is left to try"}
+
+
+def heading(state: StudyState) -> str:
+    problem = state.revision.problem
+    label = "" if problem.device.timing == "measured" else f" ({problem.device.timing} times)"
+    size = ("" if problem.valid_exact else "about ") + counted(problem.valid, "schedule")
+    return f"Tuning {problem.name} on {problem.device.name}{label}: {size}, {counted(len(problem.shapes), 'shape')}."
+
+
+def progress_line(state: StudyState, activity: Activity) -> str:
+    revision, (trials, seconds) = state.revision, state.budget
+    total = trials or (None if seconds else revision.problem.valid * len(state.shapes))
+    done = min(max(revision.trial_count / total if total else 0, activity.elapsed_s / seconds if seconds else 0), 1)
+    parts = [
+        f"[{'#' * int(done * BAR_CELLS):{BAR_CELLS}}] {activity.phase} {clock(activity.elapsed_s)}",
+        f"{revision.trial_count:,}{f'/{total:,}' if total else ''} tried",
+        f"{len(revision.trials) - revision.statuses['ok']:,} failed",
+    ]
+    if len(state.shapes) == 1 and (best := state.best(state.shapes[0])):
+        parts.append(f"best {_time(state, best.median_ms)}")
+    return ", ".join(parts)[: shutil.get_terminal_size((120, 24)).columns - 1]
+
+
+def summary(state: StudyState, folder: Path) -> str:
+    revision, document = state.revision, winners_document(state)
+    lines = [line for winner in document["winners"] for line in _winner(state, winner)]
+    if single := document.get("best_single"):
+        lines.append(
+            f"Best for all shapes, {single['weighted_regret']:.1%} behind their own: {describe(single['config'])}"
+        )
+    if chosen := document.get("smallest_set"):
+        lines.append(
+            f"Within {chosen['within_percent']:g}% on every shape: {', '.join(s['id'][:8] for s in chosen['schedules'])}"
+        )
+    if judged := revision.judged:
+        ratios = (
+            ", ".join(f"{1 / c.ratio:.2f}x ({c.verdict})" for c in judged.comparisons.values()) or "no shape in common"
+        )
+        lines.append(f"Revision {revision.number} is {verdict(revision)}. Against revision {judged.against}: {ratios}.")
+    reason = document["stop_reason"]
+    lines.append(
+        f"{counted(revision.trial_count, 'trial')} in {clock(revision.elapsed_s)}; {ENDINGS.get(reason, reason)}."
+    )
+    failures = {cause(c.status, c.reason): c for c in reversed(revision.trials) if not c.ok}
+    for key, count in Counter(cause(c.status, c.reason) for c in revision.trials if not c.ok).most_common(5):
+        lines.append(f"  {count:,} failed like {failures[key].id[:8]}: {failures[key].status}: {failures[key].reason}")
+    for pruned in list(revision.pruned.values())[:1]:
+        lines.append(f"  {len(revision.pruned):,} did not fit the device and cost no trial, such as: {pruned.reason}")
+    lines += [f"Warning: {warning}" for warning in document["warnings"]]
+    return "\n".join([*lines, f"Study: {shlex.quote(str(folder))}"])
+
+
+def _winner(state: StudyState, winner: dict[str, Any]) -> list[str]:
+    where = f" at {describe(winner['shape'])}" if winner["shape"] else ""
+    low, high = map(milliseconds, winner["interval_ms"])
+    facts = [f"{_time(state, winner['median_ms'])} (95% interval {low} to {high})"]
+    if flops := state.revision.problem.flops:
+        rate = float(parse(flops).evaluate(winner["shape"] | winner["config"])) / winner["median_ms"] / 1e6
+        facts.append(f"{rate / 1000:.3g} TFLOP/s" if rate >= 1000 else f"{rate:.3g} GFLOP/s")
+    if gain := winner["gain_over_default"]:
+        facts.append(f"{gain:.2f}x over the default")
+    if speedup := winner["speedup_over_baseline"]:
+        facts.append(f"{speedup:.2f}x the baseline")
+    if winner["ties"]:
+        facts.append(f"tied with {counted(len(winner['ties']), 'other')}")
+    if winner["too_close_to_call"]:
+        facts.append(f"{len(winner['too_close_to_call'])} too close to call")
+    return [
+        f"{'Winner' if winner['final'] else 'Leader'}{where}: {winner['id'][:8]} {describe(winner['config'])}",
+        f"  {', '.join(facts)}",
+    ]
+
+
+def _time(state: StudyState, ms: float) -> str:
+    timing = state.revision.problem.device.timing
+    return f"{milliseconds(ms)} ms{'' if timing == 'measured' else f' {timing}'}"

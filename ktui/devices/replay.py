@@ -1,0 +1,94 @@
+"""A recorded tuning run, played back as if it were a device."""
+
+import math
+import random
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+from ktui.core.device import Build, DeviceInfo, Peaks, Telemetry
+from ktui.core.kernel import Replay
+from ktui.core.problem import Problem
+from ktui.core.program import Program
+from ktui.core.recording import Record
+from ktui.core.schedule import Config, Fields, defines
+from ktui.devices.host import HostBuffer
+from ktui.devices.protocol import Argument, DeviceOptions, KernelFailure, Sample
+from ktui.devices.sources import Unit
+
+
+def find_devices(problem: Problem) -> list[str]:
+    return ["0"]
+
+
+def open_device(problem: Problem, selector: str, options: DeviceOptions) -> "Player":
+    """Any selector opens another player, which is how several workers are tried out on a recording."""
+    assert isinstance(problem.kernel, Replay)
+    return Player(problem.kernel, options.seed)
+
+
+def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> "NoCompiler":
+    return NoCompiler()
+
+
+class NoCompiler:
+    identity = ""
+
+    def build(self, config: Config, fields: Fields) -> Build:
+        return Build()
+
+    def listings(self, config: Config) -> dict[str, str]:
+        return {"Source": defines(config)}
+
+
+class Player:
+    def __init__(self, replay: Replay, seed: int) -> None:
+        self.replay, self._seed = replay, seed
+        self._names = list(replay.recording.knobs)
+        self._records = {self._key(record.config): record for record in replay.recording.records}
+        self._loads: Counter[tuple[object, ...]] = Counter()
+        self.drawn = 0
+        timing = "synthetic" if replay.noise or replay.drift else "recorded"
+        self.info = DeviceInfo("replay", replay.recording.device or "unnamed device", timing, f"{timing} samples")
+
+    def allocate(self, size: int) -> HostBuffer:
+        return HostBuffer(size)
+
+    def load(
+        self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
+    ) -> "Playback":
+        record = self._records[key := self._key(config)]
+        self._loads[key] += 1
+        if self.replay.pace and self._loads[key] == 1:
+            time.sleep(self.replay.pace * (record.compile_ms + sum(record.samples_ms)) / 1000)
+        if record.status != "ok":
+            raise KernelFailure(record.status, record.reason or "recorded as failed")
+        return Playback(self, record, random.Random(f"{self._seed}:{key}:{self._loads[key]}"))
+
+    def telemetry(self) -> Telemetry:
+        return Telemetry()
+
+    def peaks(self) -> Peaks | None:
+        return None
+
+    def _key(self, config: Config) -> tuple[object, ...]:
+        return tuple(config.get(name) for name in self._names)
+
+
+class Playback:
+    def __init__(self, player: Player, record: Record, draws: random.Random) -> None:
+        self._player, self._record, self._draws = player, record, draws
+
+    def run(self) -> None:
+        """The recording already says that this schedule passed."""
+
+    def time(self, restore: Callable[[], None]) -> Sample:
+        player, time_ms = self._player, self._record.time_ms or math.nan
+        player.drawn += 1
+        if player.info.timing == "recorded":
+            return Sample(self._draws.choice(self._record.samples_ms or [time_ms]))
+        slowing = 1 + player.replay.drift * player.drawn
+        return Sample(time_ms * slowing * self._draws.lognormvariate(0, player.replay.noise))
+
+    def close(self) -> None:
+        """Nothing was loaded."""

@@ -1,0 +1,29 @@
+"""Which example the demo tunes."""
+
+import ctypes
+import subprocess
+import sys
+from importlib.util import find_spec
+
+CPU, GPU = "sgemm_cpu.py", "sgemm_cuda.py"
+PROBE = (
+    "import sys, pycuda.driver as cuda; cuda.init(); sys.exit(0 if cuda.Device.count() else 'the driver sees no GPU')"
+)
+
+
+def demo_problem() -> tuple[str, str]:
+    """The example's name; and, on a machine with an NVIDIA driver that cannot be used, the reason."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return CPU, ""
+    if find_spec("pycuda") is None:
+        return CPU, "PyCUDA is not installed; `ktui doctor` says how to install it."
+    try:
+        probe = subprocess.run(
+            [sys.executable, "-P", "-c", PROBE], capture_output=True, text=True, timeout=60, check=False
+        )
+    except subprocess.TimeoutExpired:
+        return CPU, "the NVIDIA driver does not answer; see `ktui doctor`."
+    last_words = probe.stderr.strip().rpartition("\n")[2]
+    return (CPU, f"CUDA does not start ({last_words}); see `ktui doctor`.") if probe.returncode else (GPU, "")

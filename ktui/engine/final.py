@@ -1,0 +1,188 @@
+"""The final: the leaders, the pins and the default are checked again and raced on fresh samples."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from ktui.bench.orders import Case
+from ktui.core.device import Peaks
+from ktui.core.errors import InputError, KtuiError
+from ktui.core.events import Calibrated, Judged, Noted, Raced
+from ktui.core.history import champion
+from ktui.core.revision import Candidate
+from ktui.core.shape import pick_shapes
+from ktui.core.statistics import Comparison, compare, noise
+from ktui.core.study import StudyState
+from ktui.engine.crew import Priority
+from ktui.engine.race import Race
+from ktui.engine.rematch import DRIFT, RETIME_S, settle
+from ktui.engine.rig import Rig
+from ktui.engine.scrutiny import Scrutiny
+
+FEWEST_ROUNDS, MOST_ROUNDS, GROWTH = 30, 1000, 1.4
+MOST_SAMPLES = 2000
+"""For all the finalists of a shape together: as the slow ones drop out, the rest get their share."""
+PRECISION = 0.004
+"""The final ends early once every contender's ratio to the leader is known this well."""
+HEAT_WIDTH, HEAT_ROUNDS, HEAT_SHARE = 4, 10, 0.25
+LEAST_S, MOST_S, SHARE_OF_SEARCH = 3.0, 60.0, 0.15
+MOST_REJECTIONS = 40
+
+
+def needs_judging(state: StudyState) -> bool:
+    return not state.revision.judged_current and champion(state) is not None and bool(state.revision.finals)
+
+
+class Final:
+    def __init__(self, rig: Rig, superseded: Callable[[], bool]) -> None:
+        self._rig, self._state, self._superseded = rig, rig.state, superseded
+        self._worker = rig.crew.workers[0]
+        self._scrutiny = Scrutiny(rig, self._worker, superseded)
+        self.field: list[Candidate] = []
+
+    async def run(self) -> None:
+        state = self._state
+        while shapes := [shape for shape in state.shapes if state.needs_final(shape)]:
+            await self._decide(shapes[0], self._seconds(len(shapes)))
+        problem = state.revision.problem
+        if (problem.flops or problem.bytes) and not state.revision.peaks and state.revision.finals:
+            if isinstance(peaks := await self._call("peaks"), Peaks):
+                self._rig.journal.record(Calibrated(peaks))
+        if needs_judging(state):
+            await self._judge()
+
+    def _seconds(self, shapes_left: int) -> float:
+        elapsed_s, budget_s = self._rig.journal.elapsed_s, self._state.budget.seconds
+        allowed_s = min(max(SHARE_OF_SEARCH * elapsed_s, LEAST_S), MOST_S)
+        # Checks, the baseline and the peaks take time too.
+        return (allowed_s if budget_s is None else min(allowed_s, max(budget_s - elapsed_s, 0) / 2)) / shapes_left
+
+    async def _decide(self, shape: str, seconds: float) -> None:
+        state, scrutiny = self._state, self._scrutiny
+        order = await self._heats(shape, seconds * HEAT_SHARE)
+        self.field = await self._finalists(shape, order)
+        race = Race(self._rig, self._worker, shape, "final", self._superseded)
+        await race.enter(candidate.config for candidate in self.field)
+        await self._race(race, seconds * (1 - HEAT_SHARE))
+        if not race.running:
+            return
+        winner = state.revision.by_shape[shape][race.ranked()[0]]
+        await scrutiny.examine([winner], scrutiny.after_race(shape))
+        if not winner.ok:
+            return  # The shape still needs its final, and gets it again without this schedule.
+        passed = scrutiny.passed.get((shape, winner.id), [])
+        fields = state.revision.fields[shape]
+        event = Raced(
+            shape,
+            "final",
+            race.standings(winner.id),
+            checks=[test.name for test in passed],
+            stressed=state.settings.stress,
+            checked_shapes=[fields, *(test.fields for test in passed if test.fields != fields)] if passed else [],
+            disturbed=race.disturbed,
+            baseline_ms=await self._baseline(shape),
+            worker=self._worker.name,
+        )
+        self._rig.journal.record(event)
+
+    async def _heats(self, shape: str, seconds: float) -> list[str]:
+        """Where noise leaves more possible winners than there are places, halve them by racing. Returns their order."""
+        places = self._state.settings.finalists
+        leaders = _distinct(self._state, shape, places * HEAT_WIDTH)
+        if len(leaders) <= places:
+            return []
+        spread = sorted(noise(leader.samples_ms) for leader in leaders)[len(leaders) // 2]
+        contenders = [c for c in leaders if c.median_ms <= leaders[0].median_ms * (1 + DRIFT + 2 * spread)]
+        if len(contenders) <= places:
+            return []
+        self.field = contenders
+        race = Race(self._rig, self._worker, shape, "heat", self._superseded)
+        await race.enter(candidate.config for candidate in contenders)
+        while len(race.running) > places:
+            await race.run_to(race.rounds + HEAT_ROUNDS * places * HEAT_WIDTH // len(race.running), seconds)
+            race.running = [id for id in race.ranked() if id in race.running][: max(len(race.running) // 2, places)]
+        return race.running
+
+    async def _finalists(self, shape: str, favoured: list[str]) -> list[Candidate]:
+        """A finalist that fails its check is dropped, and the next in line takes its place."""
+        state, places, rejections = self._state, self._state.settings.finalists, 0
+        while True:
+            first = filter(state.can_win, (state.revision.by_shape[shape][id] for id in favoured))
+            leaders = list(dict.fromkeys([*first, *_distinct(state, shape, places)]))[:places]
+            field = list(dict.fromkeys(leaders + state.guests(shape)))
+            await self._scrutiny.examine(field, self._scrutiny.before_race(shape))
+            failed, passed = [c for c in field if not c.ok], [c for c in field if c.ok]
+            rejections += len(failed)
+            if not failed or (passed and rejections >= MOST_REJECTIONS):
+                return passed
+            if rejections >= MOST_REJECTIONS:
+                raise KtuiError(f"The {rejections} fastest schedules all failed the final check: {failed[0].reason}.")
+
+    async def _race(self, race: Race, seconds: float) -> None:
+        if fixed := self._state.settings.final_samples:
+            await race.run_to(fixed, float("inf"))
+            return
+        rounds = FEWEST_ROUNDS
+        while True:
+            await race.run_to(rounds, seconds)
+            if not race.running:
+                return
+            leader = race.ranked()[0]
+            against = {id: race.versus(id, leader) for id in race.running}
+            race.running = [id for id, result in against.items() if not _is_beaten(result)]
+            left = (MOST_SAMPLES - sum(map(len, race.samples.values()))) // len(race.running)
+            precise = all(against[id].precision <= PRECISION for id in race.running)
+            if precise or left <= 0 or rounds >= MOST_ROUNDS or race.spent_s >= seconds:
+                return
+            rounds = min(int(rounds * GROWTH), rounds + left, MOST_ROUNDS)
+
+    async def _baseline(self, shape: str) -> float | None:
+        try:
+            time_ms = await self._call("baseline", Case(self._state.revision.fields[shape]))
+        except InputError as error:
+            self._rig.journal.record(Noted(str(error)))
+            return None
+        return time_ms if isinstance(time_ms, float) else None
+
+    async def _judge(self) -> None:
+        """Race this revision's winners against those of the best revision so far, rebuilt from its stored source."""
+        state, before = self._state, champion(self._state)
+        assert before
+        old_state, interleaved = state.at_revision(before.number), True
+        shared = [shape for shape in state.revision.problem.shapes if shape.key in before.fields]
+        comparisons: dict[str, Comparison] = {}
+        for shape in pick_shapes(shared, state.settings.shape_policy):
+            new, old = state.best(shape.key), old_state.best(shape.key)
+            if not new or not old:
+                continue
+            race = Race(self._rig, self._worker, shape.key, "retime", self._superseded)
+            if before.problem.program.launches:
+                await race.enter([new.config])
+                await race.enter([old.config], before.problem.program)
+                await settle(race, new.id, RETIME_S)
+            if len(race.running) == 2:
+                comparisons[shape.key] = race.versus(*race.running)
+            else:
+                comparisons[shape.key], interleaved = compare(new.samples_ms, old.samples_ms), False
+        self._rig.journal.record(Judged(before.number, comparisons, interleaved))
+
+    async def _call(self, method: str, *arguments: object) -> Any:
+        async with self._rig.crew.borrow(lambda w: w is self._worker, Priority.RACE, "timing") as worker:
+            return await worker.call(method, *arguments)
+
+
+def _is_beaten(result: Comparison) -> bool:
+    """Slower than the leader beyond its interval. Waiting for a firmer verdict would starve the true contenders."""
+    return result.verdict == "slower" or (result.low > 1 and result.ratio > 1.02)
+
+
+def _distinct(state: StudyState, shape: str, count: int) -> list[Candidate]:
+    """The first leaders, counting identical builds once."""
+    seen: set[str] = set()
+
+    def is_new(candidate: Candidate) -> bool:
+        before = len(seen)
+        seen.add(candidate.trial.digest or candidate.id)
+        return len(seen) > before
+
+    return list(itertools.islice(filter(is_new, state.leaders(shape)), count))

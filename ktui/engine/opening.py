@@ -1,0 +1,127 @@
+"""Deciding which revision the problem now is, so that no result is used under conditions it was not measured in."""
+
+import asyncio
+import importlib.metadata
+import math
+import platform
+from pathlib import Path
+
+import msgspec
+from msgspec import structs
+
+from ktui.bench.fingerprint import fingerprint
+from ktui.bench.orders import Case, Prepared, Setup
+from ktui.bench.worker import Worker
+from ktui.core.device import DeviceInfo
+from ktui.core.errors import InputError
+from ktui.core.events import Opened
+from ktui.core.kernel import Python, Replay
+from ktui.core.problem import Problem
+from ktui.core.schedule import describe
+from ktui.core.shape import hold_out
+from ktui.core.study import StudyState
+from ktui.devices.cache import digest
+
+SAME_ANSWER = 1e-5
+"""A reference computed with other threads or another BLAS differs in its last digits, and is still the same."""
+
+
+def check_problem(problem: Problem) -> None:
+    problem.check_expressions()
+    problem.check_space()
+    if problem.verified == "default" and (default := problem.default_config):
+        for shape in problem.sizes:
+            if why := problem.space_for(shape.fields).why_not(default):
+                remedy = "With no `reference`, outputs are compared with the default's, so it must suit every shape"
+                raise InputError(f"The default is outside the space at {describe(shape.fields)}: {why} {remedy}.")
+
+
+async def describe_problem(state: StudyState, problem: Problem, setup: Setup, worker: Worker) -> Opened:
+    """Make every shape's arguments and reference once, which also finds their mistakes before any tuning."""
+    shapes = hold_out(problem.sizes, setup.settings.holdout, setup.settings.seed)
+
+    async def prepare() -> dict[str, Prepared]:
+        # In reverse, so that the first shape's workload is the one left ready.
+        return {shape.key: await worker.call("prepare", Case(shape.fields)) for shape in reversed(shapes)}
+
+    compiler, prepared = await asyncio.gather(worker.compiler_identity(), prepare())
+    parts = _parts(problem, setup, worker.info, compiler)
+    count = problem.space_for().count()
+    opened = Opened(
+        number=max(state.revisions, default=0) + 1,
+        key=digest(parts)[:16],
+        name=problem.name or next((launch.function for launch in setup.program.launches), "kernel"),
+        knobs=problem.knobs,
+        shapes=shapes,
+        device=worker.info,
+        parts=parts,
+        path=setup.source.path,
+        problem_text=setup.source.text,
+        program=setup.program,
+        compiler=compiler,
+        rules=list(problem.rules),
+        default=problem.default_config,
+        edge_shapes=problem.edges,
+        verified=problem.verified if any(ready.has_results for ready in prepared.values()) else "none",
+        flops=problem.flops,
+        bytes=problem.bytes,
+        valid=min(count.valid, 2**63 - 1),
+        valid_exact=count.exact and count.valid < 2**63,
+        data={key: ready.digest for key, ready in prepared.items()},
+        answers={key: ready.moments for key, ready in prepared.items()},
+    )
+    for revision in sorted(state.revisions.values(), key=lambda revision: revision is not state.current):
+        if not differences(old := revision.problem, opened):
+            return structs.replace(
+                opened, number=old.number, data=old.data | opened.data, answers=opened.answers | old.answers
+            )
+    return opened
+
+
+def differences(old: Opened, new: Opened) -> list[str]:
+    changed = [name for name, part in new.parts.items() if old.parts.get(name) != part]
+    shared = old.data.keys() & new.data.keys()
+    if not changed and any(old.data[shape] != new.data[shape] for shape in shared):
+        changed.append("input data")
+    pairs = (pair for shape in shared for pair in zip(old.answers[shape], new.answers[shape], strict=False))
+    if not changed and not all(math.isclose(a, b, rel_tol=SAME_ANSWER) for a, b in pairs):
+        changed.append("reference's answer")
+    return changed
+
+
+def environment() -> dict[str, str]:
+    found = {"python": platform.python_version(), "system": platform.platform(terse=True)}
+    return found | {name: importlib.metadata.version(name) for name in ("numpy", "lightgbm")}
+
+
+def _parts(problem: Problem, setup: Setup, device: DeviceInfo, compiler: str) -> dict[str, str]:
+    launches = setup.program.launches
+    # Files count by name and text, so a project that has moved keeps its results.
+    source: list[object] = [sorted((Path(path).name, text) for path, text in setup.program.files.items())]
+    for kernel in problem.launches:
+        if isinstance(kernel, Python):
+            source += [fingerprint(kernel.function), kernel.framework, kernel.args]
+        elif isinstance(kernel, Replay):
+            source += [digest(msgspec.msgpack.encode(kernel.recording.records)), kernel.noise, kernel.drift]
+    placeless = [
+        structs.replace(k, source=Path(k.source).name, includes=[Path(p).name for p in k.includes], flags=())
+        for k in launches
+    ]
+    parts = {
+        "source": source,
+        "flags": [launch.flags for launch in launches],
+        "launch": msgspec.to_builtins(placeless),
+        "knob names": sorted(problem.knobs),
+        "compiler": compiler,
+        "arguments": None if problem.kind == "replay" else fingerprint(problem.args),
+        "reference": fingerprint(problem.reference or sorted((problem.default_config or {}).items())),
+        "tolerance": [problem.rtol, problem.atol],
+        "device": [
+            device.kind,
+            device.name,
+            device.arch,
+            device.timing,
+            setup.settings.cold and device.cache_bytes > 0,
+        ],
+    }
+    return {name: digest(part)[:12] for name, part in parts.items()}

@@ -1,0 +1,179 @@
+"""Keeping the compilers and devices supplied, with a queue short enough that steering bites at once."""
+
+import asyncio
+import itertools
+from collections import Counter
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any
+
+from msgspec import structs
+
+from ktui.bench.worker import WorkerLost
+from ktui.core.activity import Job
+from ktui.core.errors import KtuiError
+from ktui.core.failure import cause
+from ktui.core.schedule import schedule_id
+from ktui.engine.agenda import Agenda
+from ktui.engine.proposer import Proposer
+from ktui.engine.rig import Rig
+from ktui.engine.trial_run import USERS, TrialRun
+
+SUSPICIOUS_FAILURES, HOPELESS_FAILURES = 5, 10
+"""When this many first trials fail alike, the next are picked at random; and when these do too, the search stops."""
+HOPELESS_PRUNINGS = 500
+Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
+
+
+class Pipeline:
+    def __init__(self, rig: Rig, agenda: Agenda, proposer: Proposer, spawn: Spawn, wake: Callable[[], None]) -> None:
+        self._rig, self._agenda, self._proposer, self._spawn, self._wake = rig, agenda, proposer, spawn, wake
+        self._runs: dict[tuple[str, str], tuple[TrialRun, asyncio.Task[None]]] = {}
+        self._requeued: list[tuple[Job, float | None]] = []
+        self._asking: asyncio.Task[None] | None = None
+        self._steerings = 0
+        self._exhausted = agenda.has_plan
+        revision = rig.state.revision
+        self._twins = {(c.shape, c.trial.digest): c.id for c in reversed(revision.trials) if c.trial.digest}
+        # Whoever runs the study again after that stop means to go on.
+        self._wary = len(revision.trials) < HOPELESS_FAILURES and revision.problem.device.kind != "replay"
+        self.searching = True
+        """False on an errand, which serves the user's requests and nothing else."""
+
+    @property
+    def jobs(self) -> list[Job]:
+        return [run.job for run, _ in self._runs.values() if not run.dropped]
+
+    @property
+    def idle(self) -> bool:
+        return not self._runs and not self._asking
+
+    @property
+    def limit_reached(self) -> str:
+        """ "trials" or "time" once the search has had its share of that; else empty."""
+        trials = self._rig.state.budget.trials
+        if trials is not None and self._rig.state.revision.trial_count >= trials:
+            return "trials"
+        out_of_time = self._agenda.search_seconds_left(self._rig.journal.elapsed_s) <= 0
+        return "time" if out_of_time and self._rig.state.revision.trial_count else ""
+
+    def steered(self, rethink: bool) -> None:
+        """Drop what the user no longer wants; with `rethink`, every proposal that has not reached a device."""
+        self._steerings += 1
+        self._exhausted = self._agenda.has_plan
+        self._requeued = []
+        for run, _ in self._runs.values():
+            waiting = run.job.stage != "running" and run.job.origin not in USERS
+            run.dropped |= not self._agenda.still_wanted(run.job) or (waiting and rethink)
+
+    def fill_requests(self) -> None:
+        """The user's schedules have a queue of their own, and take over one that the search had in flight."""
+        crew = self._rig.crew
+        room = len(crew.workers) + crew.compilers - sum(job.origin in USERS for job in self.jobs)
+        for job in itertools.islice(self._agenda.requested(), max(room, 0) + len(self._runs)):
+            if flying := self._runs.get((job.shape, job.id)):
+                flying[0].job = structs.replace(flying[0].job, origin=job.origin)
+                flying[0].dropped = False
+            elif room > 0:
+                self._start([job], 1)
+                room -= 1
+
+    def fill(self) -> None:
+        state = self._rig.state
+        self._stop_if_hopeless()
+        if not self._rig.crew.workers:
+            return
+        self.fill_requests()
+        if self.limit_reached:
+            for run, _ in self._runs.values():
+                run.dropped |= run.job.stage != "running" and run.job.origin not in USERS
+        if state.steering.paused or not self.searching or self.limit_reached:
+            return
+        while self._requeued and self._room():
+            job, predicted_ms = self._requeued.pop()
+            self._start([job], 1, predicted_ms)
+        self._start(self._agenda.opening(), self._room())
+        if self._room() and not self._asking:
+            crossings = [job for job in self._agenda.crossings() if (job.shape, job.id) not in self._runs]
+            due = self._agenda.crossings_due(len(crossings), self._trials_left(), self._rig.journal.elapsed_s)
+            if crossings and (self._exhausted or due):
+                self._start(crossings, self._room())
+            elif not self._exhausted:
+                self._asking = self._spawn(self._ask(self._room()))
+
+    def _trials_left(self) -> int | None:
+        trials = self._rig.state.budget.trials
+        return None if trials is None else trials - self._rig.state.revision.trial_count - len(self.jobs)
+
+    def _room(self) -> int:
+        """One job for each device and each compiler, and no more while compiled ones pile up."""
+        crew, stages = self._rig.crew, Counter(job.stage for job in self.jobs)
+        if crew.compilers and stages["ready"] >= 2 * len(crew.workers):
+            return 0
+        left = self._trials_left()
+        room = len(crew.workers) + crew.compilers - stages.total()
+        return max(room if left is None else min(room, left), 0)
+
+    async def _ask(self, count: int) -> None:
+        steerings = self._steerings
+        try:
+            proposals = await self._proposer.ask(count, self.jobs, self._alike_failures() >= SUSPICIOUS_FAILURES)
+        finally:
+            self._asking = None
+        if steerings != self._steerings or self.limit_reached:
+            return
+        self._exhausted = not proposals
+        left = self._trials_left()
+        for shape, proposal in proposals[: None if left is None else max(left, 0)]:
+            job = Job(schedule_id(proposal.config), shape, proposal.config, "queued", proposal.origin)
+            self._start([job], 1, proposal.predicted_ms)
+
+    def _start(self, jobs: Iterable[Job], most: int, predicted_ms: float | None = None) -> None:
+        revision = self._rig.state.revision
+        fresh = (j for j in jobs if (j.shape, j.id) not in self._runs and not revision.get(j.shape, j.id))
+        for job in itertools.islice(fresh, max(most, 0)):
+            run = TrialRun(self._rig, job, predicted_ms, self._wake)
+            self._runs[job.shape, job.id] = run, self._spawn(self._carry(run, predicted_ms))
+
+    async def _carry(self, run: TrialRun, predicted_ms: float | None) -> None:
+        try:
+            sites, load = self._rig.crew.sites, Counter(other.site for other, _ in self._runs.values())
+            if not sites:
+                raise WorkerLost
+            run.site = min(sites, key=lambda site: load[site] / len(sites[site]))
+            await run.run(sites[run.site][0], self._twins, lambda: self._wait_for_turn(run))
+        except WorkerLost:
+            self._requeued.append((run.job, predicted_ms))
+        finally:
+            del self._runs[run.job.shape, run.job.id]
+
+    async def _wait_for_turn(self, run: TrialRun) -> None:
+        """The default goes first, and the user's own schedules go next, however long they take to compile."""
+        first = ("default",) if run.job.origin in USERS else ("default", *USERS)
+        while run.job.origin != "default" and (
+            ahead := [
+                task
+                for other, task in self._runs.values()
+                if other.job.origin in first and other.job.stage != "running"
+            ]
+        ):
+            await asyncio.wait(ahead, timeout=0.05)
+
+    def _alike_failures(self) -> int:
+        revision = self._rig.state.revision
+        self._wary = self._wary and not revision.statuses["ok"]
+        alike = self._wary and len({cause(c.status, c.reason) for c in revision.trials}) == 1
+        return len(revision.trials) if alike else 0
+
+    def _stop_if_hopeless(self) -> None:
+        revision = self._rig.state.revision
+        if (count := self._alike_failures()) >= HOPELESS_FAILURES and not self.limit_reached:
+            first = revision.trials[0]
+            raise KtuiError(
+                f"The first {count} trials all failed the same way ({first.status}: {first.reason}), so the search "
+                "stopped. Fix the kernel or the problem, or run the same command to go on regardless."
+            )
+        if self._wary and not revision.trials and len(revision.pruned) >= HOPELESS_PRUNINGS:
+            reason = next(iter(revision.pruned.values())).reason
+            raise KtuiError(
+                f"None of the first {len(revision.pruned)} schedules fits the device ({reason}). Add a rule."
+            )

@@ -1,0 +1,98 @@
+"""Where studies are kept, and finding them again."""
+
+import contextlib
+import hashlib
+import os
+import re
+from pathlib import Path
+
+import platformdirs
+from msgspec import Struct
+
+from ktui.core.errors import InputError, did_you_mean
+from ktui.core.events import Opened, Started, Stopped
+from ktui.core.study import FINISHED
+from ktui.engine.lease import holder
+from ktui.engine.store import DATABASE, last_event
+
+
+class Listing(Struct, frozen=True):
+    """A study at a glance, which is quick to read however large the study is."""
+
+    study: str
+    state: str
+    """"running", "finished", "stopped", "failed", "dead" (its engine vanished) or "unreadable"."""
+    host: str
+    pid: int | None
+    name: str = ""
+    problem: str = ""
+    device: str = ""
+    timing: str = ""
+    updated_at: float = 0.0
+
+
+def studies_folder() -> Path:
+    return Path(os.environ.get("KTUI_HOME") or platformdirs.user_data_dir("ktui")).absolute() / "studies"
+
+
+def default_folder(name: str, identity: str) -> Path:
+    stem = re.sub(r"[^\w-]+", "_", name.partition(".")[0])[:60] or "study"
+    return studies_folder() / f"{stem}-{hashlib.sha256(os.fsencode(identity)).hexdigest()[:6]}"
+
+
+def folder_for(problem_file: Path) -> Path:
+    return default_folder(problem_file.name, str(problem_file.expanduser().resolve()))
+
+
+def register(folder: Path) -> None:
+    """Link a study that lies elsewhere, so that it is listed with the rest."""
+    if folder.parent != studies_folder():
+        with contextlib.suppress(OSError):
+            studies_folder().mkdir(parents=True, exist_ok=True)
+            default_folder(folder.name, str(folder)).symlink_to(folder)
+
+
+def is_study(path: Path) -> bool:
+    return (path / DATABASE).is_file()
+
+
+def find_study(given: str | os.PathLike[str]) -> Path:
+    """The study that is meant by its folder, its name as listed, or its problem file."""
+    path = Path(given).expanduser()
+    for folder in (path, path.parent if path.name == DATABASE else path, studies_folder() / path, folder_for(path)):
+        if is_study(folder):
+            return folder.resolve()
+    hint = did_you_mean(path.name, (link.name for link in studies_folder().glob("*") if is_study(link)))
+    raise InputError(f"There is no study at {given}. {hint if hint.startswith('Did') else '`ktui ls` lists them.'}")
+
+
+def run_state(folder: Path, stopped: Stopped | None) -> str:
+    if holder(folder):
+        return "running"
+    if stopped is None:
+        return "dead"
+    return "finished" if stopped.reason in FINISHED else "failed" if stopped.reason == "failed" else "stopped"
+
+
+def listing(folder: Path) -> Listing:
+    engine, updated_at = holder(folder), (folder / DATABASE).stat().st_mtime
+    try:
+        last, started, opened = (last_event(folder, tag) for tag in ("stopped", "started", "opened"))
+    except InputError:
+        return Listing(str(folder), "unreadable", "", None, updated_at=updated_at)
+    stopped = last if isinstance(last, Stopped) and started and last.at >= started.at else None
+    state = "running" if engine else run_state(folder, stopped)
+    host = engine.host if engine else started.host if isinstance(started, Started) else ""
+    about = (
+        (opened.name, opened.path, opened.device.name, opened.device.timing)
+        if isinstance(opened, Opened)
+        else ("",) * 4
+    )
+    name, path, device, timing = about
+    return Listing(str(folder), state, host, engine.pid if engine else None, name, path, device, timing, updated_at)
+
+
+def list_studies() -> list[Listing]:
+    """Running studies first, then the most recent."""
+    folders = {link.resolve() for link in studies_folder().glob("*") if os.access(link / DATABASE, os.R_OK)}
+    return sorted(map(listing, folders), key=lambda entry: (entry.state != "running", -entry.updated_at))

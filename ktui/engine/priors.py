@@ -1,0 +1,71 @@
+"""Earlier results, as hints for a search."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from ktui.core.errors import InputError
+from ktui.core.events import Opened
+from ktui.core.kernel import GridKernel
+from ktui.core.proposal import Observation, Prior
+from ktui.core.revision import Revision
+from ktui.engine.client import Study
+from ktui.engine.places import Listing, list_studies
+from ktui.engine.store import last_event
+
+
+def load_priors(paths: Iterable[str | os.PathLike[str]]) -> list[Prior]:
+    """Each path is a study, of which the current revision is taken, or a recording."""
+    return [prior for path in paths for prior in _read(Path(path).expanduser())]
+
+
+def revision_prior(revision: Revision, name: str) -> Prior:
+    problem, shapes = revision.problem, {key: index for index, key in enumerate(revision.fields)}
+    observations = [Observation(shapes[c.shape], c.config, c.median_ms if c.ok else None) for c in revision.trials]
+    return Prior(
+        name,
+        problem.device.name,
+        problem.knobs,
+        list(revision.fields.values()),
+        observations,
+        rules=problem.rules,
+        flops=problem.flops,
+        bytes=problem.bytes,
+        grid=launch_grid(problem),
+        units=problem.device.units,
+        recorded=problem.device.timing != "measured",
+    )
+
+
+def launch_grid(problem: Opened) -> list[str]:
+    return next((list(launch.grid) for launch in problem.program.launches[:1] if isinstance(launch, GridKernel)), [])
+
+
+def matching_studies(folder: Path, problem: Opened) -> list[Listing]:
+    """Other finished studies whose knobs have the same names: worth offering as priors."""
+    others = [entry for entry in list_studies() if entry.state == "finished" and Path(entry.study) != folder]
+    opened = ((entry, last_event(Path(entry.study), "opened")) for entry in others[:50])
+    return [
+        entry for entry, other in opened if isinstance(other, Opened) and other.knobs.keys() == problem.knobs.keys()
+    ]
+
+
+def _read(path: Path) -> list[Prior]:
+    if not path.is_file() or path.suffix in (".py", ".db"):
+        revision = Study(path).state.revision
+        if not revision.statuses["ok"]:
+            raise InputError(f"The study {path} has no schedule that passed, so there is nothing to learn from it.")
+        return [revision_prior(revision, str(path))]
+    from ktui.formats.recordings import read_recordings
+
+    return [
+        Prior(
+            str(path),
+            recording.device,
+            recording.knobs,
+            [recording.shape],
+            [Observation(0, record.config, record.time_ms) for record in recording.records],
+            recorded=True,
+        )
+        for recording in read_recordings(path)
+    ]

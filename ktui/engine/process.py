@@ -1,0 +1,148 @@
+"""The engine's process. It reads a launch on its input, answers once on its output, and then runs detached."""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import shutil
+import signal
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+from ktui.bench.child import janitor
+from ktui.bench.problem_source import ProblemSource
+from ktui.core.activity import Activity
+from ktui.core.errors import KtuiError
+from ktui.core.events import Stopped
+from ktui.devices import cache
+from ktui.engine import lease
+from ktui.engine.journal import Journal
+from ktui.engine.loop import Engine
+from ktui.engine.messages import Launch, Reply, line
+from ktui.engine.server import Server
+from ktui.engine.startup import start_engine
+from ktui.engine.store import StoreError
+
+LONGEST_SOCKET_FOLDER = 70
+"""A socket's path may have about 100 bytes."""
+TRIM_EVERY_S = 120.0
+
+
+class Process:
+    def __init__(self, launch: Launch, sent: ProblemSource | None, answers: int) -> None:
+        self._launch, self._sent, self._answers = launch, sent, answers
+        self._folder = Path(launch.folder)
+
+    async def run(self) -> None:
+        with contextlib.ExitStack() as cleanup:
+            try:
+                await self._serve(cleanup)
+                reply = Reply("error", "The engine was stopped while it was starting.")
+            except lease.Taken as error:
+                reply = Reply("busy", str(error))
+            except KtuiError as error:
+                reply = Reply.of(error)
+            except OSError as error:
+                reply = Reply("error", f"The engine cannot start: {error}.")
+            except Exception:
+                reply = Reply("bug", traceback.format_exc())
+        self._answer(reply)  # Only now, so that whoever hears it finds everything cleaned up.
+
+    async def _serve(self, cleanup: contextlib.ExitStack) -> None:
+        private = _private_folder(cleanup)
+        existed = self._folder.exists()
+        held = lease.Lease(self._folder, str(private / "socket"))
+        cleanup.callback(lambda: existed or self._remove_if_unused())
+        cleanup.callback(held.release)
+        cleanup.callback(shutil.rmtree, private, ignore_errors=True)  # Before the lease tells others that we are done.
+        journal = cleanup.enter_context(contextlib.closing(Journal(self._folder)))
+        server = Server(str(private / "socket"))
+        await server.open()
+
+        def interrupt() -> None:
+            server.stop_requested.set()
+            if server.engine:
+                server.engine.stop("interrupted")
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, interrupt)
+        starting = asyncio.ensure_future(start_engine(journal, self._launch, self._sent, str(private), cleanup))
+        stopping = asyncio.ensure_future(server.stop_requested.wait())
+        await asyncio.wait([starting, stopping], return_when=asyncio.FIRST_COMPLETED)
+        if not starting.done():
+            starting.cancel()
+            await asyncio.gather(starting, return_exceptions=True)
+            return
+        server.attach(engine := starting.result())
+        if server.stop_requested.is_set():
+            engine.stop("interrupted")
+        stopped = await self._run(engine)
+        error = ""
+        try:
+            journal.record(stopped)
+        except StoreError as failure:
+            error = stopped.message or str(failure)
+        server.close(Activity(journal.state.position, "stopping", journal.elapsed_s, error=error))
+
+    async def _run(self, engine: Engine) -> Stopped:
+        trimming = asyncio.ensure_future(_keep_cache_trim())
+        try:
+            positions = [engine.steer(action) for action in self._launch.actions]
+            self._answer(Reply(position=max(positions, default=0)))
+            return await engine.run()
+        except KtuiError as error:
+            self._answer(Reply.of(error))
+            return Stopped("failed", str(error))
+        except Exception as error:
+            message = (
+                f"ktui failed with {type(error).__name__}, which is a bug. The study is safe; --debug shows where."
+            )
+            return Stopped("failed", message, traceback.format_exc())
+        finally:
+            trimming.cancel()
+
+    def _answer(self, reply: Reply) -> None:
+        if self._answers >= 0:
+            with contextlib.suppress(OSError), open(self._answers, "wb") as answers:
+                answers.write(line(reply))
+            self._answers = -1
+
+    def _remove_if_unused(self) -> None:
+        with contextlib.suppress(OSError):
+            if [path.name for path in self._folder.iterdir()] == [lease.FILE] and not lease.holder(self._folder):
+                (self._folder / lease.FILE).unlink()
+                self._folder.rmdir()
+
+
+def _private_folder(cleanup: contextlib.ExitStack) -> Path:
+    """Holds the socket and every child's temporary files, and goes away however this process ends."""
+    base = tempfile.gettempdir()
+    private = Path(base if len(os.fsencode(base)) <= LONGEST_SOCKET_FOLDER else "/tmp", f"ktui-{os.urandom(6).hex()}")
+    sweeper = janitor(private, cache.cache_folder() / f".{private.name}-")
+    cleanup.callback(sweeper.communicate, b"done\n")
+    private.mkdir(0o700)
+    os.environ.update(TMPDIR=str(private), KTUI_RUN=private.name)
+    tempfile.tempdir = None
+    return private
+
+
+async def _keep_cache_trim() -> None:
+    while True:
+        with contextlib.suppress(KtuiError):
+            await asyncio.to_thread(cache.trim)
+        await asyncio.sleep(TRIM_EVERY_S)
+
+
+def main() -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    answers = os.dup(1)
+    os.dup2(2, 1)  # A problem file may print.
+    launch, sent = pickle.load(sys.stdin.buffer)
+    asyncio.new_event_loop().run_until_complete(Process(launch, sent, answers).run())
+    os._exit(0)  # The user's problem file may have left threads behind.
+
+
+if __name__ == "__main__":
+    main()

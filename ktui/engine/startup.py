@@ -1,0 +1,99 @@
+"""From a launch to an engine that is ready to run. Whatever is wrong with the input shows here, before any tuning."""
+
+import asyncio
+import platform
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from msgspec import structs
+
+import ktui
+from ktui.bench.orders import Setup
+from ktui.bench.problem_source import ProblemSource, read_problem
+from ktui.core import events as e
+from ktui.core.actions import resumes_search
+from ktui.core.errors import InputError
+from ktui.core.expression import parse
+from ktui.core.kernel import Replay
+from ktui.core.problem import Problem
+from ktui.core.schedule import Config
+from ktui.core.settings import Settings
+from ktui.core.study import StudyState
+from ktui.devices.sources import read_program
+from ktui.engine.agenda import Agenda
+from ktui.engine.crew import Crew
+from ktui.engine.hiring import hire
+from ktui.engine.journal import Journal
+from ktui.engine.loop import Engine
+from ktui.engine.messages import Launch
+from ktui.engine.opening import check_problem, describe_problem, differences, environment
+from ktui.engine.places import register
+from ktui.engine.priors import load_priors
+from ktui.engine.proposer import Proposer
+from ktui.engine.rig import Rig
+
+
+async def start_engine(
+    journal: Journal, launch: Launch, sent: ProblemSource | None, scratch: str, cleanup: ExitStack
+) -> Engine:
+    began, state = time.monotonic(), journal.state
+    settings = state.settings.updated(launch.options)
+    proposer, crew = Proposer(), Crew()
+    cleanup.callback(proposer.child.close)
+    cleanup.callback(crew.close)
+    search_started = asyncio.ensure_future(proposer.child.start())
+    await asyncio.sleep(0)  # Lets the search's process start up while the problem is being read.
+    problem, source = (sent.load(), sent) if sent else read_problem(_problem_file(state, launch))
+    problem = problem.with_shapes(settings.shapes)
+    check_problem(problem)
+    plan, priors = _read_plan(problem, settings), load_priors(settings.priors)
+    setup = Setup(source, problem.kind, read_program(problem), settings, scratch)
+    notes = await hire(crew, setup, [proposer.child], cleanup)
+    opened = await describe_problem(state, problem, setup, crew.workers[0])
+    await asyncio.gather(search_started, return_exceptions=True)
+    await proposer.open(state, problem, opened, priors, settings.seed)
+
+    previous = state.current.problem if state.current else None
+    changes = ", ".join(differences(previous, opened)) if previous else ""
+    if launch.errand and changes:
+        raise InputError(
+            f"The problem has changed ({changes}) since this study last ran. Run it again to tune the new revision."
+        )
+    errand = launch.errand and not any(map(resumes_search, launch.actions))
+    searching = not errand or state.finished
+    events: list[e.Event] = [e.Started(settings, platform.node(), ktui.__version__, environment(), errand)]
+    if previous is None or structs.replace(previous, at=0.0, elapsed_s=0.0) != opened:
+        events.append(opened)
+    if changes:
+        again = "back at" if opened.number in state.revisions else "starting"
+        events.append(e.Noted(f"Changed: {changes}; {again} revision {opened.number}.", "revision"))
+    notes += problem.kernel.recording.warnings if isinstance(problem.kernel, Replay) else []
+    notes += _rule_warnings(problem)
+    known = state.revisions.get(opened.number)
+    resumed = known and {shape.key for shape in known.problem.shapes} == {shape.key for shape in opened.shapes}
+    journal.set_clock(running=True, spent_s=(known.elapsed_s if known and resumed else 0.0) + time.monotonic() - began)
+    journal.record(*events, *(e.Noted(note) for note in notes if not launch.errand))
+    register(journal.folder)
+    return Engine(Rig(journal, crew), Agenda(state, plan), proposer, searching)
+
+
+def _problem_file(state: StudyState, launch: Launch) -> Path:
+    if path := launch.path or state.revision.problem.path:
+        return Path(path)
+    raise InputError("This study's problem was built in Python, not in a file. Call ktui.tune on it again to go on.")
+
+
+def _read_plan(problem: Problem, settings: Settings) -> list[Config] | None:
+    if not settings.plan:
+        return None
+    from ktui.formats.manifest import read_plan
+
+    return read_plan(Path(settings.plan), problem, settings.shard)
+
+
+def _rule_warnings(problem: Problem) -> list[str]:
+    lacking = [rule for rule in problem.rules if not parse(rule).is_condition]
+    return [
+        f"The rule {rule!r} compares nothing, so it only rules out schedules that make it zero." for rule in lacking
+    ]

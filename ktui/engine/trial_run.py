@@ -1,0 +1,89 @@
+"""One schedule's way from the queue to the log: compile, wait for a device, check and time."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import structs
+
+from ktui.bench.orders import Entrant, Timing
+from ktui.bench.worker import Worker
+from ktui.core.activity import Job
+from ktui.core.events import Pruned, Trial
+from ktui.core.failure import MAX_REASON_CHARACTERS, Failure, clip
+from ktui.engine.crew import Priority
+from ktui.engine.rig import Rig
+
+USERS = ("user", "pin")
+
+
+class TrialRun:
+    def __init__(self, rig: Rig, job: Job, predicted_ms: float | None, on_change: Callable[[], None]) -> None:
+        self._rig, self.job, self._predicted_ms, self._on_change = rig, job, predicted_ms, on_change
+        self.site = ""
+        self.dropped = False
+        """Set by steering. The run ends at its next step, and leaves no trace."""
+
+    async def run(self, builder: Worker, twins: dict[tuple[str, str], str], may_start: Callable[[], Any]) -> None:
+        """`may_start` is awaited between compiling and running, and holds back whatever must not overtake."""
+        rig, job = self._rig, self.job
+        fields = rig.state.revision.fields[job.shape]
+        self._enter("compiling")
+        entrant = await rig.entrant(builder, job.config, fields)
+        self._enter("ready")
+        await may_start()
+        if self.dropped:
+            return
+        if entrant.build.status == "pruned":
+            rig.journal.record(Pruned(job.id, job.shape, job.config, entrant.build.reason))
+            return
+        if entrant.build.status != "ok":
+            self._record(entrant, Failure(entrant.build.status, entrant.build.reason, entrant.build.log))
+            return
+        case = await rig.case(builder, fields)
+        priority = Priority.USER if job.origin in USERS else Priority.SEARCH
+        async with rig.crew.borrow(lambda worker: worker.site == builder.site, priority, "timing", job.id) as worker:
+            if self.dropped:
+                return
+            twin = rig.state.revision.get(job.shape, twins.get((job.shape, entrant.build.digest), ""))
+            if twin and twin.ok:
+                self._record(entrant, Timing({job.id: twin.trial.samples_ms}, twin.trial.metrics), twin=twin.id)
+                return
+            self._enter("running")
+            best = rig.state.best(job.shape)
+            result = await worker.call("measure", case, entrant, best.median_ms if best else math.inf)
+            if isinstance(result, Timing):
+                rig.crew.report(worker, result.telemetry)
+            if not (case.standard and case.standard.id == job.id):
+                rig.require_standard(case, result)
+            if not self.dropped:
+                self._record(entrant, result, worker=worker.name)
+                if entrant.build.digest:
+                    twins.setdefault((job.shape, entrant.build.digest), job.id)
+            rig.require_standard(case, result)
+
+    def _enter(self, stage: str) -> None:
+        self.job = structs.replace(self.job, stage=stage)
+        self._on_change()
+
+    def _record(self, entrant: Entrant, result: Timing | Failure, **more: Any) -> None:
+        job, build = self.job, entrant.build
+        if isinstance(result, Failure):
+            reason = clip(" ".join(result.reason.split()), MAX_REASON_CHARACTERS)
+            more |= {"status": result.status, "reason": reason, "log": clip(result.log), "command": build.command}
+        else:
+            more |= {"samples_ms": result.samples_ms[job.id], "dropped": result.dropped, "disturbed": result.disturbed}
+        metrics = getattr(result, "metrics", {}) | build.metrics
+        predicted = self._predicted_ms
+        self._rig.journal.record(
+            Trial(
+                job.id,
+                job.shape,
+                job.config,
+                origin=job.origin,
+                predicted_ms=float(predicted) if predicted is not None and math.isfinite(predicted) else None,
+                metrics={name: float(value) for name, value in metrics.items() if math.isfinite(value)},
+                digest=build.digest,
+                **more,
+            )
+        )

@@ -1,0 +1,166 @@
+"""Writing the winners file. docs/winners.md describes it, and `winners_file` reads it."""
+
+import json
+from typing import Any
+
+import msgspec
+
+import ktui
+from ktui.core.errors import KtuiError
+from ktui.core.events import Standing
+from ktui.core.portfolio import Portfolio
+from ktui.core.revision import Candidate
+from ktui.core.shape import Shape
+from ktui.core.statistics import compare, median_interval
+from ktui.core.study import StudyState
+from ktui.formats.winners_file import VERSION
+
+UNVERIFIED = {
+    "default": "There is no reference: outputs were only compared with the default schedule's.",
+    "none": "There is no reference and no default: outputs were not verified.",
+}
+
+
+def write(state: StudyState) -> str:
+    return json.dumps(winners_document(state), indent=2, allow_nan=False) + "\n"
+
+
+def winners_document(state: StudyState) -> dict[str, Any]:
+    revision, problem, steering = state.revision, state.revision.problem, state.steering
+    winners = [_winner(state, shape, best) for shape in problem.shapes if (best := state.best(shape.key))]
+    return {
+        "version": VERSION,
+        "ktui": ktui.__version__,
+        "problem": problem.name,
+        "winners": winners,
+        **(_across_shapes(state) if len(winners) > 1 else {}),
+        "pins": [_pin(state, id) for id in steering.pins],
+        "excluded": [{"id": id, "config": config} for id, config in steering.excluded.items()],
+        "excluded_rules": steering.rules,
+        "held": steering.holds,
+        "retimed": [c.id for c in revision.trials if c.retimed],
+        "rules": problem.rules,
+        "device": {name: getattr(problem.device, name) for name in ("kind", "name", "arch", "driver", "uuid")},
+        "compiler": problem.compiler,
+        "revision": {"number": problem.number, "key": problem.key},
+        "timing_source": problem.device.timing,
+        "timer": problem.device.timer,
+        "cache": "cold" if state.settings.cold and problem.device.cache_bytes else "warm",
+        "stop_reason": state.stopped.reason if state.stopped else "unfinished",
+        "search": {
+            "strategy": state.strategy,
+            "seed": state.settings.seed,
+            "trials": revision.trial_count,
+            "failed": len(revision.trials) - revision.statuses["ok"],
+            "pruned": len(revision.pruned),
+            "valid_schedules": problem.valid,
+            "seconds": round(revision.elapsed_s, 1),
+            "priors": state.settings.priors,
+            "shape_policy": state.settings.shape_policy,
+        },
+        "warnings": warnings(state),
+    }
+
+
+def require_winner(state: StudyState) -> None:
+    if not any(map(state.best, state.shapes)):
+        earlier = [
+            str(number)
+            for number, revision in state.revisions.items()
+            if revision.finals and revision is not state.current
+        ]
+        hint = f" --revision {earlier[-1]} exports an earlier revision's winners." if earlier else ""
+        raise KtuiError(f"No schedule has passed and is free to win, so there is no winner to export.{hint}")
+
+
+def warnings(state: StudyState) -> list[str]:
+    problem, found = state.revision.problem, []
+    if problem.device.timing != "measured":
+        found.append(f"These times are {problem.device.timing}, not measured on a device by this run.")
+    if problem.verified in UNVERIFIED and problem.device.kind != "replay":
+        found.append(UNVERIFIED[problem.verified])
+    finals = [state.final(shape) for shape in state.shapes if state.best(shape)]
+    if None in finals:
+        found.append("The final has not run: these are the leaders so far, without the harder check or a fresh race.")
+    if missing := [shape for shape in state.shapes if not state.best(shape)]:
+        found.append(f"There is no winner{''.join(f' for {shape};' for shape in missing if shape).rstrip(';')}.")
+    disturbances = sorted({final.disturbed for final in finals if final and final.disturbed})
+    return found + [f"Samples in the final were disturbed: {why}." for why in disturbances]
+
+
+def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:
+    problem, final, default = state.revision.problem, state.final(shape.key), state.default(shape.key)
+    standings = {standing.id: standing for standing in final.standings} if final else {}
+    rivals = [state.revision.by_shape[shape.key][id] for id, s in standings.items() if s.versus.verdict != "slower"]
+    rivals = [rival for rival in rivals if rival is not best and state.can_win(rival)]
+    gain = None
+    if default and default.ok:
+        gain = standings[default.id].versus if default.id in standings else compare(default.samples_ms, best.samples_ms)
+    times = _times(best, standings.get(best.id))
+    first_check = [] if problem.device.kind == "replay" else ["the inputs of the search"]
+    return {
+        "shape": shape.fields,
+        "id": best.id,
+        "config": best.config,
+        **times,
+        "verified": problem.verified,
+        "final": final is not None,
+        "checks": first_check + (final.checks if final else []),
+        "checked_shapes": final.checked_shapes if final else [shape.fields] * len(first_check),
+        "ties": [
+            _rival(rival, standings[rival.id]) for rival in rivals if standings[rival.id].versus.verdict != "unclear"
+        ],
+        "too_close_to_call": [
+            _rival(rival, standings[rival.id]) for rival in rivals if standings[rival.id].versus.verdict == "unclear"
+        ],
+        "gain_over_default": gain and gain.ratio,
+        "gain_interval": gain and [gain.low, gain.high],
+        "speedup_over_baseline": final.baseline_ms / times["median_ms"] if final and final.baseline_ms else None,
+        "metrics": best.trial.metrics,
+        **(
+            {"weight": shape.weight, "class": shape.label, "held_out": shape.held_out}
+            if len(problem.shapes) > 1
+            else {}
+        ),
+    }
+
+
+def _times(candidate: Candidate, standing: Standing | None) -> dict[str, Any]:
+    """From the final's own samples where it ran in one."""
+    source, samples = standing or candidate, (standing or candidate).samples_ms
+    interval = list(median_interval(samples))
+    return {"median_ms": source.median_ms, "p95_ms": source.p95_ms, "interval_ms": interval, "samples": len(samples)}
+
+
+def _rival(candidate: Candidate, standing: Standing) -> dict[str, Any]:
+    versus = msgspec.to_builtins(standing.versus)
+    return {"id": candidate.id, "config": candidate.config, **_times(candidate, standing), "versus_winner": versus}
+
+
+def _pin(state: StudyState, id: str) -> dict[str, Any]:
+    results = []
+    for shape in state.revision.problem.shapes:
+        if candidate := state.revision.get(shape.key, id):
+            final = state.final(shape.key)
+            standing = next((s for s in final.standings if s.id == id), None) if final else None
+            outcome = _times(candidate, standing) if candidate.ok else {"reason": candidate.reason}
+            results.append({"shape": shape.fields, "status": candidate.status, **outcome})
+    return {"id": id, "config": state.steering.pins[id], "results": results}
+
+
+def _across_shapes(state: StudyState) -> dict[str, Any]:
+    portfolio, percent = Portfolio(state), state.settings.within_percent
+    configs = {candidate.id: candidate.config for candidate in state.revision.trials}
+
+    def judged(ids: list[str]) -> dict[str, Any]:
+        regret, held_out = portfolio.weighted_regret(ids), portfolio.weighted_regret(ids, held_out=True)
+        return {"weighted_regret": regret, "held_out_regret": held_out}
+
+    def entry(id: str) -> dict[str, Any]:
+        return {"id": id, "config": configs[id], "regret_by_shape": portfolio.regrets[id]}
+
+    single, chosen = portfolio.best_single(), portfolio.smallest_set(percent / 100)
+    return {
+        "best_single": single and entry(single) | judged([single]),
+        "smallest_set": {"within_percent": percent, "schedules": [entry(id) for id in chosen], **judged(chosen)},
+    }
