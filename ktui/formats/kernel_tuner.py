@@ -71,6 +71,8 @@ def write(study: StudyState, shape: str | None = None) -> str:
     """One shape of the current revision, laid out so that Kernel Tuner can replay it or go on adding to it."""
     key, origin = records.origin_of(study, shape, f"A {_WHAT}")
     revision, knobs = study.revision, study.revision.problem.knobs
+    for name in knobs.keys() & {"time", "times", "timestamp", *_NO_OVERHEADS}:
+        raise InputError(f"In a {_WHAT}, {name} is a measurement, so it cannot be a knob. Export T4 instead.")
     header = {
         "device_name": origin.device,
         "kernel_name": next((launch.function for launch in revision.problem.program.launches), origin.name),
@@ -83,7 +85,7 @@ def write(study: StudyState, shape: str | None = None) -> str:
     results = [(event.config, _failure(_NEVER_RAN)) for event in revision.pruned.values() if event.shape == key]
     results += [(candidate.config, _result(candidate)) for candidate in revision.by_shape[key].values()]
     entries = {
-        _key(config, knobs): _NO_OVERHEADS | result | config
+        _key(config, knobs): config | _NO_OVERHEADS | result
         for config, result in results
         if config.keys() == knobs.keys()
     }

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.problem import Problem
-from ktui.core.schedule import Config, Fields, describe, schedule_id
+from ktui.core.schedule import Config, Fields, schedule_id
 from ktui.core.space import Space
 from ktui.formats.records import convert
 from ktui.formats.text import read_json
@@ -71,8 +71,7 @@ def read_plan(path: str | Path, problem: Problem, shard: tuple[int, int] | None 
 
     def misfit(at: int) -> InputError:
         return InputError(
-            f"The plan {path} does not fit the problem, from its schedule {at + 1} ({describe(configs[at]):.200}). "
-            f"{spaces[0].why_not(configs[at])} {_REMEDY}"
+            f"Schedule {at + 1} of the plan {path} does not fit the problem. {spaces[0].why_not(configs[at])} {_REMEDY}"
         )
 
     rows = np.empty((len(configs), len(spaces[0].names)), np.int32)

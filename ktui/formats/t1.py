@@ -69,7 +69,7 @@ def read(document: dict[str, Any], path: Path) -> Problem:
         return _problem(document, path, space, default)
     except InputError as error:
         raise InputError(
-            f"{error} Without its kernel, `ktui space` and `ktui sample` can still use {path.name}."
+            f"The kernel of {path.name} cannot run. {error} `ktui space` and `ktui sample` still work."
         ) from None
 
 
@@ -131,7 +131,7 @@ def _problem(document: dict[str, Any], path: Path, space: Space, default: Config
     arguments = Arguments.checked(spec.arguments, space.knobs, sizes, fields, folder)
     reference = Reference.checked(spec.reference_arguments, arguments)
     return Problem(
-        kernel=_launch(spec, folder, sizes, arguments.passed, [*space.names, *fields]),
+        kernel=_launch(spec, folder, sizes, arguments.passed, list(space.names)),
         space=space.knobs,
         args=arguments,
         rules=space.rules,
@@ -153,7 +153,7 @@ def _size_expressions(spec: _Kernel, fields: Fields) -> list[str]:
     return [next(names) if isinstance(size, int) else f"({size})" for size in spec.sizes]
 
 
-def _launch(spec: _Kernel, folder: Path, sizes: list[str], passed: list[str], known: list[str]) -> C | Cuda | OpenCL:
+def _launch(spec: _Kernel, folder: Path, sizes: list[str], passed: list[str], knobs: list[str]) -> C | Cuda | OpenCL:
     language = spec.language.upper()
     if language not in ("CUDA", "OPENCL", "C", "C++"):
         raise InputError(f"ktui cannot run {spec.language:.40} kernels. Set Language to CUDA, OpenCL or C.")
@@ -168,7 +168,7 @@ def _launch(spec: _Kernel, folder: Path, sizes: list[str], passed: list[str], kn
         text = str(given)
         for axis, size in enumerate(sizes):
             text = re.sub(rf"\bProblemSize\s*\[\s*{axis}\s*\]", size.replace("\\", r"\\"), text)
-        parse(text).check_names(known, what="launch size")
+        parse(text).check_names([*knobs, *parse(text).names.intersection(sizes)], what="launch size")
         return text
 
     block = [expression(_axis(spec.local_size, axis)) for axis in "XYZ"]

@@ -49,6 +49,8 @@ def read(text: str, path: Path) -> list[Recording]:
         if not columns.is_export and 0 < len(words) < len(values) / 2:
             line, word = words[0]
             warnings.append(f"The knob {headings[at]} is mostly numbers, but is {word!r:.40} on line {line}.")
+    if columns.is_export:  # It prefixes a knob that has the name of one of its own columns.
+        headings = [bare if (bare := heading.removeprefix("knob_")) in headings else heading for heading in headings]
     if len(names := [headings[at] for at in knobs]) > len(set(names)):
         raise InputError(f"{path} has two columns named {max(names, key=names.count)}. Rename or remove one.")
     if columns.ms_per_unit is None and not any(unit for _, unit in times):

@@ -16,7 +16,7 @@ from ktui.core.events import STATUSES, Opened, Pruned, Trial
 from ktui.core.schedule import schedule_id
 from ktui.core.shape import Shape
 from ktui.core.study import StudyState
-from ktui.formats import kernel_tuner, t4
+from ktui.formats import kernel_tuner, t4, trial_csv
 from ktui.formats.data_problem import read_data_problem
 from ktui.formats.recordings import read_recording
 from tests.support import need, shared
@@ -68,7 +68,7 @@ def test_real_files(name, statuses, best_ms):
     assert problem.space_for().count() == (len(records), True)
 
 
-VALUES = st.one_of(st.integers(2, 99), st.sampled_from([0.5, True, 'é "x"', "}"]))
+VALUES = st.one_of(st.integers(2, 99), st.sampled_from([0.5, 1e-7, -3, True, "=1+1", "a,b;c", 'é "x"', "}"]))
 TRIALS = st.tuples(st.sampled_from(STATUSES), st.lists(st.floats(1e-6, 1e6), min_size=1, max_size=4))
 
 
@@ -85,6 +85,18 @@ def test_round_trip(tmp_path_factory, format, trials):
         assert (schedule_id(record.config), record.status) == (trial.id, trial.status)
         expected = (trial.median_ms, trial.samples_ms, "") if trial.ok else (None, [], trial.reason)
         assert (record.time_ms, record.samples_ms, record.reason) == expected
+
+
+@settings(derandomize=True, max_examples=40, deadline=None, database=None)
+@given(st.dictionaries(st.tuples(VALUES, VALUES), TRIALS, min_size=1, max_size=6))
+def test_round_trip_of_csv(tmp_path_factory, trials):
+    knobs = {"a": list(dict.fromkeys(a for a, _ in trials)), "status": list(dict.fromkeys(b for _, b in trials))}
+    study = study_of([({"a": a, "status": b}, *result) for (a, b), result in trials.items()], knobs)
+    recording = read_recording(saved(tmp_path_factory.getbasetemp(), trial_csv.write(study)))
+    assert (recording.device, recording.shape) == ("Test CPU", SHAPE.fields)
+    assert [(schedule_id(record.config), record.status, record.time_ms) for record in recording.records] == [
+        (trial.id, trial.status, trial.median_ms if trial.ok else None) for trial in study.revision.trials
+    ]
 
 
 @pytest.mark.parametrize("format", [kernel_tuner, t4])

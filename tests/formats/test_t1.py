@@ -2,6 +2,7 @@ import csv
 import json
 import pickle
 import shutil
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from ktui.core.arguments import Constant, InOut
 from ktui.core.errors import InputError
 from ktui.formats.data_problem import read_data_problem, read_data_spaces
+from tests import fake_gpu
 from tests.support import ktui, need, shared
 
 SOURCE = """
@@ -44,6 +46,12 @@ def t1(folder, values="[i + 1 for i in range(4)]", default=1, **kernel):
     (folder / "scale.c").write_text(SOURCE)
     (path := folder / "scale.T1.json").write_text(json.dumps(document))
     return path
+
+
+def statuses_after_a_run(path, study):
+    ktui("run", path, "--study", study, "--samples", 3, "--final-samples", 5)
+    trials = csv.DictReader(ktui("export", study, "--format", "csv").stdout.splitlines())
+    return {row["STEP"]: row["status"] for row in trials}
 
 
 @pytest.mark.parametrize(
@@ -140,7 +148,49 @@ def test_refusals(tmp_path, changes, message):
 def test_a_run_finds_the_wrong_schedule(tmp_path, references, verified):
     need(shutil.which("cc"), "needs a C compiler")
     study = tmp_path / "study"
-    ktui("run", t1(tmp_path, ReferenceArguments=references), "--study", study, "--samples", 3, "--final-samples", 5)
-    trials = csv.DictReader(ktui("export", study, "--format", "csv").stdout.splitlines())
-    assert {row["STEP"]: row["status"] for row in trials} == {"1": "ok", "2": "ok", "3": "wrong"}
+    assert statuses_after_a_run(t1(tmp_path, ReferenceArguments=references), study) == {
+        "1": "ok",
+        "2": "ok",
+        "3": "wrong",
+    }
     assert json.loads(ktui("export", study).stdout)["winners"][0]["verified"] == verified
+
+
+CUDA = """
+#ifndef kernel_tuner
+#define STEP 1
+#endif
+__constant__ float weight[2];
+__global__ void scale(float *y, const float *x, float factor, int n, const float *passed_weight) {
+    int first = (blockIdx.x * blockDim.x + threadIdx.x) * STEP;
+    for (int i = first; i < first + STEP - (STEP == 3) && i < n; i++)
+        y[i] = factor * x[i] * weight[1] * passed_weight[0];
+}
+"""
+OPENCL = """
+__kernel void scale(__global float *y, __global const float *x, float factor, int n, __constant float *weight) {
+    int first = get_global_id(0) * STEP;
+    for (int i = first; i < first + STEP - (STEP == 3) && i < n; i++) y[i] = factor * x[i] * weight[1] * weight[0];
+}
+"""
+
+
+@pytest.mark.parametrize(("language", "source"), [("CUDA", CUDA), ("OpenCL", OPENCL)], ids=["cuda", "opencl"])
+def test_a_run_on_a_grid(tmp_path, monkeypatch, language, source):
+    if language == "CUDA":
+        fake_gpu.attach(monkeypatch)
+    else:
+        need(find_spec("pyopencl"), "needs PyOpenCL and PoCL")
+    (tmp_path / "kernel.txt").write_text(source)
+    weight = VECTOR | {"Name": "weight", "Size": 2, "AccessType": "ReadOnly", "MemType": "Constant", "FillValue": 2}
+    path = t1(
+        tmp_path,
+        Language=language,
+        KernelFile="kernel.txt",
+        CompilerOptions=["-std=c++11"],
+        LocalSize={"X": "32"},
+        GridDivX=["32", "STEP"],
+        Arguments=[*ARGUMENTS, weight],
+        ReferenceArguments=[{"TargetName": "y", "FillType": "Generator", "DataSource": "2 * (i + 1)"}],
+    )
+    assert statuses_after_a_run(path, tmp_path / "study") == {"1": "ok", "2": "ok", "3": "wrong"}
