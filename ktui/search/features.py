@@ -18,6 +18,8 @@ from ktui.search.traits import Traits, is_size
 
 _MAX_SIZES = 12
 """Knobs and fields that are combined in pairs. Those with the widest range come first."""
+_MIN_EXTENTS = 4
+"""With fewer values of a field, its tile counts only stand in for the knob, and mislead on the next shape."""
 _MAX_QUANTITIES = 32
 
 
@@ -54,7 +56,7 @@ class Features:
         self._names = tuple(spec.knobs)
         self._values = {name: as_column(values) for name, values in spec.knobs.items()}
         self._sizes = _widest(spec.knobs)
-        self._extents = _widest(spec.fields)
+        self._extents = _widest({name: seen for name, seen in spec.fields.items() if len(seen) >= _MIN_EXTENTS})
         known = {*spec.knobs, *spec.fields}
         self._own = [feature for feature in map(parse, spec.features) if feature.names <= known]
         self._quantities = [q for q in _quantities(spec.rules) if q.names <= known][:_MAX_QUANTITIES]
@@ -71,8 +73,8 @@ class Features:
 
     def context(self, rows: Rows, fields: Fields) -> Floats:
         """The few columns beyond the traits that say how far apart two trials are: the shape and the user's own."""
-        columns = [*self._shape_columns(fields), *self._evaluated(self._own, self._scope(rows, fields))]
-        return _stacked(iter(columns), len(rows))
+        own = _stacked(self._evaluated(self._own, self._scope(rows, fields)), len(rows))
+        return np.column_stack([_stacked(self._shape_columns(fields), len(rows)), np.arcsinh(own)])
 
     def credit(self, gains: Floats) -> dict[str, float]:
         """Each knob's share of the columns' gains."""

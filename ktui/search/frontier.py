@@ -175,4 +175,4 @@ def _offers(at: int, size: int, rng: np.random.Generator) -> Rows:
         return np.arange(size, dtype=np.int32)
     steps = 2 ** np.arange(size.bit_length())
     spread = np.concatenate([at - steps, at + steps, rng.integers(size, size=_NEIGHBOUR_VALUES // 2)])
-    return np.clip(spread, 0, size - 1).astype(np.int32)
+    return np.array(np.clip(spread, 0, size - 1), np.int32)

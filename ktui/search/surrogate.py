@@ -154,7 +154,7 @@ class Surrogate:
         """Where the rows lie for the process, and the columns that it may follow in a straight line."""
         rows = np.concatenate([rows for _, rows in parts])
         context = np.concatenate([self.features.context(rows, frontier.shape.fields) for frontier, rows in parts])
-        context = np.arcsinh(np.nan_to_num(context))
+        context = np.nan_to_num(context, posinf=0, neginf=0)
         opinions = np.concatenate([self.opinions(frontier, rows) for frontier, rows in parts])
         consensus = opinions.mean(axis=1, keepdims=True) if opinions.shape[1] else opinions
         places = np.column_stack([self.traits.matrix(rows), context / (np.ptp(context, axis=0) + 1e-9), consensus])

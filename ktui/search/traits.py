@@ -63,7 +63,7 @@ def _tables(knob: str, values: Sequence[Value]) -> list[tuple[str, str, Floats]]
     numbers = [value for value in values if not isinstance(value, str)]
     if len(numbers) < len(values):
         if len(values) > _MAX_LABELS:
-            return [("label", f"bit{b}({knob})", (places >> b) % 2.0) for b in range(len(values).bit_length())]
+            return [("label", f"bit{b}({knob})", (places >> b & 1) * 1.0) for b in range(len(values).bit_length())]
         return [("label", f"{knob}=={value!r}", (places == at) * 1.0) for at, value in enumerate(values)]
     if min(numbers) > 0:
         tables = [("position", knob, np.array([math.log2(number) for number in numbers]))]
