@@ -122,7 +122,7 @@ def download(folder: Path) -> None:
     check_prerequisites()
     with tempfile.TemporaryDirectory() as work:
         fetch_source(Path(work), max(HEADERS), into=folder)
-    wanted = [*BUILD_TOOLS, *HEADERS[max(HEADERS)], *RUN_TIME_NEEDS]
+    wanted = [*BUILD_TOOLS, *RUN_TIME_NEEDS, *(name for names in HEADERS.values() for name in names)]
     pip("Fetching the build's packages", "download", "--dest", folder, *wanted)
 
 

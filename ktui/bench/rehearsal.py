@@ -1,8 +1,6 @@
 """Trying schedules with no study: compiling a few, or launching one in this very process."""
 
 import asyncio
-import shlex
-import sys
 from collections.abc import Sequence
 
 from ktui.bench.compilers import CompilePool, open_compiler
@@ -14,7 +12,7 @@ from ktui.core.errors import InputError
 from ktui.core.failure import Failure
 from ktui.core.problem import Problem
 from ktui.core.program import Program
-from ktui.core.schedule import Config, Fields, describe, schedule_id
+from ktui.core.schedule import Config, Fields, schedule_id
 from ktui.core.settings import Settings
 from ktui.devices import cache
 from ktui.devices.host import usable_cores
@@ -53,12 +51,3 @@ class Rehearsal:
         if build.status != "ok":
             return build, None
         return build, self._runner.check(Case(fields), Entrant(schedule_id(config), config, build), 1)
-
-
-def sanitizer_command(problem_path: str, config: Config, fields: Fields) -> str:
-    """A shell command that names the source line at which a CUDA schedule crashes."""
-    shape = ["--shape", describe(fields, ",")] if fields else []
-    knobs = [f"{name}={value}" for name, value in config.items()]
-    return shlex.join(
-        ["compute-sanitizer", sys.executable, "-m", "ktui", "check", problem_path, "--run", *shape, *knobs]
-    )

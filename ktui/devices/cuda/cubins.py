@@ -28,7 +28,7 @@ OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}
 """The first release of the driver that runs code from each major version of CUDA."""
 SAME_WITH_ANY_COMPILER = re.compile(r"static assertion failed|^ptxas\b.*\b(error|fatal)", re.MULTILINE)
 LOCATED_ERROR = re.compile(r"[(:]\d+\)?: (\w+ )?error")
-INTERRUPTED = re.compile(r"died due to signal|exited with status -|Killed|No space left|[Oo]ut of memory|OUT_OF_MEMORY")
+INTERRUPTED = re.compile(r"died due to signal|with status -|Killed signal|No space left on|NVRTC_ERROR_OUT_OF_MEMORY")
 
 
 class Facts(Struct, frozen=True):
@@ -48,10 +48,6 @@ class Cubin(Struct, frozen=True):
     @classmethod
     def read(cls, path: Path, command: str = "") -> "Cubin":
         return cls(path, msgspec.json.decode(path.with_suffix(".json").read_bytes(), type=Facts), command)
-
-
-class Interrupted(Exception):
-    """The machine failed the compiler, so the failure must not be cached as the source's."""
 
 
 @remembered
@@ -110,7 +106,8 @@ def _cached(request: Request, toolchain: Toolchain) -> Cubin:
     def fill(folder: Path) -> None:
         output = toolchain.compile(request)
         if not output.cubin and INTERRUPTED.search(output.log):
-            raise Interrupted(output.log)
+            # The machine failed the compiler. That is worth another try, and must not be cached as the source's fault.
+            raise ChildProcessError(binary.first_error(output.log))
         facts = Facts(output.log)
         entries = [entry for symbol in output.symbols if (entry := binary.read_entry(symbol, output.ptx, output.log))]
         if len(entries) == len(request.functions):
@@ -124,8 +121,5 @@ def _cached(request: Request, toolchain: Toolchain) -> Cubin:
 
     # The include folders are named by a hash of their contents, so the request covers the user's headers too.
     key = cache.digest("cuda", FORMAT, toolchain.identity, msgspec.json.encode(request))
-    try:
-        folder = cache.entry(key, fill)
-    except Interrupted as error:
-        return Cubin(Path(), Facts(str(error)))
+    folder = cache.entry(key, fill)
     return Cubin.read(folder / "kernel.cubin", shlex.join(toolchain.command(request, folder / "kernel.cu")))

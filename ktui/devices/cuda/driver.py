@@ -59,14 +59,18 @@ def _library() -> ctypes.CDLL:
         raise InputError(NO_DRIVER) from None
 
 
-@cache
-def load_driver() -> Any:
-    """`pycuda.driver`, initialised. Each thing that can be missing has its own message."""
-    # PyCUDA's exceptions carry no code, and for the stub library no text either.
+def start_driver() -> None:
+    """Directly, because PyCUDA's exceptions carry no code, and for the stub library no text either."""
     if status := _library().cuInit(0):
         if status in START_FAILURES:
             raise InputError(START_FAILURES[status])
         raise broken_gpu(_error_text(status) or f"error {status}")
+
+
+@cache
+def load_driver() -> Any:
+    """`pycuda.driver`, initialised. Each thing that can be missing has its own message."""
+    start_driver()
     try:
         import pycuda.driver
     except ModuleNotFoundError as error:

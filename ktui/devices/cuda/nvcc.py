@@ -10,7 +10,7 @@ from pathlib import Path
 from ktui.devices.cuda.toolchain import Output, Request
 
 # nvcc cannot be asked for a function's mangled name. Taking its address instantiates it and puts that name in the PTX.
-MARKER = '#line 1 "(function name)"\n__device__ void* ktui_entry_{index} = (void*){function};\n'
+MARKER = '\n#line 1 "(function name)"\n__device__ void* ktui_entry_{index} = (void*){function};\n'
 MARKER_IN_PTX = re.compile(r"^.*\bktui_entry_(\d+) = ([\w$]+);$", re.MULTILINE)
 
 

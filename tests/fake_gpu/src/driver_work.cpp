@@ -79,7 +79,9 @@ void check_limits(const Launch& launch) {
 
 u64 run(const Launch& launch) {
   Work work = execute(launch);
-  u64 took_ns = duration_ns(launch, work) * (1 + fault_is_on("throttle"));
+  static int kernels = 0;
+  bool interrupted = fault_is_on("neighbour") && !work.read_host_memory && ++kernels % 3 == 0;
+  u64 took_ns = duration_ns(launch, work) * (1 + fault_is_on("throttle") + interrupted);
   // A kernel that polls the host's memory was let go just before the host began to wait.
   Driver& d = driver();
   return work.read_host_memory && d.host_ns > d.device_ns ? took_ns + d.host_ns - d.device_ns : took_ns;

@@ -10,7 +10,6 @@ enum Status { ok = 0, uninitialised = 1, invalid = 2, unsupported = 3, not_found
 constexpr unsigned long long thermal_slowdown = 0x20;
 struct Memory { unsigned long long total, free, used; };
 struct Process { unsigned pid; unsigned long long used_bytes; unsigned gpu_instance, compute_instance; };
-struct Utilisation { unsigned gpu, memory; };
 using Handle = size_t;  // the card's index plus one
 int users = 0;
 
@@ -49,7 +48,6 @@ Status nvmlDeviceGetMaxClockInfo(Handle, int, unsigned* mhz) { return answer(mhz
 // Each card has its own temperature, so a test can tell which one was asked.
 Status nvmlDeviceGetTemperature(Handle card, int, unsigned* celsius) { return answer(celsius, 39 + card); }
 Status nvmlDeviceGetPowerUsage(Handle, unsigned* milliwatts) { return answer(milliwatts, 25000); }
-Status nvmlDeviceGetUtilizationRates(Handle, Utilisation* out) { return answer(out, Utilisation{fault_is_on("neighbour") ? 90u : 0u, 0}); }
 Status nvmlDeviceGetCurrentClocksEventReasons(Handle, unsigned long long* out) { return answer(out, fault_is_on("throttle") ? thermal_slowdown : 0); }
 Status nvmlDeviceGetCurrentClocksThrottleReasons(Handle card, unsigned long long* out) { return nvmlDeviceGetCurrentClocksEventReasons(card, out); }
 
