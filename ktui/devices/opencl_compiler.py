@@ -2,10 +2,13 @@
 
 import json
 import math
+import os
 import re
 import shlex
+import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -102,9 +105,10 @@ class DriverCompiler:
         def fill(folder: Path) -> None:
             cl, device = pyopencl(), self._context.devices[0]
             program = cl.Program(self._context, text)
-            with warnings.catch_warnings(action="ignore"):  # They only announce that there is a log.
+            # The warnings only announce that there is a log.
+            with warnings.catch_warnings(action="ignore"), _without_spaces(unit.include_folders) as folders:
                 try:
-                    program.build(_options(unit))
+                    program.build(_options(unit, folders))
                 except cl.Error as error:
                     log = program.get_build_info(device, cl.program_build_info.LOG)
                     raise _Refused(_first_error(log) or error_name(error), log) from None
@@ -131,13 +135,25 @@ class DriverCompiler:
             (folder / SOURCE).write_text(text, encoding="utf-8")
 
         source = cache.entry(cache.digest(SOURCE, text), fill) / SOURCE
-        return shlex.join(["python", "-c", REBUILD, str(source), *_options(unit)])
+        quoted = [f'"{folder}"' if " " in folder else folder for folder in unit.include_folders]
+        return shlex.join(["python", "-c", REBUILD, str(source), *_options(unit, quoted)])
 
 
-def _options(unit: Unit) -> list[str]:
-    # The driver gets one string, and splits it at spaces.
-    folders = [f'"{folder}"' if " " in folder else folder for folder in unit.include_folders]
+def _options(unit: Unit, folders: Sequence[str]) -> list[str]:
     return [*(word for folder in folders for word in ("-I", folder)), *unit.launch.flags]
+
+
+@contextmanager
+def _without_spaces(folders: Sequence[str]) -> Iterator[Sequence[str]]:
+    """Other names for the folders, where needed: a driver splits its options at spaces, and some heed no quotes."""
+    if not any(" " in folder for folder in folders):
+        yield folders
+        return
+    with tempfile.TemporaryDirectory(prefix="ktui-") as room:
+        links = [os.path.join(room, str(index)) for index in range(len(folders))]
+        for folder, link in zip(folders, links, strict=True):
+            os.symlink(folder, link)
+        yield links
 
 
 def _first_error(log: str) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from ktui.devices import KINDS
-from tests.devices.contract.problem import STATUSES
+from tests.devices.contract.problem import STATUSES, statuses
 from tests.support import ROOT, ktui, need
 
 CONTRACT = Path(__file__).parent / "contract"
@@ -47,14 +47,12 @@ def test_contract(variant, tmp_path):
 
     prefix = [ROOT / "tests/fake_gpu/run"] if variant == "cuda" and not REAL_GPU else []
     # PoCL finishes compiling a kernel during its first launch.
-    timeout = "6s" if variant == "opencl" else "2s"
+    timeout = "5s" if variant == "opencl" else "2s"
     options = ["--strategy", "exhaustive", "--samples", 3, "--final-samples", 5, "--timeout", timeout]
     ktui("run", problem, "--study", study, *options, prefix=prefix)
 
     rows = list(csv.DictReader(io.StringIO(ktui("export", study, "--format", "csv").stdout)))
-    expected = dict(STATUSES)
-    if VARIANTS[variant] == "python":
-        del expected["compile_error"]
+    expected = statuses(variant)
     # Passing means that scalars of every width, a struct, a constant, a column-major and an empty array all arrived;
     # that both launches ran in order; and that every launch, timed ones too, found InOut restored and Scratch zeroed.
     passed = [row for row in rows if row["BEHAVIOUR"] == "right"]

@@ -89,6 +89,11 @@ def test_an_edited_header_is_compiled_afresh(make, tmp_path):
     assert "expected 40, got 60" in Harness(make()).measure(BLOCK=8, WORDS=64).reason
 
 
+def test_headers_are_found_under_a_path_with_spaces(make, tmp_path, monkeypatch):
+    monkeypatch.setenv("KTUI_CACHE", str(tmp_path / "my cache"))
+    assert isinstance(Harness(make()).measure(BLOCK=8, WORDS=64), Timing)
+
+
 def test_a_cold_sample_flushes_first(make):
     config, harness = {"BLOCK": 8, "WORDS": 64}, Harness(make())
     queue = opencl.Queue(all_devices()[0], structs.replace(describe(all_devices()[0]), cache_bytes=4096), cold=True)

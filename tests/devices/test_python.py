@@ -1,5 +1,6 @@
 import sys
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import ktui
 from ktui.bench.orders import Timing
 from ktui.devices.protocol import KernelFailure
 from ktui.devices.python_failures import as_failure
+from ktui.devices.python_frameworks import open_framework
 from tests import support
 from tests.devices.contract.harness import Harness
 from tests.support import need
@@ -176,6 +178,30 @@ class TestTorch:
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
         with pytest.raises(ktui.InputError, match="finds no GPU"):
             Harness(doubling(in_order, framework="torch", device="cuda"))
+
+    def test_a_gpu_sample_flushes_then_spins_then_times_only_the_call(self, torch, monkeypatch):
+        """Real tensors on the host, with stand-ins for torch.cuda: this checks the order of work, and no GPU."""
+        steps = []
+        facts = SimpleNamespace(name="G", major=8, minor=0, multi_processor_count=1, total_memory=0, L2_cache_size=64)
+        stand_ins = {
+            "device_count": lambda: 1,
+            "set_device": lambda index: None,
+            "get_device_properties": lambda index: facts,
+            "synchronize": lambda: steps.append("wait"),
+            "_sleep": lambda cycles: steps.append("spin"),
+            "Event": lambda **_: SimpleNamespace(record=lambda: steps.append("event"), elapsed_time=lambda end: 0.25),
+        }
+        for name, stand_in in stand_ins.items():
+            monkeypatch.setattr(torch.cuda, name, stand_in)
+        for name in ("zeros", "tensor"):
+            monkeypatch.setattr(torch, name, lambda *a, device, real=getattr(torch, name), **k: real(*a, **k))
+        assert Harness(doubling(in_order, framework="torch")).measure(K=1).samples_ms == {"id": [0.25] * 3}
+
+        gpu = open_framework("torch", "cuda", 0, cold=True)
+        gpu._flush.fill(0, 128, 1)
+        steps.clear()
+        gpu.time(lambda: steps.append("stale" if gpu._flush.read(0, 128).any() else "call"))
+        assert steps == ["spin", "event", "call", "event", "wait"]
 
 
 class TestTriton:

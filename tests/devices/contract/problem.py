@@ -99,6 +99,12 @@ def stretched(array, size):
     return __import__(type(array).__module__).lib.stride_tricks.as_strided(array, (size,))
 
 
+def statuses(kind):
+    # Python compiles nothing. Its crashes and hangs owe nothing to the framework, which is slow to import again.
+    absent = {"numpy": ["compile_error"], **{name: ["compile_error", "crash", "hang"] for name in ("torch", "cupy")}}
+    return {name: status for name, status in STATUSES.items() if name not in absent.get(kind, [])}
+
+
 def make(kind):
     if kind == "replay":
         records = [
@@ -108,7 +114,6 @@ def make(kind):
         ]
         knobs = {"BEHAVIOUR": list(STATUSES), "STRIDE": [1, 3]}
         return ktui.Problem.from_recording(Recording("contract", "a recorded GPU", knobs, records))
-    behaviours = list(STATUSES)
     if kind == "c":
         kernel = [ktui.C("kernel.c", "first", args=FIRST), ktui.C("kernel.c", "second")]
     elif kind in ("cuda", "opencl"):
@@ -117,10 +122,9 @@ def make(kind):
         kernel = [launch(source, "first", args=FIRST, **geometry), launch(source, "second", **geometry)]
     else:
         kernel = [ktui.Python(first, kind, args=FIRST), ktui.Python(second, kind)]
-        behaviours.remove("compile_error")
     return ktui.Problem(
         kernel=kernel,
-        space={"BEHAVIOUR": behaviours, "STRIDE": [1, 3]},
+        space={"BEHAVIOUR": list(statuses(kind)), "STRIDE": [1, 3]},
         rules=["STRIDE == 1 or BEHAVIOUR == 'right'"],
         default={"BEHAVIOUR": "right", "STRIDE": 1},
         shapes=[{"size": 37}],
