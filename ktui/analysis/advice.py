@@ -1,0 +1,241 @@
+"""What to try next. Each rule looks at one shape of a study, and speaks only when it has evidence."""
+
+import itertools
+import shlex
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from ktui.analysis.effects import idle_knobs
+from ktui.analysis.failures import failure_groups
+from ktui.analysis.outcome import gain, progress, reported_ms, reported_samples
+from ktui.analysis.roofline import roofline
+from ktui.core.actions import Action, AddBudget, ExcludeRule, Finish, Hold, Retime
+from ktui.core.history import verdict
+from ktui.core.revision import Candidate
+from ktui.core.schedule import Value
+from ktui.core.statistics import noise
+from ktui.core.study import StudyState
+from ktui.core.wording import counted, milliseconds
+
+FAILURE_SHARE, FAILURE_TRIALS = 0.4, 10
+SMALL_GAIN, FAIR_GAIN = 1.1, 1.5
+PLATEAU_REVISIONS = 5
+PLATEAU_TRIALS, PLATEAU_GAIN = 50, 0.01
+LATE_SHARE, LATE_GAIN = 0.2, 0.03
+NEAR_ROOF, ABOVE_ROOF = 0.9, 1.1
+MEMORY_BYTES, MEMORY_SHARE = 10e9, 0.8
+EDGE_GAIN = 0.02
+LOW_OCCUPANCY = 0.25
+NOISY, NOISE_SAMPLES = 0.05, 5
+RIVALS, LEADERS_SEARCHED = 4, 2000
+
+
+class Advice(NamedTuple):
+    topic: str
+    text: str
+    evidence: str
+    action: Action | None = None
+    """What a key can do about it."""
+    command: str | None = None
+    """What a shell can do about it."""
+
+
+class Situation(NamedTuple):
+    state: StudyState
+    shape: str
+    best: Candidate
+    study: str
+
+    def command(self, name: str, *words: str) -> str:
+        return shlex.join(["ktui", name, self.study, *words])
+
+    def on_shape(self, name: str, *words: str) -> str:
+        return self.command(name, *words, *(["--shape", self.shape] if len(self.state.shapes) > 1 else []))
+
+    def profile(self, counter_set: str) -> str | None:
+        on_cuda = self.state.revision.problem.device.kind == "cuda"
+        return self.on_shape("profile", self.best.id[:8], "--set", counter_set) if on_cuda else None
+
+    def fastest(self, wanted: Callable[[Candidate], bool]) -> Candidate | None:
+        leaders = self.state.revision.ranking(self.shape)[:LEADERS_SEARCHED]
+        return next((c for c in leaders if wanted(c) and self.state.can_win(c)), None)
+
+    def behind(self, other: Candidate) -> str:
+        return f"{other.id[:8]}, takes {other.median_ms / self.best.median_ms:.2f}x as long"
+
+
+def advise(state: StudyState, shape: str, study: str = "STUDY") -> list[Advice]:
+    """Most pressing first. `study` is what the commands call the study."""
+    if state.current is None or not state.revision.by_shape.get(shape):
+        text = "Nothing has been tried on this shape yet." if state.current and state.revision.trials else None
+        return [Advice("empty", text or "Nothing has been tried yet.", "0 trials")]
+    advice = [*_failures(state, shape, study), *_stalled_edits(state)]
+    if best := state.best(shape):
+        situation = Situation(state, shape, best, study)
+        advice += [item for rule in RULES for item in rule(situation)]
+    return advice
+
+
+def timing_noise(state: StudyState, candidate: Candidate) -> float | None:
+    """The spread of its samples, where that is too wide to rank it by and no final has ranked it all the same."""
+    samples, final = reported_samples(state, candidate), state.final(candidate.shape)
+    if len(samples) < NOISE_SAMPLES or (spread := noise(samples)) <= NOISY:
+        return None
+    settled = final and len(final.standings) > 1 and all(s.versus.verdict != "unclear" for s in final.standings)
+    return None if settled else spread
+
+
+def _failures(state: StudyState, shape: str, study: str) -> Iterator[Advice]:
+    tried, passed = len(state.revision.by_shape[shape]), len(state.revision.ranking(shape))
+    if (tried < FAILURE_TRIALS and passed) or tried - passed <= FAILURE_SHARE * tried:
+        return
+    groups = failure_groups(state)
+    group = next((g for g in groups if g.pattern and g.pattern not in state.steering.rules), groups[0])
+    evidence = f"{tried - passed:,} of {counted(tried, 'trial')} failed; {len(group.members):,} with: {group.cause}"
+    opening = f"{1 - passed / tried:.0%} of trials fail."
+    if group.pattern in state.steering.rules:
+        yield Advice("failures", f"{opening} {group.pattern} is excluded; make that a rule of the problem.", evidence)
+    elif group.pattern:
+        command = shlex.join(["ktui", "exclude", study, group.pattern])
+        text = f"{opening} Exclude {group.pattern}, or fix the kernel for it."
+        yield Advice("failures", text, evidence, ExcludeRule(group.pattern), command)
+    else:
+        where = ["--shape", group.example.shape] if len(state.shapes) > 1 else []
+        command = shlex.join(["ktui", "reproduce", study, group.example.id[:8], *where])
+        text = f"{opening} No knob values explain it: start from the log of {group.example.id[:8]}."
+        yield Advice("failures", text, evidence, None, command if state.revision.problem.program.launches else None)
+
+
+def _stalled_edits(state: StudyState) -> Iterator[Advice]:
+    verdicts = [(number, verdict(revision)) for number, revision in sorted(state.revisions.items())]
+    kept = max((number for number, word in verdicts if word == "kept"), default=0)
+    lost = [word for number, word in verdicts if number > kept and word != "open"]
+    if len(lost) >= PLATEAU_REVISIONS:
+        back = f"Go back to revision {kept} and try" if kept else "Try"
+        evidence = f"{lost.count('reverted')} reverted, {lost.count('failed')} failed"
+        yield Advice("plateau", f"The last {len(lost)} edits were not kept. {back} another approach.", evidence)
+
+
+def _noise(at: Situation) -> Iterator[Advice]:
+    if spread := timing_noise(at.state, at.best):
+        ids = [leader.id for leader in itertools.islice(at.state.leaders(at.shape), RIVALS)]
+        text = "Timings are too noisy to rank the leaders. Re-time them, on a quiet device if you can."
+        evidence = f"the best's {len(reported_samples(at.state, at.best))} samples scatter by {spread:.1%}"
+        rival = next((id for id in ids if id != at.best.id), at.best.id)
+        yield Advice("noise", text, evidence, Retime(ids, at.shape), at.on_shape("retime", rival[:8]))
+
+
+def _memory(at: Situation) -> Iterator[Advice]:
+    total = at.state.revision.problem.device.memory_bytes
+    used = at.best.trial.metrics.get("memory_bytes", 0)
+    if used:  # A device that reports none for the best reports none at all, and needs no scan.
+        used = max(c.trial.metrics.get("memory_bytes", 0) for c in at.state.revision.by_shape[at.shape].values())
+    if used > MEMORY_BYTES or (total and used > MEMORY_SHARE * total):
+        text = "Memory use is high. Check that the kernel's buffers fit beside the rest of your application."
+        of_total = f", {used / total:.0%} of the device's" if total else ""
+        yield Advice("memory", text, f"{used / 1e9:.1f} GB in use at the peak{of_total}")
+
+
+def _roof(at: Situation) -> Iterator[Advice]:
+    roof = roofline(at.state, at.best)
+    if not roof or not roof.peaks or not roof.share_of_peak or roof.share_of_peak < NEAR_ROOF:
+        return
+    evidence = f"{roof.describe()} (peaks from {roof.peaks.method})"
+    if roof.share_of_peak > ABOVE_ROOF:
+        text = "The best is above the measured roof: it uses a cache, tensor cores or more cores, or `flops` or `bytes` is too high."  # fmt: skip # noqa: E501
+        yield Advice("above_roofline", text, evidence)
+    else:
+        text = "The best is near the roofline. Stop tuning: only doing less work can gain much more."
+        yield Advice("roofline", text, evidence, _finish(at.state))
+
+
+def _search(at: Situation) -> Iterator[Advice]:
+    state, steps = at.state, progress(at.state, at.shape)
+    tried = len(state.revision.by_shape[at.shape])
+    if state.strategy == "exhaustive" or state.settings.plan or (state.stopped and state.stopped.reason == "exhausted"):
+        return
+    reached = next(step.trial for step in steps if step.ms <= steps[-1].ms * (1 + PLATEAU_GAIN))
+    earlier = [step.ms for step in steps if step.trial <= tried * (1 - LATE_SHARE)]
+    if tried - reached >= max(PLATEAU_TRIALS, reached):
+        text = "More search is unlikely to gain much. Edit the kernel or widen the space instead."
+        evidence = f"no gain over {PLATEAU_GAIN:.0%} in the last {tried - reached:,} of {tried:,} trials"
+        yield Advice("converged", text, evidence, _finish(state))
+    elif state.finished and earlier and (late := earlier[-1] / steps[-1].ms - 1) > LATE_GAIN:
+        text, more = "The search was still gaining when its budget ran out. Give it more.", max(tried // 2, 20)
+        evidence = f"{late:.0%} faster in the last {LATE_SHARE:.0%} of {tried:,} trials"
+        yield Advice("improving", text, evidence, AddBudget(trials=more), at.command("extend", "--trials", str(more)))
+
+
+def _edges(at: Situation) -> Iterator[Advice]:
+    revision = at.state.revision
+    for knob, values in revision.problem.knobs.items():
+        numbers = sorted(value for value in values if not isinstance(value, str | bool))
+        if len(numbers) < max(len(values), 3) or at.best.config[knob] not in (numbers[0], numbers[-1]):
+            continue
+        end, inward = ("largest", numbers[::-1]) if at.best.config[knob] == numbers[-1] else ("smallest", numbers)
+        beyond = _next_value(*inward[:3])
+        if beyond is None or not revision.allows(at.best.config | {knob: beyond}, revision.fields[at.shape]):
+            continue
+        rival = at.fastest(lambda c: c.config.get(knob) != inward[0])  # noqa: B023
+        if rival and rival.median_ms > at.best.median_ms * (1 + EDGE_GAIN):
+            text = f"The best has the {end} {knob}, {inward[0]}. Add {beyond} to the space."
+            yield Advice("edge", text, f"the fastest with another {knob}, {at.behind(rival)}")
+
+
+def _next_value(last: float, second: float, third: float) -> Value | None:
+    """The step past `last`, by the ratio where the values go by ratios. None where a size would drop below one."""
+    geometric = min(last, second, third) > 0 and abs(last * third - second**2) <= 0.2 * second**2
+    by_ratio = geometric and last - second != second - third
+    beyond = last * last / second if by_ratio else 2 * last - second
+    if isinstance(last, int) and isinstance(second, int):
+        beyond = round(beyond)
+    return None if beyond == last or (beyond <= 0 <= last) else beyond if isinstance(beyond, int) else round(beyond, 9)
+
+
+def _spills(at: Situation) -> Iterator[Advice]:
+    metrics = at.best.trial.metrics
+    if spilled := metrics.get("spill_bytes"):
+        clean = at.fastest(lambda c: c.trial.metrics.get("spill_bytes") == 0)
+        evidence = f"{spilled:,.0f} bytes spilled at {metrics.get('registers', 0):.0f} registers a thread"
+        evidence += f"; the fastest without spills, {at.behind(clean)}" if clean else ""
+        text = "The best spills registers. Keep fewer values live: less unrolling, or a smaller tile a thread."
+        yield Advice("spills", text, evidence, None, at.profile("memory"))
+
+
+def _occupancy(at: Situation) -> Iterator[Advice]:
+    metrics = at.best.trial.metrics
+    if (occupancy := metrics.get("occupancy", 1.0)) < LOW_OCCUPANCY:
+        text = "The best has low occupancy. That only matters if its warps wait on memory: profile it to see."
+        needs = f"{metrics.get('registers', 0):.0f} registers and {metrics.get('shared_bytes', 0):,.0f} shared bytes"
+        yield Advice("occupancy", text, f"{occupancy:.0%} occupancy, with {needs}", None, at.profile("overview"))
+
+
+def _idle(at: Situation) -> Iterator[Advice]:
+    for knob, matches, spread in idle_knobs(at.state, at.shape):
+        if knob not in at.state.steering.holds:
+            value = at.best.config[knob]
+            text = f"{knob} has no effect. Hold it at {value}, and check that the kernel uses it."
+            evidence = f"{matches} sets of schedules that differ only in {knob} are within {spread:.1%}"
+            yield Advice("idle_knob", text, evidence, Hold(knob, [value]), at.command("hold", knob, str(value)))
+
+
+def _gain(at: Situation) -> Iterator[Advice]:
+    if not (versus := gain(at.state, at.shape)) or len(at.state.revision.ranking(at.shape)) < 2:
+        return
+    if versus.ratio < SMALL_GAIN:
+        topic, text = "small_gain", "These knobs barely beat the default. Look for the bottleneck elsewhere."
+    elif versus.ratio < FAIR_GAIN:
+        topic, text = "fair_gain", "A fair gain over the default. More is likely to take a change to the kernel."
+    else:
+        topic, text = "large_gain", "A large gain over the default. Export the winner, and make it the new default."
+    interval = f" (95%: {versus.low:.2f}-{versus.high:.2f}x)" if versus.precision < 1 else ""
+    evidence = f"{versus.ratio:.2f}x{interval}, at {milliseconds(reported_ms(at.state, at.best))} ms"
+    yield Advice(topic, text, evidence, None, at.command("export") if topic == "large_gain" else at.profile("overview"))
+
+
+def _finish(state: StudyState) -> Finish | None:
+    """Finishing ends the search on every shape, so one shape's evidence is only enough where there is one."""
+    return Finish() if state.stopped is None and len(state.shapes) == 1 else None
+
+
+RULES = (_noise, _memory, _roof, _search, _edges, _spills, _occupancy, _idle, _gain)

@@ -1,0 +1,135 @@
+"""The simplest condition that tells failed schedules from passing ones. Sets of rows are integers, a bit a row."""
+
+import itertools
+import keyword
+import math
+import operator
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+from ktui.core.schedule import Value
+
+Row = Mapping[str, Value]
+MIN_MEMBERS = 3
+MAX_CHANCE = 0.02
+"""How often a pattern this clean may turn up among unrelated failures, given all the patterns that were tried."""
+STRAY_SHARE = 0.05
+"""A pattern may match this many passing rows for each failed one, as long as none of them is protected."""
+MAX_LISTED = 4
+MAX_VALUE_PAIRS = 400
+MAX_TERMS = 3
+TERMS_COMBINED = 20
+
+
+class Term(NamedTuple):
+    """A condition that holds for every failed row."""
+
+    text: str
+    names: frozenset[str]
+    passing: int
+    """The passing rows that it holds for."""
+    choices: float
+    """How many conditions of its form there are: the more, the easier it is for one to fit by chance."""
+
+
+class Contrast:
+    """The passing rows that patterns must avoid. The first `protected` of them may never match."""
+
+    def __init__(self, passing: Sequence[Row], protected: int, names: Sequence[str], knobs: Collection[str]) -> None:
+        self._names = [name for name in names if name.isidentifier() and not keyword.iskeyword(name)]
+        self._knobs, self._count = set(knobs), len(passing)
+        self._everyone, self._protected = (1 << len(passing)) - 1, (1 << protected) - 1
+        self._rows = {name: _rows_by_value(passing, name) for name in self._names}
+
+    def pattern(self, failed: Sequence[Row]) -> str | None:
+        if len(failed) < MIN_MEMBERS:
+            return None
+        rows = {name: seen for name in self._names if None not in (seen := _rows_by_value(failed, name))}
+        terms = [term for name in rows for term in self._single_terms(name, list(rows[name]))]
+        if found := self._best([(term,) for term in terms], len(failed), strays=0):
+            return found
+        terms = sorted([*terms, *self._pair_terms(rows)], key=lambda term: (term.passing.bit_count(), term.choices))
+        terms = [term for term in terms if term.passing != self._everyone][:TERMS_COMBINED]
+        groups = [group for size in range(1, MAX_TERMS + 1) for group in itertools.combinations(terms, size)]
+        return self._best(groups, len(failed), strays=int(STRAY_SHARE * len(failed)))
+
+    def _best(self, groups: Sequence[Sequence[Term]], members: int, strays: int) -> str | None:
+        """Of the conjunctions that fit, the simplest; one that matches no passing row goes before one that does."""
+        fitting = []
+        for group in groups:
+            matched = reduce(operator.and_, (term.passing for term in group))
+            count = matched.bit_count()
+            if count > strays or matched & self._protected or not any(term.names & self._knobs for term in group):
+                continue
+            tried = math.prod(term.choices for term in group) / math.factorial(len(group))
+            log_chance = _log_choose(members + count, members) - _log_choose(members + self._count, members)
+            if log_chance + math.log(tried) <= math.log(MAX_CHANCE):
+                ordered = sorted(group, key=lambda term: min(map(self._names.index, term.names)))
+                text = " and ".join(term.text for term in ordered)
+                fitting.append((count > 0, sum(len(term.names) for term in group), len(group), tried, text))
+        return min(fitting)[-1] if fitting else None
+
+    def _single_terms(self, name: str, seen: list[Any]) -> Iterator[Term]:
+        rows = self._rows[name]
+        values = {*rows, *seen} - {None}
+        choices = len(self._names) * len(values)
+
+        def term(text: str, holds: Callable[[Any], bool], ways: float) -> Term:
+            return Term(f"{name} {text}", frozenset([name]), _union(rows[v] for v in values if holds(v)), ways)
+
+        if len(seen) == 1:
+            yield term(f"== {seen[0]!r}", lambda value: value == seen[0], choices)
+            return
+        if _numbers(values):
+            yield term(f">= {min(seen)!r}", lambda value: value >= min(seen), 2 * choices)
+            yield term(f"<= {max(seen)!r}", lambda value: value <= max(seen), 2 * choices)
+        if len(others := values.difference(seen)) == 1:
+            yield term(f"!= {others.pop()!r}", seen.__contains__, 2.5 * choices)
+        elif others and len(seen) <= MAX_LISTED:
+            listed = sorted(seen, key=lambda value: (isinstance(value, str), value))
+            yield term(f"in {listed!r}", seen.__contains__, 2 * choices * math.comb(len(values), len(seen)))
+
+    def _pair_terms(self, failed: Mapping[str, Mapping[Any, int]]) -> Iterator[Term]:
+        """What kernels' limits are usually made of: a tile's area, and one size that must divide another."""
+        values = {name: {*failed[name], *self._rows[name]} for name in failed}
+        sizes = [name for name in failed if len(values[name]) > 1 and all(_is_size(v) for v in values[name])]
+        for a, b in itertools.combinations(sizes, 2):
+            if len(values[a]) * len(values[b]) > MAX_VALUE_PAIRS:
+                continue
+            seen, passing = _rows_by_pair(failed[a], failed[b]), _rows_by_pair(self._rows[a], self._rows[b])
+            least, names, ways = min(x * y for x, y in seen), frozenset([a, b]), len(sizes) ** 2
+            larger = _union(rows for (x, y), rows in passing.items() if x * y >= least)
+            yield Term(f"{a} * {b} >= {least}", names, larger, ways * (len(values[a]) + len(values[b])))
+            for text, step in ((f"{a} % {b} != 0", 1), (f"{b} % {a} != 0", -1)):
+                if all(operator.mod(*pair[::step]) for pair in seen):
+                    ragged = _union(rows for pair, rows in passing.items() if operator.mod(*pair[::step]))
+                    yield Term(text, names, ragged, 2 * ways)
+
+
+def _rows_by_value(rows: Sequence[Row], name: str) -> defaultdict[Any, int]:
+    found: defaultdict[Any, int] = defaultdict(int)
+    for index, row in enumerate(rows):
+        found[row.get(name)] |= 1 << index
+    return found
+
+
+def _rows_by_pair(first: Mapping[Any, int], second: Mapping[Any, int]) -> dict[tuple[int, int], int]:
+    return {(x, y): both for x, these in first.items() for y, those in second.items() if (both := these & those)}
+
+
+def _union(sets: Iterator[int]) -> int:
+    return reduce(operator.or_, sets, 0)
+
+
+def _numbers(values: Collection[Any]) -> bool:
+    return not any(isinstance(value, str | bool) for value in values)
+
+
+def _is_size(value: Any) -> bool:
+    return type(value) is int and value > 0
+
+
+def _log_choose(n: int, k: int) -> float:
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
