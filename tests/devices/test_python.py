@@ -194,7 +194,8 @@ class TestTorch:
         for name, stand_in in stand_ins.items():
             monkeypatch.setattr(torch.cuda, name, stand_in)
         for name in ("zeros", "tensor"):
-            monkeypatch.setattr(torch, name, lambda *a, device, real=getattr(torch, name), **k: real(*a, **k))
+            real = getattr(torch, name)
+            monkeypatch.setattr(torch, name, lambda *a, device, real=real, **k: real(*a, **k))
         assert Harness(doubling(in_order, framework="torch")).measure(K=1).samples_ms == {"id": [0.25] * 3}
 
         gpu = open_framework("torch", "cuda", 0, cold=True)
