@@ -195,7 +195,8 @@ def test_cooperative_groups_and_asynchronous_copies(failure):
             __pipeline_commit();
             __pipeline_wait_prior(0);
             cg::this_thread_block().sync();
-            y[threadIdx.x] = cg::reduce(cg::tiled_partition<16>(cg::this_thread_block()), staged[threadIdx.x], cg::plus<int>());
+            auto tile = cg::tiled_partition<16>(cg::this_thread_block());
+            y[threadIdx.x] = cg::reduce(tile, staged[threadIdx.x], cg::plus<int>());
         }"""
     x = RNG.integers(-99, 99, 64, np.int32)
     assert (
@@ -230,7 +231,8 @@ MMA = r"""
         for (int n = 0; n < 16; n += 8) {
             const unsigned* b = b_transposed + (n + lane / 4) * 8 + lane % 4;
             float d[4] = {};
-            asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+            asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
+                "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
                 : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
                 : "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3]), "r"(b[0]), "r"(b[4]));
             for (int j = 0; j < 4; j++) c[(lane / 4 + j / 2 * 8) * 16 + n + lane % 4 * 2 + j % 2] = d[j];

@@ -107,7 +107,10 @@ def test_a_grid_and_a_block_in_three_dimensions(failure):
 def test_launches_are_timed_as_one_with_scratch_zeroed_and_in_place_arguments_restored(tmp_path, compiler):
     source = """
         __device__ float factor;
-        __global__ void gather(float* sums, const float* x) { atomicAdd(sums + threadIdx.x, x[threadIdx.x]); factor = 2; }
+        __global__ void gather(float* sums, const float* x) {
+            atomicAdd(sums + threadIdx.x, x[threadIdx.x]);
+            factor = 2;
+        }
         __global__ void finish(float* y, const float* sums) {
             if (y[threadIdx.x] != 1 || sums[1] != SPLITS) __trap();
             y[threadIdx.x] += factor * sums[threadIdx.x];

@@ -16,14 +16,10 @@ from ktui.devices.cuda.cubins import Cubin, choose_toolchains, compile_cubin
 from ktui.devices.cuda.limits import Limits, runs_on
 from ktui.devices.cuda.nvcc import toolkit_program
 from ktui.devices.cuda.toolchain import Request
+from ktui.devices.cuda.unrolling import unrolling_source
 from ktui.devices.sources import Unit
 
 DISASSEMBLERS = {"nvdisasm": "--print-code", "cuobjdump": "--dump-sass"}
-# nvcc expands no macros in a #pragma, but the preprocessor expands those in the argument of another macro.
-UNROLL = re.compile(
-    r"^[ \t]*#[ \t]*pragma[ \t]+unroll\b[ \t]*((?=[^/\n]*[A-Za-z_])(?:[^/\n\\]|/(?![/*]))+)(?=$|/)", re.MULTILINE
-)
-UNROLL_MACROS = "#define KTUI_PRAGMA(text) _Pragma(#text)\n#define KTUI_UNROLL(count) KTUI_PRAGMA(unroll (count))\n"
 
 
 class Geometry(NamedTuple):
@@ -91,7 +87,7 @@ class CudaCompiler:
 
     def listings(self, config: Config) -> dict[str, str]:
         paths = list(dict.fromkeys(cubin.path for cubin, _ in self._compile(config) if cubin.facts.entries))
-        listings = {"Source": "\n".join(dict.fromkeys(_source(unit, config) for unit in self._units))}
+        listings = {"Source": "\n".join(dict.fromkeys(unrolling_source(unit, config) for unit in self._units))}
         if paths:
             listings["PTX"] = "\n".join(path.with_suffix(".ptx").read_text(encoding="utf-8") for path in paths)
         for name, option in DISASSEMBLERS.items():
@@ -107,7 +103,7 @@ class CudaCompiler:
         """
         functions = [_with_knobs(launch.function, config) for launch in self._launches]
         recipes = [
-            (_source(unit, config), arch, tuple(launch.flags), unit.include_folders, launch.compiler)
+            (unrolling_source(unit, config), arch, tuple(launch.flags), unit.include_folders, launch.compiler)
             for unit, launch, arch in zip(self._units, self._launches, self._archs, strict=True)
         ]
         compiled = []
@@ -133,11 +129,6 @@ class CudaCompiler:
             "shared_bytes": max(shared_bytes for _, _, shared_bytes in needs),
             "occupancy": min(self._limits.occupancy(*need) for need in needs),
         }
-
-
-def _source(unit: Unit, config: Config) -> str:
-    text, count = UNROLL.subn(r"KTUI_UNROLL(\1)", unit.generate(config))
-    return UNROLL_MACROS + text if count else text
 
 
 def _with_knobs(function: str, config: Config) -> str:

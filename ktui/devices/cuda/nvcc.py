@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -15,10 +16,10 @@ MARKER_IN_PTX = re.compile(r"^.*\bktui_entry_(\d+) = ([\w$]+);$", re.MULTILINE)
 
 
 def toolkit_program(name: str) -> str | None:
-    """The path of one of the CUDA toolkit's programs, from PATH or from the toolkit's usual places."""
-    roots = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
-    roots = [root for root in roots if root] or ["/usr/local/cuda"]
-    return shutil.which(name) or shutil.which(name, path=os.pathsep.join(f"{root}/bin" for root in roots))
+    """The path of one of the CUDA toolkit's programs: from PATH, the toolkit's own folder, or NVIDIA's wheels."""
+    toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
+    folders = [f"{toolkit}/bin", f"{sysconfig.get_path('platlib')}/nvidia/cu13/bin"]
+    return shutil.which(name) or shutil.which(name, path=os.pathsep.join(folders))
 
 
 class Nvcc:

@@ -27,6 +27,7 @@ STAND_IN_HEADERS = {
     **dict.fromkeys(("stdint.h", "cstdint"), INTEGER_TYPES),
     **dict.fromkeys(("float.h", "cfloat"), FLOAT_LIMITS),
     **dict.fromkeys(("math.h", "cmath", "stdio.h", "cstdio", "assert.h", "cassert", "stddef.h", "cstddef"), ""),
+    **dict.fromkeys(("stdlib.h", "cstdlib", "cuda.h"), ""),
 }
 MATH_CONSTANTS = ["-DINFINITY=__int_as_float(0x7f800000)", "-DNAN=__int_as_float(0x7fffffff)"]
 
@@ -43,7 +44,7 @@ class Nvrtc:
         self.capabilities: list[int] = nvrtc.nvrtcGetSupportedArchs()[1]
         self.identity = f"NVRTC {_with_patch_level(f'{self.cuda_major}.{minor}')}"
         folders = [find_nvidia_header_directory("cudart"), find_nvidia_header_directory("cccl")]
-        self._options = [*(f"-I{folder}" for folder in folders if folder), *MATH_CONSTANTS]
+        self._options = [*(f"-I{folder}" for folder in folders if folder), *MATH_CONSTANTS, "--device-int128"]
         if (self.cuda_major, minor) >= (12, 9):
             # Its own cache would initialise the driver in a compile worker, and a hit may come without the report.
             self._options.append("--no-cache")

@@ -74,15 +74,20 @@ def test_a_function_that_is_no_kernel_is_a_compile_error(compiler_of, compiler, 
     assert said in build.reason
 
 
-def test_pragma_unroll_takes_knobs_and_macros_made_of_them(compiler_of, compiler):
+def test_pragma_unroll_takes_knobs_and_macros_made_of_them(compiler_of, compiler, tmp_path):
+    loop = "for (int i = 0; i < 4096; i++) y[i] = __cosf(y[i]);"
+    (tmp_path / "loop.h").write_text(f"__device__ void loop(float* y) {{\n#pragma unroll V\n{loop} }}")
     source = """
+        #include "loop.h"
         #define HALF (V / 2)
         __global__ void k(float* y) {
             #pragma unroll HALF  // a comment
             for (int i = 0; i < 4096; i++) y[i] = __sinf(y[i]);
+            loop(y);
         }"""
     unrolled = compiler_of(source, compiler=compiler)
-    assert [unrolled.listings({"V": v})["PTX"].count("sin.approx") for v in (2, 16)] == [1, 8]
+    listings = [unrolled.listings({"V": v})["PTX"].partition(".entry")[2] for v in (2, 16)]
+    assert [(ptx.count("sin.approx"), ptx.count("cos.approx")) for ptx in listings] == [(1, 2), (8, 16)]
 
 
 def test_static_shared_memory_past_the_limit_is_pruned(compiler_of, compiler):
@@ -135,7 +140,7 @@ def test_the_cache_answers_until_a_header_or_a_flag_changes(compiler_of, tmp_pat
 
 
 def test_nvrtc_takes_the_common_c_headers(compiler_of):
-    source = "#include <cstdint>\n#include <math.h>\n#include <float.h>\n#include <cuda_runtime.h>\n"
+    source = "#include <cstdint>\n#include <math.h>\n#include <float.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n"
     build = compiler_of(source + PLAIN.replace("V", "fminf(INFINITY, FLT_MAX) + uint64_t(V)"), compiler="nvrtc").build(
         {"V": 1}, {}
     )
@@ -152,11 +157,14 @@ def test_nvcc_steps_in_where_the_source_needs_it(compiler_of):
     assert "vector" in compiler_of(source, compiler="nvrtc").build({"V": 1}, {}).reason
 
 
-def test_listings_have_sass_where_there_is_a_disassembler(compiler_of):
+def test_listings(compiler_of):
     listings = compiler_of(PLAIN).listings({"V": 7})
     assert "#define V 7" in listings["Source"]
     assert "st.global" in listings["PTX"]
-    assert ("STG" in listings.get("SASS", "")) == bool(toolkit_program("nvdisasm") or toolkit_program("cuobjdump"))
+    need(
+        toolkit_program("nvdisasm") or toolkit_program("cuobjdump"), "needs nvdisasm: pip install nvidia-cuda-nvdisasm"
+    )
+    assert "STG" in listings["SASS"]
 
 
 @pytest.mark.parametrize(
