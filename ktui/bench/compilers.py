@@ -17,6 +17,12 @@ from ktui.devices.sources import units
 
 ATTEMPTS = 3
 """A compiler that is killed from outside, as for want of memory, is given the same work again."""
+COMPILERS_PER_DEVICE = 8
+"""More would only lengthen the queue, and a long queue is deaf to steering and to what the model learns."""
+
+
+def pool_size(cores: int, devices: int) -> int:
+    return min(cores, COMPILERS_PER_DEVICE * devices)
 
 
 def open_compiler(program: Program, device: DeviceInfo) -> Compiler:

@@ -63,8 +63,8 @@ def _parts(value: object) -> list[object]:
         return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
     if isinstance(value, types.ModuleType):
         file = getattr(value, "__file__", None)
-        return [Path(file).read_bytes()] if file and _is_users(file) and os.path.isfile(file) else [value.__name__]
-    if isinstance(value, types.FunctionType) and _is_users(value.__code__.co_filename):
+        return [Path(file).read_bytes()] if file and is_users(file) and os.path.isfile(file) else [value.__name__]
+    if isinstance(value, types.FunctionType) and is_users(value.__code__.co_filename):
         used = [(name, value.__globals__[name]) for name in _names(value.__code__) if name in value.__globals__]
         cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
         return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
@@ -72,7 +72,7 @@ def _parts(value: object) -> list[object]:
     attributes = getattr(value, "__dict__", {})
     wrapped = [attributes[name] for name in ("fn", "py_func", "__wrapped__", "code") if name in attributes]
     kind = value if isinstance(value, type) else type(value)
-    if _is_users(getattr(sys.modules.get(kind.__module__), "__file__", None) or "") or kind.__module__ == "__main__":
+    if is_users(getattr(sys.modules.get(kind.__module__), "__file__", None) or "") or kind.__module__ == "__main__":
         return [
             [item for item in vars(kind).items() if isinstance(item[1], types.FunctionType)],
             value is kind or attributes,
@@ -85,5 +85,5 @@ def _names(code: types.CodeType) -> list[str]:
     return sorted({*code.co_names, *inner})
 
 
-def _is_users(file: str) -> bool:
+def is_users(file: str) -> bool:
     return bool(file) and not file.startswith((*LIBRARY_FOLDERS, "<frozen")) and "-packages" not in file

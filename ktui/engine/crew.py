@@ -40,6 +40,13 @@ class Crew:
         return sites
 
     @property
+    def first(self) -> Worker:
+        """The one physical device that races run on, for as long as it lasts."""
+        if not self.workers:
+            raise WorkerLost("no worker is left")
+        return self.workers[0]
+
+    @property
     def compilers(self) -> int:
         return sum(workers[0].compilers for workers in self.sites.values())
 

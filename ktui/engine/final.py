@@ -36,7 +36,7 @@ def needs_judging(state: StudyState) -> bool:
 class Final:
     def __init__(self, rig: Rig, superseded: Callable[[], bool]) -> None:
         self._rig, self._state, self._superseded = rig, rig.state, superseded
-        self._worker = rig.crew.workers[0]
+        self._worker = rig.crew.first
         self._scrutiny = Scrutiny(rig, self._worker, superseded)
         self.field: list[Candidate] = []
 
@@ -45,9 +45,9 @@ class Final:
         while shapes := [shape for shape in state.shapes if state.needs_final(shape)]:
             await self._decide(shapes[0], self._seconds(len(shapes)))
         problem = state.revision.problem
-        if (problem.flops or problem.bytes) and not state.revision.peaks and state.revision.finals:
-            if isinstance(peaks := await self._call("peaks"), Peaks):
-                self._rig.journal.record(Calibrated(peaks))
+        wants_peaks = (problem.flops or problem.bytes) and not state.revision.peaks and state.revision.finals
+        if wants_peaks and isinstance(peaks := await self._call("peaks"), Peaks):
+            self._rig.journal.record(Calibrated(peaks))
         if needs_judging(state):
             await self._judge()
 

@@ -1,23 +1,69 @@
-"""Opening the devices that a run's settings name."""
+"""Opening the devices that a run's settings name, on this machine or on a cluster."""
 
 import asyncio
+import contextlib
+from collections import Counter
 from contextlib import ExitStack
+from typing import NamedTuple
 
 from ktui.bench.child import Child
-from ktui.bench.compilers import CompilePool
+from ktui.bench.cluster import Cluster, RemoteWorker
+from ktui.bench.cluster_messages import Connected, Joined, Lost, Unfit
+from ktui.bench.compilers import CompilePool, pool_size
 from ktui.bench.orders import Setup
-from ktui.bench.worker import LocalWorker, find_selectors
+from ktui.bench.worker import START_S, LocalWorker, find_selectors
+from ktui.core.device import DeviceInfo
 from ktui.core.errors import InputError, KtuiError
+from ktui.core.events import Opened
+from ktui.core.problem import Problem
 from ktui.devices.host import usable_cores
 from ktui.engine.crew import Crew
 
 MAX_DEVICES = 256
-COMPILERS_PER_DEVICE = 8
-"""More would only lengthen the queue, and a long queue is deaf to steering and to what the model learns."""
+STRAGGLERS_S = 10.0
+"""Once one of a cluster's devices is ready, the search waits this long for the rest. Later ones join as they come."""
 
 
-async def hire(crew: Crew, setup: Setup, bystanders: list[Child], cleanup: ExitStack) -> list[str]:
+class Make(NamedTuple):
+    """What must be the same on two workers for their times to be ranked together."""
+
+    model: str
+    arch: str
+    toolchain: str
+
+    @classmethod
+    def of(cls, device: DeviceInfo, compiler: str = "") -> "Make":
+        # A Python kernel is compiled by its libraries, whose versions stand where a driver's would.
+        return cls(device.name, device.arch, device.driver if device.kind == "python" else compiler)
+
+    def objection(self, worker: str, other: "Make") -> str:
+        theirs, ours = next((a, b) for a, b in zip(other, self, strict=True) if a != b)
+        return (
+            f"{worker} ({theirs}) is left out: its times cannot be ranked with those of {ours}. "
+            "Tune it in a study of its own."
+        )
+
+
+async def hire(
+    crew: Crew, problem: Problem, setup: Setup, previous: Opened | None, bystanders: list[Child], cleanup: ExitStack
+) -> list[str]:
     """Fill the crew. Returns a note on each device that was left out."""
+    if not setup.settings.ray:
+        return await _hire_here(crew, setup, previous, bystanders, cleanup)
+    cluster = Cluster()
+    cleanup.callback(cluster.close)
+    await cluster.join(problem, setup)
+    recruiter = Recruiter(crew, cluster)
+    cleanup.callback(recruiter.following.cancel)
+    if setup.settings.device not in ("", "all"):
+        recruiter.notes.append("--device is ignored with --ray: the cluster hands out its devices.")
+    await recruiter.gather(previous)
+    return recruiter.notes
+
+
+async def _hire_here(
+    crew: Crew, setup: Setup, previous: Opened | None, bystanders: list[Child], cleanup: ExitStack
+) -> list[str]:
     selectors = await find_selectors(setup)
     if len(selectors) > MAX_DEVICES:
         raise InputError(f"--device names {len(selectors)} devices; the limit is {MAX_DEVICES}.")
@@ -25,22 +71,105 @@ async def hire(crew: Crew, setup: Setup, bystanders: list[Child], cleanup: ExitS
     for worker in workers:
         cleanup.callback(worker.close)
     errors = await asyncio.gather(*(worker.open() for worker in workers), return_exceptions=True)
-    notes = []
+    notes, working = [], []
     for worker, error in zip(workers, errors, strict=True):
-        if error:
-            # "all" means all that work; a device named outright has to.
-            if not isinstance(error, KtuiError) or setup.settings.device != "all" or all(errors):
-                raise error
+        if error is None:
+            working.append(worker)
+        # "all" means all that work; a device named outright has to.
+        elif isinstance(error, KtuiError) and setup.settings.device.strip().lower() == "all" and not all(errors):
             notes.append(f"{worker.name} is left out: {error}")
-        elif crew.workers and worker.info.name != (model := crew.workers[0].info.name):
-            worker.close()
-            notes.append(f"{worker.name} ({worker.info.name}) is left out: its times cannot be ranked with those of {model}. Tune it in a study of its own.")  # fmt: skip
         else:
+            raise error
+    make = _choose([Make.of(worker.info) for worker in working], Make.of(previous.device) if previous else None)
+    for worker in working:
+        if Make.of(worker.info) == make:
             crew.add(worker)
-    info = crew.workers[0].info
-    size = min(usable_cores(), COMPILERS_PER_DEVICE * len(crew.workers))
-    pool = CompilePool(setup.program, info, size, setup.settings.compile_timeout_s)
+        else:
+            worker.close()
+            notes.append(make.objection(worker.name, Make.of(worker.info)))
+    size = pool_size(usable_cores(), len(crew.workers))
+    pool = CompilePool(setup.program, crew.first.info, size, setup.settings.compile_timeout_s)
     for worker in workers:
         worker.pool, worker.neighbours = pool, [*pool.children, *bystanders]
     cleanup.callback(pool.close)
     return notes
+
+
+def _choose(makes: list[Make], previous: Make | None) -> Make:
+    """The study's own where that is on offer, since any other starts a new revision; else the commonest."""
+    counts = Counter(makes)
+    return max(counts, key=lambda make: (make == previous, make.model == (previous and previous.model), counts[make]))
+
+
+class Recruiter:
+    """Keeps the crew in step with a cluster whose devices come and go."""
+
+    def __init__(self, crew: Crew, cluster: Cluster) -> None:
+        self._crew, self._cluster = crew, cluster
+        self._applicants: list[RemoteWorker] = []
+        self._make: Make | None = None
+        self._unheard = 0
+        self._someone, self._everyone = asyncio.Event(), asyncio.Event()
+        self._failure: KtuiError | None = None
+        self.notes: list[str] = []
+        self.following = asyncio.ensure_future(self._follow())
+
+    async def gather(self, previous: Opened | None) -> None:
+        """Wait for the first devices, and settle which make the search runs on."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._someone.wait(), START_S)
+            await asyncio.wait_for(self._everyone.wait(), STRAGGLERS_S)
+        if self._failure:
+            raise self._failure
+        if not self._applicants:
+            why = self.notes[-1] if self.notes else f"None was free within {START_S:g} s; see `ray status`."
+            raise InputError(f"No device of the Ray cluster can run this problem. {why}")
+        self._applicants.sort(key=lambda worker: worker.name)
+        makes = [Make.of(worker.info, worker.compiler) for worker in self._applicants]
+        self._make = _choose(makes, Make.of(previous.device, previous.compiler) if previous else None)
+        self._crew.open_to_joiners = True
+        for worker in self._applicants:
+            self._admit(worker, self._make)
+
+    async def _follow(self) -> None:
+        try:
+            async for news in self._cluster.news():
+                self._hear(news)
+        except KtuiError as error:
+            self._failure, self._crew.open_to_joiners = error, False
+            for worker in list(self._crew.workers):
+                self._crew.lose(worker, str(error))
+            self._crew.on_change()
+            self._someone.set()
+            self._everyone.set()
+
+    def _hear(self, news: Connected | Joined | Unfit | Lost) -> None:
+        if isinstance(news, Lost):
+            self._applicants = [worker for worker in self._applicants if worker.site != news.site]
+            for worker in self._crew.sites.get(news.site, []):
+                self._crew.lose(worker, news.why)
+        elif isinstance(news, Unfit):
+            self._note(f"{news.name} is left out: {news.why}")
+        elif isinstance(news, Joined) and self._make is None:
+            self._applicants.append(RemoteWorker(self._cluster, news))
+            self._someone.set()
+        elif isinstance(news, Joined) and self._make and self._admit(RemoteWorker(self._cluster, news), self._make):
+            self._note(f"{news.name} has joined.")
+        self._unheard += news.devices if isinstance(news, Connected) else -isinstance(news, Joined | Unfit)
+        if self._unheard <= 0:
+            self._someone.set()
+            self._everyone.set()
+
+    def _admit(self, worker: RemoteWorker, make: Make) -> bool:
+        if (its := Make.of(worker.info, worker.compiler)) == make:
+            self._crew.add(worker)
+        else:
+            worker.close()
+            self._note(make.objection(worker.name, its))
+        return its == make
+
+    def _note(self, text: str) -> None:
+        """The list is read once, as the engine starts; from then on the engine listens to the crew."""
+        if text not in self.notes[-1:]:
+            self.notes.append(text)
+            self._crew.on_loss(text)

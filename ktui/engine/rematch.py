@@ -28,7 +28,7 @@ async def settle(race: Race, against: str, seconds: float) -> None:
 
 
 async def retime(rig: Rig, position: int, action: Retime) -> None:
-    state, worker = rig.state, rig.crew.workers[0]
+    state, worker = rig.state, rig.crew.first
     chosen = [state.revision.by_shape[action.shape][id] for id in action.ids]
     best = state.best(action.shape)
     field = [c for c in (best, *chosen) if c and c.ok and not state.is_excluded(c)]
@@ -47,7 +47,7 @@ async def watch(rig: Rig, shape: str) -> None:
     if (best := rig.state.best(shape)) is None:
         return
     before = best.samples_ms[: 2 * WATCH_ROUNDS]
-    race = Race(rig, rig.crew.workers[0], shape, "watch", lambda: rig.state.is_excluded(best))
+    race = Race(rig, rig.crew.first, shape, "watch", lambda: rig.state.is_excluded(best))
     await race.enter([best.config])
     await race.run_to(WATCH_ROUNDS, WATCH_S)
     if not race.running:
@@ -56,5 +56,5 @@ async def watch(rig: Rig, shape: str) -> None:
     told = any(note.topic == "drift" and best.id[:8] in note.text for note in rig.state.notes)
     if now.verdict in ("faster", "slower") and abs(now.ratio - 1) > DRIFT and not told:
         change = f"{abs(now.ratio - 1):.1%} {now.verdict}"
-        text = f"Drift: {best.id[:8]} now runs {change} than when first timed. The final will time the leaders side by side."
+        text = f"Drift: {best.id[:8]} now runs {change} than when first timed. The final will allow for that."
         rig.journal.record(Noted(text, "drift"))

@@ -11,9 +11,10 @@ from msgspec import structs
 import ktui
 from ktui.bench.orders import Setup
 from ktui.bench.problem_source import ProblemSource, read_problem
+from ktui.bench.worker import WorkerLost
 from ktui.core import events as e
 from ktui.core.actions import resumes_search
-from ktui.core.errors import InputError
+from ktui.core.errors import DeviceError, InputError
 from ktui.core.expression import parse
 from ktui.core.kernel import Replay
 from ktui.core.problem import Problem
@@ -49,12 +50,15 @@ async def start_engine(
     check_problem(problem)
     plan, priors = _read_plan(problem, settings), load_priors(settings.priors)
     setup = Setup(source, problem.kind, read_program(problem), settings, scratch)
-    notes = await hire(crew, setup, [proposer.child], cleanup)
-    opened = await describe_problem(state, problem, setup, crew.workers[0])
+    previous = state.current.problem if state.current else None
+    notes = await hire(crew, problem, setup, previous, [proposer.child], cleanup)
+    try:
+        opened = await describe_problem(state, problem, setup, crew.first)
+    except WorkerLost as error:
+        raise DeviceError(f"A worker was lost as the search started; run the same command again. {error}") from None
     await asyncio.gather(search_started, return_exceptions=True)
     await proposer.open(state, problem, opened, priors, settings.seed)
 
-    previous = state.current.problem if state.current else None
     changes = ", ".join(differences(previous, opened)) if previous else ""
     if launch.errand and changes:
         raise InputError(

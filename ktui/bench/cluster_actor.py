@@ -1,0 +1,87 @@
+"""One device on a node of a cluster: the ordinary runner and compile pool, with a folder of their own."""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import tempfile
+import traceback
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+import ktui
+from ktui.bench.child import janitor
+from ktui.bench.cluster_messages import Shipment
+from ktui.bench.cluster_modules import unpack_modules
+from ktui.bench.compilers import CompilePool, pool_size
+from ktui.bench.worker import LocalWorker
+from ktui.core.device import Build, DeviceInfo
+from ktui.core.errors import DeviceError, KtuiError
+from ktui.devices import cache
+
+TRIM_EVERY_S = 120.0
+
+
+class Actor:
+    def __init__(self) -> None:
+        self._cleanup = contextlib.ExitStack()
+
+    async def introduce(self) -> tuple[str, str]:
+        """This node's version of ktui, and the node's own number for the GPU that the cluster has assigned."""
+        given = (os.environ.get(f"{vendor}_VISIBLE_DEVICES") for vendor in ("CUDA", "HIP", "ROCR"))
+        return ktui.__version__, next(filter(None, given), "")
+
+    async def serve(self, method: str, *arguments: object) -> tuple[Any, Exception | None]:
+        """An error comes back as a value, so that an exception always means that the actor is lost."""
+        try:
+            return await getattr(self, method)(*arguments), None
+        except KtuiError as error:
+            return None, error
+        except OSError as error:
+            return None, DeviceError(f"{error}.")
+        except Exception:
+            return None, RuntimeError(traceback.format_exc())
+
+    async def open(self, packed: bytes, cores: int) -> tuple[DeviceInfo, int, str]:
+        """Returns the device, how many builds can run at once, and the compiler's identity."""
+        shipment: Shipment = pickle.loads(packed)
+        scratch = self._make_scratch()
+        # Ray limits threads to the cores that an actor reserves, and one with a GPU reserves none.
+        os.environ.update(TMPDIR=str(scratch), KTUI_RUN=scratch.name, OMP_NUM_THREADS=str(cores))
+        with contextlib.suppress(OSError):
+            os.chdir(shipment.working_folder)
+        source = structs.replace(shipment.setup.source, import_path=unpack_modules(shipment.modules, scratch))
+        setup = structs.replace(shipment.setup, source=source, scratch=str(scratch))
+        self._worker = worker = LocalWorker(setup, "0")
+        self._cleanup.callback(worker.close)
+        await worker.open()
+        worker.pool = CompilePool(setup.program, worker.info, pool_size(cores, 1), setup.settings.compile_timeout_s)
+        worker.neighbours = worker.pool.children
+        self._cleanup.callback(worker.pool.close)
+        # A node that lacks a data file or a library fails here, and not in the middle of someone's trial.
+        compiler, _ = await asyncio.gather(worker.compiler_identity(), worker.call("prepare", shipment.first_case))
+        return worker.info, worker.compilers, compiler
+
+    async def build(self, *arguments: Any) -> Build:
+        return await self._worker.build(*arguments)
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        return await self._worker.call(method, *arguments)
+
+    async def stay(self) -> None:
+        """Never returns, so the caller learns of this actor's death even while it is idle."""
+        while True:
+            with contextlib.suppress(KtuiError):
+                await asyncio.to_thread(cache.trim)
+            await asyncio.sleep(TRIM_EVERY_S)
+
+    async def close(self) -> None:
+        self._cleanup.close()
+
+    def _make_scratch(self) -> Path:
+        scratch = Path(tempfile.mkdtemp(prefix="ktui-"))
+        self._sweeper = janitor(scratch, cache.cache_folder() / f".{scratch.name}-")
+        self._cleanup.callback(self._sweeper.communicate, b"done\n")
+        return scratch

@@ -1,0 +1,205 @@
+"""The engine's link to a Ray cluster, and the one module that imports Ray.
+
+It is a process of its own because Ray takes over a driver's signals, and ends it outright when the cluster goes away.
+"""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, NamedTuple
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+import ktui
+from ktui.bench.child_main import frame
+from ktui.bench.cluster_actor import Actor
+from ktui.bench.cluster_messages import Answer, Call, Connected, Joined, Lost, Order, Unfit, receive
+from ktui.bench.worker import WorkerLost
+from ktui.core.errors import InputError
+
+CONNECT_S = 30.0
+RELEASE_S = 8.0
+"""Devices that a run has just given back take a moment to show as free."""
+LOOK_EVERY_S = 1.0
+FAREWELL_S = 2.0
+LIVES = 3
+"""An actor that dies on a node that lives on is replaced, up to this many actors a device."""
+
+
+class Post(NamedTuple):
+    """A place for one actor."""
+
+    node: str
+    host: str
+    slot: int
+    cores: int
+    resource: str
+    amount: float
+
+
+def posts_in(nodes: list[dict[str, Any]], resource: str) -> list[Post]:
+    """One for each GPU; or one for each node with all of its cores, so that no other job runs beside a timing."""
+    posts = []
+    for node in (node for node in nodes if node["Alive"]):
+        cores, gpus = (int(node["Resources"].get(name, 0)) for name in ("CPU", "GPU"))
+        host = node["NodeManagerHostname"].partition(".")[0]
+        if sum(other["NodeManagerHostname"] == node["NodeManagerHostname"] for other in nodes) > 1:
+            host += f"-{node['NodeID'][:4]}"
+        if resource == "GPU":
+            posts += [Post(node["NodeID"], host, slot, max(cores // gpus, 1), "GPU", 1) for slot in range(gpus)]
+        elif cores:
+            posts.append(Post(node["NodeID"], host, 0, cores, "CPU", cores))
+    return posts
+
+
+class Link:
+    def __init__(self, order: Order, send: Callable[[object], None]) -> None:
+        self._order, self._send = order, send
+        self._actors: dict[str, Any] = {}
+        self._sites = (f"ray-{number}" for number in itertools.count())
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(self._tasks.discard)
+
+    async def recruit(self) -> None:
+        """Put an actor on every device of the cluster, and on each that it gains."""
+        try:
+            await self._connect()
+            nodes = ray.nodes()
+            resource = "GPU" if self._order.gpus != "unused" and posts_in(nodes, "GPU") else "CPU"
+            await self._require_devices(posts := posts_in(nodes, resource), resource)
+            self._send(Connected(len(posts)))
+            filled: set[tuple[str, int]] = set()
+            while True:
+                for post in (post for post in posts if (post.node, post.slot) not in filled):
+                    filled.add((post.node, post.slot))
+                    self.spawn(self._keep_filled(post))
+                await asyncio.sleep(LOOK_EVERY_S)
+                posts = posts_in(await asyncio.to_thread(ray.nodes), resource)
+        except InputError as error:
+            self._send(error)
+        except Exception as error:
+            self._send(InputError(f"The Ray cluster at {self._order.address} does not answer: {_gist(error)}"))
+
+    async def relay(self, call: Call) -> None:
+        if call.method == "dismiss":
+            await self.dismiss(call.site)
+            return
+        try:
+            value, error = await self._actors[call.site].serve.remote(call.method, *call.arguments)
+        except (RayError, KeyError) as death:
+            value, error = None, WorkerLost(_gist(death))
+        self._send(Answer(call.ticket, value, error))
+
+    async def dismiss(self, site: str) -> None:
+        if actor := self._actors.pop(site, None):
+            with contextlib.suppress(RayError, TimeoutError):
+                await asyncio.wait_for(actor.close.remote(), FAREWELL_S)
+            ray.kill(actor)
+
+    async def leave(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*map(self.dismiss, list(self._actors)), return_exceptions=True)
+
+    async def _connect(self) -> None:
+        address = self._order.address
+        remedy = "Run ktui on one of the cluster's nodes, with the address that `ray start` printed"
+        try:
+            # Off the main thread, Ray leaves signals alone, and the wait can be given up.
+            joining = asyncio.to_thread(ray.init, address, log_to_driver=False, logging_level="error")
+            await asyncio.wait_for(joining, CONNECT_S)
+        except TimeoutError:
+            raise InputError(f"No Ray cluster answered at {address} within {CONNECT_S:g} s. {remedy}.") from None
+        except Exception as error:
+            raise InputError(f"Cannot join a Ray cluster at {address}: {_gist(error)} {remedy}.") from None
+
+    async def _require_devices(self, posts: list[Post], resource: str) -> None:
+        cluster = f"The Ray cluster at {self._order.address}"
+        if self._order.gpus == "required" and resource != "GPU":
+            raise InputError(
+                f"{cluster} has no GPU, and this kernel needs one. Add a node with `ray start --num-gpus`."
+            )
+        if not posts:
+            raise InputError(f"{cluster} has no node with CPUs. Add one with `ray start --num-cpus`.")
+        deadline = asyncio.get_running_loop().time() + RELEASE_S
+        while ray.available_resources().get(resource, 0) < min(post.amount for post in posts):
+            if asyncio.get_running_loop().time() > deadline:
+                what = "GPU" if resource == "GPU" else "node"
+                raise InputError(f"{cluster} has no free {what}: other jobs hold them. `ray status` shows its load.")
+            await asyncio.sleep(0.2)
+
+    async def _keep_filled(self, post: Post) -> None:
+        place = NodeAffinitySchedulingStrategy(post.node, soft=False)
+        demand = {"num_cpus": 0, f"num_{post.resource.lower()}s": post.amount}
+        for life in range(LIVES):
+            site = next(self._sites)
+            self._actors[site] = actor = ray.remote(Actor).options(scheduling_strategy=place, **demand).remote()
+            try:
+                self._send(joined := await self._open(actor, site, post))
+            except (RayError, InputError) as error:
+                if not life:
+                    self._send(Unfit(post.host, str(error) if isinstance(error, InputError) else _gist(error)))
+                await self.dismiss(site)
+                return
+            try:
+                await actor.stay.remote()
+            except RayError as death:
+                if self._actors.pop(joined.site, None) is None:
+                    return  # Dismissed.
+                self._send(Lost(site, _gist(death)))
+
+    async def _open(self, actor: Any, site: str, post: Post) -> Joined:
+        version, gpu = await actor.introduce.remote()
+        if version != ktui.__version__:
+            raise InputError(f"it has ktui {version}, and this is {ktui.__version__}. Install one version everywhere.")
+        opened, error = await actor.serve.remote("open", self._order.shipment, post.cores)
+        if error:
+            raise InputError(str(error))
+        info, compilers, compiler = opened
+        number = (gpu or post.slot) if post.resource == "GPU" else 0
+        return Joined(site, f"{post.host}/{info.kind}:{number}", info, compilers, compiler)
+
+
+def _gist(error: Exception) -> str:
+    """Ray's errors run to pages."""
+    text = str(error).strip()
+    if "No module named 'ktui" in text:
+        return "ktui is not installed in the Python that runs Ray there."
+    if isinstance(error, RayError | KeyError):
+        causes = [line.strip() for line in text.splitlines() if not line.startswith("\t")]
+        return "Ray says: " + " ".join(causes[-1:])[:200].rstrip(".") + "."
+    return " ".join(text.split())[:400].rstrip(".") + "."
+
+
+async def serve(connection: socket.socket) -> None:
+    reader, writer = await asyncio.open_unix_connection(sock=connection)
+    if order := await receive(reader):
+        link = Link(order, lambda message: writer.write(frame(message)))
+        link.spawn(link.recruit())
+        while call := await receive(reader):
+            link.spawn(link.relay(call))
+        threading.Timer(2 * FAREWELL_S, os._exit, [0]).start()  # Ray's own calls block while its head is away.
+        await link.leave()
+    os._exit(0)
+
+
+def main() -> None:
+    # A batch system signals every process of a job. The engine decides when this one ends, by closing its end.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    asyncio.run(serve(socket.socket(fileno=int(sys.argv[1]))))
+
+
+if __name__ == "__main__":
+    main()
