@@ -98,9 +98,10 @@ class Answer:
         unwritten = (raw_bytes(got) == ~raw_bytes(expected)).all() if self._exact else poisoned(got).all()
         kind = "never written" if unwritten else "NaN" if not self._exact and np.isnan(got).all() else "wrong"
         found = "nothing" if unwritten else _number(got[0])
+        first = element(self._name, int(indices[0]), self._shape)
         reason = (
             f"{self._name}: {indices.size:,} of {flat.size:,} values {kind}; "
-            f"first at {element(self._name, int(indices[0]), self._shape)}: expected {_number(expected[0])}, got {found}"
+            f"first at {first}: expected {_number(expected[0])}, got {found}"
         )
         if finite.any() and not unwritten:
             reason += f"; largest absolute error {worst:.3g}, relative {relative:.3g}"

@@ -12,6 +12,7 @@ from ktui.core.arguments import Scratch
 from ktui.core.errors import DeviceError, InputError
 from ktui.core.kernel import whole
 from ktui.core.schedule import Config
+from ktui.core.wording import counted
 from ktui.devices.protocol import Buffer, Device, KernelFailure, Placed
 
 GUARD_BYTES = 1 << 16
@@ -63,7 +64,7 @@ class Guarded:
             if (changed := np.flatnonzero(self._buffer.read(offset, GUARD_BYTES) != self._band)).size:
                 reach = int(changed[-1]) + 1 if offset else GUARD_BYTES - int(changed[0])
                 values = math.ceil(reach / self.slot.dtype.itemsize)
-                reason = f"wrote out of bounds, {side} of {self.name}; up to {values:,} values away"
+                reason = f"wrote out of bounds, {side} of {self.name}; up to {counted(values, 'value')} away"
                 raise KernelFailure("wrong", reason, fatal=on_host)
 
     def check_unchanged(self) -> None:
@@ -75,7 +76,7 @@ class Guarded:
             first = element(self.name, int(changed[0]), self.slot.shape, self.slot.fortran)
             hint = "mark it ktui.InOut or ktui.Output if that is meant"
             raise KernelFailure(
-                "wrong", f"changed the input {self.name}; {changed.size:,} values, first {first}; {hint}"
+                "wrong", f"changed the input {self.name}; {counted(changed.size, 'value')}, first {first}; {hint}"
             )
 
     def free(self) -> None:

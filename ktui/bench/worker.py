@@ -28,8 +28,10 @@ class Worker(Protocol):
     site: str
     """Workers of one site share a compile cache, so any of them can run what one of them built."""
     info: DeviceInfo
-    compilers: int
-    """How many builds its site can run at once."""
+
+    @property
+    def compilers(self) -> int:
+        """How many builds its site can run at once."""
 
     async def compiler_identity(self) -> str: ...
     async def build(self, config: Config, fields: Fields, earlier: Program | None = None) -> Build: ...
@@ -94,11 +96,13 @@ class LocalWorker:
                     self._runner.close()
                 return structs.replace(result, log=log)
             return result
+        raise AssertionError("the last attempt returns or raises")
 
     async def _start(self) -> None:
         for attempt in range(1, ATTEMPTS + 1):
             try:
-                return await self._runner.start(START_S)
+                await self._runner.start(START_S)
+                break
             except ChildDied as died:
                 if attempt == ATTEMPTS or died.status == "timeout":
                     raise DeviceError(_obituary(f"The runner for {self.name} cannot start", died)) from None

@@ -1,6 +1,7 @@
 """`ktui run`: a search with a progress bar and no app."""
 
 import shlex
+import sys
 import time
 from typing import Any
 
@@ -51,7 +52,7 @@ class Progress:
 
     def __init__(self, launch: Launch) -> None:
         self._launch, self._began = launch, time.time()
-        self._live = click.get_text_stream("stderr").isatty()
+        self._live = sys.stderr.isatty()
         self._study: Study | None = None
         self._notes_shown = 0
         self._next_line = time.monotonic() + LOG_EVERY_S
@@ -66,9 +67,7 @@ class Progress:
             self.say(f"The study is already running{ignored}; following it.")
         elif not state.settings.priors and state.revision.trial_count < 10:
             for match in matching_studies(study.folder, state.revision.problem)[:3]:
-                self.say(
-                    f"A study with the same knobs on {match.device} could guide this one: --prior {shlex.quote(match.study)}"
-                )
+                self.say(f"A like study on {match.device} could guide this one: --prior {shlex.quote(match.study)}")
 
     def update(self, study: Study, activity: Activity) -> None:
         self._show_notes()

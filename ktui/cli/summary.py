@@ -48,9 +48,8 @@ def summary(state: StudyState, folder: Path) -> str:
             f"Best for all shapes, {single['weighted_regret']:.1%} behind their own: {describe(single['config'])}"
         )
     if chosen := document.get("smallest_set"):
-        lines.append(
-            f"Within {chosen['within_percent']:g}% on every shape: {', '.join(s['id'][:8] for s in chosen['schedules'])}"
-        )
+        ids = ", ".join(schedule["id"][:8] for schedule in chosen["schedules"])
+        lines.append(f"Within {chosen['within_percent']:g}% on every shape: {ids}")
     if judged := revision.judged:
         ratios = (
             ", ".join(f"{1 / c.ratio:.2f}x ({c.verdict})" for c in judged.comparisons.values()) or "no shape in common"

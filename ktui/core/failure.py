@@ -21,11 +21,11 @@ class Failure(Struct, frozen=True):
 
 def cause(status: str, reason: str) -> str:
     """What failures of the same kind have in common: the reason, less its numbers and whatever follows a semicolon."""
-    return f"{status}: {_VARIES.sub('#', reason.split('; ')[0])}".replace("# values", "# value")
+    return f"{status}: {_VARIES.sub('#', reason.split('; ')[0])}"
 
 
 def clip(text: str, limit: int = MAX_LOG_CHARACTERS) -> str:
-    """Text that is safe to store: both ends of it, where compilers put the first error and programs their last words."""
+    """Text fit to store: both ends of it, where compilers put the first error and programs their last words."""
     if len(text) > limit:
         text = f"{text[: limit // 2]} [... {len(text) - limit:,} characters left out ...] {text[-limit // 2 :]}"
     return text.encode(errors="replace").decode()

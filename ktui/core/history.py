@@ -25,4 +25,5 @@ def champion(state: StudyState) -> Revision | None:
         and revision.statuses["ok"]
     ]
     # One that was edited before its final has no verdict, and stands in only where none was ever kept.
-    return ([revision for revision in earlier if verdict(revision) == "kept"] or earlier or [None])[-1]
+    kept = [revision for revision in earlier if verdict(revision) == "kept"] or earlier
+    return kept[-1] if kept else None

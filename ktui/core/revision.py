@@ -14,7 +14,21 @@ from ktui.core.statistics import quantile
 class Candidate:
     """A trial, with all that was learnt about it since."""
 
-    __slots__ = ("config", "id", "log", "median_ms", "number", "p95_ms", "reason", "retimed", "samples_ms", "shape", "standing", "status", "trial")  # fmt: skip
+    __slots__ = (
+        "config",
+        "id",
+        "log",
+        "median_ms",
+        "number",
+        "p95_ms",
+        "reason",
+        "retimed",
+        "samples_ms",
+        "shape",
+        "standing",
+        "status",
+        "trial",
+    )
 
     def __init__(self, number: int, trial: Trial) -> None:
         self.number = number
@@ -64,7 +78,7 @@ class Revision:
         self.pruned: dict[tuple[str, str], Pruned] = {}
         self.finals: dict[str, Raced] = {}
         self.final_trials: dict[str, int] = {}
-        """How many trials each shape had at its final."""
+        """How many trials each shape had at its final; absent where the terms of that final have changed since."""
         self.judged: Judged | None = None
         self.judged_current = False
         """False once a trial has followed the verdict."""
@@ -85,6 +99,9 @@ class Revision:
         return sum(len(self.by_shape[shape.key]) for shape in self.problem.shapes)
 
     def reopen(self, opened: Opened) -> None:
+        terms = ("knobs", "rules", "default", "shapes", "edge_shapes")
+        if any(getattr(self.problem, term) != getattr(opened, term) for term in terms):
+            self.final_trials.clear()
         self.problem = opened
         for shape in opened.shapes:
             self.fields[shape.key] = shape.fields

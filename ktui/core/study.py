@@ -107,7 +107,7 @@ class StudyState:
         """The shape's final, as long as it stands: no trial has followed it, and its winner can still win."""
         revision = self.revision
         final = revision.finals.get(shape)
-        if not final or not final.standings or revision.final_trials[shape] != len(revision.by_shape[shape]):
+        if not final or not final.standings or revision.final_trials.get(shape) != len(revision.by_shape[shape]):
             return None
         return final if self.can_win(revision.by_shape[shape][final.standings[0].id]) else None
 
@@ -201,7 +201,11 @@ class StudyState:
         elif self.actions:
             self.actions.popitem()
         self._settle_tries()
+        before = self.steering
         self._forget()
+        if before.excluded.keys() - self.steering.excluded.keys() or set(before.rules) - set(self.steering.rules):
+            for revision in self.revisions.values():
+                revision.final_trials.clear()  # A schedule that was kept out of the final may deserve to win it.
 
     def _settle_tries(self) -> None:
         if not self.actions:

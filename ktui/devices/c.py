@@ -178,7 +178,7 @@ def _has_threads() -> bool:
 def _c_value(name: str, argument: Argument) -> Any:
     if isinstance(argument, Placed):
         return ctypes.c_void_p(host_array(argument).ctypes.data)
-    dtype = argument.dtype
+    dtype: Any = argument.dtype
     if dtype.kind == "c":  # Passed exactly as a struct of its two parts.
         dtype = np.dtype([("real", argument.real.dtype), ("imag", argument.real.dtype)])
     try:

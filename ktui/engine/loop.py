@@ -179,4 +179,5 @@ class Engine:
         causes = [cause(candidate.status, candidate.reason) for candidate in failed]
         commonest = max(dict.fromkeys(causes), key=causes.count)
         example = failed[causes.index(commonest)]
-        return f"No schedule passed. {causes.count(commonest)} of {len(failed)} failed like this: {example.status}: {example.reason}."
+        share = f"{causes.count(commonest)} of {len(failed)}"
+        return f"No schedule passed. {share} failed like this: {example.status}: {example.reason}."

@@ -112,7 +112,7 @@ def _parts(problem: Problem, setup: Setup, device: DeviceInfo, compiler: str) ->
         "flags": [launch.flags for launch in launches],
         "launch": msgspec.to_builtins(placeless),
         "knob names": sorted(problem.knobs),
-        "compiler": compiler,
+        "compiler": device.driver if device.kind == "python" else compiler,
         "arguments": None if problem.kind == "replay" else fingerprint(problem.args),
         "reference": fingerprint(problem.reference or sorted((problem.default_config or {}).items())),
         "tolerance": [problem.rtol, problem.atol],

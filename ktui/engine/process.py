@@ -52,9 +52,9 @@ class Process:
 
     async def _serve(self, cleanup: contextlib.ExitStack) -> None:
         private = _private_folder(cleanup)
-        existed = self._folder.exists()
+        if not self._folder.exists():
+            cleanup.callback(self._remove_if_unused)
         held = lease.Lease(self._folder, str(private / "socket"))
-        cleanup.callback(lambda: existed or self._remove_if_unused())
         cleanup.callback(held.release)
         cleanup.callback(shutil.rmtree, private, ignore_errors=True)  # Before the lease tells others that we are done.
         journal = cleanup.enter_context(contextlib.closing(Journal(self._folder)))

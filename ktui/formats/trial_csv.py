@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 BEFORE = ("trial", "id", "shape")
-AFTER = ("status", "reason", "median_ms", "p95_ms", "samples", "origin", "predicted_ms", "pinned", "excluded", "twin", "elapsed_s", "device", "timing")  # fmt: skip
+RESULT = ("status", "reason", "median_ms", "p95_ms", "samples")
+AFTER = (*RESULT, "origin", "predicted_ms", "pinned", "excluded", "twin", "elapsed_s", "device", "timing")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 

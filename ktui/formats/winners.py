@@ -8,6 +8,7 @@ import msgspec
 import ktui
 from ktui.core.errors import KtuiError
 from ktui.core.events import Standing
+from ktui.core.history import champion
 from ktui.core.portfolio import Portfolio
 from ktui.core.revision import Candidate
 from ktui.core.shape import Shape
@@ -64,12 +65,8 @@ def winners_document(state: StudyState) -> dict[str, Any]:
 
 def require_winner(state: StudyState) -> None:
     if not any(map(state.best, state.shapes)):
-        earlier = [
-            str(number)
-            for number, revision in state.revisions.items()
-            if revision.finals and revision is not state.current
-        ]
-        hint = f" --revision {earlier[-1]} exports an earlier revision's winners." if earlier else ""
+        earlier = champion(state)
+        hint = f" --revision {earlier.number} exports those of the best revision so far." if earlier else ""
         raise KtuiError(f"No schedule has passed and is free to win, so there is no winner to export.{hint}")
 
 

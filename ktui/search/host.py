@@ -1,5 +1,7 @@
 """The search as the engine's child process holds it."""
 
+import sys
+
 from msgspec import structs
 
 from ktui.core.errors import InputError
@@ -8,6 +10,11 @@ from ktui.search.searcher import Searcher
 
 
 class SearchHost:
+    def __init__(self) -> None:
+        # LightGBM imports these if it can, for interfaces that the search does not use, at a cost of seconds.
+        for optional in ("sklearn", "pandas", "matplotlib", "pyarrow", "dask"):
+            sys.modules.setdefault(optional, None)  # type: ignore[arg-type]
+
     def open(self, spec: SearchSpec, earlier: list[Prior]) -> None:
         """`earlier` are priors that the user did not ask for, so it is no error when they do not fit."""
         try:

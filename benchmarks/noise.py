@@ -1,0 +1,102 @@
+"""Do winners and verdicts hold up under noise? All times here are synthetic.
+
+    python -m benchmarks.noise FOLDER_OF_RECORDINGS [--seeds 5] [--races 200]
+
+Each sample is a schedule's recorded time with 5% log-normal noise, and the device slows by 3% over a run.
+"""
+
+import argparse
+import asyncio
+import os
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import ktui
+from ktui.bench.orders import Setup
+from ktui.bench.problem_source import source_of
+from ktui.bench.runner import Runner
+from ktui.core.device import Build
+from ktui.core.program import Program
+from ktui.core.recording import Record, Recording
+from ktui.core.settings import Settings
+from ktui.engine.crew import Crew
+from ktui.engine.journal import Journal
+from ktui.engine.race import Race
+from ktui.engine.rematch import RETIME_S, settle
+from ktui.engine.rig import Rig
+from ktui.formats.recordings import read_recording
+
+NOISE, DRIFT, SAMPLE_LIMIT = 0.05, 0.03, 5000
+TYPICAL_SAMPLES, TYPICAL_RACE_SAMPLES = 4000, 500
+"""The drift is set for each sample drawn, so that it comes to at least 3% over a run of this length."""
+
+
+def winners(recordings: list[Path], seeds: range, scratch: Path) -> None:
+    outcomes = []
+    for path in recordings:
+        recording = read_recording(path)
+        truth = {tuple(record.config.values()): record.time_ms for record in recording.records}
+        problem = ktui.Problem.from_recording(recording, noise=NOISE, drift=DRIFT / TYPICAL_SAMPLES)
+        for seed in seeds:
+            study = ktui.tune(problem, trials=200, seed=seed, study=scratch / f"{path.name}-{seed}")
+            passed = [c for c in study.state.revision.trials if c.ok]
+            winner = truth[tuple(study.winners()["winners"][0]["config"].values())]
+            behind = winner / min(truth[tuple(c.config.values())] for c in passed) - 1
+            outcomes.append((behind, sum(len(c.samples_ms) for c in passed)))
+            print(f"{path.name} seed {seed}: {behind:.2%} behind the best tried, {outcomes[-1][1]} samples", flush=True)
+    good = sum(behind <= 0.01 and samples <= SAMPLE_LIMIT for behind, samples in outcomes)
+    counts = sorted(samples for _, samples in outcomes)
+    print(f"Winner within 1% of the best tried: {good} of {len(outcomes)} runs (target 95%)")
+    print(f"Samples a run: median {counts[len(counts) // 2]}, most {counts[-1]} (limit {SAMPLE_LIMIT})")
+
+
+async def races(count: int, scratch: Path) -> None:
+    """The engine's own re-time, with a runner in this process, on a fresh device for each race."""
+    for slower_by, wanted, target in ((0.0, "tied", 95), (0.03, "slower", 90)):
+        configs = [{"SIDE": 0}, {"SIDE": 1}]
+        records = [Record(config, time_ms=1 + slower_by * config["SIDE"]) for config in configs]
+        recording = Recording("race", "", {"SIDE": [0, 1]}, records)
+        problem = ktui.Problem.from_recording(recording, noise=NOISE, drift=DRIFT / TYPICAL_RACE_SAMPLES)
+        folder = ktui.tune(problem, study=scratch / wanted).folder
+        verdicts = []
+        with closing(Journal(folder)) as journal:
+            for seed in range(count):
+                crew = Crew()
+                crew.add(worker := InProcess(Setup(source_of(problem), "replay", Program(), Settings(seed=seed))))
+                race = Race(Rig(journal, crew), worker, "", "retime", lambda: False)
+                await race.enter(configs)
+                await settle(race, race.running[0], RETIME_S)
+                verdicts.append(race.versus(race.running[1], race.running[0]).verdict)
+        print(f"{slower_by:.0%} slower: {verdicts.count(wanted)} of {count} races say {wanted!r} (target {target}%)")
+
+
+class InProcess:
+    name = site = "replay"
+
+    def __init__(self, setup: Setup) -> None:
+        self._runner = Runner(setup, "0")
+
+    async def build(self, *_: object) -> Build:
+        return Build()
+
+    async def call(self, method: str, *arguments: object) -> object:
+        return getattr(self._runner, method)(*arguments)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--races", type=int, default=200)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["KTUI_HOME"] = scratch
+        asyncio.run(races(options.races, Path(scratch)))
+        seeds = range(options.first_seed, options.first_seed + options.seeds)
+        winners(sorted(options.folder.glob("*.json*")), seeds, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,86 @@
+"""A result is never reused under conditions that it was not measured in, and always reused under those it was."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+import ktui as api
+from ktui.core.history import verdict
+from tests.support import ktui, wait_for
+from tests.toy import edit, exported, fresh, write_toy
+
+ONE = {"space": {"US": [400], "TAG": [0]}}
+
+
+def tune(problem, **options):
+    quick = {"strategy": "exhaustive", "samples": 3, "final_samples": 5}
+    return api.tune(problem, study=problem.parent.parent / "study", **quick | options).state
+
+
+def test_every_change_that_matters_starts_a_revision(tmp_path, monkeypatch):
+    folder = tmp_path / "project"
+    problem = write_toy(folder, **ONE)
+    np.save(folder / "offset.npy", np.float32(0))
+    edit(problem, "dtype=np.float32)", f"dtype=np.float32) + np.load({str(folder / 'offset.npy')!r})")
+    changes = {
+        "source": lambda: edit(folder / "scale.h", "2", "2.0f"),
+        "flags": lambda: edit(problem, "-O1", "-O2"),
+        "compiler": lambda: monkeypatch.setenv("CC", "cc -fno-common"),
+        "arguments": lambda: edit(problem, "standard_normal", "random"),
+        "reference": lambda: edit(problem, "2 * x", "x + x"),
+        "tolerance": lambda: edit(problem, "args=args", "args=args, rtol=1e-3"),
+        "input data": lambda: np.save(folder / "offset.npy", np.float32(1)),
+    }
+    tune(problem)
+    for number, (what, change) in enumerate(changes.items(), 2):
+        change()
+        state = tune(problem)
+        assert state.revision.number == number and len(state.revision.trials) == 1
+        assert state.notes[-1].text == f"Changed: {what}; starting revision {number}."
+
+
+def test_results_outlive_new_values_comments_a_move_and_an_undone_edit(tmp_path):
+    problem = write_toy(tmp_path / "old", space={"US": [200, 400], "TAG": [0]})
+    first = [c.trial for c in tune(problem).revision.trials]
+    edit(problem, "[200, 400]", "[100, 200, 400]")
+    edit(problem, "def args", "# A comment.\n\ndef args")
+    problem = shutil.move(tmp_path / "old", tmp_path / "new") / "toy.py"
+    state = tune(problem)
+    assert [c.trial for c in state.revision.trials[:2]] == first and state.best("n=64").config["US"] == 100
+
+    edit(problem, "[100, 200, 400]", "[200, 400]")
+    assert tune(problem).best("n=64").config["US"] == 200
+    edit(problem, "-O1", "-O2")
+    assert tune(problem).revision.number == 2
+    edit(problem, "-O2", "-O1")
+    state = tune(problem)
+    assert (state.revision.number, len(state.revision.trials)) == (1, 3)
+
+
+def test_the_edit_loop_keeps_a_faster_edit_reverts_a_slower_and_survives_a_broken_one(tmp_path):
+    problem = write_toy(tmp_path / "project", cost="US * 4", space={"US": [100, 200, 400], "TAG": [0]})
+    source = problem.with_suffix(".c")
+    tune(problem)
+    edit(source, "US * 4", "US * 1")
+    state = tune(problem)
+    assert [c.trial.origin for c in state.revision.trials[:2]] == ["default", "revision"]
+    assert state.revision.judged.interleaved and state.revision.judged.comparisons["n=64"].ratio < 0.5
+    edit(source, "US * 1", "US * 2")
+    assert tune(problem).revision.judged.against == 2
+    edit(source, "US * 2", "US *")
+    with pytest.raises(api.KtuiError, match="compile_error"):
+        tune(problem)
+    study = api.Study(tmp_path / "study")
+    assert [verdict(r) for r in study.state.revisions.values()] == ["kept", "kept", "reverted", "failed"]
+    assert "--revision 2" in ktui("export", study.folder, status=1).stderr
+    assert exported(study.folder, "--revision", 2)["winners"][0]["config"]["US"] == 100
+
+
+def test_an_edit_during_a_search_does_not_reach_it(running, tmp_path):
+    (tmp_path / "scale.h").write_text("#define SCALE 3\n")
+    os.unlink(tmp_path / "toy.c")
+    count = fresh(running).revision.trial_count
+    wait_for(lambda: fresh(running).revision.trial_count > count + 6)
+    assert all(candidate.ok for candidate in running.state.revision.trials)

@@ -1,0 +1,93 @@
+"""Each steering command changes what the engine does next."""
+
+import pytest
+
+import ktui as api
+from ktui.core import actions
+from tests.support import ktui, wait_for
+from tests.toy import QUICK, exported, fresh, rows, write_toy
+
+
+def next_trials(study, count=8):
+    start = len(fresh(study).revision.trials)
+    wait_for(lambda: len(fresh(study).revision.trials) >= start + count, "more trials")
+    return study.state.revision.trials[start:]
+
+
+def test_exclusions_and_holds_govern_the_very_next_trial_and_undo_lifts_them(running):
+    running.steer(actions.ExcludeRule("US <= 200"))
+    assert all(c.config["US"] > 200 for c in next_trials(running))
+    assert exported(running.folder)["winners"][0]["config"]["US"] > 200
+    ktui("undo", running.folder)
+    ktui("hold", running.folder, "US", "..100")
+    assert {c.config["US"] for c in next_trials(running)} == {100}
+
+
+def test_pin_retime_try_and_finish_on_a_running_search(running):
+    ktui("pause", running.folder)
+    assert "US=800 TAG=1999" in ktui("try", running.folder, "US=800", "TAG=1999").stdout
+    mine = fresh(running).revision.trials[-1]
+    count, samples = running.state.revision.trial_count, list(mine.samples_ms)
+    assert (mine.config, mine.trial.origin) == ({"US": 800, "TAG": 1999}, "user")
+    ktui("pin", running.folder, mine.id[:7])
+    assert "slower" in ktui("retime", running.folder, "TAG == 1999 and US == 800").stdout
+    assert fresh(running).revision.trial_count == count
+    assert mine.samples_ms[:3] == samples and len(mine.samples_ms) > 3
+
+    ktui("stop", running.folder, "--final")
+    document = exported(running.folder)
+    assert [pin["id"] for pin in document["pins"]] == [mine.id] and mine.id in document["retimed"]
+    assert mine.id in [standing.id for standing in fresh(running).final("n=64").standings]
+    assert document["winners"][0]["id"] != mine.id and document["winners"][0]["final"]
+
+
+def test_a_new_strategy_proposes_the_next_trials(running):
+    running.steer(actions.SetStrategy("exhaustive"))
+    assert {c.config["US"] for c in next_trials(running)[1:]} == {100}
+
+
+def test_steering_a_finished_study_starts_it_again(tmp_path):
+    ktui(
+        "run", problem := write_toy(tmp_path, space={"US": [100, 200, 400, 800], "TAG": [0, 1]}), "--trials", 7, *QUICK
+    )
+    ktui("exclude", problem, "US == 100")
+    winner = exported(problem)["winners"][0]
+    assert (winner["config"]["US"], winner["final"]) == (200, True)
+    ktui("exclude", problem, "US == 100", "--off")
+    winner = exported(problem)["winners"][0]
+    assert (winner["config"]["US"], winner["final"]) == (100, True)
+    ktui("extend", problem, "--trials", 5)
+    api.Study(problem).wait()
+    assert len(rows(problem)) == 8 and exported(problem)["stop_reason"] == "exhausted"
+
+
+def test_steering_a_stopped_study_does_not_resume_its_search(running, tmp_path):
+    running.stop()
+    count = fresh(running).revision.trial_count
+    ktui("try", running.folder, "US=100", "TAG=1234")
+    assert fresh(running).revision.trial_count == count + 1 and running.run_state == "stopped"
+    (tmp_path / "scale.h").write_text("#define SCALE 2.0f\n")
+    assert "problem has changed (source)" in ktui("retime", running.folder, "best", status=2).stderr
+    (tmp_path / "toy.py").unlink()
+    ktui("pin", running.folder, "default")
+    assert exported(running.folder)["pins"][0]["config"] == {"US": 400, "TAG": 0}
+
+
+def test_steering_that_cannot_be_done_is_refused_with_the_cause(running):
+    refusals = [
+        (actions.ExcludeRule("UZ > 1"), "Did you mean US"),
+        (actions.ExcludeRule("US + 1"), "not a condition"),
+        (actions.ExcludeRule("__import__('os')"), "__import__"),
+        (actions.Try([{"US": 3, "TAG": 0}], "n=64"), "US=3 is not among"),
+        (actions.Try([{"US": 100, "TAG": 0}], "n=65"), "matches none"),
+        (actions.Retime(["0" * 16], "n=64"), "not been tried"),
+        (actions.Hold("TAGS", [1]), "Did you mean TAG"),
+        (actions.AddBudget(-5), "positive"),
+        (actions.SetStrategy("guidde"), "Did you mean guided"),
+        (actions.Undo(), "nothing to undo"),
+    ]
+    for action, message in refusals:
+        with pytest.raises(api.InputError, match=message):
+            running.steer(action)
+    assert "No schedule's id starts" in ktui("pin", running.folder, "f" * 15, status=2).stderr
+    assert not fresh(running).actions and running.run_state == "running"
