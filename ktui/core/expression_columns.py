@@ -1,18 +1,20 @@
 """An expression over whole columns, with exactly the results of evaluating it row by row.
 
-NumPy does the work wherever it provably agrees with Python: on booleans, text, and numbers below 2**53. Anything else
-goes to the scalar closures, once for each distinct combination of the values involved.
+NumPy does the work wherever it provably agrees with Python: on booleans, text, and numbers below 2**53. Larger
+integers are carried as Python's own. Anything else goes to the scalar closures, once for each distinct combination of
+the values involved.
 """
 
 import ast
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ktui.core.expression_scalar import ARITHMETIC, COMPARISONS, FAILURES, Builder
+from ktui.core.expression_scalar import ARITHMETIC, COMPARISONS, FAILURES, MAX_BITS, Builder
 from ktui.core.expression_syntax import LISTS, names_in
 
 Array = NDArray[Any]
@@ -91,24 +93,36 @@ def _choose(test: Column, body: Column, other: Column) -> Column:
         raise _Inexact
     taken = truth(test.values)
     failed = _either(test.failed, _only(taken, body.failed), _only(~taken, other.failed))
-    return Column(np.where(taken, body.values, other.values), failed)
+    return Column(np.where(taken, _exact(body.values), _exact(other.values)), failed)
 
 
 def _arithmetic(operator: type[ast.AST], left: Column, right: Column) -> Column:
     a, b, failed = _numbers(left.values), _numbers(right.values), _either(left.failed, right.failed)
+    kinds = (a.dtype.kind, b.dtype.kind)
     if operator in (ast.Div, ast.FloorDiv, ast.Mod):
         if (zero := np.asarray(b == 0)).any():
             b, failed = np.where(zero, 1, b), _either(failed, zero)
-    elif operator is ast.Mult:
-        if _magnitude(a) * _magnitude(b) >= _EXACT:
-            raise _Inexact
-    elif operator not in (ast.Add, ast.Sub) and "f" in (a.dtype.kind, b.dtype.kind):
+    elif operator not in (ast.Add, ast.Sub, ast.Mult) and "f" in kinds:
         raise _Inexact
-    return Column(_exact(ARITHMETIC[operator](a, b)), failed)
+    if "O" not in kinds and (operator is not ast.Mult or _magnitude(a) * _magnitude(b) < _EXACT):
+        with suppress(_Inexact):
+            return Column(_exact(ARITHMETIC[operator](a, b)), failed)
+    if "f" in kinds or operator is ast.Div:
+        raise _Inexact
+    return Column(_integers(ARITHMETIC[operator](a.astype(object), b.astype(object))), failed)
+
+
+def _integers(values: Any) -> Array:
+    """Python's own integers, in an array of objects for as long as they are too large for NumPy's."""
+    array = np.asarray(values, object)
+    if (magnitude := max(array.max(initial=0), -array.min(initial=0))) >= 2**MAX_BITS:
+        raise _Inexact
+    return array.astype(np.int64) if magnitude < _EXACT else array
 
 
 def _negative(column: Column) -> Column:
-    return Column(np.asarray(-_numbers(column.values)), column.failed)
+    numbers = _numbers(column.values)
+    return Column(np.asarray(-numbers, numbers.dtype), column.failed)
 
 
 def _compare(operator: type[ast.AST], left: Column, right: Column) -> Column:
@@ -130,6 +144,8 @@ class _Evaluator:
 
     def visit(self, node: ast.expr) -> Column:
         match node:
+            case ast.Constant(value=int() as value) if value >= _EXACT:
+                return Column(_integers(value))
             case ast.Constant(value=value):
                 return Column(_exact(as_column([value]).reshape(())))
             case ast.Name(id=name) if name in self._columns:
@@ -159,7 +175,9 @@ class _Evaluator:
                 return _negative(_arithmetic(ast.FloorDiv, _negative(self.visit(a)), self.visit(b)))
             case ast.Call(func=ast.Name(id="min" | "max" as name), args=[_, _, *_]):
                 operands = [self.visit(argument) for argument in node.args]
-                values = reduce(np.minimum if name == "min" else np.maximum, (_numbers(x.values) for x in operands))
+                values = reduce(
+                    np.minimum if name == "min" else np.maximum, (_exact(_numbers(x.values)) for x in operands)
+                )
                 return Column(np.asarray(values), _either(*(operand.failed for operand in operands)))
         values, failed = self.row_by_row(node)
         return Column(_exact(values), failed)

@@ -1,6 +1,6 @@
 """Knobs that rules tie together: counting, listing and sampling their valid combinations.
 
-All three bind one knob at a time and apply each rule as soon as its knobs are bound. A sweep that must stay within a
+All three bind one knob at a time and apply each rule as soon as it can prune. A sweep that must stay within a
 width thins its partial schedules at random: the survivors are near uniform, and the thinning gives the count.
 """
 
@@ -22,10 +22,11 @@ _STEP_CELLS = 1 << 19  # candidates tested at once
 _SWEEP_WIDTH = 1 << 15
 _LISTING_WORK = 40_000_000  # Work is counted in candidates tested, not in seconds, so that a seed repeats.
 _COUNTING_WORK = 400_000_000
-_SAMPLING_WORK = 12_000_000
+_SAMPLING_WORK = 8_000_000
 _FIRST_FIND_WORK = 200_000_000
 _REJECTION_ODDS = 64
 _WALK_STEPS = 48
+_PROBE_ROWS = 256
 
 
 def fits(rows: float, knobs: int) -> bool:
@@ -61,6 +62,14 @@ class Group:
         for rule in rules:
             columns = [self.axes.index(axis) for axis in rule.axes]
             self._rules[max(columns)].append((rule, columns))
+            for level in sorted(columns)[:-1] if rule.is_wide else ():
+                if self._prunes_early(rule, columns, level):
+                    self._rules[level].append((rule, columns))
+
+    def _prunes_early(self, rule: Rule, columns: list[int], level: int) -> bool:
+        """Whether the ranges of the knobs after `level` can already rule a partial row out, going by a sample."""
+        rows = _random_rows(np.random.default_rng(0), self._sizes[: level + 1], _PROBE_ROWS)
+        return not rule.can_hold([rows[:, column] if column <= level else None for column in columns]).all()
 
     @cached_property
     def rows(self) -> Rows | None:
@@ -121,17 +130,18 @@ class Group:
 
     def _valid(self, rows: Rows) -> Mask:
         keep = np.ones(len(rows), bool)
-        for rules in self._rules:
+        for level, rules in enumerate(self._rules):
             for rule, columns in rules:
-                keep &= rule.holds([rows[:, column] for column in columns])
+                if max(columns) == level:
+                    keep &= rule.holds([rows[:, column] for column in columns])
         return keep
 
     def _rejection_sample(self, rng: np.random.Generator, n: int) -> Rows:
         odds = math.prod(self._sizes) / self._survey.count
-        size = (min(int(1.2 * n * odds) + 16, _STEP_CELLS // 4), len(self.axes))
+        size = min(int(1.2 * n * odds) + 16, _STEP_CELLS // 4)
         found, total = [], 0
         while total < n:
-            rows = rng.integers(self._sizes, size=size, dtype=np.int32)
+            rows = _random_rows(rng, self._sizes, size)
             found.append(rows[self._valid(rows)])
             total += len(found[-1])
         return np.concatenate(found)[:n]
@@ -151,8 +161,12 @@ class Group:
         level = rows.shape[1]
         values = np.arange(self._sizes[level])[None, :]
         allowed = np.ones((len(rows), values.size), bool)
+        bound = [*rows.T[:, :, None], values]
         for rule, columns in self._rules[level]:
-            allowed &= rule.holds([values if column == level else rows[:, column, None] for column in columns])
+            if max(columns) == level:
+                allowed &= rule.holds([bound[column] for column in columns])
+            else:
+                allowed &= rule.can_hold([bound[column] if column <= level else None for column in columns])
         return allowed
 
     def _parts(self, rows: Rows) -> Iterator[Rows]:
@@ -183,7 +197,7 @@ class Group:
         free = self._sizes[: next((level for level, rules in enumerate(self._rules) if rules), 0)]
         if math.prod(free) > (room := self._room(len(free), width)):
             # Before the first rule there is nothing to prune, and independent draws beat related survivors.
-            rows, seen, kept = rng.integers(free, size=(room, len(free)), dtype=np.int32), math.prod(free), room
+            rows, seen, kept = _random_rows(rng, free, room), math.prod(free), room
         work, full_work, listable = 0, 0, fits(seen, len(self.axes))
         for level, size in list(enumerate(self._sizes))[rows.shape[1] :]:
             cells = np.flatnonzero(self._allowed(rows))
@@ -196,6 +210,10 @@ class Group:
                 cells = cells[rng.choice(len(cells), room, replace=False, shuffle=False)]
             rows = _extended(rows, *np.divmod(cells, size))
         return _Sweep(rows, len(rows) * seen // kept, seen == kept, work, full_work, listable)
+
+
+def _random_rows(rng: np.random.Generator, sizes: Sequence[int], n: int) -> Rows:
+    return np.array([rng.integers(size, size=n, dtype=np.int32) for size in sizes]).T
 
 
 def _extended(rows: Rows, parents: NDArray[np.intp], values: NDArray[np.intp]) -> Rows:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ktui.core.expression import Expression
+from ktui.core.expression_bounds import Range, can_hold
 from ktui.core.schedule import Value
 
 Rows = NDArray[np.int32]
@@ -29,15 +30,30 @@ class Rule:
         varying = [(axis, name) for axis, name in used if len(values[name]) > 1] or [(0, next(iter(values)))]
         self.axes = tuple(axis for axis, _ in varying)
         self._values = {name: values[name] for _, name in varying}
+        self.is_wide = math.prod(map(len, self._values.values())) > _MAX_TABLE_CELLS
+        """Its knobs have too many combinations to work out in advance."""
 
     def holds(self, indices: Sequence[NDArray[Any]]) -> Mask:
         """Where the rule holds, given an array of indices for each of `axes`. The arrays broadcast."""
         return self._evaluate(indices) if self._table is None else self._table[tuple(indices)]
 
+    def can_hold(self, indices: Sequence[NDArray[Any] | None]) -> Mask:
+        """Like `holds`, with None for each knob that is not yet bound. It may be True where the rule will fail."""
+        ranges = dict(self._ranges)
+        for (name, values), index in zip(self._values.items(), indices, strict=True):
+            if index is not None and name in ranges:
+                ranges[name] = (values.astype(float)[index],) * 2
+        return np.asarray(can_hold(self._expression.tree, ranges))
+
+    @cached_property
+    def _ranges(self) -> dict[str, Range]:
+        columns = {**{name: np.array([value]) for name, value in self._constants.items()}, **self._values}
+        return {name: (float(x.min()), float(x.max())) for name, x in columns.items() if x.dtype.kind in "biuf"}
+
     @cached_property
     def _table(self) -> Mask | None:
         sizes = [len(values) for values in self._values.values()]
-        return self._evaluate(np.indices(sizes, sparse=True)) if math.prod(sizes) <= _MAX_TABLE_CELLS else None
+        return None if self.is_wide else self._evaluate(np.indices(sizes, sparse=True))
 
     def _evaluate(self, indices: Sequence[NDArray[Any]]) -> Mask:
         columns = {name: values[index] for (name, values), index in zip(self._values.items(), indices, strict=True)}

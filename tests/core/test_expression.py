@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from ktui.core.errors import InputError
 from ktui.core.expression import Expression, evaluate_data, parse
+from ktui.core.expression_bounds import can_hold
 from ktui.core.expression_columns import as_column
 
 VALUES = {"BM": 64, "TM": 6, "layout": "nt", "fast": True}
@@ -163,7 +164,7 @@ COLUMNS = {
     "word": ["nn", "nt", "", "nn"] * 2,
     "mixed": [1, "auto", 2.5, True, 0, "nn", 4, 1.0],
 }
-LEAVES = st.sampled_from([*COLUMNS, "a", "b", "a", "b", "0", "1", "3", "0.5", "True", "'nn'"])
+LEAVES = st.sampled_from([*COLUMNS, "a", "b", "a", "b", "0", "1", "3", "0.5", str(2**63 + 1), "True", "'nn'"])
 TEXTS = st.recursive(LEAVES, _compound, max_leaves=12)
 
 
@@ -186,6 +187,23 @@ def test_columns_agree_with_rows_and_rows_with_python(text):
             expression.evaluate_columns(columns)
     sound = {name: column[list(results)] for name, column in columns.items()}
     assert expression.evaluate_columns(sound).tolist() == list(results.values())
+
+
+NUMBERS = {"a": [0, 1, 7], "b": [-3, 2, 5], "c": [1, 2, 64], "x": [0.1, 0.5, 3.0], "big": [1, 2**30 + 1, 2**60 + 1]}
+OPERATIONS = st.sampled_from([*(f"({{}} {sign} {{}})" for sign in ("+", "-", "*", "/", "//", "%")), "min({}, -{})"])
+TERMS = st.recursive(
+    st.sampled_from([*NUMBERS, "2"]), lambda inner: st.builds(str.format, OPERATIONS, inner, inner), max_leaves=5
+)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(TERMS, st.sampled_from(["<", "<=", "==", ">", ">=", "!="]), TERMS, st.sets(st.sampled_from(list(NUMBERS))))
+def test_bounds_never_rule_out_what_holds(left, comparison, right, unbound):
+    expression = Expression(f"{left} {comparison} {right}")
+    columns = dict(zip(NUMBERS, map(np.ravel, np.meshgrid(*NUMBERS.values())), strict=True))
+    ranges = {name: (column.astype(float),) * 2 for name, column in columns.items()}
+    ranges |= {name: (float(min(NUMBERS[name])), float(max(NUMBERS[name]))) for name in unbound}
+    assert (can_hold(expression.tree, ranges) >= expression.holds_columns(columns, 3**5)).all()
 
 
 def test_columns_do_not_wrap_around():

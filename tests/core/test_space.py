@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ktui.core import space_group
+from ktui.core import space_group, space_rule
 from ktui.core.errors import InputError
 from ktui.core.expression import parse
 from ktui.core.space import Space
@@ -115,6 +115,8 @@ def test_more_combinations_than_int64_holds():
     [
         ([f"k{i} == k{i + 1}" for i in range(5)], 10**7, True),
         ([f"k{i} <= k{i + 1}" for i in range(11)], math.comb(21, 9), True),
+        ([" + ".join(DIGITS) + " <= 5"], sums_up_to(5), True),
+        ([" + ".join(DIGITS) + " == 100"], sums_up_to(100) - sums_up_to(99), True),
         ([" + ".join(DIGITS) + " <= 53"], sums_up_to(53), False),
         ([" + ".join(DIGITS) + " <= 13"], sums_up_to(13), False),
     ],
@@ -132,6 +134,7 @@ def test_without_memory_for_a_list_nothing_is_missed_and_samples_stay_uniform(mo
     knobs = {name: range(10) for name in "abcdef"}
     rules = ["a * b <= c", "c + d + e + f == 9 + a"]
     everything = Space(knobs, rules).rows()
+    monkeypatch.setattr(space_rule, "_MAX_TABLE_CELLS", 10)
     monkeypatch.setattr(space_group, "MAX_ROWS", 100)
     monkeypatch.setattr(space_group, "_SWEEP_WIDTH", 2000)
     space = Space(knobs, rules)
