@@ -142,7 +142,7 @@ def _roof(at: Situation) -> Iterator[Advice]:
         return
     evidence = f"{roof.describe()} (peaks from {roof.peaks.method})"
     if roof.share_of_peak > ABOVE_ROOF:
-        text = "The best is above the measured roof: it uses a cache, tensor cores or more cores, or `flops` or `bytes` is too high."  # fmt: skip # noqa: E501
+        text = "The best is above the measured roof: it uses a cache, tensor cores or more cores, or `flops` or `bytes` is too high."  # fmt: skip
         yield Advice("above_roofline", text, evidence)
     else:
         text = "The best is near the roofline. Stop tuning: only doing less work can gain much more."

@@ -1,0 +1,65 @@
+"""`ktui profile`."""
+
+import json
+
+import click
+import msgspec
+
+from ktui.analysis.counters import COUNTER_SETS, DEFAULT_SET
+from ktui.analysis.opportunities import catalog
+from ktui.analysis.profiles import FOLDER, VERSION, Profile, describe, load_profiles
+from ktui.core.errors import InputError
+from ktui.core.settings import parse_duration
+from ktui.core.wording import plain
+from ktui.engine.client import Study
+from ktui.engine.profiling import TIMEOUT_S, profile
+
+
+@click.command("profile")
+@click.argument("path", metavar="STUDY", type=click.Path())
+@click.argument("which", nargs=-1)
+@click.option("--set", "counter_set", type=click.Choice(list(COUNTER_SETS)), default=DEFAULT_SET, show_default=True)
+@click.option("--shape", metavar="M=512,N=512", help="Default: those that the study's --shape-policy picks.")
+@click.option("--kernel", metavar="NAME", help="The GPU function, where a Python kernel launches several.")
+@click.option("--device", help="Default: the one that the search used.")
+@click.option("--timeout", default=f"{TIMEOUT_S:g}s", show_default=True, help="For one schedule on one shape.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def command(
+    path: str,
+    which: tuple[str, ...],
+    counter_set: str,
+    shape: str | None,
+    kernel: str | None,
+    device: str | None,
+    timeout: str,
+    as_json: bool,
+) -> int:
+    """Run Nsight Compute on schedules, and say what holds them back.
+
+    WHICH is an id, the start of one, `default`, or `best`, which is the default. A running search is paused meanwhile,
+    and the GPU's clocks are left alone. The exit status is 1 unless every profile gave counters.
+    """
+    if not 0 < (timeout_s := parse_duration(timeout)) < 1e9:
+        raise InputError(f"--timeout is {timeout}; give a time above zero, such as 5m.")
+    study = Study(path)
+    earlier = load_profiles(study.folder)
+
+    def show(result: Profile) -> None:
+        if not as_json:
+            kept = [f"  for ncu-ui: {study.folder / FOLDER / result.report}"] if result.report else []
+            click.echo(plain("\n".join(describe(result) + kept)), err=not result.launches)
+
+    ids = which or ["best"]
+    results = profile(
+        study, ids, shape, counter_set, kernel=kernel, device=device, timeout_s=timeout_s, on_profile=show
+    )
+    opportunities = catalog(study.state, earlier + results)
+    if as_json:
+        listed = [msgspec.to_builtins(r) | {"bottlenecks": [b._asdict() for b in r.bottlenecks()]} for r in results]
+        document = {"version": VERSION, "profiles": listed, "opportunities": [o._asdict() for o in opportunities]}
+        click.echo(json.dumps(document, indent=2))
+    elif opportunities and len(earlier + results) > 1:
+        click.echo("\nOpportunities, over all of this revision's profiles:")
+        for entry in opportunities:
+            click.echo(f"  {entry.tag} (in {entry.occurrences}, of which {entry.winners} win): {entry.action}")
+    return 0 if all(result.launches for result in results) else 1
