@@ -59,7 +59,7 @@ def _can_compare(operator: ast.cmpop, left: ast.expr, right: ast.expr, ranges: M
 
 def _range(node: ast.expr, ranges: Mapping[str, Range]) -> Range:
     low, high = _rounded_range(node, ranges)
-    if -_EXACT < np.min(low, initial=0) and np.max(high, initial=0) < _EXACT:
+    if np.min(low, initial=0) > -_EXACT and np.max(high, initial=0) < _EXACT:
         return low, high
     # Up here floats round where Python's integers do not, so leave room. NaN, from infinity times 0, says nothing.
     low = np.where(np.abs(low) < _EXACT, low, np.where(low > 0, _EXACT / 2, -np.inf))
