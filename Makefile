@@ -11,6 +11,8 @@ run: .venv/.base
 	@$(BIN)/ktui demo $(ARGS)
 
 test: .venv/.test .venv/.cuda
+	$(BIN)/python -m compileall -q ktui
+	tests/fake_gpu/run true
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 # This makes its own environment, so that it also works offline.

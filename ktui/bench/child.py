@@ -41,6 +41,7 @@ class Child:
 
     def __init__(self, factory: str, *arguments: object, environment: Mapping[str, str] | None = None) -> None:
         self._construct = frame((factory, arguments))
+        self._role = factory.partition(":")[2]  # Only so that `ps` shows which child is which.
         self._environment = dict(environment or {})
         self._process: subprocess.Popen[bytes] | None = None
         self._frozen = False
@@ -102,7 +103,7 @@ class Child:
             self._pulse = Pulse(shared.fileno())
             passed = (theirs.fileno(), shared.fileno())
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "ktui.bench.child_main", *map(str, passed)],
+                [sys.executable, "-P", "-m", "ktui.bench.child_main", *map(str, passed), self._role],
                 stdin=quiet,
                 stdout=output,
                 stderr=output,

@@ -89,6 +89,10 @@ def group() -> None:
 
 
 def main() -> NoReturn:
+    if sys.getfilesystemencoding() != "utf-8":
+        # Studies store paths as UTF-8, whatever the locale of the login that made them.
+        utf8 = {"PYTHONUTF8": "1", "PYTHONIOENCODING": sys.stdout.encoding}
+        os.execve(sys.executable, [sys.executable, "-X", "utf8", "-P", "-m", "ktui", *sys.argv[1:]], os.environ | utf8)
     words = [word for word in sys.argv[1:] if word != "--debug"]
     debug = len(words) < len(sys.argv) - 1
     for number in (signal.SIGINT, signal.SIGTERM):

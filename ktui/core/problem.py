@@ -2,7 +2,7 @@
 
 import dataclasses
 import keyword
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,12 +14,11 @@ from ktui.core.kernel import Kernel, Replay, SourceKernel
 from ktui.core.recording import Recording
 from ktui.core.schedule import Config, Fields, Value, describe, plain_value
 from ktui.core.shape import Shape, make_shape
+from ktui.core.space_knobs import checked_knobs
 
 if TYPE_CHECKING:
     from ktui.core.space import Space
 
-MAX_KNOBS = 256
-MAX_KNOB_VALUES = 100_000
 MAX_SHAPES = 10_000
 
 
@@ -28,7 +27,7 @@ class Problem:
     """A kernel, its knobs and its arguments. docs/problem-file.md describes each field."""
 
     kernel: Kernel | Sequence[Kernel]
-    space: Mapping[str, Iterable[Any]]
+    space: Mapping[str, Collection[Any]]
     args: Callable[..., Mapping[str, Any]]
     rules: Sequence[str] = ()
     default: Mapping[str, Any] | None = None
@@ -46,11 +45,11 @@ class Problem:
     """What source paths are relative to: the problem file's folder, or else the working folder."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.space, Mapping) or not self.space:
-            raise InputError("`space` must map at least one knob to its values, such as {'BLOCK': [64, 128]}.")
-        if len(self.space) > MAX_KNOBS or len(self.shapes) > MAX_SHAPES:
-            raise InputError(f"A problem may have at most {MAX_KNOBS} knobs and {MAX_SHAPES:,} shapes.")
-        object.__setattr__(self, "space", {name: _values(name, values) for name, values in self.space.items()})
+        object.__setattr__(self, "space", knobs := checked_knobs(self.space))
+        for name, values in knobs.items():
+            _check_knob(name, values)
+        if len(self.shapes) > MAX_SHAPES:
+            raise InputError(f"The problem has {len(self.shapes):,} shapes, and the limit is {MAX_SHAPES:,}.")
         for name in ("rules", "features", "shapes", "edge_shapes"):
             if isinstance(given := getattr(self, name), str | Mapping):
                 object.__setattr__(self, name, [given])
@@ -111,7 +110,15 @@ class Problem:
         """The valid schedules of one shape; of the first when none is given."""
         from ktui.core.space import Space
 
-        return Space(self.knobs, self.rules, self.sizes[0].fields if fields is None else fields, self.listed)
+        if fields is not None and fields != self.sizes[0].fields:
+            return Space(self.knobs, self.rules, fields, self.listed)
+        return self._first_space
+
+    @cached_property
+    def _first_space(self) -> "Space":
+        from ktui.core.space import Space
+
+        return Space(self.knobs, self.rules, self.sizes[0].fields, self.listed)
 
     def with_shapes(self, shapes: Sequence[Shape]) -> Self:
         """This problem on other shapes. A field that one leaves out keeps the first declared shape's value."""
@@ -187,21 +194,14 @@ def complete(given: Mapping[str, Value], knobs: Mapping[str, Sequence[Value]], w
     return config
 
 
-def _values(name: object, given: Iterable[Any]) -> list[Value]:
-    if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
+def _check_knob(name: str, values: Sequence[Value]) -> None:
+    if not name.isidentifier() or keyword.iskeyword(name):
         raise InputError(f"The knob name {name!r} must be an identifier, since it becomes a macro and a variable.")
-    if isinstance(given, str) or not isinstance(given, Iterable):
-        raise InputError(f"The knob {name} needs a list of values, such as [{given!r}].")
-    values: list[Value] = []
-    for value in sorted(given) if isinstance(given, set) else given:
-        values.append(plain_value(value, f"A value of the knob {name}"))
-        if len(values) > MAX_KNOB_VALUES:
-            raise InputError(f"The knob {name} has more than {MAX_KNOB_VALUES:,} values, the limit.")
-    if not values:
-        raise InputError(f"The knob {name} has no values; give it at least one.")
-    if any(isinstance(value, str) and ("\n" in value or "\r" in value) for value in values):
-        raise InputError(f"A value of the knob {name} holds a line break, which a #define cannot.")
-    return list(dict.fromkeys(values))
+    for value in values:
+        plain_value(value, f"A value of the knob {name}")
+        if isinstance(value, str) and ("
+" in value or "" in value):
+            raise InputError(f"A value of the knob {name} holds a line break, which a #define cannot.")
 
 
 def _no_arguments(rng: object, **fields: Value) -> dict[str, Any]:

@@ -12,3 +12,5 @@ class Program(Struct, frozen=True):
     """With absolute `source` and `includes`, the -I flags among the latter. Empty for Python kernels and replays."""
     files: dict[str, str] = {}
     """The text of each source file and of each of the user's headers that it can reach, by absolute path."""
+    knobs: list[str] = []
+    """The names that reach the source as macros."""

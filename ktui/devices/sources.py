@@ -15,6 +15,7 @@ from ktui.core.program import Program
 from ktui.core.schedule import Config, defines
 from ktui.devices import cache
 
+SPARE = "KTUI_KNOB_"
 MAX_SOURCE_BYTES = 64 * 2**20
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w+))', re.MULTILINE)
@@ -30,6 +31,7 @@ class Unit:
     """For -I: copies, in the cache, of the source's folder and the launch's include folders."""
     digest: str
     """Of the source and every header of the user's; with the flags and the schedule it makes a cache key."""
+    has_headers: bool = False
 
     def generate(self, config: Config) -> str:
         """The complete source of a schedule. Line numbers in messages are those of the user's file.
@@ -37,7 +39,8 @@ class Unit:
         The knobs are undefined around each library header, which a knob named `T` or `N` would otherwise break.
         """
         name = Path(self.launch.source).name.replace("\\", "_").replace('"', "_")
-        lines = [f'{defines(config)}#line 1 "{name}"']
+        spares = defines({f"{SPARE}{knob}": value for knob, value in config.items()}) if self.has_headers else ""
+        lines = [f'{spares}{defines(config)}#line 1 "{name}"']
         for number, line in enumerate(self.text.split("\n"), 1):
             header = INCLUDE.match(line)
             if header and not header[3] and not self._is_users(header[1] or header[2]):
@@ -71,25 +74,32 @@ def read_program(problem: Problem) -> Program:
         forced = [flags[i + 1] for i, flag in enumerate(flags[:-1]) if flag in ("-include", "--pre-include")]
         search = (os.path.dirname(source), *includes)
         _collect([source, *(path for name in forced for path in _find(name, search))], search, files)
-    return Program(launches, files)
+    return Program(launches, files, sorted(problem.knobs) if launches else [])
 
 
 def units(program: Program) -> list[Unit]:
     """Lay the program's files out in the cache, as they lay on the user's disk."""
     if not program.launches:
         return []
-    key = cache.digest("sources", program.files)
     folders = [[os.path.dirname(launch.source), *launch.includes] for launch in program.launches]
+    key = cache.digest("sources", program.files, program.knobs, folders)
 
     def fill(root: Path) -> None:
         for path, text in program.files.items():
             copy = root / path.lstrip("/")
             copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_text(text, encoding="utf-8")
+            nearby = [os.path.dirname(path), *(name for names in folders for name in names)]
+            copy.write_text(_hiding_knobs(text, nearby, program), encoding="utf-8")
 
-    root = cache.entry(key, fill)
+    root, has_headers = cache.entry(key, fill), len(program.files) > 1
     return [
-        Unit(launch, program.files[launch.source], tuple(f"{root}{name}" for name in names), cache.digest(key, names))
+        Unit(
+            launch,
+            program.files[launch.source],
+            tuple(f"{root}{name}" for name in names),
+            cache.digest(key, names),
+            has_headers,
+        )
         for launch, names in zip(program.launches, folders, strict=True)
     ]
 
@@ -103,6 +113,20 @@ def read_source(path: str) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     return data.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _hiding_knobs(text: str, folders: Sequence[str], program: Program) -> str:
+    """A user's header, with the knobs set aside around the library headers that it includes, whatever their values."""
+    hide = "".join(f"#undef {knob}\n" for knob in program.knobs)
+    # NVRTC has no push_macro, so each schedule's source keeps a spare copy of its values.
+    restore = "".join(f"#ifdef {SPARE}{knob}\n#define {knob} {SPARE}{knob}\n#endif\n" for knob in program.knobs)
+    lines = text.split("\n")
+    for number, line in enumerate(lines, 1):
+        if not (header := INCLUDE.match(line)) or header[3]:
+            continue
+        if not any(os.path.abspath(os.path.join(f, header[1] or header[2])) in program.files for f in folders):
+            lines[number - 1] = f"{hide}#line {number}\n{header[0]}\n{restore}#line {number}\n{line[header.end() :]}"
+    return "\n".join(lines)
 
 
 def _collect(paths: list[str], search: Sequence[str], files: dict[str, str]) -> None:

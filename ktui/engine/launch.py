@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from ktui.core.errors import InputError, KtuiError
+from ktui.core.failure import clip
 from ktui.core.settings import Settings, parse_duration
 from ktui.core.shape import make_shape, parse_shape
 from ktui.engine.messages import Launch, Reply
@@ -78,6 +79,9 @@ class Starting:
     """An engine on its way up."""
 
     def __init__(self, launch: Launch, sent: "ProblemSource | None" = None) -> None:
+        for path in (launch.folder, launch.path):
+            if clip(path) != path:
+                raise InputError(f"The path {clip(path)} is not valid UTF-8, so a study cannot store it. Rename it.")
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "ktui.engine.process"],
             stdin=subprocess.PIPE,

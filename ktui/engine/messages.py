@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from ktui.core.actions import Action
 from ktui.core.errors import DeviceError, InputError, KtuiError
+from ktui.core.failure import clip
 
 MAX_LINE_BYTES = 16 * 2**20
 
@@ -41,7 +42,7 @@ class Reply(Struct, frozen=True):
     def of(cls, error: KtuiError) -> "Reply":
         return cls(
             "input" if isinstance(error, InputError) else "device" if isinstance(error, DeviceError) else "error",
-            str(error),
+            clip(str(error)),
         )
 
     def raise_error(self) -> None:

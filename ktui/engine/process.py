@@ -16,6 +16,7 @@ from ktui.bench.problem_source import ProblemSource
 from ktui.core.activity import Activity
 from ktui.core.errors import KtuiError
 from ktui.core.events import Stopped
+from ktui.core.failure import clip
 from ktui.devices import cache
 from ktui.engine import lease
 from ktui.engine.journal import Journal
@@ -47,7 +48,7 @@ class Process:
             except OSError as error:
                 reply = Reply("error", f"The engine cannot start: {error}.")
             except Exception:
-                reply = Reply("bug", traceback.format_exc())
+                reply = Reply("bug", clip(traceback.format_exc()))
         self._answer(reply)  # Only now, so that whoever hears it finds everything cleaned up.
 
     async def _serve(self, cleanup: contextlib.ExitStack) -> None:
@@ -94,12 +95,12 @@ class Process:
             return await engine.run()
         except KtuiError as error:
             self._answer(Reply.of(error))
-            return Stopped("failed", str(error))
+            return Stopped("failed", clip(str(error)))
         except Exception as error:
             message = (
                 f"ktui failed with {type(error).__name__}, which is a bug. The study is safe; --debug shows where."
             )
-            return Stopped("failed", message, traceback.format_exc())
+            return Stopped("failed", message, clip(traceback.format_exc()))
         finally:
             trimming.cancel()
 

@@ -30,9 +30,8 @@ def test_kill_9_loses_no_trial_or_pin_and_leaves_nothing_behind(running, tmp_pat
     running.steer(Pin([pinned.config]))
     engine, seen = running.engine, [(c.id, c.trial.samples_ms) for c in fresh(running).revision.trials]
     family = descendants(engine.pid)
-    assert state_of(running.folder) | {"state": "running", "pid": engine.pid, "host": engine.host} == state_of(
-        running.folder
-    )
+    listed = state_of(running.folder)
+    assert (listed["state"], listed["pid"], listed["host"]) == ("running", engine.pid, engine.host)
     os.kill(engine.pid, signal.SIGKILL)
     wait_for(lambda: not any(map(is_alive, family)), "the engine's children to end")
     wait_for(lambda: not Path(engine.socket).parent.exists(), "its private folder to go")
@@ -102,7 +101,9 @@ def test_a_study_that_cannot_grow_stops_with_the_cause_and_resumes(tmp_path):
     study = api.tune(problem, detach=True, trials=5000, strategy="random", samples=3, final_samples=5)
     with subprocess.Popen(command("run", problem), stderr=subprocess.PIPE, text=True) as follower:
         follower.stderr.readline()
-        wait_for(lambda: fresh(study).revision.trial_count > 3)
+        wait_for(lambda: psutil.Process(follower.pid).net_connections("unix"), "it to start watching")
+        count = fresh(study).revision.trial_count
+        wait_for(lambda: fresh(study).revision.trial_count > count + 3)
         resource.prlimit(study.engine.pid, resource.RLIMIT_FSIZE, (4096, 4096))
         assert "Cannot write to" in follower.stderr.read() and follower.wait() == 1
     count = len(rows(problem))
