@@ -21,7 +21,9 @@ def compiler(request):
 
 def test_a_template_in_a_namespace_with_a_knob_named_T_a_header_and_a_constant(failure, tmp_path, compiler):
     (tmp_path / "include").mkdir()
-    (tmp_path / "include" / "twice.cuh").write_text("__device__ float twice(float x) { return 2 * x * T / T; }")
+    (tmp_path / "include" / "twice.cuh").write_text(
+        "#include <mma.h>\n__device__ float twice(float x) { return x * T / 2; }"
+    )
     source = """
         #include <cuda_fp16.h>
         #include "twice.cuh"
