@@ -22,7 +22,8 @@ def test_each_process_is_killed_once():
 def with_own_mounts(script, folder, problem):
     need(subprocess.run(["unshare", "-m", "true"], capture_output=True).returncode == 0, "needs a mount namespace")
     ktui = " ".join(command())
-    prelude = f'set -e; ktui() {{ {ktui} "$@"; }}; run() {{ ktui run {problem} --study disk/s {" ".join(map(str, QUICK))} "$@"; }}'
+    run = f"ktui run {problem} --study disk/s {' '.join(map(str, QUICK))}"
+    prelude = f'set -e; ktui() {{ {ktui} "$@"; }}; run() {{ {run} "$@"; }}'
     (folder / "disk").mkdir()
     done = subprocess.run(
         ["unshare", "-m", "sh", "-c", f"{prelude}\n{script}"], cwd=folder, capture_output=True, text=True

@@ -199,8 +199,7 @@ def _check_knob(name: str, values: Sequence[Value]) -> None:
         raise InputError(f"The knob name {name!r} must be an identifier, since it becomes a macro and a variable.")
     for value in values:
         plain_value(value, f"A value of the knob {name}")
-        if isinstance(value, str) and ("
-" in value or "" in value):
+        if isinstance(value, str) and ("\n" in value or "\r" in value):
             raise InputError(f"A value of the knob {name} holds a line break, which a #define cannot.")
 
 
