@@ -1,0 +1,268 @@
+"""The Textual app: it routes keys to the view on top, and decides when to draw."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from rich.color import ColorSystem
+from rich.console import COLOR_SYSTEMS
+from textual import events
+from textual.app import App, ComposeResult
+
+from ktui.core.errors import InputError, KtuiError
+from ktui.engine.client import Study
+from ktui.engine.messages import Launch
+from ktui.ui.canvas import Canvas
+from ktui.ui.commands import Keymap
+from ktui.ui.dialogs import MAX_TYPED, Choice, Pager, Picker, Prompt, Question
+from ktui.ui.feed import Opening
+from ktui.ui.home import Home
+from ktui.ui.lanes import Lanes
+from ktui.ui.manual import open_help, open_palette
+from ktui.ui.preferences import config_folder
+from ktui.ui.session import ENGINE_LANE
+from ktui.ui.sheet import Sheet, Span
+from ktui.ui.study_screen import StudyScreen
+from ktui.ui.theme import DEFAULT, FEW_COLOURS, NO_COLOURS, load_theme, theme_files
+from ktui.ui.view import View, draw_footer
+
+T = TypeVar("T")
+TICK_S, CLOCK_S = 0.25, 1.0
+LIVE_BYTES_PER_S = 6000
+"""Frames that no key asked for wait until the last one is paid off at this rate."""
+MESSAGE_S = 6.0
+SMALLEST = (60, 16)
+WHEEL_ROWS = 3
+
+
+class Ktui(App[None]):
+    CSS = "Screen { background: ansi_default; overflow: hidden hidden; }"
+    ENABLE_COMMAND_PALETTE = ALLOW_SELECT = False
+    TITLE = "ktui"
+
+    def __init__(
+        self, opening: Opening | None, theme: str | None = None, keymap: Keymap | None = None, ascii: bool = False
+    ) -> None:
+        super().__init__(ansi_color=True)
+        self.keymap = keymap or Keymap()
+        self.message: Span | None = None
+        self.failure: BaseException | None = None
+        """What ended the app, for the command to raise."""
+        self.view: View = View()
+        self.dialog: View | None = None
+        self.lanes = Lanes()
+        self._colours = COLOR_SYSTEMS.get(self.console.color_system or "", ColorSystem.EIGHT_BIT)
+        fitting = FEW_COLOURS if self._colours == ColorSystem.STANDARD else DEFAULT
+        look = load_theme(theme or fitting, self._colours)
+        self.canvas = Canvas(self._draw, load_theme(NO_COLOURS) if self.no_color else look, ascii)
+        self._opening = opening
+        self._stale = self._frame_asked = False
+        self._drawn_at = self._paid_at = self._message_until = 0.0
+
+    def compose(self) -> ComposeResult:
+        yield self.canvas
+
+    def on_mount(self) -> None:
+        self._events = asyncio.get_running_loop()
+        if self._opening:
+            self._wait_for(self._opening, self.fail)
+        else:
+            self.do_home()
+        self.set_interval(TICK_S, self._tick)
+
+    def on_unmount(self) -> None:
+        self.view.close()
+
+    async def on_event(self, event: events.Event) -> None:
+        """Input is handled here and now, in the order it came: there is no focus for it to overtake."""
+        if isinstance(event, events.Key):
+            printable = event.is_printable and event.key != "space" and not event.key.startswith(("ctrl+", "alt+"))
+            self._run(partial(self._press, event.character if printable and event.character else event.key))
+        elif isinstance(event, events.Paste):
+            self._run(partial(self._paste, event.text))
+        elif isinstance(event, events.MouseScrollDown | events.MouseScrollUp):
+            command = "down" if isinstance(event, events.MouseScrollDown) else "up"
+            self._run(lambda: [self.perform(command) for _ in range(WHEEL_ROWS)])
+        elif isinstance(event, events.MouseDown):
+            self._run(self.canvas.sheet.click_at(event.x, event.y) or (lambda: None))
+        elif not isinstance(event, events.MouseEvent):
+            await super().on_event(event)
+
+    def now(self) -> float:
+        return time.time()
+
+    def say(self, text: str, role: str = "good") -> None:
+        self.message, self._message_until = (text, role), time.monotonic() + MESSAGE_S
+
+    def open(self, dialog: View) -> None:
+        self.dialog = dialog
+
+    def dismiss(self) -> None:
+        self.dialog = None
+
+    def perform(self, command: str) -> None:
+        if self.dialog and (handler := self.dialog.handler(command)):
+            handler()
+        elif self.dialog and command in ("back", "quit", "help"):
+            self.dismiss()
+        elif not self.dialog and (handler := self._handler(command)):
+            handler()
+
+    def post(self, call: Callable[[], object], urgent: bool = True) -> None:
+        with contextlib.suppress(RuntimeError):  # The app has closed.
+            self._events.call_soon_threadsafe(self.call_later, self._run, call, urgent)
+
+    def background(
+        self,
+        work: Callable[[], T],
+        done: Callable[[T], object] | None,
+        failed: Callable[[KtuiError], object] | None = None,
+        lane: str = "",
+    ) -> None:
+        def carry() -> None:
+            try:
+                result = work()
+            except (KtuiError, OSError) as error:
+                known = error if isinstance(error, KtuiError) else KtuiError(str(error))
+                self.post(partial(failed, known) if failed else partial(self.say, str(known), "bad"))
+            except Exception as error:
+                self.post(partial(self.fail, error))
+            else:
+                if done:
+                    self.post(partial(done, result))
+
+        self.lanes.add(carry, lane)
+
+    def is_idle(self, lane: str) -> bool:
+        return self.lanes.is_idle(lane)
+
+    def leave(self) -> None:
+        self.background(lambda: None, lambda _: self.exit(), lane=ENGINE_LANE)
+
+    def do_quit(self) -> None:
+        self.exit()
+
+    def do_home(self) -> None:
+        self._show(Home(self, self._launch))
+
+    def do_help(self) -> None:
+        open_help(self)
+
+    def do_palette(self) -> None:
+        open_palette(self, self._handler)
+
+    def do_repaint(self) -> None:
+        self.canvas.refresh()
+
+    def do_theme(self) -> None:
+        def wear(name: str) -> None:
+            self.canvas.look = load_theme(name, self._colours)
+            self.canvas.refresh()
+            self.say(f'To keep it, put theme = "{name}" in {config_folder() / "config.toml"}', "text")
+
+        choices = [Choice(name, partial(wear, name)) for name in theme_files()]
+        self.open(Question(self, f"Theme, now {self.canvas.look.name}", choices))
+
+    def _handler(self, command: str) -> Callable[[], None] | None:
+        return self.view.handler(command) or getattr(self, f"do_{command}", None)
+
+    def _paste(self, text: str) -> None:
+        """Pasted text is never taken for commands."""
+        if isinstance(self.dialog, Prompt | Picker):
+            for character in " ".join(text[:MAX_TYPED].split()):
+                self.dialog.type(character)
+
+    def _press(self, key: str) -> None:
+        if not (self.dialog and self.dialog.type(key)) and (command := self.keymap.commands.get(key)):
+            self.perform(command)
+
+    def _show(self, view: View) -> None:
+        self.view.close()
+        self.view, self.dialog, self.message = view, None, None
+
+    def _launch(self, launch: Launch) -> None:
+        def failed(error: KtuiError) -> None:
+            self.do_home()
+            self.open(Pager(self, "That did not start", {"": str(error)}))
+
+        self._wait_for(Opening(launch), failed)
+
+    def _wait_for(self, opening: Opening, failed: Callable[[KtuiError], None]) -> None:
+        def opened(study: Study) -> None:
+            if self.view is waiting:
+                waiting.done = True
+                self._show(StudyScreen(self, study))
+                if opening.options_ignored:
+                    self.say("The study was running already, so it keeps the options it was started with.", "warn")
+
+        self._show(waiting := Waiting(self, opening))
+        self.background(opening.wait, opened, lambda error: failed(error) if self.view is waiting else None)
+
+    def fail(self, error: BaseException) -> None:
+        self.failure = self.failure or error
+        self.exit()
+
+    def _run(self, call: Callable[[], object], urgent: bool = True) -> None:
+        try:
+            call()
+        except InputError as error:
+            self.say(str(error), "warn")
+        except Exception as error:
+            self.fail(error)
+        self._stale = True
+        if urgent and not self._frame_asked:
+            # Keys that arrived together are all handled first, and share one frame.
+            self._frame_asked = self.call_later(self.paint)
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        self.view.tick()
+        if self.message and now > self._message_until:
+            self.message, self._stale = None, True
+        if now >= self._paid_at and (self._stale or now - self._drawn_at >= CLOCK_S - TICK_S / 2):
+            self.paint()
+
+    def paint(self) -> None:
+        self._stale = self._frame_asked = False
+        patch, self._drawn_at = self.canvas.patch(), time.monotonic()
+        self._paid_at = self._drawn_at + len(patch.encode()) / LIVE_BYTES_PER_S
+        if patch and self._driver:
+            self._driver.write(patch)
+            self._driver.flush()
+
+    def _draw(self, sheet: Sheet) -> None:
+        if sheet.width < SMALLEST[0] or sheet.height < SMALLEST[1]:
+            sheet.notice("ktui needs a window of at least {} by {}.".format(*SMALLEST))
+            return
+        try:
+            self.view.draw(sheet)
+            if self.dialog:
+                self.dialog.draw(sheet)
+        except Exception as error:
+            self.fail(error)
+
+
+class Waiting(View):
+    """While an engine starts or a study is read. Leaving ends an engine that is still starting."""
+
+    def __init__(self, shell: Ktui, opening: Opening) -> None:
+        self._shell, self._opening, self._began, self.done = shell, opening, shell.now(), False
+
+    def draw(self, sheet: Sheet) -> None:
+        launch, waited = self._opening.launch, self._shell.now() - self._began
+        sheet.line(0, [(" " * 7, "text"), (Path(launch.path or launch.folder).name, "strong")])
+        sheet.right(0, [("STARTING " if self._opening.starts_engine else "OPENING ", "strong accent")])
+        sheet.tint(0, "bar")
+        sheet.put(0, 0, " ktui ", "badge")
+        doing = "Starting: reading the problem, opening the device and computing the reference."
+        doing = doing if self._opening.starts_engine else "Reading the study."
+        sheet.part(y=1, height=sheet.height - 2).box("").notice(doing + (f"\n{waited:.0f} s" if waited >= 2 else "\n"))
+        draw_footer(sheet.part(y=sheet.height - 1), self._shell, ())
+
+    def close(self) -> None:
+        if not self.done:
+            self._opening.cancel()

@@ -1,0 +1,106 @@
+"""The two lines at the top of a study: what is being tuned, and how far it has come."""
+
+from ktui.analysis.roofline import rate, roofline
+from ktui.core.device import Telemetry
+from ktui.core.schedule import describe
+from ktui.core.wording import clock, milliseconds
+from ktui.ui.charts import gauge
+from ktui.ui.session import Session
+from ktui.ui.sheet import Line, Sheet, fitting, width_of
+
+PHASE_ROLES = {"finished": "good", "paused": "warn", "stopped": "warn", "failed": "bad", "dead": "bad"}
+
+
+def draw_header(sheet: Sheet, session: Session) -> None:
+    inner = sheet.part(width=sheet.width - 1)
+    end = inner.right(0, _progress(session, wide=sheet.width >= 100))
+    start = inner.put(0, 0, " ktui ", "badge") + 1
+    inner.part(width=end - 2).line(0, fitting(end - 2 - start, _subject(session)), start)
+    sheet.tint(0, "bar")
+    sheet.put(0, 0, " ktui ", "badge")
+    counts, *extras = _counts(session, wide=sheet.width >= 100)
+    result = fitting(inner.width - width_of(counts) - 3, _result(session))
+    inner.right(1, fitting(inner.width - inner.line(1, result, 1) - 3, [counts, *extras]))
+
+
+def telemetry(readings: Telemetry) -> list[Line]:
+    """What spoils timings comes first."""
+    others = readings.other_processes
+    parts = [
+        (readings.throttled and f"throttled: {readings.throttled}", "warn"),
+        (others and f"shared with {others}", "warn"),
+        (readings.clock_mhz and f"{readings.clock_mhz} MHz", "dim"),
+        (readings.temperature_c and f"{readings.temperature_c} C", "dim"),
+        (readings.power_w and f"{readings.power_w:.0f} W", "dim"),
+        (readings.memory_bytes and f"{readings.memory_bytes / 2**30:.1f} GiB", "dim"),
+    ]
+    return [[(str(text), role)] for text, role in parts if text]
+
+
+def _subject(session: Session) -> list[Line]:
+    problem, shapes = session.problem, session.state.shapes
+    fields = session.state.revision.fields[session.shape]
+    same = len(fields) > 1 and len(set(fields.values())) == 1
+    shape = f"{'='.join(fields)}={next(iter(fields.values()))}" if same else describe(fields)
+    place = f"[{shapes.index(session.shape) + 1}/{len(shapes)}] " if len(shapes) > 1 else ""
+    workers = session.activity.workers if session.activity else []
+    readings = telemetry(workers[0].telemetry) if workers else []
+    alarms = [part for worker in workers for part in telemetry(worker.telemetry) if part[0][1] == "warn"][:2]
+    device = f"{len(workers)} x " * (len(workers) > 1) + problem.device.name
+    return [
+        [(problem.name, "strong"), (f" rev {problem.number}" * (len(session.state.revisions) > 1), "dim")],
+        [(place, "key"), (shape, "text")] if shape else [],
+        *alarms,
+        [(device if len(device) <= 32 else f"{device[:31]}…", "dim")],
+        *(part for part in readings if part not in alarms),
+    ]
+
+
+def _progress(session: Session, wide: bool) -> Line:
+    state, phase = session.state, session.phase
+    (trials, seconds), tried = state.budget, state.revision.trial_count
+    total = trials or (None if seconds else session.problem.valid * len(state.shapes))
+    done = max(tried / total if total else 0, session.elapsed_s / seconds if seconds else 0)
+    role = PHASE_ROLES.get(phase, "accent")
+    time = clock(session.elapsed_s) + (f" of {clock(seconds)}" if seconds else "")
+    count = f"  {tried:,}/{total:,}" if total and phase != "finished" else ""
+    meter = gauge(1 if phase == "finished" else done, 12 if wide else 6, role)
+    return [(f"{phase.upper()} ", f"strong {role}"), *meter, (f" {time}{count}", "text")]
+
+
+def _result(session: Session) -> list[Line]:
+    if (best := session.best) is None:
+        return [[("no result yet", "dim")]]
+    word, default = "winner" if session.standings else "best", session.state.default(session.shape)
+    ms = milliseconds(session.timed(best).median_ms)
+    parts: list[Line] = [
+        [(f"{word} ", "dim"), (f"{ms} ms", "strong good"), (f" {session.timing_label}".rstrip(), "warn")]
+    ]
+    if session.problem.verified != "reference" and session.problem.device.kind != "replay":
+        parts[0] = [
+            *parts[0],
+            ("  UNVERIFIED" if session.problem.verified == "none" else "  NO REFERENCE", "strong warn"),
+        ]
+    if default and default is not best and (gain := session.ratio(default)):
+        parts.append([(f"{gain:.2f}x", "strong"), (" over default", "dim")])
+    if figures := roofline(session.state, best):
+        speed = figures.bytes_per_s if figures.bound == "memory" or not figures.flops_per_s else None
+        if speed or figures.flops_per_s:
+            parts.append([(rate(speed, "B/s") if speed else rate(figures.flops_per_s or 0, "FLOP/s"), "text")])
+        if figures.share_of_peak:
+            parts.append([(f"{figures.share_of_peak:.0%} of peak", "dim")])
+    return parts
+
+
+def _counts(session: Session, wide: bool) -> list[Line]:
+    state, problem = session.state, session.problem
+    passed = state.revision.statuses["ok"]
+    failed = len(state.revision.trials) - passed
+    tried = f"{passed + failed:,} tried: " if wide else ""
+    cache = ("cold" if state.settings.cold else "warm") + " cache"
+    return [
+        [(f"{tried}{passed:,} ok, ", "dim"), (f"{failed:,} failed", "bad" if failed else "dim")],
+        [(f"space {'' if problem.valid_exact else '≈'}{problem.valid:,}", "dim")],
+        [(state.strategy, "dim")],
+        [(cache, "dim")] if problem.device.cache_bytes else [],
+    ]

@@ -1,0 +1,48 @@
+"""The help and the command palette, both read from the action table."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import zip_longest
+
+from ktui.ui.commands import COMMANDS, GROUPS
+from ktui.ui.dialogs import Choice, Pager, Picker
+from ktui.ui.sheet import Line, Span, width_of
+from ktui.ui.view import Shell
+
+COLUMN = 57
+LEGEND: list[Line] = [
+    [("In the table", "title")],
+    [("*", "pin"), (" pinned  ", "text"), ("x", "bad"), (" excluded  ", "text"), ("=", "good"), (" tied with the best  ", "text"), ("+", "key"), (" marked", "text")],
+    [("Faint knob values are the same as the best's.", "text")],
+]  # fmt: skip
+
+
+def open_help(shell: Shell) -> None:
+    def lines(width: int) -> list[Line]:
+        blocks = {group: _block(shell, group) for group in GROUPS}
+        left = [line for group in ("Steer", "View", "Output", "Study") for line in blocks.pop(group)]
+        right = [line for block in blocks.values() for line in block]
+        if width < 2 * COLUMN:
+            return left + right + LEGEND
+        pairs = zip_longest(left + LEGEND, right, fillvalue=list[Span]())
+        return [[*first, (" " * (COLUMN - width_of(first)), "text"), *second] for first, second in pairs]
+
+    shell.open(Pager(shell, "Keys", {"": lines}))
+
+
+def open_palette(shell: Shell, available: Callable[[str], object]) -> None:
+    moves = {command.name for command in GROUPS["Move"][:8]} | {"open", "back", "palette"}
+    ordered = sorted(COMMANDS.values(), key=lambda command: command in GROUPS["Move"] + GROUPS["Pages"])
+    choices = [
+        Choice(c.summary, partial(shell.perform, c.name), " ".join(shell.keymap.keys(c.name)[:1]), c.name)
+        for c in ordered
+        if c.name not in moves and available(c.name)
+    ]
+    shell.open(Picker(shell, "Commands", choices))
+
+
+def _block(shell: Shell, group: str) -> list[Line]:
+    keys = [" ".join(shell.keymap.keys(command.name)[: 1 + (group != "Move")]) for command in GROUPS[group]]
+    column = max(map(len, keys)) + 1
+    rows = [[(key.ljust(column), "key"), (c.summary, "text")] for key, c in zip(keys, GROUPS[group], strict=True)]
+    return [[(group, "title")], *rows, []]

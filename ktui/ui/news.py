@@ -1,0 +1,39 @@
+"""Which events are worth a word in the status line."""
+
+from ktui.core import events as e
+from ktui.core.history import verdict
+from ktui.core.wording import milliseconds
+from ktui.ui.session import Session
+
+
+def tell(session: Session, event: e.Event) -> None:
+    """Called once the event has been applied, and before `session.best` has followed it."""
+    say, best, label = session.shell.say, session.best, f" {session.timing_label}".rstrip()
+    match event:
+        case e.Noted(text=text, topic=topic):
+            say(text, "text" if topic in ("revision", "search") else "warn")
+        case e.Rejected(id=id, reason=reason):
+            say(f"{id[:8]} failed a later check and is out: {reason}", "bad")
+        case e.Trial() if event.shape == session.shape and (tried := session.state.revision.get(event.shape, event.id)):
+            gain = best.median_ms / tried.median_ms if best and tried.ok else 0
+            if event.origin == "user":
+                versus = f", {1 / gain:.2f}x the best's time" if gain else ""
+                outcome = (
+                    f"takes {milliseconds(tried.median_ms)} ms{label}{versus}"
+                    if tried.ok
+                    else f"failed: {tried.reason}"
+                )
+                say(f"Your {event.id[:8]} {outcome}.", "good" if tried.ok else "bad")
+            elif gain > 1 and session.shell.message is None and session.state.can_win(tried):
+                say(f"New best {event.id[:8]}, {gain - 1:.1%} faster.")
+        case e.Raced(purpose="retime", standings=[first, *others]):
+            verdicts = ", ".join(f"{s.id[:8]} {s.versus.verdict} ({s.versus.ratio:.3f}x)" for s in others)
+            alone = f"Re-timed {first.id[:8]}: {milliseconds(first.median_ms)} ms{label}."
+            say(f"Re-timed against {first.id[:8]}: {verdicts}." if others else alone)
+        case e.Judged(against=against, comparisons=comparisons):
+            word, revision = verdict(session.state.revision), session.problem.number
+            speeds = ", ".join(f"{1 / c.ratio:.2f}x ({c.verdict})" for c in comparisons.values())
+            say(
+                f"Revision {revision} is {word}. Against revision {against}: {speeds}.",
+                "good" if word == "kept" else "warn",
+            )

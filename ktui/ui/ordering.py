@@ -1,0 +1,155 @@
+"""Which rows the table has, and in what order. A new result costs one insertion, however many there are."""
+
+import heapq
+import math
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from ktui.core import events as e
+from ktui.core.activity import Job
+from ktui.core.errors import InputError
+from ktui.core.revision import Candidate
+from ktui.ui.columns import Column, make_filter
+from ktui.ui.session import Row, Session
+
+Key = tuple[int, float, float, str]
+"""A band (pins, finalists, the rest, those with no value to sort by), the value, the time and the id."""
+PINS, FINALISTS, REST, BLANK = range(4)
+AT_ONCE = 2000
+"""More rows than this are sorted in a thread, this many at a time: one sort of all would hold the interpreter."""
+STEERED_NAMES = ("pinned", "excluded", "note")
+
+
+class Ordering:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.filter, self.descending, self.frozen = "", False, False
+        self.column: Column | None = None
+        """None for the order of rank."""
+        self.sorting = False
+        self._rows: list[Key] = []
+        self._keys: dict[str, Key] = {}
+        self._key: Callable[[Row], Key | None] = lambda row: None
+        self._changed: set[str] = set()
+        self._special: set[str] = set()
+        self._source: object = None
+        self._recipe: object = None
+        self._moving: object = None
+        self._position = -1
+        self._former_pins: dict[str, Job] = {}
+        """A frozen table may still list a pin that was lifted before it was tried."""
+        session.listeners.append(self._hear)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> Row:
+        id = self._rows[index][-1]
+        return self.row(id) or self._former_pins[id]
+
+    @property
+    def waiting(self) -> int:
+        """Rows that freezing holds back."""
+        return len(self._changed)
+
+    def row(self, id: str) -> Row | None:
+        state, shape = self._session.state, self._session.shape
+        if found := state.revision.get(shape, id) or state.revision.pruned.get((shape, id)):
+            return found
+        return Job(id, shape, state.steering.pins[id], "not tried") if id in state.steering.pins else None
+
+    def find(self, id: str) -> int | None:
+        return bisect_left(self._rows, self._keys[id]) if id in self._keys else None
+
+    def catch_up(self) -> None:
+        session, state = self._session, self._session.state
+        if (source := (session.shape, session.problem.number, session.problem.at)) != self._source:
+            if self._source and not self._still_fits():
+                self.filter, self.column = "", None
+            self._source, self._rows, self._keys, self.frozen = source, [], {}, False
+        recipe = source, self.filter, self.column and self.column.name, self.descending
+        if recipe != self._recipe or (not self.frozen and not self.sorting and self._moving_parts() != self._moving):
+            self._recipe, self._moving = recipe, self._moving_parts()
+            self._rebuild()
+        if self.frozen or self.sorting or state.position == self._position:
+            return
+        # Pins and finalists change places without an event of their own.
+        special = state.steering.pins.keys() | session.standings.keys()
+        self._place(self._changed | special | self._special)
+        self._changed, self._special, self._position = set(), special, state.position
+
+    def _hear(self, event: e.Event) -> None:
+        if isinstance(event, e.Trial | e.Pruned | e.Rejected | e.Sampled) and event.shape == self._session.shape:
+            self._changed.update(event.samples_ms if isinstance(event, e.Sampled) else [event.id])
+
+    def _moving_parts(self) -> object:
+        """What the filter's verdict on an unchanged row depends on."""
+        session = self._session
+        on_best = session.best and session.best.median_ms if "ratio" in self.filter else None
+        return on_best, session.state.steering if any(name in self.filter for name in STEERED_NAMES) else None
+
+    def _still_fits(self) -> bool:
+        try:
+            make_filter(self._session, self.filter)
+        except InputError:
+            return False
+        return not (self.column and self.column.knob and self.column.name not in self._session.problem.knobs)
+
+    def _rebuild(self) -> None:
+        session, revision, shape = self._session, self._session.state.revision, self._session.shape
+        self._key = key = partial(self._key_of, make_filter(session, self.filter), self.column, self.descending)
+        rows: list[Row] = [*revision.by_shape[shape].values(), *revision.pruned.values()]
+        self._changed, self._position, self.sorting = set(), -1, True
+
+        def work() -> tuple[list[Key], dict[str, Key]]:
+            runs = []
+            for start in range(0, len(rows), AT_ONCE):
+                if key is not self._key:
+                    return [], {}
+                runs.append(sorted(filter(None, (key(r) for r in rows[start : start + AT_ONCE] if r.shape == shape))))
+            merged = [found for found in heapq.merge(*runs)]  # noqa: C416  A loop lets other threads in.
+            return merged, {found[-1]: found for found in merged}
+
+        def done(result: tuple[list[Key], dict[str, Key]]) -> None:
+            if key is self._key:
+                (self._rows, self._keys), self.sorting = result, False
+
+        self._special |= session.state.steering.pins.keys() | session.standings.keys()
+        if len(rows) <= AT_ONCE:
+            done(work())
+        else:
+            session.shell.background(work, done, lane="sorting")
+
+    def _place(self, ids: Iterable[str]) -> None:
+        for id in ids:
+            if (index := self.find(id)) is not None:
+                del self._rows[index], self._keys[id]
+            if (row := self.row(id)) and (key := self._key(row)):
+                insort(self._rows, key)
+                self._keys[id] = key
+                if isinstance(row, Job):
+                    self._former_pins[id] = row
+
+    def _key_of(self, matches: Callable[[Row], bool], column: Column | None, descending: bool, row: Row) -> Key | None:
+        if not matches(row):
+            return None
+        session, id = self._session, row.id
+        value: object = None
+        ms, band = row.median_ms if isinstance(row, Candidate) else math.inf, REST
+        if column:
+            value = (column.rank or column.value)(row)
+        elif ms < math.inf:
+            value, standing = ms, session.standings.get(id)
+            # The default and the pins run in a final however slow they are, which does not make them leaders.
+            if (
+                standing
+                and not descending
+                and (standing.versus.verdict != "slower" or row.config != session.problem.default)
+            ):
+                value, band = 0.0 if row is session.best else standing.median_ms, FINALISTS
+        if id in session.state.steering.pins:
+            band = PINS
+        if not isinstance(value, int | float):
+            return (PINS, math.inf, ms, id) if band == PINS else (BLANK, not isinstance(row, Candidate), ms, id)
+        return band, -value if descending else value, ms, id

@@ -1,0 +1,106 @@
+"""What leaves the app: exports, copies, compiler listings and profiles."""
+
+import json
+import os
+from functools import partial
+from pathlib import Path
+
+from ktui.core.errors import InputError
+from ktui.core.schedule import defines
+from ktui.engine.client import Study
+from ktui.engine.problem_file import listings
+from ktui.formats.exports import FORMATS, HOLD_ONE_SHAPE, export
+from ktui.formats.text import write_whole
+from ktui.ui.dialogs import Choice, Field, Pager, Prompt, Question, copy
+from ktui.ui.session import Row, Session, name_of
+from ktui.ui.sheet import Line, wrap
+
+SUFFIXES = {"csv": ".csv", "header": ".h"}
+
+
+def export_path(session: Session, format: str) -> Path:
+    """Named for the study, so that one study's export never replaces another's."""
+    name = session.study.folder.name + SUFFIXES.get(format, f".{format}.json")
+    return Path(name) if os.access(".", os.W_OK) else session.study.folder / name
+
+
+def export_to(session: Session, format: str, path: Path) -> None:
+    shape = session.shape if format in HOLD_ONE_SHAPE else None
+    said = f"Exported {'the winners' if format == 'winners' else format} to {path}"
+
+    def write() -> None:
+        write_whole(path, export(session.current_state(), format, shape))
+
+    # It waits its turn behind steering, so a pin made a moment ago is in the file.
+    session.request("exporting", write, lambda _: session.shell.say(said))
+
+
+def export_as(session: Session) -> None:
+    def ask_where(format: str) -> None:
+        def preview(text: str, width: int) -> list[Line]:
+            path = _path(text)
+            exists = os.path.exists(path)
+            return wrap(
+                f"{'Replaces' if exists else 'Writes'} {os.path.abspath(path)}", width, "warn" if exists else "dim"
+            )
+
+        def accept(text: str) -> None:
+            export_to(session, format, _path(text))
+
+        field = Field(str(export_path(session, format)), selected=True)
+        session.shell.open(Prompt(session.shell, f"Export {format} to", accept, preview, field, "export"))
+
+    session.shell.open(
+        Question(session.shell, "Export as", [Choice(name, partial(ask_where, name)) for name in FORMATS])
+    )
+
+
+def copy_defines(session: Session, rows: list[Row]) -> None:
+    copy(session.shell, name_of(row.id for row in rows), "\n".join(defines(row.config) for row in rows))
+
+
+def copy_json(session: Session, rows: list[Row]) -> None:
+    configs = [row.config for row in rows]
+    copy(session.shell, name_of(row.id for row in rows), json.dumps(configs if len(rows) > 1 else configs[0]))
+
+
+def show_listings(session: Session, rows: list[Row]) -> None:
+    shell, row = session.shell, rows[0]
+    pager = Pager(shell, f"Schedule {row.id[:8]}", {"": "Compiling…"})
+    shell.open(pager)
+    work = partial(listings, session.problem, row.config)
+    shell.background(work, pager.replace, lambda error: pager.replace({"": str(error)}))
+
+
+def profile(session: Session, rows: list[Row]) -> None:
+    from ktui.analysis.counters import COUNTER_SETS
+
+    if session.problem.device.kind != "cuda":
+        raise InputError("Nsight Compute profiles CUDA kernels only.")
+    shell, ids, shape = session.shell, [row.id for row in rows], rows[0].shape
+
+    def run(counter_set: str) -> None:
+        def work() -> dict[str, str]:
+            from ktui.analysis.profiles import describe
+            from ktui.engine.profiling import profile
+
+            profiles = profile(Study(session.study.folder), ids, shape, counter_set)
+            return {id[:8]: "\n".join(describe(found)) for id, found in zip(ids, profiles, strict=False)}
+
+        pager = Pager(shell, f"Nsight Compute: {counter_set}", {"": "Profiling. Closing this does not stop it, and the result is kept in the study."})  # fmt: skip
+        shell.open(pager)
+        shell.background(work, pager.replace, lambda error: pager.replace({"": str(error)}), lane="profile")
+
+    shell.open(
+        Question(
+            shell,
+            f"Profile {name_of(row.id for row in rows)}",
+            [Choice(name, partial(run, name)) for name in COUNTER_SETS],
+        )
+    )
+
+
+def _path(text: str) -> Path:
+    if not text or "\0" in text:
+        raise InputError("Name the file to write.")
+    return Path(os.path.expanduser(text))

@@ -1,0 +1,167 @@
+"""Failures by cause, each with the pattern that its members share, its log and how to reproduce it."""
+
+import shlex
+import sys
+from typing import NamedTuple
+
+from ktui.analysis.failures import failure_groups
+from ktui.core.events import Pruned
+from ktui.core.failure import cause
+from ktui.core.revision import Candidate
+from ktui.core.schedule import describe
+from ktui.core.study import StudyState
+from ktui.ui.columns import STATUS_WORDS
+from ktui.ui.dialogs import Pager, copy
+from ktui.ui.pages.page import Page
+from ktui.ui.session import Row, Session
+from ktui.ui.sheet import Line, Sheet, wrap
+
+DEBUGGERS = {"cuda": "compute-sanitizer", "c": "gdb --args"}
+
+
+class Group(NamedTuple):
+    key: str
+    word: str
+    cause: str
+    members: list[Candidate] | list[Pruned]
+    pattern: str | None = None
+
+
+def groups_of(state: StudyState) -> list[Group]:
+    failed = [
+        Group(cause(g.status, g.example.reason), STATUS_WORDS.get(g.status, g.status), g.cause, g.members, g.pattern)
+        for g in failure_groups(state)
+    ]
+    pruned: dict[str, list[Pruned]] = {}
+    for event in state.revision.pruned.values():
+        pruned.setdefault(cause("pruned", event.reason), []).append(event)
+    return failed + [Group(key, "pruned", members[0].reason, members) for key, members in pruned.items()]
+
+
+class Failures(Page):
+    hints = (
+        ("exclude_rule", "exclude the pattern"),
+        ("open", "full log"),
+        ("copy", "copy command"),
+        ("right", "next member"),
+        "listings",
+        "edit",
+    )
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._shown: list[Group] = []
+        self._member = 0
+
+    @property
+    def group(self) -> Group | None:
+        return self._shown[self.index] if self._shown else None
+
+    @property
+    def member(self) -> Candidate | Pruned | None:
+        return self.group.members[self._member % len(self.group.members)] if self.group else None
+
+    def chosen(self) -> list[Row]:
+        return [self.member] if self.member else []
+
+    def draw_glance(self, sheet: Sheet) -> None:
+        inside, groups = self._box(sheet), self._shown
+        for y, group in enumerate(groups[: inside.height]):
+            self._draw_group(inside.part(y=y, height=1), group)
+
+    def draw(self, sheet: Sheet) -> None:
+        self._catch_up()
+        if not self._shown:
+            self._box(sheet)
+            return
+        upper, lower = sheet.above(min(len(self._shown) + 2, sheet.height * 2 // 5))
+        for index, row in self.visible(self._box(upper, margin=0), len(self._shown)):
+            self._draw_group(row.part(width=row.width - 1), self._shown[index])
+        group, member = self._shown[self.index], self.member
+        assert member
+        place = f"{self._member % len(group.members) + 1:,} of {len(group.members):,}"
+        inside = lower.box(f"Schedule {member.id[:8]}", place)
+        if isinstance(member, Candidate):
+            inside.lines(failure_report(self.session, member, inside.width, inside.height))
+        else:
+            text = f"It does not fit the device, and cost no trial: {member.reason}"
+            inside.lines([*wrap(text, inside.width, "warn"), *wrap(describe(member.config), inside.width, "dim")])
+
+    def _catch_up(self) -> None:
+        """The cursor stays on its cause as the groups overtake each other."""
+        key = self.group and self.group.key
+        self._shown = self.session.findings.get(groups_of) or []
+        self.index = next((index for index, group in enumerate(self._shown) if group.key == key), 0)
+        self.count = len(self._shown)
+
+    def _box(self, sheet: Sheet, margin: int = 1) -> Sheet:
+        self._catch_up()
+        revision = self.session.state.revision
+        failed = len(revision.trials) - revision.statuses["ok"]
+        counts = [f"{failed:,} failed"] * bool(failed) + [f"{len(revision.pruned):,} pruned"] * bool(revision.pruned)
+        inside = sheet.box("Failures", ", ".join(counts), margin=margin)
+        if not self._shown:
+            inside.notice("Grouping…" if counts else "No schedule has failed.")
+        return inside
+
+    def _draw_group(self, sheet: Sheet, group: Group) -> None:
+        digits = max(len(f"{len(other.members):,}") for other in self._shown)
+        count = f"{len(group.members):{digits},} "
+        x = sheet.line(0, [(count, "strong"), (f"{group.word:<8}", "dim" if group.word == "pruned" else "bad")])
+        end = sheet.width
+        if group.pattern:
+            barred = group.pattern in self.session.state.steering.rules
+            start = max(x + (sheet.width - x) * 2 // 5, sheet.width - len(group.pattern) - 11)
+            sheet.line(
+                0, [("  excluded " if barred else "  all have ", "dim"), (group.pattern, "second")], end := start
+            )
+        sheet.part(width=end).put(x, 0, group.cause)
+
+    def move_to(self, index: int) -> None:
+        super().move_to(index)
+        self._member = 0
+
+    def do_right(self) -> None:
+        self._member += 1
+
+    def do_left(self) -> None:
+        self._member -= 1
+
+    def do_open(self) -> None:
+        if isinstance(self.member, Candidate):
+            open_log(self.session, self.member)
+
+    def do_copy(self) -> None:
+        if isinstance(self.member, Candidate) and (commands := reproduce_commands(self.session, self.member)):
+            copy(self.shell, "the command that reproduces it", commands[0])
+        else:
+            self.shell.say("There is no command that reproduces this one.", "warn")
+
+
+def open_log(session: Session, failed: Candidate) -> None:
+    parts = [failed.reason, describe(failed.config), "\n".join(reproduce_commands(session, failed)), failed.log]
+    session.shell.open(Pager(session.shell, f"Log of {failed.id[:8]}", {"": "\n\n".join(filter(None, parts))}))
+
+
+def reproduce_commands(session: Session, failed: Candidate) -> list[str]:
+    """The most useful first."""
+    kind, compiles = session.problem.device.kind, [failed.trial.command] * bool(failed.trial.command)
+    if kind == "replay" or (failed.status == "compile_error" and compiles):
+        return compiles
+    where = ["--shape", failed.shape] if failed.shape and len(session.state.shapes) > 1 else []
+    runs = shlex.join(["ktui", "reproduce", str(session.study.folder), failed.id[:8], *where])
+    debugged = []
+    if failed.status in ("crash", "timeout") and kind in DEBUGGERS:
+        # `ktui` is a script, which a debugger cannot load.
+        debugged = [f"{DEBUGGERS[kind]} {shlex.quote(sys.executable)} -m {runs}"]
+    return [runs, *debugged, *compiles]
+
+
+def failure_report(session: Session, failed: Candidate, width: int, height: int) -> list[Line]:
+    lines = wrap(f"{failed.status.replace('_', ' ')}: {failed.reason}", width, "bad")
+    lines += wrap(
+        describe(failed.config) + (f" at {failed.shape}" if len(session.state.shapes) > 1 else ""), width, "dim"
+    )
+    if width >= 60 and (commands := reproduce_commands(session, failed)):
+        lines += [[], *([("$ ", "dim"), (command, "accent")] for command in commands)]
+    return [*lines, [], *([(line.expandtabs(4), "text")] for line in failed.log.split("\n", height)[:height])]

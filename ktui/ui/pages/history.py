@@ -1,0 +1,63 @@
+"""The revisions of a study: each one's best, its verdict and the edit that made it."""
+
+from ktui.analysis.history import RevisionResult, history
+from ktui.core.schedule import describe
+from ktui.core.wording import milliseconds
+from ktui.ui.dialogs import Pager, copy
+from ktui.ui.pages.page import Page
+from ktui.ui.session import Session
+from ktui.ui.sheet import Line, Sheet, wrap
+
+VERDICT_ROLES = {"kept": "good", "reverted": "warn", "failed": "bad", "open": "accent"}
+DIFF_ROLES = {"+++": "strong", "---": "strong", "@@": "accent", "+": "good", "-": "bad", "": "dim"}
+
+
+class History(Page):
+    hints = (("open", "whole diff"), ("copy", "copy diff"), ("resume", "tune the edit"), "back")
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._results: list[RevisionResult] = []
+
+    def draw(self, sheet: Sheet) -> None:
+        session = self.session
+        self._results = results = (session.findings.get(history) or [])[::-1]
+        upper, lower = sheet.above(min(len(results) + 3, sheet.height * 2 // 5))
+        inside = upper.box(self.labelled("Revisions"), margin=0)
+        inside.put(2, 0, f"{'rev':>3}  {'verdict':<9}{'best ms':>8}{'trials':>8}  why", "dim")
+        for index, row in self.visible(inside.part(y=1), len(results)):
+            result = results[index]
+            ms = milliseconds(result.best_ms[session.shape]) if session.shape in result.best_ms else "-"
+            number = (f"{result.number:3}  ", "strong" if result.number == session.problem.number else "dim")
+            verdict = (f"{result.verdict:<9}", VERDICT_ROLES[result.verdict])
+            row.line(0, [number, verdict, (f"{ms:>8}{result.trials:8,}  ", "text"), (result.reason, "dim")])
+        if not results:
+            return
+        result = results[self.index]
+        inside = lower.box(
+            f"Revision {result.number}", f"changed: {', '.join(result.changed)}" if result.changed else ""
+        )
+        if best := result.best.get(session.shape):
+            inside = inside.lines([*wrap(f"Best: {best.id[:8]} {describe(best.config)}", inside.width), []])
+        if result.diff:
+            inside.lines(diff_lines(result.diff, inside.height))
+        elif len(results) == 1:
+            key = self.shell.keymap.key("resume")
+            inside.notice(f"Edit the kernel's source and save it: ktui notices, and {key} tunes the new revision, starting from this one's leaders.")  # fmt: skip
+        else:
+            inside.notice("The first revision." if result is results[-1] else "The source is the same as before.")
+
+    def do_open(self) -> None:
+        if self._results and (result := self._results[self.index]).diff:
+            self.shell.open(Pager(self.shell, f"Revision {result.number}", {"": lambda _: diff_lines(result.diff)}))
+
+    def do_copy(self) -> None:
+        if self._results and self._results[self.index].diff:
+            copy(self.shell, "the diff", self._results[self.index].diff)
+
+
+def diff_lines(diff: str, most: int | None = None) -> list[Line]:
+    return [
+        [(line.expandtabs(4), next(role for start, role in DIFF_ROLES.items() if line.startswith(start)))]
+        for line in diff.splitlines()[:most]
+    ]

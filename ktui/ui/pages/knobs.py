@@ -1,0 +1,141 @@
+"""Which knobs matter, what each value does, and a heat map of two of them."""
+
+from bisect import bisect_left
+from typing import TypeVar
+
+from ktui.analysis.effects import KnobEffect, knob_effects
+from ktui.core.schedule import Value
+from ktui.core.study import StudyState
+from ktui.ui.charts import bar
+from ktui.ui.columns import ratio_text
+from ktui.ui.pages.page import Page
+from ktui.ui.session import Session
+from ktui.ui.sheet import Sheet
+from ktui.ui.theme import HEAT
+
+T = TypeVar("T")
+HEAT_STEPS = (1.02, 1.1, 1.3, 2.0)
+"""The ratios to the best at which a cell takes the next colour."""
+CELL = 7
+
+
+def heat(ratio: float) -> str:
+    return HEAT[bisect_left(HEAT_STEPS, ratio)]
+
+
+def best_by_pair(state: StudyState, shape: str, down: str, across: str) -> dict[tuple[Value, Value], float | None]:
+    """The fastest time with each pair of values; None where all that were tried failed."""
+    found: dict[tuple[Value, Value], float | None] = {}
+    for candidate in state.revision.by_shape[shape].values():
+        pair = candidate.config.get(down, ""), candidate.config.get(across, "")
+        known = found.setdefault(pair, None)
+        if candidate.ok and (known is None or candidate.median_ms < known):
+            found[pair] = candidate.median_ms
+    return found
+
+
+class Knobs(Page):
+    hints = (("down", "knob"), ("right", "the map's other knob"), "hold", "exclude_rule", "back")
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._effects: list[KnobEffect] = []
+        self._partner = ""
+
+    @property
+    def knob(self) -> str:
+        return self._effects[self.index].knob if self._effects else ""
+
+    def draw(self, sheet: Sheet) -> None:
+        selected, self._effects = self.knob, self.session.findings.get(knob_effects, self.session.shape) or []
+        self.index = next((index for index, effect in enumerate(self._effects) if effect.knob == selected), 0)
+        if not self._effects:
+            sheet.box("Knobs").notice("The effect of each knob shows here once a few trials have passed.")
+            return
+        left, right = sheet.beside(max(sheet.width * 2 // 5, 36))
+        self._draw_importance(left)
+        effect = self._effects[self.index]
+        values, pairs = right.above(min(max(len(e.values) for e in self._effects) + 2, right.height * 2 // 5 + 1))
+        self._draw_values(values, effect)
+        self._draw_map(pairs, effect.knob)
+
+    def _draw_importance(self, sheet: Sheet) -> None:
+        inside, session = sheet.box("Importance", "best value", margin=0), self.session
+        names = min(max(len(effect.knob) for effect in self._effects), inside.width // 2) + 1
+        room, most = max(inside.width - names - 15, 1), self._effects[0].importance or 1
+        for index, row in self.visible(inside, len(self._effects)):
+            effect = self._effects[index]
+            row.part(width=names - 1).put(0, 0, effect.knob)
+            x = row.line(
+                0, [(bar(effect.importance / most, room), "accent"), (f"{effect.importance:5.0%}", "dim")], names
+            )
+            held = "held " * (effect.knob in session.state.steering.holds)
+            value = session.best.config.get(effect.knob, "") if session.best else ""
+            row.part(x=x + 1, width=row.width - x - 2).right(0, [(held, "warn"), (str(value), "good")])
+
+    def _draw_values(self, sheet: Sheet, effect: KnobEffect) -> None:
+        inside = sheet.box(f"Effect of {effect.knob}", "time, others equal")
+        values = _around(effect.values, [value.value for value in effect.values].index(effect.best), inside.height)
+        names = min(max(len(str(value.value)) for value in values), 14)
+        room, worst = max(inside.width - names - 20, 1), max(value.ratio for value in values)
+        for y, (value, ratio, trials) in enumerate(values):
+            role = "good" if value == effect.best else "second"
+            inside.part(width=names).right(y, [(str(value), "text")])
+            figures = [(f" {ratio_text(ratio):>5}", "text"), (f" {trials:4} trials", "dim")]
+            inside.line(y, [(bar(ratio / worst, room), role), *figures], names + 1)
+
+    def _draw_map(self, sheet: Sheet, down: str) -> None:
+        session, others = self.session, self._others()
+        if not others or session.best is None:
+            sheet.box("Heat map").notice("A heat map takes two knobs that vary.")
+            return
+        across = self._partner if self._partner in others else others[0]
+        times = session.findings.get(best_by_pair, session.shape, down, across)
+        foot = [("best time over the best of all; · untried", "dim")]
+        inside = sheet.box(
+            f"{down} down, {across} across",
+            foot=foot if sheet.width > 50 else [("ratio to the best; · untried", "dim")],
+        )
+        if not times:
+            return
+        knobs, best = session.problem.knobs, session.best.config
+        names = min(max(len(str(value)) for value in knobs[down]), 12) + 1
+        rows = _around(knobs[down], knobs[down].index(best[down]), inside.height - 1)
+        columns = _around(knobs[across], knobs[across].index(best[across]), (inside.width - names) // (CELL - 1))
+        width, height = (
+            min((inside.width - names) // max(len(columns), 1), CELL + 3),
+            1 + (inside.height > 3 * len(rows)) * 2,
+        )
+        fastest = min((ms for ms in times.values() if ms), default=1.0)
+        for place, column in enumerate(columns):
+            inside.part(names + place * width, 0, width).put(0, 0, str(column).center(width), "dim")
+            for line, value in enumerate(rows):
+                cell, ms = (
+                    inside.part(names + place * width, 1 + line * height, width, height),
+                    times.get((value, column)),
+                )
+                text = ratio_text(ms / fastest) if ms else "failed" if (value, column) in times else "·"
+                role = heat(ms / fastest) if ms else "bad" if (value, column) in times else "dim"
+                cell.clear(role)
+                cell.put(0, height // 2, text.center(width), role)
+        for line, value in enumerate(rows):
+            inside.part(width=names - 1).right(1 + line * height + height // 2, [(str(value), "dim")])
+
+    def _others(self) -> list[str]:
+        return [effect.knob for effect in self._effects if effect.knob != self.knob]
+
+    def _turn(self, step: int) -> None:
+        if others := self._others():
+            at = others.index(self._partner) if self._partner in others else 0
+            self._partner = others[(at + step) % len(others)]
+
+    def do_right(self) -> None:
+        self._turn(1)
+
+    def do_left(self) -> None:
+        self._turn(-1)
+
+
+def _around(values: list[T], index: int, count: int) -> list[T]:
+    start = max(min(index - count // 2, len(values) - count), 0)
+    return values[start : start + max(count, 1)]

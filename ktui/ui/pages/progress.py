@@ -1,0 +1,117 @@
+"""How the search is going: the best so far, the spread of all times, and how well the model foresees them."""
+
+import itertools
+import math
+from typing import NamedTuple
+
+from ktui.analysis.effects import prediction_quality
+from ktui.analysis.thinning import thin
+from ktui.core.study import StudyState
+from ktui.core.wording import clock, counted
+from ktui.ui.charts import Axis, Plot, Point, count_bins, draw_columns, draw_scale
+from ktui.ui.pages.page import Page
+from ktui.ui.session import Session
+from ktui.ui.sheet import Sheet
+
+PLOTTED = 500
+
+
+class Result(NamedTuple):
+    trial: int
+    elapsed_s: float
+    ms: float
+
+
+class Course(NamedTuple):
+    records: list[Result]
+    """Each trial that beat all before it, among those that can still win."""
+    others: list[Result]
+    predictions: list[Point]
+
+
+def course_of(state: StudyState, shape: str) -> Course:
+    tried, records, record_ms = list(state.revision.by_shape[shape].values()), [], math.inf
+    for candidate in tried:
+        if candidate.median_ms < record_ms and state.can_win(candidate):
+            record_ms = candidate.median_ms
+            records.append(Result(candidate.number, candidate.trial.elapsed_s, record_ms))
+    others = [Result(c.number, c.trial.elapsed_s, c.median_ms) for c in thin(tried, PLOTTED) if c.ok]
+    foreseen = ((c.median_ms, c.trial.predicted_ms) for c in reversed(tried) if c.trial.predicted_ms and c.ok)
+    return Course(records, others, list(itertools.islice(foreseen, PLOTTED)))
+
+
+class Progress(Page):
+    hints = ("extend", "strategy", "finish", "pause", "export", "back")
+
+    def draw(self, sheet: Sheet) -> None:
+        upper, lower = sheet.above(sheet.height // 2)
+        by_trial, by_time = upper.beside(sheet.width // 2)
+        spread, predictions = lower.beside(sheet.width // 2)
+        draw_best_so_far(by_trial, self.session, self.labelled("Best ms by trial"), by_time=False, scatter=True)
+        draw_best_so_far(by_time, self.session, self.labelled("Best ms by time"), by_time=True)
+        self._draw_spread(spread)
+        self._draw_predictions(predictions)
+
+    def _draw_spread(self, sheet: Sheet) -> None:
+        ranking = self.session.state.revision.ranking(self.session.shape)
+        inside = sheet.box(self.labelled("All candidates"), f"{len(ranking):,} passed")
+        if not ranking or inside.height < 3:
+            inside.notice("No schedule has passed yet.")
+            return
+        times = [candidate.median_ms for candidate in thin(ranking, 4 * PLOTTED)]
+        axis, default = (
+            Axis.of_times(ranking[0].median_ms, ranking[-1].median_ms),
+            self.session.state.default(self.session.shape),
+        )
+        columns, scale = inside.above(inside.height - 2)
+        draw_columns(columns, count_bins(times, axis, inside.width), "accent")
+        draw_scale(scale, axis, "ms")
+        if default and default.ok:
+            x = min(int(axis.share(default.median_ms) * inside.width), inside.width - 1)
+            scale.put(*((x, 0, "▲ default") if x + 9 <= inside.width else (x - 8, 0, "default ▲")), "second")
+
+    def _draw_predictions(self, sheet: Sheet) -> None:
+        session = self.session
+        course, quality = (
+            session.findings.get(course_of, session.shape),
+            session.findings.get(prediction_quality, session.shape),
+        )
+        foot = f"rank correlation {quality.rank_correlation:.2f}" if quality else ""
+        inside = sheet.box(
+            "Predicted ms against " + (session.timing_label or "measured"), foot=[(foot, "dim")] * bool(foot)
+        )
+        if not course or not course.predictions:
+            inside.notice("No prediction yet: the guided search makes them after its first trials.")
+            return
+        every = [ms for pair in course.predictions for ms in pair]
+        axis = Axis.of_times(min(every), max(every))
+        plot = Plot(inside, axis, axis, "ms")
+        plot.diagonal("border")
+        plot.points(course.predictions, "second")
+
+
+def draw_best_so_far(sheet: Sheet, session: Session, title: str, by_time: bool, scatter: bool = False) -> None:
+    course, trials = session.findings.get(course_of, session.shape), len(session.state.revision.trials)
+    if not course or not course.records:
+        sheet.box(title).notice("No schedule has passed yet.")
+        return
+    last = course.records[-1]
+    ago = clock(max(session.elapsed_s - last.elapsed_s, 0)) if by_time else counted(trials - last.trial, "trial")
+    inside = sheet.box(title, foot=[(f"last gain {ago} ago", "dim")])
+    # The axis grows in strides, so that the curve is not sent again for every trial.
+    across = (
+        Axis(0, _stride(session.elapsed_s), label=clock)
+        if by_time
+        else Axis(0, _stride(trials), label="{:,.0f}".format)
+    )
+    slowest = max(result.ms for result in course.records + course.others * scatter)
+    plot = Plot(inside, across, Axis.of_times(last.ms, slowest))
+    if scatter:
+        plot.points(((result.trial, result.ms) for result in course.others), "dim")
+    now = session.elapsed_s if by_time else trials
+    plot.steps([*((r.elapsed_s if by_time else r.trial, r.ms) for r in course.records), (now, last.ms)], "good")
+
+
+def _stride(value: float) -> float:
+    power = 10 ** math.floor(math.log10(max(value, 10)))
+    return next(float(step * power) for step in (1, 1.2, 1.5, 2, 3, 4, 6, 8, 10) if step * power >= value)

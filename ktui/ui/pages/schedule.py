@@ -1,0 +1,193 @@
+"""One schedule: its times, its samples over the best's, and all else that is known of it."""
+
+from collections.abc import Callable
+
+from ktui.analysis.roofline import roofline
+from ktui.core.activity import Job
+from ktui.core.events import Pruned
+from ktui.core.revision import Candidate
+from ktui.core.schedule import describe
+from ktui.core.statistics import median_interval, noise
+from ktui.core.wording import counted, milliseconds
+from ktui.ui.charts import draw_samples
+from ktui.ui.columns import byte_size, note
+from ktui.ui.pages.failures import failure_report, open_log
+from ktui.ui.pages.page import Page
+from ktui.ui.pages.table import Table
+from ktui.ui.session import Row, Session
+from ktui.ui.sheet import Line, Sheet, fitting, flow, wrap
+
+VERDICT_ROLES = {"faster": "good", "tied": "good", "slower": "text", "unclear": "warn"}
+ORIGINS = {
+    "default": "the problem's default",
+    "user": "asked for by you",
+    "pin": "tried because it is pinned",
+    "plan": "from the plan",
+    "revision": "a leader of an earlier revision",
+    "cross": "a leader on another shape",
+    "start": "from the space-filling start",
+}
+MOVES = ("down", "up", "page_down", "page_up", "first", "last", "best")
+
+
+class Schedule(Page):
+    hints = (("down", "next"), "pin", "exclude", "retime", "edit", "compare", "listings", "copy", "profile", "back")
+
+    def __init__(self, table: Table) -> None:
+        super().__init__(table.session)
+        self._table = table
+
+    def chosen(self) -> list[Row]:
+        self._table.following = False
+        return [row] if (row := self._table.current) else []
+
+    def handler(self, command: str) -> Callable[[], None] | None:
+        return self._table.handler(command) if command in MOVES else super().handler(command)
+
+    def draw(self, sheet: Sheet) -> None:
+        session, row = self.session, self._table.current
+        if not isinstance(row, Candidate) or not row.ok:
+            draw_glance(sheet, session, row)
+            return
+        facts, samples = sheet.beside(max(sheet.width * 45 // 100, 40))
+        inside = facts.box(f"Schedule {row.id}", note(session, row)[0])
+        width = inside.width
+        sections = [_times(session, row, width), _knobs(session, row, width), _facts(session, row, width)]
+        lines = [line for section in (*sections, _checks(session, row, width)) if section for line in (*section, [])]
+        inside.lines(lines if len(lines) <= inside.height + 1 else filter(None, lines))
+        inside = samples.box(self.labelled("Samples"), _kept(session, row))
+        if session.standings:
+            inside, final = inside.above(max(inside.height - len(session.standings) - 2, 6))
+            final.part(y=1).lines(_final(session, row))
+        draw_samples(inside.part(height=20), _series(session, row))
+
+    def do_open(self) -> None:
+        if isinstance(row := self._table.current, Candidate) and not row.ok:
+            open_log(self.session, row)
+
+
+def draw_glance(sheet: Sheet, session: Session, row: Row | None) -> None:
+    if row is None:
+        sheet.box("Schedule").notice("The selected schedule's samples will show here.")
+        return
+    inside = sheet.box(f"Schedule {row.id[:8]}", note(session, row)[0])
+    width = inside.width
+    if isinstance(row, Candidate) and row.ok:
+        facts = _facts(session, row, width)
+        below = inside.lines([*_times(session, row, width), []])
+        height = max(min(below.height - len(facts) - 2, 12), 6)
+        draw_samples(below.part(height=height), _series(session, row))
+        rest = below.part(y=height).lines([[(_kept(session, row), "dim")], *facts])
+        rest.part(y=1).lines(knobs if len(knobs := _knobs(session, row, width)) < rest.height else [])
+    elif isinstance(row, Candidate):
+        inside.lines(failure_report(session, row, width, inside.height))
+    else:
+        inside.lines([*wrap(_why_untimed(row), width, "warn"), [], *_knobs(session, row, width)])
+
+
+def draw_strip(sheet: Sheet, session: Session, row: Row | None) -> None:
+    """For a small screen: a line of figures, and the histograms at one line each."""
+    if isinstance(row, Candidate) and row.ok:
+        parts = [[(row.id[:8], "title")], *_times(session, row, 200), [(_kept(session, row), "dim")]]
+        sheet.line(0, fitting(sheet.width, parts))
+        draw_samples(sheet.part(y=1), _series(session, row))
+    elif row:
+        why = f"{row.status}: {row.reason}" if isinstance(row, Candidate) else _why_untimed(row)
+        lines = wrap(f"{row.id[:8]}  {why}", sheet.width, "bad" if isinstance(row, Candidate) else "warn")
+        sheet.lines([*lines[: sheet.height - 1], [(describe(row.config), "dim")]])
+
+
+def _why_untimed(row: Pruned | Job) -> str:
+    if isinstance(row, Pruned):
+        return f"It does not fit the device, and cost no trial: {row.reason}"
+    return "It is pinned, and has not been tried on this shape."
+
+
+def _series(session: Session, candidate: Candidate) -> list[tuple[str, list[float], str]]:
+    """The best is shown over the runner-up."""
+    own, best = session.timed(candidate).samples_ms, session.best
+    if best and candidate is not best:
+        return [("this", own, "second"), ("best", session.timed(best).samples_ms, "good")]
+    rival = session.runner_up if best else None
+    return [
+        ("best" if best else "this", own, "good"),
+        *([("next", session.timed(rival).samples_ms, "dim")] if rival else []),
+    ]
+
+
+def _kept(session: Session, candidate: Candidate) -> str:
+    kept = counted(len(session.timed(candidate).samples_ms), "sample")
+    if candidate.id in session.standings:
+        return f"{kept} from the final"
+    return f"{kept}, {candidate.trial.dropped} retaken" if candidate.trial.dropped else kept
+
+
+def _times(session: Session, candidate: Candidate, width: int) -> list[Line]:
+    timed, best = session.timed(candidate), session.best
+    low, high = map(milliseconds, median_interval(timed.samples_ms))
+    median = [(f"{milliseconds(timed.median_ms)} ms", "strong"), (f" {session.timing_label}".rstrip(), "warn")]
+    lines = flow(width, [median, [(f"95% CI {low}-{high}", "dim")]])
+    if best and candidate is not best:
+        versus, raced = session.versus(candidate, best)
+        verdict = [(f"{versus.ratio:.3f}x the best: ", "text"), (versus.verdict, VERDICT_ROLES[versus.verdict])]
+        rematch = f"{session.shell.keymap.key('retime')} races them" if versus.verdict != "slower" else ""
+        return lines + flow(width, [verdict, [("(raced)" if raced else rematch, "dim")]], " ")
+    if session.standings:
+        verdicts = [standing.versus.verdict for id, standing in session.standings.items() if id != candidate.id]
+        close = [f"{verdicts.count(word)} {word}" for word in ("tied", "unclear") if word in verdicts]
+        return lines + wrap(f"Won the final{': ' * bool(close)}{', '.join(close)}", width, "good")
+    return lines + wrap("The best so far" if best else "", width, "good")
+
+
+def _knobs(session: Session, row: Row, width: int) -> list[Line]:
+    """Those that differ from the best's stand out."""
+    best = session.best.config if session.best else row.config
+    parts = [[(f"{k}=", "dim"), (str(v), "text" if best.get(k) == v else "second")] for k, v in row.config.items()]
+    return flow(width, parts)
+
+
+def _facts(session: Session, candidate: Candidate, width: int) -> list[Line]:
+    trial, metrics, problem = candidate.trial, candidate.trial.metrics, session.problem
+    figures = roofline(session.state, candidate)
+    lines = flow(width, ([(part, "text")] for part in figures.describe().split(", ")), ", ") if figures else []
+    resources = {
+        "registers": lambda count: (f"{count:.0f} regs", "text"),
+        "shared_bytes": lambda size: (f"{byte_size(size)} smem", "text"),
+        "spill_bytes": lambda size: (f"{byte_size(size)} B spilled", "warn") if size else ("no spills", "text"),
+        "occupancy": lambda share: (f"{share:.0%} occupancy", "text"),
+    }
+    lines += flow(width, ([show(metrics[name])] for name, show in resources.items() if name in metrics), ", ")
+    if problem.verified == "reference":
+        error = f"max rel error {metrics['max_rel_error']:.1e}" if "max_rel_error" in metrics else ""
+        lines += flow(width, [[("output ok", "good")], [(error, "dim")] * bool(error)], ", ")
+    elif problem.device.kind != "replay":
+        lines += wrap(
+            "output matches the default's" if problem.verified == "default" else "output not verified", width, "warn"
+        )
+    if trial.disturbed:
+        lines += wrap(f"disturbed: {trial.disturbed}", width, "warn")
+    origin = ORIGINS.get(trial.origin, f"proposed by {trial.origin or 'the search'}")
+    predicted = f", predicted {milliseconds(trial.predicted_ms)} ms" if trial.predicted_ms else ""
+    twin = f"; same binary as {trial.twin[:8]}" if trial.twin else ""
+    return lines + wrap(f"trial {candidate.number:,}, {origin}{predicted}{twin}", width, "dim")
+
+
+def _checks(session: Session, candidate: Candidate, width: int) -> list[Line]:
+    timed, final = session.timed(candidate), session.state.final(session.shape)
+    lines = wrap(f"p95 {milliseconds(timed.p95_ms)} ms, noise {noise(timed.samples_ms):.1%}", width, "dim")
+    if final and final.checks and candidate is session.best:
+        lines += wrap(f"Also checked on: {'; '.join(final.checks)}", width, "dim")
+    return lines
+
+
+def _final(session: Session, selected: Candidate) -> list[Line]:
+    lines: list[Line] = [[(f"{'final':<8} {'95% CI, ms':>15} {'ratio':>6}", "dim")]]
+    for id, standing in session.standings.items():
+        won = session.best is not None and id == session.best.id
+        verdict = "winner" if won else standing.versus.verdict
+        interval = f"{milliseconds(standing.low_ms)}-{milliseconds(standing.high_ms)}"
+        figures = f"{id[:8]} {interval:>15} {standing.versus.ratio:6.3f}"
+        lines.append(
+            [(figures, "strong" if id == selected.id else "text"), (f" {verdict}", VERDICT_ROLES.get(verdict, "good"))]
+        )
+    return lines

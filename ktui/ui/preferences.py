@@ -1,0 +1,50 @@
+"""The user's config.toml: a theme, and keys of their own."""
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from ktui.core.errors import InputError, did_you_mean
+from ktui.formats.text import read_text
+from ktui.ui.commands import Keymap
+
+VERSION = 1
+MAX_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Preferences:
+    theme: str | None = None
+    keymap: Keymap = field(default_factory=Keymap)
+
+
+def config_folder() -> Path:
+    return platformdirs.user_config_path("ktui")
+
+
+def load_preferences() -> Preferences:
+    if not (path := config_folder() / "config.toml").exists():
+        return Preferences()
+    document = read_toml(path, {"theme": str, "keys": dict})
+    try:
+        return Preferences(document.get("theme"), Keymap(document.get("keys", {})))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def read_toml(path: Path, settings: dict[str, type]) -> dict[str, Any]:
+    try:
+        document = tomllib.loads(read_text(path, MAX_BYTES) if path.stat().st_size else "")
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    if (version := document.pop("version", VERSION)) != VERSION:
+        raise InputError(f"{path} has version {version!r}, and this ktui reads version {VERSION}. Upgrade ktui.")
+    for name, value in document.items():
+        if name not in settings:
+            raise InputError(f"{path}: there is no setting {name}. {did_you_mean(name, settings)}")
+        if not isinstance(value, settings[name]):
+            raise InputError(f"{path}: {name} must be {'a table' if settings[name] is dict else 'text in quotes'}.")
+    return document

@@ -1,0 +1,239 @@
+"""The screen of one study: its header, its pages, the status line, and the commands that work on every page."""
+
+import os
+import shlex
+from collections.abc import Callable
+from functools import partial
+
+from ktui.analysis.advice import Advice
+from ktui.core import actions as a
+from ktui.core.errors import InputError
+from ktui.core.revision import Candidate
+from ktui.core.schedule import describe
+from ktui.core.wording import counted, milliseconds
+from ktui.engine.client import Study
+from ktui.ui import outputs, steering
+from ktui.ui.commands import COMMANDS
+from ktui.ui.comparison import MOST, SideBySide
+from ktui.ui.editor import Editor
+from ktui.ui.engine_controls import EngineControls
+from ktui.ui.header import draw_header
+from ktui.ui.news import tell
+from ktui.ui.pages.advice import Counsel, advice_for
+from ktui.ui.pages.failures import Failures
+from ktui.ui.pages.history import History
+from ktui.ui.pages.knobs import Knobs
+from ktui.ui.pages.overview import Overview
+from ktui.ui.pages.page import Page
+from ktui.ui.pages.progress import Progress
+from ktui.ui.pages.schedule import Schedule
+from ktui.ui.pages.shapes import Shapes
+from ktui.ui.pages.table import Table
+from ktui.ui.session import Row, Session
+from ktui.ui.sheet import Line, Sheet, fitting, width_of, wrap
+from ktui.ui.view import Shell, View, draw_footer
+
+TABLE_COMMANDS = ("filter", "sort", "freeze", "best")
+"""On another page these go back to the table first."""
+
+
+class StudyScreen(View):
+    def __init__(self, shell: Shell, study: Study) -> None:
+        self._shell, self.session = shell, (session := Session(shell, study))
+        self.table, self._engine = Table(session), EngineControls(session)
+        self._failures, self._knobs, self._counsel = Failures(session), Knobs(session), Counsel(session)
+        self._pages: dict[str, Page] = {
+            "show_table": Overview(self.table, self._failures),
+            "show_schedule": Schedule(self.table),
+            "show_failures": self._failures,
+            "show_progress": Progress(session),
+            "show_knobs": self._knobs,
+            "show_shapes": Shapes(self.table),
+            "show_history": History(session),
+            "show_advice": self._counsel,
+        }
+        self._on_rows: dict[str, Callable[[Session, list[Row]], None]] = {
+            "pin": steering.pin,
+            "exclude": steering.exclude,
+            "retime": steering.retime,
+            "copy": outputs.copy_defines,
+            "copy_json": outputs.copy_json,
+            "listings": outputs.show_listings,
+            "profile": outputs.profile,
+        }
+        self._on_study: dict[str, Callable[[Session], None]] = {
+            "undo": steering.undo,
+            "lift": steering.lift,
+            "extend": steering.extend,
+            "strategy": steering.change_strategy,
+            "export_as": outputs.export_as,
+        }
+        self.page = self._pages["show_table"]
+        self._advice: Advice | None = None
+        """The one in the status line, which is what the key acts on."""
+        session.listeners.append(partial(tell, session))
+
+    def close(self) -> None:
+        self.session.close()
+
+    def tick(self) -> None:
+        self.session.look_for_edits()
+
+    def handler(self, command: str) -> Callable[[], None] | None:
+        if own := self.page.handler(command) or super().handler(command) or self._engine.handler(command):
+            return own
+        if command in self._pages:
+            return partial(setattr, self, "page", self._pages[command])
+        if command in self._on_rows:
+            return partial(self._act_on_rows, self._on_rows[command])
+        if command in self._on_study:
+            return partial(self._on_study[command], self.session)
+        return partial(self._in_table, command) if command in TABLE_COMMANDS else None
+
+    def draw(self, sheet: Sheet) -> None:
+        self.table.catch_up()
+        draw_header(sheet, self.session)
+        self._draw_tabs(sheet.part(y=2, height=1))
+        text, role = self._engine.banner()
+        banner = wrap(text, sheet.width - 2, role)[:3] if text else []
+        body = sheet.part(y=3, height=sheet.height - 5 - len(banner))
+        self.page.draw(body)
+        sheet.part(1, 3 + body.height).lines(banner)
+        self._draw_status(sheet.part(1, sheet.height - 2, sheet.width - 2, 1))
+        draw_footer(sheet.part(y=sheet.height - 1), self._shell, self.page.hints)
+
+    def _draw_tabs(self, sheet: Sheet) -> None:
+        x, roomy = 0, sheet.width >= 90
+        for command, page in self._pages.items():
+            key, label = self._shell.keymap.keys(command)[:1], COMMANDS[command].label
+            roles = ("badge", "badge") if page is self.page else ("key", "dim")
+            line = [(f" {''.join(key)} ", roles[0]), (label + " " * (roomy or page is self.page), roles[1])]
+            sheet.part(x, 0, width_of(line)).on_click(partial(self._shell.perform, command))
+            x = sheet.line(0, line, x)
+
+    def _draw_status(self, sheet: Sheet) -> None:
+        """On the right, what is in force. On the left a message, or else the most pressing advice."""
+        session, message = self.session, self._shell.message
+        self._advice = None
+        if session.busy:
+            message = f"{session.busy[0].upper()}{session.busy[1:]}…", "accent"
+        room = sheet.width - (width_of([message]) + 2 if message else sheet.width // 4)
+        if (in_force := fitting(room, self._in_force())) and room > 16:
+            sheet = sheet.part(width=sheet.width - room + sheet.part(x=sheet.width - room).right(0, in_force) - 2)
+        if message:
+            sheet.line(0, [message])
+        elif self.page is not self._counsel and (
+            advice := [item for item in advice_for(session) if item.topic != "empty"]
+        ):
+            self._advice, action = advice[0], advice[0].action
+            key = [(self._shell.keymap.key("act"), "key"), (" act: ", "dim")] if action else [("advice: ", "dim")]
+            sheet.line(0, [*key, (advice[0].text, "dim")])
+            sheet.on_click(partial(self._shell.perform, "show_advice"))
+
+    def _in_force(self) -> list[Line]:
+        steering, table = self.session.state.steering, self.table
+        parts = {
+            "filter": table.rows.filter,
+            "marked": str(len(table.marks) or ""),
+            "held": " ".join(f"{knob}={','.join(map(str, values))}" for knob, values in steering.holds.items()),
+            "excluded": "; ".join(
+                [*steering.rules, *[counted(len(steering.excluded), "row")] * bool(steering.excluded)]
+            ),
+            "pinned": str(len(steering.pins) or ""),
+        }
+        return [[(f"{name} ", "dim"), (text, "second")] for name, text in parts.items() if text]
+
+    def _show(self, id: str) -> None:
+        if self.table.rows.row(id):
+            self.table.go_to(id)
+
+    def _chosen(self) -> list[Row]:
+        if not (rows := self.page.chosen()):
+            raise InputError(
+                f"No schedule is selected. Pick one in the table, on {self._shell.keymap.key('show_table')}."
+            )
+        return rows
+
+    def _act_on_rows(self, act: Callable[[Session, list[Row]], None]) -> None:
+        act(self.session, self._chosen())
+
+    def _in_table(self, command: str) -> None:
+        self.do_back()
+        self._shell.perform(command)
+
+    def _turn_page(self, step: int) -> None:
+        pages = list(self._pages.values())
+        self.page = pages[(pages.index(self.page) + step) % len(pages)]
+
+    def _turn_shape(self, step: int) -> None:
+        session, shapes = self.session, self.session.state.shapes
+        if len(shapes) == 1:
+            raise InputError("This study has one shape.")
+        session.show_shape(shapes[(shapes.index(session.shape) + step) % len(shapes)])
+
+    def do_next_page(self) -> None:
+        self._turn_page(1)
+
+    def do_previous_page(self) -> None:
+        self._turn_page(-1)
+
+    def do_next_shape(self) -> None:
+        self._turn_shape(1)
+
+    def do_previous_shape(self) -> None:
+        self._turn_shape(-1)
+
+    def do_back(self) -> None:
+        self.page = self._pages["show_table"]
+
+    def do_edit(self) -> None:
+        rows = self.page.chosen()
+        start = rows[0].config if rows else self.session.best.config if self.session.best else {}
+        self._shell.open(Editor(self.session, start, self._show))
+
+    def do_exclude_rule(self) -> None:
+        group = self._failures.group if self.page is self._failures else None
+        if group and group.pattern:
+            said = f"Excluded every schedule with {group.pattern}. {self._shell.keymap.key('undo')} undoes it."
+            self.session.steer(a.ExcludeRule(group.pattern), said)
+        else:
+            steering.exclude_by_rule(self.session, f"{self._knobs.knob} " if self.page is self._knobs else "")
+
+    def do_hold(self) -> None:
+        steering.hold(self.session, self._knobs.knob if self.page is self._knobs else self.table.knob)
+
+    def do_act(self) -> None:
+        advice = self._counsel.selected if self.page is self._counsel else self._advice
+        if advice and advice.action:
+            steering.steer(self.session, advice.action)
+        elif self.page is self._counsel:
+            raise InputError("No key acts on this advice.")
+        else:
+            self.page = self._counsel
+
+    def do_compare(self) -> None:
+        session, rows = self.session, self._chosen()
+        if len(rows) == 1:
+            cursor = self.table.current if self.table.marks else None
+            other = cursor if cursor and cursor.id != rows[0].id else session.best
+            rows = [other, rows[0]] if other and other.id != rows[0].id else [*rows, *filter(None, [session.runner_up])]
+        field = [row for row in rows if isinstance(row, Candidate) and row.ok and row.shape == session.shape]
+        if not 2 <= len(field) == len(rows) <= MOST:
+            raise InputError(f"Compare from 2 to {MOST} schedules that passed on this shape.")
+        self._shell.open(SideBySide(session, field))
+
+    def do_export(self) -> None:
+        outputs.export_to(self.session, "winners", outputs.export_path(self.session, "winners"))
+
+    def farewell(self) -> str:
+        session, lines = self.session, []
+        if best := session.best:
+            ms = f"{milliseconds(session.timed(best).median_ms)} ms {session.timing_label}".strip()
+            word = "Winner" if session.standings else "Best so far"
+            where = f" at {session.shape}" if len(session.state.shapes) > 1 else ""
+            tried = counted(session.state.revision.trial_count, "trial")
+            lines.append(f"{word}{where}, after {tried}: {ms}, {best.id[:8]} {describe(best.config)}")
+        study = shlex.quote(os.fspath(session.study.folder))
+        if session.study.engine:
+            return "\n".join([*lines, f"The search goes on. Reattach: ktui {study}", f"Stop it: ktui stop {study}"])
+        return "\n".join([*lines, f"Open it again: ktui {study}"])

@@ -1,0 +1,70 @@
+"""Themes: a style for each role that the screens draw with, read from TOML files."""
+
+from pathlib import Path
+
+from rich.color import ColorSystem
+from rich.errors import StyleSyntaxError
+from rich.style import Style
+
+from ktui.core.bundled import bundled
+from ktui.core.errors import InputError, did_you_mean
+from ktui.ui.preferences import config_folder, read_toml
+
+DEFAULT, FEW_COLOURS, NO_COLOURS = "dark", "ansi", "mono"
+HEAT = ("heat0", "heat1", "heat2", "heat3", "heat4")
+ROLES = (
+    *("text", "dim", "strong", "title", "border", "accent", "second", "good", "warn", "bad", "pin"),
+    *("key", "bar", "badge", "cursor", "caret", *HEAT),
+)
+
+
+class Theme:
+    def __init__(self, name: str, styles: dict[str, Style], colours: ColorSystem) -> None:
+        self.name, self._styles, self._colours = name, styles, colours
+        self._mixed: dict[str, Style] = {}
+        self._codes: dict[str, str] = {}
+
+    def style(self, roles: str) -> Style:
+        """Each role lies over the one before it, and all over `text`."""
+        if roles not in self._mixed:
+            self._mixed[roles] = Style.combine(self._styles[role] for role in ("text", *roles.split()))
+        return self._mixed[roles]
+
+    def codes(self, roles: str) -> str:
+        """The escape sequence that switches to a style from any other."""
+        if roles not in self._codes:
+            opening = self.style(roles).render("\0", color_system=self._colours).partition("\0")[0]
+            self._codes[roles] = opening.replace("[", "[0;", 1) or "\x1b[0m"
+        return self._codes[roles]
+
+
+def theme_files() -> dict[str, Path]:
+    """By name. One of the user's takes the place of a built-in one of the same name."""
+    folders = (bundled("themes"), config_folder() / "themes")
+    return {path.stem: path for folder in folders for path in sorted(folder.glob("*.toml"))}
+
+
+def load_theme(given: str, colours: ColorSystem = ColorSystem.EIGHT_BIT) -> Theme:
+    """By name or by file."""
+    files = theme_files()
+    if not (path := files.get(given, Path(given).expanduser())).is_file():
+        raise InputError(f"There is no theme {given}. {did_you_mean(given, files)}")
+    return Theme(path.stem, _read_styles(path), colours)
+
+
+def _read_styles(path: Path) -> dict[str, Style]:
+    document = read_toml(path, {"base": str, "styles": dict})
+    styles = {}
+    for role, text in document.get("styles", {}).items():
+        if role not in ROLES:
+            raise InputError(f"{path}: there is no role {role}. {did_you_mean(role, ROLES)}")
+        try:
+            styles[role] = Style.parse(str(text)).update_link(None)
+        except StyleSyntaxError:
+            raise InputError(f"{path}: cannot read {role} = {text!r}. Write it like 'bold red on #202020'.") from None
+    if len(styles) == len(ROLES):
+        return styles
+    bases = {base.stem: base for base in bundled("themes").glob("*.toml")}
+    if (base := document.get("base", DEFAULT)) not in bases:
+        raise InputError(f"{path}: there is no built-in theme {base}. {did_you_mean(base, bases)}")
+    return _read_styles(bases[base]) | styles

@@ -1,0 +1,149 @@
+"""What screens, pages and dialogs have in common, and what they ask of the app."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Protocol, TypeVar
+
+from ktui.core.errors import KtuiError
+from ktui.ui.commands import COMMANDS, Keymap
+from ktui.ui.sheet import Line, Sheet, Span, width_of
+
+T = TypeVar("T")
+Hint = str | tuple[str, str]
+"""A command for the footer, with another label where the table's does not say enough."""
+
+
+class View:
+    hints: tuple[Hint, ...] = ()
+
+    def draw(self, sheet: Sheet) -> None:
+        raise NotImplementedError
+
+    def handler(self, command: str) -> Callable[[], None] | None:
+        return getattr(self, f"do_{command}", None)
+
+    def type(self, key: str) -> bool:
+        """Offered each key before it counts as a command. Returns whether the view took it."""
+        return False
+
+    def tick(self) -> None:
+        """Called a few times a second."""
+
+    def farewell(self) -> str:
+        """What to print after the app has closed."""
+        return ""
+
+    def close(self) -> None:
+        """The view has left the screen for good."""
+
+
+class Shell(Protocol):
+    keymap: Keymap
+    message: Span | None
+
+    def now(self) -> float:
+        """Seconds since the epoch."""
+
+    def say(self, text: str, role: str = "good") -> None:
+        """Show a message for a few seconds."""
+
+    def open(self, dialog: View) -> None: ...
+
+    def dismiss(self) -> None: ...
+
+    def perform(self, command: str) -> None: ...
+
+    def post(self, call: Callable[[], object], urgent: bool = True) -> None:
+        """From any thread: call this on the app's, then draw, at once if it is urgent."""
+
+    def background(
+        self,
+        work: Callable[[], T],
+        done: Callable[[T], object] | None,
+        failed: Callable[[KtuiError], object] | None = None,
+        lane: str = "",
+    ) -> None:
+        """Do `work` in a thread, and hand the outcome to the app's. Work in one named lane is done in order.
+
+        With no `done`, its end draws no frame.
+        """
+
+    def is_idle(self, lane: str) -> bool: ...
+
+    def copy_to_clipboard(self, text: str) -> None: ...
+
+    def leave(self) -> None:
+        """Quit, once the requests made so far have reached the engine."""
+
+
+class Rows(View):
+    """A view with a cursor in a list that may be longer than the screen."""
+
+    count = index = top = 0
+    page = 1
+
+    def move_to(self, index: int) -> None:
+        self.index = max(min(index, self.count - 1), 0)
+
+    def visible(self, sheet: Sheet, count: int) -> Iterator[tuple[int, Sheet]]:
+        """Each row in view and the line to draw it on, which is then marked if the cursor is there."""
+        self.count, self.page = count, max(sheet.height, 1)
+        self.index = max(min(self.index, count - 1), 0)
+        self.top = max(min(self.top, self.index, count - self.page), self.index - self.page + 1, 0)
+        for y, index in enumerate(range(self.top, min(self.top + sheet.height, count))):
+            row = sheet.part(y=y, height=1)
+            row.on_click(partial(self.click, index))
+            yield index, row.part(x=2)
+            if index == self.index:
+                row.put(0, 0, "▸", "accent")
+                row.tint(0, "cursor")
+
+    def click(self, index: int) -> None:
+        if index == self.index and (open_ := self.handler("open")):
+            open_()
+        else:
+            self.move_to(index)
+
+    def do_down(self) -> None:
+        self.move_to(self.index + 1)
+
+    def do_up(self) -> None:
+        self.move_to(self.index - 1)
+
+    def do_page_down(self) -> None:
+        self.move_to(self.index + self.page)
+
+    def do_page_up(self) -> None:
+        self.move_to(self.index - self.page)
+
+    def do_first(self) -> None:
+        self.move_to(0)
+
+    def do_last(self) -> None:
+        self.move_to(self.count - 1)
+
+
+def hint(shell: Shell, given: Hint) -> Line:
+    name, label = (given, COMMANDS[given].label) if isinstance(given, str) else given
+    return [(shell.keymap.key(name), "key"), (f" {label}", "dim")]
+
+
+def draw_hints(sheet: Sheet, shell: Shell, hints: Iterable[Hint]) -> None:
+    """As many as fit on one line. Each can be clicked."""
+    x = 0
+    for given in hints:
+        line = [(" ", "text"), *hint(shell, given), (" ", "text")]
+        if x + width_of(line) > sheet.width:
+            return
+        sheet.part(x, 0, width_of(line), 1).on_click(
+            partial(shell.perform, given if isinstance(given, str) else given[0])
+        )
+        x = sheet.line(0, line, x)
+
+
+def draw_footer(sheet: Sheet, shell: Shell, hints: Iterable[Hint]) -> None:
+    always = ("palette", "help", "quit") if sheet.width >= 100 else ("help", "quit")
+    left, right = sheet.beside(sheet.width - sum(width_of(hint(shell, name)) + 2 for name in always))
+    draw_hints(left, shell, hints)
+    draw_hints(right, shell, always)
+    sheet.tint(0, "bar")
