@@ -13,9 +13,9 @@ from ktui.search.strategy import Strategy
 from ktui.search.surrogate import SETTLING_TRIALS, Surrogate
 
 _START_TRIALS = 5
-_LEAD_TRIALS = 24
+_LEAD_TRIALS = 40
 """Spent on one shape before the others begin, so that they start from good schedules."""
-_OPTIMISM = 2.0
+_OPTIMISM = 2.5
 """Standard deviations added to a schedule's expected merit."""
 _LEADERS = 3
 _RANDOM_CANDIDATES = 400
@@ -23,6 +23,7 @@ _MUTANTS = 400
 _FAVOURITES = 200
 _FAVOURITES_FROM = 4096
 _SHORTLIST = 100
+_FAIR = 0.5
 _PRIOR_GAP = 1.0
 _PIN_EVERY = 3
 _PIN_NEIGHBOURS = 8
@@ -54,7 +55,7 @@ class Guided(Strategy):
         if unsettled:
             # With too few trials left for all, every shape gets one before any gets two.
             return min(unsettled, key=lambda f: (-f.spent if spare >= 0 else f.spent, -f.shape.weight))
-        return max(frontiers, key=lambda f: f.shape.weight * self._promise.get(f.index, 1.0) / f.spent)
+        return max(frontiers, key=lambda f: f.shape.weight * self._promise.get(f.index, math.inf) / f.spent**_FAIR)
 
     def pick(self, frontier: Frontier) -> Pick | None:
         if len(frontier.pins) and frontier.spent % _PIN_EVERY == 0 and len(rows := self._near_pins(frontier)):
@@ -93,6 +94,8 @@ class Guided(Strategy):
         optimism = _OPTIMISM if frontier.spent >= SETTLING_TRIALS else 0.0
         order = np.argsort(-(forecast.mean + optimism * forecast.deviation), kind="stable")
         if origin == "model":
+            hope = forecast.mean + _OPTIMISM * forecast.deviation
+            self._promise[frontier.index] = max(float(hope.max()), 0.1) if optimism else math.inf
             self._shortlists[frontier.index] = rows[order[1:_SHORTLIST]]
         speed, best_ms = forecast.speed[order[0]], frontier.ledger.best_ms
         settled = len(frontier.ledger) >= SETTLING_TRIALS and speed > 0 and math.isfinite(best_ms)

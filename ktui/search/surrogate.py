@@ -23,18 +23,18 @@ _TREE_ROWS = 2000
 _MAX_PENDING = 64
 _MAX_OPINIONS = 200_000
 _TREE_SHARE = 0.3
-_IRREGULAR_COST = 0.2
+_IRREGULAR_COST = 0.3
 """Standard deviations of merit that a size which is no power of two is expected to lose, until results say more."""
 _IRREGULAR_SPREAD = 0.1
-_PRIOR_WEIGHT = 0.7
+_PRIOR_WEIGHT = 0.4
 _PRIOR_SPREAD = 0.5
 _CONTEXT_WEIGHT = 0.5
 _OPINION_WEIGHT = 0.5
-_WEIGHTS = {"position": 0.5, "alignment": 0.2, "label": 0.25}
+_WEIGHTS = {"position": 0.7, "alignment": 0.2, "label": 0.25}
 
 
 class Forecast(NamedTuple):
-    """`mean` and `deviation` are in units of merit; `speed` is relative to the shape's best so far."""
+    """`mean` and `deviation` are merit, and `speed` a ratio, relative to the shape's best so far."""
 
     mean: Floats
     deviation: Floats
@@ -114,7 +114,8 @@ class Surrogate:
         if version - self._process_version >= max(version // 25, 1):
             self._process.adapt(places[known], trends[known], target, steps=4)
             self._process_version = version
-        mean, deviation = self._process.predict(places, trends, target, len(pending))
+        own = len(lessons[-1].rows) if lessons[-1].frontier is frontier else 0
+        mean, deviation = self._process.predict(places, trends, target, own, len(pending))
         if self._trees is None or version - self._trees_version >= min(max(version // 25, 3), 100):
             self._trees, self._trees_version = self._grow(frontier), version
         # The trees learn from more results than the process, so their scale is matched to its through speed.
@@ -122,7 +123,7 @@ class Surrogate:
         by_trees = self._trees.predict(self._columns(frontier, rows))
         by_trees = np.interp(np.interp(by_trees, *self._tree_scale), speeds[order], target[order])
         mean += _TREE_SHARE * (by_trees - mean)
-        return Forecast(mean, deviation, np.interp(mean, target[order], speeds[order]))
+        return Forecast(mean - target.max(), deviation, np.interp(mean, target[order], speeds[order]))
 
     def _grow(self, frontier: Frontier) -> Trees:
         lessons = self._lessons(frontier, _TREE_ROWS)
@@ -137,7 +138,7 @@ class Surrogate:
         return np.column_stack([matrix, self.opinions(frontier, rows)])
 
     def _lessons(self, focus: Frontier, limit: int) -> list[_Lesson]:
-        """About `limit` results. Half the room is kept for the shape in question, and the others share the rest."""
+        """About `limit` results. Half the room is kept for the shape in question, which comes last."""
         teachers = [f for f in self._frontiers if len(f.ledger) >= SETTLING_TRIALS and math.isfinite(f.ledger.best_ms)]
         teachers = sorted(teachers or [focus], key=lambda f: (f is not focus, len(f.ledger)))
         others = sum(len(f.ledger) for f in teachers if f is not focus)
@@ -148,7 +149,7 @@ class Surrogate:
                 places = teacher.ledger.digest(room, self._rng)
                 lessons.append(_Lesson(teacher, teacher.ledger.rows[places], teacher.ledger.speeds[places]))
                 limit -= len(places)
-        return lessons
+        return lessons[::-1]
 
     def _places(self, parts: Sequence[tuple[Frontier, Rows]], known: int) -> tuple[Floats, Floats]:
         """Where the rows lie for the process, and the columns that it may follow in a straight line."""
@@ -157,7 +158,9 @@ class Surrogate:
         context = np.nan_to_num(context, posinf=0, neginf=0)
         opinions = np.concatenate([self.opinions(frontier, rows) for frontier, rows in parts])
         consensus = opinions.mean(axis=1, keepdims=True) if opinions.shape[1] else opinions
-        places = np.column_stack([self.traits.matrix(rows), context / (np.ptp(context, axis=0) + 1e-9), consensus])
+        places = np.column_stack(
+            [self.traits.matrix(rows), (context - context[0]) / (np.ptp(context, axis=0) + 1e-9), consensus]
+        )
         trends = np.column_stack([self.traits.irregularity(rows), opinions / (opinions.std(axis=0) + 1e-9)])
         return places, trends - trends[:known].mean(axis=0)
 
