@@ -21,6 +21,8 @@ from ktui.engine.trial_run import USERS, TrialRun
 SUSPICIOUS_FAILURES, HOPELESS_FAILURES = 5, 10
 """When this many first trials fail alike, the next are picked at random; and when these do too, the search stops."""
 HOPELESS_PRUNINGS = 500
+DEVICES_PER_SPARE = 4
+"""With nothing to compile, a few jobs wait all the same, so that a device does not idle while the search thinks."""
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
 
 
@@ -110,7 +112,7 @@ class Pipeline:
         if crew.compilers and stages["ready"] >= 2 * len(crew.workers):
             return 0
         left = self._trials_left()
-        room = len(crew.workers) + crew.compilers - stages.total()
+        room = len(crew.workers) + (crew.compilers or len(crew.workers) // DEVICES_PER_SPARE) - stages.total()
         return max(room if left is None else min(room, left), 0)
 
     async def _ask(self, count: int) -> None:
