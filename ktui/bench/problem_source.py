@@ -81,7 +81,7 @@ def read_python(path: Path) -> str:
             else tokenize.detect_encoding(io.BytesIO(data).readline)[0]
         )
     except SyntaxError:
-        encoding = "utf-8"
+        encoding = "utf-8-sig"
     return data.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
