@@ -142,8 +142,8 @@ def _roof(at: Situation) -> Iterator[Advice]:
         return
     evidence = f"{roof.describe()} (peaks from {roof.peaks.method})"
     if roof.share_of_peak > ABOVE_ROOF:
-        text = "The best is above the measured roof: it uses a cache, tensor cores or more cores, or `flops` or `bytes` is too high."  # fmt: skip
-        yield Advice("above_roofline", text, evidence)
+        causes = "it uses a cache, tensor cores or more cores, or the problem overstates its flops or bytes"
+        yield Advice("above_roofline", f"The best is above the measured roof: {causes}.", evidence)
     else:
         text = "The best is near the roofline. Stop tuning: only doing less work can gain much more."
         yield Advice("roofline", text, evidence, _finish(at.state))

@@ -35,7 +35,7 @@ METRICS = {
     "math_wait_cycles": _stall("math_pipe_throttle"),
     "barrier_wait_cycles": _stall("barrier"),
 }
-"""The `_cycles` are a warp's, for each instruction that it issues: `warp_cycles` in all, and the parts spent stalled."""
+"""The `_cycles` are a warp's, for each instruction that it issues: `warp_cycles` in all, and its stalled parts."""
 
 _OVERVIEW = (
     "duration_ns",

@@ -1,4 +1,4 @@
-"""The opportunity catalog: which bottlenecks turn up across profiles, and how much the schedules that have them lose."""
+"""The opportunity catalog: which bottlenecks turn up across profiles, and how much their schedules lose."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple

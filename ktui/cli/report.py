@@ -1,0 +1,78 @@
+"""`ktui report`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ktui.analysis.counters import COUNTER_SETS
+from ktui.analysis.profiles import load_profiles
+from ktui.analysis.verdict import Demands
+from ktui.core.errors import InputError
+from ktui.core.wording import plain
+from ktui.engine.client import Study
+from ktui.engine.store import bulk_load
+from ktui.engine.vetting import find_shape
+from ktui.formats.text import write_whole
+
+if TYPE_CHECKING:
+    from ktui.analysis.document import Block
+
+
+@click.command("report")
+@click.argument("path", metavar="STUDY", type=click.Path())
+@click.option("-o", "--output", metavar="DIR", type=click.Path(), help="Default: `report` in the study's folder.")
+@click.option("--revision", type=int, metavar="N", help="Default: the current one.")
+@click.option("--shape", multiple=True, metavar="M=512,N=512", help="A shape to go into in detail. Repeatable.")
+@click.option(
+    "--min-held-out",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Held-out shapes that the verdict needs. Default: 1 where there are several shapes.",
+)
+@click.option("--counters", multiple=True, type=click.Choice(list(COUNTER_SETS)), help="A set that the verdict needs.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, and write files only with -o.")
+def command(
+    path: str,
+    output: str | None,
+    revision: int | None,
+    shape: tuple[str, ...],
+    min_held_out: int | None,
+    counters: tuple[str, ...],
+    as_json: bool,
+) -> None:
+    """Write a study up as report.md, report.html and report.json, ending with whether its figures can be quoted."""
+    from ktui.analysis.report import build_report
+    from ktui.analysis.report_page import report_page
+
+    with bulk_load():
+        study = Study(path)
+        state = study.state
+        if revision is not None:
+            if revision not in state.revisions:
+                raise InputError(f"The study has no revision {revision}; it has 1 to {len(state.revisions)}.")
+            state = state.at_revision(revision)
+        detailed = list(dict.fromkeys(find_shape(state, given) for given in shape))
+        report = build_report(state, path, load_profiles(study.folder), Demands(min_held_out, counters), detailed)
+    if output or not as_json:
+        written = write_pages(Path(output or study.folder / "report"), "report", report, report_page(report))
+    if as_json:
+        click.echo(json.dumps(report, indent=2))
+    else:
+        reasons = [f"  - {reason['text']}" for reason in report["reasons"]]
+        click.echo(plain("\n".join([*map(str, written), f"Verdict: {report['verdict']}", *reasons])))
+
+
+def write_pages(folder: Path, stem: str, data: dict[str, Any], page: "list[Block]") -> list[Path]:
+    from ktui.analysis.document import to_markdown
+    from ktui.analysis.webpage import to_html
+
+    texts = {"html": to_html(page), "md": to_markdown(page), "json": json.dumps(data, indent=2) + "\n"}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another with -o.") from None
+    for suffix, text in texts.items():
+        write_whole(folder / f"{stem}.{suffix}", text)
+    return [folder / f"{stem}.{suffix}" for suffix in texts]
