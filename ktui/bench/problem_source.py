@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from ktui.bench.fingerprint import is_users
 from ktui.bench.user_code import users_fault
 from ktui.core.errors import InputError
 from ktui.core.problem import Problem
@@ -41,11 +42,33 @@ def source_of(problem: Problem, path: str = "") -> ProblemSource:
 
     # A fresh copy leaves cached properties behind.
     problem = dataclasses.replace(problem, folder=problem.folder or Path.cwd())
+    functions = [
+        problem.args,
+        problem.reference,
+        problem.baseline,
+        *(getattr(k, "function", None) for k in problem.launches),
+    ]
+    modules = {sys.modules.get(getattr(function, "__module__", "")) for function in functions}
+    hidden = [module for module in modules if module and not _is_importable(module)]
+    for module in hidden:
+        cloudpickle.register_pickle_by_value(module)
     try:
         pickled = cloudpickle.dumps(problem)
     except Exception as error:
         raise InputError(f"The problem cannot be sent to another process ({error}). Put it in a file.") from None
+    finally:
+        for module in hidden:
+            cloudpickle.unregister_pickle_by_value(module)
     return ProblemSource(path, pickled=pickled, import_path=[str(Path(folder).absolute()) for folder in sys.path])
+
+
+def _is_importable(module: types.ModuleType) -> bool:
+    """False for a module of the user's that was loaded straight from its file, where no other process would look."""
+    file, relative = getattr(module, "__file__", None), module.__name__.replace(".", "/")
+    if not file or not is_users(file):
+        return True
+    places = (Path(folder, relative + ending) for folder in sys.path for ending in (".py", "/__init__.py"))
+    return any(place.is_file() and place.samefile(file) for place in places)
 
 
 def read_problem(path: Path) -> tuple[Problem, ProblemSource]:

@@ -142,14 +142,14 @@ class Runner:
             loaded.launch()
 
     @_failure_as_result
-    def race(self, case: Case, entrants: Sequence[Entrant], rounds: int, seconds: float) -> Timing:
+    def race(self, case: Case, entrants: Sequence[Entrant], rounds: int, seconds: float, check: bool) -> Timing:
         """Time each entrant once a round, in a new order each time, for `rounds` or until `seconds` have passed."""
         stage, sampler = self._stage(case), Sampler()
         samples: dict[str, list[float]] = {entrant.id: [] for entrant in entrants}
         with ExitStack() as stack:
             field = [(entrant.id, stack.enter_context(self._loaded(stage, entrant))) for entrant in entrants]
             for _, loaded in field:
-                loaded.check()
+                (loaded.check if check else loaded.launch)()
                 if self._needs_warming:
                     loaded.sample()
             deadline = time.monotonic() + seconds

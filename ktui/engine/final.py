@@ -1,13 +1,12 @@
 """The final: the leaders, the pins and the default are checked again and raced on fresh samples."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable
-from typing import Any
 
 from ktui.bench.orders import Case
-from ktui.core.device import Peaks
 from ktui.core.errors import InputError, KtuiError
-from ktui.core.events import Calibrated, Judged, Noted, Raced
+from ktui.core.events import Judged, Noted, Raced
 from ktui.core.history import champion
 from ktui.core.revision import Candidate
 from ktui.core.shape import pick_shapes
@@ -38,23 +37,20 @@ class Final:
         self._rig, self._state, self._superseded = rig, rig.state, superseded
         self._worker = rig.crew.first
         self._scrutiny = Scrutiny(rig, self._worker, superseded)
+        self._rejections: Counter[str] = Counter()
         self.field: list[Candidate] = []
 
     async def run(self) -> None:
         state = self._state
         while shapes := [shape for shape in state.shapes if state.needs_final(shape)]:
             await self._decide(shapes[0], self._seconds(len(shapes)))
-        problem = state.revision.problem
-        wants_peaks = (problem.flops or problem.bytes) and not state.revision.peaks and state.revision.finals
-        if wants_peaks and isinstance(peaks := await self._call("peaks"), Peaks):
-            self._rig.journal.record(Calibrated(peaks))
         if needs_judging(state):
             await self._judge()
 
     def _seconds(self, shapes_left: int) -> float:
         elapsed_s, budget_s = self._rig.journal.elapsed_s, self._state.budget.seconds
         allowed_s = min(max(SHARE_OF_SEARCH * elapsed_s, LEAST_S), MOST_S)
-        # Checks, the baseline and the peaks take time too.
+        # Checks and the baseline take time too.
         return (allowed_s if budget_s is None else min(allowed_s, max(budget_s - elapsed_s, 0) / 2)) / shapes_left
 
     async def _decide(self, shape: str, seconds: float) -> None:
@@ -69,6 +65,7 @@ class Final:
         winner = state.revision.by_shape[shape][race.ranked()[0]]
         await scrutiny.examine([winner], scrutiny.after_race(shape))
         if not winner.ok:
+            self._count_rejections([winner], any_passed=False)
             return  # The shape still needs its final, and gets it again without this schedule.
         passed = scrutiny.passed.get((shape, winner.id), [])
         fields = state.revision.fields[shape]
@@ -105,18 +102,23 @@ class Final:
 
     async def _finalists(self, shape: str, favoured: list[str]) -> list[Candidate]:
         """A finalist that fails its check is dropped, and the next in line takes its place."""
-        state, places, rejections = self._state, self._state.settings.finalists, 0
+        state, places = self._state, self._state.settings.finalists
         while True:
             first = filter(state.can_win, (state.revision.by_shape[shape][id] for id in favoured))
             leaders = list(dict.fromkeys([*first, *_distinct(state, shape, places)]))[:places]
             field = list(dict.fromkeys(leaders + state.guests(shape)))
             await self._scrutiny.examine(field, self._scrutiny.before_race(shape))
+            await self._scrutiny.examine(field, self._scrutiny.after_race(shape), known_only=True)
             failed, passed = [c for c in field if not c.ok], [c for c in field if c.ok]
-            rejections += len(failed)
-            if not failed or (passed and rejections >= MOST_REJECTIONS):
+            self._count_rejections(failed, any_passed=bool(passed))
+            if not failed or self._rejections[shape] >= MOST_REJECTIONS:
                 return passed
-            if rejections >= MOST_REJECTIONS:
-                raise KtuiError(f"The {rejections} fastest schedules all failed the final check: {failed[0].reason}.")
+
+    def _count_rejections(self, failed: list[Candidate], any_passed: bool) -> None:
+        """A flaw in the kernel itself would otherwise have every schedule ever tried go through the final."""
+        self._rejections.update(candidate.shape for candidate in failed)
+        if failed and not any_passed and (count := self._rejections[failed[0].shape]) >= MOST_REJECTIONS:
+            raise KtuiError(f"The {count} fastest schedules failed the final check, such as: {failed[0].reason}.")
 
     async def _race(self, race: Race, seconds: float) -> None:
         if fixed := self._state.settings.final_samples:
@@ -138,7 +140,8 @@ class Final:
 
     async def _baseline(self, shape: str) -> float | None:
         try:
-            time_ms = await self._call("baseline", Case(self._state.revision.fields[shape]))
+            async with self._rig.crew.borrow(lambda w: w is self._worker, Priority.RACE, "timing") as worker:
+                time_ms = await worker.call("baseline", Case(self._state.revision.fields[shape]))
         except InputError as error:
             self._rig.journal.record(Noted(str(error)))
             return None
@@ -165,10 +168,6 @@ class Final:
             else:
                 comparisons[shape.key], interleaved = compare(new.samples_ms, old.samples_ms), False
         self._rig.journal.record(Judged(before.number, comparisons, interleaved))
-
-    async def _call(self, method: str, *arguments: object) -> Any:
-        async with self._rig.crew.borrow(lambda w: w is self._worker, Priority.RACE, "timing") as worker:
-            return await worker.call(method, *arguments)
 
 
 def _is_beaten(result: Comparison) -> bool:

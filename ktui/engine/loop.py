@@ -14,6 +14,7 @@ from ktui.core.events import Event, Noted, Steered, Stopped, Trial
 from ktui.core.failure import cause
 from ktui.engine import rematch
 from ktui.engine.agenda import Agenda
+from ktui.engine.calibration import calibrate, needs_calibration
 from ktui.engine.final import Final
 from ktui.engine.pipeline import Pipeline
 from ktui.engine.proposer import Proposer
@@ -38,6 +39,7 @@ class Engine:
         self._epoch = 0
         """Counts whatever changes who belongs in a final."""
         self._unwatched_trials = 0
+        self._calibrated = False
         self._waiting_since: float | None = None
         self.ending: Stopped | None = None
         self.on_change: Callable[[], None] = lambda: None
@@ -129,6 +131,9 @@ class Engine:
         retimes = [(position, action) for position, action in state.requests.items() if isinstance(action, a.Retime)]
         if retimes and "retime" not in self._races:
             self._race("retime", rematch.retime(self._rig, *retimes[0]))
+        if not self._calibrated and needs_calibration(state):
+            self._calibrated = True
+            self._race("calibration", calibrate(self._rig))
         due = self._unwatched_trials >= rematch.WATCH_EVERY_TRIALS * len(self._rig.crew.workers)
         if due and "watch" not in self._races and not (self._pipeline.limit_reached or state.steering.paused):
             self._unwatched_trials = 0

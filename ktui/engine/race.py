@@ -14,6 +14,7 @@ from ktui.core.statistics import SAME, Comparison, compare, median, median_inter
 from ktui.engine.crew import Priority
 from ktui.engine.rig import Rig
 
+LEAST_ROUNDS = 5
 BATCH_S = 1.0
 """A device is handed back this often, so that the user's requests never wait long."""
 
@@ -47,22 +48,18 @@ class Race:
                 self.running.append(entrant.id)
 
     async def run_to(self, rounds: int, seconds: float) -> None:
-        """Until everyone still running has `rounds` samples, or the race has taken `seconds` and they have five."""
+        """Until everyone still running has `rounds` samples, or the race has taken `seconds` and they have a few."""
         rig = self._rig
         case: Case = await rig.case(self._worker, self._fields)
-        while self.running and self.rounds < rounds and (self.spent_s < seconds or self.rounds < 5):
+        while self.running and self.rounds < rounds and (self.spent_s < seconds or self.rounds < LEAST_ROUNDS):
             priority = Priority.USER if self._purpose == "retime" else Priority.RACE
             async with rig.crew.borrow(lambda w: w is self._worker, priority, "racing", self.running[0]) as worker:
                 if self._superseded():
                     raise Superseded
                 start, field = time.monotonic(), [self.entrants[id] for id in self.running]
-                short = self.spent_s >= seconds
-                batch = (
-                    (5 - self.rounds, BATCH_S)
-                    if short
-                    else (rounds - self.rounds, min(BATCH_S, seconds - self.spent_s))
-                )
-                result = await worker.call("race", case, field, min(batch[0], rounds - self.rounds), batch[1])
+                left_s = seconds - self.spent_s
+                goal, batch_s = (rounds, min(BATCH_S, left_s)) if left_s > 0 else (min(rounds, LEAST_ROUNDS), BATCH_S)
+                result = await worker.call("race", case, field, goal - self.rounds, batch_s, self.rounds == 0)
                 self.spent_s += time.monotonic() - start
             rig.require_standard(case, result)
             if isinstance(result, Failure):

@@ -49,11 +49,16 @@ class Scrutiny:
         others = [other.fields for other in self._rig.state.revision.problem.shapes if other.key != shape]
         return [Test(f"the shape {describe(fields)}", fields) for fields in others]
 
-    async def examine(self, candidates: list[Candidate], tests: list[Test]) -> None:
-        """Reject each candidate that fails a test. Test by test, so that each one's inputs are made once."""
+    async def examine(self, candidates: list[Candidate], tests: list[Test], known_only: bool = False) -> None:
+        """Reject each candidate that fails a test. Test by test, so that each one's inputs are made once.
+
+        With `known_only`, nothing runs: only tests that a trial on another shape has already answered count.
+        """
         for test in tests:
             for candidate in (candidate for candidate in candidates if candidate.ok):
                 key = (candidate.id, shape_key(test.fields), test.seed, test.stress)
+                if known_only and not self._rig.state.revision.get(key[1], candidate.id):
+                    continue
                 if key not in self._outcomes:
                     self._outcomes[key] = await self._take(candidate, test)
                 outcome = self._outcomes[key]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ktui.core.activity import Activity
-from ktui.core.errors import KtuiError
+from ktui.core.errors import InputError, KtuiError
 from ktui.core.problem import Problem
 from ktui.engine.client import Study
 from ktui.engine.launch import Starting, plan_launch, settings_from, study_folder
@@ -30,6 +30,8 @@ def tune(
     With `detach` this returns as soon as the search runs. Raises InputError for bad input, and KtuiError when the
     device fails or no schedule passes.
     """
+    if "KTUI_RUN" in os.environ:  # Set by an engine for itself and its children, each of which runs the problem file.
+        raise InputError('The problem file calls ktui.tune as it loads. Put that under `if __name__ == "__main__":`.')
     if not isinstance(problem, Problem):
         return run(plan_launch(problem, study, **options), detach=detach)
     from ktui.bench.problem_source import source_of

@@ -86,3 +86,9 @@ def test_help_version_and_a_misspelt_command():
     assert ktui("--version").stdout.startswith("ktui 0.")
     assert "Did you mean export?" in ktui("exprot", status=2).stderr
     assert "no study" in ktui("export", "nowhere", status=2).stderr
+
+
+def test_a_problem_file_that_starts_a_search_itself_is_refused(tmp_path):
+    problem = write_toy(tmp_path)
+    problem.write_text(problem.read_text() + "ktui.tune(problem)\n")
+    assert "__main__" in refusal(problem)

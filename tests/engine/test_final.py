@@ -141,3 +141,10 @@ def test_a_problem_built_in_python_reaches_its_runner(tmp_path):
         reference=lambda x: 2 * x,
     )
     assert api.tune(problem, trials=2, final_samples=5).winners()["winners"][0]["config"] == {"US": 100, "TAG": 0}
+
+
+def test_a_schedule_that_is_wrong_on_another_shape_wins_on_none(tmp_path):
+    problem = write_toy(tmp_path, "if (US == 100 && n % 2) y[0] = 9;", shapes=[{"n": 64}, {"n": 7}])
+    ktui("run", problem, *QUICK)
+    assert [winner["config"]["US"] for winner in exported(problem)["winners"]] == [200, 200]
+    assert any(row["reason"].endswith("on the shape n=7") for row in rows(problem))
