@@ -184,7 +184,8 @@ class Child:
 
 def janitor(*patterns: Path) -> "subprocess.Popen[bytes]":
     """A process that removes every path that begins with one of `patterns` once its input closes, or we die."""
-    script = 'trap "" HUP INT TERM; read done || sleep 0.3; for start; do rm -rf -- "$start"*; done'
+    # In a subshell, which outlives a parent that kills its own children as it ends, as Ray's workers do.
+    script = 'trap "" HUP INT TERM; (read done || sleep 0.3; for start; do rm -rf -- "$start"*; done); exit'
     return subprocess.Popen(
         ["/bin/sh", "-c", script, "ktui-janitor", *map(str, patterns)],
         stdin=subprocess.PIPE,

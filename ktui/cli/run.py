@@ -44,6 +44,8 @@ def run_headless(launch: Launch, detach: bool) -> None:
         click.echo(study.folder)
         return
     click.echo(plain(summary(study.state, study.folder)))
+    if study.state.stopped and study.state.stopped.reason == "interrupted":
+        raise click.Abort  # The engine was signalled, not us; a script must still not take this for a finished search.
     require_winner(study.state)
 
 

@@ -18,7 +18,7 @@ def synthetic(times_ms, **options):
 
 def test_the_default_runs_first_and_the_winner_is_reported_from_fresh_samples(tmp_path):
     problem = write_toy(tmp_path, baseline="lambda x: sum(x)", flops="n", edge_shapes=[{"n": 3}])
-    study = api.tune(problem, samples=4, final_samples=11, finalists=2)
+    study = api.tune(problem, samples=4, final_samples=11)
     frame, winner = study.trials(), study.winners()["winners"][0]
     assert list(frame.columns[:10]) == [
         "trial",
@@ -32,7 +32,7 @@ def test_the_default_runs_first_and_the_winner_is_reported_from_fresh_samples(tm
         "p95_ms",
         "samples",
     ]
-    assert dict(zip(frame.US, frame.samples, strict=True)) == {400: 15, 100: 15, 200: 15, 800: 4} and frame.US[0] == 400
+    assert list(frame.samples) == [4 + 11] * 4 and frame.US[0] == 400
     assert (winner["config"]["US"], winner["samples"], winner["verified"]) == (100, 11, "reference")
     assert winner["gain_over_default"] > 2 and winner["speedup_over_baseline"] > 0
     assert winner["checked_shapes"] == [{"n": 64}, {"n": 3}] and "fresh random inputs, 3 times over" in winner["checks"]
