@@ -5,7 +5,6 @@ import contextlib
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 from rich.color import ColorSystem
@@ -24,11 +23,12 @@ from ktui.ui.home import Home
 from ktui.ui.lanes import Lanes
 from ktui.ui.manual import open_help, open_palette
 from ktui.ui.preferences import config_folder
-from ktui.ui.session import ENGINE_LANE
+from ktui.ui.session import ENGINE_LANE, PROFILE_LANE
 from ktui.ui.sheet import Sheet, Span
 from ktui.ui.study_screen import StudyScreen
 from ktui.ui.theme import DEFAULT, FEW_COLOURS, NO_COLOURS, load_theme, theme_files
-from ktui.ui.view import View, draw_footer
+from ktui.ui.view import View
+from ktui.ui.waiting import Waiting
 
 T = TypeVar("T")
 TICK_S, CLOCK_S = 0.25, 1.0
@@ -60,7 +60,7 @@ class Ktui(App[None]):
         look = load_theme(theme or fitting, self._colours)
         self.canvas = Canvas(self._draw, load_theme(NO_COLOURS) if self.no_color else look, ascii)
         self._opening = opening
-        self._stale = self._frame_asked = False
+        self._stale = self._frame_asked = self._leaving = False
         self._drawn_at = self._paid_at = self._message_until = 0.0
 
     def compose(self) -> ComposeResult:
@@ -141,10 +141,16 @@ class Ktui(App[None]):
         return self.lanes.is_idle(lane)
 
     def leave(self) -> None:
-        self.background(lambda: None, lambda _: self.exit(), lane=ENGINE_LANE)
+        if self._leaving:
+            self.exit()
+        elif not self.is_idle(PROFILE_LANE):  # It has paused the search, and must live to let it go on.
+            self.say(f"Waiting for the profiler. {self.keymap.key('quit')} again leaves at once.", "warn")
+        self._leaving = True
+        then = partial(self.background, lambda: None, lambda _: self.exit(), lane=ENGINE_LANE)
+        self.background(then, None, lane=PROFILE_LANE)
 
     def do_quit(self) -> None:
-        self.exit()
+        self.leave()
 
     def do_home(self) -> None:
         self._show(Home(self, self._launch))
@@ -244,25 +250,3 @@ class Ktui(App[None]):
                 self.dialog.draw(sheet)
         except Exception as error:
             self.fail(error)
-
-
-class Waiting(View):
-    """While an engine starts or a study is read. Leaving ends an engine that is still starting."""
-
-    def __init__(self, shell: Ktui, opening: Opening) -> None:
-        self._shell, self._opening, self._began, self.done = shell, opening, shell.now(), False
-
-    def draw(self, sheet: Sheet) -> None:
-        launch, waited = self._opening.launch, self._shell.now() - self._began
-        sheet.line(0, [(" " * 7, "text"), (Path(launch.path or launch.folder).name, "strong")])
-        sheet.right(0, [("STARTING " if self._opening.starts_engine else "OPENING ", "strong accent")])
-        sheet.tint(0, "bar")
-        sheet.put(0, 0, " ktui ", "badge")
-        doing = "Starting: reading the problem, opening the device and computing the reference."
-        doing = doing if self._opening.starts_engine else "Reading the study."
-        sheet.part(y=1, height=sheet.height - 2).box("").notice(doing + (f"\n{waited:.0f} s" if waited >= 2 else "\n"))
-        draw_footer(sheet.part(y=sheet.height - 1), self._shell, ())
-
-    def close(self) -> None:
-        if not self.done:
-            self._opening.cancel()

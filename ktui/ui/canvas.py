@@ -19,9 +19,7 @@ from ktui.ui.theme import Theme
 SHORTEST_JUMP = 6
 """Moving the cursor takes about as many bytes as this many cells."""
 BRAILLE = {chr(0x2800 + dots): "'" if not dots & 0xE4 else "." if not dots & 0x1B else "*" for dots in range(1, 256)}
-ASCII = BRAILLE | dict(
-    zip("╭╮╰╯└┬┤─│┃━…·▸◂▲▼●◆█▇▆▅▄▃▂▁▏▎▍▌▋▊▉░≈±", "+++++++-|#=~-><^v*o####=__.||||###.~~", strict=True)
-)
+ASCII = BRAILLE | dict(zip("╭╮╰╯└┬┤─│┃━…·▸◂▲▼●◆█▇▆▅▄▃▂▁≈", "+++++++-|#=~-><^v*o####=___~", strict=True))
 
 
 class Canvas(Widget):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ktui.core.wording import milliseconds
 from ktui.ui.sheet import Line, Sheet
 
-RISING, WIDENING = " ▁▂▃▄▅▆▇█", " ▏▎▍▌▋▊▉█"
+RISING = " ▁▂▃▄▅▆▇█"
 DOTS = ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))
 Point = tuple[float, float]
 
@@ -46,8 +46,8 @@ class Axis(NamedTuple):
 
 
 def bar(share: float, width: int) -> str:
-    whole, eighths = divmod(round(min(max(share, 0), 1) * width * 8), 8)
-    return ("█" * whole + WIDENING[eighths].strip()).ljust(width)
+    """Less than a line high, so that bars over one another stay apart."""
+    return ("▆" * round(min(max(share, 0), 1) * width)).ljust(width)
 
 
 def gauge(share: float, width: int, role: str = "accent") -> Line:
@@ -55,10 +55,10 @@ def gauge(share: float, width: int, role: str = "accent") -> Line:
     return [("━" * full, role), ("─" * (width - full), "border")]
 
 
-def count_bins(ordered: Sequence[float], axis: Axis, bins: int) -> list[int]:
-    """Values beyond an end count in the bin at that end."""
-    edges = [0, *(bisect_left(ordered, axis.at(step / bins)) for step in range(1, bins)), len(ordered)]
-    return [end - start for start, end in pairwise(edges)]
+def count_bins(ordered: Sequence[float], axis: Axis, width: int, span: int = 1) -> list[int]:
+    """A count for each of `width` columns, `span` of which make a bin. Values beyond an end count at that end."""
+    edges = [0, *(bisect_left(ordered, axis.at(x / width)) for x in range(span, width, span)), len(ordered)]
+    return [end - start for start, end in pairwise(edges) for _ in range(span)][:width]
 
 
 def draw_columns(sheet: Sheet, counts: Sequence[int], role: str) -> None:
@@ -74,7 +74,7 @@ def draw_scale(sheet: Sheet, axis: Axis, unit: str = "") -> None:
     """A ruler on the first line and its labels on the second; with one line, the labels alone."""
     if sheet.width < 2:
         return
-    steps, ruler = max(sheet.width // 16, 1), ["─"] * sheet.width
+    steps, ruler = 4 if sheet.width >= 46 else 2 if sheet.width >= 26 else 1, ["─"] * sheet.width
     for step in range(steps + 1):
         x = round(step / steps * (sheet.width - 1))
         text = axis.label(axis.at(step / steps)) + (f" {unit}" if unit and step == steps else "")
@@ -95,9 +95,12 @@ def draw_samples(sheet: Sheet, series: Sequence[tuple[str, Sequence[float], str]
     # One stall would squeeze everything else into a column, so the far tail is gathered in the last.
     fences = [min(s[-1], s[len(s) * 3 // 4] + 4 * (s[len(s) * 3 // 4] - s[len(s) // 4])) for s in ordered]
     axis = Axis.of_times(min(samples[0] for samples in ordered), max(fences))
+    span = 2 if plot.width > max(map(len, ordered)) else 1
     for index, (name, _, role) in enumerate(series):
         sheet.put(0, (index + 1) * height - 1, name, role)
-        draw_columns(plot.part(y=index * height, height=height), count_bins(ordered[index], axis, plot.width), role)
+        draw_columns(
+            plot.part(y=index * height, height=height), count_bins(ordered[index], axis, plot.width, span), role
+        )
     clipped = any(samples[-1] > axis.high for samples in ordered)
     draw_scale(plot.part(y=height * len(series), height=scale_height), axis, "ms+" if clipped else "ms")
 

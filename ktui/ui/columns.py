@@ -71,7 +71,7 @@ def columns(session: Session) -> list[Column]:
     return [
         Column("id", ID_WIDTH, lambda row: row.id, lambda row: row.id[:ID_WIDTH], lambda row: int(row.id, 16)),
         figure("ms", time_width, lambda c: session.timed(c).median_ms, milliseconds),
-        figure("ratio", 5, session.ratio, ratio_text),
+        figure("ratio", 6, session.ratio, ratio_text),
         *(_knob(name, knobs[name]) for name in in_order),
         *(
             figure(title, width, partial(metric, name), show)
@@ -96,7 +96,7 @@ def note(session: Session, row: Row) -> Span:
         return STATUS_WORDS.get(row.status, row.status), "bad"
     if is_excluded(session, row):
         return "excluded", "dim"
-    if any(job.id == row.id and job.shape == row.shape for job in session.jobs):
+    if any((job.id, job.shape, job.stage) == (row.id, row.shape, "racing") for job in session.jobs):
         return "in final" if session.phase == "final" else "re-timing", "accent"
     if row is session.best:
         return "winner" if session.standings else "best", "good"

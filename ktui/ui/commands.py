@@ -39,7 +39,7 @@ GROUPS = {
         Command("previous_shape", "[", "shape", "Previous shape"),
         Command("next_shape", "]", "shape", "Next shape"),
         Command("open", "enter", "open", "Open what is under the cursor"),
-        Command("back", "escape", "back", "Close or go back; clear marks, then the filter"),
+        Command("back", "escape", "back", "Go back; clear the marks, or the filter"),
     ],
     "Pages": [
         Command("show_table", "1", "Table", "Table of candidates"),
@@ -94,7 +94,7 @@ GROUPS = {
         Command("theme", "T", "theme", "Change the theme"),
         Command("home", "o", "home", "Home screen; the search goes on"),
         Command("repaint", "ctrl+l", "repaint", "Paint the screen again"),
-        Command("quit", "q ctrl+c", "quit", "Quit, asking whether to keep the search running"),
+        Command("quit", "q ctrl+c", "quit", "Quit; the search can go on or stop"),
     ],
 }
 COMMANDS = {command.name: command for group in GROUPS.values() for command in group}

@@ -19,6 +19,10 @@ def panel(
 ) -> Sheet:
     """An empty box over the screen, with room inside for `size` if it can be had."""
     sheet.on_click(partial(shell.perform, "back"))
+    sheet.fade()
+    if shell.message:
+        (foot := sheet.part(y=sheet.height - 1)).clear()
+        foot.line(0, [shell.message], 1)
     width, height = min(size[0] + 4, sheet.width - 2), min(size[1] + 2, sheet.height - 2)
     outer = sheet.part((sheet.width - width) // 2, min((sheet.height - height) // 2, sheet.height // 4), width, height)
     outer.clear()
@@ -179,11 +183,12 @@ class Text(Rows):
     """Lines that scroll."""
 
     def show(self, sheet: Sheet, lines: Sequence[Line]) -> None:
-        self.count, self.page = max(len(lines) - sheet.height, 0) + 1, max(sheet.height - 1, 1)
+        height = sheet.height - (len(lines) > sheet.height)
+        self.count, self.page = max(len(lines) - height, 0) + 1, max(height - 1, 1)
         self.move_to(self.index)
-        sheet.lines(lines[self.index : self.index + sheet.height])
-        if self.index < self.count - 1:
-            sheet.right(sheet.height - 1, [(f" ▼ {self.count - 1 - self.index:,} more", "accent")])
+        below = sheet.lines(lines[self.index : self.index + height])
+        if more := self.count - 1 - self.index:
+            below.right(0, [(f"▼ {more:,} more", "accent")])
 
 
 Section = str | Callable[[int], list[Line]]

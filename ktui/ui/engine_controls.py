@@ -116,7 +116,7 @@ class EngineControls(View):
             Choice("Keep it running", shell.leave, "k", "`ktui` attaches again"),
             Choice("Stop it", stop, "s", "it can be resumed"),
         ]
-        shell.open(Leaving(shell, "Quit", choices, "The search is still running. Keep it running, or stop it?"))
+        shell.open(Leaving(shell, "Quit", choices, "The search is under way. Keep it running, or stop it?"))
 
     def _prior(self, label: str, detail: str, priors: list[str]) -> Choice:
         return Choice(label, partial(self._restart, "warm-starting", prior=priors), detail=detail)

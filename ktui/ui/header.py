@@ -7,17 +7,14 @@ from ktui.core.wording import clock, milliseconds
 from ktui.ui.charts import gauge
 from ktui.ui.session import Session
 from ktui.ui.sheet import Line, Sheet, fitting, width_of
+from ktui.ui.view import draw_title
 
 PHASE_ROLES = {"finished": "good", "paused": "warn", "stopped": "warn", "failed": "bad", "dead": "bad"}
 
 
 def draw_header(sheet: Sheet, session: Session) -> None:
     inner = sheet.part(width=sheet.width - 1)
-    end = inner.right(0, _progress(session, wide=sheet.width >= 100))
-    start = inner.put(0, 0, " ktui ", "badge") + 1
-    inner.part(width=end - 2).line(0, fitting(end - 2 - start, _subject(session)), start)
-    sheet.tint(0, "bar")
-    sheet.put(0, 0, " ktui ", "badge")
+    draw_title(sheet, _subject(session), _progress(session, wide=sheet.width >= 100))
     counts, *extras = _counts(session, wide=sheet.width >= 100)
     result = fitting(inner.width - width_of(counts) - 3, _result(session))
     inner.right(1, fitting(inner.width - inner.line(1, result, 1) - 3, [counts, *extras]))

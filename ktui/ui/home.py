@@ -16,7 +16,7 @@ from ktui.engine.messages import Launch
 from ktui.engine.places import Listing, list_studies
 from ktui.ui.header import PHASE_ROLES
 from ktui.ui.sheet import Sheet
-from ktui.ui.view import Rows, Shell, draw_footer
+from ktui.ui.view import Rows, Shell, draw_footer, draw_title
 
 REFRESH_S = 3.0
 DEPTH, MOST_FILES, HEAD_BYTES = 2, 3000, 64_000
@@ -49,10 +49,7 @@ class Home(Rows):
             self._shell.background(self._look, self._show, lane="home")
 
     def draw(self, sheet: Sheet) -> None:
-        sheet.line(0, [(" " * 7, "text"), ("tune kernels, live", "strong")])
-        sheet.right(0, [(f"{ktui.__version__} ", "dim")])
-        sheet.tint(0, "bar")
-        sheet.put(0, 0, " ktui ", "badge")
+        draw_title(sheet, [[("tune kernels, live", "strong")]], [(ktui.__version__, "dim")])
         inside = sheet.part(y=1, height=sheet.height - 3).box("", margin=0)
         lines: list[int | str] = []
         for section, members in itertools.groupby(enumerate(self._entries), lambda pair: pair[1].section):

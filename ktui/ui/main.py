@@ -5,19 +5,16 @@ import gc
 import os
 import signal
 import sys
-import threading
-import time
 
 from ktui.core.wording import plain
 from ktui.engine.messages import Launch
 from ktui.ui.feed import Opening
 from ktui.ui.preferences import load_preferences
+from ktui.ui.terminal import guarded_terminal
 from ktui.ui.theme import load_theme
 
 SWITCH_S = 0.001
 """A key passes through three threads, and waits this long at each while an analysis runs."""
-TERMINAL_CHECK_S = 1.0
-HUNG_UP = 128 + signal.SIGHUP
 
 
 def run_app(launch: Launch | None, theme: str | None = None, ascii: bool = False, mouse: bool = True) -> None:
@@ -40,18 +37,11 @@ def run_app(launch: Launch | None, theme: str | None = None, ascii: bool = False
             asyncio.get_running_loop().add_signal_handler(number, app.fail, KeyboardInterrupt())
         await app.run_async(mouse=mouse)
 
-    threading.Thread(target=_end_with_terminal, daemon=True).start()
-    asyncio.run(run())
+    with guarded_terminal():
+        asyncio.run(run())
     if farewell := app.view.farewell():
         print(plain(farewell))
     if app.failure:
         raise app.failure
     if app.return_code:
         sys.exit(app.return_code)
-
-
-def _end_with_terminal() -> None:
-    """Under nohup or sudo no hang-up arrives, and Textual would spin on the dead terminal. There is nothing to save."""
-    while os.isatty(0):
-        time.sleep(TERMINAL_CHECK_S)
-    os._exit(HUNG_UP)

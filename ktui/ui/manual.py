@@ -9,12 +9,13 @@ from ktui.ui.dialogs import Choice, Pager, Picker
 from ktui.ui.sheet import Line, Span, width_of
 from ktui.ui.view import Shell
 
-COLUMN = 57
+COLUMN, KEYS = 57, 10
+MARKS = (("*", "pin", "pinned"), ("x", "bad", "excluded"), ("=", "good", "tied with the best"), ("+", "key", "marked"))
 LEGEND: list[Line] = [
-    [("In the table", "title")],
-    [("*", "pin"), (" pinned  ", "text"), ("x", "bad"), (" excluded  ", "text"), ("=", "good"), (" tied with the best  ", "text"), ("+", "key"), (" marked", "text")],
-    [("Faint knob values are the same as the best's.", "text")],
-]  # fmt: skip
+    [span for mark, role, meaning in MARKS for span in ((mark, role), (f" {meaning}  ", "text"))],
+    [("Faint knob values are the same as the best's.", "dim")],
+    [],
+]
 
 
 def open_help(shell: Shell) -> None:
@@ -23,8 +24,8 @@ def open_help(shell: Shell) -> None:
         left = [line for group in ("Steer", "View", "Output", "Study") for line in blocks.pop(group)]
         right = [line for block in blocks.values() for line in block]
         if width < 2 * COLUMN:
-            return left + right + LEGEND
-        pairs = zip_longest(left + LEGEND, right, fillvalue=list[Span]())
+            return LEGEND + left + right
+        pairs = zip_longest(LEGEND + left, right, fillvalue=list[Span]())
         return [[*first, (" " * (COLUMN - width_of(first)), "text"), *second] for first, second in pairs]
 
     shell.open(Pager(shell, "Keys", {"": lines}))
@@ -42,7 +43,7 @@ def open_palette(shell: Shell, available: Callable[[str], object]) -> None:
 
 
 def _block(shell: Shell, group: str) -> list[Line]:
-    keys = [" ".join(shell.keymap.keys(command.name)[: 1 + (group != "Move")]) for command in GROUPS[group]]
-    column = max(map(len, keys)) + 1
-    rows = [[(key.ljust(column), "key"), (c.summary, "text")] for key, c in zip(keys, GROUPS[group], strict=True)]
+    keys = [" ".join(shell.keymap.keys(command.name)) for command in GROUPS[group]]
+    keys = [both if len(both) < KEYS else both.partition(" ")[0] for both in keys]
+    rows = [[(f"{key} ".ljust(KEYS), "key"), (c.summary, "text")] for key, c in zip(keys, GROUPS[group], strict=True)]
     return [[(group, "title")], *rows, []]

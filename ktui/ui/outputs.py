@@ -2,17 +2,17 @@
 
 import json
 import os
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from ktui.core.errors import InputError
 from ktui.core.schedule import defines
-from ktui.engine.client import Study
 from ktui.engine.problem_file import listings
 from ktui.formats.exports import FORMATS, HOLD_ONE_SHAPE, export
 from ktui.formats.text import write_whole
 from ktui.ui.dialogs import Choice, Field, Pager, Prompt, Question, copy
-from ktui.ui.session import Row, Session, name_of
+from ktui.ui.session import PROFILE_LANE, Row, Session, name_of
 from ktui.ui.sheet import Line, wrap
 
 SUFFIXES = {"csv": ".csv", "header": ".h"}
@@ -65,11 +65,7 @@ def copy_json(session: Session, rows: list[Row]) -> None:
 
 
 def show_listings(session: Session, rows: list[Row]) -> None:
-    shell, row = session.shell, rows[0]
-    pager = Pager(shell, f"Schedule {row.id[:8]}", {"": "Compiling…"})
-    shell.open(pager)
-    work = partial(listings, session.problem, row.config)
-    shell.background(work, pager.replace, lambda error: pager.replace({"": str(error)}))
+    _read_later(session, f"Schedule {rows[0].id[:8]}", "Compiling…", partial(listings, session.problem, rows[0].config))
 
 
 def profile(session: Session, rows: list[Row]) -> None:
@@ -77,27 +73,29 @@ def profile(session: Session, rows: list[Row]) -> None:
 
     if session.problem.device.kind != "cuda":
         raise InputError("Nsight Compute profiles CUDA kernels only.")
-    shell, ids, shape = session.shell, [row.id for row in rows], rows[0].shape
+    ids = [row.id for row in rows]
+
+    def work(counter_set: str) -> dict[str, str]:
+        from ktui.analysis.profiles import describe
+        from ktui.engine.profiling import profile
+
+        profiles = profile(session.study, ids, rows[0].shape, counter_set)
+        return {id[:8]: "\n".join(describe(found)) for id, found in zip(ids, profiles, strict=False)}
 
     def run(counter_set: str) -> None:
-        def work() -> dict[str, str]:
-            from ktui.analysis.profiles import describe
-            from ktui.engine.profiling import profile
+        meanwhile = "Profiling. Closing this does not stop it: the study keeps the result."
+        _read_later(session, f"Nsight Compute: {counter_set}", meanwhile, partial(work, counter_set), PROFILE_LANE)
 
-            profiles = profile(Study(session.study.folder), ids, shape, counter_set)
-            return {id[:8]: "\n".join(describe(found)) for id, found in zip(ids, profiles, strict=False)}
+    choices = [Choice(name, partial(run, name)) for name in COUNTER_SETS]
+    session.shell.open(Question(session.shell, f"Profile {name_of(ids)}", choices))
 
-        pager = Pager(shell, f"Nsight Compute: {counter_set}", {"": "Profiling. Closing this does not stop it, and the result is kept in the study."})  # fmt: skip
-        shell.open(pager)
-        shell.background(work, pager.replace, lambda error: pager.replace({"": str(error)}), lane="profile")
 
-    shell.open(
-        Question(
-            shell,
-            f"Profile {name_of(row.id for row in rows)}",
-            [Choice(name, partial(run, name)) for name in COUNTER_SETS],
-        )
-    )
+def _read_later(
+    session: Session, title: str, meanwhile: str, work: Callable[[], dict[str, str]], lane: str = ""
+) -> None:
+    pager = Pager(session.shell, title, {"": meanwhile})
+    session.shell.open(pager)
+    session.shell.background(work, pager.replace, lambda error: pager.replace({"": str(error)}), lane)
 
 
 def _path(text: str) -> Path:

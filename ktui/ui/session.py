@@ -26,6 +26,7 @@ Row = Candidate | e.Pruned | Job
 EDITS_EVERY_S = 1.0
 ENGINE_LANE = "engine"
 """Requests reach the engine in the order of the keys."""
+PROFILE_LANE = "profile"
 
 
 class Session:

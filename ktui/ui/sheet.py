@@ -88,6 +88,10 @@ class Sheet:
             roles, span = self.roles[self.top + y], slice(self.left, self.left + self.width)
             roles[span] = [f"{under} {role}" for under in roles[span]]
 
+    def fade(self) -> None:
+        for y in range(self.height):
+            self.roles[self.top + y][self.left : self.left + self.width] = ["border"] * self.width
+
     def box(self, title: str, note: str = "", foot: Line = (), role: str = "border", margin: int = 1) -> "Sheet":
         """Draw a frame with a title and a note in its top edge, and `foot` in its bottom one. Returns the inside."""
         self.put(0, 0, f"╭{'─' * (self.width - 2)}╮", role)
@@ -97,7 +101,7 @@ class Sheet:
         self.put(0, self.height - 1, f"╰{'─' * (self.width - 2)}╯", role)
         edge = self.part(x=1, width=self.width - 3)
         end = edge.put(1, 0, f" {title} " if title else "", "title")
-        if note:
+        if note and end + len(note) + 3 <= edge.width:
             edge.part(x=end + 1).right(0, [(f" {note} ", "dim")])
         if foot:
             edge.line(self.height - 1, [(" ", "text"), *foot, (" ", "text")], 1)

@@ -112,7 +112,8 @@ def exclude_by_rule(session: Session, suggested: str) -> None:
 
     def preview(text: str, width: int) -> list[Line]:
         if not text:
-            return [*wrap("Schedules that meet the condition are never proposed, raced or exported.", width), [], *_knob_list(session, width)]  # fmt: skip
+            how = "Schedules that meet the condition are never proposed, raced or exported."
+            return [*wrap(how, width), [], *_knob_list(session, width)]
         vet(state, a.ExcludeRule(text))
         holds = parse(text).holds
         found = [candidate for candidate in seen if holds(fields | candidate.config)]

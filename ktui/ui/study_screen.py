@@ -33,6 +33,7 @@ from ktui.ui.session import Row, Session
 from ktui.ui.sheet import Line, Sheet, fitting, width_of, wrap
 from ktui.ui.view import Shell, View, draw_footer
 
+ROOM_FOR_ADVICE = 48
 TABLE_COMMANDS = ("filter", "sort", "freeze", "best")
 """On another page these go back to the table first."""
 
@@ -80,6 +81,7 @@ class StudyScreen(View):
         self.session.look_for_edits()
 
     def handler(self, command: str) -> Callable[[], None] | None:
+        self.table.catch_up(follow=False)
         if own := self.page.handler(command) or super().handler(command) or self._engine.handler(command):
             return own
         if command in self._pages:
@@ -91,7 +93,7 @@ class StudyScreen(View):
         return partial(self._in_table, command) if command in TABLE_COMMANDS else None
 
     def draw(self, sheet: Sheet) -> None:
-        self.table.catch_up()
+        self.table.catch_up(follow=True)
         draw_header(sheet, self.session)
         self._draw_tabs(sheet.part(y=2, height=1))
         text, role = self._engine.banner()
@@ -117,17 +119,18 @@ class StudyScreen(View):
         self._advice = None
         if session.busy:
             message = f"{session.busy[0].upper()}{session.busy[1:]}…", "accent"
-        room = sheet.width - (width_of([message]) + 2 if message else sheet.width // 4)
+        room = sheet.width - (width_of([message]) + 2 if message else 0)
         if (in_force := fitting(room, self._in_force())) and room > 16:
-            sheet = sheet.part(width=sheet.width - room + sheet.part(x=sheet.width - room).right(0, in_force) - 2)
+            start = sheet.width - room + sheet.part(x=sheet.width - room).right(0, in_force)
+            sheet = sheet.part(width=start - 2)
         if message:
             sheet.line(0, [message])
-        elif self.page is not self._counsel and (
-            advice := [item for item in advice_for(session) if item.topic != "empty"]
-        ):
-            self._advice, action = advice[0], advice[0].action
-            key = [(self._shell.keymap.key("act"), "key"), (" act: ", "dim")] if action else [("advice: ", "dim")]
-            sheet.line(0, [*key, (advice[0].text, "dim")])
+        elif self.page is not self._counsel and sheet.width >= ROOM_FOR_ADVICE:
+            self._advice = next((item for item in advice_for(session) if item.topic != "empty"), None)
+        if advice := self._advice:
+            act = (self._shell.keymap.key("act"), "key")
+            lead = [act, (f" {steering.describe_action(advice.action)}: ", "text")] if advice.action else []
+            sheet.line(0, [*(lead or [("advice: ", "dim")]), (advice.text, "dim")])
             sheet.on_click(partial(self._shell.perform, "show_advice"))
 
     def _in_force(self) -> list[Line]:

@@ -6,11 +6,13 @@ from typing import Protocol, TypeVar
 
 from ktui.core.errors import KtuiError
 from ktui.ui.commands import COMMANDS, Keymap
-from ktui.ui.sheet import Line, Sheet, Span, width_of
+from ktui.ui.sheet import Line, Sheet, Span, fitting, width_of
 
 T = TypeVar("T")
 Hint = str | tuple[str, str]
 """A command for the footer, with another label where the table's does not say enough."""
+PAIRS = {"down": ["down", "up"], "right": ["left", "right"]}
+"""A hint for one of these names the opposite key too."""
 
 
 class View:
@@ -73,7 +75,7 @@ class Shell(Protocol):
     def copy_to_clipboard(self, text: str) -> None: ...
 
     def leave(self) -> None:
-        """Quit, once the requests made so far have reached the engine."""
+        """Quit, once the requests made so far have reached the engine; at once when asked a second time."""
 
 
 class Rows(View):
@@ -125,7 +127,8 @@ class Rows(View):
 
 def hint(shell: Shell, given: Hint) -> Line:
     name, label = (given, COMMANDS[given].label) if isinstance(given, str) else given
-    return [(shell.keymap.key(name), "key"), (f" {label}", "dim")]
+    key = "/".join(shell.keymap.key(one) for one in PAIRS.get(name, [name]))
+    return [(key, "key"), (f" {label}", "dim")]
 
 
 def draw_hints(sheet: Sheet, shell: Shell, hints: Iterable[Hint]) -> None:
@@ -139,6 +142,15 @@ def draw_hints(sheet: Sheet, shell: Shell, hints: Iterable[Hint]) -> None:
             partial(shell.perform, given if isinstance(given, str) else given[0])
         )
         x = sheet.line(0, line, x)
+
+
+def draw_title(sheet: Sheet, subject: Iterable[Line], status: Line) -> None:
+    """The top line of a screen, with as many parts of `subject` as fit."""
+    title = sheet.part(7, 0, sheet.width - 8)
+    room = title.right(0, status) - 2
+    title.part(width=room).line(0, fitting(room, subject))
+    sheet.tint(0, "bar")
+    sheet.put(0, 0, " ktui ", "badge")
 
 
 def draw_footer(sheet: Sheet, shell: Shell, hints: Iterable[Hint]) -> None:

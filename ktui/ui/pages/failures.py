@@ -16,7 +16,8 @@ from ktui.ui.pages.page import Page
 from ktui.ui.session import Row, Session
 from ktui.ui.sheet import Line, Sheet, wrap
 
-DEBUGGERS = {"cuda": "compute-sanitizer", "c": "gdb --args"}
+DEBUGGERS = {"cuda": "compute-sanitizer", "c": f"gdb --args {shlex.quote(sys.executable)} -m"}
+"""gdb cannot load a script, which `ktui` is."""
 
 
 class Group(NamedTuple):
@@ -70,7 +71,7 @@ class Failures(Page):
             self._draw_group(inside.part(y=y, height=1), group)
 
     def draw(self, sheet: Sheet) -> None:
-        self._catch_up()
+        self.catch_up()
         if not self._shown:
             self._box(sheet)
             return
@@ -87,7 +88,7 @@ class Failures(Page):
             text = f"It does not fit the device, and cost no trial: {member.reason}"
             inside.lines([*wrap(text, inside.width, "warn"), *wrap(describe(member.config), inside.width, "dim")])
 
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
         """The cursor stays on its cause as the groups overtake each other."""
         key = self.group and self.group.key
         self._shown = self.session.findings.get(groups_of) or []
@@ -95,7 +96,6 @@ class Failures(Page):
         self.count = len(self._shown)
 
     def _box(self, sheet: Sheet, margin: int = 1) -> Sheet:
-        self._catch_up()
         revision = self.session.state.revision
         failed = len(revision.trials) - revision.statuses["ok"]
         counts = [f"{failed:,} failed"] * bool(failed) + [f"{len(revision.pruned):,} pruned"] * bool(revision.pruned)
@@ -152,8 +152,7 @@ def reproduce_commands(session: Session, failed: Candidate) -> list[str]:
     runs = shlex.join(["ktui", "reproduce", str(session.study.folder), failed.id[:8], *where])
     debugged = []
     if failed.status in ("crash", "timeout") and kind in DEBUGGERS:
-        # `ktui` is a script, which a debugger cannot load.
-        debugged = [f"{DEBUGGERS[kind]} {shlex.quote(sys.executable)} -m {runs}"]
+        debugged = [f"{DEBUGGERS[kind]} {runs}"]
     return [runs, *debugged, *compiles]
 
 

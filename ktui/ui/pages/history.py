@@ -43,7 +43,7 @@ class History(Page):
             inside.lines(diff_lines(result.diff, inside.height))
         elif len(results) == 1:
             key = self.shell.keymap.key("resume")
-            inside.notice(f"Edit the kernel's source and save it: ktui notices, and {key} tunes the new revision, starting from this one's leaders.")  # fmt: skip
+            inside.notice(f"Edit the kernel and save it. {key} then tunes the new revision, from this one's leaders.")
         else:
             inside.notice("The first revision." if result is results[-1] else "The source is the same as before.")
 

@@ -52,10 +52,11 @@ class Knobs(Page):
         if not self._effects:
             sheet.box("Knobs").notice("The effect of each knob shows here once a few trials have passed.")
             return
-        left, right = sheet.beside(max(sheet.width * 2 // 5, 36))
-        self._draw_importance(left)
+        left, pairs = sheet.beside(sheet.width // 2)
+        longest = min(max(len(effect.values) for effect in self._effects) + 2, left.height // 2)
+        importance, values = left.above(min(max(len(self._effects) + 2, left.height // 2), left.height - longest))
+        self._draw_importance(importance)
         effect = self._effects[self.index]
-        values, pairs = right.above(min(max(len(e.values) for e in self._effects) + 2, right.height * 2 // 5 + 1))
         self._draw_values(values, effect)
         self._draw_map(pairs, effect.knob)
 
@@ -91,7 +92,7 @@ class Knobs(Page):
             return
         across = self._partner if self._partner in others else others[0]
         times = session.findings.get(best_by_pair, session.shape, down, across)
-        foot = [("best time over the best of all; · untried", "dim")]
+        foot = [("fastest with both, over the best; · untried", "dim")]
         inside = sheet.box(
             f"{down} down, {across} across",
             foot=foot if sheet.width > 50 else [("ratio to the best; · untried", "dim")],

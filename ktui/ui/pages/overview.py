@@ -37,9 +37,10 @@ class Overview(Page):
             self._table.draw(table)
             draw_strip(self._link(strip, "show_schedule").part(1, 0, strip.width - 2), session, row)
             return
+        self._failures.catch_up()
         left, right = sheet.beside(sheet.width - max(40, sheet.width * 35 // 100))
         lower = max(9, sheet.height // 4)
-        table, failures = left.above(sheet.height - lower)
+        table, failures = left.above(sheet.height - min(max(self._failures.count, 1) + 2, lower))
         schedule, progress = right.above(sheet.height - lower)
         self._table.draw(table)
         self._failures.draw_glance(self._link(failures, "show_failures"))

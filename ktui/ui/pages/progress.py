@@ -64,7 +64,7 @@ class Progress(Page):
             self.session.state.default(self.session.shape),
         )
         columns, scale = inside.above(inside.height - 2)
-        draw_columns(columns, count_bins(times, axis, inside.width), "accent")
+        draw_columns(columns, count_bins(times, axis, inside.width, 2 if len(times) < 300 else 1), "accent")
         draw_scale(scale, axis, "ms")
         if default and default.ok:
             x = min(int(axis.share(default.median_ms) * inside.width), inside.width - 1)
@@ -114,4 +114,4 @@ def draw_best_so_far(sheet: Sheet, session: Session, title: str, by_time: bool, 
 
 def _stride(value: float) -> float:
     power = 10 ** math.floor(math.log10(max(value, 10)))
-    return next(float(step * power) for step in (1, 1.2, 1.5, 2, 3, 4, 6, 8, 10) if step * power >= value)
+    return next(float(step * power) for step in (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10) if step * power >= value)

@@ -6,7 +6,7 @@ from ktui.analysis.roofline import roofline
 from ktui.core.activity import Job
 from ktui.core.events import Pruned
 from ktui.core.revision import Candidate
-from ktui.core.schedule import describe
+from ktui.core.schedule import describe, schedule_id
 from ktui.core.statistics import median_interval, noise
 from ktui.core.wording import counted, milliseconds
 from ktui.ui.charts import draw_samples
@@ -27,6 +27,7 @@ ORIGINS = {
     "cross": "a leader on another shape",
     "start": "from the space-filling start",
 }
+NEIGHBOURS = 16
 MOVES = ("down", "up", "page_down", "page_up", "first", "last", "best")
 
 
@@ -49,17 +50,17 @@ class Schedule(Page):
         if not isinstance(row, Candidate) or not row.ok:
             draw_glance(sheet, session, row)
             return
-        facts, samples = sheet.beside(max(sheet.width * 45 // 100, 40))
+        facts, samples = sheet.beside(max(sheet.width * 45 // 100, 38))
         inside = facts.box(f"Schedule {row.id}", note(session, row)[0])
         width = inside.width
-        sections = [_times(session, row, width), _knobs(session, row, width), _facts(session, row, width)]
-        lines = [line for section in (*sections, _checks(session, row, width)) if section for line in (*section, [])]
-        inside.lines(lines if len(lines) <= inside.height + 1 else filter(None, lines))
+        parts = (_times, _knobs, _facts, _checks, _neighbours)
+        sections = [section for part in parts if (section := part(session, row, width))]
+        inside.lines(line for section in sections for line in (*section, *[[]] * (inside.height > 20)))
         inside = samples.box(self.labelled("Samples"), _kept(session, row))
         if session.standings:
-            inside, final = inside.above(max(inside.height - len(session.standings) - 2, 6))
+            inside, final = inside.above(max(inside.height - len(session.standings) - 2, 8))
             final.part(y=1).lines(_final(session, row))
-        draw_samples(inside.part(height=20), _series(session, row))
+        draw_samples(inside.part(y=1, height=22), _series(session, row))
 
     def do_open(self) -> None:
         if isinstance(row := self._table.current, Candidate) and not row.ok:
@@ -130,7 +131,7 @@ def _times(session: Session, candidate: Candidate, width: int) -> list[Line]:
     if best and candidate is not best:
         versus, raced = session.versus(candidate, best)
         verdict = [(f"{versus.ratio:.3f}x the best: ", "text"), (versus.verdict, VERDICT_ROLES[versus.verdict])]
-        rematch = f"{session.shell.keymap.key('retime')} races them" if versus.verdict != "slower" else ""
+        rematch = f"({session.shell.keymap.key('retime')} races them)" if versus.verdict != "slower" else ""
         return lines + flow(width, [verdict, [("(raced)" if raced else rematch, "dim")]], " ")
     if session.standings:
         verdicts = [standing.versus.verdict for id, standing in session.standings.items() if id != candidate.id]
@@ -180,13 +181,28 @@ def _checks(session: Session, candidate: Candidate, width: int) -> list[Line]:
     return lines
 
 
+def _neighbours(session: Session, candidate: Candidate, width: int) -> list[Line]:
+    """What changing a single knob did, where that has been tried."""
+    lines: list[Line] = []
+    for knob, values in session.problem.knobs.items():
+        parts: list[Line] = []
+        for value in values[:NEIGHBOURS]:
+            other = session.state.revision.get(candidate.shape, schedule_id(candidate.config | {knob: value}))
+            if other and other is not candidate:
+                change = other.median_ms / candidate.median_ms - 1
+                effect = (f"{change:+.1%}", "good" if change < 0 else "text") if other.ok else ("failed", "bad")
+                parts.append([(f"{knob}={value} ", "dim"), effect])
+        lines += flow(width, parts)
+    return [[("Time with one knob changed", "title")], *lines] if lines else []
+
+
 def _final(session: Session, selected: Candidate) -> list[Line]:
-    lines: list[Line] = [[(f"{'final':<8} {'95% CI, ms':>15} {'ratio':>6}", "dim")]]
+    lines: list[Line] = [[(f"{'final':<8} {'95% CI, ms':>13} {'ratio':>5}", "dim")]]
     for id, standing in session.standings.items():
         won = session.best is not None and id == session.best.id
         verdict = "winner" if won else standing.versus.verdict
         interval = f"{milliseconds(standing.low_ms)}-{milliseconds(standing.high_ms)}"
-        figures = f"{id[:8]} {interval:>15} {standing.versus.ratio:6.3f}"
+        figures = f"{id[:8]} {interval:>13} {standing.versus.ratio:5.3f}"
         lines.append(
             [(figures, "strong" if id == selected.id else "text"), (f" {verdict}", VERDICT_ROLES.get(verdict, "good"))]
         )

@@ -63,7 +63,7 @@ class Shapes(Page):
         session, shapes = self.session, self.session.problem.shapes
         inside = sheet.box(self.labelled("Shapes by schedule"), "time over the shape's best; · untried", margin=0)
         if len(shapes) == 1:
-            inside.notice("This study has one shape. List several in the problem's `shapes`, or repeat --shape, to compare schedules across them here.")  # fmt: skip
+            inside.notice("This study has one shape. The problem's `shapes`, or --shape, can name several.")
             return
         if (matrix := session.findings.get(matrix_of)) is None or not matrix.ids:
             inside.notice("No schedule has passed yet.")

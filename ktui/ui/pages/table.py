@@ -48,10 +48,11 @@ class Table(Page):
     def marked(self) -> list[Row]:
         return [row for id in self.marks if (row := self.rows.row(id))]
 
-    def catch_up(self) -> None:
+    def catch_up(self, follow: bool) -> None:
+        """Only a frame may `follow` the best: a key must find the cursor where the user last saw it."""
         rows, best = self.rows, self.session.best
         rows.catch_up()
-        if self.following and not rows.frozen:
+        if follow and self.following and not rows.frozen:
             self.cursor = best.id if best and rows.find(best.id) is not None else None
             self.index = self.top = 0
         if rows.sorting and not len(rows):
@@ -70,7 +71,7 @@ class Table(Page):
         inside = sheet.box(self.labelled("Candidates"), self._note(), [(foot, "dim")] * bool(foot), margin=0)
         shown = self._layout(inside.width)
         self._draw_heads(inside, shown)
-        queue_height = (4 if inside.height > 12 else 2) if jobs or session.activity else 0
+        queue_height = (4 if inside.height > 16 else 2) if jobs or session.activity else 0
         body, queue = inside.part(y=1).above(inside.height - 1 - queue_height)
         self.page = max(body.height, 1)
         self.top = max(min(self.top, self.count - self.page), 0)

@@ -1,0 +1,115 @@
+"""Make docs/screenshot.svg from a real search of the CPU SGEMM: `python scripts/screenshot.py [FILE]`.
+
+Lines, bars and dots are drawn as shapes, so the picture does not depend on the reader's fonts.
+"""
+
+import asyncio
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from html import escape
+from itertools import groupby
+from pathlib import Path
+
+from ktui.core.bundled import bundled
+from ktui.engine.launch import plan_launch
+from ktui.formats.text import write_whole
+from ktui.ui.app import Ktui
+from ktui.ui.charts import DOTS, RISING
+from ktui.ui.feed import Opening
+from ktui.ui.sheet import Sheet
+from ktui.ui.study_screen import StudyScreen
+from ktui.ui.theme import Theme
+
+SIZE = (120, 36)
+TRIALS, SHOWN_AT = 200, 130
+WIDE, HIGH, MARGIN = 9, 18, 10
+ARMS = {"─": "lr", "━": "lr", "│": "ud", "╭": "rd", "╮": "ld", "╰": "ru", "╯": "lu", "└": "ru", "┬": "lrd", "┤": "udl"}
+STROKES = {"l": f"h{-WIDE / 2}", "r": f"h{WIDE / 2}", "u": f"v{-HIGH / 2}", "d": f"v{HIGH / 2}"}
+
+
+def svg(sheet: Sheet, theme: Theme) -> str:
+    width, height = sheet.width * WIDE + 2 * MARGIN, sheet.height * HIGH + 2 * MARGIN
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" font-size="15" '
+        'font-family="DejaVu Sans Mono, Menlo, Consolas, monospace">',
+        f'<rect width="{width}" height="{height}" rx="8" fill="{_colours(theme, "text")[1]}"/>',
+    ]
+    for row, (cells, roles) in enumerate(zip(sheet.cells, sheet.roles, strict=True)):
+        for role, run in groupby(range(sheet.width), roles.__getitem__):
+            placed = [(MARGIN + column * WIDE, cells[column]) for column in run]
+            parts += _run(placed, MARGIN + row * HIGH, theme, role)
+    return "\n".join([*parts, "</svg>\n"])
+
+
+def _colours(theme: Theme, role: str) -> tuple[str, str]:
+    style = theme.style(role)
+    ink = style.color.get_truecolor().hex if style.color and not style.color.is_default else "#d0d0d0"
+    paper = style.bgcolor.get_truecolor(foreground=False).hex if style.bgcolor else "#000000"
+    return (paper, ink) if style.reverse else (ink, paper)
+
+
+def _run(cells: list[tuple[int, str]], y: int, theme: Theme, role: str) -> Iterator[str]:
+    ink, paper = _colours(theme, role)
+    if paper != _colours(theme, "text")[1]:
+        yield f'<path d="M{cells[0][0]} {y}h{len(cells) * WIDE}v{HIGH}H{cells[0][0]}z" fill="{paper}"/>'
+    lines, shapes, letters = "", "", []
+    for x, cell in cells:
+        if cell == "━":
+            shapes += _rectangle(x, y + HIGH / 2 - 2, WIDE, 4)
+        elif cell in ARMS:
+            lines += "".join(f"M{x + WIDE / 2} {y + HIGH / 2 + 0.5}{STROKES[arm]}" for arm in ARMS[cell])
+        elif cell.strip() and cell in RISING:
+            shapes += _rectangle(x, y + HIGH, WIDE, -HIGH * RISING.index(cell) / 8)
+        elif "\u2800" <= cell <= "\u28ff":
+            raised = ((i, j) for i in range(2) for j in range(4) if ord(cell) & DOTS[i][j])
+            shapes += "".join(_rectangle(x + 1 + i * WIDE / 2, y + 1 + j * HIGH / 4, 2.5, 2.5) for i, j in raised)
+        elif cell.strip():
+            letters.append((x, cell))
+    if lines:
+        yield f'<path d="{lines}" stroke="{ink}"/>'
+    if shapes:
+        yield f'<path d="{shapes}" fill="{ink}"/>'
+    weight = ' font-weight="bold"' if theme.style(role).bold else ""
+    for _, word in groupby(enumerate(letters), lambda pair: pair[1][0] - pair[0] * WIDE):
+        xs, text = zip(*(letter for _, letter in word), strict=True)
+        yield f'<text x="{xs[0]}" y="{y + 14}" fill="{ink}"{weight}>{escape("".join(text))}</text>'
+
+
+def _rectangle(x: float, y: float, width: float, height: float) -> str:
+    return f"M{x:g} {y:g}h{width:g}v{height:g}h{-width:g}z"
+
+
+async def photograph(study: str) -> str:
+    app = Ktui(Opening(plan_launch(bundled("examples") / "sgemm_cpu.py", study, trials=TRIALS)), "dark")
+
+    async def until(condition: Callable[[], object]) -> None:
+        while not condition():
+            if app.failure:
+                raise app.failure
+            await asyncio.sleep(0.1)
+
+    async with app.run_test(size=SIZE) as pilot:
+        await until(lambda: isinstance(app.view, StudyScreen))
+        assert isinstance(app.view, StudyScreen)
+        session = app.view.session
+        try:
+            await until(lambda: session.state.revision.trial_count >= SHOWN_AT)
+            await pilot.press("j", "j", "j", "j", "j", "p")
+            await until(lambda: session.state.steering.pins)
+            await pilot.press("b", "j", "space", "space", "r", "escape", "k")
+            await until(lambda: any(candidate.retimed for candidate in session.state.revision.trials))
+            await until(lambda: len(session.jobs) > 1)
+            app.paint()
+            return svg(app.canvas.sheet, app.canvas.look)
+        finally:
+            session.study.stop()
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["KTUI_HOME"] = scratch
+        os.environ.pop("NO_COLOR", None)
+        picture = asyncio.run(photograph(f"{scratch}/sgemm"))
+    write_whole(sys.argv[1] if sys.argv[1:] else Path(__file__).parent.parent / "docs" / "screenshot.svg", picture)
