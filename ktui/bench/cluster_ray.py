@@ -10,12 +10,13 @@ import os
 import signal
 import socket
 import sys
+import textwrap
 import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, NamedTuple
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import ktui
@@ -64,6 +65,7 @@ class Link:
     def __init__(self, order: Order, send: Callable[[object], None]) -> None:
         self._order, self._send = order, send
         self._actors: dict[str, Any] = {}
+        self._dismissed: set[str] = set()
         self._sites = (f"ray-{number}" for number in itertools.count())
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -89,20 +91,24 @@ class Link:
         except InputError as error:
             self._send(error)
         except Exception as error:
-            self._send(InputError(f"The Ray cluster at {self._order.address} does not answer: {_gist(error)}"))
+            self._send(InputError(f"The Ray cluster at {self._order.address} does not answer. {_gist(error)}"))
 
     async def relay(self, call: Call) -> None:
         if call.method == "dismiss":
             await self.dismiss(call.site)
             return
-        try:
-            value, error = await self._actors[call.site].serve.remote(call.method, *call.arguments)
-        except (RayError, KeyError) as death:
-            value, error = None, WorkerLost(_gist(death))
+        value, error = None, WorkerLost("Its actor has ended.")
+        if actor := self._actors.get(call.site):
+            try:
+                value, error = await actor.serve.remote(call.method, *call.arguments)
+            except RayError as death:
+                error = WorkerLost(_gist(death))
+                self._bury(call.site)
         self._send(Answer(call.ticket, value, error))
 
     async def dismiss(self, site: str) -> None:
         if actor := self._actors.pop(site, None):
+            self._dismissed.add(site)
             with contextlib.suppress(RayError, TimeoutError):
                 await asyncio.wait_for(actor.close.remote(), FAREWELL_S)
             ray.kill(actor)
@@ -111,6 +117,11 @@ class Link:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*map(self.dismiss, list(self._actors)), return_exceptions=True)
+
+    def _bury(self, site: str) -> None:
+        """An actor that is merely out of reach would go on holding its device."""
+        if actor := self._actors.pop(site, None):
+            ray.kill(actor)
 
     async def _connect(self) -> None:
         address = self._order.address
@@ -122,7 +133,7 @@ class Link:
         except TimeoutError:
             raise InputError(f"No Ray cluster answered at {address} within {CONNECT_S:g} s. {remedy}.") from None
         except Exception as error:
-            raise InputError(f"Cannot join a Ray cluster at {address}: {_gist(error)} {remedy}.") from None
+            raise InputError(f"Cannot join a Ray cluster at {address}. {_gist(error)} {remedy}.") from None
 
     async def _require_devices(self, posts: list[Post], resource: str) -> None:
         cluster = f"The Ray cluster at {self._order.address}"
@@ -146,7 +157,7 @@ class Link:
             site = next(self._sites)
             self._actors[site] = actor = ray.remote(Actor).options(scheduling_strategy=place, **demand).remote()
             try:
-                self._send(joined := await self._open(actor, site, post))
+                self._send(await self._open(actor, site, post))
             except (RayError, InputError) as error:
                 if not life:
                     self._send(Unfit(post.host, str(error) if isinstance(error, InputError) else _gist(error)))
@@ -155,8 +166,9 @@ class Link:
             try:
                 await actor.stay.remote()
             except RayError as death:
-                if self._actors.pop(joined.site, None) is None:
-                    return  # Dismissed.
+                if site in self._dismissed:
+                    return
+                self._bury(site)
                 self._send(Lost(site, _gist(death)))
 
     async def _open(self, actor: Any, site: str, post: Post) -> Joined:
@@ -176,10 +188,10 @@ def _gist(error: Exception) -> str:
     text = str(error).strip()
     if "No module named 'ktui" in text:
         return "ktui is not installed in the Python that runs Ray there."
-    if isinstance(error, RayError | KeyError):
-        causes = [line.strip() for line in text.splitlines() if not line.startswith("\t")]
-        return "Ray says: " + " ".join(causes[-1:])[:200].rstrip(".") + "."
-    return " ".join(text.split())[:400].rstrip(".") + "."
+    cause = next((line for line in reversed(text.splitlines()) if line[:1].strip()), type(error).__name__)
+    if isinstance(error, RayActorError):
+        cause = cause.partition(". ")[0]
+    return f"Ray says: {textwrap.shorten(cause, 400, placeholder=' ..').removesuffix('.')}."
 
 
 async def serve(connection: socket.socket) -> None:

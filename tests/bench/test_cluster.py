@@ -114,7 +114,7 @@ def test_a_dead_actor_is_replaced_and_a_killed_engine_leaves_nothing_behind(clus
     node, problem = cluster.nodes[0], write_toy(tmp_path, **ENDLESS)
     study = start(problem, "--trials", 5000, address="auto")
     wait_for(lambda: workers(study))
-    node.processes("ray::Actor")[0].kill()
+    node.processes("ray::Actor")[0].terminate()
     wait_for(lambda: "has joined" in notes(study), "another actor")
     count = study.state.revision.trial_count
     wait_for(lambda: fresh(study).revision.trial_count > count + 2, "the search to go on")
