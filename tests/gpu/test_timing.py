@@ -30,7 +30,8 @@ def median_ms(bench):
 
 def test_a_schedule_raced_against_itself_ties(tmp_path):
     bench = scaling(tmp_path, LARGE)
-    race = bench.runner.race(Case({}), [bench.entrant(id="one"), bench.entrant(id="two")], 100 if REAL else 10, 60)
+    twins = [bench.entrant(id="one"), bench.entrant(id="two")]
+    race = bench.runner.race(Case({}), twins, rounds=100 if REAL else 10, seconds=60, check=True)
     (low, high), (other_low, other_high) = map(median_interval, race.samples_ms.values())
     print(f"\nagainst itself: {low:.5f}-{high:.5f} ms and {other_low:.5f}-{other_high:.5f} ms")
     assert low <= other_high * 1.005 and other_low <= high * 1.005
