@@ -1,11 +1,12 @@
 """What to try next. Each rule looks at one shape of a study, and speaks only when it has evidence."""
 
 import itertools
+import math
 import shlex
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ktui.analysis.effects import idle_knobs
+from ktui.analysis.effects import idle_knobs, knob_effects
 from ktui.analysis.failures import failure_groups
 from ktui.analysis.outcome import gain, progress, reported_ms, reported_samples
 from ktui.analysis.roofline import roofline
@@ -76,7 +77,7 @@ def advise(state: StudyState, shape: str, study: str = "STUDY") -> list[Advice]:
     return advice
 
 
-def timing_noise(state: StudyState, candidate: Candidate) -> float | None:
+def _timing_noise(state: StudyState, candidate: Candidate) -> float | None:
     """The spread of its samples, where that is too wide to rank it by and no final has ranked it all the same."""
     samples, final = reported_samples(state, candidate), state.final(candidate.shape)
     if len(samples) < NOISE_SAMPLES or (spread := noise(samples)) <= NOISY:
@@ -117,7 +118,7 @@ def _stalled_edits(state: StudyState) -> Iterator[Advice]:
 
 
 def _noise(at: Situation) -> Iterator[Advice]:
-    if spread := timing_noise(at.state, at.best):
+    if spread := _timing_noise(at.state, at.best):
         ids = [leader.id for leader in itertools.islice(at.state.leaders(at.shape), RIVALS)]
         text = "Timings are too noisy to rank the leaders. Re-time them, on a quiet device if you can."
         evidence = f"the best's {len(reported_samples(at.state, at.best))} samples scatter by {spread:.1%}"
@@ -167,7 +168,8 @@ def _search(at: Situation) -> Iterator[Advice]:
 
 
 def _edges(at: Situation) -> Iterator[Advice]:
-    revision = at.state.revision
+    revision, effects = at.state.revision, None
+    margin = 1 + max(EDGE_GAIN, noise(at.best.samples_ms))
     for knob, values in revision.problem.knobs.items():
         numbers = sorted(value for value in values if not isinstance(value, str | bool))
         if len(numbers) < max(len(values), 3) or at.best.config[knob] not in (numbers[0], numbers[-1]):
@@ -177,7 +179,12 @@ def _edges(at: Situation) -> Iterator[Advice]:
         if beyond is None or not revision.allows(at.best.config | {knob: beyond}, revision.fields[at.shape]):
             continue
         rival = at.fastest(lambda c: c.config.get(knob) != inward[0])  # noqa: B023
-        if rival and rival.median_ms > at.best.median_ms * (1 + EDGE_GAIN):
+        if not rival or rival.median_ms <= at.best.median_ms * margin:
+            continue
+        # The rival may be slow for another knob's sake, so the trend over all trials has to agree.
+        effects = knob_effects(at.state, at.shape) if effects is None else effects
+        ratios = {v.value: v.ratio for effect in effects if effect.knob == knob for v in effect.values}
+        if ratios.get(inward[0], 0) <= ratios.get(inward[1], math.inf):
             text = f"The best has the {end} {knob}, {inward[0]}. Add {beyond} to the space."
             yield Advice("edge", text, f"the fastest with another {knob}, {at.behind(rival)}")
 

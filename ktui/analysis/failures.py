@@ -37,11 +37,13 @@ def failure_groups(state: StudyState, sample: int = SAMPLE) -> list[FailureGroup
         by_cause.setdefault(_cause(candidate.status, candidate.reason), []).append(candidate)
     groups: list[FailureGroup] = []
     contrast = None
+    # Where nothing passes, the shape is at fault, and its failures say nothing about knobs.
+    contrasted = {shape for shape in shapes if state.revision.ranking(shape)}
     for shared, members in sorted(by_cause.items(), key=lambda item: -len(item[1])):
         example, some, pattern = members[0], thin(members, sample), None
         if len(members) >= MIN_MEMBERS and len(groups) < GROUPS_EXPLAINED:
             contrast = contrast or _contrast(state, sample)
-            pattern = contrast.pattern(_rows(state, some))
+            pattern = contrast.pattern(_rows(state, [c for c in some if c.shape in contrasted]))
         alike = all(member.reason == example.reason for member in some)
         text = example.reason if alike else shared.partition(": ")[2]
         groups.append(FailureGroup(example.status, text, example, members, pattern))
@@ -58,9 +60,8 @@ def _contrast(state: StudyState, sample: int) -> Contrast:
         others += ranking[:share] + thin(ranking[share:], share)
     fields = [revision.fields[shape] for shape in state.shapes]
     varying = [name for name, value in fields[0].items() if any(other.get(name) != value for other in fields)]
-    knobs = revision.problem.knobs
     passing = list(dict.fromkeys(protected + others))
-    return Contrast(_rows(state, passing), len(set(protected)), [*knobs, *varying], knobs)
+    return Contrast(_rows(state, passing), len(set(protected)), [*revision.problem.knobs, *varying])
 
 
 def _rows(state: StudyState, candidates: list[Candidate]) -> list[Row]:

@@ -29,9 +29,9 @@ class RevisionResult(NamedTuple):
     """By shape; a ratio under 1 means that this revision is the faster."""
     interleaved: bool
     changed: list[str]
-    """What differs from the revision before it: "source", "flags", "reference"..."""
+    """What differs from the revision that it was raced against, or else the one before it: "source", "flags"..."""
     diff: str
-    """From the revision before it, in unified format."""
+    """From that same revision, in unified format."""
     reason: str
     """The verdict's grounds, in words."""
 
@@ -42,7 +42,8 @@ def history(state: StudyState) -> list[RevisionResult]:
     for number, revision in sorted(state.revisions.items()):
         view, problem, judged = state.at_revision(number), revision.problem, revision.judged
         best = {shape: winner for shape in view.shapes if (winner := view.best(shape))}
-        before = previous or problem
+        raced = state.revisions.get(judged.against) if judged else None
+        before = raced.problem if raced else previous or problem
         results.append(
             RevisionResult(
                 number=number,

@@ -37,9 +37,9 @@ class Term(NamedTuple):
 class Contrast:
     """The passing rows that patterns must avoid. The first `protected` of them may never match."""
 
-    def __init__(self, passing: Sequence[Row], protected: int, names: Sequence[str], knobs: Collection[str]) -> None:
+    def __init__(self, passing: Sequence[Row], protected: int, names: Sequence[str]) -> None:
         self._names = [name for name in names if name.isidentifier() and not keyword.iskeyword(name)]
-        self._knobs, self._count = set(knobs), len(passing)
+        self._count = len(passing)
         self._everyone, self._protected = (1 << len(passing)) - 1, (1 << protected) - 1
         self._rows = {name: _rows_by_value(passing, name) for name in self._names}
 
@@ -56,19 +56,22 @@ class Contrast:
         return self._best(groups, len(failed), strays=int(STRAY_SHARE * len(failed)))
 
     def _best(self, groups: Sequence[Sequence[Term]], members: int, strays: int) -> str | None:
-        """Of the conjunctions that fit, the simplest; one that matches no passing row goes before one that does."""
+        """Of the conjunctions that fit, the one with the fewest names and then the least arithmetic.
+
+        One that matches no passing row goes before any that does.
+        """
         fitting = []
         for group in groups:
             matched = reduce(operator.and_, (term.passing for term in group))
             count = matched.bit_count()
-            if count > strays or matched & self._protected or not any(term.names & self._knobs for term in group):
+            if count > strays or matched & self._protected:
                 continue
             tried = math.prod(term.choices for term in group) / math.factorial(len(group))
             log_chance = _log_choose(members + count, members) - _log_choose(members + self._count, members)
             if log_chance + math.log(tried) <= math.log(MAX_CHANCE):
                 ordered = sorted(group, key=lambda term: min(map(self._names.index, term.names)))
                 text = " and ".join(term.text for term in ordered)
-                fitting.append((count > 0, sum(len(term.names) for term in group), len(group), tried, text))
+                fitting.append((count > 0, sum(len(term.names) for term in group), -len(group), tried, text))
         return min(fitting)[-1] if fitting else None
 
     def _single_terms(self, name: str, seen: list[Any]) -> Iterator[Term]:

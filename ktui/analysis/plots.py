@@ -50,7 +50,8 @@ def leaders_plot(leaders: Sequence[Record], unit: str) -> Plot:
     """The axis leaves out the slowest samples and schedules, which would squeeze the close ones together."""
     close = [leader for leader in leaders if leader["median_ms"] <= 1.5 * leaders[0]["median_ms"]][:12]
     samples = sorted(ms for leader in close for ms in leader["samples_ms"])
-    x = Scale.around([samples[0], quantile(samples, 0.95), *(ms for leader in close for ms in leader["interval_ms"])])
+    fence = min(samples[-1], 3 * quantile(samples, 0.75) - 2 * quantile(samples, 0.25))
+    x = Scale.around([samples[0], fence, *(ms for leader in close for ms in leader["interval_ms"])])
     canvas = Canvas("The leaders' samples", TOP + BOTTOM + ROW * len(close), x, Scale(len(close) - 0.5, -0.5), left=84)
     canvas.x_axis(unit)
     for row, leader in enumerate(close):
@@ -61,7 +62,9 @@ def leaders_plot(leaders: Sequence[Record], unit: str) -> Plot:
                 canvas.dot(canvas.at(ms, row + (index % 7 - 3) / 14), f"{style} faint", 2)
         canvas.line([canvas.at(ms, row) for ms in leader["interval_ms"]], "ink")
         canvas.dot(canvas.at(leader["median_ms"], row), "ink", 4, milliseconds(leader["median_ms"]))
-    return Plot("The closest leaders' samples, with each median and its 95% interval.", canvas.svg())
+    return Plot(
+        "The closest leaders' samples, with each median and its 95% interval. Far outliers are cut off.", canvas.svg()
+    )
 
 
 def history_plot(results: Sequence[Record], shape: str, unit: str) -> Plot:

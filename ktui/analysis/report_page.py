@@ -12,6 +12,7 @@ from ktui.core.schedule import describe
 from ktui.core.wording import clock, counted, milliseconds
 
 FAILURE_GROUPS, LOGS, NOTES, LISTED_VALUES, COUNTER_COLUMNS = 20, 5, 20, 16, 6
+TRIALS_A_VALUE = 3
 Blocks = Iterator[Block]
 
 
@@ -171,6 +172,9 @@ def _effects(detail: Record, _: str) -> Blocks:
     if not (effects := detail["knob_effects"]):
         return
     yield plots.effects_plot(effects)
+    trials = sum(value["trials"] for value in effects[0]["values"])
+    rough = trials < TRIALS_A_VALUE * sum(len(effect["values"]) for effect in effects)
+    yield Paragraph(f"Fitted to {trials:,} passing trials{', which is few: take it as a hint' if rough else ''}.")
 
     def by_value(effect: Record) -> str:
         listed = ", ".join(f"{value['value']}: {value['ratio']:.2f}x" for value in effect["values"][:LISTED_VALUES])

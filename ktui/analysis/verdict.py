@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ktui.analysis.outcome import reported_samples
+from ktui.analysis.outcome import gain, reported_samples
 from ktui.analysis.profiles import Profile, availability
 from ktui.core.device import DeviceInfo
 from ktui.core.revision import Revision
@@ -13,7 +13,7 @@ from ktui.core.study import StudyState
 from ktui.core.wording import clock, counted
 
 REPORTABLE, DIAGNOSTIC = "reportable", "diagnostic only"
-MIN_SAMPLES, MAX_UNCERTAINTY = 5, 0.03
+MIN_SAMPLES, MAX_UNCERTAINTY, MAX_GAIN_UNCERTAINTY = 5, 0.03, 0.1
 MIN_AVAILABILITY = 0.9
 BUDGET_TOLERANCE = 0.1
 SHAPES_NAMED = 3
@@ -70,6 +70,10 @@ def measurement_reasons(state: StudyState) -> Iterator[Reason]:
     if noisy := {s: spread for s in winners if s not in few and (spread := _uncertainty(samples[s])) > MAX_UNCERTAINTY}:
         text = f"The winner's median is only known to ±{max(noisy.values()):.1%}{_on(list(noisy))}"
         yield Reason("noise", f"{text}; the limit is ±{MAX_UNCERTAINTY:.0%}. Use a quiet device, or more samples.")
+    gains = {shape: gain(state, shape) for shape in winners if finals[shape] and shape not in (*few, *noisy)}
+    if vague := [shape for shape, versus in gains.items() if versus and versus.precision > MAX_GAIN_UNCERTAINTY]:
+        text = f"The gain over the default is not known to ±{MAX_GAIN_UNCERTAINTY:.0%}{_on(vague)}."
+        yield Reason("noise", f"{text} Use a quiet device, or more samples.")
     if disturbances := sorted({final.disturbed for final in finals.values() if final and final.disturbed}):
         yield Reason("disturbed", f"Samples in the final were disturbed: {'; '.join(disturbances)}.")
     if shared := [shape for shape, best in winners.items() if best.trial.metrics.get("other_processes")]:
