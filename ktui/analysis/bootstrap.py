@@ -33,4 +33,4 @@ def _medians(samples: Sequence[float], rng: np.random.Generator) -> NDArray[np.f
     """The middle one of n uniform draws has a beta distribution, so no resample need be made to get its median."""
     middle = (len(samples) + 1) / 2
     ranks = (rng.beta(middle, middle, DRAWS) * len(samples)).astype(int)
-    return np.sort(np.asarray(samples, np.float64))[np.minimum(ranks, len(samples) - 1)]
+    return np.sort(np.asarray(samples, np.float64)).take(ranks, mode="clip")

@@ -43,7 +43,7 @@ class KnobEffect(NamedTuple):
 
 class PredictionQuality(NamedTuple):
     rank_correlation: float
-    count: int
+    trials: int
 
 
 class IdleKnob(NamedTuple):

@@ -112,7 +112,7 @@ def _search(detail: Record, unit: str) -> Blocks:
     yield plots.progress_plot(detail, unit)
     if quality := detail["prediction_quality"]:
         correlation = f"a rank correlation of {quality['rank_correlation']:.2f} with the times"
-        yield Paragraph(f"The model's last {quality['count']} predictions had {correlation}.")
+        yield Paragraph(f"The model's last {quality['trials']} predictions had {correlation}.")
 
     def row(leader: Record) -> Record:
         versus = leader["versus_winner"]
