@@ -41,18 +41,20 @@ import ktui
 from ktui.core.kernel import Replay
 from ktui.core.recording import Record, Recording
 
-KNOBS = {name: [2**power for power in range(count)] for name, count in zip("BM BN BK TM TN VEC WARPS".split(), [6] * 5 + [4] * 2)}
+SIZES = {"BM": 6, "BN": 6, "BK": 6, "TM": 6, "TN": 6, "VEC": 4, "WARPS": 4}
+KNOBS = {name: [2**power for power in range(size)] for name, size in SIZES.items()}
 rng = random.Random(0)
 
 def record(values):
     config = dict(zip(KNOBS, values))
     if config["TN"] == 32 and config["VEC"] == 8:
         return Record(config, "compile_error", reason="static assertion failed", compile_ms=30)
-    ms = math.exp(sum(abs(math.log2(value) - 2) / (4 + place) for place, value in enumerate(values)) + rng.random() / 9)
-    return Record(config, time_ms=ms, compile_ms=30)
+    cost = sum(abs(math.log2(value) - 2) / (4 + place) for place, value in enumerate(values))
+    return Record(config, time_ms=math.exp(cost + rng.random() / 9), compile_ms=30)
 
 records = [record(values) for values in itertools.product(*KNOBS.values())]
-problem = ktui.Problem(kernel=Replay(Recording("synthetic", "no device", KNOBS, records), noise=0.01, pace=1.0), space=KNOBS, args=lambda rng: {})
+kernel = Replay(Recording("synthetic", "no device", KNOBS, records), noise=0.01, pace=1.0)
+problem = ktui.Problem(kernel=kernel, space=KNOBS, args=lambda rng: {})
 """
 
 
@@ -114,12 +116,12 @@ def time_keys(terminal: Terminal, count: int) -> list[float]:
     def turn(key: str, title: str) -> None:
         press(key, lambda: title in terminal.line(3))
 
-    pages = itertools.cycle([("2", "Samples"), ("3", "Failures"), ("4", "by trial"), ("5", "╭"), ("8", "Advice")])
+    titles = {"2": "Samples", "3": "Failures", "4": "by trial", "5": "Importance", "8": "Advice"}
+    pages = itertools.cycle(titles.items())
     while len(delays) < count:
         for key in ("j", "j", "j", "\x04", "j", "k", "G", "k", "\x15", "g", "j", "k"):
             move(key)
-        key, title = next(pages)
-        press(key, lambda title=title: title in terminal.line(3) and "Candidates" not in terminal.line(3))
+        turn(*next(pages))
         turn("1", "Candidates")
         press("?", lambda: "Keys" in terminal.line(1))
         turn("q", "Candidates")
@@ -168,11 +170,13 @@ def main() -> None:
 
 
 def measure(study: Study, trials: int, keys: int) -> None:
-    attaches = []
+    attaches, cpu_s = [], []
     for _ in range(RUNS):
         with Terminal([*KTUI, str(study.folder)]) as terminal:
             attaches.append(attach(terminal))
+            cpu_s.append(sum(psutil.Process(terminal.process.pid).cpu_times()[:2]))
     report(f"attach to {trials:,} synthetic trials, median of {RUNS}", statistics.median(attaches), "s", 2)
+    report("CPU that the viewer took for it", statistics.median(cpu_s), "s")
     with Terminal([*KTUI, str(study.folder)]) as terminal:
         attach(terminal)
         before, began = tried(terminal), time.perf_counter()

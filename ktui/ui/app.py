@@ -199,14 +199,15 @@ class Ktui(App[None]):
 
     def _wait_for(self, opening: Opening, failed: Callable[[KtuiError], None]) -> None:
         def opened(study: Study) -> None:
-            if self.view is waiting:
-                waiting.done = True
+            if not waiting.is_over:
+                waiting.is_over = True
                 self._show(StudyScreen(self, study))
                 if opening.options_ignored:
                     self.say("The study was running already, so it keeps the options it was started with.", "warn")
 
         self._show(waiting := Waiting(self, opening))
-        self.background(opening.wait, opened, lambda error: failed(error) if self.view is waiting else None)
+        # After the frame: reading a large study would share the interpreter with painting it.
+        self.call_after_refresh(self.background, opening.wait, opened, lambda error: waiting.is_over or failed(error))
 
     def fail(self, error: BaseException) -> None:
         self.failure = self.failure or error

@@ -47,18 +47,13 @@ class EngineControls(View):
             return f"Paused. {key('pause')} lets the search go on.", "warn"
         if phase == "finished" and stopped:
             revision = session.state.revision
-            judged = f" Revision {revision.number} is {verdict(revision)}." if revision.judged else ""
-            more = "" if stopped.reason == "exhausted" else f", {key('extend')} searches on"
-            return f"Finished: {ENDINGS[stopped.reason]}.{judged} {key('export')} exports the winners{more}.", "good"
-        if (
-            self._matches
-            and not session.state.settings.priors
-            and session.state.revision.trial_count < OFFER_UNTIL_TRIALS
-        ):
-            return (
-                f"{key('priors')} warm-starts from a study with the same knobs, on {self._matches[0].device}.",
-                "accent",
-            )
+            why = f"revision {revision.number} is {verdict(revision)}" if revision.judged else ENDINGS[stopped.reason]
+            more = "" if stopped.reason == "exhausted" else f"; {key('extend')} searches on"
+            return f"Finished: {why}. {key('export')} exports the winners{more}.", "good"
+        early = session.state.revision.trial_count < OFFER_UNTIL_TRIALS
+        if self._matches and early and not session.state.settings.priors:
+            device = self._matches[0].device
+            return f"{key('priors')} warm-starts from a study with the same knobs, on {device}.", "accent"
         return "", "text"
 
     def do_pause(self) -> None:

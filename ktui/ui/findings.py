@@ -10,6 +10,8 @@ from ktui.core.study import StudyState
 from ktui.ui.view import Shell
 
 T = TypeVar("T")
+SORTING_LANE = "sorting"
+"""Analyses wait for it: the table comes first."""
 LEAST_REST_S = 1.0
 REST_PER_WORK = 20
 """An analysis rests this many times as long as it took, so a huge study costs no more CPU than a small one."""
@@ -32,7 +34,8 @@ class Findings:
     def get(self, analyse: Callable[..., T], *arguments: Hashable) -> T | None:
         """The latest `analyse(state, *arguments)`; None until there is one. Asking keeps it fresh."""
         finding = self._known.setdefault((analyse, arguments, self._state.revision.number), Finding())
-        if finding.position != self._state.position and not finding.running and time.monotonic() >= finding.due:
+        stale = finding.position != self._state.position and not finding.running
+        if stale and time.monotonic() >= finding.due and self._shell.is_idle(SORTING_LANE):
             state, finding.running, first = self.snapshot(), True, finding.position < 0
 
             def work() -> None:

@@ -11,10 +11,11 @@ from ktui.core.activity import Job
 from ktui.core.errors import InputError
 from ktui.core.revision import Candidate
 from ktui.ui.columns import Column, make_filter
+from ktui.ui.findings import SORTING_LANE
 from ktui.ui.session import Row, Session
 
 Key = tuple[int, float, float, str]
-"""A band (pins, finalists, the rest, those with no value to sort by), the value, the time and the id."""
+"""A band (pins, finalists, the rest, those with no value to sort by), the value, a time to break ties, and the id."""
 PINS, FINALISTS, REST, BLANK = range(4)
 AT_ONCE = 2000
 """More rows than this are sorted in a thread, this many at a time: one sort of all would hold the interpreter."""
@@ -100,16 +101,19 @@ class Ordering:
         session, revision, shape = self._session, self._session.state.revision, self._session.shape
         self._key = key = partial(self._key_of, make_filter(session, self.filter), self.column, self.descending)
         rows: list[Row] = [*revision.by_shape[shape].values(), *revision.pruned.values()]
+        ranked = [] if self.filter or self.column or self.descending else revision.ranking(shape).copy()
         self._changed, self._position, self.sorting = set(), -1, True
 
         def work() -> tuple[list[Key], dict[str, Key]]:
-            runs = []
-            for start in range(0, len(rows), AT_ONCE):
+            # The revision keeps the order of rank, which makes opening a large study quick.
+            keys: dict[str, Key] = {c.id: (REST, c.median_ms, c.p95_ms, c.id) for c in ranked}
+            rest, runs = [row for row in rows if row.id not in keys and row.shape == shape], []
+            for start in range(0, len(rest), AT_ONCE):
                 if key is not self._key:
                     return [], {}
-                runs.append(sorted(filter(None, (key(r) for r in rows[start : start + AT_ONCE] if r.shape == shape))))
-            merged = [found for found in heapq.merge(*runs)]  # noqa: C416  A loop lets other threads in.
-            return merged, {found[-1]: found for found in merged}
+                runs.append(sorted(filter(None, map(key, rest[start : start + AT_ONCE]))))
+            keys |= {found[-1]: found for found in heapq.merge(*runs)}
+            return sorted(keys.values()), keys
 
         def done(result: tuple[list[Key], dict[str, Key]]) -> None:
             if key is self._key:
@@ -119,7 +123,7 @@ class Ordering:
         if len(rows) <= AT_ONCE:
             done(work())
         else:
-            session.shell.background(work, done, lane="sorting")
+            session.shell.background(work, done, lane=SORTING_LANE)
 
     def _place(self, ids: Iterable[str]) -> None:
         for id in ids:
@@ -134,22 +138,18 @@ class Ordering:
     def _key_of(self, matches: Callable[[Row], bool], column: Column | None, descending: bool, row: Row) -> Key | None:
         if not matches(row):
             return None
-        session, id = self._session, row.id
-        value: object = None
-        ms, band = row.median_ms if isinstance(row, Candidate) else math.inf, REST
+        session, band = self._session, REST
+        timed = session.timed(row) if isinstance(row, Candidate) and row.ok else None
         if column:
-            value = (column.rank or column.value)(row)
-        elif ms < math.inf:
-            value, standing = ms, session.standings.get(id)
-            # The default and the pins run in a final however slow they are, which does not make them leaders.
-            if (
-                standing
-                and not descending
-                and (standing.versus.verdict != "slower" or row.config != session.problem.default)
-            ):
-                value, band = 0.0 if row is session.best else standing.median_ms, FINALISTS
-        if id in session.state.steering.pins:
+            value, tie = (column.rank or column.value)(row), timed.median_ms if timed else math.inf
+        else:
+            value, tie = (timed.median_ms, timed.p95_ms) if timed else (None, math.inf)
+            # The default runs in a final however slow it is, which does not make it a leader.
+            leads = isinstance(timed, e.Standing) and (row is session.best or row.config != session.problem.default)
+            band = FINALISTS if leads and not descending else REST
+            value = 0.0 if band == FINALISTS and row is session.best else value
+        if row.id in session.state.steering.pins:
             band = PINS
         if not isinstance(value, int | float):
-            return (PINS, math.inf, ms, id) if band == PINS else (BLANK, not isinstance(row, Candidate), ms, id)
-        return band, -value if descending else value, ms, id
+            return (PINS, math.inf, tie, row.id) if band == PINS else (BLANK, isinstance(row, e.Pruned), tie, row.id)
+        return band, -value if descending else value, tie, row.id

@@ -11,7 +11,7 @@ class Waiting(View):
     """Leaving ends an engine that is still starting."""
 
     def __init__(self, shell: Shell, opening: Opening) -> None:
-        self._shell, self._opening, self._began, self.done = shell, opening, shell.now(), False
+        self._shell, self._opening, self._began, self.is_over = shell, opening, shell.now(), False
 
     def draw(self, sheet: Sheet) -> None:
         launch, waited = self._opening.launch, self._shell.now() - self._began
@@ -23,5 +23,6 @@ class Waiting(View):
         draw_footer(sheet.part(y=sheet.height - 1), self._shell, ())
 
     def close(self) -> None:
-        if not self.done:
+        if not self.is_over:
+            self.is_over = True
             self._opening.cancel()

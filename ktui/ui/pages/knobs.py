@@ -6,6 +6,7 @@ from typing import TypeVar
 from ktui.analysis.effects import KnobEffect, knob_effects
 from ktui.core.schedule import Value
 from ktui.core.study import StudyState
+from ktui.core.wording import counted
 from ktui.ui.charts import bar
 from ktui.ui.columns import ratio_text
 from ktui.ui.pages.page import Page
@@ -50,7 +51,7 @@ class Knobs(Page):
         selected, self._effects = self.knob, self.session.findings.get(knob_effects, self.session.shape) or []
         self.index = next((index for index, effect in enumerate(self._effects) if effect.knob == selected), 0)
         if not self._effects:
-            sheet.box("Knobs").notice("The effect of each knob shows here once a few trials have passed.")
+            sheet.box("Importance").notice("The effect of each knob shows here once a few trials have passed.")
             return
         left, pairs = sheet.beside(sheet.width // 2)
         longest = min(max(len(effect.values) for effect in self._effects) + 2, left.height // 2)
@@ -82,7 +83,7 @@ class Knobs(Page):
         for y, (value, ratio, trials) in enumerate(values):
             role = "good" if value == effect.best else "second"
             inside.part(width=names).right(y, [(str(value), "text")])
-            figures = [(f" {ratio_text(ratio):>5}", "text"), (f" {trials:4} trials", "dim")]
+            figures = [(f" {ratio_text(ratio):>5}", "text"), (f" {counted(trials, 'trial'):>11}", "dim")]
             inside.line(y, [(bar(ratio / worst, room), role), *figures], names + 1)
 
     def _draw_map(self, sheet: Sheet, down: str) -> None:

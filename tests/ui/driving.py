@@ -1,0 +1,119 @@
+"""Driving the app as a user would: keys in, the text of the screen out."""
+
+import asyncio
+import re
+import time
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from textual import events
+
+from ktui.engine.messages import Launch
+from ktui.ui.app import Ktui
+from ktui.ui.feed import Opening
+from ktui.ui.study_screen import StudyScreen
+from tests.ui import fixed_study
+
+LARGE, SMALL = (120, 36), (80, 24)
+
+
+class User:
+    def __init__(self, app, pilot):
+        self.app, self.pilot = app, pilot
+
+    @property
+    def session(self):
+        return self.app.view.session
+
+    @property
+    def state(self):
+        return self.session.state
+
+    @property
+    def screen(self):
+        self.app.paint()
+        if self.app.failure:
+            raise self.app.failure
+        return self.app.canvas.sheet.text()
+
+    @property
+    def rows(self):
+        """The start of each id in the table, from the top."""
+        return re.findall(r"^│[ ▸▼][ +*x=]{2}([0-9a-f]{8}) ", self.screen.partition("│····")[0], re.MULTILINE)
+
+    @property
+    def cursor(self):
+        return re.search(r"^│[▸▼]..([0-9a-f]{8}) ", self.screen, re.MULTILINE)[1]
+
+    async def press(self, *keys):
+        """All at once, as a slow link delivers them. Returns the screen after."""
+        for key in keys:
+            self.app.post_message(events.Key(key, key if len(key) == 1 else None))
+        handled = asyncio.Event()
+        self.app.call_later(handled.set)
+        await self.until(lambda: handled.is_set() or self.app.return_code is not None, pause_s=0.002)
+        return self.screen
+
+    async def enter(self, key, text):
+        """Open a dialog, type into it and accept."""
+        return await self.press(key, *text, "enter")
+
+    async def click(self, text):
+        y, line = next((y, line) for y, line in enumerate(self.screen.splitlines()) if text in line)
+        x = line.index(text)
+        self.app.post_message(events.MouseDown(None, x, y, 0, 0, 1, False, False, False))
+        return await self.press()
+
+    async def until(self, condition, timeout_s=60, pause_s=0.05):
+        deadline = time.monotonic() + timeout_s
+        while not (result := condition()):
+            if self.app.failure:
+                raise self.app.failure
+            assert time.monotonic() < deadline, f"gave up waiting:\n{self.screen}"
+            await asyncio.sleep(pause_s)
+        return result
+
+    async def sees(self, text):
+        await self.until(lambda: text in self.screen)
+        return self.screen
+
+    async def settle(self):
+        """Until every analysis that the screen asked for is on it."""
+        before = None
+        while before != (before := self.screen) or not self.app.lanes.is_idle():
+            while not self.app.lanes.is_idle():
+                await asyncio.sleep(0.005)
+            await asyncio.sleep(0)
+            await self.press()
+        return self.screen
+
+
+@asynccontextmanager
+async def using(launch, size=LARGE, frozen_clock=False, **options):
+    """The app on a launch, on a study's folder, or with None on the home screen."""
+    launch = Launch(str(launch)) if isinstance(launch, Path) else launch
+    app = Ktui(launch and Opening(launch), **{"theme": "dark"} | options)
+    if frozen_clock:
+        app.now = lambda: fixed_study.NOW
+    async with app.run_test(size=size) as pilot:
+        user = User(app, pilot)
+        try:
+            await user.until(lambda: launch is None or isinstance(app.view, StudyScreen))
+            yield user
+        finally:
+            if isinstance(app.view, StudyScreen):
+                user.session.study.stop()
+    if app.failure:
+        raise app.failure
+
+
+@asynccontextmanager
+async def viewing(folder, size=LARGE, finished=False, **options):
+    """The fixed study. An unfinished one is shown with an engine's activity, though none runs."""
+    async with using(fixed_study.write(folder, fixed_study.events(finished)), size, True, **options) as user:
+        if not finished:
+            user.session.close()
+            await user.settle()
+            user.session.hear(fixed_study.activity())
+        await user.settle()
+        yield user

@@ -1,0 +1,156 @@
+"""The command on a real terminal, and through a real sshd on loopback."""
+
+import getpass
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import termios
+
+import psutil
+import pytest
+
+from benchmarks.terminal import Terminal
+from ktui.engine.client import Study
+from tests import fake_gpu
+from tests.support import ROOT, command, need, wait_for
+from tests.toy import ENDLESS, QUICK, fresh, is_alive, write_toy
+from tests.ui import fixed_study
+
+SSHD = "/usr/sbin/sshd"
+LEAVE_SCREEN, MOUSE_ON, MOUSE_OFF = b"\x1b[?1049l", b"\x1b[?1000h", b"\x1b[?1000l"
+
+
+@pytest.fixture
+def finished(tmp_path):
+    return fixed_study.write(tmp_path / "study", fixed_study.events(True))
+
+
+@pytest.fixture
+def ssh(tmp_path):
+    """Makes the command that logs in to a server of this test's own, and runs ktui there."""
+    need(os.path.exists(SSHD) and shutil.which("ssh"), "needs openssh-server and openssh-client")
+    if os.getuid() == 0:
+        os.makedirs("/run/sshd", exist_ok=True)
+    for name in ("host", "user"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", tmp_path / name], check=True)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    (tmp_path / "known").write_text(f"[127.0.0.1]:{port} {(tmp_path / 'host.pub').read_text()}")
+    (tmp_path / "sshd.conf").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/user.pub\n"
+        "PidFile none\nStrictModes no\nUsePAM no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\n"
+    )
+    options = ["-F", "none", "-i", f"{tmp_path}/user", "-o", f"UserKnownHostsFile={tmp_path}/known"]
+    options += ["-o", "BatchMode=yes", "-o", "IdentitiesOnly=yes", "-o", "IdentityAgent=none"]
+    settings = [f"{name}={os.environ[name]}" for name in ("KTUI_HOME", "KTUI_CACHE", "XDG_CONFIG_HOME", "PATH")]
+
+    def log_in(*words):
+        remote = shlex.join(["env", *settings, f"PYTHONPATH={ROOT}", "LC_ALL=C.UTF-8", *command(*words)])
+        return ["ssh", "-tt", *options, "-p", str(port), f"{getpass.getuser()}@127.0.0.1", f"cd {tmp_path} && {remote}"]
+
+    with subprocess.Popen([SSHD, "-D", "-e", "-f", tmp_path / "sshd.conf"], stderr=subprocess.PIPE) as server:
+        try:
+            assert b"listening" in server.stderr.readline()
+            log_in.server = psutil.Process(server.pid)
+            yield log_in
+        finally:
+            server.terminate()
+
+
+def tried(terminal):
+    return int((re.findall(r"(\d+) tried", terminal.line(1)) or [0])[0])
+
+
+def test_a_search_survives_a_dropped_ssh_connection(tmp_path, ssh):
+    problem = write_toy(tmp_path, **ENDLESS)
+    with Terminal(ssh(problem, "--trials", 5000, *QUICK)) as terminal:
+        terminal.until(lambda: tried(terminal) >= 4)
+        terminal.send("jjp")
+        terminal.until("pinned 1")
+        pinned = re.search(r"\* (\w{8})", terminal.text)[1]
+        study = Study(problem)
+        engine = psutil.Process(study.engine.pid)
+        login = set(ssh.server.children(recursive=True)) - {engine, *engine.children(recursive=True)}
+        login = [process for process in login if is_alive(process) and process.terminal()]
+        terminal.process.kill()
+    assert login
+    wait_for(lambda: not any(map(is_alive, login)), "the viewer to end with its connection")
+    dropped_at = fresh(study).revision.trial_count
+    wait_for(lambda: fresh(study).revision.trial_count >= dropped_at + 5, "the search to go on")
+
+    with Terminal(ssh()) as terminal:
+        terminal.until("Running")
+        terminal.send("\r")
+        terminal.until(f"* {pinned}")
+        assert tried(terminal) >= dropped_at + 5 and "SEARCHING" in terminal.text and study.engine.pid == engine.pid
+        terminal.resize((80, 24))
+        terminal.until(lambda: "q quit" in terminal.line(23) and "Best ms" not in terminal.text)
+        terminal.send("qk")
+        assert terminal.wait() == 0
+        assert b"The search goes on. Reattach: ktui " in terminal.received and study.engine
+
+
+def test_bad_input_leaves_the_app_with_one_message_and_status_2(tmp_path):
+    with Terminal(command(write_toy(tmp_path, rules=["UZ > 1"]))) as terminal:
+        assert terminal.wait() == 2
+        after = terminal.received.rpartition(LEAVE_SCREEN)[2].decode()
+        assert "STARTING" in terminal.received.decode() and after.count("ktui:") == 1 and "Did you mean US?" in after
+
+
+def test_no_color_ascii_and_no_mouse(finished):
+    with Terminal(command(finished, "--ascii", "--no-mouse"), env={"NO_COLOR": "1"}) as terminal:
+        terminal.until("all have TN == 16")
+        assert re.search(r"^\|> +\w{8} .* winner", terminal.text, re.MULTILINE)
+        terminal.send("q")
+        assert terminal.wait() == 0
+        styles = {code for codes in re.findall(rb"\x1b\[([\d;]*)m", terminal.received) for code in codes.split(b";")}
+        assert styles <= {b"", b"0", b"1", b"2", b"7", b"39", b"49"} and b"7" in styles
+        assert terminal.received.isascii() and MOUSE_ON not in terminal.received
+        assert b"Winner at" in terminal.received and b"ms synthetic" in terminal.received
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_killed_app_leaves_the_terminal_as_it_was(finished, number):
+    with Terminal(["sh", "-c", f"{shlex.join(command(finished))}; echo status $?; exec sleep 600"]) as terminal:
+        terminal.until("Candidates")
+        assert not termios.tcgetattr(terminal.master)[3] & termios.ECHO
+        psutil.Process(terminal.process.pid).children()[0].send_signal(number)
+        terminal.until(lambda: LEAVE_SCREEN in terminal.received and b"status" in terminal.received)
+        assert termios.tcgetattr(terminal.master)[3] & termios.ECHO
+        assert terminal.received.rfind(MOUSE_OFF) > terminal.received.rfind(MOUSE_ON) > 0
+        assert (b"status 137" if number == signal.SIGKILL else b"status 130") in terminal.received
+
+
+def test_the_app_ends_with_its_terminal_even_where_hang_ups_are_ignored(finished):
+    with Terminal(["sh", "-c", f"trap '' HUP; exec {shlex.join(command(finished))}"]) as terminal:
+        terminal.until("Candidates")
+        children = psutil.Process(terminal.process.pid).children()
+        terminal.hang_up()
+        wait_for(lambda: terminal.process.poll() is not None and not any(map(is_alive, children)), "the app to end")
+
+
+def test_cuda_columns_listings_and_the_profile_key_on_the_test_gpu():
+    example = ROOT / "examples" / "affine_cuda.py"
+    settings = fake_gpu.environment() | {"KTUI_NCU": "/no/such/ncu"}
+    with Terminal(command(example, "--shape", "N=1000", "--trials", 2, *QUICK), (160, 40), settings) as terminal:
+        terminal.until("FINISHED")
+        assert "ms emulated" in terminal.line(1) and re.search(r"regs +spill +smem +occ", terminal.text)
+        terminal.send("v")
+        terminal.until("PTX")
+        terminal.send("l")
+        terminal.until(".version")
+        terminal.send("qN\r")
+        terminal.until("Nsight Compute was not found")
+
+
+def test_the_first_frame_needs_no_heavy_library():
+    code = "import json, sys, ktui.cli.open, ktui.ui.main; early = [*sys.modules]; import ktui.ui.app\n"
+    printed = subprocess.check_output([sys.executable, "-c", code + "print(json.dumps([early, [*sys.modules]]))"])
+    early, all_of_them = json.loads(printed)
+    assert "textual" not in early and not {"numpy", "pandas", "lightgbm", "scipy"} & set(all_of_them)
