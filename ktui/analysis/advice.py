@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ktui.analysis.effects import idle_knobs, knob_effects
 from ktui.analysis.failures import failure_groups
-from ktui.analysis.outcome import gain, progress, reported_ms, reported_samples
+from ktui.analysis.outcome import gain, progress, reported_samples
 from ktui.analysis.roofline import roofline
 from ktui.core.actions import Action, AddBudget, ExcludeRule, Finish, Hold, Retime
 from ktui.core.history import verdict
@@ -16,7 +16,7 @@ from ktui.core.revision import Candidate
 from ktui.core.schedule import Value
 from ktui.core.statistics import noise
 from ktui.core.study import StudyState
-from ktui.core.wording import counted, milliseconds
+from ktui.core.wording import counted
 
 FAILURE_SHARE, FAILURE_TRIALS = 0.4, 10
 SMALL_GAIN, FAIR_GAIN = 1.1, 1.5
@@ -155,6 +155,8 @@ def _search(at: Situation) -> Iterator[Advice]:
     tried = len(state.revision.by_shape[at.shape])
     if state.strategy == "exhaustive" or state.settings.plan or (state.stopped and state.stopped.reason == "exhausted"):
         return
+    if any(shape.held_out and shape.key == at.shape for shape in state.revision.problem.shapes):
+        return  # It is not searched: its trials are other shapes' leaders.
     reached = next(step.trial for step in steps if step.ms <= steps[-1].ms * (1 + PLATEAU_GAIN))
     earlier = [step.ms for step in steps if step.trial <= tried * (1 - LATE_SHARE)]
     if tried - reached >= max(PLATEAU_TRIALS, reached):
@@ -236,7 +238,7 @@ def _gain(at: Situation) -> Iterator[Advice]:
     else:
         topic, text = "large_gain", "A large gain over the default. Export the winner, and make it the new default."
     interval = f" (95%: {versus.low:.2f}-{versus.high:.2f}x)" if versus.precision < 1 else ""
-    evidence = f"{versus.ratio:.2f}x{interval}, at {milliseconds(reported_ms(at.state, at.best))} ms"
+    evidence = f"{versus.ratio:.2f}x the default's speed{interval}"
     yield Advice(topic, text, evidence, None, at.command("export") if topic == "large_gain" else at.profile("overview"))
 
 

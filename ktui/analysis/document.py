@@ -95,10 +95,7 @@ def _markdown(block: Block) -> str:
             rule = ["--:" if right else "---" for right in block.is_figures()]
             return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
         case Items(items):
-            return "\n".join(
-                f"- {_escape(text)}{detail and f' ({_escape(detail, inline=True)})'}{code and f': {_code(code)}'}"
-                for text, detail, code in items
-            )
+            return "\n".join(map(_markdown_item, items))
         case Listing(title, text, language):
             fence = _backticks(text := plain(text), 3)
             return f"{_escape(title)}:\n\n{fence}{language}\n{text.rstrip()}\n{fence}"
@@ -107,6 +104,11 @@ def _markdown(block: Block) -> str:
         case Verdict(word, reasons):
             return f"**{word}**\n\n{_markdown(Items([Item(reason) for reason in reasons]))}".rstrip()
     return ""
+
+
+def _markdown_item(item: Item) -> str:
+    parts = _escape(item.text), _escape(item.detail), item.code and _code(item.code)
+    return "- " + "\n  - ".join(filter(None, parts))
 
 
 def _text(block: Block) -> str:

@@ -84,8 +84,8 @@ def _winners(report: Record) -> Blocks:
         }
         for winner in winners
     )
-    if checks := list(dict.fromkeys(check for winner in winners for check in winner["checks"])):
-        yield Paragraph(f"Checked after the search on: {'; '.join(checks)}.")
+    if checks := [check for check in winners[0]["checks"] if all(check in winner["checks"] for winner in winners)]:
+        yield Paragraph(f"After the search, {'every' if across else 'the'} winner was checked on: {'; '.join(checks)}.")
     if across:
         within = f"fewest within {across['smallest_set']['within_percent']:g}% on every shape"
         yield table(
