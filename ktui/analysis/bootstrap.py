@@ -1,10 +1,15 @@
 """A geometric-mean speed-up over shapes, and how far to trust it."""
 
 from collections.abc import Sequence
+from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ktui.analysis.outcome import gain
+from ktui.core.statistics import Z95, median
+from ktui.core.study import StudyState
 
 DRAWS = 2000
 
@@ -18,15 +23,28 @@ class Speedup(NamedTuple):
 
 
 def geometric_speedup(pairs: Sequence[tuple[Sequence[float], Sequence[float]]]) -> Speedup | None:
-    """Of each shape's second samples over its first. Both the shapes and their samples are drawn again."""
+    """From each shape's samples, before and after. Both the shapes and their samples are drawn again."""
     if not pairs:
         return None
     rng = np.random.default_rng(0)
-    logs = np.array([np.log(_medians(before, rng) / _medians(after, rng)) for before, after in pairs])
-    drawn = logs[rng.integers(len(pairs), size=logs.shape), np.arange(DRAWS)].mean(axis=0)
-    centre = np.mean([np.log(np.median(before) / np.median(after)) for before, after in pairs])
-    low, high = np.exp(np.quantile(drawn, [0.025, 0.975]))
-    return Speedup(float(np.exp(centre)), float(low), float(high), len(pairs))
+    draws = [np.log(_medians(before, rng) / _medians(after, rng)) for before, after in pairs]
+    return _over_shapes([median(before) / median(after) for before, after in pairs], draws, rng)
+
+
+def geometric_gain(state: StudyState) -> Speedup | None:
+    """Over the default, from each shape's own gain: that rests on paired samples, which drift does not move."""
+    if not (gains := [versus for shape in state.shapes if (versus := gain(state, shape))]):
+        return None
+    rng = np.random.default_rng(0)
+    draws = [rng.normal(np.log(versus.ratio), versus.precision / Z95, DRAWS) for versus in gains]
+    return _over_shapes([versus.ratio for versus in gains], draws, rng)
+
+
+def _over_shapes(ratios: list[float], log_draws: list[NDArray[np.float64]], rng: np.random.Generator) -> Speedup:
+    shapes = rng.integers(len(ratios), size=(len(ratios), DRAWS))
+    means = np.array(log_draws)[shapes, np.arange(DRAWS)].mean(axis=0)
+    low, high = np.exp(np.quantile(means, [0.025, 0.975]))
+    return Speedup(geometric_mean(ratios), float(low), float(high), len(ratios))
 
 
 def _medians(samples: Sequence[float], rng: np.random.Generator) -> NDArray[np.float64]:

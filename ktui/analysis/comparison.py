@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ktui.analysis.bootstrap import geometric_speedup
+from ktui.analysis.bootstrap import geometric_gain, geometric_speedup
 from ktui.analysis.opportunities import catalog, merge
 from ktui.analysis.outcome import reported_ms, reported_samples
 from ktui.analysis.profiles import Profile
@@ -110,15 +110,13 @@ def _winners(entrants: Sequence[Entrant], peers: Sequence[Entrant]) -> pd.DataFr
 
 def _summary(entrant: Entrant, baseline: Entrant, common: pd.DataFrame, comparable: bool) -> Record:
     state, rows = entrant.state, common[common["study"] == entrant.name]
-    over_baseline, over_default = [], []
-    for shape in state.shapes:
-        if best := state.best(shape):
-            samples = reported_samples(state, best)
-            if (default := state.default(shape)) and default.ok:
-                over_default.append((reported_samples(state, default), samples))
-            if comparable and entrant is not baseline and shape in baseline.state.shapes:
-                other = baseline.state.best(shape)
-                over_baseline += [(reported_samples(baseline.state, other), samples)] if other else []
+    judged = comparable and entrant is not baseline
+    over_baseline = [
+        (reported_samples(baseline.state, before), reported_samples(state, after))
+        for shape in state.shapes
+        if judged and shape in baseline.state.shapes
+        if (before := baseline.state.best(shape)) and (after := state.best(shape))
+    ]
     return {
         "study": entrant.name,
         "problem": state.revision.problem.name,
@@ -131,7 +129,7 @@ def _summary(entrant: Entrant, baseline: Entrant, common: pd.DataFrame, comparab
         "comparable": comparable,
         "weighted_regret": float(np.average(rows["regret"], weights=rows["weight"])) if len(rows) else None,
         "speedup": geometric_speedup(over_baseline),
-        "gain_over_default": geometric_speedup(over_default),
+        "gain_over_default": geometric_gain(state),
     }
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from ktui.analysis import outcome
 from ktui.analysis.advice import advise
-from ktui.analysis.bootstrap import geometric_speedup
+from ktui.analysis.bootstrap import geometric_gain
 from ktui.analysis.effects import knob_effects, prediction_quality
 from ktui.analysis.failures import failure_groups
 from ktui.analysis.history import history
@@ -155,10 +155,7 @@ def _leaders(state: StudyState, shape: str) -> list[Record]:
 
 
 def _across_shapes(state: StudyState) -> Record:
-    portfolio, pairs = Portfolio(state), []
-    for shape in state.shapes:
-        if (best := state.best(shape)) and (default := state.default(shape)) and default.ok:
-            pairs.append((outcome.reported_samples(state, default), outcome.reported_samples(state, best)))
+    portfolio = Portfolio(state)
 
     def judged(ids: list[str]) -> Record:
         regrets = {"regret": portfolio.weighted_regret(ids), "held_out_regret": portfolio.weighted_regret(ids, True)}
@@ -166,7 +163,7 @@ def _across_shapes(state: StudyState) -> Record:
 
     single, within = portfolio.best_single(), state.settings.within_percent
     return {
-        "gain": geometric_speedup(pairs),
+        "gain": geometric_gain(state),
         "best_single": judged([single]) if single else None,
         "smallest_set": judged(portfolio.smallest_set(within / 100)) | {"within_percent": within},
     }

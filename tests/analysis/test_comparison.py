@@ -23,6 +23,12 @@ def test_regret_is_weighted_and_the_speedup_is_geometric():
     assert result["verdict"] == "reportable"
 
 
+def test_the_gain_over_the_default_is_the_mean_of_the_shapes_own():
+    story = tuned(lambda c: bowl(c, depth={1: 0.2, 2: 1.4}[c["N"]]), shapes=SHAPES)
+    found = compare_studies(entrants(story))["studies"][0]["gain_over_default"]
+    assert [found[name] for name in ("low", "ratio", "high")] == pytest.approx([2, 4, 8], rel=0.01)
+
+
 def test_lacking_a_shape_does_not_improve_a_studys_regret():
     result = compare_studies(entrants(tuned(shapes=SHAPES), tuned(lambda c: 2 * bowl(c), shapes=SHAPES[:1])))
     assert [study["weighted_regret"] for study in result["studies"]] == pytest.approx([0, 1], abs=0.01)
