@@ -14,6 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 import ktui
@@ -24,6 +25,7 @@ from ktui.core.recording import Record
 from ktui.engine.store import read_events
 
 TRIALS, MANY, CROWD = 200, 8, 64
+SCORED_AT = (50, 100, TRIALS)
 SCORE_TRIAL_S = 0.25
 """Short, to fit many runs. More results then arrive between proposals, which can only cost the score."""
 LOAD_S = 20.0
@@ -74,18 +76,22 @@ def speed(replay: Replay, trial_s: float) -> None:
 
 
 def score(replays: list[Replay], seeds: int) -> None:
-    def run(replay: Replay, workers: int, seed: int) -> float:
+    def run(replay: Replay, workers: int, seed: int) -> np.ndarray:
         events = finish(start(replay, workers, SCORE_TRIAL_S * (workers > 1), seed))
-        return float(replay.curve([event.config for event in events if isinstance(event, Trial)], TRIALS)[-1])
+        curve = replay.curve([event.config for event in events if isinstance(event, Trial)], TRIALS)
+        return curve[np.array(SCORED_AT) - 1]
 
-    print(f"\nScore at {TRIALS} trials, {seeds} seeds{'1 worker':>22}{f'{MANY} workers':>12}")
+    print(f"\nScore with 1 worker / with {MANY}, over {seeds} seeds")
+    print(" " * 24 + "".join(f"{f'{trials} trials':>16}" for trials in SCORED_AT))
     drops = []
     for replay in replays:
-        one, many = ([run(replay, workers, seed) for seed in range(seeds)] for workers in (1, MANY))
-        drops += [a - b for a, b in zip(one, many, strict=True)]
-        print(f"{replay.name:<38}{statistics.mean(one):12.3f}{statistics.mean(many):12.3f}", flush=True)
-    error = f" ± {statistics.stdev(drops) / len(drops) ** 0.5:.3f}" if len(drops) > 1 else ""
-    print(f"Drop: {statistics.mean(drops):.3f}{error} (target: at most 0.02)")
+        one, many = (np.array([run(replay, workers, seed) for seed in range(seeds)]) for workers in (1, MANY))
+        drops += list(one - many)
+        cells = "".join(f"   {a:.3f} / {b:.3f}" for a, b in zip(one.mean(axis=0), many.mean(axis=0), strict=True))
+        print(f"{replay.name:<24}{cells}", flush=True)
+    means, errors = np.mean(drops, axis=0), np.std(drops, axis=0) / max(len(drops) - 1, 1) ** 0.5
+    cells = "".join(f"{mean:8.3f} ± {error:.3f}" for mean, error in zip(means, errors, strict=True))
+    print(f"{'drop':<24}{cells}   (target: at most 0.02 at {TRIALS})")
 
 
 def load(replay: Replay, trial_s: float) -> None:

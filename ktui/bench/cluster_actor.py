@@ -15,13 +15,11 @@ import ktui
 from ktui.bench.child import janitor
 from ktui.bench.cluster_messages import Shipment
 from ktui.bench.cluster_modules import unpack_modules
-from ktui.bench.compilers import CompilePool, pool_size
+from ktui.bench.compilers import CompilePool, keep_cache_trim, pool_size
 from ktui.bench.worker import LocalWorker
 from ktui.core.device import Build, DeviceInfo
 from ktui.core.errors import DeviceError, KtuiError
 from ktui.devices import cache
-
-TRIM_EVERY_S = 120.0
 
 
 class Actor:
@@ -60,6 +58,7 @@ class Actor:
         worker.pool = CompilePool(setup.program, worker.info, pool_size(cores, 1), setup.settings.compile_timeout_s)
         worker.neighbours = worker.pool.children
         self._cleanup.callback(worker.pool.close)
+        self._cleanup.callback(asyncio.ensure_future(keep_cache_trim()).cancel)
         # A node that lacks a data file or a library fails here, and not in the middle of someone's trial.
         compiler, _ = await asyncio.gather(worker.compiler_identity(), worker.call("prepare", shipment.first_case))
         return worker.info, worker.compilers, compiler
@@ -69,13 +68,6 @@ class Actor:
 
     async def call(self, method: str, *arguments: object) -> Any:
         return await self._worker.call(method, *arguments)
-
-    async def stay(self) -> None:
-        """Never returns, so the caller learns of this actor's death even while it is idle."""
-        while True:
-            with contextlib.suppress(KtuiError):
-                await asyncio.to_thread(cache.trim)
-            await asyncio.sleep(TRIM_EVERY_S)
 
     async def close(self) -> None:
         self._cleanup.close()

@@ -164,7 +164,10 @@ class Link:
                 await self.dismiss(site)
                 return
             try:
-                await actor.stay.remote()
+                # An idle actor's death shows only in a call. One that never returned would keep it from ending.
+                while True:
+                    await asyncio.sleep(LOOK_EVERY_S)
+                    await actor.introduce.remote()
             except RayError as death:
                 if site in self._dismissed:
                     return

@@ -1,20 +1,22 @@
 """The compile pool: builds run ahead of the device, on the cores, each with a deadline."""
 
 import asyncio
+import contextlib
 from typing import Any
 
 from msgspec import structs
 
 from ktui.bench.child import Child, ChildDied
 from ktui.core.device import Build, DeviceInfo
-from ktui.core.errors import InputError
+from ktui.core.errors import InputError, KtuiError
 from ktui.core.kernel import GridKernel
 from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields
-from ktui.devices import device_kind
+from ktui.devices import cache, device_kind
 from ktui.devices.protocol import Compiler
 from ktui.devices.sources import units
 
+TRIM_EVERY_S = 120.0
 ATTEMPTS = 3
 """A compiler that is killed from outside, as for want of memory, is given the same work again."""
 COMPILERS_PER_DEVICE = 8
@@ -96,6 +98,13 @@ class CompilePool:
                         raise
         finally:
             self._idle.put_nowait(child)
+
+
+async def keep_cache_trim() -> None:
+    while True:
+        with contextlib.suppress(KtuiError):
+            await asyncio.to_thread(cache.trim)
+        await asyncio.sleep(TRIM_EVERY_S)
 
 
 def _ending(error: Exception) -> str:

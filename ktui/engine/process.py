@@ -12,6 +12,7 @@ import traceback
 from pathlib import Path
 
 from ktui.bench.child import janitor
+from ktui.bench.compilers import keep_cache_trim
 from ktui.bench.problem_source import ProblemSource
 from ktui.core.activity import Activity
 from ktui.core.errors import KtuiError
@@ -28,7 +29,6 @@ from ktui.engine.store import StoreError
 
 LONGEST_SOCKET_FOLDER = 70
 """A socket's path may have about 100 bytes."""
-TRIM_EVERY_S = 120.0
 
 
 class Process:
@@ -88,7 +88,7 @@ class Process:
         server.close(Activity(journal.state.position, "stopping", journal.elapsed_s, error=error))
 
     async def _run(self, engine: Engine) -> Stopped:
-        trimming = asyncio.ensure_future(_keep_cache_trim())
+        trimming = asyncio.ensure_future(keep_cache_trim())
         try:
             positions = [engine.steer(action) for action in self._launch.actions]
             self._answer(Reply(position=max(positions, default=0)))
@@ -127,13 +127,6 @@ def _private_folder(cleanup: contextlib.ExitStack) -> Path:
     os.environ.update(TMPDIR=str(private), KTUI_RUN=private.name)
     tempfile.tempdir = None
     return private
-
-
-async def _keep_cache_trim() -> None:
-    while True:
-        with contextlib.suppress(KtuiError):
-            await asyncio.to_thread(cache.trim)
-        await asyncio.sleep(TRIM_EVERY_S)
 
 
 def main() -> None:
