@@ -1,5 +1,7 @@
 """Several devices on one machine, on the test GPU."""
 
+import contextlib
+
 import psutil
 import pytest
 
@@ -54,13 +56,26 @@ def workers(study):
     return {candidate.trial.worker for candidate in fresh(study).revision.trials}
 
 
+@contextlib.contextmanager
+def busy_search(problem, device):
+    """Goes on to its final afterwards. With few samples, the first device alone would keep up with the compilers."""
+    study = run(problem, "--device", device, "--trials", 5000, "--samples", 500, "--detach")
+    try:
+        wait_for(lambda: len(workers(study)) == 2, "both devices to time something")
+        yield study
+        study.steer(Finish())
+        study.wait()
+    finally:
+        study.stop()
+
+
 def finals(study):
     return [event for event in read_events(study.folder) if isinstance(event, Raced) and event.purpose == "final"]
 
 
 def test_all_takes_the_commonest_model_and_runs_the_final_on_one_device(problem):
-    study = run(problem, "--device", "all", "--trials", 24)
-    assert workers(study) == {"cuda:1", "cuda:2"}
+    with busy_search(problem, "all") as study:
+        assert workers(study) == {"cuda:1", "cuda:2"}
     assert "GPU A" in study.state.revision.problem.device.name
     assert [note.text.partition(" (")[0] for note in study.state.notes if "left out" in note.text] == ["cuda:0"]
     assert [(final.worker, len(final.standings)) for final in finals(study)] == [("cuda:1", 2)]
@@ -78,9 +93,7 @@ def test_numbers_follow_cuda_visible_devices_and_a_study_keeps_its_model(problem
 
 def test_when_one_device_breaks_the_other_goes_on_and_no_schedule_is_blamed(problem, tmp_path):
     edit(problem, "import ktui\n", OWN_FAULTS)
-    study = run(problem, "--device", "1,2", "--trials", 5000, "--detach")
-    try:
-        wait_for(lambda: len(workers(study)) == 2, "both devices to time something")
+    with busy_search(problem, "1,2") as study:
         children = psutil.Process(study.engine.pid).children()
         runner = next(child for child in children if any("libcuda" in m.path for m in child.memory_maps()))
         for name in ("faults", f"faults-{runner.pid}"):
@@ -88,9 +101,5 @@ def test_when_one_device_breaks_the_other_goes_on_and_no_schedule_is_blamed(prob
         (note,) = wait_for(lambda: [note for note in fresh(study).notes if "is lost" in note.text], "the loss")
         count = study.state.revision.trial_count
         wait_for(lambda: fresh(study).revision.trial_count > count + 3, "the search to go on")
-        study.steer(Finish())
-        study.wait()
-    finally:
-        study.stop()
     assert all(candidate.ok for candidate in study.state.revision.trials)
     assert {note.text.split()[0], finals(study)[-1].worker} == {"cuda:1", "cuda:2"}
