@@ -72,7 +72,7 @@ def build_study(folder: Path, trials: int) -> Study:
         for number, (id, r) in enumerate(itertools.islice(fresh, trials - 5))
     ]  # fmt: skip
     with closing(Log(study.folder)) as log:
-        log.append(study.state.position, [*events, Stopped("stopped", elapsed_s=trials / 25)])
+        log.append(study.state.position, [*events, Stopped("stopped", at=time.time(), elapsed_s=trials / 25)])
     return study
 
 

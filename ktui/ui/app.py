@@ -13,12 +13,11 @@ from textual import events
 from textual.app import App, ComposeResult
 
 from ktui.core.errors import InputError, KtuiError
-from ktui.engine.client import Study
 from ktui.engine.messages import Launch
 from ktui.ui.canvas import Canvas
 from ktui.ui.commands import Keymap
 from ktui.ui.dialogs import MAX_TYPED, Choice, Pager, Picker, Prompt, Question
-from ktui.ui.feed import Opening
+from ktui.ui.feed import Opening, OpenStudy
 from ktui.ui.home import Home
 from ktui.ui.lanes import Lanes
 from ktui.ui.manual import open_help, open_palette
@@ -36,7 +35,7 @@ LIVE_BYTES_PER_S = 6000
 """Frames that no key asked for wait until the last one is paid off at this rate."""
 MESSAGE_S = 6.0
 SMALLEST = (60, 16)
-WHEEL_ROWS = 3
+WHEEL_ROWS, LEFT_BUTTON = 3, 1
 
 
 class Ktui(App[None]):
@@ -85,9 +84,9 @@ class Ktui(App[None]):
         elif isinstance(event, events.Paste):
             self._run(partial(self._paste, event.text))
         elif isinstance(event, events.MouseScrollDown | events.MouseScrollUp):
-            command = "down" if isinstance(event, events.MouseScrollDown) else "up"
-            self._run(lambda: [self.perform(command) for _ in range(WHEEL_ROWS)])
-        elif isinstance(event, events.MouseDown):
+            for _ in range(WHEEL_ROWS):
+                self._run(partial(self.perform, "down" if isinstance(event, events.MouseScrollDown) else "up"))
+        elif isinstance(event, events.MouseDown) and event.button == LEFT_BUTTON:
             self._run(self.canvas.sheet.click_at(event.x, event.y) or (lambda: None))
         elif not isinstance(event, events.MouseEvent):
             await super().on_event(event)
@@ -164,6 +163,9 @@ class Ktui(App[None]):
     def do_repaint(self) -> None:
         self.canvas.refresh()
 
+    def do_suspend(self) -> None:
+        self.action_suspend_process()
+
     def do_theme(self) -> None:
         def wear(name: str) -> None:
             self.canvas.look = load_theme(name, self._colours)
@@ -198,16 +200,20 @@ class Ktui(App[None]):
         self._wait_for(Opening(launch), failed)
 
     def _wait_for(self, opening: Opening, failed: Callable[[KtuiError], None]) -> None:
-        def opened(study: Study) -> None:
+        def opened(study: OpenStudy) -> None:
             if not waiting.is_over:
                 waiting.is_over = True
                 self._show(StudyScreen(self, study))
                 if opening.options_ignored:
                     self.say("The study was running already, so it keeps the options it was started with.", "warn")
 
+        def refused(error: KtuiError) -> None:
+            if not waiting.is_over:
+                failed(error)
+
         self._show(waiting := Waiting(self, opening))
         # After the frame: reading a large study would share the interpreter with painting it.
-        self.call_after_refresh(self.background, opening.wait, opened, lambda error: waiting.is_over or failed(error))
+        self.call_after_refresh(self.background, opening.wait, opened, refused)
 
     def fail(self, error: BaseException) -> None:
         self.failure = self.failure or error

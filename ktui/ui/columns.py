@@ -56,7 +56,11 @@ def columns(session: Session) -> list[Column]:
             number = get(row) if isinstance(row, Candidate) else None
             return None if number == math.inf else number
 
-        return Column(name, width, value, lambda row: "-" if (number := value(row)) is None else show(number))
+        def text(row: Row) -> str:
+            return "-" if (number := value(row)) is None else show(number)
+
+        name = f"#{name}" if name in session.problem.knobs and name != "ms" else name
+        return Column(name, max(width, len(name)), value, text)
 
     def scatter(candidate: Candidate) -> float | None:
         samples = session.timed(candidate).samples_ms

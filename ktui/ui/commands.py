@@ -94,6 +94,7 @@ GROUPS = {
         Command("theme", "T", "theme", "Change the theme"),
         Command("home", "o", "home", "Home screen; the search goes on"),
         Command("repaint", "ctrl+l", "repaint", "Paint the screen again"),
+        Command("suspend", "ctrl+z", "suspend", "Suspend to the shell; the search goes on"),
         Command("quit", "q ctrl+c", "quit", "Quit; the search can go on or stop"),
     ],
 }
@@ -130,7 +131,7 @@ def _keys(name: str, given: object) -> list[str]:
     for key in keys:
         if not isinstance(key, str) or not (len(key) == 1 or NAMED_KEY.fullmatch(key)):
             raise InputError(f"{key!r}, for {name}, is not a key. Write one like 'p', 'ctrl+p' or 'f2'.")
-    return keys
+    return [str(key) for key in keys]
 
 
 def reference() -> str:

@@ -21,8 +21,8 @@ def panel(
     sheet.on_click(partial(shell.perform, "back"))
     sheet.fade()
     if shell.message:
-        (foot := sheet.part(y=sheet.height - 1)).clear()
-        foot.line(0, [shell.message], 1)
+        (foot := sheet.part(y=sheet.height - 2)).clear()
+        foot.line(1, [shell.message], 1)
     width, height = min(size[0] + 4, sheet.width - 2), min(size[1] + 2, sheet.height - 2)
     outer = sheet.part((sheet.width - width) // 2, min((sheet.height - height) // 2, sheet.height // 4), width, height)
     outer.clear()

@@ -4,12 +4,13 @@ import contextlib
 import gc
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
 from ktui.core.activity import Activity
 from ktui.core.errors import InputError, KtuiError
-from ktui.core.events import Event
+from ktui.core.events import Event, Opened, Raced
 from ktui.engine.client import Study
 from ktui.engine.launch import Starting
 from ktui.engine.messages import Launch
@@ -18,6 +19,28 @@ from ktui.engine.store import bulk_load, read_events
 POLL_S = 0.5
 """How often a study with no engine is looked at: another viewer may steer or resume it."""
 RETRY_S = 0.2
+RACES_KEPT = 32
+
+
+class OpenStudy(Study):
+    """Also keeps the revision's latest races, which the state does not: they say who took turns with whom."""
+
+    def __init__(self, folder: str) -> None:
+        self.races: deque[Raced] = deque(maxlen=RACES_KEPT)
+        self._revision = 0
+        super().__init__(folder)
+
+    def refresh(self) -> list[Event]:
+        for event in (events := super().refresh()):
+            self.remember(event)
+        return events
+
+    def remember(self, event: Event) -> None:
+        if type(event) is Raced:
+            self.races.append(event)
+        elif type(event) is Opened and event.number != self._revision:
+            self._revision = event.number
+            self.races.clear()
 
 
 class Opening:
@@ -30,7 +53,7 @@ class Opening:
         self.options_ignored = False
         self._cancelled = False
 
-    def wait(self) -> Study:
+    def wait(self) -> OpenStudy:
         while self._starting and self._starting.wait().outcome != "done" and not self._cancelled:
             with contextlib.suppress(InputError):
                 if (study := self._load()).engine and study.state.current and not study.state.stopped:
@@ -49,9 +72,9 @@ class Opening:
         if self._starting:
             self._starting.interrupt()
 
-    def _load(self) -> Study:
+    def _load(self) -> OpenStudy:
         with bulk_load():
-            study = Study(self.launch.folder)
+            study = OpenStudy(self.launch.folder)
             if study.state.current:
                 study.state.revision.ranking(study.state.shapes[0])
             gc.freeze()  # A full collection would walk every trial, and hold up a key for as long.

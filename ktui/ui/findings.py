@@ -6,6 +6,7 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from ktui.core.errors import KtuiError
 from ktui.core.study import StudyState
 from ktui.ui.view import Shell
 
@@ -33,16 +34,21 @@ class Findings:
 
     def get(self, analyse: Callable[..., T], *arguments: Hashable) -> T | None:
         """The latest `analyse(state, *arguments)`; None until there is one. Asking keeps it fresh."""
-        finding = self._known.setdefault((analyse, arguments, self._state.revision.number), Finding())
+        problem = self._state.revision.problem
+        finding = self._known.setdefault((analyse, arguments, problem.number, problem.at), Finding())
         stale = finding.position != self._state.position and not finding.running
         if stale and time.monotonic() >= finding.due and self._shell.is_idle(SORTING_LANE):
             state, finding.running, first = self.snapshot(), True, finding.position < 0
 
             def work() -> None:
                 began = time.thread_time()
-                finding.value = analyse(state, *arguments)
-                finding.due = time.monotonic() + max(LEAST_REST_S, REST_PER_WORK * (time.thread_time() - began))
-                finding.position, finding.running = state.position, False
+                try:
+                    finding.value = analyse(state, *arguments)
+                except (ArithmeticError, ValueError) as error:  # A shared candidate can fail a check half-way through.
+                    raise KtuiError(f"The analysis {analyse.__name__} failed, and will run again: {error}.") from error
+                finally:
+                    finding.due = time.monotonic() + max(LEAST_REST_S, REST_PER_WORK * (time.thread_time() - began))
+                    finding.position, finding.running = state.position, False
 
             # Someone waits for a first result. A later one shows with the next frame.
             self._shell.background(

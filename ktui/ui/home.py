@@ -4,13 +4,16 @@ import gzip
 import itertools
 import os
 import re
+import shlex
+import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import ktui
 from ktui.core.bundled import bundled
+from ktui.engine.demo import CPU
 from ktui.engine.launch import plan_launch
 from ktui.engine.messages import Launch
 from ktui.engine.places import Listing, list_studies
@@ -18,7 +21,8 @@ from ktui.ui.header import PHASE_ROLES
 from ktui.ui.sheet import Sheet
 from ktui.ui.view import Rows, Shell, draw_footer, draw_title
 
-REFRESH_S = 3.0
+REFRESH_S, REST_PER_WORK = 2.0, 60
+"""Many or large studies are listed less often, so that an idle screen stays idle."""
 DEPTH, MOST_FILES, HEAD_BYTES = 2, 3000, 64_000
 SKIPPED_FOLDERS = ("node_modules", "site-packages", "__pycache__", "build", "tests", "venv")
 PYTHON_PROBLEM = re.compile(r"^\w+ *= *(ktui\.)?Problem\(", re.MULTILINE)
@@ -80,6 +84,10 @@ class Home(Rows):
             row.put(1, 0, "▸", "accent")
             row.tint(0, "cursor")
 
+    def farewell(self) -> str:
+        running = [entry.path for entry in self._entries if entry.study and entry.study.pid]
+        return "\n".join(f"Still searching. Reattach: ktui {shlex.quote(path)}" for path in running)
+
     def do_open(self) -> None:
         if self._entries:
             entry = self._entries[self.index]
@@ -89,11 +97,14 @@ class Home(Rows):
         if self._files is None:
             examples = bundled("examples")
             nearby = (path for path in _walk(Path(), DEPTH) if not path.resolve().is_relative_to(examples))
+            runs_anywhere_first = sorted(_walk(examples, 0), key=lambda path: path.name != CPU)
             self._files = [
                 *_problems("Problems in this folder", itertools.islice(nearby, MOST_FILES), str),
-                *_problems("Examples", _walk(examples, 0), lambda path: path.stem),
+                *_problems("Examples", runs_anywhere_first, lambda path: path.stem),
             ]
-        return [*map(_study_entry, list_studies()), *self._files]
+        began, studies = time.thread_time(), list_studies()
+        self._due += REST_PER_WORK * (time.thread_time() - began)
+        return [*map(_study_entry, studies), *self._files]
 
     def _show(self, entries: list[Entry]) -> None:
         path = self._entries[self.index].path if self._entries else ""
@@ -119,7 +130,7 @@ def _walk(folder: Path, depth: int) -> Iterator[Path]:
         return
 
 
-def _problems(section: str, paths: Iterator[Path], name: Callable[[Path], str]) -> Iterator[Entry]:
+def _problems(section: str, paths: Iterable[Path], name: Callable[[Path], str]) -> Iterator[Entry]:
     """Judged by their text: nothing is run until it is chosen."""
     for path in paths:
         if not path.name.endswith((".py", ".json", ".json.gz")):

@@ -5,13 +5,18 @@ import gc
 import os
 import signal
 import sys
+from typing import TYPE_CHECKING
 
 from ktui.core.wording import plain
 from ktui.engine.messages import Launch
+from ktui.engine.store import bulk_load
 from ktui.ui.feed import Opening
 from ktui.ui.preferences import load_preferences
 from ktui.ui.terminal import guarded_terminal
 from ktui.ui.theme import load_theme
+
+if TYPE_CHECKING:
+    from ktui.ui.app import Ktui
 
 SWITCH_S = 0.001
 """A key passes through three threads, and waits this long at each while an analysis runs."""
@@ -23,14 +28,12 @@ def run_app(launch: Launch | None, theme: str | None = None, ascii: bool = False
     if theme := theme or preferences.theme:
         load_theme(theme)  # A bad one is refused before an engine starts.
     opening = Opening(launch) if launch else None
-    os.environ.setdefault("ESCDELAY", "30")
-    sys.setswitchinterval(SWITCH_S)
-    gc.disable()
-    from ktui.ui.app import Ktui
-
-    gc.freeze()
-    gc.enable()
-    app = Ktui(opening, theme, preferences.keymap, ascii or "utf" not in (sys.stdout.encoding or "").lower())
+    try:
+        app = _import_app()(opening, theme, preferences.keymap, ascii or "utf" not in sys.stdout.encoding.lower())
+    except BaseException:
+        if opening:
+            opening.cancel()
+        raise
 
     async def run() -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -45,3 +48,13 @@ def run_app(launch: Launch | None, theme: str | None = None, ascii: bool = False
         raise app.failure
     if app.return_code:
         sys.exit(app.return_code)
+
+
+def _import_app() -> "type[Ktui]":
+    os.environ.setdefault("ESCDELAY", "30")  # Milliseconds; Textual reads it as it is imported.
+    sys.setswitchinterval(SWITCH_S)
+    with bulk_load():
+        from ktui.ui.app import Ktui
+
+        gc.freeze()
+    return Ktui

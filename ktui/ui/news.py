@@ -32,7 +32,7 @@ def tell(session: Session, event: e.Event) -> None:
             say(f"Re-timed against {first.id[:8]}: {verdicts}." if others else alone)
         case e.Judged(against=against, comparisons=comparisons):
             word, revision = verdict(session.state.revision), session.problem.number
-            speeds = ", ".join(f"{1 / c.ratio:.2f}x ({c.verdict})" for c in comparisons.values())
+            speeds = ", ".join(f"{max(c.ratio, 1 / c.ratio):.2f}x {c.verdict}" for c in comparisons.values())
             say(
                 f"Revision {revision} is {word}. Against revision {against}: {speeds}.",
                 "good" if word == "kept" else "warn",

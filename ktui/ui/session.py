@@ -13,10 +13,9 @@ from ktui.core.revision import Candidate
 from ktui.core.statistics import Comparison, compare
 from ktui.core.study import FINISHED, StudyState
 from ktui.core.wording import counted
-from ktui.engine.client import Study
 from ktui.engine.problem_file import changed_files, watched_files
 from ktui.ui.dialogs import Pager
-from ktui.ui.feed import Feed
+from ktui.ui.feed import Feed, OpenStudy
 from ktui.ui.findings import Findings
 from ktui.ui.view import Shell
 
@@ -30,7 +29,7 @@ PROFILE_LANE = "profile"
 
 
 class Session:
-    def __init__(self, shell: Shell, study: Study) -> None:
+    def __init__(self, shell: Shell, study: OpenStudy) -> None:
         self.shell, self.study, self.state = shell, study, study.state
         self.shape = self.state.shapes[0]
         self.findings = Findings(shell, self.state)
@@ -46,7 +45,6 @@ class Session:
         """Of the shape's final, while it stands."""
         self._heard_at, self._edits_due = shell.now(), 0.0
         self._stamps: object = None
-        self._races: list[e.Raced] = []
         self._take_stock()
         self._feed = Feed(study, shell.post, self._apply, self.hear, self._lose_touch)
 
@@ -101,7 +99,7 @@ class Session:
         if candidate.id in self.standings and other.id in self.standings:
             mine, theirs = self.standings[candidate.id], self.standings[other.id]
             return mine.versus if other is self.best else compare(mine.samples_ms, theirs.samples_ms, paired=True), True
-        for race in reversed(self._races):
+        for race in reversed(self.study.races):
             samples = {standing.id: standing.samples_ms for standing in race.standings}
             if race.shape == self.shape and candidate.id in samples and other.id in samples:
                 return compare(samples[candidate.id], samples[other.id], paired=True), True
@@ -139,7 +137,7 @@ class Session:
             if len(text := str(error)) < 76 and "\n" not in text:
                 self.shell.say(text, "bad")
             else:
-                self.shell.open(Pager(self.shell, "That did not work; the study is as it was", {"": text}))
+                self.shell.open(Pager(self.shell, "That did not work; no result is lost", {"": text}))
 
         self.busy = doing or self.busy
         self.shell.background(carry, succeed, fail, ENGINE_LANE)
@@ -172,14 +170,13 @@ class Session:
     def _apply(self, events: list[e.Event]) -> None:
         for event in events:
             self.state.apply(event)
+            self.study.remember(event)
             for listener in self.listeners:
                 listener(event)
             if isinstance(event, e.Steered | e.Stopped | e.Raced):
                 self.findings.hurry()
             if isinstance(event, e.Opened):
-                self.edited, self._races = [], []
-            if isinstance(event, e.Raced):
-                self._races.append(event)
+                self.edited = []
             if isinstance(event, e.Started) and self.activity is None:
                 self.hear(Activity(0, "starting"))
         self._take_stock()

@@ -11,12 +11,12 @@ from ktui.core.errors import InputError
 from ktui.core.revision import Candidate
 from ktui.core.schedule import describe
 from ktui.core.wording import counted, milliseconds
-from ktui.engine.client import Study
 from ktui.ui import outputs, steering
 from ktui.ui.commands import COMMANDS
 from ktui.ui.comparison import MOST, SideBySide
 from ktui.ui.editor import Editor
 from ktui.ui.engine_controls import EngineControls
+from ktui.ui.feed import OpenStudy
 from ktui.ui.header import draw_header
 from ktui.ui.news import tell
 from ktui.ui.pages.advice import Counsel, advice_for
@@ -39,7 +39,7 @@ TABLE_COMMANDS = ("filter", "sort", "freeze", "best")
 
 
 class StudyScreen(View):
-    def __init__(self, shell: Shell, study: Study) -> None:
+    def __init__(self, shell: Shell, study: OpenStudy) -> None:
         self._shell, self.session = shell, (session := Session(shell, study))
         self.table, self._engine = Table(session), EngineControls(session)
         self._failures, self._knobs, self._counsel = Failures(session), Knobs(session), Counsel(session)

@@ -30,10 +30,11 @@ RESET = "".join(
 )
 GUARDIAN = """
 trap '' HUP INT TERM TTOU
-saved=$(stty -g <&1)
+exec 3>&1
+saved=$(stty -g <&3)
 echo >&2
 read _ && exit
-case $(stty -a <&1) in *-isig*) stty "$saved" <&1;; esac
+case $(stty -a <&3) in *-isig*) stty "$saved" <&3;; esac
 printf '%s\\r\\nktui was killed. A search that was running goes on: `ktui` attaches again.\\r\\n' "$1"
 """
 """Outlives a killed app. Only the app turns off `isig`, so line modes that a shell has since set are left alone."""

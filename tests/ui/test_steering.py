@@ -184,7 +184,7 @@ async def test_the_edit_loop_with_a_broken_a_faster_and_a_slower_edit(tmp_path):
 
     async with using(launch(tmp_path, space={"US": [400, 800], "TAG": [0]})) as user:
         await user.sees("FINISHED")
-        assert "SyntaxError" in await tune_edit("toy.py", "def args", "def def args", "the study is as it was")
+        assert "SyntaxError" in await tune_edit("toy.py", "def args", "def def args", "no result is lost")
         assert stored(user).finished and len(stored(user).revisions) == 1
         await user.press("escape")
         edit(tmp_path / "toy.py", "def def args", "def args")
@@ -195,7 +195,7 @@ async def test_the_edit_loop_with_a_broken_a_faster_and_a_slower_edit(tmp_path):
         await user.press("7")
         screen = await user.sees("4  reverted")
         assert "3  failed" in screen and "2  kept" in screen and "+    double end = now_us() + (US * 2);" in screen
-        assert "revision 3" in await user.press("enter")
+        assert "+++ toy.c (revision 4)" in await user.press("enter") and user.app.dialog
 
 
 async def test_a_matching_study_is_offered_as_a_prior(tmp_path):

@@ -10,6 +10,7 @@ from textual.events import Paste
 from ktui.core import events as e
 from ktui.core.schedule import defines, schedule_id
 from ktui.core.settings import Settings
+from ktui.core.statistics import SAME
 from ktui.ui import ordering
 from ktui.ui.columns import columns
 from ktui.ui.commands import COMMANDS
@@ -137,6 +138,13 @@ async def test_copying_and_comparing(tmp_path):
         assert f"{best.id[:8]} is FASTER than" in await user.press("escape", "c")
         assert "that passed" in await user.press("escape", "escape", "G", "c")
         assert "SLOWER" in await user.press("g", "c")
+
+
+async def test_a_re_time_s_verdict_is_still_there_after_attaching_again(tmp_path):
+    ids, samples = [schedule_id(config) for config in CONFIGS[:2]], [10.0, 11.0, 12.0] * 4
+    standings = [e.Standing(id, 11.0, 12.0, 10.0, 12.0, samples, SAME) for id in ids]
+    async with using(fixed_study.write(plain_study(tmp_path), [e.Raced(SHAPE, "retime", standings)])) as user:
+        assert f"= {ids[1][:8]}" in user.screen and "tied (raced)" in await user.press("j")
 
 
 async def test_too_few_samples_are_unclear(tmp_path):

@@ -127,6 +127,20 @@ def test_a_killed_app_leaves_the_terminal_as_it_was(finished, number):
         assert (b"status 137" if number == signal.SIGKILL else b"status 130") in terminal.received
 
 
+def test_suspending_to_the_shell_and_coming_back(finished):
+    need(shutil.which("bash"), "needs bash")
+    with Terminal(["bash", "--norc", "-i"], env={"HISTFILE": "/dev/null"}) as terminal:
+        terminal.send(f"{shlex.join(command(finished))}\r")
+        terminal.until("Candidates")
+        terminal.send("\x1a")
+        terminal.until(lambda: b"Stopped" in terminal.received)
+        terminal.send("printf '\\033[2J'; fg\r")
+        terminal.until(lambda: terminal.received.count(MOUSE_ON) > 2 and "q quit" in terminal.line(35))
+        terminal.until("Candidates")
+        terminal.send("q")
+        terminal.until(lambda: b"Open it again" in terminal.received)
+
+
 def test_the_app_ends_with_its_terminal_even_where_hang_ups_are_ignored(finished):
     with Terminal(["sh", "-c", f"trap '' HUP; exec {shlex.join(command(finished))}"]) as terminal:
         terminal.until("Candidates")

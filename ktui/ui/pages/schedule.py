@@ -15,7 +15,7 @@ from ktui.ui.pages.failures import failure_report, open_log
 from ktui.ui.pages.page import Page
 from ktui.ui.pages.table import Table
 from ktui.ui.session import Row, Session
-from ktui.ui.sheet import Line, Sheet, fitting, flow, wrap
+from ktui.ui.sheet import Line, Sheet, Span, fitting, flow, wrap
 
 VERDICT_ROLES = {"faster": "good", "tied": "good", "slower": "text", "unclear": "warn"}
 ORIGINS = {
@@ -151,10 +151,10 @@ def _facts(session: Session, candidate: Candidate, width: int) -> list[Line]:
     trial, metrics, problem = candidate.trial, candidate.trial.metrics, session.problem
     figures = roofline(session.state, candidate)
     lines = flow(width, ([(part, "text")] for part in figures.describe().split(", ")), ", ") if figures else []
-    resources = {
+    resources: dict[str, Callable[[float], Span]] = {
         "registers": lambda count: (f"{count:.0f} regs", "text"),
         "shared_bytes": lambda size: (f"{byte_size(size)} smem", "text"),
-        "spill_bytes": lambda size: (f"{byte_size(size)} B spilled", "warn") if size else ("no spills", "text"),
+        "spill_bytes": lambda size: (f"{size:,.0f} bytes spilled", "warn") if size else ("no spills", "text"),
         "occupancy": lambda share: (f"{share:.0%} occupancy", "text"),
     }
     lines += flow(width, ([show(metrics[name])] for name, show in resources.items() if name in metrics), ", ")

@@ -57,7 +57,7 @@ class Shapes(Page):
 
     def chosen(self) -> list[Row]:
         revision, shapes = self.session.state.revision, (self.session.shape, *self.session.state.shapes)
-        return [found for shape in shapes if (found := revision.get(shape, self._id))][:1]
+        return next(([found] for shape in shapes if (found := revision.get(shape, self._id))), [])
 
     def draw(self, sheet: Sheet) -> None:
         session, shapes = self.session, self.session.problem.shapes

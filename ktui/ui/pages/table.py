@@ -139,7 +139,7 @@ class Table(Page):
             cell.on_click(partial(self._sort_by, index))
             cell.put(0, 0, _aligned(column.name, column), "key" if index == self._column else "dim")
             if index != previous + 1:
-                sheet.put(x - 1 - (column.name == "note"), 0, "▸" if column.name == "note" else "◂", "accent")
+                sheet.put(x - 1, 0, "▸" if index == shown[-1][0] else "◂", "accent")
             if column.name == sorted_by:
                 sheet.put(x + column.width, 0, "▼" if self.rows.descending else "▲", "accent")
             previous = index
