@@ -20,14 +20,15 @@ def drive(
     trials: int,
     strategy: str = "guided",
     in_flight: int = 1,
+    until: Callable[[dict], bool] = lambda _: False,
 ) -> list[Observation]:
     """Keeps `in_flight` trials going: each proposal is made without the results of the `in_flight - 1` before it."""
     searcher = Searcher(spec)
     pending: deque[Proposal] = deque()
     seen: list[Observation] = []
-    while len(seen) < trials:
-        left = trials - len(seen) - len(pending)
-        pending += searcher.ask(min(in_flight - len(pending), left), pending, Guidance(strategy, trials_left=left))
+    while len(seen) < trials and not (seen and until(seen[-1].config)):
+        left = trials - len(seen)
+        pending += searcher.ask(min(in_flight, left) - len(pending), pending, Guidance(strategy, trials_left=left))
         if warning := searcher.insight().warning:
             raise RuntimeError(warning)
         if not pending:
@@ -52,8 +53,16 @@ class Replay:
         return self._records.get(self._key(config))
 
     def run(
-        self, trials: int, seed: int, strategy: str = "guided", in_flight: int = 1, priors: Sequence[Prior] = ()
+        self,
+        trials: int,
+        seed: int,
+        strategy: str = "guided",
+        in_flight: int = 1,
+        priors: Sequence[Prior] = (),
+        whole: bool = False,
     ) -> list[Observation]:
+        """Unless `whole`, it ends on trying the optimum: the score can rise no further."""
+
         def measure(proposal: Proposal) -> float | None:
             record = self._records[self._key(proposal.config)]
             return float(np.median(rng.choice(record.samples_ms, SAMPLES))) if record.time_ms else None
@@ -61,7 +70,9 @@ class Replay:
         rng = np.random.default_rng([seed, 1])
         listed = [record.config for record in self.recording.records]
         spec = SearchSpec(self.recording.knobs, listed=listed, seed=seed, priors=list(priors))
-        return drive(spec, measure, trials, strategy, in_flight)
+        return drive(
+            spec, measure, trials, strategy, in_flight, lambda c: not whole and self.record(c).time_ms == self.best_ms
+        )
 
     def curve(self, configs: Sequence[dict], trials: int) -> np.ndarray:
         """The score after each of the first `trials` distinct schedules. A search that stops early keeps its last."""

@@ -68,7 +68,7 @@ def peer_cost_ms(space: Space) -> float:
     """Less its set-up, which a run of a single random trial measures."""
     records = [Record(config, time_ms=synthetic_ms(config)) for config in map(space.config, space.rows())]
     with tempfile.TemporaryDirectory() as folder:
-        peer = KernelTuner(Replay("", Recording("", "", KNOBS, records)), RULES, Path(folder))
+        peer = KernelTuner(Replay("", Recording("", "", KNOBS, records)), RULES, Path(folder) / "cache.json")
         start = time.process_time()
         peer.run("random_sample", 1, 0)
         set_up = time.process_time() - start

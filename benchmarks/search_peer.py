@@ -20,7 +20,7 @@ def rules_for(replay: Replay, folder: Path) -> list[str] | None:
     """Rules from the folder's T1 files that give exactly the recording's schedules, which hold none themselves."""
     knobs, records = replay.recording.knobs, replay.recording.records
     for path in sorted(folder.glob("*.T1.json")):
-        rules = [rule for rule in read_data_spaces(path).spaces[0].rules if parse(rule).names <= knobs.keys()]
+        rules = [rule for rule in read_data_spaces(path).by_shape[0].rules if parse(rule).names <= knobs.keys()]
         rules = [rule for rule in rules if all(parse(rule).holds(record.config) for record in records)]
         if Space(knobs, rules).count().valid == len(records):
             return rules
@@ -28,8 +28,8 @@ def rules_for(replay: Replay, folder: Path) -> list[str] | None:
 
 
 class KernelTuner:
-    def __init__(self, replay: Replay, rules: list[str] | None, folder: Path) -> None:
-        self.replay, self.rules, self.cache = replay, rules, folder / "cache.json"
+    def __init__(self, replay: Replay, rules: list[str] | None, cache: Path) -> None:
+        self.replay, self.rules, self.cache = replay, rules, cache
         knobs = replay.recording.knobs
         entries = {
             ",".join(str(record.config[name]) for name in knobs): record.config

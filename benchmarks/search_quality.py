@@ -7,6 +7,7 @@ seeds and then over recordings. A failed schedule costs a trial.
 """
 
 import argparse
+import gc
 import math
 import tempfile
 from collections.abc import Callable, Iterator
@@ -29,13 +30,12 @@ PEERS = ("adaptive_tabu_greywolf", "genetic_algorithm", "dual_annealing")
 PRIOR_TRIALS = 200
 PRIOR_SEEDS = range(10_000, 10_004)
 """The earlier studies have seeds of their own, and the scored runs take turns with them."""
-TARGETS = {"ktui": "0.80 / 0.90 / 0.965 / 0.995", "ktui, priors": "0.94 at 25, 0.985 at 100"}
-Run = Callable[[int], list[dict]]
+Run = Callable[[Replay, int], list[dict]]
 
 
 @cache
 def earlier_study(replay: Replay, seed: int) -> list[Observation]:
-    return replay.run(PRIOR_TRIALS, seed)
+    return replay.run(PRIOR_TRIALS, seed, whole=True)
 
 
 def priors_for(replay: Replay, replays: list[Replay], seed: int, shuffled: bool) -> list[Prior]:
@@ -51,44 +51,41 @@ def priors_for(replay: Replay, replays: list[Replay], seed: int, shuffled: bool)
     return priors
 
 
-def contenders(replay: Replay, replays: list[Replay], options: argparse.Namespace) -> Iterator[tuple[str, Run]]:
-    def ktui(seed: int, strategy: str = "guided", in_flight: int = 1, shuffled: bool | None = None) -> list[dict]:
+def contenders(replays: list[Replay], options: argparse.Namespace, folder: Path) -> Iterator[tuple[str, str, Run]]:
+    """Each one's label, its target, and how to run it."""
+
+    def ktui(replay: Replay, seed: int, strategy: str = "guided", in_flight: int = 1, shuffled: bool | None = None):
         priors = [] if shuffled is None else priors_for(replay, replays, seed, shuffled)
         return [each.config for each in replay.run(options.trials, seed, strategy, in_flight, priors)]
 
-    yield "ktui", ktui
-    if options.in_flight > 1:
-        yield f"ktui, {options.in_flight} in flight", partial(ktui, in_flight=options.in_flight)
-    if options.priors:
-        yield "ktui, priors", partial(ktui, shuffled=False)
-    if options.shuffled:
-        yield "ktui, shuffled priors", partial(ktui, shuffled=True)
-    yield "ktui de", partial(ktui, strategy="de")
-    yield "random", partial(ktui, strategy="random")
-    if options.peers:
+    @cache
+    def peer(replay: Replay) -> KernelTuner:
         if (rules := rules_for(replay, options.rules or options.folder.parent / "formats")) is None:
             print(f"No T1 file has the rules of {replay.name}: Kernel Tuner gets a function, which may handicap it.")
-        with tempfile.TemporaryDirectory() as folder:
-            peer = KernelTuner(replay, rules, Path(folder))
-            for strategy in options.peers:
-                yield f"Kernel Tuner {strategy}", partial(peer.run, strategy, options.trials)
+        return KernelTuner(replay, rules, folder / f"{replays.index(replay)}.json")
+
+    def kernel_tuner(strategy: str, replay: Replay, seed: int) -> list[dict]:
+        return peer(replay).run(strategy, options.trials, seed)
+
+    yield "ktui", "0.80 / 0.90 / 0.965 / 0.995", ktui
+    if options.priors:
+        yield "ktui, priors", "0.94 at 25, 0.985 at 100", partial(ktui, shuffled=False)
+    if (count := options.in_flight) > 1:
+        yield f"ktui, {count} in flight", "within 0.02 of ktui at 200", partial(ktui, in_flight=count)
+    if options.shuffled:
+        yield "ktui, shuffled priors", "within 0.02 of ktui at 100", partial(ktui, shuffled=True)
+    yield "ktui de", "", partial(ktui, strategy="de")
+    yield "random", "", partial(ktui, strategy="random")
+    for strategy in options.peers:
+        yield f"Kernel Tuner {strategy}", "", partial(kernel_tuner, strategy)
 
 
-def report(curves: dict[str, np.ndarray], names: list[str]) -> None:
-    """Each array is recordings by seeds by trials."""
-    _, seeds, trials = curves["ktui"].shape
-    budgets = sorted({min(budget, trials) for budget in BUDGETS})
-    print(f"\nScore on {len(names)} recordings, {seeds} seeds, with its standard error over seeds")
-    print(" " * 36 + "".join(f"{budget:>14}" for budget in budgets) + "   target")
-    for label, scores in curves.items():
-        by_seed = scores.mean(axis=0)[:, np.array(budgets) - 1]
-        errors = by_seed.std(axis=0) / math.sqrt(max(seeds - 1, 1))
-        cells = "".join(f"  {mean:.3f} ±{error:.3f}" for mean, error in zip(by_seed.mean(axis=0), errors, strict=True))
-        near_cold = "within 0.02 of ktui at " + ("100" if "shuffled" in label else "200")
-        print(f"{label:<36}{cells}   {TARGETS.get(label, near_cold if label.startswith('ktui,') else '')}")
-    print("\nktui on each")
-    for name, scores in zip(names, curves["ktui"], strict=True):
-        print(f"{name:<36}" + "".join(f"{scores[:, budget - 1].mean():7.3f}       " for budget in budgets).rstrip())
+def row(label: str, scores: np.ndarray, budgets: list[int], target: str = "") -> str:
+    """`scores` is seeds by trials."""
+    at = scores[:, np.array(budgets) - 1]
+    errors = at.std(axis=0) / math.sqrt(max(len(at) - 1, 1))
+    cells = "".join(f"  {mean:.3f} ±{error:.3f}" for mean, error in zip(at.mean(axis=0), errors, strict=True))
+    return f"{label:<36}{cells}   {target}".rstrip()
 
 
 def draw(curves: dict[str, np.ndarray], names: list[str], path: Path) -> None:
@@ -136,14 +133,18 @@ def main() -> None:
     parser.add_argument("-o", "--output", type=Path, default=Path(__file__).parent / "results" / "search_quality.png")
     options = parser.parse_args()
     replays, seeds = replays_in(options.folder), range(options.first_seed, options.first_seed + options.seeds)
-    collected: dict[str, list] = {}
-    for replay in replays:
-        print(f"{replay.name}: {len(replay.recording.records):,} schedules", flush=True)
-        for label, run in contenders(replay, replays, options):
-            collected.setdefault(label, []).append([replay.curve(run(seed), options.trials) for seed in seeds])
-    curves, names = {label: np.array(scores) for label, scores in collected.items()}, [r.name for r in replays]
-    report(curves, names)
-    draw(curves, names, options.output)
+    gc.freeze()  # The recordings are millions of objects, which every collection would otherwise visit.
+    budgets, curves = sorted({min(budget, options.trials) for budget in BUDGETS}), {}
+    print(f"Score on {len(replays)} recordings, {len(seeds)} seeds, with its standard error over seeds")
+    print(" " * 36 + "".join(f"{budget:>14}" for budget in budgets) + "   target", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        for label, target, run in contenders(replays, options, Path(folder)):
+            curves[label] = np.array([[r.curve(run(r, seed), options.trials) for seed in seeds] for r in replays])
+            print(row(label, curves[label].mean(axis=0), budgets, target), flush=True)
+    print("\nktui on each")
+    for replay, scores in zip(replays, curves["ktui"], strict=True):
+        print(row(replay.name, scores, budgets))
+    draw(curves, [replay.name for replay in replays], options.output)
 
 
 if __name__ == "__main__":

@@ -74,7 +74,10 @@ class Features:
     def context(self, rows: Rows, fields: Fields) -> Floats:
         """The few columns beyond the traits that say how far apart two trials are: the shape and the user's own."""
         own = _stacked(self._evaluated(self._own, self._scope(rows, fields)), len(rows))
-        return np.column_stack([_stacked(self._shape_columns(fields), len(rows)), np.arcsinh(own)])
+        return np.column_stack([np.tile(self.shape_place(fields), (len(rows), 1)), np.arcsinh(own)])
+
+    def shape_place(self, fields: Fields) -> Floats:
+        return np.array([column.values for column in self._shape_columns(fields)], float)
 
     def credit(self, gains: Floats) -> dict[str, float]:
         """Each knob's share of the columns' gains."""

@@ -14,7 +14,7 @@ from ktui.search.surrogate import SETTLING_TRIALS, Surrogate
 
 _START_TRIALS = 5
 _LEAD_TRIALS = 40
-"""Spent on one shape before the others begin, so that they start from good schedules."""
+"""Spent on one shape before the others begin, so that they start from good schedules; at most 1/4 of all."""
 _OPTIMISM = 2.5
 """Standard deviations added to a schedule's expected merit."""
 _LEADERS = 3
@@ -23,8 +23,9 @@ _MUTANTS = 400
 _FAVOURITES = 200
 _FAVOURITES_FROM = 4096
 _SHORTLIST = 100
-_FAIR = 0.5
+_OTHER_SHAPES = 64
 _PRIOR_GAP = 1.0
+"""A start that priors pick is marked down if it is nearer than this to another: one knob from end to end."""
 _PIN_EVERY = 3
 _PIN_NEIGHBOURS = 8
 """A pin gets every third trial until this many of its neighbours are known, whatever the model thinks of it."""
@@ -38,41 +39,44 @@ class Guided(Strategy):
         """Each shape's best candidates of last time. They are changed a little and weighed again: a slow climb."""
         self._favourites: dict[int, Rows] = {}
         self._promise: dict[int, float] = {}
+        """How far a candidate could plausibly beat each shape's best, as of its latest turn."""
 
     def importance(self) -> dict[str, float]:
         return self._surrogate.importance()
 
-    def choose_shape(self, frontiers: Sequence[Frontier], trials_left: int | None) -> Frontier:
+    def choose_shape(self, frontiers: Sequence[Frontier], trials_left: float) -> Frontier:
         """One typical shape first, then a few trials on each of the others, then whichever has most to gain."""
         by_size = sorted(frontiers, key=lambda frontier: frontier.shape.size)
         middle = by_size[len(by_size) // 2]
-        lead = max(frontiers, key=lambda frontier: (frontier.spent > 1 and frontier.spent, frontier is middle))
+        lead = max(frontiers, key=lambda frontier: (frontier.shape.weight, frontier is middle))
         unsettled = [frontier for frontier in frontiers if frontier.spent < SETTLING_TRIALS]
         owed = sum(SETTLING_TRIALS - frontier.spent for frontier in unsettled)
-        spare = math.inf if trials_left is None else trials_left - owed
-        if lead.spent < _LEAD_TRIALS and spare > 0:
+        spare = trials_left - owed
+        spent = [frontier.spent for frontier in self.frontiers]
+        if max(spent) < min(_LEAD_TRIALS, (sum(spent) + trials_left) / 4) and spare > 0:
             return lead
         if unsettled:
             # With too few trials left for all, every shape gets one before any gets two.
             return min(unsettled, key=lambda f: (-f.spent if spare >= 0 else f.spent, -f.shape.weight))
-        return max(frontiers, key=lambda f: f.shape.weight * self._promise.get(f.index, math.inf) / f.spent**_FAIR)
+        return max(frontiers, key=lambda f: f.shape.weight * self._promise.get(f.index, math.inf) / math.sqrt(f.spent))
 
     def pick(self, frontier: Frontier) -> Pick | None:
         if len(frontier.pins) and frontier.spent % _PIN_EVERY == 0 and len(rows := self._near_pins(frontier)):
             return self._best(frontier, rows, "near pin")
         rows = frontier.sample(self.rng, _RANDOM_CANDIDATES)
         if len(rows) <= 1:
-            return Pick(frontier.index, rows[0], "last") if len(rows) else None
+            return Pick(frontier.index, rows[0], "random") if len(rows) else None
         if not self._informed(frontier):
             return self._start(frontier, frontier.open(np.concatenate([self._favoured(frontier), rows[:1]])), rows)
         leaders = frontier.ledger.rows[frontier.leaders(_LEADERS)]
         shortlist = self._shortlists.get(frontier.index, rows[:0])
         centres = np.concatenate([leaders, frontier.pins[-_LEADERS:], shortlist[:1]])
+        others = self._surrogate.teachers(frontier, _OTHER_SHAPES)
         guesses = [
             frontier.neighbours(centres, self.rng),
             frontier.mutants(leaders[:1], 2, _MUTANTS, self.rng),
             frontier.mutants(centres, 3, _MUTANTS // 2, self.rng),
-            *(other.ledger.rows[other.ledger.fastest(_LEADERS)] for other in self.frontiers if other is not frontier),
+            *(other.ledger.rows[other.ledger.fastest(_LEADERS)] for other in others if other is not frontier),
             self._favoured(frontier),
             shortlist,
             rows,
@@ -90,8 +94,8 @@ class Guided(Strategy):
         if not self._informed(frontier):
             return Pick(frontier.index, rows[self.rng.integers(len(rows))], origin)
         forecast = self._surrogate.forecast(frontier, rows)
-        # A shape's first trials take the safest bets: they set the scale for its later ones.
-        optimism = _OPTIMISM if frontier.spent >= SETTLING_TRIALS else 0.0
+        # A shape's first trial takes the safest bet: it sets the scale for its later ones.
+        optimism = _OPTIMISM if frontier.spent else 0.0
         order = np.argsort(-(forecast.mean + optimism * forecast.deviation), kind="stable")
         if origin == "model":
             hope = forecast.mean + _OPTIMISM * forecast.deviation
@@ -106,7 +110,9 @@ class Guided(Strategy):
         rows = favoured if frontier.spent < 2 * _START_TRIALS else others
         taken = np.concatenate([frontier.ledger.rows[-256:], frontier.pending_rows[-256:]])
         places, visited = (self._surrogate.traits.matrix(part, ("position", "label")) for part in (rows, taken))
-        gaps = np.abs(places[:, None] - visited[None]).sum(axis=2).min(axis=1, initial=places.shape[1])
+        gaps = np.full(len(rows), float(places.shape[1]))
+        for place in visited:
+            gaps = np.minimum(gaps, np.abs(places - place).sum(axis=1))
         if (opinions := self._surrogate.opinions(frontier, rows)).shape[1]:
             # The consensus first, then each prior's own choice in turn.
             turn = frontier.spent % (opinions.shape[1] + 1)

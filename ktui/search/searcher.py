@@ -1,5 +1,6 @@
 """The search as the engine sees it: results in, proposals out."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -49,7 +50,8 @@ class Searcher:
         frontiers = list(self._frontiers)
         proposals: list[Proposal] = []
         while frontiers and len(proposals) < count:
-            frontier = strategy.choose_shape(frontiers, guidance.trials_left)
+            budget = math.inf if guidance.trials_left is None else guidance.trials_left
+            frontier = strategy.choose_shape(frontiers, budget - len(pending) - len(proposals))
             if (pick := self._pick(strategy, frontier)) is None:
                 frontiers.remove(frontier)
                 continue

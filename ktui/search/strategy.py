@@ -17,7 +17,7 @@ class Strategy:
         self.frontiers = frontiers
         self.rng = rng
 
-    def choose_shape(self, frontiers: Sequence[Frontier], trials_left: int | None) -> Frontier:
+    def choose_shape(self, frontiers: Sequence[Frontier], trials_left: float) -> Frontier:
         """Shares trials out by weight among `frontiers`, those not known to be used up."""
         return min(frontiers, key=lambda frontier: frontier.spent / frontier.shape.weight)
 
@@ -36,7 +36,7 @@ class Random(Strategy):
 
 
 class Exhaustive(Strategy):
-    def choose_shape(self, frontiers: Sequence[Frontier], trials_left: int | None) -> Frontier:
+    def choose_shape(self, frontiers: Sequence[Frontier], trials_left: float) -> Frontier:
         """Keeps the shapes in step whatever their weights, so that a binary is used on all while it is at hand."""
         return min(frontiers, key=lambda frontier: frontier.spent)
 

@@ -1,7 +1,7 @@
 """One model of speed over all knobs and shapes: trees, a Gaussian process, and whatever the priors have to say."""
 
-import math
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ SETTLING_TRIALS = 3
 """Until a shape has this many results its best may be poor, and speeds relative to it would mislead the others."""
 _PROCESS_ROWS = 256
 _TREE_ROWS = 2000
+_ROWS_PER_SHAPE = 8
+"""With less room than this for each shape, only the nearest shapes teach."""
 _MAX_PENDING = 64
 _MAX_OPINIONS = 200_000
 _TREE_SHARE = 0.3
@@ -28,7 +30,7 @@ _IRREGULAR_COST = 0.3
 _IRREGULAR_SPREAD = 0.1
 _PRIOR_WEIGHT = 0.4
 _PRIOR_SPREAD = 0.5
-_CONTEXT_WEIGHT = 0.5
+_CONTEXT_WEIGHT = 2.0
 _OPINION_WEIGHT = 0.5
 _WEIGHTS = {"position": 0.7, "alignment": 0.2, "label": 0.25}
 
@@ -73,6 +75,7 @@ class Surrogate:
             FeatureSpec(knobs, fields, spec.rules, spec.features, spec.flops, spec.bytes, spec.grid)
         )
         self.traits = self.features.traits
+        self._shape_places = np.nan_to_num([self.features.shape_place(shape) for shape in shapes])
         self._all_priors = [PriorModel(prior, spec, shapes) for prior in spec.priors]
         self._opinions: list[dict[bytes, Floats]] = [{} for _ in frontiers]
         self._process: Process | None = None
@@ -96,6 +99,15 @@ class Surrogate:
             answers = np.column_stack([prior.predict(rows[new], frontier.shape.fields) for prior in priors])
             known.update(zip((keys[at] for at in new), answers, strict=True))
         return np.array([known[key] for key in keys])
+
+    def teachers(self, focus: Frontier, count: int) -> list[Frontier]:
+        """The shapes with results to learn from that are most like `focus`, which may be among them."""
+        distances = np.abs(self._shape_places - self._shape_places[focus.index]).sum(axis=1)
+        distances[focus.index] = -1
+        nearest = (self._frontiers[at] for at in np.argsort(distances, kind="stable"))
+        return list(
+            islice((f for f in nearest if (f is focus or len(f.ledger) >= SETTLING_TRIALS) and f.ledger.passed), count)
+        )
 
     def importance(self) -> dict[str, float]:
         return self.features.credit(self._trees.gains()) if self._trees else {}
@@ -139,8 +151,9 @@ class Surrogate:
 
     def _lessons(self, focus: Frontier, limit: int) -> list[_Lesson]:
         """About `limit` results. Half the room is kept for the shape in question, which comes last."""
-        teachers = [f for f in self._frontiers if len(f.ledger) >= SETTLING_TRIALS and math.isfinite(f.ledger.best_ms)]
-        teachers = sorted(teachers or [focus], key=lambda f: (f is not focus, len(f.ledger)))
+        teachers = sorted(
+            self.teachers(focus, limit // _ROWS_PER_SHAPE) or [focus], key=lambda f: (f is not focus, len(f.ledger))
+        )
         others = sum(len(f.ledger) for f in teachers if f is not focus)
         lessons = []
         for at, teacher in enumerate(teachers):

@@ -9,7 +9,7 @@ from ktui.search.features import Features, FeatureSpec
 KNOBS = {"BM": [48, 64, 128], "BN": [32, 64], "KIND": ["a", "b", "c"], "FIXED": [4]}
 SPEC = FeatureSpec(
     KNOBS,
-    {"M": [64, 4096], "N": [64, 4096], "dtype": ["f16", "f32"]},
+    {"M": [64, 100, 512, 4096], "N": [64, 100, 512, 4096], "dtype": ["f16", "f32"]},
     rules=["4 * (BM + BN) <= 1024"],
     features=["M // (BN - 32)"],
     flops="2 * M * N",
