@@ -83,7 +83,7 @@ class Terminal:
         while (left := end - time.perf_counter()) > 0:
             self.read(left)
 
-    def until(self, wanted: str | Callable[[], object], timeout_s: float = 90) -> float:
+    def until(self, wanted: str | Callable[[], object], timeout_s: float = 60) -> float:
         """Returns when the bytes arrived that put the text on the screen, or made the condition hold."""
         end = time.perf_counter() + timeout_s
         while not (wanted in self.text if isinstance(wanted, str) else wanted()):

@@ -71,6 +71,7 @@ class Ktui(App[None]):
             self._wait_for(self._opening, self.fail)
         else:
             self.do_home()
+        self.app_resume_signal.subscribe(self, lambda _: self.do_repaint())
         self.set_interval(TICK_S, self._tick)
 
     def on_unmount(self) -> None:

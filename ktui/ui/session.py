@@ -33,7 +33,7 @@ class Session:
         self.shell, self.study, self.state = shell, study, study.state
         self.shape = self.state.shapes[0]
         self.findings = Findings(shell, self.state)
-        self.activity = Activity(0, "starting", self.state.revision.elapsed_s) if study.engine else None
+        self.activity = Activity(0, "searching", self.state.revision.elapsed_s) if study.engine else None
         self.busy = ""
         """What a slow request is doing, such as starting an engine."""
         self.trouble = ""

@@ -147,6 +147,17 @@ async def test_a_re_time_s_verdict_is_still_there_after_attaching_again(tmp_path
         assert f"= {ids[1][:8]}" in user.screen and "tied (raced)" in await user.press("j")
 
 
+async def test_the_status_line_says_what_its_key_will_do(tmp_path):
+    folder = plain_study(tmp_path, 0)
+    failures = [e.Trial(schedule_id(c), SHAPE, c, "crash", reason="no") for c in CONFIGS[3:80] if c["TN"] == 16]
+    passes = [result(c, 10.0) for c in CONFIGS[:24] if c["TN"] != 16]
+    async with using(fixed_study.write(folder, passes + failures)) as user:
+        await user.sees("a exclude TN == 16: ")
+        await user.press("a")
+        await user.sees("excluded TN == 16")
+        assert user.state.steering.rules == ["TN == 16"]
+
+
 async def test_too_few_samples_are_unclear(tmp_path):
     async with using(plain_study(tmp_path)) as user:
         await add(user, e.Trial(schedule_id(CONFIGS[9]), SHAPE, CONFIGS[9], samples_ms=[10.5]))

@@ -89,7 +89,8 @@ def draw_glance(sheet: Sheet, session: Session, row: Row | None) -> None:
 def draw_strip(sheet: Sheet, session: Session, row: Row | None) -> None:
     """For a small screen: a line of figures, and the histograms at one line each."""
     if isinstance(row, Candidate) and row.ok:
-        parts = [[(row.id[:8], "title")], *_times(session, row, 200), [(_kept(session, row), "dim")]]
+        median, interval = _median(session, row)
+        parts = [[(row.id[:8], "title")], median, *_verdict(session, row)[:1], interval, [(_kept(session, row), "dim")]]
         sheet.line(0, fitting(sheet.width, parts))
         draw_samples(sheet.part(y=1), _series(session, row))
     elif row:
@@ -124,20 +125,28 @@ def _kept(session: Session, candidate: Candidate) -> str:
 
 
 def _times(session: Session, candidate: Candidate, width: int) -> list[Line]:
-    timed, best = session.timed(candidate), session.best
+    return flow(width, _median(session, candidate)) + flow(width, _verdict(session, candidate), " ")
+
+
+def _median(session: Session, candidate: Candidate) -> list[Line]:
+    timed = session.timed(candidate)
     low, high = map(milliseconds, median_interval(timed.samples_ms))
     median = [(f"{milliseconds(timed.median_ms)} ms", "strong"), (f" {session.timing_label}".rstrip(), "warn")]
-    lines = flow(width, [median, [(f"95% CI {low}-{high}", "dim")]])
-    if best and candidate is not best:
+    return [median, [(f"95% CI {low}-{high}", "dim")]]
+
+
+def _verdict(session: Session, candidate: Candidate) -> list[Line]:
+    if (best := session.best) is None:
+        return []
+    if candidate is not best:
         versus, raced = session.versus(candidate, best)
-        verdict = [(f"{versus.ratio:.3f}x the best: ", "text"), (versus.verdict, VERDICT_ROLES[versus.verdict])]
+        ratio = versus.ratio if raced else session.ratio(candidate)
         rematch = f"({session.shell.keymap.key('retime')} races them)" if versus.verdict != "slower" else ""
-        return lines + flow(width, [verdict, [("(raced)" if raced else rematch, "dim")]], " ")
-    if session.standings:
-        verdicts = [standing.versus.verdict for id, standing in session.standings.items() if id != candidate.id]
-        close = [f"{verdicts.count(word)} {word}" for word in ("tied", "unclear") if word in verdicts]
-        return lines + wrap(f"Won the final{': ' * bool(close)}{', '.join(close)}", width, "good")
-    return lines + wrap("The best so far" if best else "", width, "good")
+        verdict = [(f"{ratio:.3f}x the best: ", "text"), (versus.verdict, VERDICT_ROLES[versus.verdict])]
+        return [verdict, [("(raced)" if raced else rematch, "dim")]]
+    verdicts = [standing.versus.verdict for id, standing in session.standings.items() if id != candidate.id]
+    close = ", ".join(f"{verdicts.count(word)} {word}" for word in ("tied", "unclear") if word in verdicts)
+    return [[(f"Won the final: {close}".rstrip(": ") if session.standings else "The best so far", "good")]]
 
 
 def _knobs(session: Session, row: Row, width: int) -> list[Line]:
