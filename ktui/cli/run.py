@@ -68,8 +68,8 @@ class Progress:
             ignored = " with the options it was started with" if self._launch.options else ""
             self.say(f"The study is already running{ignored}; following it.")
         elif not state.settings.priors and state.revision.trial_count < 10:
-            for match in matching_studies(study.folder, state.revision.problem)[:3]:
-                self.say(f"A like study on {match.device} could guide this one: --prior {shlex.quote(match.study)}")
+            for match in matching_studies(study.folder, state.revision.problem)[:1]:
+                self.say(f"A similar study on {match.device} could guide this one: --prior {shlex.quote(match.study)}")
 
     def update(self, study: Study, activity: Activity) -> None:
         self._show_notes()

@@ -23,6 +23,9 @@ _DELIMITERS = "\t;,|"
 _PASSED = {"", "ok", "correct", "pass", "passed", "success", "valid", "done", "complete", "completed", "true"}
 _NEVER_RAN = {"invalidconfig", "constraints", "pruned", "skipped"}
 _SUMMARY = re.compile(r"(grand )?(total|sum|mean|average|median|min|max|best)s?:?", re.IGNORECASE)
+_RULER = re.compile(r"[-–—=:()\[\]]+")
+"""Under the headings: a drawn line, or a row of units that names none."""
+_PLAIN_FAILURE = re.compile(r"fail|err|invalid|false|^no$", re.IGNORECASE)
 
 Row = tuple[int, list[str]]
 """A line number, and the cells that end on that line."""
@@ -32,6 +35,8 @@ def read(text: str, path: Path) -> list[Recording]:
     """One recording for each shape and device that the table names."""
     delimiter, (header_line, headings), columns = _find_header(text, path)
     rows = [(line, cells) for line, cells in _rows(text, delimiter, path) if line > header_line]
+    if rows and _RULER.fullmatch("".join(rows[0][1])):
+        rows = rows[1:]
     if rows and (unit := records.ms_per_unit("".join(rows[0][1][columns.time : columns.time + 1]).strip("()[]"))):
         rows, columns = rows[1:], replace(columns, ms_per_unit=unit)
     filled = [at for at in columns.knobs if columns.is_export or any("".join(cells[at : at + 1]) for _, cells in rows)]
@@ -60,6 +65,11 @@ def read(text: str, path: Path) -> list[Recording]:
     for number, row in enumerate(rows):
         if record := reader.record(row, {headings[at]: values[number] for at, values in knobs.items()}):
             groups.setdefault((reader.cell(row, "shape"), reader.cell(row, "device")), []).append(record)
+    for row in islice(filter(reader.has_doubtful_status, rows), 1):
+        warnings.append(
+            f"Line {row[0]} of {path.name} has a time, but its status {reader.cell(row, 'status')!r:.40} is taken as "
+            "a failure. Write ok where a schedule passed."
+        )
     for timing in sorted({reader.cell(row, "timing") for row in rows} - {""}):
         warnings += records.Origin(timing=timing).warnings(path)
     return [
@@ -182,6 +192,18 @@ class _RowReader:
     def cell(self, row: Row, role: str) -> str:
         return _unguarded(row[1][self.columns.roles[role]]) if role in self.columns.roles else ""
 
+    def passed(self, row: Row) -> bool:
+        status = self.cell(row, "status")
+        return records.plain_word(status) in _PASSED or read_number(status, self.decimal_mark) is not None
+
+    def has_doubtful_status(self, row: Row) -> bool:
+        """Whether a timed row counts as failed only because its status is an unknown word."""
+        status = self.cell(row, "status")
+        if self.passed(row) or status.lower() in _NEVER_RAN or _PLAIN_FAILURE.search(status):
+            return False
+        timed = read_number(_split_unit(row[1][self.columns.time])[0], self.decimal_mark)
+        return bool(timed) and records.failure_status(status) == "launch_error"
+
     def record(self, row: Row, config: Config) -> Record | None:
         line, cells = row
         text, unit = _split_unit(cells[self.columns.time])
@@ -189,8 +211,9 @@ class _RowReader:
         if {status.lower(), text.lower(), reason.lower()} & _NEVER_RAN:
             return None
         compile_ms = records.duration_ms(read_number(self.cell(row, "compile"), self.decimal_mark), 1.0)
-        passed = records.plain_word(status) in _PASSED or read_number(status, self.decimal_mark) is not None
-        if passed and time is None and re.match(r"[-+<>~]?\s*[.,]?\d", text):
+        passed = self.passed(row)
+        # With no status, "error 700" is a failure; beside "ok", "about 700" is a time that needs mending.
+        if passed and time is None and re.search(r"\d" if status else r"^[-+<>~]?\s*[.,]?\d", text):
             raise InputError(f"Cannot read the time {text!r:.40} on line {line} of {self.path}. Write a plain number.")
         if not passed or time is None:
             word = (text or reason) if passed else status

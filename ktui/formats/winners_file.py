@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -70,10 +71,12 @@ class Winners(Struct, frozen=True):
 
 
 def load_winners(path: str | os.PathLike[str]) -> Winners:
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder. For a study, write its winners with `ktui export STUDY -o FILE`.")
     document = read_json(Path(path))
     version = document.get("version") if isinstance(document, dict) else None
-    if isinstance(version, int) and version > VERSION:
-        raise InputError(f"{path} has format version {version}, from a newer ktui. Upgrade ktui to read it.")
+    if (major := re.match(r"\d{1,9}", str(version))) and int(major[0]) > VERSION:
+        raise InputError(f"{path} has format version {major[0]}, from a newer ktui. Upgrade ktui to read it.")
     try:
         return msgspec.convert(document, Winners)
     except msgspec.ValidationError as error:

@@ -28,6 +28,8 @@ def read(tmp_path):
         '"BM", "ratio", "median_ms"\n32, 0.5, 1.5\n"1,024", 0.5, "1,250.25"\n32, 2, 0\nExported on Monday\n',
         ",BM,ratio,mean_ms,median_ms,GFLOP/s\n0,32.0,0.5,9,1.5,7\n1,1024.0,0.5,9,1250.25,8\n2,32.0,2,,,\n",
         "BM,spare,ratio,time,remarks\n,,,[s],\n32,,0.5,0.0015,fine\n1024,,0.5,1.25025\n32,,2,n/a\n",
+        "BM,ratio,time_ms\n-,,-\n32,0.5,1.5\n1024,0.5,1250.25\n32,2,error 700\n",
+        "| BM | ratio | time_ms |\n|---|---|--:|\n| 32 | 0.5 | 1.5 |\n| 1024 | 0.5 | 1250.25 |\n| 32 | 2 | |\n",
         "runtime,status,BM,ratio\n1500 us,OK,32,0.5\n1.25025 s,OK,1024,0.5\n3 ms,error,32,2\n",
         "# BM,ratio,seconds\n32,0.5,1.5e-3\n# a remark\n1024,0.5,1.25025\n32,2,-1\nTotal,3,9\n",
     ],
@@ -45,6 +47,7 @@ def test_tables_as_people_save_them(read, text):
         ("BM,time_ms\n32,1,5\n", "Line 2 .* 3 cells under 2"),
         ("BM,TM,time_ms\n32,,1\n64,2,1\n", "Line 2 .* lacks a knob's value"),
         ("BM,time_ms\n32,1.2.3\n", "'1.2.3' on line 2"),
+        ("BM,time_ms,status\n32,about 1.5,ok\n", "'about 1.5' on line 2"),
         ('BM,time_ms\n32,"1,234"\n', "decimal comma or a thousands separator"),
         ("BM;time_ms\n32;1,5\n64;1.5\n", "one decimal mark"),
         ("BM,BM,time_ms\n1,2,3\n", "two columns named BM"),
@@ -61,6 +64,12 @@ def test_repeats_are_samples_and_guesses_are_told(read):
     assert recording.knobs == {"Block_size": list(range(1, 9))}
     assert (recording.records[0].time_ms, recording.records[0].samples_ms) == (2, [1, 3])
     assert all(word in " ".join(recording.warnings) for word in ("watts", "milliseconds", "repeats"))
+
+
+def test_an_unknown_status_beside_a_time_is_told(read):
+    table = "BM,time_ms,status\n1,2,ok\n2,3,failed\n3,4,wrong\n4,,odd\n"
+    assert not read(table).warnings
+    assert "Line 6 of runs.csv has a time, but its status 'measured'" in read(table + "5,6,measured\n").warnings[0]
 
 
 def test_knobs_may_be_named_like_units(read):

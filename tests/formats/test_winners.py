@@ -60,7 +60,13 @@ def test_the_loader_picks_the_exact_shape_or_the_nearest_whose_rules_hold(state,
 
 
 @pytest.mark.parametrize(
-    ("document", "message"), [({"version": 2}, "newer ktui"), ([], "not a winners"), ({}, "winners")]
+    ("document", "message"),
+    [
+        ({"version": 2}, "newer ktui"),
+        ({"version": "2.0", "winners": []}, "newer ktui"),
+        ([], "not a winners"),
+        ({}, "winners"),
+    ],
 )
 def test_the_loader_refuses_what_it_cannot_read(tmp_path, document, message):
     (path := tmp_path / "winners.json").write_text(json.dumps(document))
