@@ -97,7 +97,8 @@ def draw_best_so_far(sheet: Sheet, session: Session, title: str, by_time: bool, 
         return
     last = course.records[-1]
     ago = clock(max(session.elapsed_s - last.elapsed_s, 0)) if by_time else counted(trials - last.trial, "trial")
-    inside = sheet.box(title, foot=[(f"last gain {ago} ago", "dim")])
+    foot = "the latest trial is the best" if trials == last.trial else f"last gain {ago} ago"
+    inside = sheet.box(title, foot=[(foot, "dim")])
     # The axis grows in strides, so that the curve is not sent again for every trial.
     across = (
         Axis(0, _stride(session.elapsed_s), label=clock)
