@@ -40,7 +40,7 @@ def read_toml(path: Path, settings: dict[str, type]) -> dict[str, Any]:
         document = tomllib.loads(read_text(path, MAX_BYTES) if path.stat().st_size else "")
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
-    if (version := document.pop("version", VERSION)) != VERSION:
+    if str(version := document.pop("version", VERSION)) != str(VERSION):
         raise InputError(f"{path} has version {version!r}, and this ktui reads version {VERSION}. Upgrade ktui.")
     for name, value in document.items():
         if name not in settings:

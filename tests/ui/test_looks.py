@@ -37,7 +37,7 @@ async def test_every_command_is_carried_out_and_is_in_the_help(tmp_path):
 
 
 async def test_a_remapped_key_works_and_shows_everywhere(tmp_path):
-    configure('\ufeffversion = 1\r\n[keys]\r\ncopy = "p ctrl+y"\r\nedit = ["f2"]\r\n')
+    configure('\ufeffversion = "1"\r\n[keys]\r\ncopy = "p ctrl+y"\r\nedit = ["f2"]\r\n')
     async with viewing(tmp_path / "study", keymap=load_preferences().keymap) as user:
         assert "f2 edit+try" in user.screen and ":pin pin" in user.screen
         assert "Copied" not in await user.press("y") and "Copied" in await user.press("p")
