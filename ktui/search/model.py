@@ -59,6 +59,8 @@ class Model(Struct, frozen=True, kw_only=True):
     version: int = VERSION
     sources: list[Source]
     spec: FeatureSpec
+    order: list[str]
+    """Of the knobs and then the fields. The columns follow it, and tools that rewrite JSON may not keep it."""
     features: list[str]
     units: int
     listed: list[list[int]] | None
@@ -89,9 +91,16 @@ def load_model(path: str | Path) -> "Predictor":
     if isinstance(version := document.get("version"), int) and version > VERSION:
         raise InputError(f"{path} is a model of version {version}, and this ktui reads {VERSION}. Upgrade ktui.")
     try:
-        return Predictor(msgspec.convert(document, Model))
+        return Predictor(_in_order(msgspec.convert(document, Model)))
     except (msgspec.ValidationError, ValueError) as error:
         raise InputError(f"The model {path} is damaged: {str(error).rstrip('.')}. Train it again.") from None
+
+
+def _in_order(model: Model) -> Model:
+    knobs, fields = (
+        {n: named[n] for n in model.order if n in named} for named in (model.spec.knobs, model.spec.fields)
+    )
+    return msgspec.structs.replace(model, spec=msgspec.structs.replace(model.spec, knobs=knobs, fields=fields))
 
 
 class Predictor:
@@ -103,7 +112,7 @@ class Predictor:
         if not (model.sources and model.winners and all(model.spec.fields.values())):
             raise ValueError("it names no sources, winners or shapes")
         fields = model.spec.fields
-        if not all(w.time_ms > 0 and all(w.shape.get(n) in fields[n] for n in fields) for w in model.winners):
+        if not all(0 < w.time_ms < np.inf and all(w.shape.get(n) in fields[n] for n in fields) for w in model.winners):
             raise ValueError("a winner lacks its time or shape")
         for row in model.listed or ():
             if not all(0 <= index < size for index, size in zip(row, self.space.sizes, strict=True)):

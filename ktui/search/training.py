@@ -56,6 +56,7 @@ def train(
     return Model(
         sources=[Source(s.name, s.device, s.recorded, len(s.observations)) for s in sources],
         spec=spec,
+        order=[*knobs, *fields],
         features=learner.features.names,
         units=first.units,
         listed=listed,

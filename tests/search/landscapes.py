@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from ktui.core.proposal import Guidance, Observation, Prior, SearchSpec
 from ktui.core.space import Space
 from ktui.search.searcher import Searcher
@@ -45,8 +47,6 @@ def play(search, trials, measure=bowl, shapes=(), batch=1, **guidance):
 
 
 def prior(measure=bowl, knobs=KNOBS, count=150, name="earlier", **changes):
-    import numpy as np
-
     space = Space(knobs)
     configs = [space.config(row) for row in space.sample(np.random.default_rng(1), count)]
     return Prior(name, "another device", knobs, [{}], [Observation(0, c, measure(c)) for c in configs], **changes)

@@ -80,6 +80,11 @@ def test_suggests_distinct_valid_schedules_for_a_new_shape(saved, strategy):
     assert found[0].predicted_tflops == pytest.approx(2000 * 12 * 1024 / found[0].predicted_ms / 1e9)
 
 
+def test_a_model_survives_a_tool_that_sorts_its_keys(model, saved):
+    saved.write_text(json.dumps(json.loads(saved.read_text()), sort_keys=True, indent=2))
+    assert suggest(load_model(saved), {"M": 40, "K": 99}) == suggest(Predictor(model), {"M": 40, "K": 99})
+
+
 def test_the_budget_and_the_seed_govern_the_search(model):
     def found(seed):
         return suggest(Predictor(model), {"M": 300, "K": 64}, top=8, budget=8, seed=seed, strategy="random")
@@ -140,6 +145,7 @@ def test_sources_that_do_not_fit_are_refused(sources, message):
         (lambda d: d["features"].remove("TILE*DEPTH"), r"damaged.*TILE\*DEPTH"),
         (lambda d: d.update(listed=[[0, 0, 7]]), "damaged.*listed"),
         (lambda d: d.update(winners=[]), "damaged"),
+        (lambda d: d["winners"][0].update(time_ms=np.inf), "damaged"),
         (lambda d: d["winners"][0]["shape"].update(M="x"), "damaged"),
         (lambda d: d["spec"].update(rules=["__import__('os')"]), "damaged"),
     ],
