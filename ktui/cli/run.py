@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+import threading
 import time
 from typing import Any
 
@@ -19,6 +20,7 @@ from ktui.engine.priors import matching_studies
 from ktui.formats.winners import require_winner
 
 LOG_EVERY_S = 10.0
+SLOW_START = "Still starting: loading the problem, opening the device, and running `args` and `reference`."
 
 
 @click.command("run")
@@ -59,8 +61,12 @@ class Progress:
         self._notes_shown = 0
         self._next_line = time.monotonic() + LOG_EVERY_S
         self.ours = True
+        self._slow_start = threading.Timer(LOG_EVERY_S, self.say, [SLOW_START])
+        if self._live:
+            self._slow_start.start()
 
     def start(self, study: Study, ours: bool) -> None:
+        self._slow_start.cancel()
         self._study, self.ours, state = study, ours, study.state
         self._notes_shown = sum(note.at < self._began for note in state.notes)
         self.say(heading(state))
@@ -80,6 +86,7 @@ class Progress:
             self.say(progress_line(study.state, activity))
 
     def finish(self) -> None:
+        self._slow_start.cancel()
         self._show_notes()
         if self._live:
             click.echo("\r\x1b[K", err=True, nl=False)
