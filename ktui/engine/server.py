@@ -35,6 +35,7 @@ class Server:
     def close(self, last: Activity) -> None:
         self._server.close()
         self._tell(last)
+        self._watchers.clear()  # A notice that is still due must not follow the last word.
 
     def _changed(self) -> None:
         if self._watchers and self._notice is None:
