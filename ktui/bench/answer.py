@@ -9,6 +9,8 @@ from ktui.bench.workload import Array, float_info, is_float, raw_bytes
 
 POISON = 0xFF
 """In every byte it is a NaN for every float type."""
+FLIPPED = 0xC0
+"""Flipping these bits of every byte takes an integer a quarter of its range away, past any tolerance."""
 CHUNK = 1 << 15
 """Elements compared at a time: the temporaries stay in cache."""
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 2e-2}
@@ -29,7 +31,7 @@ class Answer:
         self, name: str, expected: Array, dtype: np.dtype[Any], rtol: float | None, atol: float | None
     ) -> None:
         self._name, self._shape, self._dtype = name, expected.shape, dtype
-        self._exact = not is_float(dtype)
+        self._exact, self._given = not is_float(dtype), (rtol, atol)
         wide = dtype if self._exact or dtype.itemsize >= 4 else np.dtype(np.float32)
         with np.errstate(all="ignore"):
             self._expected = np.ascontiguousarray(expected, wide).reshape(-1)
@@ -45,7 +47,7 @@ class Answer:
 
     def poison(self) -> Array | None:
         """Bytes that are wrong in every element, for types that have no NaN."""
-        return ~raw_bytes(self._expected) if self._exact else None
+        return raw_bytes(self._expected) ^ FLIPPED if self._exact else None
 
     def moments(self) -> list[float]:
         if self._dtype.names:
@@ -95,7 +97,7 @@ class Answer:
         finite = np.isfinite(error)
         worst = float(error[finite].max(initial=0))
         relative = float((error / np.abs(expected))[finite & (expected != 0)].max(initial=0))
-        unwritten = (raw_bytes(got) == ~raw_bytes(expected)).all() if self._exact else poisoned(got).all()
+        unwritten = (raw_bytes(got) == raw_bytes(expected) ^ FLIPPED).all() if self._exact else poisoned(got).all()
         kind = "never written" if unwritten else "NaN" if not self._exact and np.isnan(got).all() else "wrong"
         found = "nothing" if unwritten else _number(got[0])
         first = element(self._name, int(indices[0]), self._shape)
@@ -110,7 +112,8 @@ class Answer:
     def _judge_fields(self, flat: Array) -> Verdict:
         for field in self._dtype.names or ():
             expected = self._expected[field]
-            verdict = Answer(f"{self._name}.{field}", expected, expected.dtype, None, None).judge(flat[field])
+            rtol, atol = self._given if is_float(expected.dtype) or expected.dtype.names else (None, None)
+            verdict = Answer(f"{self._name}.{field}", expected, expected.dtype, rtol, atol).judge(flat[field])
             if verdict.reason:
                 return verdict
         return Verdict()

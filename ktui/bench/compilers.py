@@ -49,6 +49,7 @@ class Builder:
                     launch.geometry(config, fields)
         except InputError as error:
             return Build("launch_error", str(error))
+        units(self._program)  # A long search would otherwise see the cache trimmed of its own headers.
         return (open_compiler(earlier, self._device) if earlier else self._compiler).build(config, fields)
 
 

@@ -44,9 +44,11 @@ class Loaded:
         self._stage, self._id, self._settings = stage, entrant.id, setup.settings
         self._pid, self._compiles_on_call = os.getpid(), setup.kind == "python"
         self._announce(self._settings.compile_timeout_s)
+        program, fields = entrant.program or setup.program, stage.workload.case.fields
+        for name in (name for k in program.launches for name in k.args or () if name not in stage.workload.arguments):
+            raise KernelFailure("launch_error", f"it takes the argument {name}, which `args` no longer returns")
         self._scratch = stage.scratch(entrant.config)
         self._in_place = [a for a in (stage.arrays | self._scratch).values() if a.slot.role in ("inout", "scratch")]
-        program, fields = entrant.program or setup.program, stage.workload.case.fields
         try:
             self._launcher = device.load(program, entrant.build, entrant.config, fields, stage.arguments(self._scratch))
         except KernelFailure as failure:

@@ -83,8 +83,10 @@ def try_(study: Study, knobs: tuple[str, ...], shape: str | None) -> None:
     _settle(study)
     if candidate := state.revision.get(key, id := schedule_id(config)):
         outcome = _time(study, candidate.median_ms) if candidate.ok else f"{candidate.status}: {candidate.reason}"
+    elif pruned := state.revision.pruned.get((key, id)):
+        outcome = f"does not fit the device: {pruned.reason}"
     else:
-        outcome = f"does not fit the device: {state.revision.pruned[key, id].reason}"
+        raise KtuiError("The try was taken back before it ran.")
     _say(f"{id} {describe(config)}: {outcome}")
 
 
@@ -140,6 +142,9 @@ def stop(study: Study, final: bool) -> None:
             study.steer(a.Pause(on=False))
         study.steer(a.Finish())
         study.wait()
+        if not study.state.finished:
+            why = study.state.stopped.message if study.state.stopped else ""
+            raise KtuiError(f"The final did not finish. {why or 'Run the same command again.'}")
     running = study.engine is not None
     study.stop()
     _say("Finished." if final else "Stopped." if running else "It was not running.")

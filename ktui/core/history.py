@@ -8,7 +8,7 @@ def verdict(revision: Revision) -> str:
     """ "kept", "reverted" (not measurably faster), "failed" (nothing passed) or "open" (no final yet)."""
     if not revision.statuses["ok"]:
         return "failed" if revision.trials else "open"
-    if revision.judged is None:
+    if revision.judged is None or not revision.judged.comparisons:
         return "kept" if revision.finals else "open"
     verdicts = {comparison.verdict for comparison in revision.judged.comparisons.values()}
     return "kept" if "faster" in verdicts and "slower" not in verdicts else "reverted"

@@ -81,7 +81,7 @@ class Revision:
         """How many trials each shape had at its final; absent where the terms of that final have changed since."""
         self.judged: Judged | None = None
         self.judged_current = False
-        """False once a trial has followed the verdict."""
+        """False once a trial or another final has followed the verdict."""
         self.peaks: Peaks | None = None
         self.elapsed_s = 0.0
         self.fields: dict[str, Fields] = {}
@@ -157,7 +157,7 @@ class Revision:
             candidate.standing = standing
             candidate.retimed |= event.purpose == "retime"
         if event.purpose == "final":
-            self.finals[event.shape] = event
+            self.finals[event.shape], self.judged_current = event, False
             self.final_trials[event.shape] = len(self.by_shape[event.shape])
 
     def _rank(self, candidate: Candidate) -> None:

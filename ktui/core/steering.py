@@ -25,6 +25,16 @@ class Steering:
         return held and not self.excludes(id, config, fields)
 
 
+def hold_rule(knob: str, held: list[Value], values: list[Value]) -> str:
+    """The condition that a hold bars, given all the knob's values. A range is short however many values it spans."""
+    numbers = [value for value in values if not isinstance(value, str | bool)]
+    if len(numbers) == len(values) and (kept := {value for value in held if not isinstance(value, str)}):
+        low, high = min(kept), max(kept)
+        if all(number in kept for number in numbers if low <= number <= high):
+            return f"{knob} < {low!r} or {knob} > {high!r}"
+    return f"{knob} not in {held!r}"
+
+
 def sum_actions(actions: Iterable[Action]) -> Steering:
     """Pinning a schedule lifts its own exclusion, and excluding it lifts its pin: the later word counts."""
     steering = Steering()

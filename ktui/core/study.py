@@ -1,5 +1,6 @@
 """A study's state: a fold over its events, so that the engine, the screen and the exports cannot disagree."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from ktui.core.settings import DEFAULT_TRIALS, TRIALS_PER_EXTRA_SHAPE, Settings
 from ktui.core.steering import Steering, sum_actions
 
 FINISHED = ("trials", "time", "exhausted")
+FINAL_SHARE, MOST_KEPT_BACK_S = 0.15, 120.0
+"""Of the time that the user last granted, this share is kept back for the final, up to what a final can use."""
 
 
 class Budget(NamedTuple):
@@ -72,7 +75,15 @@ class StudyState:
 
     @property
     def budget(self) -> Budget:
-        trials, seconds = self.settings.trials, self.settings.seconds
+        return self._limits()[0]
+
+    @property
+    def search_ends_s(self) -> float:
+        """The elapsed time at which the search gives way to the final; infinite with no time budget."""
+        return self._limits()[1]
+
+    def _limits(self) -> tuple[Budget, float]:
+        trials, seconds, granted_s = self.settings.trials, self.settings.seconds, 0.0
         if trials is None and seconds is None and self.settings.strategy != "exhaustive" and not self.settings.plan:
             trials = DEFAULT_TRIALS + TRIALS_PER_EXTRA_SHAPE * (len(self.shapes) - 1 if self.current else 0)
         for action, tried, elapsed_s in self.actions.values():
@@ -80,13 +91,16 @@ class StudyState:
                 trials, seconds = tried, None
             elif isinstance(action, AddBudget):
                 replaces = (action.trials and trials is None) or (action.seconds and seconds is None)
-                if replaces:
-                    trials, seconds = (trials if action.trials else None), (seconds if action.seconds else None)
+                # The other limit goes too where it has been reached, or the addition would buy nothing.
                 if action.trials:
                     trials = max(trials or 0, tried) + action.trials
+                elif replaces or tried >= (trials or 0):
+                    trials = None
                 if action.seconds:
-                    seconds = max(seconds or 0.0, elapsed_s) + action.seconds
-        return Budget(trials, seconds)
+                    seconds, granted_s = max(seconds or 0.0, elapsed_s) + action.seconds, elapsed_s
+                elif replaces or elapsed_s >= _search_ends_s(seconds, granted_s):
+                    seconds = None
+        return Budget(trials, seconds), _search_ends_s(seconds, granted_s)
 
     def is_excluded(self, candidate: Candidate) -> bool:
         return self.steering.excludes(candidate.id, candidate.config, self.revision.fields[candidate.shape])
@@ -135,6 +149,7 @@ class StudyState:
             not revision.get(shape, id) and (shape, id) not in revision.pruned and revision.in_space(config, shape)
             for id, config in self.steering.pins.items()
             for shape in self.shapes
+            if not self.steering.excludes(id, config, revision.fields[shape])
         )
 
     def at_revision(self, number: int) -> "StudyState":
@@ -220,3 +235,7 @@ class StudyState:
     def _forget(self, *kinds: type) -> None:
         self.actions = {at: entry for at, entry in self.actions.items() if not isinstance(entry.action, kinds)}
         self.steering = sum_actions(entry.action for entry in self.actions.values())
+
+
+def _search_ends_s(seconds: float | None, granted_s: float) -> float:
+    return math.inf if seconds is None else seconds - min(FINAL_SHARE * (seconds - granted_s), MOST_KEPT_BACK_S)

@@ -57,7 +57,8 @@ class Player:
     def load(
         self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
     ) -> "Playback":
-        record = self._records[key := self._key(config)]
+        if (record := self._records.get(key := self._key(config))) is None:
+            raise KernelFailure("launch_error", "this schedule is not in the recording")
         self._loads[key] += 1
         if self.replay.pace and self._loads[key] == 1:
             time.sleep(self.replay.pace * (record.compile_ms + sum(record.samples_ms)) / 1000)

@@ -10,8 +10,6 @@ from ktui.core.schedule import Config, schedule_id
 from ktui.core.study import StudyState
 
 OLD_LEADERS = 3
-FINAL_SHARE = 0.15
-"""Of a time budget, kept back for the final."""
 CROSS_SHARE = 0.3
 """The most of a budget that goes on measuring each shape's leader on the other shapes."""
 
@@ -22,6 +20,7 @@ class Agenda:
     def __init__(self, state: StudyState, plan: list[Config] | None) -> None:
         self._state, self.has_plan = state, plan is not None
         self._plan = [(shape, config) for config in reversed(plan or []) for shape in state.shapes]
+        self._passed_over: list[tuple[str, Config]] = []
         self._inherited: list[tuple[str, Config]] = []
         if before := champion(state):
             old = state.at_revision(before.number)
@@ -45,9 +44,14 @@ class Agenda:
         if default := self._state.revision.problem.default:
             yield from self._jobs(((shape, default) for shape in self._state.shapes), "default")
         yield from self._jobs(iter(self._inherited), "revision")
-        while self._plan and self._is_known(self._plan[-1][0], schedule_id(self._plan[-1][1])):
-            self._plan.pop()
+        while self._plan and self._is_closed(*self._plan[-1]):
+            self._passed_over.append(self._plan.pop())
         yield from self._jobs(reversed(self._plan), "plan")
+
+    def steered(self) -> None:
+        """What the plan passed over may be wanted again."""
+        self._plan += reversed(self._passed_over)
+        self._passed_over.clear()
 
     def crossings(self) -> list[Job]:
         """Each calibration shape's leader on all the other shapes, those that lead the most weight first."""
@@ -70,8 +74,7 @@ class Agenda:
         return self.search_seconds_left(elapsed_s) <= min(needed_s, CROSS_SHARE * seconds)
 
     def search_seconds_left(self, elapsed_s: float) -> float:
-        seconds = self._state.budget.seconds
-        return float("inf") if seconds is None else seconds * (1 - FINAL_SHARE) - elapsed_s
+        return self._state.search_ends_s - elapsed_s
 
     def still_wanted(self, job: Job) -> bool:
         state = self._state
@@ -95,6 +98,9 @@ class Agenda:
                 and self.still_wanted(job)
             ):
                 yield job
+
+    def _is_closed(self, shape: str, config: Config) -> bool:
+        return next(self._jobs(iter([(shape, config)]), "plan"), None) is None
 
     def _is_known(self, shape: str, id: str) -> bool:
         return bool(self._state.revision.get(shape, id)) or (shape, id) in self._state.revision.pruned

@@ -13,7 +13,7 @@ from ktui.core.shape import pick_shapes
 from ktui.core.statistics import Comparison, compare, noise
 from ktui.core.study import StudyState
 from ktui.engine.crew import Priority
-from ktui.engine.race import Race
+from ktui.engine.race import Race, Superseded
 from ktui.engine.rematch import DRIFT, RETIME_S, settle
 from ktui.engine.rig import Rig
 from ktui.engine.scrutiny import Scrutiny
@@ -50,8 +50,10 @@ class Final:
     def _seconds(self, shapes_left: int) -> float:
         elapsed_s, budget_s = self._rig.journal.elapsed_s, self._state.budget.seconds
         allowed_s = min(max(SHARE_OF_SEARCH * elapsed_s, LEAST_S), MOST_S)
-        # Checks and the baseline take time too.
-        return (allowed_s if budget_s is None else min(allowed_s, max(budget_s - elapsed_s, 0) / 2)) / shapes_left
+        # The final that an errand calls for comes after the budget, and must be as sound as the one it replaces.
+        if budget_s is not None and not (self._state.started and self._state.started.errand):
+            allowed_s = min(allowed_s, max(budget_s - elapsed_s, 0) / 2)  # Checks and the baseline take time too.
+        return allowed_s / shapes_left
 
     async def _decide(self, shape: str, seconds: float) -> None:
         state, scrutiny = self._state, self._scrutiny
@@ -80,6 +82,8 @@ class Final:
             baseline_ms=await self._baseline(shape),
             worker=self._worker.name,
         )
+        if self._superseded():  # Once stored, it would pass for the final of a field that it never saw.
+            raise Superseded
         self._rig.journal.record(event)
 
     async def _heats(self, shape: str, seconds: float) -> list[str]:

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 DURATIONS = {"time": "seconds", "timeout": "timeout_s", "compile_timeout": "compile_timeout_s"}
 RENAMED = {"prior": "priors", "shape": "shapes", "within": "within_percent"}
+OWN_SHAPES = "file"
+"""As the only --shape, this forgets the shapes that the study was given before."""
 
 
 def plan_launch(target: str | os.PathLike[str], study: str | os.PathLike[str] | None = None, **options: Any) -> Launch:
@@ -57,6 +59,8 @@ def settings_from(options: Mapping[str, Any]) -> dict[str, Any]:
     if "priors" in given:
         paths = [Path(getattr(prior, "folder", prior)).expanduser() for prior in given["priors"]]
         given["priors"] = [str(path.absolute() if path.exists() else path) for path in paths]
+    if list(given.get("shapes", ())) == [OWN_SHAPES]:
+        given["shapes"] = []
     if "shapes" in given:
         given["shapes"] = [parse_shape(s) if isinstance(s, str) else make_shape(s) for s in given["shapes"]]
     if "plan" in given:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -177,12 +178,13 @@ class Engine:
     def _why_no_winner(self) -> str:
         revision = self._state.revision
         failed = [candidate for candidate in revision.trials if not candidate.ok]
+        if not revision.trials and self._pipeline.limit_reached:
+            return "The search was ended before its first trial. `ktui extend` gives it a budget again."
         if any(revision.ranking(shape) for shape in self._state.shapes) or not (failed or revision.pruned):
             return "No schedule is left to win: all are excluded. Lift an exclusion with `ktui undo`."
         if not failed:
             return f"No schedule fits the device: {next(iter(revision.pruned.values())).reason}."
         causes = [cause(candidate.status, candidate.reason) for candidate in failed]
-        commonest = max(dict.fromkeys(causes), key=causes.count)
+        [(commonest, count)] = Counter(causes).most_common(1)
         example = failed[causes.index(commonest)]
-        share = f"{causes.count(commonest)} of {len(failed)}"
-        return f"No schedule passed. {share} failed like this: {example.status}: {example.reason}."
+        return f"No schedule passed. {count} of {len(failed)} failed like this: {example.status}: {example.reason}."

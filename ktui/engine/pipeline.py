@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any
 
-from msgspec import structs
-
 from ktui.bench.worker import WorkerLost
 from ktui.core.activity import Job
 from ktui.core.errors import KtuiError
@@ -47,7 +45,8 @@ class Pipeline:
 
     @property
     def idle(self) -> bool:
-        return not self._runs and not self._asking
+        """Past the limit nothing is wanted again, so the final does not wait for a build that was dropped."""
+        return not self._asking and not (self.jobs if self.limit_reached else self._runs)
 
     @property
     def limit_reached(self) -> str:
@@ -63,6 +62,7 @@ class Pipeline:
         self._steerings += 1
         self._exhausted = self._agenda.has_plan
         self._requeued = []
+        self._agenda.steered()
         for run, _ in self._runs.values():
             waiting = run.job.stage != "running" and run.job.origin not in USERS
             run.dropped |= not self._agenda.still_wanted(run.job) or (waiting and rethink)
@@ -73,8 +73,7 @@ class Pipeline:
         room = len(crew.workers) + crew.compilers - sum(job.origin in USERS for job in self.jobs)
         for job in itertools.islice(self._agenda.requested(), max(room, 0) + len(self._runs)):
             if flying := self._runs.get((job.shape, job.id)):
-                flying[0].job = structs.replace(flying[0].job, origin=job.origin)
-                flying[0].dropped = False
+                flying[0].claim(job.origin)
             elif room > 0:
                 self._start([job], 1)
                 room -= 1
@@ -131,8 +130,12 @@ class Pipeline:
 
     def _start(self, jobs: Iterable[Job], most: int, predicted_ms: float | None = None) -> None:
         revision = self._rig.state.revision
-        fresh = (j for j in jobs if (j.shape, j.id) not in self._runs and not revision.get(j.shape, j.id))
+        live = {(job.shape, job.id) for job in self.jobs}
+        fresh = (j for j in jobs if (j.shape, j.id) not in live and not revision.get(j.shape, j.id))
         for job in itertools.islice(fresh, max(most, 0)):
+            if dropped := self._runs.get((job.shape, job.id)):  # Or it would be asked for until its build ends.
+                dropped[0].claim(job.origin)
+                continue
             run = TrialRun(self._rig, job, predicted_ms, self._wake)
             self._runs[job.shape, job.id] = run, self._spawn(self._carry(run, predicted_ms))
 
@@ -144,7 +147,8 @@ class Pipeline:
             run.site = min(sites, key=lambda site: load[site] / len(sites[site]))
             await run.run(sites[run.site][0], self._twins, lambda: self._wait_for_turn(run))
         except WorkerLost:
-            self._requeued.append((run.job, predicted_ms))
+            if not run.dropped:
+                self._requeued.append((run.job, predicted_ms))
         finally:
             del self._runs[run.job.shape, run.job.id]
 

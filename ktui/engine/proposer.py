@@ -3,6 +3,8 @@
 import time
 from collections.abc import Sequence
 
+from msgspec import structs
+
 from ktui.bench.child import Child, ChildDied
 from ktui.core import events as e
 from ktui.core.activity import Job
@@ -11,6 +13,7 @@ from ktui.core.expression import parse
 from ktui.core.history import champion
 from ktui.core.problem import Problem
 from ktui.core.proposal import Guidance, Insight, Observation, Prior, Proposal, SearchSpec
+from ktui.core.steering import hold_rule
 from ktui.core.study import StudyState
 from ktui.engine.priors import launch_grid, revision_prior
 
@@ -29,8 +32,8 @@ class Proposer:
         self._failures = 0
         self._next_insight = 0.0
 
-    async def open(self, state: StudyState, problem: Problem, opened: e.Opened, priors: list[Prior], seed: int) -> None:
-        """Raises InputError for a prior that does not fit. `state` need not have `opened` applied yet."""
+    def open(self, state: StudyState, problem: Problem, opened: e.Opened, seed: int) -> None:
+        """`state` need not have `opened` applied yet."""
         self._state = state
         shapes = [shape for shape in opened.shapes if not shape.held_out]
         self._shapes = {shape.key: index for index, shape in enumerate(shapes)}
@@ -40,15 +43,19 @@ class Proposer:
             shapes,
             problem.listed,
             seed,
-            priors,
+            [],
             list(problem.features),
             opened.flops,
             opened.bytes,
             launch_grid(opened),
             opened.device.units,
         )
+
+    async def adopt(self, priors: list[Prior]) -> None:
+        """Raises InputError for a prior that does not fit, and then takes none."""
         if priors:
-            await self.child.call("open", self._spec, [])
+            await self.child.call("open", spec := structs.replace(self._spec, priors=priors), [])
+            self._spec = spec
 
     def hear(self, event: e.Event) -> None:
         if isinstance(event, e.Trial | e.Pruned | e.Rejected):
@@ -110,7 +117,7 @@ class Proposer:
     def _guidance(self, at_random: bool) -> Guidance:
         state, steering = self._state, self._state.steering
         knobs, budget = state.revision.problem.knobs, state.budget.trials
-        holds = [f"{knob} not in {values!r}" for knob, values in steering.holds.items() if knob in knobs]
+        holds = [hold_rule(knob, held, knobs[knob]) for knob, held in steering.holds.items() if knob in knobs]
         known = {*knobs, *self._spec.shapes[0].fields}
         return Guidance(
             "random" if at_random else state.strategy,

@@ -1,5 +1,6 @@
 """What trials, races and finals all work with."""
 
+import time
 from dataclasses import dataclass, field
 
 from ktui.bench.orders import STANDARD, Case, Entrant
@@ -9,6 +10,7 @@ from ktui.core.failure import Failure
 from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields, describe, schedule_id
 from ktui.core.study import StudyState
+from ktui.devices.cache import IN_USE_S
 from ktui.engine.crew import Crew
 from ktui.engine.journal import Journal
 
@@ -28,7 +30,8 @@ class StandardFailed(KtuiError):
 class Rig:
     journal: Journal
     crew: Crew
-    _standards: dict[tuple[str, str], Entrant] = field(default_factory=dict)
+    _standards: dict[tuple[str, str], tuple[Entrant, float]] = field(default_factory=dict)
+    """The default's build, and when to ask for it again so that the cache keeps it."""
 
     @property
     def state(self) -> StudyState:
@@ -46,9 +49,11 @@ class Rig:
         problem = self.state.revision.problem
         if problem.verified != "default" or problem.default is None:
             return Case(fields, seed, stress)
-        if (key := (worker.site, describe(fields))) not in self._standards:
-            self._standards[key] = await self.entrant(worker, problem.default, fields)
-        if (standard := self._standards[key]).build.status != "ok":
+        if (key := (worker.site, describe(fields))) not in self._standards or time.monotonic() > self._standards[key][
+            1
+        ]:
+            self._standards[key] = await self.entrant(worker, problem.default, fields), time.monotonic() + IN_USE_S / 2
+        if (standard := self._standards[key][0]).build.status != "ok":
             raise StandardFailed(fields, standard.build.reason)
         return Case(fields, seed, stress, standard)
 

@@ -3,7 +3,8 @@
 import asyncio
 import platform
 import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from msgspec import structs
@@ -18,6 +19,7 @@ from ktui.core.errors import DeviceError, InputError
 from ktui.core.expression import parse
 from ktui.core.kernel import Replay
 from ktui.core.problem import Problem
+from ktui.core.proposal import Prior
 from ktui.core.schedule import Config
 from ktui.core.settings import Settings
 from ktui.core.study import StudyState
@@ -26,6 +28,7 @@ from ktui.engine.agenda import Agenda
 from ktui.engine.crew import Crew
 from ktui.engine.hiring import hire
 from ktui.engine.journal import Journal
+from ktui.engine.launch import OWN_SHAPES
 from ktui.engine.loop import Engine
 from ktui.engine.messages import Launch
 from ktui.engine.opening import check_problem, describe_problem, differences, environment
@@ -48,16 +51,20 @@ async def start_engine(
     problem, source = (sent.load(), sent) if sent else read_problem(_problem_file(state, launch))
     problem = problem.with_shapes(settings.shapes)
     check_problem(problem)
-    plan, priors = _read_plan(problem, settings), load_priors(settings.priors)
+    plan, priors, notes = _read_plan(problem, settings), list[Prior](), list[str]()
+    with _about_priors(launch, notes):
+        priors = load_priors(settings.priors)
     setup = Setup(source, problem.kind, read_program(problem), settings, scratch)
     previous = state.current.problem if state.current else None
-    notes = await hire(crew, problem, setup, previous, [proposer.child], cleanup)
+    notes += await hire(crew, problem, setup, previous, [proposer.child], cleanup)
     try:
         opened = await describe_problem(state, problem, setup, crew.first)
     except WorkerLost as error:
         raise DeviceError(f"A worker was lost as the search started; run the same command again. {error}") from None
     await asyncio.gather(search_started, return_exceptions=True)
-    await proposer.open(state, problem, opened, priors, settings.seed)
+    proposer.open(state, problem, opened, settings.seed)
+    with _about_priors(launch, notes):
+        await proposer.adopt(priors)
 
     changes = ", ".join(differences(previous, opened)) if previous else ""
     if launch.errand and changes:
@@ -74,12 +81,25 @@ async def start_engine(
         events.append(e.Noted(f"Changed: {changes}; {again} revision {opened.number}.", "revision"))
     notes += problem.kernel.recording.warnings if isinstance(problem.kernel, Replay) else []
     notes += _rule_warnings(problem)
+    if settings.shapes and "shapes" not in launch.options:
+        notes.append(f"An earlier --shape is still in force. `--shape {OWN_SHAPES}` goes back to the file's.")
     known = state.revisions.get(opened.number)
     resumed = known and {shape.key for shape in known.problem.shapes} == {shape.key for shape in opened.shapes}
     journal.set_clock(running=True, spent_s=(known.elapsed_s if known and resumed else 0.0) + time.monotonic() - began)
     journal.record(*events, *(e.Noted(note) for note in notes if not launch.errand))
     register(journal.folder)
     return Engine(Rig(journal, crew), Agenda(state, plan), proposer, searching)
+
+
+@contextmanager
+def _about_priors(launch: Launch, notes: list[str]) -> Iterator[None]:
+    """Priors named just now must work. Those that the study only remembers may have gone, or ceased to fit."""
+    try:
+        yield
+    except InputError as error:
+        if "priors" in launch.options:
+            raise
+        notes.append(f"The search goes on without its priors. {error}")
 
 
 def _problem_file(state: StudyState, launch: Launch) -> Path:

@@ -24,6 +24,10 @@ class TrialRun:
         self.dropped = False
         """Set by steering. The run ends at its next step, and leaves no trace."""
 
+    def claim(self, origin: str) -> None:
+        """The schedule is wanted, or wanted again, while it is already under way."""
+        self.job, self.dropped = structs.replace(self.job, origin=origin), False
+
     async def run(self, builder: Worker, twins: dict[tuple[str, str], str], may_start: Callable[[], Any]) -> None:
         """`may_start` is awaited between compiling and running, and holds back whatever must not overtake."""
         rig, job = self._rig, self.job
@@ -41,7 +45,7 @@ class TrialRun:
             self._record(entrant, Failure(entrant.build.status, entrant.build.reason, entrant.build.log))
             return
         case = await rig.case(builder, fields)
-        priority = Priority.USER if job.origin in USERS else Priority.SEARCH
+        priority = Priority.USER if self.job.origin in USERS else Priority.SEARCH
         async with rig.crew.borrow(lambda worker: worker.site == builder.site, priority, "timing", job.id) as worker:
             if self.dropped:
                 return

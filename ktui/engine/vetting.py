@@ -8,11 +8,13 @@ from msgspec import structs
 from ktui.core import actions as a
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression import parse
+from ktui.core.expression_syntax import MAX_LENGTH
 from ktui.core.problem import complete
 from ktui.core.revision import Candidate
 from ktui.core.schedule import Config, Value, describe, parse_value, schedule_id
 from ktui.core.settings import Settings
 from ktui.core.shape import parse_shape
+from ktui.core.steering import hold_rule
 from ktui.core.study import StudyState
 
 MAX_RACED = 64
@@ -35,7 +37,7 @@ def vet(state: StudyState, action: a.Action) -> a.Action:
         case a.Hold(knob, values):
             if knob not in knobs:
                 raise InputError(f"There is no knob {knob}. {did_you_mean(knob, knobs)}")
-            return a.Hold(knob, [complete({knob: value}, {knob: knobs[knob]}, "The hold")[knob] for value in values])
+            return a.Hold(knob, _holdable(knob, values, knobs[knob]))
         case a.Retime(ids, shape):
             if not 0 < len(ids) <= MAX_RACED:
                 raise InputError(f"That is {len(ids):,} schedules; re-time from 1 to {MAX_RACED} at once.")
@@ -132,6 +134,14 @@ def _condition(text: str, known: list[str]) -> None:
     parse(text).check_names(known, what="expression")
     if not parse(text).is_condition:
         raise InputError(f"{text!r} is not a condition. Compare it with something, as in '{text} == 1'.")
+
+
+def _holdable(knob: str, given: list[Value], values: list[Value]) -> list[Value]:
+    spelt = {value: value for value in values}
+    held = [spelt[v] if v in spelt else complete({knob: v}, {knob: values}, "The hold")[knob] for v in given]
+    if len(hold_rule(knob, held, values)) > MAX_LENGTH:
+        raise InputError(f"That lists {len(held):,} values of {knob}, too many for a hold. Give them as a range.")
+    return held
 
 
 def _triable(state: StudyState, given: Config, shape: str) -> Config:

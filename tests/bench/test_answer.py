@@ -55,3 +55,16 @@ def test_whole_numbers_are_exact_and_their_poison_is_never_right(dtype):
 def test_the_users_tolerances_replace_the_defaults():
     assert not judge([1.0, 2.0], np.float32([1.04, 2.0]), atol=0.05)
     assert judge([1.0], np.float32([1.00001]), rtol=0, atol=0)
+
+
+def test_the_users_tolerances_reach_the_fields_of_a_struct():
+    expected, actual = (np.array([(value, 7)], [("score", "f4"), ("index", "i4")]) for value in (1.0, 1.01))
+    assert judge(expected, actual) and not judge(expected, actual, rtol=0.2)
+    actual["index"] = 8
+    assert judge(expected, actual, rtol=0.2).startswith("C.index")
+
+
+def test_an_unwritten_integer_fails_under_a_tolerance_too():
+    for expected in (np.array([0, -1], np.int32), np.array([127, 128], np.uint8)):
+        answer = Answer("C", expected, expected.dtype, None, 1)
+        assert "never written" in answer.judge(answer.poison().view(expected.dtype)).reason

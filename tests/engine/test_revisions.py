@@ -84,3 +84,23 @@ def test_an_edit_during_a_search_does_not_reach_it(running, tmp_path):
     count = fresh(running).revision.trial_count
     wait_for(lambda: fresh(running).revision.trial_count > count + 6)
     assert all(candidate.ok for candidate in running.state.revision.trials)
+
+
+def test_an_old_winner_whose_arguments_are_gone_is_judged_by_its_stored_samples(tmp_path):
+    problem = write_toy(tmp_path / "project", **ONE)
+    edit(problem, 'flags=["-O1"]', 'flags=["-O1"], args=["y", "x", "n"]')
+    tune(problem)
+    edit(problem, '"x", "n"]', '"x", "count"]')
+    edit(problem, '"n": np.int32', '"count": np.int32')
+    assert not tune(problem).revision.judged.interleaved
+
+
+def test_remembered_priors_and_shapes_can_be_left_behind(tmp_path):
+    problem = write_toy(tmp_path / "project", **ONE)
+    tune(problem, shape="n=8")
+    prior = shutil.copytree(tmp_path / "study", tmp_path / "prior")
+    state = tune(problem, prior=prior)
+    assert state.shapes == ["n=8"] and "--shape file" in state.notes[-1].text
+    shutil.rmtree(prior)
+    state = tune(problem, shape="file")
+    assert state.shapes == ["n=64"] and "without its priors" in state.notes[-1].text

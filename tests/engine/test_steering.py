@@ -4,8 +4,9 @@ import pytest
 
 import ktui as api
 from ktui.core import actions
+from ktui.core.recording import Record, Recording
 from tests.support import ktui, wait_for
-from tests.toy import QUICK, exported, fresh, rows, write_toy
+from tests.toy import QUICK, edit, exported, fresh, rows, write_toy
 
 
 def next_trials(study, count=8):
@@ -91,3 +92,52 @@ def test_steering_that_cannot_be_done_is_refused_with_the_cause(running):
             running.steer(action)
     assert "No schedule's id starts" in ktui("pin", running.folder, "f" * 15, status=2).stderr
     assert not fresh(running).actions and running.run_state == "running"
+
+
+def replay(knobs, configs):
+    records = [Record(config, time_ms=1.0 + index, samples_ms=[1.0 + index]) for index, config in enumerate(configs)]
+    return api.Problem.from_recording(Recording("toy", "", knobs, records))
+
+
+def test_trying_a_schedule_that_a_recording_lacks_costs_one_failed_trial(tmp_path):
+    study = api.tune(replay({"A": [0, 1], "B": [0, 1]}, [{"A": 0, "B": 0}, {"A": 1, "B": 1}]), study=tmp_path)
+    study.steer(actions.Try([{"A": 0, "B": 1}], ""))
+    study.wait()
+    assert study.run_state == "finished" and "not in the recording" in study.state.revision.trials[-1].reason
+
+
+def test_a_knob_can_be_held_to_thousands_of_values(tmp_path):
+    problem = replay({"K": list(range(5000))}, [{"K": k} for k in range(5000)])
+    study = api.tune(problem, study=tmp_path, trials=1, strategy="random")
+    with pytest.raises(api.InputError, match="as a range"):
+        study.steer(actions.Hold("K", list(range(0, 5000, 2))))
+    study.steer(actions.Hold("K", list(range(2500, 5000))))
+    study.steer(actions.AddBudget(12))
+    study.wait()
+    assert [c.config["K"] >= 2500 for c in study.state.revision.trials[1:]] == [True] * 12
+
+
+def test_steering_in_the_last_moment_of_a_final_still_counts(tmp_path):
+    asked, answer = tmp_path / "asked", tmp_path / "answer"
+    problem = write_toy(tmp_path, baseline="gate", space={"US": [100, 400], "TAG": [0]})
+    gate = f"def gate():\n    open({str(asked)!r}, 'w').close()\n    while not os.path.exists({str(answer)!r}):\n"
+    edit(problem, "def args", f"import os, time\n{gate}        time.sleep(0.01)\n\ndef args")
+    answer.touch()
+    study = api.tune(problem, samples=3, final_samples=9, strategy="random")
+    answer.unlink(), asked.unlink()
+    try:
+        study.steer(actions.ExcludeRule("US == 100"))
+        assert study.reconsider()
+        wait_for(asked.exists, "the baseline, which is a final's last step")
+        study.steer(actions.Undo())
+    finally:
+        answer.touch()
+    study.wait()
+    assert study.state.best("n=64").config["US"] == 100 and study.state.final("n=64")
+
+
+def test_a_final_that_steering_calls_for_is_not_cut_short_by_a_spent_time_budget(tmp_path):
+    study = api.tune(replay({"K": [0, 1, 2]}, [{"K": k} for k in range(3)]), study=tmp_path, time="1ms")
+    study.steer(actions.Try([{"K": k} for k in range(3)], ""))
+    study.wait()
+    assert len(study.state.final("").standings[0].samples_ms) >= 30

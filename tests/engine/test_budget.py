@@ -1,0 +1,70 @@
+"""What a budget comes to once it has been extended, and what a revision's verdict rests on: folds of events alone."""
+
+import pytest
+
+from ktui.core import actions as a
+from ktui.core import events as e
+from ktui.core.device import DeviceInfo
+from ktui.core.history import verdict
+from ktui.core.schedule import schedule_id
+from ktui.core.settings import Settings
+from ktui.core.shape import Shape
+from ktui.core.statistics import SAME
+from ktui.core.study import StudyState
+from ktui.engine.agenda import Agenda
+from ktui.engine.final import needs_judging
+
+
+def opened(number=1):
+    return e.Opened(number, "key", "toy", {"K": list(range(100))}, [Shape()], DeviceInfo("c", "host"))
+
+
+def trial(k):
+    return e.Trial(schedule_id({"K": k}), Shape().key, {"K": k}, samples_ms=[1.0 + k])
+
+
+def final(k):
+    return e.Raced(Shape().key, "final", [e.Standing(trial(k).id, 1.0, 1.0, 1.0, 1.0, [1.0], SAME)])
+
+
+def study(*events, **settings):
+    return StudyState([e.Started(Settings(**settings)), opened(), *map(trial, range(10)), *events])
+
+
+def search_seconds_left(state, elapsed_s):
+    return Agenda(state, None).search_seconds_left(elapsed_s)
+
+
+def test_a_long_budget_keeps_back_only_what_a_final_can_use():
+    assert search_seconds_left(study(seconds=100), 0) == pytest.approx(85)
+    assert search_seconds_left(study(seconds=36_000), 0) == 36_000 - 120
+
+
+@pytest.mark.parametrize("budget", [{"trials": 10}, {"seconds": 600}, {"trials": 10, "seconds": 600}])
+def test_an_added_minute_is_mostly_search_however_long_the_study_has_run(budget):
+    state = study(e.Steered(a.AddBudget(seconds=60), elapsed_s=600), **budget)
+    assert search_seconds_left(state, 600) == pytest.approx(51) and state.budget.trials is None
+
+
+def test_added_trials_lift_a_time_limit_only_once_it_has_ended_the_search():
+    for elapsed_s, seconds in ((10, 100), (90, None)):
+        assert study(e.Steered(a.AddBudget(5), elapsed_s=elapsed_s), trials=50, seconds=100).budget == (55, seconds)
+
+
+def test_a_new_final_calls_for_a_new_verdict():
+    state = study(final(0), opened(2), trial(0), trial(1), final(0), e.Judged(1, {Shape().key: SAME}))
+    assert not needs_judging(state)
+    state.apply(e.Steered(a.Exclude([{"K": 0}])))
+    state.apply(final(1))
+    assert needs_judging(state)
+
+
+def test_a_revision_that_shares_no_shape_with_the_one_before_is_not_called_reverted():
+    assert verdict(study(final(0), opened(2), trial(0), final(0), e.Judged(1, {})).revision) == "kept"
+
+
+def test_a_pin_that_a_rule_excludes_leaves_nothing_to_do():
+    state = study(final(0), e.Steered(a.Pin([{"K": 50}])))
+    assert state.has_unfinished_business()
+    state.apply(e.Steered(a.ExcludeRule("K > 20")))
+    assert not state.has_unfinished_business()
