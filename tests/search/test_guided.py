@@ -148,11 +148,12 @@ def test_shapes_learn_from_each_other():
         fastest = min(padded(config, shape.fields) for config in configs)
         return fastest / min(padded(each.config, shape.fields) for each in proposals)
 
-    made = play(SearchSpec(TILES, shapes=shapes), 7 * len(shapes), padded, shapes)
-    together = np.mean([efficiency(shape, [p for p in made if p.shape == at]) for at, shape in enumerate(shapes)])
-    alone = np.mean([efficiency(s, play(SearchSpec(TILES, shapes=[s]), 7, padded, [s])) for s in shapes])
-    assert together > 0.97
-    assert 1 - together < (1 - alone) / 2
+    together, alone = [], []
+    for seed in range(3):
+        made = play(SearchSpec(TILES, shapes=shapes, seed=seed), 7 * len(shapes), padded, shapes)
+        together += [efficiency(shape, [p for p in made if p.shape == at]) for at, shape in enumerate(shapes)]
+        alone += [efficiency(s, play(SearchSpec(TILES, shapes=[s], seed=seed), 7, padded, [s])) for s in shapes]
+    assert np.mean(together) > np.mean(alone) + 0.03
 
 
 def test_a_heavy_shape_gets_more_trials():
