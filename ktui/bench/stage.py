@@ -10,7 +10,6 @@ from ktui.bench.answer import POISON, Answer, element, judge_alone
 from ktui.bench.workload import Array, Slot, Workload, raw_bytes
 from ktui.core.arguments import Scratch
 from ktui.core.errors import DeviceError, InputError
-from ktui.core.kernel import whole
 from ktui.core.schedule import Config
 from ktui.core.wording import counted
 from ktui.devices.protocol import Buffer, Device, KernelFailure, Placed
@@ -102,13 +101,12 @@ class Stage:
         buffers = {}
         for index, (name, value) in enumerate(self.workload.arguments.items(), len(self.arrays)):
             if isinstance(value, Scratch):
-                assert isinstance(value.shape, tuple)
                 try:
-                    shape = tuple(max(whole(size, config, self.workload.case.fields), 0) for size in value.shape)
+                    shape = self.workload.scratch_shape(name, config)
                     buffers[name] = Guarded(self._device, name, Slot("scratch", shape, value.dtype), index)
                 except (DeviceError, InputError) as error:
                     raise KernelFailure(
-                        "launch_error", f"no room for the scratch buffer {name}; {error}", fatal=True
+                        "launch_error", f"cannot make the scratch buffer {name}; {error}", fatal=True
                     ) from None
         return buffers
 

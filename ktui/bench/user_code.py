@@ -37,3 +37,11 @@ def accepted(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[s
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return dict(offered)
     return {name: value for name, value in offered.items() if name in parameters}
+
+
+def required(function: Callable[..., Any]) -> set[str]:
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:
+        return set()
+    return {name for name, p in parameters.items() if p.default is p.empty and p.kind is not p.VAR_KEYWORD}

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from ktui.bench.fingerprint import fingerprint
 from ktui.bench.orders import Case
-from ktui.bench.user_code import accepted, users_fault
+from ktui.bench.user_code import accepted, required, users_fault
 from ktui.core.arguments import Constant, InOut, Output, Scratch
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression import parse
+from ktui.core.kernel import whole
 from ktui.core.problem import Problem
-from ktui.core.schedule import describe
+from ktui.core.schedule import Config, describe
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
@@ -45,6 +47,9 @@ class Workload:
         # A problem that draws from the global generators must still get the same inputs on every run.
         np.random.seed(case.seed)
         random.seed(case.seed)
+        for knob in required(problem.args) & problem.knobs.keys():
+            remedy = f'Only a Scratch may depend on knobs, as in ktui.Scratch("{knob} * 64", np.float32)'
+            raise InputError(f"`args` takes the knob {knob}, but all schedules share their arguments. {remedy}.")
         with users_fault(f"`args`{self._where}"):
             given = problem.args(np.random.default_rng(case.seed), **accepted(problem.args, case.fields))
         if not isinstance(given, Mapping):
@@ -63,9 +68,18 @@ class Workload:
             if isinstance(value, Slot):
                 hashed.update(repr((name, value.role, value.shape, str(value.dtype))).encode())
                 hashed.update(b"" if value.array is None else raw_bytes(value.array).data)
+            elif isinstance(value, Scratch) and callable(value.shape):
+                hashed.update(repr((name, fingerprint(value.shape), value.dtype)).encode())
             elif isinstance(value, np.generic | Scratch | int | float | str):
                 hashed.update(repr((name, value)).encode())
         return hashed.hexdigest()[:16]
+
+    def scratch_shape(self, name: str, config: Config) -> tuple[int, ...]:
+        sizes, fields = self.arguments[name].shape, self.case.fields
+        if callable(sizes):
+            with users_fault(f"The size of {name}"):
+                sizes = [str(size) for size in np.atleast_1d(sizes(**accepted(sizes, fields | config)))]
+        return tuple(max(whole(size, config, fields), 0) for size in sizes)
 
     def bind(self, function: Callable[..., Any]) -> Callable[[], Any]:
         """`function` with the keywords that it takes: the shape's fields and copies of the arguments."""
@@ -113,6 +127,8 @@ class Workload:
             if any(size < 0 for size in shape):
                 raise InputError(f"The Output {name} has the shape {shape}; sizes cannot be negative.")
             return Slot("output", shape, dtype)
+        if isinstance(value, Scratch) and callable(value.shape):
+            return replace(value, dtype=as_dtype(value.dtype))
         if isinstance(value, Scratch):
             sizes = value.shape if isinstance(value.shape, list | tuple) else [value.shape]
             for size in sizes:

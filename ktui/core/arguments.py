@@ -1,6 +1,6 @@
 """The markers that say what a kernel does with an argument."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,8 @@ class InOut:
 class Scratch:
     """Working memory: zeroed before every launch, never checked. Sizes may be expressions of knobs and shape fields."""
 
-    shape: int | str | Sequence[int | str]
+    shape: int | str | Sequence[int | str] | Callable[..., Any]
+    """A function gets whichever knobs and shape fields it names."""
     dtype: Any = "float32"
 
 

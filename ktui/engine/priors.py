@@ -43,7 +43,8 @@ def launch_grid(problem: Opened) -> list[str]:
 
 def matching_studies(folder: Path, problem: Opened) -> list[Listing]:
     """Other finished studies whose knobs have the same names: worth offering as priors."""
-    others = [entry for entry in list_studies() if entry.state == "finished" and Path(entry.study) != folder]
+    timings = ("measured", "recorded", problem.device.timing)
+    others = [e for e in list_studies() if e.state == "finished" and e.timing in timings and Path(e.study) != folder]
     opened = ((entry, last_event(Path(entry.study), "opened")) for entry in others[:50])
     return [
         entry for entry, other in opened if isinstance(other, Opened) and other.knobs.keys() == problem.knobs.keys()

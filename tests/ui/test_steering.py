@@ -170,6 +170,8 @@ async def test_a_key_acts_on_advice(tmp_path):
     broken = '\n#if US > 100\n#error "no"\n#endif\n'
     async with using(launch(tmp_path, then=broken, default={"US": 100, "TAG": 0}, **ENDLESS)) as user:
         await user.press("8")
+        await user.sees("Exclude US")
+        await user.press("g")  # The cursor stays on whatever advice came first.
         await user.sees("a exclude US")
         await user.press("a")
         await user.until(lambda: stored(user).steering.rules)
