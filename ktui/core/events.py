@@ -78,7 +78,7 @@ class Trial(Base, frozen=True):
     """Who proposed it: "default", "user", "pin", "plan", "revision", "cross", or a word from the search."""
     predicted_ms: float | None = None
     metrics: dict[str, float] = {}
-    """The build's, and such as `max_abs_error`, `memory_bytes`, `compile_ms` and `slowdown`."""
+    """The build's, and `max_abs_error`, `max_rel_error`, `memory_bytes`, `compile_ms`, `other_processes`."""
     dropped: int = 0
     """Disturbed samples that were retaken."""
     disturbed: str = ""

@@ -48,12 +48,6 @@ class Candidate:
     def ok(self) -> bool:
         return self.status == "ok"
 
-    @property
-    def fair_ms(self) -> float:
-        """The median, less the host's slowdown where that is all it was timed under. It guides, and is never shown."""
-        timed_once = len(self.samples_ms) == len(self.trial.samples_ms)
-        return self.median_ms / (self.trial.metrics.get("slowdown", 1.0) if timed_once else 1.0)
-
     def summarise(self) -> None:
         """A failed schedule's times are infinite, whatever samples it has."""
         if self.status == "ok":

@@ -26,8 +26,6 @@ PRECISION = 0.004
 HEAT_WIDTH, HEAT_ROUNDS, HEAT_SHARE = 4, 10, 0.25
 LEAST_S, MOST_S, SHARE_OF_SEARCH = 3.0, 60.0, 0.15
 MOST_REJECTIONS = 40
-SLOWED_REACH = 200
-"""How far down the ranking to look for a leader that was timed at a slow moment."""
 
 
 def needs_judging(state: StudyState) -> bool:
@@ -95,7 +93,7 @@ class Final:
         if len(leaders) <= places:
             return []
         spread = sorted(noise(leader.samples_ms) for leader in leaders)[len(leaders) // 2]
-        contenders = [c for c in leaders if c.fair_ms <= leaders[0].fair_ms * (1 + DRIFT + 2 * spread)]
+        contenders = [c for c in leaders if c.median_ms <= leaders[0].median_ms * (1 + DRIFT + 2 * spread)]
         if len(contenders) <= places:
             return []
         self.field = contenders
@@ -190,5 +188,4 @@ def _distinct(state: StudyState, shape: str, count: int) -> list[Candidate]:
         seen.add(candidate.trial.digest or candidate.id)
         return len(seen) > before
 
-    leaders = itertools.islice(filter(is_new, state.leaders(shape)), count + SLOWED_REACH)
-    return sorted(leaders, key=lambda leader: leader.fair_ms)[:count]
+    return list(itertools.islice(filter(is_new, state.leaders(shape)), count))

@@ -103,7 +103,7 @@ class Proposer:
         revision, found = self._state.revision, []
         for shape, id in (key for key in keys if key[0] in self._shapes):
             if candidate := revision.get(shape, id):
-                time_ms = candidate.fair_ms if candidate.ok else None
+                time_ms = candidate.median_ms if candidate.ok else None
                 found.append(
                     (
                         candidate.number,

@@ -13,7 +13,6 @@ from ktui.core.study import StudyState
 from ktui.devices.cache import IN_USE_S
 from ktui.engine.crew import Crew
 from ktui.engine.journal import Journal
-from ktui.engine.yardstick import Yardstick
 
 
 class StandardFailed(KtuiError):
@@ -31,7 +30,6 @@ class StandardFailed(KtuiError):
 class Rig:
     journal: Journal
     crew: Crew
-    yardstick: Yardstick = field(default_factory=Yardstick)
     _standards: dict[tuple[str, str], tuple[Entrant, float]] = field(default_factory=dict)
     """The default's build, and when to ask for it again so that the cache keeps it."""
 

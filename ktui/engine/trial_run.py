@@ -58,8 +58,6 @@ class TrialRun:
             result = await worker.call("measure", case, entrant, best.median_ms if best else math.inf)
             if isinstance(result, Timing):
                 rig.crew.report(worker, result.telemetry)
-                if (slowdown := await rig.yardstick.slowdown(worker, case, job.shape, entrant, result, best)) > 1:
-                    result = structs.replace(result, metrics=result.metrics | {"slowdown": round(slowdown, 3)})
             if not (case.standard and case.standard.id == job.id):
                 rig.require_standard(case, result)
             if not self.dropped:
