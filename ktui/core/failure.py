@@ -29,3 +29,8 @@ def clip(text: str, limit: int = MAX_LOG_CHARACTERS) -> str:
     if len(text) > limit:
         text = f"{text[: limit // 2]} [... {len(text) - limit:,} characters left out ...] {text[-limit // 2 :]}"
     return text.encode(errors="replace").decode()
+
+
+def stored_reason(reason: str) -> str:
+    """On one line, and short enough for a table."""
+    return clip(" ".join(reason.split()), MAX_REASON_CHARACTERS)

@@ -137,9 +137,9 @@ class Pipeline:
                 dropped[0].claim(job.origin)
                 continue
             run = TrialRun(self._rig, job, predicted_ms, self._wake)
-            self._runs[job.shape, job.id] = run, self._spawn(self._carry(run, predicted_ms))
+            self._runs[job.shape, job.id] = run, self._spawn(self._carry(run))
 
-    async def _carry(self, run: TrialRun, predicted_ms: float | None) -> None:
+    async def _carry(self, run: TrialRun) -> None:
         try:
             sites, load = self._rig.crew.sites, Counter(other.site for other, _ in self._runs.values())
             if not sites:
@@ -148,7 +148,7 @@ class Pipeline:
             await run.run(sites[run.site][0], self._twins, lambda: self._wait_for_turn(run))
         except WorkerLost:
             if not run.dropped:
-                self._requeued.append((run.job, predicted_ms))
+                self._requeued.append((run.job, run.predicted_ms))
         finally:
             del self._runs[run.job.shape, run.job.id]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from ktui.bench.orders import Case, Entrant, Timing
 from ktui.bench.worker import Worker
 from ktui.core.events import Rejected, Sampled, Standing
-from ktui.core.failure import MAX_REASON_CHARACTERS, Failure, clip
+from ktui.core.failure import Failure, clip, stored_reason
 from ktui.core.program import Program
 from ktui.core.revision import schedule_order
 from ktui.core.schedule import Config
@@ -103,5 +103,5 @@ class Race:
 
 
 def reject(rig: Rig, shape: str, id: str, failure: Failure, when: str) -> None:
-    reason = clip(" ".join(f"{failure.reason}; {when}".split()), MAX_REASON_CHARACTERS)
+    reason = stored_reason(f"{failure.reason}; {when}")
     rig.journal.record(Rejected(id, shape, failure.status, reason, clip(failure.log)))

@@ -10,7 +10,7 @@ from ktui.bench.orders import Entrant, Timing
 from ktui.bench.worker import Worker
 from ktui.core.activity import Job
 from ktui.core.events import Pruned, Trial
-from ktui.core.failure import MAX_REASON_CHARACTERS, Failure, clip
+from ktui.core.failure import Failure, clip, stored_reason
 from ktui.engine.crew import Priority
 from ktui.engine.rig import Rig
 
@@ -19,7 +19,7 @@ USERS = ("user", "pin")
 
 class TrialRun:
     def __init__(self, rig: Rig, job: Job, predicted_ms: float | None, on_change: Callable[[], None]) -> None:
-        self._rig, self.job, self._predicted_ms, self._on_change = rig, job, predicted_ms, on_change
+        self._rig, self.job, self.predicted_ms, self._on_change = rig, job, predicted_ms, on_change
         self.site = ""
         self.dropped = False
         """Set by steering. The run ends at its next step, and leaves no trace."""
@@ -73,12 +73,12 @@ class TrialRun:
     def _record(self, entrant: Entrant, result: Timing | Failure, **more: Any) -> None:
         job, build = self.job, entrant.build
         if isinstance(result, Failure):
-            reason = clip(" ".join(result.reason.split()), MAX_REASON_CHARACTERS)
+            reason = stored_reason(result.reason)
             more |= {"status": result.status, "reason": reason, "log": clip(result.log), "command": build.command}
         else:
             more |= {"samples_ms": result.samples_ms[job.id], "dropped": result.dropped, "disturbed": result.disturbed}
         metrics = getattr(result, "metrics", {}) | build.metrics
-        predicted = self._predicted_ms
+        predicted = self.predicted_ms
         self._rig.journal.record(
             Trial(
                 job.id,
