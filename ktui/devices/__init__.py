@@ -1,4 +1,4 @@
-"""The kinds of device. A new one is a module that follows `protocol`, and a line here."""
+"""The kinds of device. A new one is a module or a folder that follows `protocol`, and a line here."""
 
 from importlib import import_module
 from types import ModuleType

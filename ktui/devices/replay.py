@@ -13,6 +13,7 @@ from ktui.core.program import Program
 from ktui.core.recording import Record
 from ktui.core.schedule import Config, Fields, defines
 from ktui.devices.host import HostBuffer
+from ktui.devices.no_compiler import NoCompiler
 from ktui.devices.protocol import Argument, DeviceOptions, KernelFailure, Sample
 from ktui.devices.sources import Unit
 
@@ -27,18 +28,8 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> "Pla
     return Player(problem.kernel, options.seed)
 
 
-def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> "NoCompiler":
-    return NoCompiler()
-
-
-class NoCompiler:
-    identity = ""
-
-    def build(self, config: Config, fields: Fields) -> Build:
-        return Build()
-
-    def listings(self, config: Config) -> dict[str, str]:
-        return {"Source": defines(config)}
+def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> NoCompiler:
+    return NoCompiler(defines)
 
 
 class Player:

@@ -8,8 +8,8 @@ import pytest
 import ktui
 from ktui.bench.orders import Timing
 from ktui.devices.protocol import KernelFailure
-from ktui.devices.python_failures import as_failure
-from ktui.devices.python_frameworks import open_framework
+from ktui.devices.python.failures import as_failure
+from ktui.devices.python.frameworks import open_framework
 from tests import support
 from tests.devices.contract.harness import Harness
 from tests.support import need

@@ -12,7 +12,7 @@ from ktui.core.device import DeviceInfo, Peaks, Telemetry
 from ktui.core.errors import DeviceError
 from ktui.devices.cuda.telemetry import Monitor
 from ktui.devices.protocol import Bytes, Placed, Sample
-from ktui.devices.python_frameworks import Tensors
+from ktui.devices.python.frameworks import Tensors
 
 HEAD_START_CYCLES = 2_000_000
 """The GPU spins for about a millisecond while Python queues the work, which keeps Python's own time out of a sample."""

@@ -3,11 +3,13 @@
 import ctypes
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from ktui.core.device import Peaks
+from ktui.core.device import DeviceInfo, Peaks
+from ktui.core.kernel import C
+from ktui.devices.c.compiler import SystemCompiler
+from ktui.devices.sources import Unit
 
 COPY_BYTES = 128 * 2**20
 FMA_CHAINS = """
@@ -36,10 +38,12 @@ long fma_chains(long steps) {
 """
 
 
-def measure_peaks(load: Callable[[str, str], Any]) -> Peaks | None:
-    """`load` compiles C source and returns the named function, or None."""
-    if (chains := load(FMA_CHAINS, "fma_chains")) is None:
+def measure_peaks(host: DeviceInfo) -> Peaks | None:
+    """Raises InputError where there is no C compiler."""
+    unit = Unit(C("peaks.c", "fma_chains", ["-O3", "-march=native"]), FMA_CHAINS, (), "")
+    if (build := SystemCompiler([unit], host).build({}, {})).status != "ok":
         return None
+    chains = ctypes.CDLL(build.binaries[0]).fma_chains
     chains.restype, chains.argtypes = ctypes.c_long, [ctypes.c_long]
     source, target = np.ones(COPY_BYTES, np.uint8), np.ones(COPY_BYTES, np.uint8)
 

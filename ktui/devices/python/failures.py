@@ -9,7 +9,7 @@ from ktui.core.errors import KtuiError
 from ktui.core.failure import MAX_REASON_CHARACTERS, clip
 from ktui.devices.protocol import KernelFailure
 
-OWN_FILES = (str(Path(__file__).parent / "python"), contextlib.__file__)
+OWN_FILES = (str(Path(__file__).parent), contextlib.__file__)
 COMPILE_ERRORS = {
     # By library and class name, base classes included, so that no library is imported to recognise its errors.
     ("triton", "CompilationError"),

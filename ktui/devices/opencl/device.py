@@ -1,7 +1,7 @@
-"""OpenCL kernels through PyOpenCL, on AMD, Intel, Apple and NVIDIA devices, or on the processor."""
+"""One OpenCL device, and schedules loaded on it."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,15 +9,12 @@ from typing import Any
 import numpy as np
 
 from ktui.core.device import Build, DeviceInfo, Peaks, Telemetry
-from ktui.core.errors import DeviceError, InputError
+from ktui.core.errors import DeviceError
 from ktui.core.kernel import OpenCL
-from ktui.core.problem import Problem
 from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields
-from ktui.devices.opencl_compiler import DriverCompiler
-from ktui.devices.opencl_platform import all_devices, describe, error_name, is_processor, pyopencl
-from ktui.devices.protocol import Argument, Bytes, DeviceOptions, KernelFailure, Placed, Sample
-from ktui.devices.sources import Unit
+from ktui.devices.opencl.platform import error_name, pyopencl
+from ktui.devices.protocol import Argument, Bytes, KernelFailure, Placed, Sample
 
 PEAK_BYTES, PEAK_STEPS, PEAK_CHAINS = 128 * 2**20, 2048, 12
 PEAK_ITEMS_PER_UNIT = 4096
@@ -37,24 +34,6 @@ __kernel void fma_chains(__global VECTOR *out, float scale) {
 
 __kernel void copy(__global float4 *to, __global const float4 *from) { to[get_global_id(0)] = from[get_global_id(0)]; }
 """
-
-
-def find_devices(problem: Problem) -> list[str]:
-    """The processor counts only where there is nothing else."""
-    devices = all_devices()
-    return [str(index) for index, device in enumerate(devices) if is_processor(device) == is_processor(devices[0])]
-
-
-def open_device(problem: Problem, selector: str, options: DeviceOptions) -> "Queue":
-    devices = {str(index): device for index, device in enumerate(all_devices())}
-    if selector not in devices:
-        known = ", ".join(f"{index} ({device.name.strip()})" for index, device in devices.items())
-        raise InputError(f"There is no OpenCL device {selector}; choose from {known}.")
-    return Queue(devices[selector], describe(devices[selector]), options.cold)
-
-
-def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> DriverCompiler:
-    return DriverCompiler(units, device)
 
 
 class Memory:

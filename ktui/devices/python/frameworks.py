@@ -14,7 +14,7 @@ from msgspec import structs
 
 from ktui.core.device import DeviceInfo, Peaks, Telemetry
 from ktui.core.errors import InputError, did_you_mean
-from ktui.devices.c import Processor
+from ktui.devices.c.peaks import measure_peaks
 from ktui.devices.host import HostBuffer, host_array, host_info
 from ktui.devices.protocol import Buffer, Placed, Sample
 
@@ -68,7 +68,7 @@ def count_gpus(framework: str, device: str) -> int:
 def open_framework(framework: str, device: str, index: int, cold: bool) -> Framework:
     opened: Framework
     if count_gpus(framework, device):
-        from ktui.devices.python_gpu import CupyGpu, TorchGpu
+        from ktui.devices.python.gpu import CupyGpu, TorchGpu
 
         opened = (TorchGpu if framework == "torch" else CupyGpu)(library(framework), index, cold)
     else:
@@ -124,7 +124,7 @@ class NumpyHost:
 
     def peaks(self) -> Peaks | None:
         try:
-            return Processor().peaks()
+            return measure_peaks(self.info)
         except InputError:  # A Python kernel needs no C compiler, so there may be none.
             return None
 

@@ -1,49 +1,18 @@
-"""Any Python callable: NumPy, Numba, PyTorch, Triton or CuPy."""
+"""Calling a Python kernel with its arguments and knobs, and collecting what it returns."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ktui.core.device import Build, DeviceInfo, Peaks, Telemetry
+from ktui.core.device import Build, Peaks, Telemetry
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.kernel import Python
-from ktui.core.problem import Problem
 from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields
-from ktui.devices.protocol import Argument, Buffer, DeviceOptions, KernelFailure, Placed, Sample
-from ktui.devices.python_failures import as_failure
-from ktui.devices.python_frameworks import Framework, count_gpus, open_framework
-from ktui.devices.sources import Unit
-
-
-def find_devices(problem: Problem) -> list[str]:
-    first = _launches(problem)[0]
-    return [str(index) for index in range(count_gpus(first.framework, first.device) or 1)]
-
-
-def open_device(problem: Problem, selector: str, options: DeviceOptions) -> "Interpreter":
-    launches = _launches(problem)
-    if selector not in (known := find_devices(problem)):
-        raise InputError(f"There is no device {selector} for this Python kernel; choose from {', '.join(known)}.")
-    framework = open_framework(launches[0].framework, launches[0].device, int(selector), options.cold)
-    return Interpreter(launches, framework)
-
-
-def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> "FirstCall":
-    return FirstCall()
-
-
-class FirstCall:
-    """Whatever a callable compiles, it compiles in the runner, when it is first called."""
-
-    identity = ""
-
-    def build(self, config: Config, fields: Fields) -> Build:
-        return Build()
-
-    def listings(self, config: Config) -> dict[str, str]:
-        return {"Source": "".join(f"{name}={value!r},\n" for name, value in config.items())}
+from ktui.devices.protocol import Argument, Buffer, KernelFailure, Placed, Sample
+from ktui.devices.python.failures import as_failure
+from ktui.devices.python.frameworks import Framework
 
 
 @dataclass(frozen=True)
@@ -55,7 +24,7 @@ class Call:
     keywords: dict[str, Any]
 
 
-class Interpreter:
+class PythonDevice:
     def __init__(self, launches: Sequence[Python], framework: Framework) -> None:
         self._launches, self._framework = launches, framework
         self.info = framework.info
@@ -142,16 +111,6 @@ class Calls:
         if [size for size in got if size != 1] != [size for size in wanted if size != 1]:
             raise KernelFailure("wrong", f"returned the wrong shape for {name}; {got}, not {wanted}")
         self._framework.assign(target, value)
-
-
-def _launches(problem: Problem) -> list[Python]:
-    launches = [launch for launch in problem.launches if isinstance(launch, Python)]
-    for launch in launches:
-        if not callable(launch.function):
-            raise InputError(f"ktui.Python takes the function itself, not a {type(launch.function).__name__}.")
-    if len({(launch.framework, launch.device) for launch in launches}) > 1:
-        raise InputError("The launches in `kernel` share their arguments, so give them one framework and one device.")
-    return launches
 
 
 def _bind(launch: Python, values: Mapping[str, Any], config: Config, fields: Fields) -> Call:

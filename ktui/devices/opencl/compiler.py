@@ -19,7 +19,7 @@ from ktui.core.failure import clip
 from ktui.core.kernel import OpenCL
 from ktui.core.schedule import Config, Fields
 from ktui.devices import cache
-from ktui.devices.opencl_platform import all_devices, describe, error_name, pyopencl
+from ktui.devices.opencl.platform import all_devices, describe, error_name, pyopencl
 from ktui.devices.sources import Unit
 
 BINARY, FACTS, SOURCE = "program.bin", "facts.json", "kernel.cl"

@@ -1,0 +1,25 @@
+"""C and C++ functions on the host, built by the system's compiler."""
+
+from collections.abc import Sequence
+
+from ktui.core.device import DeviceInfo
+from ktui.core.errors import InputError
+from ktui.core.problem import Problem
+from ktui.devices.c.compiler import SystemCompiler
+from ktui.devices.c.device import Processor
+from ktui.devices.protocol import DeviceOptions
+from ktui.devices.sources import Unit
+
+
+def find_devices(problem: Problem) -> list[str]:
+    return ["0"]
+
+
+def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Processor:
+    if selector != "0":
+        raise InputError(f"A C kernel runs on the host, which is device 0; there is no device {selector}.")
+    return Processor()
+
+
+def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> SystemCompiler:
+    return SystemCompiler(units, device)

@@ -1,0 +1,20 @@
+"""For the kinds of device that build nothing ahead of time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ktui.core.device import Build
+from ktui.core.schedule import Config, Fields
+
+
+@dataclass
+class NoCompiler:
+    as_source: Callable[[Config], str]
+    """A schedule as its user would write it down."""
+    identity: str = ""
+
+    def build(self, config: Config, fields: Fields) -> Build:
+        return Build()
+
+    def listings(self, config: Config) -> dict[str, str]:
+        return {"Source": self.as_source(config)}

@@ -1,0 +1,41 @@
+"""Any Python callable: NumPy, Numba, PyTorch, Triton or CuPy."""
+
+from collections.abc import Sequence
+
+from ktui.core.device import DeviceInfo
+from ktui.core.errors import InputError
+from ktui.core.kernel import Python
+from ktui.core.problem import Problem
+from ktui.devices.no_compiler import NoCompiler
+from ktui.devices.protocol import DeviceOptions
+from ktui.devices.python.device import PythonDevice
+from ktui.devices.python.frameworks import count_gpus, open_framework
+from ktui.devices.sources import Unit
+
+
+def find_devices(problem: Problem) -> list[str]:
+    first = _launches(problem)[0]
+    return [str(index) for index in range(count_gpus(first.framework, first.device) or 1)]
+
+
+def open_device(problem: Problem, selector: str, options: DeviceOptions) -> PythonDevice:
+    launches = _launches(problem)
+    if selector not in (known := find_devices(problem)):
+        raise InputError(f"There is no device {selector} for this Python kernel; choose from {', '.join(known)}.")
+    framework = open_framework(launches[0].framework, launches[0].device, int(selector), options.cold)
+    return PythonDevice(launches, framework)
+
+
+def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> NoCompiler:
+    """Whatever a callable compiles, it compiles in the runner, when it is first called."""
+    return NoCompiler(lambda config: "".join(f"{name}={value!r},\n" for name, value in config.items()))
+
+
+def _launches(problem: Problem) -> list[Python]:
+    launches = [launch for launch in problem.launches if isinstance(launch, Python)]
+    for launch in launches:
+        if not callable(launch.function):
+            raise InputError(f"ktui.Python takes the function itself, not a {type(launch.function).__name__}.")
+    if len({(launch.framework, launch.device) for launch in launches}) > 1:
+        raise InputError("The launches in `kernel` share their arguments, so give them one framework and one device.")
+    return launches
