@@ -60,6 +60,14 @@ def test_scalars_of_every_width_and_a_struct_arrive_at_their_own_alignment(failu
     assert failure(source, arguments, {"y": expected}) is None
 
 
+def test_a_struct_that_is_aligned_to_64_bytes_arrives(failure):
+    source = """
+        struct alignas(64) Wide { float at[16]; };
+        __global__ void k(float* y, Wide wide, float last) { y[threadIdx.x] = wide.at[threadIdx.x % 16] + last; }"""
+    arguments = Y | {"wide": np.array((X[:16],), [("at", "f4", 16)])[()], "last": np.float32(0.5)}
+    assert failure(source, arguments, {"y": X % 16 + 0.5}) is None
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [

@@ -15,7 +15,7 @@ def pack(
     if len(names) != len(parameters):
         reason = f"{function} takes {len(parameters)} arguments but is given {len(names)} ({', '.join(names)})"
         raise KernelFailure("launch_error", reason)
-    packed = bytearray()
+    packed = b""
     for position, (name, parameter) in enumerate(zip(names, parameters, strict=True), 1):
         value = _passed_value(arguments[name])
         if remedy := _mismatch(value, parameter):
@@ -23,8 +23,8 @@ def pack(
             kind = {"f": "float", "b": "value"}.get(parameter.kind, "integer" + " or pointer" * (parameter.size == 8))
             reason = f"{name} is {given}, but parameter {position} of {function} is a {parameter.size * 8}-bit {kind}"
             raise KernelFailure("launch_error", f"{reason}: {remedy}")
-        packed += bytes(-len(packed) % parameter.alignment) + value.tobytes()
-    return bytes(packed)
+        packed = packed.ljust(parameter.offset, b"\0") + value.tobytes()
+    return packed
 
 
 def _passed_value(argument: Argument) -> np.generic:

@@ -1,21 +1,22 @@
 """Facts read from what a compiler leaves: its log, the PTX and the cubin."""
 
-import hashlib
 import math
 import re
-import struct
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from ktui.devices.cuda.elf import parameter_offsets
+from ktui.devices.cuda.toolchain import Output
+
 ERROR_LINE = re.compile(r"^.*\b(?:error|fatal)\b[^:\n]*:.*$", re.MULTILINE | re.IGNORECASE)
 TOO_MUCH_SHARED = re.compile(r"uses too much shared data \(0x([0-9a-f]+) bytes, 0x([0-9a-f]+) max\)")
-PARAMETER = re.compile(r"\.param\s+(?:\.align\s+(\d+)\s+)?\.([a-z]+)(\d+)[^,\[]*(?:\[(\d+)\])?")
+PARAMETER = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.([a-z]+)(\d+)[^,\[]*(?:\[(\d+)\])?")
 
 
 class Parameter(NamedTuple):
+    offset: int
     size: int
-    alignment: int
     kind: str
     """PTX's letter: "f" is floating point, "u" or "s" an integer or a pointer, "b" plain bytes."""
 
@@ -33,17 +34,18 @@ class Entry(Struct, frozen=True):
     """Static only."""
 
 
-def read_entry(symbol: str, ptx: str, log: str) -> Entry | None:
+def read_entry(symbol: str, output: Output) -> Entry | None:
     """None when the symbol is not that of a __global__ function."""
-    if not (head := re.search(rf"\.entry\s+{re.escape(symbol)}\s*\(([^)]*)\)([^{{;]*)\{{", ptx)):
+    if not (head := re.search(rf"\.entry\s+{re.escape(symbol)}\s*\(([^)]*)\)([^{{;]*)\{{", output.ptx)):
         return None
+    offsets = parameter_offsets(output.cubin, symbol)
     parameters = [
-        Parameter(int(bits) // 8 * int(count or 1), int(alignment or int(bits) // 8), kind)
-        for alignment, kind, bits, count in PARAMETER.findall(head[1])
+        Parameter(offsets[position], int(bits) // 8 * int(count or 1), kind)
+        for position, (kind, bits, count) in enumerate(PARAMETER.findall(head[1]))
     ]
     bounds = re.search(r"\.(?:max|req)ntid\s+([\d, ]+)", head[2])
     max_threads = math.prod(map(int, bounds[1].split(","))) if bounds else None
-    report = log.partition(f"Compiling entry function '{symbol}'")[2].partition("Compiling entry function")[0]
+    report = output.log.partition(f"Compiling entry function '{symbol}'")[2].partition("Compiling entry function")[0]
 
     def figure(unit: str) -> int:
         return int(found[1]) if (found := re.search(rf"(\d+) {unit}", report)) else 0
@@ -63,19 +65,6 @@ def read_variables(ptx: str) -> dict[str, str]:
             name, rest = rest[part.end() : end], rest[end:]
         variables[name] = symbol
     return variables
-
-
-def code_digest(cubin: bytes) -> str:
-    """A hash of the sections that are loaded on the GPU. The others hold paths and line numbers."""
-    loaded, no_bits = 0x2, 8
-    (table,) = struct.unpack_from("<Q", cubin, 0x28)
-    step, count = struct.unpack_from("<HH", cubin, 0x3A)
-    hashed = hashlib.sha256()
-    for header in range(table, table + step * count, step):
-        _, kind, flags, _, offset, size = struct.unpack_from("<IIQQQQ", cubin, header)
-        if flags & loaded:
-            hashed.update(size.to_bytes(8) + (b"" if kind == no_bits else cubin[offset : offset + size]))
-    return hashed.hexdigest()
 
 
 def first_error(log: str) -> str:

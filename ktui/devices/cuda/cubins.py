@@ -12,13 +12,13 @@ from msgspec import Struct
 from ktui.core.device import DeviceInfo
 from ktui.core.errors import InputError
 from ktui.devices import cache
-from ktui.devices.cuda import binary
+from ktui.devices.cuda import binary, elf
 from ktui.devices.cuda.limits import capability
 from ktui.devices.cuda.nvcc import Nvcc
 from ktui.devices.cuda.nvrtc import Nvrtc
 from ktui.devices.cuda.toolchain import Request, Toolchain
 
-FORMAT = 1
+FORMAT = 2
 TOOLCHAINS: dict[str, Callable[[], Toolchain]] = {"nvrtc": Nvrtc, "nvcc": Nvcc}
 REMEDIES = {
     "nvrtc": "in ktui's checkout, run: pip install '.[nvrtc]'",
@@ -109,9 +109,9 @@ def _cached(request: Request, toolchain: Toolchain) -> Cubin:
             # The machine failed the compiler. That is worth another try, and must not be cached as the source's fault.
             raise ChildProcessError(binary.first_error(output.log))
         facts = Facts(output.log)
-        entries = [entry for symbol in output.symbols if (entry := binary.read_entry(symbol, output.ptx, output.log))]
+        entries = [entry for symbol in output.symbols if (entry := binary.read_entry(symbol, output))]
         if len(entries) == len(request.functions):
-            facts = Facts(output.log, entries, binary.read_variables(output.ptx), binary.code_digest(output.cubin))
+            facts = Facts(output.log, entries, binary.read_variables(output.ptx), elf.code_digest(output.cubin))
             (folder / "kernel.cubin").write_bytes(output.cubin)
             (folder / "kernel.ptx").write_text(output.ptx, encoding="utf-8")
         elif output.cubin:

@@ -28,7 +28,9 @@ class Code(IntEnum):
     LAUNCH_TIMEOUT = 702
     MISALIGNED_ADDRESS = 716
     LAUNCH_FAILED = 719
+    SYSTEM_NOT_READY = 802
     SYSTEM_DRIVER_MISMATCH = 803
+    COMPAT_NOT_SUPPORTED_ON_DEVICE = 804
 
 
 NO_DRIVER = (
@@ -38,7 +40,15 @@ NO_DRIVER = (
 START_FAILURES = {
     Code.STUB_LIBRARY: "The libcuda.so.1 that was found is the toolkit's stub. Take its folder out of LD_LIBRARY_PATH.",
     Code.NO_DEVICE: "The NVIDIA driver sees no CUDA device. Check nvidia-smi, and CUDA_VISIBLE_DEVICES if it is set.",
+    Code.SYSTEM_NOT_READY: (
+        "The NVIDIA driver says that the system is not ready. A machine with NVSwitches, such as an HGX H100, needs "
+        "the service nvidia-fabricmanager running, in the driver's own version."
+    ),
     Code.SYSTEM_DRIVER_MISMATCH: "The NVIDIA driver's library and its kernel module differ in version. Reboot.",
+    Code.COMPAT_NOT_SUPPORTED_ON_DEVICE: (
+        "The libcuda.so.1 that was found is newer than the driver's kernel module, which this GPU does not support. "
+        "In a container, remove the cuda-compat package; after a driver update, reboot."
+    ),
 }
 KERNEL_HINTS = {
     Code.OUT_OF_MEMORY: "its code or its threads' local arrays do not fit on the GPU",

@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Callable
 from importlib import metadata
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -54,8 +55,7 @@ class Nvrtc:
 
     def compile(self, request: Request) -> Output:
         api = self._api
-        # nvcc's -O levels are for host code only, and NVRTC refuses them.
-        options = [o.encode() for o in (*request.options(), *self._options) if not re.fullmatch(r"-O\d", o)]
+        options = [option.encode() for option in (*_without_host_levels(request.options()), *self._options)]
         names, headers = ([text.encode() for text in texts] for texts in (STAND_IN_HEADERS, STAND_IN_HEADERS.values()))
         _, program = api.nvrtcCreateProgram(request.source.encode(), b"kernel.cu", len(names), headers, names)
 
@@ -81,6 +81,15 @@ class Nvrtc:
         own = [f"--arch={request.arch}", *(f"--function={name}" for name in request.functions)]
         own += (f"-I{folder}" for folder in request.include_folders)
         return [sys.executable, "-m", "ktui.devices.cuda.nvrtc", str(source), *own, *request.flags]
+
+
+def _without_host_levels(options: list[str]) -> list[str]:
+    """nvcc's own -O levels are for host code, and NVRTC refuses them. One that is passed on to ptxas stays."""
+    return [
+        option
+        for before, option in pairwise(["", *options])
+        if before in ("-Xptxas", "--ptxas-options") or not re.fullmatch(r"-O\d", option)
+    ]
 
 
 def _text(data: bytes) -> str:

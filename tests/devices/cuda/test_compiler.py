@@ -1,6 +1,8 @@
 """Real NVRTC and nvcc, with no GPU."""
 
+import re
 import subprocess
+from pathlib import Path
 
 import pytest
 from msgspec import structs
@@ -25,7 +27,7 @@ HUNGRY = """
         __syncthreads();
         for (int i = 0; i < 96; i++) y[i * n + 1] = held[i] * tile[i];
     }"""
-SM_80 = nominal_device("sm_80")
+SM_80, SM_90 = nominal_device("sm_80"), nominal_device("sm_90")
 
 
 @pytest.fixture
@@ -125,6 +127,33 @@ def test_only_the_same_code_and_geometry_share_a_digest(compiler_of, compiler):
     first, moved_lines, other_block, other_code = (built.build({"V": v}, {}).digest for v in range(4))
     assert first == moved_lines
     assert len({first, other_block, other_code}) == 3
+
+
+def test_cluster_sizes_that_share_their_machine_code_are_still_timed_apart(compiler_of):
+    built = compiler_of(PLAIN.replace("V", "1").replace("void", "void __cluster_dims__(V, 1, 1)"), SM_90, grid=8)
+    assert built.build({"V": 2}, {}).digest != built.build({"V": 4}, {}).digest
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_120"])
+@pytest.mark.parametrize("size", [64, 8192])
+def test_an_aligned_struct_is_packed_where_the_machine_code_reads_it(compiler_of, arch, size):
+    need(toolkit_program("nvdisasm"), "needs nvdisasm: pip install nvidia-cuda-nvdisasm")
+    source = "struct alignas(64) S { int at[V / 4]; }; __global__ void k(int* y, S s) { *y = s.at[0]; }"
+    built = compiler_of(source, nominal_device(arch))
+    (entry,) = cubins.Cubin.read(Path(built.build({"V": size}, {}).binaries[0])).facts.entries
+    # The constant bank holds the launch's own figures, then the parameters. A pointer may be read in two halves.
+    read = {int(address, 16) for address in re.findall(r"c\[0x0\]\[(0x\w+)\]", built.listings({"V": size})["SASS"])}
+    y, s = sorted(address for address in read if address % 8 == 0)[-2:]
+    assert [parameter.offset for parameter in entry.parameters] == [0, s - y]
+
+
+def test_an_optimisation_level_for_ptxas_reaches_it(compiler_of, compiler):
+    builds = [
+        compiler_of(PLAIN, flags=["-O2", "-Xptxas", level], compiler=compiler).build({"V": 1}, {})
+        for level in ("-O0", "-O3")
+    ]
+    assert [build.status for build in builds] == ["ok", "ok"]
+    assert builds[0].digest != builds[1].digest
 
 
 def test_the_cache_answers_until_a_header_or_a_flag_changes(compiler_of, tmp_path, monkeypatch):

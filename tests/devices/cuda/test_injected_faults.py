@@ -43,6 +43,8 @@ async def opened(problem, selector="0"):
         ("no_device", InputError, "sees no CUDA device"),
         ("old_driver", InputError, r"driver \(CUDA 11.4\) is older than the compiler.*580 or newer"),
         ("driver_mismatch", InputError, "Reboot"),
+        ("no_fabric_manager", InputError, "nvidia-fabricmanager"),
+        ("compat_library", InputError, "remove the cuda-compat package"),
         ("busy", DeviceError, "Another process has this GPU"),
         ("broken", DeviceError, "not working: uncorrectable ECC error"),
         ("out_of_memory", DeviceError, "out of memory.*resumes"),

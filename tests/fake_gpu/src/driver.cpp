@@ -142,6 +142,8 @@ CUresult cuGetErrorName(CUresult code, const char** out) {
 
 CUresult cuInit(unsigned) {
   if (fault_is_on("driver_mismatch")) return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
+  if (fault_is_on("no_fabric_manager")) return CUDA_ERROR_SYSTEM_NOT_READY;
+  if (fault_is_on("compat_library")) return CUDA_ERROR_COMPAT_NOT_SUPPORTED_ON_DEVICE;
   if (!fault_is_on("no_device")) driver().cards = visible_cards();
   return driver().cards.empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
 }

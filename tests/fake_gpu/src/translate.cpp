@@ -30,8 +30,12 @@ class Translator {
   Kernel entry(const std::string& name) {
     const Function& function = module.functions.at(name);
     Scope parameters;
+    // ptxas aligns parameters within a constant bank, where they start at these addresses.
+    const u64 start = module.architecture >= 100 ? 0x380 : module.architecture >= 90 ? 0x210 : 0x160;
+    u64 end = start;
     for (auto& d : function.parameters) {
-      u64 offset = place(kernel.parameter_bytes, d);
+      u64 offset = place(end, d) - start;
+      kernel.parameter_bytes = end - start;
       kernel.parameters.emplace_back(offset, d.bytes);
       parameters.addresses[d.name] = parameter_window + offset;
     }
