@@ -25,12 +25,15 @@ from unittest import mock
 import psutil
 
 import ktui
-from ktui.core.actions import Pin
+from ktui.core.actions import Finish, Pause, Pin, Undo
 from ktui.core.bundled import bundled
 from ktui.core.events import Trial
+from ktui.engine.places import is_study
 
 KTUI = [sys.executable, "-m", "ktui"]
-OPTIONS = ["--trials", "100000", "--shape", "M=48,N=48,K=48", "--strategy", "random", "--final-samples", "5"]
+OPTIONS = ["--trials", "100000", "--shape", "M=48,N=48,K=48", "--strategy", "random"]
+ENDLESS = 10**8
+"""Samples of a final that is to last until it is struck."""
 ROLES = {
     "engine": "ktui.engine.process",
     "runner": "Runner",
@@ -38,7 +41,19 @@ ROLES = {
     "compile worker": "Builder",
     "compiler": "kernel.c",
 }
-FAULTS = (*ROLES, "viewer", "export", "interrupt")
+KILLS = (*ROLES, "viewer")
+ALWAYS = ("start", "search", "pause", "final")
+PHASES = {
+    "engine": ALWAYS,
+    "runner": ALWAYS,
+    "search": ALWAYS,
+    "compile worker": ALWAYS,
+    "compiler": ("search",),
+    "viewer": ("search",),
+    "export": ("search", "final"),
+    "interrupt": ALWAYS,
+}
+"""Each fault, and the phases in which it is dealt. An interrupt is Ctrl-C to `ktui run`; the rest are `kill -9`."""
 ENTER_SCREEN, LEAVE_SCREEN = b"\x1b[?1049h", b"\x1b[?1049l"
 PATIENCE_S = 120
 
@@ -54,10 +69,12 @@ class Campaign:
     def __init__(self, folder: Path, seed: int) -> None:
         self.folder, self.rng = folder, random.Random(seed)
         self.run = [*KTUI, "run", str(bundled("examples") / "sgemm_cpu.py"), "--study", str(folder / "study"), *OPTIONS]
+        self.owner: subprocess.Popen[str] | None = None
+        """The `ktui run` that started the engine."""
         self.seen: list[Trial] = []
         self.pins: dict[str, bool] = {}
         self.steerings = 0
-        self.dealt: Counter[str] = Counter()
+        self.dealt: Counter[tuple[str, str]] = Counter()
 
     def processes(self, word: str = "") -> list[psutil.Process]:
         found = []
@@ -79,42 +96,99 @@ class Campaign:
         self.seen = trials
         return study
 
-    def ensure_running(self) -> ktui.Study:
-        if not self.processes(ROLES["engine"]):
-            subprocess.run([*self.run, "--detach"], check=True, capture_output=True)
-        study, count = self.audit(), len(self.seen)
-        until(lambda: study.refresh() is not None and study.state.revision.trial_count > count, "the search to go on")
-        return study
-
-    def deal(self, fault: str) -> None:
-        study = self.ensure_running()
+    def deal(self, fault: str, phase: str) -> None:
+        study = self._searching()
         time.sleep(self.rng.uniform(0, 0.4))
         chosen = self.rng.choice(study.state.revision.trials[:8])
         study.steer(Pin([chosen.config], on := not self.pins.get(chosen.id)))
         self.pins[chosen.id], self.steerings = on, self.steerings + 1
         self.audit()
-        time.sleep(self.rng.expovariate(100))
-        getattr(self, f"_{fault}", lambda study: self._kill(fault))(study)
-        self.dealt[fault] += 1
+        with getattr(self, f"_in_{phase}")(study):
+            getattr(self, f"_{fault}", lambda study: self._kill(fault))(study)
+        self.dealt[fault, phase] += 1
         self.audit()
 
     def finish(self) -> None:
-        study = self.ensure_running()
-        subprocess.run([*KTUI, "stop", str(study.folder), "--final"], check=True, capture_output=True)
+        with self._in_final(study := self._searching()):
+            pass
+        assert {path.name for path in study.folder.iterdir()} == {"study.db", "lease"}
+
+    def _start(self) -> None:
+        command = [*self.run, "--final-samples", str(ENDLESS)]
+        self.owner = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+
+    def _searching(self) -> ktui.Study:
+        if not self.owner:
+            self._start()
+        until(lambda: is_study(self.folder / "study") and ktui.Study(self.folder / "study").state.current, "a study")
+        study, count = self.audit(), len(self.seen)
+        self._follow(study, lambda: study.state.revision.trial_count > count, "the search to go on")
+        return study
+
+    def _follow(self, study: ktui.Study, condition: Callable[[], object], what: str) -> None:
+        def holds() -> object:
+            assert self.owner.poll() is None, f"the run ended: {self.owner.stderr.read()}"
+            study.refresh()
+            return condition()
+
+        until(holds, what)
+
+    def _stop(self, study: ktui.Study) -> None:
+        if self.owner:
+            study.stop()
+            self._expect_end(0)
+
+    @contextlib.contextmanager
+    def _in_start(self, study: ktui.Study) -> Iterator[None]:
+        """While the engine loads, opens the device and computes the reference."""
+        self._stop(study)
+        self._start()
+        until(lambda: self.processes(ROLES["engine"]), "the engine to start")
+        time.sleep(self.rng.uniform(0, 0.6))
+        yield
+
+    @contextlib.contextmanager
+    def _in_search(self, study: ktui.Study) -> Iterator[None]:
+        time.sleep(self.rng.expovariate(100))
+        yield
+
+    @contextlib.contextmanager
+    def _in_pause(self, study: ktui.Study) -> Iterator[None]:
+        study.steer(Pause())
+        time.sleep(self.rng.uniform(0, 0.5))
+        yield
+        if self.owner:
+            study.steer(Pause(on=False))
+
+    @contextlib.contextmanager
+    def _in_final(self, study: ktui.Study) -> Iterator[None]:
+        """Afterwards no half-run final may pass for a whole one, and the same command must run it to its end."""
+        study.steer(Finish())
+        next(activity for activity in study.watch() if activity.phase == "final")
+        time.sleep(self.rng.uniform(0, 1.5))
+        yield
+        if self.owner:
+            position = ktui.Study(study.folder).state.position
+            self._follow(study, lambda: study.state.position > position, "the final to go on")
+        self._stop(study)
+        assert not self.audit().winners()["winners"][0]["final"], "an unfinished final was exported as finished"
+        subprocess.run([*self.run, "--final-samples", "5"], check=True, capture_output=True)
         assert self.audit().winners()["winners"][0]["final"]
         self._expect_no_trace()
-        assert {path.name for path in study.folder.iterdir()} == {"study.db", "lease"}
+        study.steer(Undo())
 
     def _kill(self, role: str) -> None:
         def strike() -> bool:
             with contextlib.suppress(psutil.NoSuchProcess, IndexError):
-                self.rng.choice(self.processes(ROLES[role])).kill()
+                victims = self.processes(ROLES[role])
+                # For an instant after its fork, each of the engine's children looks like the engine.
+                self.rng.choice([p for p in victims if role != "engine" or p.ppid() == self.owner.pid]).kill()
                 return True
             return False
 
         until(strike, f"a {role} to kill")
         if role == "engine":
-            self._expect_no_trace()
+            self._expect_end(1)
 
     def _viewer(self, study: ktui.Study) -> None:
         terminal, theirs = pty.openpty()
@@ -147,14 +221,13 @@ class Campaign:
             assert path.name == "winners.json" and json.loads(path.read_text())["winners"], "an export is not whole"
 
     def _interrupt(self, study: ktui.Study) -> None:
-        """Ctrl-C at any moment from the start of `ktui run`: loading, opening the device, searching."""
-        study.stop()
-        with subprocess.Popen(self.run, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
-            until(lambda: self.processes(ROLES["engine"]), "the engine to start")
-            time.sleep(self.rng.uniform(0, 1.5))
-            run.send_signal(signal.SIGINT)
-            assert run.stderr and "Traceback" not in run.stderr.read()
-        assert run.returncode == 130, f"an interrupted run exited with {run.returncode}"
+        self.owner.send_signal(signal.SIGINT)
+        self._expect_end(130)
+
+    def _expect_end(self, status: int) -> None:
+        owner, self.owner = self.owner, None
+        said = owner.communicate(timeout=PATIENCE_S)[1]
+        assert owner.returncode == status and "Traceback" not in said, f"exit {owner.returncode}: {said}"
         self._expect_no_trace()
 
     def _expect_no_trace(self) -> None:
@@ -177,6 +250,8 @@ def campaign(seed: int) -> Iterator[Campaign]:
             finally:
                 for process in running.processes(ROLES["engine"]):
                     process.kill()
+                if running.owner:
+                    running.owner.communicate()
                 until(lambda: not running.processes(), "every process to end")
 
 
@@ -186,9 +261,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with campaign(options.seed) as running:
-        while running.dealt.total() - running.dealt["interrupt"] - running.dealt["export"] < options.faults:
-            running.deal(running.rng.choice(FAULTS))
-    print(", ".join(f"{fault} {count}" for fault, count in sorted(running.dealt.items())))
+        while sum(count for (fault, _), count in running.dealt.items() if fault in KILLS) < options.faults:
+            fault = running.rng.choice(list(PHASES))
+            running.deal(fault, running.rng.choice(PHASES[fault]))
+    for fault, phases in PHASES.items():
+        print(f"{fault:15}", *(f"{phase} {running.dealt[fault, phase]:<4}" for phase in phases))
     print(f"Nothing lost, blamed or left behind: {len(running.seen)} trials, {running.steerings} steering actions.")
 
 

@@ -5,18 +5,20 @@ import subprocess
 import sys
 
 import ktui as api
-from benchmarks.faults import FAULTS, campaign
+from benchmarks.faults import ALWAYS, PHASES, campaign
 from tests.support import command, need
 from tests.toy import ENDLESS, QUICK, write_toy
 
 NOBODY = 65534
 
 
-def test_each_process_is_killed_once():
+def test_each_process_is_killed_and_each_phase_is_interrupted():
+    faults = [(fault, "search") for fault in PHASES] + [("engine", "start"), ("engine", "final"), ("runner", "final")]
+    faults += [("interrupt", phase) for phase in ALWAYS if phase != "search"]
     with campaign(seed=1) as running:
-        for fault in FAULTS:
-            running.deal(fault)
-    assert running.dealt.keys() == set(FAULTS) and len(running.seen) >= len(FAULTS)
+        for fault in faults:
+            running.deal(*fault)
+    assert len(running.seen) >= len(faults)
 
 
 def with_own_mounts(script, folder, problem):

@@ -9,11 +9,9 @@ import numpy as np
 import pytest
 
 import ktui as api
-from ktui.cli import run
-from ktui.engine.launch import plan_launch
 from tests import fake_gpu
 from tests.fake_gpu.bench import Bench, problem_in
-from tests.support import ktui, need, wait_for
+from tests.support import ktui, need
 from tests.toy import QUICK, edit, exported, rows, write_toy
 
 TWO = {"space": {"US": [100, 400], "TAG": [0]}}
@@ -57,14 +55,6 @@ def test_a_search_warns_of_a_rule_that_compares_nothing(tmp_path):
 def test_among_good_names_the_misspelt_one_is_blamed(tmp_path):
     message = ktui("space", write_toy(tmp_path, rules=["US + TAGG < n"]), status=2).stderr
     assert "'US + TAGG < n'" in message and "Did you mean TAG?" in message
-
-
-def test_a_slow_start_is_not_silent_on_a_terminal(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(run, "LOG_EVERY_S", 0.01)
-    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    progress = run.Progress(plan_launch(write_toy(tmp_path)))
-    wait_for(lambda: "Still starting" in capsys.readouterr().err, "a line about the start")
-    progress.finish()
 
 
 def test_builds_overlap(tmp_path, monkeypatch):

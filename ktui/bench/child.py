@@ -16,12 +16,10 @@ from typing import Any
 
 from ktui.bench import memory
 from ktui.bench.child_main import HEADER_BYTES, frame
-from ktui.bench.pulse import LAYOUT, Pulse
+from ktui.bench.pulse import LAYOUT, SLOW_WORK_S, Pulse
 from ktui.core.failure import MAX_LOG_CHARACTERS
 
 TICK_S = 0.05
-SLOW_WORK_S = 3600.0
-"""For a call with no tighter deadline, such as computing the user's reference."""
 GUARDIAN = "trap '' HUP INT TERM; read _; kill -9 0"
 """Leads the child's process group, and ends all of it when our end of its input closes, however we died."""
 

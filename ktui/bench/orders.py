@@ -10,6 +10,8 @@ from ktui.core.settings import Settings
 
 STANDARD = "the default"
 """The subject of the pulse while the default schedule is run to get the answers that others are held to."""
+ARGS, REFERENCE, BASELINE = USERS_CODE = "`args`", "`reference`", "`baseline`"
+"""The subjects while the problem's own functions run. A crash or a hang there is no schedule's fault."""
 
 
 class Setup(Struct, frozen=True):
@@ -57,3 +59,5 @@ class Timing(Struct, frozen=True):
     dropped: int = 0
     disturbed: str = ""
     telemetry: Telemetry = Telemetry()
+    strays: bool = False
+    """The kernel left processes behind, which would pile up and slow the schedules that follow."""

@@ -6,8 +6,12 @@ It lies in shared memory, so setting it before each launch costs no system call,
 import mmap
 import struct
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 LAYOUT = struct.Struct("dd48s")
+SLOW_WORK_S = 3600.0
+"""For work with no tighter deadline, such as computing the user's reference."""
 
 
 class Pulse:
@@ -28,3 +32,12 @@ class Pulse:
 
 current = Pulse()
 """This process's own. A child replaces it with the one that its parent watches."""
+
+
+@contextmanager
+def expecting(seconds: float, subject: str) -> Iterator[None]:
+    current.expect(seconds, subject)
+    try:
+        yield
+    finally:
+        current.clear()

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Concatenate, ParamSpec, TypeVar
 
 from ktui.bench import pulse
-from ktui.bench.orders import STANDARD, Case, Entrant, Prepared, Setup, Timing
+from ktui.bench.orders import BASELINE, STANDARD, Case, Entrant, Prepared, Setup, Timing
 from ktui.bench.sampling import Sampler, warm_up
 from ktui.bench.stage import Stage
 from ktui.bench.stages import Stages
@@ -111,6 +111,7 @@ class Runner:
         self._device: Device = device_kind(setup.kind).open_device(self._problem, selector, options)
         self._stages = Stages(self._problem, self._device, setup.scratch)
         self._needs_warming = self._device.info.timing not in ("recorded", "synthetic")
+        self._had_children = False
         self._order = random.Random(setup.settings.seed)
 
     def info(self) -> DeviceInfo:
@@ -168,7 +169,7 @@ class Runner:
         if self._problem.baseline is None:
             return None
         call, samples = self._stages.get(case).workload.bind(self._problem.baseline), list[float]()
-        with users_fault("`baseline`"):
+        with users_fault(BASELINE), pulse.expecting(self._setup.settings.compile_timeout_s, BASELINE):
             call()
             while len(samples) < 3 or (sum(samples) < BASELINE_S * 1000 and len(samples) < BASELINE_SAMPLES):
                 start = time.perf_counter()
@@ -183,6 +184,8 @@ class Runner:
 
     def _stage(self, case: Case) -> Stage:
         stage = self._stages.get(case)
+        # Those of `reference` are no kernel's; and a Python kernel's libraries keep compilers of their own running.
+        self._had_children = self._setup.kind == "python" or _has_children()
         if case.standard and stage.workload.results and not stage.answers:
             standard = Entrant(STANDARD, case.standard.config, case.standard.build)
             with self._loaded(stage, standard) as loaded:
@@ -207,4 +210,13 @@ class Runner:
         telemetry = self._device.telemetry()
         seen = {"memory_bytes": telemetry.memory_bytes, "other_processes": telemetry.other_processes}
         metrics = metrics | {name: float(value) for name, value in seen.items() if value}
-        return Timing(samples, metrics, sampler.dropped, sampler.disturbed, telemetry)
+        strays = not self._had_children and _has_children()
+        return Timing(samples, metrics, sampler.dropped, sampler.disturbed, telemetry, strays)
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True

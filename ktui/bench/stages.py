@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ktui.bench import pulse
 from ktui.bench.answer import Answer
-from ktui.bench.orders import Case
+from ktui.bench.orders import ARGS, REFERENCE, Case
 from ktui.bench.stage import Stage
 from ktui.bench.workload import Array, Workload
 from ktui.core.problem import Problem
@@ -29,8 +30,10 @@ class Stages:
         if (stage := self._ready.pop(key, None)) is None:
             while sum(other.size_bytes for other in self._ready.values()) > self._room_bytes:
                 self._ready.pop(next(iter(self._ready))).free()
-            workload = Workload(self._problem, case)
-            expected = self._reference(workload, key) if self._problem.reference else {}
+            with pulse.expecting(pulse.SLOW_WORK_S, ARGS):
+                workload = Workload(self._problem, case)
+            with pulse.expecting(pulse.SLOW_WORK_S, REFERENCE):
+                expected = self._reference(workload, key) if self._problem.reference else {}
             stage = Stage(self._device, workload)
             self.expect(stage, expected)
         self._ready[key] = stage

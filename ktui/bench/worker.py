@@ -9,7 +9,7 @@ from msgspec import structs
 
 from ktui.bench.child import Child, ChildDied
 from ktui.bench.compilers import ATTEMPTS, CompilePool
-from ktui.bench.orders import Setup
+from ktui.bench.orders import USERS_CODE, Setup, Timing
 from ktui.core.device import Build, DeviceInfo
 from ktui.core.errors import DeviceError, InputError
 from ktui.core.failure import Failure
@@ -87,6 +87,8 @@ class LocalWorker:
             except ChildDied as died:
                 if died.killed and attempt < ATTEMPTS:
                     continue
+                if died.subject in USERS_CODE:
+                    raise InputError(_obituary(f"{died.subject} did not finish", died)) from None
                 if not died.subject and method != "peaks":
                     raise DeviceError(_obituary("The runner ended outside any kernel", died)) from None
                 return Failure(died.status, died.reason, died.log, died.subject)
@@ -95,6 +97,8 @@ class LocalWorker:
                 if result.fatal:
                     self._runner.close()
                 return structs.replace(result, log=log)
+            if isinstance(result, Timing) and result.strays:
+                self._runner.close()
             return result
         raise AssertionError("the last attempt returns or raises")
 

@@ -1,6 +1,7 @@
 """`ktui run`: a search with a progress bar and no app."""
 
 import shlex
+import shutil
 import sys
 import threading
 import time
@@ -11,8 +12,9 @@ import click
 from ktui.cli.options import search_options
 from ktui.cli.summary import heading, progress_line, summary
 from ktui.core.activity import Activity
-from ktui.core.wording import plain
+from ktui.core.wording import clock, plain
 from ktui.engine import tuning
+from ktui.engine.claim import Claim
 from ktui.engine.client import Study
 from ktui.engine.launch import plan_launch
 from ktui.engine.messages import Launch
@@ -20,7 +22,6 @@ from ktui.engine.priors import matching_studies
 from ktui.formats.winners import require_winner
 
 LOG_EVERY_S = 10.0
-SLOW_START = "Still starting: loading the problem, opening the device, and running `args` and `reference`."
 
 
 @click.command("run")
@@ -34,7 +35,7 @@ def command(target: str, detach: bool, **options: Any) -> None:
 def run_headless(launch: Launch, detach: bool) -> None:
     progress = Progress(launch)
     try:
-        study = tuning.run(launch, detach=detach, on_start=progress.start, on_progress=progress.update)
+        study = tuning.run(launch, detach=detach, follower=progress)
     except KeyboardInterrupt:
         progress.say(
             "Interrupted. Finished trials are kept; the same command resumes." if progress.ours else "Left it running."
@@ -51,7 +52,7 @@ def run_headless(launch: Launch, detach: bool) -> None:
     require_winner(study.state)
 
 
-class Progress:
+class Progress(tuning.Follower):
     """On stderr: one line that redraws itself on a terminal, and a line now and then in a log."""
 
     def __init__(self, launch: Launch) -> None:
@@ -61,12 +62,17 @@ class Progress:
         self._notes_shown = 0
         self._next_line = time.monotonic() + LOG_EVERY_S
         self.ours = True
-        self._slow_start = threading.Timer(LOG_EVERY_S, self.say, [SLOW_START])
-        if self._live:
-            self._slow_start.start()
+        self._start_is_over = threading.Event()
 
-    def start(self, study: Study, ours: bool) -> None:
-        self._slow_start.cancel()
+    def starting(self, claim: Claim) -> None:
+        def report() -> None:
+            while not self._start_is_over.wait(LOG_EVERY_S):
+                self._show(f"Still starting after {clock(time.time() - self._began)}: {claim.step}.")
+
+        threading.Thread(target=report, daemon=True).start()
+
+    def started(self, study: Study, ours: bool) -> None:
+        self._start_is_over.set()
         self._study, self.ours, state = study, ours, study.state
         self._notes_shown = sum(note.at < self._began for note in state.notes)
         self.say(heading(state))
@@ -77,22 +83,26 @@ class Progress:
             for match in matching_studies(study.folder, state.revision.problem)[:1]:
                 self.say(f"A similar study on {match.device} could guide this one: --prior {shlex.quote(match.study)}")
 
-    def update(self, study: Study, activity: Activity) -> None:
+    def progressed(self, study: Study, activity: Activity) -> None:
         self._show_notes()
-        if self._live:
-            click.echo(f"\r{progress_line(study.state, activity)}\x1b[K", err=True, nl=False)
-        elif time.monotonic() > self._next_line:
+        if self._live or time.monotonic() > self._next_line:
             self._next_line = time.monotonic() + LOG_EVERY_S
-            self.say(progress_line(study.state, activity))
+            self._show(progress_line(study.state, activity))
 
     def finish(self) -> None:
-        self._slow_start.cancel()
+        self._start_is_over.set()
         self._show_notes()
         if self._live:
             click.echo("\r\x1b[K", err=True, nl=False)
 
     def say(self, text: str) -> None:
         click.echo("\r\x1b[K" * self._live + plain(text), err=True)
+
+    def _show(self, status: str) -> None:
+        if self._live:
+            click.echo(f"\r{plain(status)[: shutil.get_terminal_size().columns - 1]}\x1b[K", err=True, nl=False)
+        else:
+            self.say(status)
 
     def _show_notes(self) -> None:
         for note in self._study.state.notes[self._notes_shown :] if self._study else []:

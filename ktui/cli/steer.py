@@ -2,11 +2,12 @@
 
 import click
 
+from ktui.cli.summary import labelled_time
 from ktui.core import actions as a
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.schedule import Config, describe, parse_value, schedule_id
 from ktui.core.settings import STRATEGIES, parse_duration
-from ktui.core.wording import counted, milliseconds, plain
+from ktui.core.wording import counted, plain
 from ktui.engine.client import Study
 from ktui.engine.vetting import find_by_id, find_shape, held_values, select
 
@@ -59,7 +60,7 @@ def retime(study: Study, which: str, shape: str | None) -> None:
         if candidate.ok and (standing := candidate.standing):
             versus = standing.versus
             verdict = f"{versus.verdict}, {versus.ratio:.3f}x the best's time ({versus.low:.3f} to {versus.high:.3f})"
-            _say(f"{candidate.id[:8]}: {_time(study, standing.median_ms)}; {verdict}")
+            _say(f"{candidate.id[:8]}: {labelled_time(state, standing.median_ms)}; {verdict}")
         else:
             _say(f"{candidate.id[:8]}: {candidate.status}: {candidate.reason}")
 
@@ -82,7 +83,9 @@ def try_(study: Study, knobs: tuple[str, ...], shape: str | None) -> None:
     _serve(study, a.Try([config], key))
     _settle(study)
     if candidate := state.revision.get(key, id := schedule_id(config)):
-        outcome = _time(study, candidate.median_ms) if candidate.ok else f"{candidate.status}: {candidate.reason}"
+        outcome = (
+            labelled_time(state, candidate.median_ms) if candidate.ok else f"{candidate.status}: {candidate.reason}"
+        )
     elif pruned := state.revision.pruned.get((key, id)):
         outcome = f"does not fit the device: {pruned.reason}"
     else:
@@ -153,8 +156,12 @@ def stop(study: Study, final: bool) -> None:
 def _steer(study: Study, action: a.Action, done: str) -> None:
     study.steer(action)
     try:
+        study.refresh()
         if study.reconsider():
-            study.wait()
+            if study.state.widened:
+                done += " The search goes on, in the background."
+            else:
+                study.wait()
     except KtuiError as error:
         click.echo(plain(f"ktui: that is stored, but the final could not run again. {error}"), err=True)
     _say(done)
@@ -178,10 +185,6 @@ def _named(configs: list[Config]) -> str:
     return (
         f"{schedule_id(configs[0])} {describe(configs[0])}" if len(configs) == 1 else counted(len(configs), "schedule")
     )
-
-
-def _time(study: Study, ms: float) -> str:
-    return f"{milliseconds(ms)} ms {study.state.revision.problem.device.timing}"
 
 
 def _say(text: str) -> None:

@@ -1,7 +1,6 @@
 """A study in a few lines of plain text."""
 
 import shlex
-import shutil
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -36,8 +35,8 @@ def progress_line(state: StudyState, activity: Activity) -> str:
         f"{len(revision.trials) - revision.statuses['ok']:,} failed",
     ]
     if len(state.shapes) == 1 and (best := state.best(state.shapes[0])):
-        parts.append(f"best {_time(state, best.median_ms)}")
-    return ", ".join(parts)[: shutil.get_terminal_size((120, 24)).columns - 1]
+        parts.append(f"best {labelled_time(state, best.median_ms)}")
+    return ", ".join(parts)
 
 
 def summary(state: StudyState, folder: Path) -> str:
@@ -71,7 +70,7 @@ def summary(state: StudyState, folder: Path) -> str:
 def _winner(state: StudyState, winner: dict[str, Any]) -> list[str]:
     where = f" at {describe(winner['shape'])}" if winner["shape"] else ""
     low, high = map(milliseconds, winner["interval_ms"])
-    facts = [f"{_time(state, winner['median_ms'])} (95% interval {low} to {high})"]
+    facts = [f"{labelled_time(state, winner['median_ms'])} (95% interval {low} to {high})"]
     if flops := state.revision.problem.flops:
         rate = float(parse(flops).evaluate(winner["shape"] | winner["config"])) / winner["median_ms"] / 1e6
         facts.append(f"{rate / 1000:.3g} TFLOP/s" if rate >= 1000 else f"{rate:.3g} GFLOP/s")
@@ -89,6 +88,7 @@ def _winner(state: StudyState, winner: dict[str, Any]) -> list[str]:
     ]
 
 
-def _time(state: StudyState, ms: float) -> str:
+def labelled_time(state: StudyState, ms: float) -> str:
+    """Says so where it is recorded, emulated or synthetic."""
     timing = state.revision.problem.device.timing
     return f"{milliseconds(ms)} ms{'' if timing == 'measured' else f' {timing}'}"

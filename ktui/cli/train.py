@@ -28,7 +28,8 @@ def command(
     """Fit a model of speed over knobs and shapes, for `ktui suggest`, and score it on shapes that it has not seen."""
     if any(output.resolve() == source.resolve() for source in sources):
         raise InputError(f"The model would overwrite its own source, {output}. Name another file with -o.")
-    model = train(load_priors(sources), features, folds, top, seed)
+    priors = load_priors(sources, lambda text: click.echo(plain(f"Warning: {text}"), err=True))
+    model = train(priors, features, folds, top, seed)
     save_model(model, output)
     if as_json:
         summary = {"version": 1, "model": str(output), "sources": model.sources, "features": model.features}

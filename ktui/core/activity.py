@@ -14,6 +14,8 @@ class Job(Struct, frozen=True):
     stage: str
     """"queued", "compiling", "ready", "running", or "racing" for a schedule that was tried before."""
     origin: str = ""
+    since: float = 0.0
+    """When it entered its stage, in seconds since the epoch; 0 where that is not known."""
 
 
 class Worker(Struct, frozen=True):

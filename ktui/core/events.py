@@ -21,7 +21,7 @@ class Base(Struct, frozen=True, kw_only=True, tag=str.lower, omit_defaults=True,
 
 
 class Started(Base, frozen=True):
-    """An engine took the study."""
+    """An engine took the study, or turned from an errand to searching."""
 
     settings: Settings
     host: str = ""

@@ -43,6 +43,8 @@ class Problem:
     name: str = ""
     folder: Path | None = None
     """What source paths are relative to: the problem file's folder, or else the working folder."""
+    warnings: Sequence[str] = ()
+    """What reading its file left in doubt. A search shows them."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "space", knobs := checked_knobs(self.space))
@@ -67,6 +69,7 @@ class Problem:
             _no_arguments,
             shapes=[Shape(recording.shape)],
             name=recording.name,
+            warnings=recording.warnings,
         )
 
     @property

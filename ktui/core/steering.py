@@ -1,7 +1,7 @@
 """The sum of a study's steering actions."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ktui.core.actions import Action, Exclude, ExcludeRule, Hold, Pause, Pin, SetStrategy
 from ktui.core.expression import parse
@@ -24,6 +24,35 @@ class Steering:
         held = all(config[knob] in values for knob, values in self.holds.items() if knob in config)
         return held and not self.excludes(id, config, fields)
 
+    def after(self, actions: Iterable[Action]) -> "Steering":
+        """Pinning a schedule lifts its own exclusion, and excluding it lifts its pin: the later word counts."""
+        steering = replace(self, pins=dict(self.pins), excluded=dict(self.excluded))
+        for action in actions:
+            match action:
+                case Pin(configs, on):
+                    _mark(configs, on, steering.pins, steering.excluded)
+                case Exclude(configs, on):
+                    _mark(configs, on, steering.excluded, steering.pins)
+                case ExcludeRule(rule, on):
+                    steering.rules = [other for other in steering.rules if other != rule] + [rule] * on
+                case Hold(knob, values):
+                    steering.holds = {name: held for name, held in (steering.holds | {knob: values}).items() if held}
+                case Pause(on):
+                    steering.paused = on
+                case SetStrategy(strategy):
+                    steering.strategy = strategy
+        return steering
+
+    def readmits(self, before: "Steering") -> bool:
+        """Whether a schedule that `before` excluded may now win."""
+        return not (before.excluded.keys() <= self.excluded.keys() and set(before.rules) <= set(self.rules))
+
+    def widens(self, before: "Steering") -> bool:
+        """Whether a schedule that `before` kept from the search may now be proposed."""
+        return self.readmits(before) or any(
+            knob not in self.holds or not set(self.holds[knob]) <= set(held) for knob, held in before.holds.items()
+        )
+
 
 def hold_rule(knob: str, held: list[Value], values: list[Value]) -> str:
     """The condition that a hold bars, given all the knob's values. A range is short however many values it spans."""
@@ -35,26 +64,9 @@ def hold_rule(knob: str, held: list[Value], values: list[Value]) -> str:
     return f"{knob} not in {held!r}"
 
 
-def sum_actions(actions: Iterable[Action]) -> Steering:
-    """Pinning a schedule lifts its own exclusion, and excluding it lifts its pin: the later word counts."""
-    steering = Steering()
-    for action in actions:
-        match action:
-            case Pin(configs, on) | Exclude(configs, on):
-                marked, opposite = steering.pins, steering.excluded
-                if isinstance(action, Exclude):
-                    marked, opposite = opposite, marked
-                for config in configs:
-                    marked.pop(id := schedule_id(config), None)
-                    if on:
-                        marked[id] = config
-                        opposite.pop(id, None)
-            case ExcludeRule(rule, on):
-                steering.rules = [other for other in steering.rules if other != rule] + [rule] * on
-            case Hold(knob, values):
-                steering.holds = {name: held for name, held in (steering.holds | {knob: values}).items() if held}
-            case Pause(on):
-                steering.paused = on
-            case SetStrategy(strategy):
-                steering.strategy = strategy
-    return steering
+def _mark(configs: list[Config], on: bool, marked: dict[str, Config], opposite: dict[str, Config]) -> None:
+    for config in configs:
+        marked.pop(id := schedule_id(config), None)
+        if on:
+            marked[id] = config
+            opposite.pop(id, None)

@@ -10,7 +10,7 @@ from ktui.core.errors import KtuiError
 from ktui.core.revision import Candidate, Revision
 from ktui.core.schedule import schedule_id
 from ktui.core.settings import DEFAULT_TRIALS, TRIALS_PER_EXTRA_SHAPE, Settings
-from ktui.core.steering import Steering, sum_actions
+from ktui.core.steering import Steering
 
 FINISHED = ("trials", "time", "exhausted")
 FINAL_SHARE, MOST_KEPT_BACK_S = 0.15, 120.0
@@ -44,7 +44,13 @@ class StudyState:
         self.current: Revision | None = None
         self.actions: dict[int, Entry] = {}
         """The actions in force, by their position in the log. Undo takes back the last."""
+        self.requests: dict[int, Retime | Try] = {}
+        """Of those, the re-times and tries, which are in force until they have run."""
         self.steering = Steering()
+        self.widened = False
+        """The search had run out of schedules, and steering has let more in since."""
+        self._eligible: dict[Candidate, bool] = {}
+        """Whether the space and the steering let a schedule win, for as long as neither changes."""
         self.notes: list[e.Noted] = []
         self.updated_at = 0.0
         for event in events:
@@ -67,11 +73,6 @@ class StudyState:
     @property
     def finished(self) -> bool:
         return self.stopped is not None and self.stopped.reason in FINISHED
-
-    @property
-    def requests(self) -> dict[int, Retime | Try]:
-        """The re-times and tries still waiting, oldest first."""
-        return {at: entry.action for at, entry in self.actions.items() if isinstance(entry.action, Retime | Try)}
 
     @property
     def budget(self) -> Budget:
@@ -106,8 +107,10 @@ class StudyState:
         return self.steering.excludes(candidate.id, candidate.config, self.revision.fields[candidate.shape])
 
     def can_win(self, candidate: Candidate) -> bool:
-        in_space = self.revision.in_space(candidate.config, candidate.shape)
-        return candidate.ok and in_space and not self.is_excluded(candidate)
+        if (eligible := self._eligible.get(candidate)) is None:
+            eligible = not self.is_excluded(candidate) and self.revision.in_space(candidate.config, candidate.shape)
+            self._eligible[candidate] = eligible
+        return eligible and candidate.ok
 
     def leaders(self, shape: str) -> Iterator[Candidate]:
         """The schedules that can win, fastest first by all their samples."""
@@ -143,9 +146,11 @@ class StudyState:
         return (self.settings.stress and not final.stressed) or any(g.id not in raced for g in self.guests(shape))
 
     def has_unfinished_business(self) -> bool:
-        """Whether a shape lacks a final that stands, or a pin has yet to be tried on one."""
+        """Whether there is more to search, a shape lacks a final that stands, or a pin has yet to be tried on one."""
+        if self.widened or any(map(self.needs_final, self.shapes)):
+            return True
         revision = self.revision
-        return any(map(self.needs_final, self.shapes)) or any(
+        return any(
             not revision.get(shape, id) and (shape, id) not in revision.pruned and revision.in_space(config, shape)
             for id, config in self.steering.pins.items()
             for shape in self.shapes
@@ -155,7 +160,7 @@ class StudyState:
     def at_revision(self, number: int) -> "StudyState":
         """A view for reading, in which another revision is the current one."""
         view = StudyState()
-        vars(view).update(vars(self), current=self.revisions[number])
+        vars(view).update(vars(self), current=self.revisions[number], _eligible={})
         return view
 
     def apply(self, event: e.Event) -> None:
@@ -174,7 +179,7 @@ class StudyState:
                 self.revision.reject(event)
             case e.Raced():
                 self.revision.add_race(event)
-                self.actions.pop(event.request, None)
+                self._retire(event.request)
             case e.Judged():
                 self.revision.judged, self.revision.judged_current = event, True
             case e.Calibrated():
@@ -201,7 +206,7 @@ class StudyState:
         if old.strategy != new.strategy:
             self._forget(SetStrategy)
         self._forget(Pause)
-        self.settings, self.started, self.stopped = new, event, None
+        self.settings, self.started, self.stopped, self.widened = new, event, None, False
 
     def _open(self, event: e.Opened) -> None:
         if self.current and (self.current.number != event.number or self.current.problem.shapes != event.shapes):
@@ -209,32 +214,45 @@ class StudyState:
         if event.number in self.revisions:
             self.revisions[event.number].reopen(event)
         self.current = self.revisions.setdefault(event.number, Revision(event))
+        self._eligible = {}
 
     def _steer(self, event: e.Steered) -> None:
-        if not isinstance(event.action, Undo):
-            self.actions[self.position] = Entry(event.action, self.revision.trial_count, event.elapsed_s)
-        elif self.actions:
-            self.actions.popitem()
-        self._settle_tries()
-        before = self.steering
-        self._forget()
-        if before.excluded.keys() - self.steering.excluded.keys() or set(before.rules) - set(self.steering.rules):
+        action, before = event.action, self.steering
+        if isinstance(action, Undo):
+            self._retire(next(reversed(self.actions), 0))
+            self._sum_actions()
+        else:
+            self.actions[self.position] = Entry(action, self.revision.trial_count, event.elapsed_s)
+            self.steering = before.after([action])
+        if isinstance(action, Retime | Try):
+            self.requests = self.requests | {self.position: action}
+            self._settle_tries()
+        self._eligible = {}
+        if self.steering.readmits(before):
             for revision in self.revisions.values():
                 revision.final_trials.clear()  # A schedule that was kept out of the final may deserve to win it.
+        if self.stopped and self.stopped.reason == "exhausted":
+            self.widened |= self.steering.widens(before)
 
     def _settle_tries(self) -> None:
-        if not self.actions:
-            return
-        revision = self.revision
         for position, action in self.requests.items():
             if isinstance(action, Try):
-                ids = (schedule_id(config) for config in reversed(action.configs))
+                revision, ids = self.revision, map(schedule_id, reversed(action.configs))
                 if all(revision.get(action.shape, id) or (action.shape, id) in revision.pruned for id in ids):
-                    del self.actions[position]
+                    self._retire(position)
 
     def _forget(self, *kinds: type) -> None:
-        self.actions = {at: entry for at, entry in self.actions.items() if not isinstance(entry.action, kinds)}
-        self.steering = sum_actions(entry.action for entry in self.actions.values())
+        if positions := [at for at, entry in self.actions.items() if isinstance(entry.action, kinds)]:
+            for position in positions:
+                self._retire(position)
+            self._sum_actions()
+
+    def _retire(self, position: int) -> None:
+        self.actions.pop(position, None)
+        self.requests = {at: action for at, action in self.requests.items() if at != position}
+
+    def _sum_actions(self) -> None:
+        self.steering = Steering().after(entry.action for entry in self.actions.values())
 
 
 def _search_ends_s(seconds: float | None, granted_s: float) -> float:

@@ -15,6 +15,7 @@ from ktui.core.activity import Activity
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.events import Event, Steered
 from ktui.core.study import StudyState
+from ktui.core.versions import refuse_newer
 from ktui.engine import lease
 from ktui.engine.journal import Journal
 from ktui.engine.launch import Starting, settings_from
@@ -140,6 +141,7 @@ class Study:
     def _request(self, request: Request) -> Reply:
         if (engine := self.engine) is None or (engine.here and not engine.socket):
             return Reply("busy")
+        refuse_newer(self.folder / lease.FILE, engine.version, lease.VERSION)
         if not engine.here:
             raise InputError(f"This study's engine runs on {engine.host}. Log in there to steer or stop it.")
         try:

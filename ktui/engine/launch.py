@@ -86,6 +86,8 @@ class Starting:
         for path in (launch.folder, launch.path):
             if clip(path) != path:
                 raise InputError(f"The path {clip(path)} is not valid UTF-8, so a study cannot store it. Rename it.")
+        self.step = "starting the engine"
+        """What it is doing, as of the last word that `wait` has read."""
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "ktui.engine.process"],
             stdin=subprocess.PIPE,
@@ -102,10 +104,12 @@ class Starting:
         """The outcome is "done", or "busy" where another engine has the study. Raises what stopped it from starting."""
         assert self._process.stdout
         with self._process.stdout as answers:
-            text = answers.readline()
-        if not text:
-            raise KtuiError(f"The engine ended with status {self._process.wait()} as it started. Run `ktui doctor`.")
-        reply = msgspec.json.decode(text, type=Reply)
+            for text in answers:
+                if (reply := msgspec.json.decode(text, type=Reply)).outcome != "step":
+                    break
+                self.step = reply.text
+            else:
+                raise KtuiError(f"The engine ended with status {self._process.wait()} while {self.step}.")
         if reply.outcome == "bug":
             raise RuntimeError(reply.text)
         reply.raise_error()
@@ -116,6 +120,6 @@ class Starting:
         self._process.terminate()
         try:
             self._process.wait(5)
-        except subprocess.TimeoutExpired:  # It is stuck in the user's problem file.
+        except subprocess.TimeoutExpired:  # It is stuck in native code that the problem file called.
             self._process.kill()
             self._process.wait()

@@ -18,6 +18,8 @@ import msgspec
 from ktui.core.errors import InputError, KtuiError
 
 FILE = "lease"
+VERSION = 1
+"""Of the file, and of the requests that its holder takes."""
 RENEW_S, STALE_S = 5.0, 60.0
 PROBE_S = 0.3
 """Someone who only looks holds the lock for an instant, so a refusal is believed after this long."""
@@ -27,7 +29,7 @@ class Holder(msgspec.Struct, frozen=True):
     host: str
     pid: int
     socket: str = ""
-    version: int = 1
+    version: int = VERSION
 
     @property
     def here(self) -> bool:

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from msgspec import structs
+
 from ktui.bench.worker import WorkerLost
 from ktui.core import actions as a
 from ktui.core.activity import Activity, Job
@@ -72,6 +74,8 @@ class Engine:
     def steer(self, action: a.Action) -> int:
         """Returns the action's position in the log."""
         action = vet(self._state, action)
+        if a.resumes_search(action) and (started := self._state.started) and started.errand:
+            self._rig.journal.record(structs.replace(started, errand=False))
         self._rig.journal.record(Steered(action))
         self._rig.journal.set_clock(running=not self._state.steering.paused)
         if not isinstance(action, a.Retime):

@@ -33,7 +33,8 @@ Request = Watch | Steer | Stop
 
 class Reply(Struct, frozen=True):
     outcome: str = "done"
-    """"done"; "busy" when the study is another engine's or this one is ending; or the name of an error."""
+    """"done"; "busy" when the study is another engine's or this one is ending; the name of an error; or "step" from an
+    engine that is starting, and will say more."""
     text: str = ""
     position: int = 0
     """Of the action in the log."""

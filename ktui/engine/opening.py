@@ -4,6 +4,7 @@ import asyncio
 import importlib.metadata
 import math
 import platform
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -36,13 +37,19 @@ def check_problem(problem: Problem) -> None:
                 raise InputError(f"The default is outside the space at {describe(shape.fields)}: {why} {remedy}.")
 
 
-async def describe_problem(state: StudyState, problem: Problem, setup: Setup, worker: Worker) -> Opened:
+async def describe_problem(
+    state: StudyState, problem: Problem, setup: Setup, worker: Worker, report: Callable[[str], None]
+) -> Opened:
     """Make every shape's arguments and reference once, which also finds their mistakes before any tuning."""
     shapes = hold_out(problem.sizes, setup.settings.holdout, setup.settings.seed)
 
     async def prepare() -> dict[str, Prepared]:
-        # In reverse, so that the first shape's workload is the one left ready.
-        return {shape.key: await worker.call("prepare", Case(shape.fields)) for shape in reversed(shapes)}
+        prepared = {}
+        for shape in reversed(shapes):  # So that the first shape's workload is the one left ready.
+            report(f"running `args` and `reference`{f' at {describe(shape.fields)}' if shape.fields else ''}")
+            prepared[shape.key] = await worker.call("prepare", Case(shape.fields))
+        report("asking the compiler for its version")
+        return prepared
 
     compiler, prepared = await asyncio.gather(worker.compiler_identity(), prepare())
     parts = _parts(problem, setup, worker.info, compiler)

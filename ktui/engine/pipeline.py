@@ -27,9 +27,10 @@ Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
 class Pipeline:
     def __init__(self, rig: Rig, agenda: Agenda, proposer: Proposer, spawn: Spawn, wake: Callable[[], None]) -> None:
         self._rig, self._agenda, self._proposer, self._spawn, self._wake = rig, agenda, proposer, spawn, wake
-        self._runs: dict[tuple[str, str], tuple[TrialRun, asyncio.Task[None]]] = {}
+        self._runs: dict[tuple[str, str], TrialRun] = {}
         self._requeued: list[tuple[Job, float | None]] = []
         self._asking: asyncio.Task[None] | None = None
+        self._moved = asyncio.Event()
         self._steerings = 0
         self._exhausted = agenda.has_plan
         revision = rig.state.revision
@@ -41,7 +42,7 @@ class Pipeline:
 
     @property
     def jobs(self) -> list[Job]:
-        return [run.job for run, _ in self._runs.values() if not run.dropped]
+        return [run.job for run in self._runs.values() if not run.dropped]
 
     @property
     def idle(self) -> bool:
@@ -63,7 +64,7 @@ class Pipeline:
         self._exhausted = self._agenda.has_plan
         self._requeued = []
         self._agenda.steered()
-        for run, _ in self._runs.values():
+        for run in self._runs.values():
             waiting = run.job.stage != "running" and run.job.origin not in USERS
             run.dropped |= not self._agenda.still_wanted(run.job) or (waiting and rethink)
 
@@ -73,7 +74,8 @@ class Pipeline:
         room = len(crew.workers) + crew.compilers - sum(job.origin in USERS for job in self.jobs)
         for job in itertools.islice(self._agenda.requested(), max(room, 0) + len(self._runs)):
             if flying := self._runs.get((job.shape, job.id)):
-                flying[0].claim(job.origin)
+                if flying.dropped or flying.job.origin not in USERS:
+                    flying.claim(job.origin)
             elif room > 0:
                 self._start([job], 1)
                 room -= 1
@@ -85,7 +87,7 @@ class Pipeline:
             return
         self.fill_requests()
         if self.limit_reached:
-            for run, _ in self._runs.values():
+            for run in self._runs.values():
                 run.dropped |= run.job.stage != "running" and run.job.origin not in USERS
         if state.steering.paused or not self.searching or self.limit_reached:
             return
@@ -134,14 +136,14 @@ class Pipeline:
         fresh = (j for j in jobs if (j.shape, j.id) not in live and not revision.get(j.shape, j.id))
         for job in itertools.islice(fresh, max(most, 0)):
             if dropped := self._runs.get((job.shape, job.id)):  # Or it would be asked for until its build ends.
-                dropped[0].claim(job.origin)
+                dropped.claim(job.origin)
                 continue
-            run = TrialRun(self._rig, job, predicted_ms, self._wake)
-            self._runs[job.shape, job.id] = run, self._spawn(self._carry(run))
+            run = self._runs[job.shape, job.id] = TrialRun(self._rig, job, predicted_ms, self._announce_move)
+            self._spawn(self._carry(run))
 
     async def _carry(self, run: TrialRun) -> None:
         try:
-            sites, load = self._rig.crew.sites, Counter(other.site for other, _ in self._runs.values())
+            sites, load = self._rig.crew.sites, Counter(other.site for other in self._runs.values())
             if not sites:
                 raise WorkerLost
             run.site = min(sites, key=lambda site: load[site] / len(sites[site]))
@@ -151,18 +153,16 @@ class Pipeline:
                 self._requeued.append((run.job, run.predicted_ms))
         finally:
             del self._runs[run.job.shape, run.job.id]
+            self._announce_move()
 
     async def _wait_for_turn(self, run: TrialRun) -> None:
-        """The default goes first, and the user's own schedules go next, however long they take to compile."""
-        first = ("default",) if run.job.origin in USERS else ("default", *USERS)
-        while run.job.origin != "default" and (
-            ahead := [
-                task
-                for other, task in self._runs.values()
-                if other.job.origin in first and other.job.stage != "running"
-            ]
-        ):
-            await asyncio.wait(ahead, timeout=0.05)
+        while any(other.goes_before(run) for other in self._runs.values()):
+            await self._moved.wait()
+
+    def _announce_move(self) -> None:
+        self._moved.set()
+        self._moved.clear()
+        self._wake()
 
     def _alike_failures(self) -> int:
         revision = self._rig.state.revision

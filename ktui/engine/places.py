@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 import platformdirs
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.events import Opened, Started, Stopped
@@ -74,22 +74,27 @@ def run_state(folder: Path, stopped: Stopped | None) -> str:
     return "finished" if stopped.reason in FINISHED else "failed" if stopped.reason == "failed" else "stopped"
 
 
+def latest_run(folder: Path) -> tuple[Started | None, Stopped | None]:
+    """How the latest engine began, and how it ended if it did, without reading the whole log."""
+    started, stopped = (last_event(folder, tag) if is_study(folder) else None for tag in ("started", "stopped"))
+    if not isinstance(started, Started):
+        return None, None
+    return started, stopped if isinstance(stopped, Stopped) and stopped.at >= started.at else None
+
+
 def listing(folder: Path) -> Listing:
     engine, updated_at = holder(folder), (folder / DATABASE).stat().st_mtime
     try:
-        last, started, opened = (last_event(folder, tag) for tag in ("stopped", "started", "opened"))
+        (started, stopped), opened = latest_run(folder), last_event(folder, "opened")
     except InputError:
         return Listing(str(folder), "unreadable", "", None, updated_at=updated_at)
-    stopped = last if isinstance(last, Stopped) and started and last.at >= started.at else None
     state = "running" if engine else run_state(folder, stopped)
-    host = engine.host if engine else started.host if isinstance(started, Started) else ""
-    about = (
-        (opened.name, opened.path, opened.device.name, opened.device.timing)
-        if isinstance(opened, Opened)
-        else ("",) * 4
-    )
-    name, path, device, timing = about
-    return Listing(str(folder), state, host, engine.pid if engine else None, name, path, device, timing, updated_at)
+    host = engine.host if engine else started.host if started else ""
+    entry = Listing(str(folder), state, host, engine.pid if engine else None, updated_at=updated_at)
+    if not isinstance(opened, Opened):
+        return entry
+    device = opened.device
+    return structs.replace(entry, name=opened.name, problem=opened.path, device=device.name, timing=device.timing)
 
 
 def list_studies() -> list[Listing]:

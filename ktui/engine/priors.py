@@ -1,7 +1,7 @@
 """Earlier results, as hints for a search."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ktui.core.errors import InputError
@@ -14,9 +14,11 @@ from ktui.engine.places import Listing, list_studies
 from ktui.engine.store import last_event
 
 
-def load_priors(paths: Iterable[str | os.PathLike[str]]) -> list[Prior]:
+def load_priors(
+    paths: Iterable[str | os.PathLike[str]], warn: Callable[[str], None] = lambda text: None
+) -> list[Prior]:
     """Each path is a study, of which the current revision is taken, or a recording."""
-    return [prior for path in paths for prior in _read(Path(path).expanduser())]
+    return [prior for path in paths for prior in _read(Path(path).expanduser(), warn)]
 
 
 def revision_prior(revision: Revision, name: str) -> Prior:
@@ -51,7 +53,7 @@ def matching_studies(folder: Path, problem: Opened) -> list[Listing]:
     ]
 
 
-def _read(path: Path) -> list[Prior]:
+def _read(path: Path, warn: Callable[[str], None]) -> list[Prior]:
     if not path.is_file() or path.suffix in (".py", ".db"):
         revision = Study(path).state.revision
         if not revision.statuses["ok"]:
@@ -59,6 +61,9 @@ def _read(path: Path) -> list[Prior]:
         return [revision_prior(revision, str(path))]
     from ktui.formats.recordings import read_recordings
 
+    recordings = read_recordings(path)
+    for warning in dict.fromkeys(warning for recording in recordings for warning in recording.warnings):
+        warn(warning)
     return [
         Prior(
             str(path),
@@ -68,5 +73,5 @@ def _read(path: Path) -> list[Prior]:
             [Observation(0, record.config, record.time_ms) for record in recording.records],
             recorded=True,
         )
-        for recording in read_recordings(path)
+        for recording in recordings
     ]

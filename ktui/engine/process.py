@@ -1,4 +1,4 @@
-"""The engine's process. It reads a launch on its input, answers once on its output, and then runs detached."""
+"""The engine's process. It reads a launch on its input, reports its start on its output, and then runs detached."""
 
 import asyncio
 import contextlib
@@ -17,7 +17,7 @@ from ktui.bench.problem_source import ProblemSource
 from ktui.core.activity import Activity
 from ktui.core.errors import KtuiError
 from ktui.core.events import Stopped
-from ktui.core.failure import clip
+from ktui.core.failure import clip, stored_reason
 from ktui.devices import cache
 from ktui.engine import lease
 from ktui.engine.journal import Journal
@@ -69,7 +69,8 @@ class Process:
 
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, interrupt)
-        starting = asyncio.ensure_future(start_engine(journal, self._launch, self._sent, str(private), cleanup))
+        work = start_engine(journal, self._launch, self._sent, str(private), cleanup, self._report)
+        starting = asyncio.ensure_future(work)
         stopping = asyncio.ensure_future(server.stop_requested.wait())
         await asyncio.wait([starting, stopping], return_when=asyncio.FIRST_COMPLETED)
         if not starting.done():
@@ -103,6 +104,10 @@ class Process:
             return Stopped("failed", message, clip(traceback.format_exc()))
         finally:
             trimming.cancel()
+
+    def _report(self, step: str) -> None:
+        with contextlib.suppress(OSError):  # The start goes on when whoever asked for it is gone.
+            os.write(self._answers, line(Reply("step", stored_reason(step))))
 
     def _answer(self, reply: Reply) -> None:
         if self._answers >= 0:

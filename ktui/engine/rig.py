@@ -49,14 +49,15 @@ class Rig:
         problem = self.state.revision.problem
         if problem.verified != "default" or problem.default is None:
             return Case(fields, seed, stress)
-        if (key := (worker.site, describe(fields))) not in self._standards or time.monotonic() > self._standards[key][
-            1
-        ]:
-            self._standards[key] = await self.entrant(worker, problem.default, fields), time.monotonic() + IN_USE_S / 2
-        if (standard := self._standards[key][0]).build.status != "ok":
+        standard, fresh_until = self._standards.get(key := (worker.site, describe(fields)), (None, 0.0))
+        if standard is None or time.monotonic() > fresh_until:
+            standard = await self.entrant(worker, problem.default, fields)
+            self._standards[key] = standard, time.monotonic() + IN_USE_S / 2
+        if standard.build.status != "ok":
             raise StandardFailed(fields, standard.build.reason)
         return Case(fields, seed, stress, standard)
 
-    def require_standard(self, case: Case, result: object) -> None:
+    @staticmethod
+    def require_standard(case: Case, result: object) -> None:
         if isinstance(result, Failure) and result.culprit == STANDARD:
             raise StandardFailed(case.fields, result.reason)

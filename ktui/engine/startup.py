@@ -2,22 +2,23 @@
 
 import asyncio
 import platform
+import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NoReturn
 
 from msgspec import structs
 
 import ktui
 from ktui.bench.orders import Setup
 from ktui.bench.problem_source import ProblemSource, read_problem
-from ktui.bench.worker import WorkerLost
+from ktui.bench.worker import START_S, WorkerLost
 from ktui.core import events as e
 from ktui.core.actions import resumes_search
-from ktui.core.errors import DeviceError, InputError
+from ktui.core.errors import DeviceError, InputError, KtuiError
 from ktui.core.expression import parse
-from ktui.core.kernel import Replay
 from ktui.core.problem import Problem
 from ktui.core.proposal import Prior
 from ktui.core.schedule import Config
@@ -39,8 +40,14 @@ from ktui.engine.rig import Rig
 
 
 async def start_engine(
-    journal: Journal, launch: Launch, sent: ProblemSource | None, scratch: str, cleanup: ExitStack
+    journal: Journal,
+    launch: Launch,
+    sent: ProblemSource | None,
+    scratch: str,
+    cleanup: ExitStack,
+    report: Callable[[str], None],
 ) -> Engine:
+    """`report` hears each step as it begins."""
     began, state = time.monotonic(), journal.state
     settings = state.settings.updated(launch.options)
     proposer, crew = Proposer(), Crew()
@@ -48,19 +55,23 @@ async def start_engine(
     cleanup.callback(crew.close)
     search_started = asyncio.ensure_future(proposer.child.start())
     await asyncio.sleep(0)  # Lets the search's process start up while the problem is being read.
-    problem, source = (sent.load(), sent) if sent else read_problem(_problem_file(state, launch))
+    report("reading the problem")
+    with _interruptible():
+        problem, source = (sent.load(), sent) if sent else read_problem(_problem_file(state, launch))
     problem = problem.with_shapes(settings.shapes)
     check_problem(problem)
     plan, priors, notes = _read_plan(problem, settings), list[Prior](), list[str]()
     with _about_priors(launch, notes):
-        priors = load_priors(settings.priors)
+        priors = load_priors(settings.priors, notes.append)
     setup = Setup(source, problem.kind, read_program(problem), settings, scratch)
     previous = state.current.problem if state.current else None
+    report("joining the cluster" if settings.ray else "opening the device")
     notes += await hire(crew, problem, setup, previous, [proposer.child], cleanup)
     try:
-        opened = await describe_problem(state, problem, setup, crew.first)
+        opened = await describe_problem(state, problem, setup, crew.first, report)
     except WorkerLost as error:
         raise DeviceError(f"A worker was lost as the search started; run the same command again. {error}") from None
+    report("starting the search")
     await asyncio.gather(search_started, return_exceptions=True)
     proposer.open(state, problem, opened, settings.seed)
     with _about_priors(launch, notes):
@@ -79,8 +90,7 @@ async def start_engine(
     if changes:
         again = "back at" if opened.number in state.revisions else "starting"
         events.append(e.Noted(f"Changed: {changes}; {again} revision {opened.number}.", "revision"))
-    notes += problem.kernel.recording.warnings if isinstance(problem.kernel, Replay) else []
-    notes += _rule_warnings(problem)
+    notes += [*problem.warnings, *_rule_warnings(problem)]
     if settings.shapes and "shapes" not in launch.options:
         notes.append(f"An earlier --shape is still in force. `--shape {OWN_SHAPES}` goes back to the file's.")
     known = state.revisions.get(opened.number)
@@ -89,6 +99,32 @@ async def start_engine(
     journal.record(*events, *(e.Noted(note) for note in notes if not launch.errand))
     register(journal.folder)
     return Engine(Rig(journal, crew), Agenda(state, plan), proposer, searching)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """The problem file runs on the loop's own thread, so while it does, only a signal can end it."""
+
+    def give_up(number: int, frame: object) -> NoReturn:
+        raise _Abandoned(number)
+
+    before = {number: signal.signal(number, give_up) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)}
+    signal.setitimer(signal.ITIMER_REAL, START_S)
+    try:
+        yield
+    except _Abandoned as abandoned:
+        if abandoned.args != (signal.SIGALRM,):
+            raise KtuiError("The engine was stopped while it was reading the problem.") from None
+        remedy = "Every runner loads it again, so move slow work into `args` or `reference`"
+        raise InputError(f"The problem file did not finish loading in {START_S:g} s. {remedy}.") from None
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class _Abandoned(BaseException):
+    """Not an Exception, which the user's code might catch."""
 
 
 @contextmanager

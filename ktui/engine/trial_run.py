@@ -1,7 +1,8 @@
 """One schedule's way from the queue to the log: compile, wait for a device, check and time."""
 
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from msgspec import structs
@@ -15,6 +16,8 @@ from ktui.engine.crew import Priority
 from ktui.engine.rig import Rig
 
 USERS = ("user", "pin")
+TURNS = {"default": 0, "user": 1, "pin": 1}
+"""By origin: who reaches a device first, however long they take to compile. The search comes last."""
 
 
 class TrialRun:
@@ -27,8 +30,15 @@ class TrialRun:
     def claim(self, origin: str) -> None:
         """The schedule is wanted, or wanted again, while it is already under way."""
         self.job, self.dropped = structs.replace(self.job, origin=origin), False
+        self._on_change()
 
-    async def run(self, builder: Worker, twins: dict[tuple[str, str], str], may_start: Callable[[], Any]) -> None:
+    def goes_before(self, other: "TrialRun") -> bool:
+        mine, theirs = (TURNS.get(run.job.origin, len(TURNS)) for run in (self, other))
+        return mine < theirs and self.job.stage != "running"
+
+    async def run(
+        self, builder: Worker, twins: dict[tuple[str, str], str], may_start: Callable[[], Awaitable[None]]
+    ) -> None:
         """`may_start` is awaited between compiling and running, and holds back whatever must not overtake."""
         rig, job = self._rig, self.job
         fields = rig.state.revision.fields[job.shape]
@@ -67,7 +77,7 @@ class TrialRun:
             rig.require_standard(case, result)
 
     def _enter(self, stage: str) -> None:
-        self.job = structs.replace(self.job, stage=stage)
+        self.job = structs.replace(self.job, stage=stage, since=time.time())
         self._on_change()
 
     def _record(self, entrant: Entrant, result: Timing | Failure, **more: Any) -> None:

@@ -1,15 +1,15 @@
 """Running a search to its end, for `ktui.tune` and `ktui run`."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ktui.core.activity import Activity
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.problem import Problem
+from ktui.engine.claim import Claim
 from ktui.engine.client import Study
-from ktui.engine.launch import Starting, plan_launch, settings_from, study_folder
+from ktui.engine.launch import plan_launch, settings_from, study_folder
 from ktui.engine.messages import Launch
 from ktui.engine.places import default_folder
 
@@ -43,30 +43,38 @@ def tune(
     return run(Launch(str(folder), options=settings_from(options)), source_of(problem), detach=detach)
 
 
+class Follower:
+    """Hears how a run goes."""
+
+    def starting(self, claim: Claim) -> None:
+        pass
+
+    def started(self, study: Study, ours: bool) -> None:
+        pass
+
+    def progressed(self, study: Study, activity: Activity) -> None:
+        pass
+
+
 def run(
-    launch: Launch,
-    source: "ProblemSource | None" = None,
-    detach: bool = False,
-    on_start: Callable[[Study, bool], None] = lambda study, ours: None,
-    on_progress: Callable[[Study, Activity], None] = lambda study, activity: None,
+    launch: Launch, source: "ProblemSource | None" = None, detach: bool = False, follower: Follower | None = None
 ) -> Study:
     """Start an engine, or follow the one that has the study. An interrupt stops only an engine that this started."""
-    starting, ours, error = Starting(launch, source), True, ""
+    follower, error = follower or Follower(), ""
+    claim = Claim(launch, source)
     try:
-        while not (ours := starting.wait().outcome == "done") and not _is_open(launch):
-            starting = Starting(launch, source)  # The other holder was only passing through, or failed to start.
-        study = Study(launch.folder, source)
-        on_start(study, ours)
+        follower.starting(claim)
+        ours = claim.wait()
+        follower.started(study := Study(launch.folder, source), ours)
         if detach:
             return study
         for activity in study.watch():
             if activity.position > study.state.position:
                 study.refresh()
             error = activity.error
-            on_progress(study, activity)
+            follower.progressed(study, activity)
     except KeyboardInterrupt:
-        if ours:
-            starting.interrupt()
+        claim.cancel()
         raise
     study.refresh()
     if (stopped := study.state.stopped) is None:
@@ -74,12 +82,3 @@ def run(
     if stopped.reason == "failed":
         raise KtuiError(stopped.message) from (RuntimeError(stopped.detail) if stopped.detail else None)
     return study
-
-
-def _is_open(launch: Launch) -> bool:
-    """Whether another engine is searching in the study, as opposed to starting or ending."""
-    try:
-        study = Study(launch.folder)
-    except KtuiError:
-        return False
-    return study.engine is not None and study.state.current is not None and study.state.stopped is None

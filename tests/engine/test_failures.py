@@ -7,8 +7,8 @@ import psutil
 import pytest
 
 import ktui as api
-from tests.support import ktui
-from tests.toy import ENDLESS, QUICK, exported, is_alive, rows, write_toy
+from tests.support import ktui, wait_for
+from tests.toy import ENDLESS, QUICK, exported, fresh, is_alive, rows, write_toy
 
 FAULTS = {
     "compile": ("\n#error this tile does not fit\n", "compile_error", r"toy\.c:\d+: #error this tile does not fit"),
@@ -112,3 +112,16 @@ def test_reproduce_runs_one_schedule_in_its_own_process(tmp_path):
     wrong = next(row["id"] for row in rows(problem) if row["status"] == "wrong")
     assert "first at y[2]" in ktui("reproduce", problem, wrong[:6], status=1).stderr
     assert "US=200 TAG=0: ok" in ktui("reproduce", problem, "best").stdout
+
+
+def test_what_a_kernel_forks_is_gone_before_the_next_schedule_is_timed(tmp_path):
+    # Each schedule's strays hold a lock that the next schedule's first launch must find free.
+    then = f"""int open(const char *, int, ...), flock(int, int); static int calls;
+        if (!calls++ && flock(open("{tmp_path}/scale.h", 0), 2 | 4)) abort();
+        if (!fork()) for (;;) pause();"""
+    study = api.tune(write_toy(tmp_path, then), strategy="exhaustive", samples=3, detach=True, final_samples=10**6)
+    try:
+        wait_for(lambda: fresh(study).revision.trial_count == 4, "every trial")
+    finally:
+        study.stop()
+    assert [candidate.trial.status for candidate in study.state.revision.trials] == ["ok"] * 4
