@@ -8,12 +8,15 @@ from typing import NamedTuple
 
 from ktui.analysis.effects import idle_knobs, knob_effects
 from ktui.analysis.failures import failure_groups
-from ktui.analysis.outcome import gain, progress, reported_samples
+from ktui.analysis.progress import progress
 from ktui.analysis.roofline import roofline
 from ktui.core.actions import Action, AddBudget, ExcludeRule, Finish, Hold, Retime
+from ktui.core.errors import InputError
 from ktui.core.history import verdict
+from ktui.core.kernel import GridKernel
+from ktui.core.outcome import gain, reported_samples
 from ktui.core.revision import Candidate
-from ktui.core.schedule import Value
+from ktui.core.schedule import Config, Value
 from ktui.core.statistics import noise
 from ktui.core.study import StudyState
 from ktui.core.wording import counted
@@ -26,6 +29,8 @@ LATE_SHARE, LATE_GAIN = 0.2, 0.03
 NEAR_ROOF, ABOVE_ROOF = 0.9, 1.1
 MEMORY_BYTES, MEMORY_SHARE = 10e9, 0.8
 EDGE_GAIN = 0.02
+BLOCK_THREADS = 1024
+"""The most on any CUDA device. An OpenCL device states its own."""
 LOW_OCCUPANCY = 0.25
 NOISY, NOISE_SAMPLES = 0.05, 5
 RIVALS, LEADERS_SEARCHED = 4, 2000
@@ -178,7 +183,7 @@ def _edges(at: Situation) -> Iterator[Advice]:
             continue
         end, inward = ("largest", numbers[::-1]) if at.best.config[knob] == numbers[-1] else ("smallest", numbers)
         beyond = _next_value(*inward[:3])
-        if beyond is None or not revision.allows(at.best.config | {knob: beyond}, revision.fields[at.shape]):
+        if beyond is None or not _could_run(at, at.best.config | {knob: beyond}):
             continue
         rival = at.fastest(lambda c: c.config.get(knob) != inward[0])  # noqa: B023
         if not rival or rival.median_ms <= at.best.median_ms * margin:
@@ -189,6 +194,18 @@ def _edges(at: Situation) -> Iterator[Advice]:
         if ratios.get(inward[0], 0) <= ratios.get(inward[1], math.inf):
             text = f"The best has the {end} {knob}, {inward[0]}. Add {beyond} to the space."
             yield Advice("edge", text, f"the fastest with another {knob}, {at.behind(rival)}")
+
+
+def _could_run(at: Situation, config: Config) -> bool:
+    """As far as can be told without compiling: by the rules, the exclusions and the size of a block."""
+    problem, fields = at.state.revision.problem, at.state.revision.fields[at.shape]
+    if not at.state.revision.allows(config, fields) or at.state.steering.excludes("", config, fields):
+        return False
+    try:
+        blocks = [k.geometry(config, fields)[1] for k in problem.program.launches if isinstance(k, GridKernel)]
+    except InputError:
+        return False
+    return all(math.prod(block) <= problem.device.limits.get("work_group_size", BLOCK_THREADS) for block in blocks)
 
 
 def _next_value(last: float, second: float, third: float) -> Value | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ktui.analysis.outcome import gain
+from ktui.core.outcome import gain
 from ktui.core.statistics import Z95, median
 from ktui.core.study import StudyState
 

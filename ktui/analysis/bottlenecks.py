@@ -1,13 +1,16 @@
 """What a launch's counters say holds it back. Thresholds are absolute, so a good kernel can come out with no tag."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
-Counters = Mapping[str, float]
+from ktui.core.expression import parse
+
 BUSY, SLACK = 75, 60
 """Percent of a unit's peak: from where it is the limit, and below where it has room."""
 MAX_SECTORS = 16
 """A warp that reads 16 bytes a thread from adjacent addresses touches this many 32-byte sectors."""
+WAITING = f"issue_percent < {SLACK} and max(sm_percent, dram_percent) < {BUSY}"
+"""Stalls only cost time when neither the arithmetic units nor DRAM are kept busy by other warps."""
 
 
 class Bottleneck(NamedTuple):
@@ -17,135 +20,114 @@ class Bottleneck(NamedTuple):
 
 
 class Sign(NamedTuple):
-    tag: str
-    figure: Callable[[Counters], float]
-    shows: Callable[[float, Counters], bool]
+    """It shows where `figure` followed by `test`, an expression of the counters, holds."""
+
+    figure: str
+    test: str
     evidence: str
     """A format for the figure."""
     action: str
 
 
-def _waiting(counters: Counters) -> bool:
-    """Stalls only cost time when neither the arithmetic units nor DRAM are kept busy by other warps."""
-    return counters["issue_percent"] < SLACK and max(counters["sm_percent"], counters["dram_percent"]) < BUSY
-
-
-SIGNS = (
-    Sign(
-        "bank_conflicts",
-        lambda c: c["shared_conflicts"] / c["shared_wavefronts"],
-        lambda share, _: share > 0.2,
+SIGNS = {
+    "bank_conflicts": Sign(
+        "shared_conflicts / shared_wavefronts",
+        "> 0.2",
         "{:.0%} of shared memory's wavefronts are conflicts",
         "Pad or swizzle the shared tile, or change the block's shape.",
     ),
-    Sign(
-        "uncoalesced_loads",
-        lambda c: c["load_sectors"] / c["load_requests"],
-        lambda sectors, _: sectors > MAX_SECTORS,
+    "uncoalesced_loads": Sign(
+        "load_sectors / load_requests",
+        f"> {MAX_SECTORS}",
         "{:.1f} sectors a global load",
         "Have adjacent threads read adjacent addresses, through shared memory if need be.",
     ),
-    Sign(
-        "uncoalesced_stores",
-        lambda c: c["store_sectors"] / c["store_requests"],
-        lambda sectors, _: sectors > MAX_SECTORS,
+    "uncoalesced_stores": Sign(
+        "store_sectors / store_requests",
+        f"> {MAX_SECTORS}",
         "{:.1f} sectors a global store",
         "Have adjacent threads write adjacent addresses, through shared memory if need be.",
     ),
-    Sign(
-        "local_memory",
-        lambda c: c["local_sectors"],
-        lambda sectors, c: sectors > 0.05 * c["load_sectors"],
+    "local_memory": Sign(
+        "local_sectors",
+        "> 0.05 * load_sectors",
         "{:,.0f} sectors read from local memory",
         "Use a smaller tile a thread or fewer stages, and index arrays by constants only.",
     ),
-    Sign(
-        "fp64_bound",
-        lambda c: c["fp64_percent"],
-        lambda percent, _: percent >= BUSY,
+    "fp64_bound": Sign(
+        "fp64_percent",
+        f">= {BUSY}",
         "the float64 pipe is {:.0f}% busy",
         "Use float32 where it will do, and look for literals such as 0.5 that should be 0.5f.",
     ),
-    Sign(
-        "divergence",
-        lambda c: c["threads_per_instruction"],
-        lambda threads, _: threads < 24,
+    "divergence": Sign(
+        "threads_per_instruction",
+        "< 24",
         "{:.1f} of 32 threads are active in an instruction",
         "Make branches uniform across a warp, and blocks a multiple of 32 threads.",
     ),
-    Sign(
-        "small_grid",
-        lambda c: c["waves"],
-        lambda waves, c: waves < 1 and _waiting(c),
+    "small_grid": Sign(
+        "waves",
+        f"< 1 and {WAITING}",
         "the grid fills {:.2f} of one wave",
         "Launch more blocks: use smaller tiles, or split the reduction.",
     ),
-    Sign(
-        "low_occupancy",
-        lambda c: c["occupancy_percent"],
-        lambda percent, c: percent < 30 and _waiting(c),
+    "low_occupancy": Sign(
+        "occupancy_percent",
+        f"< 30 and {WAITING}",
         "{:.0f}% occupancy, with idle issue slots",
         "Use fewer registers or less shared memory a block: smaller tiles or fewer stages.",
     ),
-    Sign(
-        "global_latency",
-        lambda c: (c["global_wait_cycles"] + c["global_queue_cycles"]) / c["warp_cycles"],
-        lambda share, c: share > 0.4 and _waiting(c),
+    "global_latency": Sign(
+        "(global_wait_cycles + global_queue_cycles) / warp_cycles",
+        f"> 0.4 and {WAITING}",
         "warps wait on global memory for {:.0%} of their cycles",
         "Keep more loads in flight: prefetch, add pipeline stages or use wider loads.",
     ),
-    Sign(
-        "barrier_waits",
-        lambda c: c["barrier_wait_cycles"] / c["warp_cycles"],
-        lambda share, c: share > 0.3 and _waiting(c),
+    "barrier_waits": Sign(
+        "barrier_wait_cycles / warp_cycles",
+        f"> 0.3 and {WAITING}",
         "warps wait at barriers for {:.0%} of their cycles",
         "Do more work between barriers: a deeper tile, double buffering or smaller blocks.",
     ),
-    Sign(
-        "tensor_cores_idle",
-        lambda c: c["fma_percent"],
-        lambda percent, c: percent >= 50 and c["tensor_percent"] < 1,
+    "tensor_cores_idle": Sign(
+        "fma_percent",
+        ">= 50 and tensor_percent < 1",
         "the FMA pipe is {:.0f}% busy and the tensor cores are idle",
         "If this is a matrix product and the tolerance allows, move it to the tensor cores.",
     ),
-    Sign(
-        "dram_bound",
-        lambda c: c["dram_percent"],
-        lambda percent, _: percent >= BUSY,
+    "dram_bound": Sign(
+        "dram_percent",
+        f">= {BUSY}",
         "DRAM runs at {:.0f}% of its peak",
         "Move fewer bytes: reuse more of each tile, fuse kernels or use a narrower type.",
     ),
-    Sign(
-        "cache_bound",
-        lambda c: c["memory_percent"],
-        lambda percent, c: percent >= BUSY and c["dram_percent"] < BUSY,
+    "cache_bound": Sign(
+        "memory_percent",
+        f">= {BUSY} and dram_percent < {BUSY}",
         "shared memory, L1 or L2 runs at {:.0f}% of its peak, and DRAM does not",
         "Keep more in registers and use wider accesses.",
     ),
-    Sign(
-        "compute_bound",
-        lambda c: c["sm_percent"],
-        lambda percent, _: percent >= BUSY,
+    "compute_bound": Sign(
+        "sm_percent",
+        f">= {BUSY}",
         "the busiest unit of the SMs runs at {:.0f}% of its peak",
         "Issue fewer instructions: hoist index arithmetic, unroll, or use cheaper operations.",
     ),
-    Sign(
-        "latency_bound",
-        lambda c: max(c["sm_percent"], c["memory_percent"]),
-        lambda percent, _: percent < SLACK,
+    "latency_bound": Sign(
+        "max(sm_percent, memory_percent)",
+        f"< {SLACK}",
         "no unit runs at more than {:.0f}% of its peak",
         "Give each SM more independent work: more warps, or more elements a thread.",
     ),
-)
+}
 
 
 def bottlenecks(counters: Mapping[str, float | None]) -> list[Bottleneck]:
-    """Causes first, then the unit that is the limit. A sign whose counters are missing is passed over."""
-    known, found = {name: value for name, value in counters.items() if value is not None}, []
-    for sign in SIGNS:
-        try:
-            if sign.shows(figure := sign.figure(known), known):
-                found.append(Bottleneck(sign.tag, sign.evidence.format(figure), sign.action))
-        except (KeyError, ZeroDivisionError):
-            continue
-    return found
+    """Causes first, then the unit that is the limit. A sign whose counters are missing does not hold."""
+    known = {name: value for name, value in counters.items() if value is not None}
+    return [
+        Bottleneck(tag, sign.evidence.format(parse(sign.figure).evaluate(known)), sign.action)
+        for tag, sign in SIGNS.items()
+        if parse(f"{sign.figure} {sign.test}").holds(known)
+    ]

@@ -9,10 +9,10 @@ import pandas as pd
 
 from ktui.analysis.bootstrap import geometric_gain, geometric_speedup
 from ktui.analysis.opportunities import catalog, merge
-from ktui.analysis.outcome import reported_ms, reported_samples
 from ktui.analysis.profiles import Profile
-from ktui.analysis.report import Record, as_data, cache_state
+from ktui.analysis.report import Record, as_data
 from ktui.analysis.verdict import Reason, budgets_match, measurement_reasons, spending, timing_source, verdict
+from ktui.core.outcome import cache_state, reported_ms, reported_samples
 from ktui.core.study import StudyState
 
 VERSION = 1

@@ -5,9 +5,9 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import NamedTuple
 
-from ktui.analysis.outcome import reported_ms
 from ktui.core.events import Opened
 from ktui.core.history import verdict
+from ktui.core.outcome import reported_ms
 from ktui.core.revision import Candidate, Revision
 from ktui.core.statistics import Comparison
 from ktui.core.study import StudyState

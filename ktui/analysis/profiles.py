@@ -10,6 +10,7 @@ from msgspec import Struct
 from ktui.analysis.bottlenecks import Bottleneck, bottlenecks
 from ktui.core.errors import InputError
 from ktui.core.schedule import Config
+from ktui.core.versions import refuse_newer
 
 VERSION = 1
 FOLDER = "profiles"
@@ -34,11 +35,8 @@ class Launch(Struct, frozen=True):
     """None for a counter that was asked for and not given."""
 
 
-class Versioned(Struct, frozen=True):
+class Profile(Struct, frozen=True):
     version: int
-
-
-class Profile(Versioned, frozen=True):
     revision: int
     id: str
     shape: str
@@ -107,10 +105,8 @@ def _read(path: Path) -> Profile:
     if not path.is_file() or path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is not a profile: one is a file of at most {MAX_BYTES >> 20} MiB. Remove it.")
     try:
-        text = path.read_bytes()
-        version = msgspec.json.decode(text, type=Versioned).version
-        if version <= VERSION:
-            return msgspec.json.decode(text, type=Profile)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        document = msgspec.json.decode(path.read_bytes(), type=dict)
+        refuse_newer(path, document.get("version"), VERSION)
+        return msgspec.convert(document, Profile)
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise InputError(f"Cannot read the profile {path}: {error}. Remove it, and profile again.") from None
-    raise InputError(f"{path} has format version {version}, from a newer ktui. Upgrade ktui to read it.")

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from ktui.analysis import outcome
 from ktui.analysis.advice import advise
 from ktui.analysis.bootstrap import geometric_gain
 from ktui.analysis.effects import knob_effects, prediction_quality
@@ -14,9 +13,11 @@ from ktui.analysis.failures import failure_groups
 from ktui.analysis.history import history
 from ktui.analysis.opportunities import catalog
 from ktui.analysis.profiles import Profile, availability
+from ktui.analysis.progress import progress
 from ktui.analysis.roofline import roofline
 from ktui.analysis.thinning import thin
 from ktui.analysis.verdict import Demands, reasons_against, timing_source, verdict
+from ktui.core import outcome
 from ktui.core.portfolio import Portfolio
 from ktui.core.revision import Candidate
 from ktui.core.shape import Shape, pick_shapes
@@ -120,7 +121,7 @@ def _detail(state: StudyState, shape: str, study: str) -> Record:
         "trials": len(tried),
         "leaders": _leaders(state, shape),
         "default": _timed(state, default) | {"roofline": roofline(state, default)} if default and default.ok else None,
-        "progress": outcome.progress(state, shape),
+        "progress": progress(state, shape),
         "some_trials": [
             (index + 1, tried[index].median_ms if tried[index].ok else None)
             for index in thin(range(len(tried)), PLOTTED_TRIALS)
@@ -183,7 +184,7 @@ def _search(state: StudyState) -> Record:
         "pruned": len(revision.pruned),
         "valid_schedules": revision.problem.valid,
         "seconds": revision.elapsed_s,
-        "stop_reason": state.stopped.reason if state.stopped else "unfinished",
+        "stop_reason": outcome.stop_reason(state),
         "priors": state.settings.priors,
         "rules": revision.problem.rules,
         "excluded": [*state.steering.rules, *state.steering.excluded],
@@ -198,7 +199,7 @@ def _environment(state: StudyState) -> dict[str, str]:
         "architecture": device.arch,
         "driver": device.driver,
         "timer": device.timer,
-        "cache": cache_state(state),
+        "cache": outcome.cache_state(state),
         "compiler": problem.compiler,
         "flags": " ".join(dict.fromkeys(flag for launch in problem.program.launches for flag in launch.flags)),
         "verified against": problem.verified,
@@ -210,7 +211,3 @@ def _environment(state: StudyState) -> dict[str, str]:
         else "",
     }
     return {name: fact for name, fact in facts.items() if fact}
-
-
-def cache_state(state: StudyState) -> str:
-    return "cold" if state.settings.cold and state.revision.problem.device.cache_bytes else "warm"

@@ -198,7 +198,8 @@ def _roofline(report: Record) -> Blocks:
             yield Paragraph("The problem gives neither flops nor bytes, so it has no roofline.")
         return
     points = [(winner["shape"] if len(winners) > 1 else "winner", winner["roofline"]) for winner in winners]
-    if len(winners) == 1 and (default := report["shapes"][0]["default"]) and default["roofline"]:
+    default = next((detail["default"] for detail in report["shapes"] if detail["shape"] == winners[0]["shape"]), None)
+    if len(winners) == 1 and default and default["roofline"]:
         points += [("default", default["roofline"])] * (default["id"] != winners[0]["id"])
     peaks, placed = winners[0]["roofline"]["peaks"], [point for point in points if point[1]["intensity"]]
     if peaks and placed:

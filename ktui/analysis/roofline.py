@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
-from ktui.analysis.outcome import reported_ms
 from ktui.core.device import Peaks
 from ktui.core.errors import InputError
 from ktui.core.expression import parse
+from ktui.core.outcome import reported_ms
 from ktui.core.revision import Candidate
 from ktui.core.study import StudyState
 

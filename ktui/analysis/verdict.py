@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ktui.analysis.outcome import gain, reported_samples
 from ktui.analysis.profiles import Profile, availability
 from ktui.core.device import DeviceInfo
+from ktui.core.outcome import gain, reported_samples
 from ktui.core.revision import Revision
 from ktui.core.statistics import median, median_interval
 from ktui.core.study import StudyState

@@ -15,6 +15,7 @@ from ktui.bench.fingerprint import is_users
 from ktui.bench.user_code import users_fault
 from ktui.core.errors import InputError
 from ktui.core.problem import Problem
+from ktui.formats.text import decode, read_bytes
 
 MODULE = "__ktui_problem__"
 MAX_PROBLEM_BYTES = 16 * 2**20
@@ -76,36 +77,21 @@ def read_problem(path: Path) -> tuple[Problem, ProblemSource]:
     path = path.expanduser().absolute()
     if not path.is_file():
         raise InputError(f"There is no file {path}. `ktui init` writes a problem to start from.")
-    if path.suffix.lower() in (".c", ".cc", ".cpp", ".cu", ".cl", ".h", ".cuh"):
-        raise InputError(
-            f"{path.name} is a kernel's source. ktui opens the problem file that names it; see `ktui init`."
-        )
     if path.suffix.lower() != ".py":
         from ktui.formats.data_problem import read_data_problem
 
-        problem = read_data_problem(path)
-        problem = dataclasses.replace(problem, name=problem.name or path.stem, folder=problem.folder or path.parent)
+        problem = _placed(read_data_problem(path), path)
         return problem, source_of(problem, str(path))
     source = ProblemSource(str(path), read_python(path))
     return source.load(), source
 
 
 def read_python(path: Path) -> str:
+    data = read_bytes(path, MAX_PROBLEM_BYTES)
     try:
-        if path.stat().st_size > MAX_PROBLEM_BYTES:
-            raise InputError(f"{path} is larger than {MAX_PROBLEM_BYTES >> 20} MiB, the limit for a problem file.")
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    try:
-        encoding = (
-            "utf-16"
-            if data[:2] in (b"\xff\xfe", b"\xfe\xff")
-            else tokenize.detect_encoding(io.BytesIO(data).readline)[0]
-        )
-    except SyntaxError:
-        encoding = "utf-8-sig"
-    return data.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+        return decode(data, tokenize.detect_encoding(io.BytesIO(data).readline)[0])
+    except (SyntaxError, LookupError):  # It declares no encoding that fits it.
+        return decode(data)
 
 
 def _run(path: Path, text: str) -> Problem:
@@ -121,4 +107,8 @@ def _run(path: Path, text: str) -> Problem:
     problem = vars(module).get("problem", found[0] if len(found) == 1 else None)
     if not isinstance(problem, Problem):
         raise InputError(f"{path.name} must set `problem = ktui.Problem(...)`; `ktui init` writes an example.")
+    return _placed(problem, path)
+
+
+def _placed(problem: Problem, path: Path) -> Problem:
     return dataclasses.replace(problem, name=problem.name or path.stem, folder=problem.folder or path.parent)

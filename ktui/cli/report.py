@@ -9,12 +9,12 @@ import click
 from ktui.analysis.counters import COUNTER_SETS
 from ktui.analysis.profiles import load_profiles
 from ktui.analysis.verdict import Demands
-from ktui.core.errors import InputError
+from ktui.cli.revision import at_revision, revision_option
 from ktui.core.wording import plain
 from ktui.engine.client import Study
 from ktui.engine.store import bulk_load
 from ktui.engine.vetting import find_shape
-from ktui.formats.text import write_whole
+from ktui.formats.text import make_folder, write_whole
 
 if TYPE_CHECKING:
     from ktui.analysis.document import Block
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @click.command("report")
 @click.argument("path", metavar="STUDY", type=click.Path())
 @click.option("-o", "--output", metavar="DIR", type=click.Path(), help="Default: `report` in the study's folder.")
-@click.option("--revision", type=int, metavar="N", help="Default: the current one.")
+@revision_option
 @click.option("--shape", multiple=True, metavar="M=512,N=512", help="A shape to go into in detail. Repeatable.")
 @click.option(
     "--min-held-out",
@@ -48,11 +48,7 @@ def command(
 
     with bulk_load():
         study = Study(path)
-        state = study.state
-        if revision is not None:
-            if revision not in state.revisions:
-                raise InputError(f"The study has no revision {revision}; it has 1 to {len(state.revisions)}.")
-            state = state.at_revision(revision)
+        state = at_revision(study.state, revision)
         detailed = list(dict.fromkeys(find_shape(state, given) for given in shape))
         report = build_report(state, path, load_profiles(study.folder), Demands(min_held_out, counters), detailed)
     if output or not as_json:
@@ -69,10 +65,7 @@ def write_pages(folder: Path, stem: str, data: dict[str, Any], page: "list[Block
     from ktui.analysis.webpage import to_html
 
     texts = {"html": to_html(page), "md": to_markdown(page), "json": json.dumps(data, indent=2) + "\n"}
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another with -o.") from None
+    make_folder(folder)
     for suffix, text in texts.items():
         write_whole(folder / f"{stem}.{suffix}", text)
     return [folder / f"{stem}.{suffix}" for suffix in texts]

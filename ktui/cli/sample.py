@@ -13,7 +13,7 @@ from ktui.cli.space import load_spaces, printable, shape_option
 from ktui.core.errors import InputError
 from ktui.core.space import Space
 from ktui.formats import manifest
-from ktui.formats.text import write_whole
+from ktui.formats.text import make_folder, write_whole
 from ktui.search.plan import make_plan
 from ktui.search.plan_budget import allocate, parse_budget, parse_seed
 
@@ -44,10 +44,7 @@ def command(
         for name, (_, space) in problems.items()
     }
     folder = output.parent if one_file else output
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another with -o.") from None
+    make_folder(folder)
     for name, (file, space) in problems.items():
         plan, (commit, dirty) = plans[name], _git_state(file)
         provenance = manifest.Provenance(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression_scalar import DATA_FUNCTIONS, FAILURES, FUNCTIONS, Builder, Closure, DataBuilder, cause_of
-from ktui.core.expression_syntax import is_condition, names_in, quote, read_tree
+from ktui.core.expression_syntax import is_condition, names_in, python_source, quote, read_tree
 from ktui.core.schedule import Value, describe
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Expression:
     def conjuncts(self) -> tuple[Expression, ...]:
         """The parts of a top-level `and`: the expression holds exactly where all of them do."""
         if isinstance(self.tree, ast.BoolOp) and isinstance(self.tree.op, ast.And):
-            source = self.text.replace("\r", " ").replace("\n", " ").strip()
+            source = python_source(self.text)
             parts = (parse(ast.get_source_segment(source, part) or "") for part in self.tree.values)
             return tuple(conjunct for part in parts for conjunct in part.conjuncts)
         return (self,)

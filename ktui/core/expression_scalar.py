@@ -62,8 +62,9 @@ def _numeric(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
     def pick(*arguments: Any) -> Any:
-        listed = len(arguments) == 1 and isinstance(arguments[0], list | range)
-        return function(map(_number, arguments[0] if listed else arguments))
+        items = arguments[0] if len(arguments) == 1 and isinstance(arguments[0], list | range) else arguments
+        # A rule runs once for each schedule, so it must not walk through a range.
+        return function(map(_number, [*items[:1], *items[-1:]] if isinstance(items, range) else items))
 
     return pick
 

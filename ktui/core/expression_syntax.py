@@ -48,6 +48,12 @@ def quote(text: str) -> str:
     return repr(text if len(text) <= 200 else text[:197] + "...")
 
 
+def python_source(text: str) -> str:
+    """Brackets let an expression run over several lines, each of which may end in a comment."""
+    source = text.strip()
+    return f"({source}\n)" if "\n" in source or "\r" in source else source
+
+
 def read_tree(text: str, functions: Collection[str], *, data: bool = False) -> ast.expr:
     """Parse and check `text`. With `data`, lists, subscripts and comprehensions are allowed too."""
     if not isinstance(text, str):
@@ -59,7 +65,7 @@ def read_tree(text: str, functions: Collection[str], *, data: bool = False) -> a
         raise InputError("An expression is empty. Fill it in or remove it.")
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(re.sub(r"[\r\n]", " ", text).strip(), mode="eval").body
+            tree = ast.parse(python_source(text), mode="eval").body
     except (RecursionError, MemoryError):
         raise _too_deep(text) from None
     except (SyntaxError, ValueError) as error:

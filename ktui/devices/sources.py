@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,11 +14,13 @@ from ktui.core.problem import Problem
 from ktui.core.program import Program
 from ktui.core.schedule import Config, defines
 from ktui.devices import cache
+from ktui.formats.text import read_text
 
 SPARE = "KTUI_KNOB_"
 MAX_SOURCE_BYTES = 64 * 2**20
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w+))', re.MULTILINE)
+_BRANCH_END = re.compile(r"[ \t]*#[ \t]*(?:else|elif|endif)(?!.*\\$)")
 
 
 @dataclass(frozen=True)
@@ -40,17 +42,8 @@ class Unit:
         """
         name = Path(self.launch.source).name.replace("\\", "_").replace('"', "_")
         spares = defines({f"{SPARE}{knob}": value for knob, value in config.items()}) if self.has_headers else ""
-        lines = [f'{spares}{defines(config)}#line 1 "{name}"']
-        for number, line in enumerate(self.text.split("\n"), 1):
-            header = INCLUDE.match(line)
-            if header and not header[3] and not self._is_users(header[1] or header[2]):
-                hide = "".join(f"#undef {knob}\n" for knob in config)
-                lines.append(
-                    f"{hide}#line {number}\n{header[0]}\n{defines(config)}#line {number}\n{line[header.end() :]}"
-                )
-            else:
-                lines.append(line)
-        return "\n".join(lines) + "\n"
+        body = _hiding_knobs(self.text, list(config), defines(config), self._is_users)
+        return f'{spares}{defines(config)}#line 1 "{name}"\n{body}\n'
 
     def _is_users(self, header: str) -> bool:
         return any(os.path.isfile(os.path.join(folder, header)) for folder in self.include_folders)
@@ -86,10 +79,10 @@ def units(program: Program) -> list[Unit]:
 
     def fill(root: Path) -> None:
         for path, text in program.files.items():
-            copy = root / path.lstrip("/")
+            copy = root / os.path.normpath(f"/{path}").lstrip("/")  # A study's paths must not lead out of the cache.
             copy.parent.mkdir(parents=True, exist_ok=True)
             nearby = [os.path.dirname(path), *(name for names in folders for name in names)]
-            copy.write_text(_hiding_knobs(text, nearby, program), encoding="utf-8")
+            copy.write_text(_header_text(text, nearby, program), encoding="utf-8")
 
     root, has_headers = cache.entry(key, fill), len(program.files) > 1
     return [
@@ -105,27 +98,31 @@ def units(program: Program) -> list[Unit]:
 
 
 def read_source(path: str) -> str:
-    try:
-        if os.path.getsize(path) > MAX_SOURCE_BYTES:
-            raise InputError(f"{path} is larger than {MAX_SOURCE_BYTES >> 20} MiB, the limit for a kernel's sources.")
-        data = Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return data.decode(encoding, errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    return read_text(path, MAX_SOURCE_BYTES)
 
 
-def _hiding_knobs(text: str, folders: Sequence[str], program: Program) -> str:
-    """A user's header, with the knobs set aside around the library headers that it includes, whatever their values."""
-    hide = "".join(f"#undef {knob}\n" for knob in program.knobs)
+def _header_text(text: str, folders: Sequence[str], program: Program) -> str:
+    """A user's header, in a form that serves every schedule."""
+
+    def is_users(header: str) -> bool:
+        return any(os.path.abspath(os.path.join(folder, header)) in program.files for folder in folders)
+
     # NVRTC has no push_macro, so each schedule's source keeps a spare copy of its values.
     restore = "".join(f"#ifdef {SPARE}{knob}\n#define {knob} {SPARE}{knob}\n#endif\n" for knob in program.knobs)
-    lines = text.split("\n")
+    return _hiding_knobs(text, program.knobs, restore, is_users)
+
+
+def _hiding_knobs(text: str, knobs: Sequence[str], restore: str, is_users: Callable[[str], bool]) -> str:
+    """`text` with the knobs undefined around each library header, and its line numbers as they were."""
+    hide, lines, grown = "".join(f"#undef {knob}\n" for knob in knobs), text.split("\n"), False
     for number, line in enumerate(lines, 1):
-        if not (header := INCLUDE.match(line)) or header[3]:
-            continue
-        if not any(os.path.abspath(os.path.join(f, header[1] or header[2])) in program.files for f in folders):
+        header = INCLUDE.match(line)
+        if header and not header[3] and not is_users(header[1] or header[2]):
             lines[number - 1] = f"{hide}#line {number}\n{header[0]}\n{restore}#line {number}\n{line[header.end() :]}"
+            grown = True
+        elif grown and _BRANCH_END.match(line):
+            # In a branch that is not taken, the added lines count and their #line does not.
+            lines[number - 1] += f"\n#line {number + 1}"
     return "\n".join(lines)
 
 
@@ -141,7 +138,7 @@ def _collect(paths: list[str], search: Sequence[str], files: dict[str, str]) -> 
         nearby = (os.path.dirname(path), *search)
         for quoted, angled, computed in INCLUDE.findall(files[path]):
             if computed:  # A macro, perhaps a knob, names the header: any of them may be meant.
-                paths += (str(p) for f in nearby for p in sorted(Path(f).glob("*")) if p.suffix in HEADER_SUFFIXES)
+                paths += (str(p) for f in nearby for p in sorted(Path(f).glob("[!.]*")) if p.suffix in HEADER_SUFFIXES)
             else:
                 paths += _find(quoted or angled, nearby)
 

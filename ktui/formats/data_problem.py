@@ -1,7 +1,7 @@
 """Problems that are data, not Python: T1 files and recordings."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ktui.core.problem import Problem
 from ktui.core.space import Space
@@ -20,7 +20,7 @@ class Spaces(NamedTuple):
 def read_data_problem(path: str | Path) -> Problem:
     path = Path(path)
     document, whole = read_document(path)
-    if _is_t1(document):
+    if t1.is_t1(document):
         return t1.read(document, path)
     return Problem.from_recording(first_recording(recordings_in(document, whole, path), path))
 
@@ -29,12 +29,8 @@ def read_data_spaces(path: str | Path) -> Spaces:
     """This works also for a T1 file whose kernel is missing or cannot be launched."""
     path = Path(path)
     document, whole = read_document(path)
-    if _is_t1(document):
+    if t1.is_t1(document):
         name, space, warnings = t1.read_space(document, path)
         return Spaces(name, [space], warnings)
     recording = first_recording(recordings_in(document, whole, path), path)
     return Spaces(recording.name, [Problem.from_recording(recording).space_for()], recording.warnings)
-
-
-def _is_t1(document: Any) -> bool:
-    return isinstance(document, dict) and "ConfigurationSpace" in document

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -14,6 +14,7 @@ from ktui.core.errors import InputError, did_you_mean
 from ktui.core.problem import Problem
 from ktui.core.schedule import Config, Fields, schedule_id
 from ktui.core.space import Space
+from ktui.core.versions import refuse_newer
 from ktui.formats.records import convert
 from ktui.formats.text import read_json
 
@@ -91,7 +92,7 @@ def _read_instances(path: Path) -> list[Config]:
     document = read_json(path)
     if not isinstance(document, dict) or "instances" not in document:
         raise InputError(f"{path} is not a plan's manifest, since it lists no instances. Make one with `ktui sample`.")
-    _check_version(document, path)
+    refuse_newer(path, document.get("version"), VERSION)
     manifest = convert(document, _Manifest, path, "manifest")
     hashes = [instance.pop(_HASH, None) for instance in manifest.instances]
     if len(hashes) != manifest.instance_count:
@@ -111,18 +112,13 @@ def _digest(parts: Sequence[str]) -> str:
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
 
 
-def _check_version(document: dict[str, Any], path: Path) -> None:
-    if (version := str(document.get("version", VERSION))).partition(".")[0] != str(VERSION):
-        raise InputError(f"{path} has version {version:.20}, and this ktui reads version {VERSION}. Upgrade ktui.")
-
-
 def read_weights(path: Path, names: Sequence[str]) -> dict[str, float]:
     """The weight of each of `names`. The file may weigh other problems too."""
     document = read_json(path)
-    if isinstance(document, dict) and "weights" not in document:
-        document = {"weights": document}
+    if isinstance(document, dict):
+        refuse_newer(path, document.get("version"), VERSION)
+        document = document if "weights" in document else {"weights": document}
     weights = convert(document, _Weights, path, "weights file").weights
-    _check_version(document, path)
     for name in names:
         if name not in weights:
             hint = did_you_mean(name, weights.keys() - names)

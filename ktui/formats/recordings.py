@@ -12,7 +12,7 @@ from ktui.core.recording import Recording
 from ktui.core.schedule import describe
 from ktui.formats import kernel_tuner, ktt, t4, table
 from ktui.formats.cut_json import salvage
-from ktui.formats.text import parse_json, read_text_so_far
+from ktui.formats.text import decode, parse_json, read_bytes_so_far
 
 READERS: dict[str, Callable[[dict[str, Any], Path], Recording]] = {
     "cache": kernel_tuner.read,
@@ -21,6 +21,9 @@ READERS: dict[str, Callable[[dict[str, Any], Path], Recording]] = {
 }
 """By the top-level key that marks each JSON format."""
 
+_SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cl", ".h", ".cuh")
+_JSON_START = re.compile(r'\s*+(?:(?://|/\*|#|```).*+\s*+)*+(?:\{|\[\s*[\[{"\]])|\s*$')
+"""Also after a comment or a Markdown fence, so that such a file is refused as JSON and not puzzled over as a table."""
 _OTHER_FILES = {
     "ConfigurationSpace": "a T1 problem, which holds no results. Run it, and use its study",
     "instances": "a plan. Measure it with `ktui run FILE --plan`",
@@ -40,10 +43,16 @@ def read_recordings(path: str | Path) -> list[Recording]:
 
 def read_document(path: Path) -> tuple[Any, bool]:
     """A JSON file's value or a table's text, and whether the file was whole."""
-    text, whole = read_text_so_far(path)
+    if path.suffix.lower() in _SOURCE_SUFFIXES:
+        raise InputError(
+            f"{path.name} is a kernel's source. ktui opens the problem file that names it; see `ktui init`."
+        )
+    data, whole = read_bytes_so_far(path)
+    text = decode(data)
+    del data  # A large file is not held twice while it is parsed.
     if re.match(r"\s*<", text):
         raise InputError(f"{path} is XML or a web page. ktui reads JSON and CSV: for KTT, choose its JSON output.")
-    if not re.match(r'\s*(\{|\[\s*[\[{"\]]|$)', text):
+    if not _JSON_START.match(text):
         return (text if whole else text.rpartition("\n")[0]), whole
     try:
         return parse_json(text, path), True

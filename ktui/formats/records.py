@@ -19,6 +19,7 @@ from ktui.core.recording import Record, Recording
 from ktui.core.schedule import Config, Fields, Value
 from ktui.core.space_knobs import MAX_KNOBS
 from ktui.core.study import StudyState
+from ktui.core.versions import refuse_newer
 
 T = TypeVar("T")
 
@@ -73,8 +74,7 @@ def origin_of(study: StudyState, shape: str | None, what: str) -> tuple[str, Ori
 def convert(document: Any, kind: type[T], path: Path, what: str) -> T:
     """`document` as `kind`, or a message that says where it differs."""
     note = document.get("ktui") if isinstance(document, dict) else None
-    if isinstance(note, dict) and isinstance(version := note.get("version"), int) and version > VERSION:
-        raise InputError(f"{path} was written by a newer ktui (format {version}; this one reads {VERSION}). Upgrade.")
+    refuse_newer(path, note.get("version") if isinstance(note, dict) else None, VERSION)
     try:
         return msgspec.convert(document, kind, strict=False)
     except msgspec.ValidationError as error:

@@ -1,6 +1,7 @@
 """T1, the autotuning community's format for problems."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,11 @@ from ktui.core.problem import Problem
 from ktui.core.schedule import Config, Fields, Value
 from ktui.core.space import Space
 from ktui.core.space_knobs import MAX_KNOBS
+from ktui.core.versions import refuse_newer
 from ktui.formats import records
-from ktui.formats.t1_arguments import Argument, Arguments, Reference, ReferenceArgument
+from ktui.formats.t1_arguments import WORDS, Argument, Arguments, Reference, ReferenceArgument
+
+VERSION = 1
 
 
 class _Parameter(Struct, rename="pascal"):
@@ -56,17 +60,41 @@ class _Kernel(Struct, rename="pascal"):
 
 class _SpaceFile(Struct, rename="pascal"):
     configuration_space: _ConfigurationSpace
-    general: dict[str, Any] = {}
 
 
 class _KernelFile(Struct, rename="pascal"):
     kernel_specification: _Kernel
 
 
+_PARTS = (_Parameter, _Condition, _ConfigurationSpace, _Kernel, _SpaceFile, _KernelFile, Argument, ReferenceArgument)
+_KEYS = {
+    key.lower(): key
+    for key in ("General", "FormatVersion", *"XYZ", *(key for part in _PARTS for key in part.__struct_encode_fields__))
+}
+_DEEPEST_KEY = 4
+
+
+def is_t1(document: Any) -> bool:
+    return isinstance(document, dict) and "configurationspace" in map(str.lower, document)
+
+
+def _respelt(value: Any, depth: int = _DEEPEST_KEY) -> Any:
+    """With T1's keys and words in its own letter case. Otherwise `conditions` would be passed over in silence."""
+    if not depth or not isinstance(value, dict | list):
+        return value
+    if isinstance(value, list):
+        return [_respelt(item, depth - 1) for item in value]
+    members: dict[str, Any] = {_KEYS.get(key.lower(), key): _respelt(item, depth - 1) for key, item in value.items()}
+    for key in members.keys() & WORDS.keys():
+        members[key] = next((word for word in WORDS[key] if word.lower() == str(members[key]).lower()), members[key])
+    return members
+
+
 def read(document: dict[str, Any], path: Path) -> Problem:
-    space, default, _ = _space(document, path)
+    document = _respelt(document)
+    space, default, warnings = _space(document, path)
     try:
-        return _problem(document, path, space, default)
+        return replace(_problem(document, path, space, default), warnings=warnings)
     except InputError as error:
         raise InputError(
             f"The kernel of {path.name} cannot run. {error} `ktui space` and `ktui sample` still work."
@@ -75,6 +103,7 @@ def read(document: dict[str, Any], path: Path) -> Problem:
 
 def read_space(document: dict[str, Any], path: Path) -> tuple[str, Space, list[str]]:
     """The problem's name and space, and warnings about whatever would stand in the way of running it."""
+    document = _respelt(document)
     space, default, warnings = _space(document, path)
     try:
         launch = _problem(document, path, space, default).launches[0]
@@ -86,9 +115,9 @@ def read_space(document: dict[str, Any], path: Path) -> tuple[str, Space, list[s
 
 
 def _space(document: dict[str, Any], path: Path) -> tuple[Space, Config | None, list[str]]:
+    general = document.get("General")
+    refuse_newer(path, general.get("FormatVersion") if isinstance(general, dict) else None, VERSION)
     file = records.convert(document, _SpaceFile, path, "T1 file")
-    if isinstance(version := file.general.get("FormatVersion"), int) and version > 1:
-        raise InputError(f"{path} has T1 version {version}, and this ktui reads version 1. Upgrade.")
     parameters = file.configuration_space.tuning_parameters
     if len(parameters) > MAX_KNOBS:
         raise InputError(f"{path} has {len(parameters):,} knobs, and the limit is {MAX_KNOBS}. Fix some in the source.")
@@ -102,7 +131,8 @@ def _space(document: dict[str, Any], path: Path) -> tuple[Space, Config | None, 
         return space, None, []
     default = {p.name: value for p in parameters if (value := _default(p, space.knobs[p.name])) is not None}
     if reason := space.why_not(default):
-        return space, None, [f"The file's default schedule is ignored, since it is outside the space. {reason}"]
+        loss = "Without it, only ReferenceArguments can check the outputs."
+        return space, None, [f"The default of {path.name} is ignored, since it is outside the space. {reason} {loss}"]
     return space, default, []
 
 
@@ -171,17 +201,13 @@ def _launch(spec: _Kernel, folder: Path, sizes: list[str], passed: list[str], kn
         parse(text).check_names([*knobs, *parse(text).names.intersection(sizes)], what="launch size")
         return text
 
-    block = [expression(_axis(spec.local_size, axis)) for axis in "XYZ"]
+    block = [expression(spec.local_size.get(axis, 1)) for axis in "XYZ"]
     grid = [expression(size) for size in _grid(spec, sizes, block)]
     if language == "OPENCL":
         flags = [flag for flag in flags if not flag.startswith("-std=")]  # Meant for a host compiler.
         return OpenCL(source, spec.kernel_name, flags, args=passed, block=block, grid=grid)
     shared = expression(spec.shared_memory or 0)
     return Cuda(source, spec.kernel_name, flags, args=passed, block=block, grid=grid, shared_bytes=shared)
-
-
-def _axis(sizes: dict[str, str | int], axis: str) -> str | int:
-    return sizes.get(axis, sizes.get(axis.lower(), 1))
 
 
 def _grid(spec: _Kernel, sizes: list[str], block: list[str]) -> list[str | int]:
@@ -194,7 +220,7 @@ def _grid(spec: _Kernel, sizes: list[str], block: list[str]) -> list[str | int]:
         return [f"cdiv({size}, {product})" for size, product in zip(sizes, products, strict=False)]
     if not spec.global_size:
         raise InputError("The kernel has neither a GlobalSize nor a ProblemSize. Give it one of them.")
-    given = [_axis(spec.global_size, axis) for axis in "XYZ"]
+    given = [spec.global_size.get(axis, 1) for axis in "XYZ"]
     if (spec.global_size_type or spec.language).upper() == "OPENCL":
         return [f"cdiv({threads}, {own})" for threads, own in zip(given, block, strict=True)]
     return [f"int({blocks})" if "/" in str(blocks).replace("//", "") else blocks for blocks in given]

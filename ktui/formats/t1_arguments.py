@@ -28,6 +28,15 @@ _DTYPES = {
     "double": "float64",
 }
 _FILLS = ("Constant", "Random", "Generator", "BinaryRaw")
+_MEMORY_TYPES = ("Scalar", "Vector", "Symbol")
+WORDS = {
+    "Type": tuple(_DTYPES),
+    "FillType": _FILLS,
+    "MemoryType": _MEMORY_TYPES,
+    "MemType": ("Constant",),
+    "AccessType": ("ReadOnly",),
+}
+"""The values that ktui looks for under each key."""
 
 
 class Fill(Struct, rename="pascal", frozen=True, kw_only=True):
@@ -128,7 +137,7 @@ class Arguments:
             if spec.name in seen:
                 raise InputError(f"Two arguments are named {spec.name}. Rename one of them.")
             seen.add(spec.name)
-            if spec.memory_type not in ("Scalar", "Vector", "Symbol"):
+            if spec.memory_type not in _MEMORY_TYPES:
                 raise InputError(
                     f"The argument {spec.name} has the MemoryType {spec.memory_type:.40}. Use Scalar, Vector or Symbol."
                 )
@@ -203,7 +212,7 @@ class Reference:
             spec.check(outputs[spec.target_name].layout[0], arguments.folder)
 
         def threshold(relative: bool) -> float | None:
-            chosen = (spec for spec in specs if ("Relative" in spec.validation_method) == relative)
+            chosen = (spec for spec in specs if ("relative" in spec.validation_method.lower()) == relative)
             return min(
                 (spec.validation_threshold for spec in chosen if spec.validation_threshold is not None), default=None
             )

@@ -8,14 +8,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ktui.core.errors import InputError
 from ktui.core.recording import Record, Recording
 from ktui.core.revision import Candidate
 from ktui.core.study import StudyState
+from ktui.core.versions import refuse_newer
 from ktui.formats import records
 from ktui.formats.records import Origin
 
-SCHEMA_VERSION = "1.0.0"
+VERSION = 1
 _INVALIDITY = {
     "ok": "correct",
     "wrong": "correctness",
@@ -44,15 +44,13 @@ class _Result(Struct, gc=False):
 
 class _File(Struct):
     results: list[_Result]
-    schema_version: str = SCHEMA_VERSION
     metadata: dict[str, Any] = {}
     ktui: Origin = Origin()
 
 
 def read(document: dict[str, Any], path: Path) -> Recording:
+    refuse_newer(path, document.get("schema_version"), VERSION)
     file = records.convert(document, _File, path, "T4 file")
-    if file.schema_version.partition(".")[0] not in ("0", "1"):
-        raise InputError(f"{path} has T4 version {file.schema_version:.20}, and this ktui reads version 1. Upgrade.")
     metadata = {name.lower(): value for name, value in file.metadata.items()}
     unit = str(metadata.get("timeunit") or "")
     return records.assemble(
@@ -89,7 +87,7 @@ def write(study: StudyState, shape: str | None = None) -> str:
     """One shape of the current revision, one result a line."""
     key, origin = records.origin_of(study, shape, "A T4 file")
     header = {
-        "schema_version": SCHEMA_VERSION,
+        "schema_version": f"{VERSION}.0.0",
         "metadata": {"timeunit": "milliseconds", "device": origin.device},
         "ktui": msgspec.to_builtins(origin),
     }

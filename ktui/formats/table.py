@@ -1,77 +1,41 @@
 """Results as CSV or TSV: a column for each knob, and one for the time."""
 
-import csv
-import io
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import dataclass
 from pathlib import Path
 
 from ktui.core.errors import InputError
 from ktui.core.recording import Record, Recording
 from ktui.core.schedule import Config, Value
 from ktui.core.shape import parse_shape
-from ktui.formats import records
-from ktui.formats.table_columns import Columns, find_columns
+from ktui.core.versions import refuse_newer
+from ktui.formats import records, trial_csv
+from ktui.formats.table_columns import Columns
+from ktui.formats.table_layout import Row, Table, find_table
 from ktui.formats.table_numbers import decimal_marks, read_number
 
-MAX_TITLE_ROWS = 100
-_DELIMITERS = "\t;,|"
 _PASSED = {"", "ok", "correct", "pass", "passed", "success", "valid", "done", "complete", "completed", "true"}
 _NEVER_RAN = {"invalidconfig", "constraints", "pruned", "skipped"}
-_SUMMARY = re.compile(r"(grand )?(total|sum|mean|average|median|min|max|best)s?:?", re.IGNORECASE)
-_RULER = re.compile(r"[-–—=:()\[\]]+")
-"""Under the headings: a drawn line, or a row of units that names none."""
 _PLAIN_FAILURE = re.compile(r"fail|err|invalid|false|^no$", re.IGNORECASE)
-
-Row = tuple[int, list[str]]
-"""A line number, and the cells that end on that line."""
 
 
 def read(text: str, path: Path) -> list[Recording]:
     """One recording for each shape and device that the table names."""
-    delimiter, (header_line, headings), columns = _find_header(text, path)
-    rows = [(line, cells) for line, cells in _rows(text, delimiter, path) if line > header_line]
-    if rows and _RULER.fullmatch("".join(rows[0][1])):
-        rows = rows[1:]
-    if rows and (unit := records.ms_per_unit("".join(rows[0][1][columns.time : columns.time + 1]).strip("()[]"))):
-        rows, columns = rows[1:], replace(columns, ms_per_unit=unit)
-    filled = [at for at in columns.knobs if columns.is_export or any("".join(cells[at : at + 1]) for _, cells in rows)]
-    columns = replace(columns, knobs=filled)
-    rows, warnings = _body(rows, headings, columns, path)
-    times = [_split_unit(cells[columns.time]) for _, cells in rows]
-    mark = _decimal_mark([number for number, _ in times], delimiter, path)
-    knobs = {at: _knob_values([cells[at] for _, cells in rows], mark, columns.is_export) for at in columns.knobs}
-    if measured := [at for at, values in knobs.items() if not columns.is_export and _looks_measured(values)]:
-        listed = ", ".join(headings[at] for at in measured)
-        warnings.append(f"These columns of {path.name} were taken as measurements, not as knobs: {listed}.")
-    knobs = {at: values for at, values in knobs.items() if at not in measured}
-    for at, values in knobs.items():
-        words = [(row[0], value) for row, value in zip(rows, values, strict=True) if isinstance(value, str)]
-        if not columns.is_export and 0 < len(words) < len(values) / 2:
-            line, word = words[0]
-            warnings.append(f"The knob {headings[at]} is mostly numbers, but is {word!r:.40} on line {line}.")
-    if columns.is_export:  # It prefixes a knob that has the name of one of its own columns.
-        headings = [bare if (bare := heading.removeprefix("knob_")) in headings else heading for heading in headings]
-    if len(names := [headings[at] for at in knobs]) > len(set(names)):
-        raise InputError(f"{path} has two columns named {max(names, key=names.count)}. Rename or remove one.")
-    if columns.ms_per_unit is None and not any(unit for _, unit in times):
-        warnings.append(f"The column {headings[columns.time]} names no unit, so its times are read as milliseconds.")
-    reader = _RowReader(path, columns, mark)
+    table = find_table(text, path)
+    if "version" in table.columns.roles:
+        for version in set(table.column(table.columns.roles["version"])):
+            refuse_newer(path, version, trial_csv.VERSION)
+    warnings = list(table.warnings)
+    reader = _RowReader(path, table.columns, _decimal_mark(table, path, warnings))
+    knobs = _knobs(table, reader.decimal_mark, path, warnings)
     groups: dict[tuple[str, str], list[Record]] = {}
-    for number, row in enumerate(rows):
-        if record := reader.record(row, {headings[at]: values[number] for at, values in knobs.items()}):
+    for number, row in enumerate(table.rows):
+        if record := reader.record(row, {name: values[number] for name, values in knobs.items()}):
             groups.setdefault((reader.cell(row, "shape"), reader.cell(row, "device")), []).append(record)
-    for row in islice(filter(reader.has_doubtful_status, rows), 1):
-        warnings.append(
-            f"Line {row[0]} of {path.name} has a time, but its status {reader.cell(row, 'status')!r:.40} is taken as "
-            "a failure. Write ok where a schedule passed."
-        )
-    for timing in sorted({reader.cell(row, "timing") for row in rows} - {""}):
-        warnings += records.Origin(timing=timing).warnings(path)
+    warnings += _doubts(table, reader, path)
     return [
         records.assemble(
             path, found, device=device, shape=parse_shape(shape).fields if shape else {}, warnings=warnings
@@ -80,59 +44,39 @@ def read(text: str, path: Path) -> list[Recording]:
     ]
 
 
-def _rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        for cells in reader:
-            if any(cells := [cell.strip().strip("\ufeff\u200b\x1a") for cell in cells]):
-                yield reader.line_num, cells
-    except csv.Error as error:
-        raise InputError(f"Cannot read line {reader.line_num} of {path}: {error}. Is a quote left open?") from None
-
-
-def _find_header(text: str, path: Path) -> tuple[str, Row, Columns]:
-    """The widest of the first rows that names a time. A title may mention one too, but is narrower."""
-    candidates = []
-    for delimiter in _DELIMITERS:
-        with suppress(InputError):
-            for line, cells in islice(_rows(text[:1_000_000], delimiter, path), MAX_TITLE_ROWS):
-                cells[0] = cells[0].lstrip("# ")
-                if (columns := find_columns(cells)) and columns.knobs and not cells[columns.time][0].isdigit():
-                    candidates.append((delimiter, (line, cells), columns))
-                    if sum(map(bool, cells)) > 2:
-                        break
-    if not candidates:
-        raise InputError(
-            f"{path} is not a recording: it is not JSON, and no row heads both knob columns and a time column. "
-            "In a table, name the time column like time_ms, time (us) or median_ms."
-        )
-    return max(candidates, key=lambda candidate: sum(map(bool, candidate[1][1])))
-
-
-def _body(rows: list[Row], headings: list[str], columns: Columns, path: Path) -> tuple[list[Row], list[str]]:
-    """The rows of results. Rows that are none may only follow them, as notes, totals and a torn last line do."""
-    body: list[Row] = []
-    strays: list[int] = []
-    needed = max([columns.time, *columns.knobs]) + 1
-    for line, cells in rows:
-        if cells == headings or (cells[0].startswith("#") and len(cells) != len(headings)):
+def _knobs(table: Table, mark: str, path: Path, warnings: list[str]) -> dict[str, list[Value]]:
+    """Each knob's value in every row."""
+    knobs, measured, exact = dict[str, list[Value]](), [], table.columns.is_export
+    for at in table.columns.knobs:
+        name, values = table.headings[at], _knob_values(table.column(at), mark, exact)
+        words = [(line, value) for (line, _), value in zip(table.rows, values, strict=True) if isinstance(value, str)]
+        if exact:  # An export prefixes a knob that has the name of one of its own columns.
+            name = bare if (bare := name.removeprefix("knob_")) in table.headings else name
+        elif _looks_measured(values):
+            measured.append(name)
             continue
-        if any(cells[len(headings) :]):
-            raise InputError(
-                f"Line {line} of {path} has {len(cells)} cells under {len(headings)} headings. "
-                "Put quotes around any value that holds the separator."
-            )
-        whole = len(cells) >= needed and (columns.is_export or all(cells[at] for at in columns.knobs))
-        is_total = bool(body) and _SUMMARY.fullmatch(cells[0]) and body[-1][1][0][:1].isdigit()
-        if not whole or is_total:
-            strays.append(line)
-        elif strays:
-            raise InputError(f"Line {strays[0]} of {path} lacks a knob's value or its time. Fill it in or remove it.")
-        else:
-            body.append((line, cells + [""] * (len(headings) - len(cells))))
-    return body, [
-        f"The rows of {path.name} from line {line} on are no results, and are left out." for line in strays[:1]
-    ]
+        elif 0 < len(words) < len(values) / 2:
+            warnings.append(f"The knob {name} is mostly numbers, but is {words[0][1]!r:.40} on line {words[0][0]}.")
+        if name in knobs:
+            raise InputError(f"{path} has two columns named {name}. Rename or remove one.")
+        knobs[name] = values
+    if measured:
+        listed = ", ".join(measured)
+        warnings.append(f"These columns of {path.name} were taken as measurements, not as knobs: {listed}.")
+    return knobs
+
+
+def _doubts(table: Table, reader: "_RowReader", path: Path) -> Iterator[str]:
+    time = table.columns.time
+    if table.columns.ms_per_unit is None and not any(_split_unit(cell)[1] for cell in table.column(time)):
+        yield f"The column {table.headings[time]} names no unit, so its times are read as milliseconds."
+    if row := next(filter(reader.has_doubtful_status, table.rows), None):
+        yield (
+            f"Line {row[0]} of {path.name} has a time, but its status {reader.cell(row, 'status')!r:.40} is taken as "
+            "a failure. Write ok where a schedule passed."
+        )
+    for timing in sorted({reader.cell(row, "timing") for row in table.rows} - {""}):
+        yield from records.Origin(timing=timing).warnings(path)
 
 
 def _split_unit(cell: str) -> tuple[str, float | None]:
@@ -141,19 +85,25 @@ def _split_unit(cell: str) -> tuple[str, float | None]:
     return (match[1], scale) if match and scale else (cell, None)
 
 
-def _decimal_mark(times: list[str], delimiter: str, path: Path) -> str:
+def _decimal_mark(table: Table, path: Path, warnings: list[str]) -> str:
+    """The times decide. Where they cannot, semicolons hint at decimal commas, and the knobs may bear that out."""
+    times = [_split_unit(cell)[0] for cell in table.column(table.columns.time)]
     marks = decimal_marks(times)
     if len(marks) > 1:
         raise InputError(f"{path} has times written both as {marks['.']} and as {marks[',']}. Use one decimal mark.")
-    if marks:
+    if not marks and table.delimiter == ";":
+        marks = decimal_marks(cell for at in table.columns.knobs for cell in set(table.column(at)))
+    if len(marks) == 1:
         return next(iter(marks))
-    doubtful = next((time for time in times if "," in time and read_number(time, ",") is not None), None)
-    if doubtful and delimiter != ";":
+    doubtful = next((time for time in times if read_number(time, ",") != read_number(time, ".")), "")
+    if "," in doubtful and table.delimiter != ";":
         raise InputError(
             f"The time {doubtful} in {path} could have a decimal comma or a thousands separator. "
             "Save the file with decimal points and no thousands separators."
         )
-    return "," if doubtful else "."
+    if "." in doubtful and table.delimiter == ";":
+        warnings.append(f"The time {doubtful} in {path.name} is read with a decimal point, not as thousands.")
+    return "," if "," in doubtful else "."
 
 
 def _knob_values(cells: list[str], mark: str, exact: bool) -> list[Value]:

@@ -23,8 +23,10 @@ _ROLES = {
     "compile": ("compile time", "compile ms", "compile time ms"),
     "samples": ("times", "runtimes", "samples ms"),
     "device": ("device", "device name", "gpu"),
+    "version": ("ktui format",),
 }
-_EXPORTED = {"compile": "compile ms", "device": "device", "timing": "timing"}
+_EXPORTED = {"compile": "compile ms", "device": "device", "timing": "timing", "version": "ktui format"}
+_EXPORT_ONLY = ("shape", "timing", "pinned", "excluded", "twin", "other processes")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Columns:
     ms_per_unit: float | None
     knobs: list[int]
     roles: dict[str, int]
-    """Of those that the table has among "status", "reason", "compile", "samples", "device" and "shape"."""
+    """Of the columns with a meaning of their own, such as "status" and "device"."""
     is_export: bool = False
     """ktui wrote the table, so its knobs are known for certain."""
 
@@ -60,22 +62,32 @@ def find_columns(headings: Sequence[str]) -> Columns | None:
     """None unless one heading names a time."""
     words = [_words(heading) for heading in headings]
     names = [" ".join(each) for each in words]
-    if names[:3] == ["trial", "id", "shape"]:
-        starts = [at for at in range(3, len(names)) if names[at : at + 3] == ["status", "reason", "median ms"]]
-        if starts:
-            end = starts[-1]
-            roles = {"shape": 2, "status": end, "reason": end + 1}
-            roles |= {role: names.index(name, end) for role, name in _EXPORTED.items() if name in names[end:]}
-            return Columns(end + 2, 1.0, list(range(3, end)), roles, is_export=True)
+    if export := _export_columns(names):
+        return export
     ranks = {at: rank for at, each in enumerate(words) if (rank := _time_rank(each))}
     if not ranks:
         return None
     time = min(ranks, key=lambda at: ranks[at][0])
     roles = {role: at for at, name in enumerate(names) for role, known in _ROLES.items() if name in known}
-    if "shape" in names and "trial" in names:
-        roles["shape"] = names.index("shape")
+    if "trial" in names and ("id" in names or "shape" in names):  # An export whose columns were moved or removed.
+        roles |= {name: names.index(name) for name in _EXPORT_ONLY if name in names}
     other_times = {at for at, (rank, _) in ranks.items() if rank < len(_TIME_WORDS)}
     other_times |= {at for at, each in enumerate(words) if len(each) > 1 and each[-1] in ("ms", "us", "μs")}
     taken = {time, *other_times, *roles.values()}
     knobs = [at for at, name in enumerate(names) if at not in taken and not _NO_KNOB.fullmatch(name)]
     return Columns(time, ranks[time][1], knobs, roles)
+
+
+def _export_columns(names: list[str]) -> Columns | None:
+    """Of ktui's own table, whose knobs lie between two runs of fixed headings. A data frame puts its index first."""
+
+    def places(*run: str) -> list[int]:
+        return [at for at in range(len(names)) if tuple(names[at : at + len(run)]) == run]
+
+    starts, ends = places("trial", "id", "shape"), places("status", "reason", "median ms")
+    if not (starts and ends and starts[0] < ends[-1]):
+        return None
+    shape, end = starts[0] + 2, ends[-1]
+    roles = {"shape": shape, "status": end, "reason": end + 1}
+    roles |= {role: names.index(name, end) for role, name in _EXPORTED.items() if name in names[end:]}
+    return Columns(end + 2, 1.0, list(range(shape + 1, end)), roles, is_export=True)

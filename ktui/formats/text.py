@@ -27,6 +27,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_STRAY_BYTES = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(256)}
 _NOT_TEXT = {
     b"PK\x03\x04": "is a zip archive or a spreadsheet. Unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "is a spreadsheet. Save it as CSV",
@@ -39,28 +40,32 @@ _NOT_TEXT = {
 
 
 def read_text(path: str | Path, max_bytes: int = MAX_BYTES) -> str:
-    """The text of a file, plain or gzip, in UTF-8, UTF-16, UTF-32 or Windows-1252, with `\\n` ending its lines."""
-    text, whole = read_text_so_far(path, max_bytes)
+    """The text of a file, plain or gzip, however it was saved: see `decode`."""
+    return decode(read_bytes(path, max_bytes))
+
+
+def read_bytes(path: str | Path, max_bytes: int = MAX_BYTES) -> bytearray:
+    data, whole = read_bytes_so_far(path, max_bytes)
     if not whole:
         raise InputError(f"{path} is a gzip file that was cut off. Copy it again.")
-    return text
+    return data
 
 
-def read_text_so_far(path: str | Path, max_bytes: int = MAX_BYTES) -> tuple[str, bool]:
-    """`read_text`, but a gzip file that was cut off gives what it holds, and False."""
-    data, whole = bytearray(), True
+def read_bytes_so_far(path: str | Path, max_bytes: int = MAX_BYTES) -> tuple[bytearray, bool]:
+    """What a text file holds, unpacked. A gzip file that was cut off gives what it can, and False."""
+    data = bytearray()
     try:
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size > max_bytes:
                 raise _too_large(path, max_bytes)
             for chunk in _chunks(file):
+                if not data:
+                    _require_text(path, chunk)
                 data += chunk
                 if len(data) > max_bytes:
                     raise _too_large(path, max_bytes)
-                if len(data) == len(chunk):
-                    _require_text(path, chunk)
     except EOFError:
-        whole = False
+        return data, False
     except (BadGzipFile, zlib.error) as error:
         raise InputError(f"{path} is a damaged gzip file ({error}). Copy it again.") from None
     except FileNotFoundError:
@@ -69,8 +74,23 @@ def read_text_so_far(path: str | Path, max_bytes: int = MAX_BYTES) -> tuple[str,
         raise InputError(f"{path} is a folder. Name a file in it.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from None
-    text = _decode(data).lstrip("\ufeff")
-    return (text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text), whole
+    return data, True
+
+
+def decode(data: bytearray, encoding: str = "utf-8") -> str:
+    """Text with `\\n` ending its lines, and no byte-order mark.
+
+    UTF-16 and UTF-32 are told from the bytes. A byte that `encoding` has no place for is read as Windows-1252, which
+    also serves a file that is all Latin-1.
+    """
+    if wide := _wide_encoding(data):
+        text = data.decode(wide, "replace")
+    else:
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError:
+            text = data.decode(encoding, "surrogateescape").translate(_STRAY_BYTES)
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _chunks(file: BufferedReader) -> Iterator[bytes]:
@@ -81,7 +101,7 @@ def _chunks(file: BufferedReader) -> Iterator[bytes]:
 
 
 def _too_large(path: str | Path, max_bytes: int) -> InputError:
-    return InputError(f"{path} holds more than {max_bytes / 2**20:,.0f} MB, which is the limit. Split it or trim it.")
+    return InputError(f"{path} holds more than {max_bytes >> 20:,} MiB, which is the limit. Split it or trim it.")
 
 
 def _require_text(path: str | Path, start: bytes) -> None:
@@ -102,18 +122,6 @@ def _wide_encoding(data: bytes | bytearray) -> str | None:
     return "utf-16-be" if all(odd) and odd and not any(even) else None
 
 
-def _decode(data: bytearray) -> str:
-    if encoding := _wide_encoding(data):
-        return data.decode(encoding, "replace")
-    try:
-        return data.decode("utf-8")
-    except UnicodeDecodeError as error:
-        cut_inside_a_character = error.reason == "unexpected end of data"
-        return data.decode(
-            "utf-8" if cut_inside_a_character or data.startswith(codecs.BOM_UTF8) else "cp1252", "replace"
-        )
-
-
 def read_json(path: str | Path, max_bytes: int = MAX_BYTES) -> Any:
     return parse_json(read_text(path, max_bytes), path)
 
@@ -128,11 +136,24 @@ def parse_json(text: str, path: str | Path) -> Any:
         return json.loads(text)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        raise InputError(
-            f"{path} is not valid JSON at {where}: {error.msg.removesuffix(' at')}. Mend it there."
-        ) from None
+        raise InputError(f"{path} is not valid JSON at {where}: {_json_fault(error)}. Mend it there.") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path} is nested too deeply, or holds a number too long, to be a file for ktui.") from None
+
+
+def _json_fault(error: json.JSONDecodeError) -> str:
+    if error.doc.startswith(("//", "/*", "#"), error.pos):
+        return "JSON has no comments"
+    if error.doc.startswith(("}", "]"), error.pos) and error.doc[: error.pos].rstrip().endswith(","):
+        return "a comma stands before the closing bracket"
+    return error.msg.removesuffix(" at")
+
+
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another place.") from None
 
 
 def write_whole(path: str | Path, text: str) -> None:

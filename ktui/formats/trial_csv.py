@@ -11,6 +11,8 @@ from ktui.core.study import StudyState
 if TYPE_CHECKING:
     import pandas as pd
 
+VERSION = 1
+VERSION_COLUMN = "ktui_format"
 BEFORE = ("trial", "id", "shape")
 RESULT = ("status", "reason", "median_ms", "p95_ms", "samples")
 AFTER = (*RESULT, "origin", "predicted_ms", "pinned", "excluded", "twin", "elapsed_s", "device", "timing")
@@ -40,9 +42,9 @@ def _table(state: StudyState) -> Iterator[list[object]]:
     revision, device = state.revision, state.revision.problem.device
     knobs = list(revision.problem.knobs)
     metrics = sorted({name for candidate in revision.trials for name in candidate.trial.metrics})
-    taken = {*BEFORE, *AFTER, *metrics}
+    taken = {*BEFORE, *AFTER, *metrics, VERSION_COLUMN}
     shapes = {key: describe(fields, ",") for key, fields in revision.fields.items()}
-    yield [*BEFORE, *(f"knob_{knob}" if knob in taken else knob for knob in knobs), *AFTER, *metrics]
+    yield [*BEFORE, *(f"knob_{knob}" if knob in taken else knob for knob in knobs), *AFTER, *metrics, VERSION_COLUMN]
     for c in revision.trials:
         trial = c.trial
         times = (c.median_ms, c.p95_ms, len(c.samples_ms)) if c.ok else (None, None, 0)
@@ -59,4 +61,5 @@ def _table(state: StudyState) -> Iterator[list[object]]:
                 device.timing,
             ),
             *map(trial.metrics.get, metrics),
+            VERSION,
         ]

@@ -7,12 +7,13 @@ import msgspec
 
 import ktui
 from ktui.core.errors import KtuiError
-from ktui.core.events import Standing
 from ktui.core.history import champion
+from ktui.core.outcome import cache_state, gain, standing, stop_reason
 from ktui.core.portfolio import Portfolio
-from ktui.core.revision import Candidate
+from ktui.core.revision import Candidate, Revision
+from ktui.core.schedule import Fields
 from ktui.core.shape import Shape
-from ktui.core.statistics import compare, median_interval
+from ktui.core.statistics import median_interval
 from ktui.core.study import StudyState
 from ktui.formats.winners_file import VERSION
 
@@ -46,8 +47,8 @@ def winners_document(state: StudyState) -> dict[str, Any]:
         "revision": {"number": problem.number, "key": problem.key},
         "timing_source": problem.device.timing,
         "timer": problem.device.timer,
-        "cache": "cold" if state.settings.cold and problem.device.cache_bytes else "warm",
-        "stop_reason": state.stopped.reason if state.stopped else "unfinished",
+        "cache": cache_state(state),
+        "stop_reason": stop_reason(state),
         "search": {
             "strategy": state.strategy,
             "seed": state.settings.seed,
@@ -86,14 +87,8 @@ def warnings(state: StudyState) -> list[str]:
 
 
 def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:
-    problem, final, default = state.revision.problem, state.final(shape.key), state.default(shape.key)
-    standings = {standing.id: standing for standing in final.standings} if final else {}
-    rivals = [state.revision.by_shape[shape.key][id] for id, s in standings.items() if s.versus.verdict != "slower"]
-    rivals = [rival for rival in rivals if rival is not best and state.can_win(rival)]
-    gain = None
-    if default and default.ok:
-        gain = standings[default.id].versus if default.id in standings else compare(default.samples_ms, best.samples_ms)
-    times = _times(best, standings.get(best.id))
+    problem, final = state.revision.problem, state.final(shape.key)
+    times, versus = _times(state, best), gain(state, shape.key)
     first_check = [] if problem.device.kind == "replay" else ["the inputs of the search"]
     return {
         "shape": shape.fields,
@@ -104,14 +99,11 @@ def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:
         "final": final is not None,
         "checks": first_check + (final.checks if final else []),
         "checked_shapes": final.checked_shapes if final else [shape.fields] * len(first_check),
-        "ties": [
-            _rival(rival, standings[rival.id]) for rival in rivals if standings[rival.id].versus.verdict != "unclear"
-        ],
-        "too_close_to_call": [
-            _rival(rival, standings[rival.id]) for rival in rivals if standings[rival.id].versus.verdict == "unclear"
-        ],
-        "gain_over_default": gain and gain.ratio,
-        "gain_interval": gain and [gain.low, gain.high],
+        "failed_shapes": _failed_shapes(state.revision, best.id),
+        "ties": _rivals(state, best, ("tied", "faster")),
+        "too_close_to_call": _rivals(state, best, ("unclear",)),
+        "gain_over_default": versus and versus.ratio,
+        "gain_interval": versus and [versus.low, versus.high],
         "speedup_over_baseline": final.baseline_ms / times["median_ms"] if final and final.baseline_ms else None,
         "metrics": best.trial.metrics,
         **(
@@ -122,25 +114,41 @@ def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:
     }
 
 
-def _times(candidate: Candidate, standing: Standing | None) -> dict[str, Any]:
+def _times(state: StudyState, candidate: Candidate) -> dict[str, Any]:
     """From the final's own samples where it ran in one."""
-    source, samples = standing or candidate, (standing or candidate).samples_ms
-    interval = list(median_interval(samples))
-    return {"median_ms": source.median_ms, "p95_ms": source.p95_ms, "interval_ms": interval, "samples": len(samples)}
+    source = standing(state, candidate) or candidate
+    return {
+        "median_ms": source.median_ms,
+        "p95_ms": source.p95_ms,
+        "interval_ms": list(median_interval(source.samples_ms)),
+        "samples": len(source.samples_ms),
+    }
 
 
-def _rival(candidate: Candidate, standing: Standing) -> dict[str, Any]:
-    versus = msgspec.to_builtins(standing.versus)
-    return {"id": candidate.id, "config": candidate.config, **_times(candidate, standing), "versus_winner": versus}
+def _failed_shapes(revision: Revision, id: str) -> list[Fields]:
+    return [
+        fields
+        for shape, fields in revision.fields.items()
+        if (shape, id) in revision.pruned or ((tried := revision.get(shape, id)) and not tried.ok)
+    ]
+
+
+def _rivals(state: StudyState, best: Candidate, verdicts: tuple[str, ...]) -> list[dict[str, Any]]:
+    """The other finalists that got one of `verdicts` against the winner."""
+    final, tried = state.final(best.shape), state.revision.by_shape[best.shape]
+    field = [(tried[entry.id], entry.versus) for entry in final.standings] if final else []
+    return [
+        {"id": rival.id, "config": rival.config, **_times(state, rival), "versus_winner": msgspec.to_builtins(versus)}
+        for rival, versus in field
+        if rival is not best and versus.verdict in verdicts and state.can_win(rival)
+    ]
 
 
 def _pin(state: StudyState, id: str) -> dict[str, Any]:
     results = []
     for shape in state.revision.problem.shapes:
         if candidate := state.revision.get(shape.key, id):
-            final = state.final(shape.key)
-            standing = next((s for s in final.standings if s.id == id), None) if final else None
-            outcome = _times(candidate, standing) if candidate.ok else {"reason": candidate.reason}
+            outcome = _times(state, candidate) if candidate.ok else {"reason": candidate.reason}
             results.append({"shape": shape.fields, "status": candidate.status, **outcome})
     return {"id": id, "config": state.steering.pins[id], "results": results}
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ from msgspec import Struct
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression import parse
 from ktui.core.schedule import Config, Fields, Value, describe, plain_value
+from ktui.core.versions import refuse_newer
 from ktui.formats.text import read_json
 
 VERSION = 1
@@ -24,6 +24,8 @@ class Winner(Struct, frozen=True):
     median_ms: float
     verified: str = "none"
     id: str = ""
+    failed_shapes: list[Fields] = []
+    """Where this schedule was tried and failed, or did not fit the device."""
 
 
 class Pick(Struct, frozen=True):
@@ -39,6 +41,7 @@ class Pick(Struct, frozen=True):
 class Winners(Struct, frozen=True):
     winners: list[Winner]
     rules: list[str] = []
+    excluded_rules: list[str] = []
     timing_source: str = ""
     device: dict[str, Any] = {}
     warnings: list[str] = []
@@ -62,11 +65,18 @@ class Winners(Struct, frozen=True):
                 raise InputError(f"The winners differ in {name}, so give its value too.")
         fields = first | {name: plain_value(value, name) for name, value in shape.items()}
         for winner in sorted(self.winners, key=lambda winner: _distance(winner.shape, fields)):
-            allowed = all(parse(rule).holds({**fields, **winner.config}) for rule in self.rules)
-            if allowed and math.isfinite(_distance(winner.shape, fields)):
+            if math.isfinite(_distance(winner.shape, fields)) and self._suits(winner, fields):
                 return Pick(winner.config, winner.shape, winner.shape == fields, winner.median_ms, winner.id)
         raise InputError(
-            f"No winner suits {describe(fields)}: each breaks a rule there or has other text fields. Tune it."
+            f"No winner suits {describe(fields)}: each breaks a rule, failed there or has other text fields. Tune it."
+        )
+
+    def _suits(self, winner: Winner, fields: Fields) -> bool:
+        values = fields | winner.config
+        return (
+            fields not in winner.failed_shapes
+            and all(parse(rule).holds(values) for rule in self.rules)
+            and not any(parse(rule).holds(values) for rule in self.excluded_rules)
         )
 
 
@@ -74,9 +84,7 @@ def load_winners(path: str | os.PathLike[str]) -> Winners:
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder. For a study, write its winners with `ktui export STUDY -o FILE`.")
     document = read_json(Path(path))
-    version = document.get("version") if isinstance(document, dict) else None
-    if (major := re.match(r"\d{1,9}", str(version))) and int(major[0]) > VERSION:
-        raise InputError(f"{path} has format version {major[0]}, from a newer ktui. Upgrade ktui to read it.")
+    refuse_newer(path, document.get("version") if isinstance(document, dict) else None, VERSION)
     try:
         return msgspec.convert(document, Winners)
     except msgspec.ValidationError as error:
@@ -90,5 +98,10 @@ def _distance(tuned: Mapping[str, Value], wanted: Mapping[str, Value]) -> float:
         if isinstance(value, str | bool) or isinstance(other, str | bool):
             total += 0.0 if value == other else math.inf
         else:
-            total += (math.asinh(value) - math.asinh(other)) ** 2  # A logarithm that also takes zero.
+            total += (_log_size(value) - _log_size(other)) ** 2
     return total
+
+
+def _log_size(size: float) -> float:
+    """A logarithm that also takes zero and less. The C header has the same one."""
+    return math.copysign(math.log1p(abs(size)), size)

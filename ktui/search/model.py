@@ -9,6 +9,7 @@ from msgspec import Struct
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.schedule import Config, Fields
 from ktui.core.space import Rows, Space
+from ktui.core.versions import refuse_newer
 from ktui.formats.text import read_json, write_whole
 from ktui.search.features import Features, FeatureSpec
 from ktui.search.forest import Forest
@@ -88,8 +89,7 @@ def load_model(path: str | Path) -> "Predictor":
     document = read_json(path)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError(f"{path} is not a ktui model. Make one with: ktui train STUDY -o FILE")
-    if isinstance(version := document.get("version"), int) and version > VERSION:
-        raise InputError(f"{path} is a model of version {version}, and this ktui reads {VERSION}. Upgrade ktui.")
+    refuse_newer(path, document.get("version"), VERSION)
     try:
         return Predictor(_in_order(msgspec.convert(document, Model)))
     except (msgspec.ValidationError, ValueError) as error:

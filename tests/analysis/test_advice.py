@@ -8,6 +8,8 @@ from ktui.cli.main import group
 from ktui.core import actions as a
 from ktui.core.device import Peaks
 from ktui.core.events import Calibrated, Steered
+from ktui.core.kernel import Cuda
+from ktui.core.program import Program
 from ktui.core.study import StudyState
 from ktui.engine.vetting import vet
 from tests.analysis.studies import BEST, KNOBS, SHAPE, Story, bowl, device, schedules, tuned
@@ -39,6 +41,10 @@ def larger_is_faster(**problem):
     return tuned(lambda c: bowl(c | {"BM": 64}) * 256 / c["BM"], **problem)
 
 
+def with_block(threads):
+    return larger_is_faster(program=Program([Cuda("k.cu", "k", block=threads)]))
+
+
 def with_knob(cost):
     return tuned(lambda c: bowl(c) * (1 + cost * c["X"]), knobs=KNOBS | {"X": [0, 1]}, default=None)
 
@@ -64,6 +70,8 @@ FIRES_AND_NOT = [
     ("memory", lambda: with_metrics(8e9, memory_bytes=7e9), lambda: with_metrics(8e9, memory_bytes=6e9)),
     ("edge", larger_is_faster, tuned),
     ("edge", larger_is_faster, lambda: larger_is_faster(rules=["BM <= 256"])),
+    ("edge", larger_is_faster, lambda: larger_is_faster().add(Steered(a.ExcludeRule("BM > 256")))),
+    ("edge", lambda: with_block("BM * 2"), lambda: with_block("BM * 4")),
     ("edge", lambda: tuned(lambda c: bowl(c) * c["TN"]), lambda: tuned(lambda c: bowl(c) * c["VEC"])),
     ("edge", larger_is_faster, lambda: tuned(lambda c: 0.9 if c == BEST | {"BM": 256, "N": 64} else bowl(c))),
     ("idle_knob", lambda: with_knob(0), lambda: with_knob(0.05)),

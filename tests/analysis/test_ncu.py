@@ -7,6 +7,7 @@ import pytest
 from ktui.analysis import ncu
 from ktui.analysis.bottlenecks import SIGNS, bottlenecks
 from ktui.analysis.counters import COUNTER_SETS, METRICS
+from ktui.core.expression import parse
 from tests.analysis.studies import real_ncu, sample_page
 
 FULL = COUNTER_SETS["full"]
@@ -87,14 +88,7 @@ def test_the_tags_that_no_sample_shows(tag, counter, shows, does_not, others):
     assert tag in tags[0] and tag not in tags[1]
 
 
-@pytest.mark.parametrize("sign", SIGNS, ids=lambda sign: sign.tag)
-def test_some_small_set_has_all_the_counters_that_a_tag_needs(sign):
-    def suffices(names):
-        try:
-            for figure in (0, 100):
-                sign.shows(figure, counters := dict.fromkeys(names, 1.0))
-            return sign.figure(counters) > 0
-        except KeyError:
-            return False
-
-    assert any(suffices(names) for names in COUNTER_SETS.values() if names != FULL)
+@pytest.mark.parametrize("tag", SIGNS)
+def test_some_small_set_has_all_the_counters_that_a_tag_needs(tag):
+    needed = parse(f"{SIGNS[tag].figure} {SIGNS[tag].test}").names
+    assert any(needed <= set(names) for names in COUNTER_SETS.values() if names != FULL)

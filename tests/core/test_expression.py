@@ -29,6 +29,8 @@ VALUES = {"BM": 64, "TM": 6, "layout": "nt", "fast": True}
         ("layout in ['nn', 'nt'] and TM not in (2, 4) and BM in range(0, 10**30, 32)", True),
         ("1 << TM | 1 if fast else ~0", 65),
         ("  BM\n  / 128 ", 0.5),
+        ("BM > 1  # wide enough\r\nand TM > 9  # a comment ends with its line", False),
+        ("max(range(0, BM, TM)) + min(range(BM, 0, -TM))", 64),
     ],
 )
 def test_value(text, expected):

@@ -1,20 +1,29 @@
 """Any log that an engine could write reads back as the same state."""
 
+import math
+import sqlite3
 import tempfile
+from contextlib import closing
 from pathlib import Path
 
-from hypothesis import given, settings
+import pytest
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from msgspec import inspect
 
 from ktui.core import actions as a
 from ktui.core import events as e
 from ktui.core.device import DeviceInfo
+from ktui.core.errors import InputError
+from ktui.core.kernel import C, Cuda
+from ktui.core.program import Program
 from ktui.core.schedule import schedule_id
 from ktui.core.settings import Settings
 from ktui.core.shape import Shape
 from ktui.core.study import StudyState
+from ktui.engine import store
 from ktui.engine.journal import Journal
-from ktui.engine.store import read_events
+from ktui.engine.store import Log, StoreError, read_events
 from ktui.formats.exports import export
 
 VALUES = [1, 2, 2.5, "x", "'; DROP TABLE events; --"]
@@ -73,3 +82,70 @@ def test_rank_is_by_median_then_p95_then_schedule():
     timed = {"x": [1.0, 2.0, 3.0], 2: [1.0, 2.0, 3.0], 2.5: [2.0, 2.0, 2.0], 1: [0.1, 2.1, 2.1]}
     trials = [e.Trial(schedule_id({"K": k}), "", {"K": k}, samples_ms=ms) for k, ms in timed.items()]
     assert [c.config["K"] for c in StudyState(OPENING + trials).leaders("")] == [2.5, 2, "x", 1]
+
+
+def values_of(kind):
+    """Any value of a type that msgspec describes, so that a new event or field is covered as it is added."""
+    match kind:
+        case inspect.StructType(cls=cls) if cls is Settings:
+            return st.builds(Settings, seed=st.integers(0, 2**63 - 1), seconds=st.none() | st.floats(1, 1e9))
+        case inspect.StructType(cls=cls) if cls is Program:
+            return st.builds(Program, st.just([C("k.c", "k", "-O3"), Cuda("k.cu", "k", block=(8, "T"))]))
+        case inspect.StructType():
+            return st.builds(kind.cls, **{field.name: values_of(field.type) for field in kind.fields})
+        case inspect.UnionType():
+            return st.one_of(*map(values_of, kind.types))
+        case inspect.ListType():
+            return st.lists(values_of(kind.item_type), max_size=2)
+        case inspect.DictType():
+            return st.dictionaries(values_of(kind.key_type), values_of(kind.value_type), max_size=2)
+    return {
+        inspect.StrType: st.text(max_size=5),
+        inspect.IntType: st.integers(-(2**63), 2**63 - 1),
+        inspect.FloatType: st.floats(allow_nan=False, allow_infinity=False),
+        inspect.BoolType: st.booleans(),
+        inspect.NoneType: st.none(),
+    }[type(kind)]
+
+
+@settings(max_examples=12, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck))
+@given(st.tuples(*map(values_of, inspect.type_info(e.Event).types)))
+def test_every_kind_of_event_reads_back_as_it_was(events):
+    with tempfile.TemporaryDirectory() as folder, closing(Log(Path(folder))) as log:
+        log.append(0, events)
+        assert tuple(read_events(Path(folder))) == events
+
+
+@pytest.mark.parametrize(
+    ("event", "message"),
+    [
+        (e.Sampled("", {"id": [math.nan]}, "retime"), "cannot be stored"),
+        (e.Noted("caf\udce9"), "cannot be stored"),
+        (e.Noted("x" * 2**21), "1 MiB, the limit"),
+    ],
+    ids=["nan", "surrogate", "large"],
+)
+def test_what_could_not_be_read_back_is_not_written(tmp_path, monkeypatch, event, message):
+    monkeypatch.setattr(store, "MAX_EVENT_BYTES", 2**20)
+    with closing(Log(tmp_path)) as log:
+        log.append(0, OPENING)
+        with pytest.raises(StoreError, match=message):
+            log.append(2, [e.Noted("beside it"), event])
+    assert list(read_events(tmp_path)) == OPENING
+
+
+def test_a_study_stops_growing_at_its_limit_and_stays_readable(tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "MAX_LOG_BYTES", 2**18)
+    with closing(Log(tmp_path)) as log, pytest.raises(StoreError, match="go on in another --study"):
+        for position in range(100):
+            log.append(position, [e.Noted("x" * 20_000)])
+    assert len(list(read_events(tmp_path))) == position > 10
+
+
+def test_damage_is_placed_after_the_last_sound_event(tmp_path):
+    with closing(Log(tmp_path)) as log:
+        log.append(0, OPENING)
+    with closing(sqlite3.connect(tmp_path / store.DATABASE)) as database, database:
+        database.execute("INSERT INTO events VALUES (3, ?)", [b'{"type":"noted","text":"\xe9"}'])
+    with pytest.raises(InputError, match="past event 2"):
+        list(read_events(tmp_path))

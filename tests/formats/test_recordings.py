@@ -153,6 +153,7 @@ def test_units_of_t4(tmp_path):
     [
         ({"weights": {}}, "not a Kernel Tuner cache"),
         ([1, 2], "not a recording"),
+        ('// saved on Monday\n{"results": [], "time": 1}', "line 1, column 1: JSON has no comments"),
         ("<?xml version='1.0'?>", "choose its JSON output"),
         ({"ConfigurationSpace": {}}, "T1 problem, which holds no results"),
         ({"results": []}, "holds no results"),

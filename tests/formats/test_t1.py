@@ -118,6 +118,16 @@ def test_a_default_outside_the_space_is_dropped_with_a_warning(tmp_path):
     assert read_data_problem(t1(tmp_path, default=[2])).default_config == {"STEP": 2}
     assert read_data_problem(path := t1(tmp_path, default=4)).verified == "none"
     assert "'STEP < 4' does not hold" in read_data_spaces(path).warnings[0]
+    assert "'STEP < 4' does not hold" in ktui("run", path, "--trials", 1, "--final-samples", 5).stderr
+
+
+def test_words_in_another_letter_case(tmp_path):
+    def read(arguments):
+        return read_data_problem(t1(tmp_path, Arguments=arguments)).args.specs
+
+    lower = json.loads(json.dumps(ARGUMENTS).lower().replace("problemsize", "ProblemSize"))
+    assert [spec.is_written for spec in read(lower)] == [True, False, False, False]
+    assert read(lower)[1:] == read(ARGUMENTS)[1:]
 
 
 @pytest.mark.parametrize(

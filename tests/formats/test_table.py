@@ -2,6 +2,8 @@ import pytest
 
 from ktui.core.errors import InputError
 from ktui.formats.recordings import read_recording, read_recordings
+from ktui.formats.trial_csv import trial_frame
+from tests.formats.test_recordings import SHAPE, study_of
 
 CLEAN = [
     ({"BM": 32, "ratio": 0.5}, "ok", 1.5),
@@ -85,3 +87,21 @@ def test_each_shape_of_an_export_is_a_recording(read):
     assert (first.shape, first.records[0].config) == ({"M": 1, "N": 2}, {"samples": 4, "flag": "-O3"})
     assert (second.records[0].status, second.records[0].reason) == ("wrong", "one value is off")
     assert "Only the first (M=1,N=2)" in read(text).warnings[0]
+
+
+def test_the_knobs_settle_the_decimal_mark_where_the_times_cannot(read):
+    first, second = read("BM;ratio;time_ns\n64;0,5;812\n1.024;1,5;1.812\n").records
+    assert (second.config, second.time_ms / first.time_ms) == ({"BM": 1024, "ratio": 1.5}, pytest.approx(1812 / 812))
+    assert "1.812 in runs.csv is read with a decimal point" in read("BM;time_ns\n64;812\n128;1.812\n").warnings[0]
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [lambda frame: frame.to_csv(), lambda frame: frame.iloc[:, ::-1].to_csv(index=False)],
+    ids=["with an index", "columns moved"],
+)
+def test_an_export_that_has_been_through_a_data_frame(read, edit):
+    study = study_of()
+    recording = read(edit(trial_frame(study)))
+    assert (recording.shape, recording.device) == (SHAPE.fields, "Test CPU")
+    assert [(r.config, r.status) for r in recording.records] == [(c.config, c.status) for c in study.revision.trials]

@@ -22,13 +22,15 @@ def test_text_as_people_save_it(tmp_path, encoding, newline, pack):
     [
         (b"", "is empty"),
         (b'{\n"a": 1,,\n}', "line 2, column 8"),
+        (b'{"a": [1, ]}', "a comma stands before"),
+        (b'{"a": 1 // one\n}', "no comments"),
         (b"PK\x03\x04....", "save it as CSV"),
         (b"\x7fELF\x02\x01\x01\0\0\0", "not a text file"),
         (gzip.compress(b"[1]" * 1000, mtime=0)[:-12], "cut off"),
         (b"\x1f\x8b" + b"x" * 50, "damaged gzip"),
         (b"[" * 100_000, "nested too deeply"),
-        (b" " * (2**21 + 1), "more than 2 MB"),
-        (gzip.compress(b" " * 2**24, mtime=0), "more than 2 MB"),
+        (b" " * (2**21 + 1), "more than 2 MiB"),
+        (gzip.compress(b" " * 2**24, mtime=0), "more than 2 MiB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -64,3 +66,8 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypat
     with pytest.raises(InputError, match="No space left"):
         write_whole(path, "new")
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+def test_one_stray_byte_does_not_spoil_the_rest(tmp_path):
+    (tmp_path / "file").write_bytes(TEXT.encode() + b"caf\xe9")
+    assert read_text(tmp_path / "file") == f"{TEXT}café"

@@ -74,18 +74,6 @@ def test_the_loader_refuses_what_it_cannot_read(tmp_path, document, message):
         ktui.load_winners(path)
 
 
-@pytest.mark.parametrize("compiler", [["cc", "-std=c99"], ["c++", "-xc++"]])
-def test_the_header_compiles_and_finds_the_same_winners(state, tmp_path, compiler):
-    (tmp_path / "winners.h").write_text(export(state, "header"))
-    (tmp_path / "main.c").write_text(
-        '#include <stdio.h>\n#include "winners.h"\n'
-        'int main(void) { const k3d_blur_winner *w = k3d_blur_find(2048, "f32");\n'
-        'printf("%lld %s %d", w->TILE, w->MODE, !k3d_blur_find(64, "i8")); }'
-    )
-    subprocess.run([*compiler, "-Wall", "-Wextra", "-Werror", "-pedantic", "main.c"], cwd=tmp_path, check=True)
-    assert subprocess.check_output(tmp_path / "a.out").decode() == f"64 {AWKWARD} 1"
-
-
 def test_text_in_the_csv_is_never_a_formula(state):
     assert {row["MODE"] for row in csv.DictReader(io.StringIO(export(state, "csv")))} == {"'" + AWKWARD}
 

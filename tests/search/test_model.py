@@ -3,6 +3,8 @@ import random
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from msgspec import structs
 
 from ktui.core.errors import InputError
@@ -156,3 +158,16 @@ def test_a_damaged_model_is_refused(saved, damage, message):
     saved.write_text(json.dumps(document))
     with pytest.raises(InputError, match=message):
         load_model(saved)
+
+
+@settings(derandomize=True, max_examples=8, deadline=None, database=None)
+@given(
+    st.lists(st.integers(-9, 2**40) | st.floats(-1e9, 1e9) | st.text(max_size=3), min_size=2, max_size=4, unique=True)
+)
+def test_any_model_comes_back_from_its_file(tmp_path_factory, values):
+    knobs = {"größe": values, "on": [False, True]}
+    space = Space(knobs)
+    seen = [Observation(0, space.config(row), 1.0 + at) for at, row in enumerate(space.rows())]
+    trained = train([Prior("k", "a device", knobs, [{}], seen)])
+    save_model(trained, path := tmp_path_factory.getbasetemp() / "any.json")
+    assert repr(load_model(path).model) == repr(trained)
