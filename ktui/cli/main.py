@@ -38,6 +38,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "space": ("space:command", "Count a problem's schedules, and what each rule removes."),
         "check": ("check:command", "Compile a problem with no device."),
         "doctor": ("doctor:command", "Test this machine's set-up."),
+        "repair": ("repair:command", "Save what precedes the damage in a study's file."),
         "reproduce": ("reproduce:command", "Run one schedule once, for a debugger or a sanitizer."),
         "profile": ("profile:command", "Run Nsight Compute on schedules."),
         "report": ("report:command", "Write a study up as Markdown and HTML."),

@@ -15,6 +15,7 @@ from ktui.core.wording import clock, counted, milliseconds
 from ktui.formats.winners import winners_document
 
 BAR_CELLS = 20
+MOST_CAUSES = 5
 ENDINGS = {"trials": "the trials are spent", "time": "the time is spent", "exhausted": "nothing is left to try"}
 
 
@@ -59,8 +60,11 @@ def summary(state: StudyState, folder: Path) -> str:
         f"{counted(revision.trial_count, 'trial')} in {clock(revision.elapsed_s)}; {ENDINGS.get(reason, reason)}."
     )
     failures = {cause(c.status, c.reason): c for c in reversed(revision.trials) if not c.ok}
-    for key, count in Counter(cause(c.status, c.reason) for c in revision.trials if not c.ok).most_common(5):
+    counts = Counter(cause(c.status, c.reason) for c in revision.trials if not c.ok).most_common()
+    for key, count in counts[:MOST_CAUSES]:
         lines.append(f"  {count:,} failed like {failures[key].id[:8]}: {failures[key].status}: {failures[key].reason}")
+    if others := sum(count for _, count in counts[MOST_CAUSES:]):
+        lines.append(f"  {others:,} failed in other ways; `ktui export --format csv` has every reason")
     for pruned in list(revision.pruned.values())[:1]:
         lines.append(f"  {len(revision.pruned):,} did not fit the device and cost no trial, such as: {pruned.reason}")
     lines += [f"Warning: {warning}" for warning in document["warnings"]]

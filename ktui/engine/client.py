@@ -17,7 +17,7 @@ from ktui.core.events import Event, Steered
 from ktui.core.study import StudyState
 from ktui.core.versions import refuse_newer
 from ktui.engine import lease
-from ktui.engine.journal import Journal
+from ktui.engine.journal import Journal, replay
 from ktui.engine.launch import Starting, settings_from
 from ktui.engine.messages import Launch, Reply, Request, Steer, Stop, Watch, line
 from ktui.engine.places import find_study, run_state
@@ -46,13 +46,7 @@ class Study:
         """Catch up with the log. Returns what is new."""
         with bulk_load():
             events = list(read_events(self.folder, self.state.position))
-            try:
-                for event in events:
-                    self.state.apply(event)
-            except (LookupError, ValueError) as error:
-                raise InputError(
-                    f"The study {self.folder} is damaged at event {self.state.position}: {error!r}."
-                ) from None
+            replay(self.folder, self.state, events)
         return events
 
     @property
@@ -168,14 +162,11 @@ class Study:
             held = lease.Lease(self.folder)
         except lease.Taken:
             return Reply("busy")
-        try:
-            with contextlib.closing(Journal(self.folder)) as journal:
-                if isinstance(action, a.Pause):
-                    raise InputError("The search is not running, so there is nothing to pause.")
-                journal.record(Steered(vet(journal.state, action)))
-                return Reply(position=journal.state.position)
-        finally:
-            held.release()
+        with contextlib.closing(held), contextlib.closing(Journal(self.folder)) as journal:
+            if isinstance(action, a.Pause):
+                raise InputError("The search is not running, so there is nothing to pause.")
+            journal.record(Steered(vet(journal.state, action)))
+            return Reply(position=journal.state.position)
 
 
 class _NoAnswer(KtuiError):

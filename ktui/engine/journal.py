@@ -1,21 +1,33 @@
 """The study as its one writer holds it: every change is stored first, and only then takes effect."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from msgspec import structs
 
+from ktui.core.errors import InputError, KtuiError
 from ktui.core.events import Event
 from ktui.core.study import StudyState
-from ktui.engine.store import Log, bulk_load, read_events
+from ktui.engine.store import DAMAGE_REMEDY, Log, bulk_load, read_events
+
+
+def replay(folder: Path, state: StudyState, events: Iterable[Event]) -> None:
+    """Apply stored events. Raises InputError for one that makes no sense where it stands."""
+    for event in events:
+        try:
+            state.apply(event)
+        except (LookupError, ValueError, KtuiError) as error:
+            damage = f"The study {folder} is damaged at event {state.position}: {error!r}"
+            raise InputError(f"{damage}. {DAMAGE_REMEDY}") from None
 
 
 class Journal:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.state = StudyState()
         with bulk_load():
-            self.state = StudyState(read_events(folder))
+            replay(folder, self.state, read_events(folder))
         self.listeners: list[Callable[[Event], None]] = []
         self._log: Log | None = None
         self._spent_s = self.state.current.elapsed_s if self.state.current else 0.0

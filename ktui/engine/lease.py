@@ -61,7 +61,7 @@ class Lease:
         self._released = threading.Event()
         threading.Thread(target=self._renew, daemon=True).start()
 
-    def release(self) -> None:
+    def close(self) -> None:
         self._released.set()
         with contextlib.suppress(OSError):
             if (signed := _signature(self._path)) and signed.here:

@@ -56,7 +56,7 @@ class Process:
         if not self._folder.exists():
             cleanup.callback(self._remove_if_unused)
         held = lease.Lease(self._folder, str(private / "socket"))
-        cleanup.callback(held.release)
+        cleanup.callback(held.close)
         cleanup.callback(shutil.rmtree, private, ignore_errors=True)  # Before the lease tells others that we are done.
         journal = cleanup.enter_context(contextlib.closing(Journal(self._folder)))
         server = Server(str(private / "socket"))

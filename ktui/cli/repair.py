@@ -1,0 +1,17 @@
+"""`ktui repair`."""
+
+import click
+
+from ktui.core.wording import counted, plain
+from ktui.engine.places import find_study
+from ktui.engine.repair import repair
+
+
+@click.command("repair")
+@click.argument("study", type=click.Path())
+def command(study: str) -> None:
+    """Keep all that comes before the damage in a study whose file was cut short. The damaged file is kept too."""
+    if done := repair(find_study(study)):
+        click.echo(plain(f"Kept {counted(done.trials, 'trial')}. The damaged file is now {done.original}."))
+    else:
+        click.echo("The study is whole.")
