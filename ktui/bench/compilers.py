@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 from typing import Any
 
 from msgspec import structs
@@ -19,6 +20,8 @@ from ktui.devices.sources import units
 TRIM_EVERY_S = 120.0
 ATTEMPTS = 3
 """A compiler that is killed from outside, as for want of memory, is given the same work again."""
+MISSING_FILE = re.compile("No such file|cannot open|could not open|file not found")
+"""So is one that misses a file: someone may have emptied the cache under it."""
 COMPILERS_PER_DEVICE = 8
 """More would only lengthen the queue, and a long queue is deaf to steering and to what the model learns."""
 
@@ -49,6 +52,14 @@ class Builder:
                     launch.geometry(config, fields)
         except InputError as error:
             return Build("launch_error", str(error))
+        for _ in range(ATTEMPTS - 1):
+            with contextlib.suppress(FileNotFoundError):
+                build = self._compile(config, fields, earlier)
+                if build.status != "compile_error" or not MISSING_FILE.search(build.log):
+                    return build
+        return self._compile(config, fields, earlier)
+
+    def _compile(self, config: Config, fields: Fields, earlier: Program | None) -> Build:
         units(self._program)  # A long search would otherwise see the cache trimmed of its own headers.
         return (open_compiler(earlier, self._device) if earlier else self._compiler).build(config, fields)
 

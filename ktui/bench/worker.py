@@ -9,7 +9,7 @@ from msgspec import structs
 
 from ktui.bench.child import Child, ChildDied
 from ktui.bench.compilers import ATTEMPTS, CompilePool
-from ktui.bench.orders import USERS_CODE, Setup, Timing
+from ktui.bench.orders import USERS_CODE, Case, Entrant, Setup, Timing
 from ktui.core.device import Build, DeviceInfo
 from ktui.core.errors import DeviceError, InputError
 from ktui.core.failure import Failure
@@ -73,8 +73,14 @@ class LocalWorker:
 
     async def call(self, method: str, *arguments: object) -> Any:
         await self._start()
-        with self._quiet(self.info.on_host and method != "prepare"):
-            return await self._call(method, *arguments)
+        for _ in range(ATTEMPTS):
+            for entrant, fields in _unbuilt(arguments):
+                await self.build(entrant.config, fields, entrant.program)  # The same build comes to the same paths.
+            with self._quiet(self.info.on_host and method != "prepare"):
+                result = await self._call(method, *arguments)
+            if not (isinstance(result, Failure) and _unbuilt(arguments)):
+                return result
+        raise DeviceError("Something keeps emptying the compile cache. Move it with KTUI_CACHE, and run this again.")
 
     def close(self) -> None:
         self._runner.close()
@@ -140,6 +146,15 @@ async def find_selectors(setup: Setup) -> list[str]:
         raise DeviceError(_obituary("Listing the devices failed", died)) from None
     finally:
         scout.close()
+
+
+def _unbuilt(arguments: Sequence[object]) -> list[tuple[Entrant, Fields]]:
+    """The schedules of a call to the runner whose binaries have left the cache since they were built."""
+    match arguments:
+        case [Case() as case, Entrant() | list() as given, *_]:
+            entrants = filter(None, [case.standard, *(given if isinstance(given, list) else [given])])
+            return [(each, case.fields) for each in entrants if not all(map(os.path.exists, each.build.binaries))]
+    return []
 
 
 def _obituary(what: str, died: ChildDied) -> str:

@@ -139,3 +139,18 @@ def test_a_newer_or_damaged_study_is_refused_and_left_alone(running):
         for words in (("export",), ("run",), ("pin", "best")):
             assert message in ktui(words[0], running.folder, *words[1:], status=2).stderr
         assert database.read_bytes() == content
+
+
+def test_emptying_the_compile_cache_under_a_search_blames_no_schedule(tmp_path, monkeypatch):
+    # The first build of US=200 loses the cache as it starts, and the first launch of US=400 takes the waiting binaries.
+    compiler, cache = tmp_path / "cleaningcc", tmp_path / "cache"
+    compiler.write_text(
+        f'#!/bin/sh\ngrep -qs "US 200" kernel.c && mkdir {tmp_path}/once && rm -rf {cache}\nexec cc "$@"\n'
+    )
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CC", str(compiler))
+    monkeypatch.setenv("KTUI_CACHE", str(cache))
+    then = f'if (US == 400 && !system("mkdir {tmp_path}/again")) system("rm -rf {cache}");'
+    ktui("run", problem := write_toy(tmp_path, then), *QUICK)
+    assert [row["status"] for row in rows(problem)] == ["ok"] * 4
+    assert (tmp_path / "once").exists() and (tmp_path / "again").exists()
