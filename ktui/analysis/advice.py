@@ -14,7 +14,7 @@ from ktui.core.actions import Action, AddBudget, ExcludeRule, Finish, Hold, Reti
 from ktui.core.errors import InputError
 from ktui.core.history import verdict
 from ktui.core.kernel import GridKernel
-from ktui.core.outcome import gain, reported_samples
+from ktui.core.outcome import gain, reported_ms, reported_samples
 from ktui.core.revision import Candidate
 from ktui.core.schedule import Config, Value
 from ktui.core.statistics import noise
@@ -177,11 +177,14 @@ def _search(at: Situation) -> Iterator[Advice]:
 def _edges(at: Situation) -> Iterator[Advice]:
     revision, effects = at.state.revision, None
     margin = 1 + max(EDGE_GAIN, noise(at.best.samples_ms))
+    longest = max((size for size in revision.fields[at.shape].values() if type(size) is int), default=None)
     for knob, values in revision.problem.knobs.items():
         numbers = sorted(value for value in values if not isinstance(value, str | bool))
         if len(numbers) < max(len(values), 3) or at.best.config[knob] not in (numbers[0], numbers[-1]):
             continue
         end, inward = ("largest", numbers[::-1]) if at.best.config[knob] == numbers[-1] else ("smallest", numbers)
+        if end == "largest" and inward[0] == longest:
+            continue  # A tile that spans the whole problem has nothing to gain from growing.
         beyond = _next_value(*inward[:3])
         if beyond is None or not _could_run(at, at.best.config | {knob: beyond}):
             continue
@@ -254,6 +257,9 @@ def _gain(at: Situation) -> Iterator[Advice]:
         topic, text = "fair_gain", "A fair gain over the default. More is likely to take a change to the kernel."
     else:
         topic, text = "large_gain", "A large gain over the default. Export the winner, and make it the new default."
+    final = at.state.final(at.shape)
+    if final and final.baseline_ms and (lead := reported_ms(at.state, at.best) / final.baseline_ms) >= SMALL_GAIN:
+        text += f" The baseline is still {lead:.2f}x as fast."
     interval = f" (95%: {versus.low:.2f}-{versus.high:.2f}x)" if versus.precision < 1 else ""
     evidence = f"{versus.ratio:.2f}x the default's speed{interval}"
     yield Advice(topic, text, evidence, None, at.command("export") if topic == "large_gain" else at.profile("overview"))

@@ -12,7 +12,7 @@ from ktui.analysis.opportunities import catalog, merge
 from ktui.analysis.profiles import Profile
 from ktui.analysis.report import Record, as_data
 from ktui.analysis.verdict import Reason, budgets_match, measurement_reasons, spending, timing_source, verdict
-from ktui.core.outcome import cache_state, reported_ms, reported_samples
+from ktui.core.outcome import cache_state, reported_ms, reported_samples, strategy_used
 from ktui.core.study import StudyState
 
 VERSION = 1
@@ -134,7 +134,7 @@ def _summary(entrant: Entrant, baseline: Entrant, common: pd.DataFrame, comparab
 
 
 def _strategy(state: StudyState) -> str:
-    return state.strategy + (" with priors" if state.settings.priors else "")
+    return strategy_used(state) + (" with priors" if state.settings.priors else "")
 
 
 def _strategies(peers: Sequence[Entrant]) -> list[Record]:

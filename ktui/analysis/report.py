@@ -1,5 +1,6 @@
 """Everything that a report says, as plain data: `--json` prints it, and the pages are drawn from it."""
 
+import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -39,12 +40,14 @@ def build_report(
     profiles: Sequence[Profile] = (),
     demands: Demands | None = None,
     detailed: Sequence[str] = (),
+    is_current: bool = True,
 ) -> Record:
     """Every shape gets its winner. Those in `detailed`, or else those that the study's policy picks, get the rest."""
     revision, problem = state.revision, state.revision.problem
     shapes = problem.shapes
     picked = shapes if len(shapes) <= DETAILED_SHAPES else pick_shapes(shapes, state.settings.shape_policy)
     profiles = [profile for profile in profiles if profile.revision == revision.number]
+    keys = detailed or [shape.key for shape in picked[:DETAILED_SHAPES]]
     reasons = reasons_against(state, profiles, demands)
     winners = [_winner(state, shape, best) for shape in shapes if (best := state.best(shape.key))]
     report: Record = as_data(
@@ -56,7 +59,7 @@ def build_report(
             "timing_source": timing_source(problem.device),
             "winners": winners,
             "across_shapes": _across_shapes(state) if len(winners) > 1 else None,
-            "shapes": [_detail(state, key, study) for key in detailed or [s.key for s in picked[:DETAILED_SHAPES]]],
+            "shapes": [_detail(state, key, study, is_current) for key in keys],
             "history": [
                 result._asdict() | {"best": {shape: best.id for shape, best in result.best.items()}}
                 for result in history(state)
@@ -70,7 +73,7 @@ def build_report(
             "opportunities": catalog(state, profiles),
             "search": _search(state),
             "environment": _environment(state),
-            "notes": list(dict.fromkeys(note.text for note in state.notes if note.at >= revision.opened_at)),
+            "notes": _notes(state, is_current),
             "verdict": verdict(reasons),
             "reasons": reasons,
         }
@@ -114,7 +117,8 @@ def _winner(state: StudyState, shape: Shape, best: Candidate) -> Record:
     }
 
 
-def _detail(state: StudyState, shape: str, study: str) -> Record:
+def _detail(state: StudyState, shape: str, study: str, is_current: bool) -> Record:
+    advice = advise(state, shape, study)
     tried, default = list(state.revision.by_shape[shape].values()), state.default(shape)
     return {
         "shape": shape,
@@ -128,8 +132,15 @@ def _detail(state: StudyState, shape: str, study: str) -> Record:
         ],
         "knob_effects": knob_effects(state, shape, SAMPLE),
         "prediction_quality": prediction_quality(state, shape),
-        "advice": advise(state, shape, study),
+        # A command acts on the current revision, so it would not do what the advice on another one says.
+        "advice": advice if is_current else [item._replace(action=None, command=None) for item in advice],
     }
+
+
+def _notes(state: StudyState, is_current: bool) -> list[str]:
+    following = None if is_current else state.revisions.get(state.revision.number + 1)
+    since, until = state.revision.opened_at, following.opened_at if following else math.inf
+    return list(dict.fromkeys(note.text for note in state.notes if since <= note.at < until))
 
 
 def _leaders(state: StudyState, shape: str) -> list[Record]:
@@ -177,7 +188,7 @@ def _failure(example: Candidate) -> Record:
 def _search(state: StudyState) -> Record:
     revision = state.revision
     return {
-        "strategy": state.strategy,
+        "strategy": outcome.strategy_used(state),
         "seed": state.settings.seed,
         "trials": revision.trial_count,
         "statuses": dict(+revision.statuses),

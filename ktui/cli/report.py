@@ -50,7 +50,8 @@ def command(
         study = Study(path)
         state = at_revision(study.state, revision)
         detailed = list(dict.fromkeys(find_shape(state, given) for given in shape))
-        report = build_report(state, path, load_profiles(study.folder), Demands(min_held_out, counters), detailed)
+        demands, is_current = Demands(min_held_out, counters), state.current is study.state.current
+        report = build_report(state, path, load_profiles(study.folder), demands, detailed, is_current)
     if output or not as_json:
         written = write_pages(Path(output or study.folder / "report"), "report", report, report_page(report))
     if as_json:

@@ -11,6 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ktui.core.errors import InputError
+from ktui.core.expression import parse
 from ktui.core.expression_syntax import quote
 from ktui.core.schedule import describe
 from ktui.core.shape import parse_shape
@@ -62,8 +63,8 @@ def printable(text: str) -> str:
 
 
 def _warning(effect: RuleEffect, spaces: list[Space]) -> str | None:
-    if not effect.is_condition:
-        return f"The rule {quote(effect.rule)} lacks a comparison: it holds unless it is 0. Add one, such as == 0."
+    if doubt := parse(effect.rule).doubt:
+        return doubt
     unrestricted = (Space(space.knobs, [effect.rule], space.fields) for space in spaces[1:])
     if not effect.removes and all(space.count().valid == space.cartesian for space in unrestricted):
         amount = "nothing" if effect.exact else "little or nothing"

@@ -46,6 +46,13 @@ class Expression:
         return is_condition(self.tree)
 
     @property
+    def doubt(self) -> str | None:
+        """A warning, where this is given as a rule but is no condition."""
+        if self.is_condition:
+            return None
+        return f"The rule {quote(self.text)} compares nothing, so it holds unless it is 0. Add a test, such as == 0."
+
+    @property
     def conjuncts(self) -> tuple[Expression, ...]:
         """The parts of a top-level `and`: the expression holds exactly where all of them do."""
         if isinstance(self.tree, ast.BoolOp) and isinstance(self.tree.op, ast.And):

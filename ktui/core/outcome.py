@@ -35,5 +35,10 @@ def cache_state(state: StudyState) -> str:
     return "cold" if state.settings.cold and state.revision.problem.device.cache_bytes else "warm"
 
 
+def strategy_used(state: StudyState) -> str:
+    """A plan leaves the strategy nothing to choose."""
+    return "plan" if state.settings.plan else state.strategy
+
+
 def stop_reason(state: StudyState) -> str:
     return state.stopped.reason if state.stopped else "unfinished"

@@ -84,7 +84,7 @@ def _respelt(value: Any, depth: int = _DEEPEST_KEY) -> Any:
         return value
     if isinstance(value, list):
         return [_respelt(item, depth - 1) for item in value]
-    members: dict[str, Any] = {_KEYS.get(key.lower(), key): _respelt(item, depth - 1) for key, item in value.items()}
+    members = {str(_KEYS.get(key.lower(), key)): _respelt(item, depth - 1) for key, item in value.items()}
     for key in members.keys() & WORDS.keys():
         members[key] = next((word for word in WORDS[key] if word.lower() == str(members[key]).lower()), members[key])
     return members

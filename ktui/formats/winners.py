@@ -8,7 +8,7 @@ import msgspec
 import ktui
 from ktui.core.errors import KtuiError
 from ktui.core.history import champion
-from ktui.core.outcome import cache_state, gain, standing, stop_reason
+from ktui.core.outcome import cache_state, gain, standing, stop_reason, strategy_used
 from ktui.core.portfolio import Portfolio
 from ktui.core.revision import Candidate, Revision
 from ktui.core.schedule import Fields
@@ -50,7 +50,7 @@ def winners_document(state: StudyState) -> dict[str, Any]:
         "cache": cache_state(state),
         "stop_reason": stop_reason(state),
         "search": {
-            "strategy": state.strategy,
+            "strategy": strategy_used(state),
             "seed": state.settings.seed,
             "trials": revision.trial_count,
             "failed": len(revision.trials) - revision.statuses["ok"],

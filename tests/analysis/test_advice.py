@@ -71,6 +71,7 @@ FIRES_AND_NOT = [
     ("edge", larger_is_faster, tuned),
     ("edge", larger_is_faster, lambda: larger_is_faster(rules=["BM <= 256"])),
     ("edge", larger_is_faster, lambda: larger_is_faster().add(Steered(a.ExcludeRule("BM > 256")))),
+    ("edge", larger_is_faster, lambda: larger_is_faster(knobs=KNOBS | {"BM": [16, 32, 64]})),
     ("edge", lambda: with_block("BM * 2"), lambda: with_block("BM * 4")),
     ("edge", lambda: tuned(lambda c: bowl(c) * c["TN"]), lambda: tuned(lambda c: bowl(c) * c["VEC"])),
     ("edge", larger_is_faster, lambda: tuned(lambda c: 0.9 if c == BEST | {"BM": 256, "N": 64} else bowl(c))),
@@ -105,6 +106,8 @@ def test_actions_do_what_the_text_says():
     assert "Add 512" in advice_on(larger_is_faster(), "edge").text
     assert advice_on(Story().search(configs=FASTEST_FIRST), "converged").action == a.Finish()
     assert advice_on(Story().search(configs=FASTEST_FIRST).finish(), "converged").action is None
+    gains = [advice_on(Story().search().finish(baseline_ms=ms), "large_gain").text for ms in (0.5, 2.0)]
+    assert "baseline is still 2.00x as fast" in gains[0] and "baseline" not in gains[1]
     assert advise(StudyState(), "")[0].topic == "empty"
 
 

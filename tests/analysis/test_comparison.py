@@ -29,6 +29,11 @@ def test_the_gain_over_the_default_is_the_mean_of_the_shapes_own():
     assert [found[name] for name in ("low", "ratio", "high")] == pytest.approx([2, 4, 8], rel=0.01)
 
 
+def test_a_plan_is_not_credited_to_the_default_strategy():
+    result = compare_studies(entrants(tuned(), tuned(settings=Settings(plan="plan.json"))))
+    assert {row["strategy"] for row in result["strategies"]} == {"guided", "plan"}
+
+
 def test_lacking_a_shape_does_not_improve_a_studys_regret():
     result = compare_studies(entrants(tuned(shapes=SHAPES), tuned(lambda c: 2 * bowl(c), shapes=SHAPES[:1])))
     assert [study["weighted_regret"] for study in result["studies"]] == pytest.approx([0, 1], abs=0.01)

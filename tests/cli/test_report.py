@@ -1,5 +1,6 @@
 import json
 
+from ktui.core.events import Noted
 from tests.analysis.studies import Story, tuned
 from tests.support import ROOT, ktui
 
@@ -18,6 +19,14 @@ def test_json_of_an_earlier_revision_writes_nothing(tmp_path):
     study = tuned().revise().save(tmp_path / "s")
     assert json.loads(ktui("report", study, "--json", "--revision", 1).stdout)["verdict"] == "reportable"
     assert not (study / "report").exists()
+
+
+def test_an_earlier_revision_gets_no_command_and_no_note_that_is_for_the_current_one(tmp_path):
+    study = tuned().add(Noted("first", at=1)).revise(at=2).search().add(Noted("second", at=3)).save(tmp_path / "s")
+    reports = [json.loads(ktui("report", study, "--json", "--revision", number).stdout) for number in (1, 2)]
+    assert [report["notes"] for report in reports] == [["first"], ["second"]]
+    gains = [report["shapes"][0]["advice"][-1] for report in reports]
+    assert [(gain["topic"], bool(gain["command"])) for gain in gains] == [("large_gain", False), ("large_gain", True)]
 
 
 def test_bad_input(tmp_path):

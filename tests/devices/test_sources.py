@@ -25,9 +25,8 @@ def test_a_problem_saved_on_windows_reads_as_the_clean_one(tmp_path, encoding):
         loaded, source = read_problem(problem)
         return loaded.name, source.text, sorted(read_program(loaded).files.values())
 
-    assert read(tmp_path / "mes données", encoding=encoding, newline="\r\n") == read(
-        tmp_path / "clean", encoding="utf-8"
-    )
+    clean = read(tmp_path / "clean", encoding="utf-8")
+    assert read(tmp_path / "mes données", encoding=encoding, newline="\r\n") == clean
 
 
 def test_a_problem_file_may_declare_its_encoding(tmp_path):
