@@ -62,6 +62,7 @@ class Opened(Base, frozen=True):
     """A hash of each shape's inputs, which notices a changed data file."""
     answers: dict[str, list[float]] = {}
     """A few moments of each shape's reference answer, likewise."""
+    features: list[str] = []
 
 
 class Trial(Base, frozen=True):

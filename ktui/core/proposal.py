@@ -1,8 +1,5 @@
 """What the engine and the search say to each other."""
 
-from collections.abc import Sequence
-from typing import Protocol
-
 from msgspec import Struct
 
 from ktui.core.schedule import Config, Fields, Value
@@ -17,7 +14,6 @@ class Observation(Struct, frozen=True):
     config: Config
     time_ms: float | None
     """None for a schedule that failed, or that the device's limits pruned."""
-    metrics: dict[str, float] = {}
 
 
 class Prior(Struct, frozen=True):
@@ -34,6 +30,7 @@ class Prior(Struct, frozen=True):
     grid: list[str] = []
     units: int = 0
     recorded: bool = False
+    features: list[str] = []
 
 
 class SearchSpec(Struct, frozen=True):
@@ -70,7 +67,7 @@ class Proposal(Struct, frozen=True):
     shape: int
     config: Config
     origin: str
-    """A word or two for the screen: "start", "model", "neighbour", "prior", "random"..."""
+    """A word or two for the screen: "start", "model", "near pin", "prior", "random"..."""
     predicted_ms: float | None = None
 
 
@@ -81,16 +78,3 @@ class Insight(Struct, frozen=True):
     """Each knob's share, summing to 1; empty until there is a model."""
     warning: str = ""
     """Set while a model is failing and proposals are random instead."""
-
-
-class Search(Protocol):
-    def tell(self, observations: Sequence[Observation]) -> None:
-        """Take results in, including ones never proposed and ones outside today's space."""
-
-    def ask(self, count: int, pending: Sequence[Proposal], guidance: Guidance) -> list[Proposal]:
-        """Up to `count` valid schedules, none observed, pending or excluded; none only when none is left.
-
-        A proposal that is neither told nor pending at the next call was dropped, and may be proposed again.
-        """
-
-    def insight(self) -> Insight: ...

@@ -67,6 +67,7 @@ async def describe_problem(
         program=setup.program,
         compiler=compiler,
         rules=list(problem.rules),
+        features=list(problem.features),
         default=problem.default_config,
         edge_shapes=problem.edges,
         verified=problem.verified if any(ready.has_results for ready in prepared.values()) else "none",

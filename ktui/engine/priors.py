@@ -31,6 +31,7 @@ def revision_prior(revision: Revision, name: str) -> Prior:
         list(revision.fields.values()),
         observations,
         rules=problem.rules,
+        features=problem.features,
         flops=problem.flops,
         bytes=problem.bytes,
         grid=launch_grid(problem),

@@ -44,7 +44,7 @@ class Proposer:
             problem.listed,
             seed,
             [],
-            list(problem.features),
+            opened.features,
             opened.flops,
             opened.bytes,
             launch_grid(opened),
@@ -104,12 +104,7 @@ class Proposer:
         for shape, id in (key for key in keys if key[0] in self._shapes):
             if candidate := revision.get(shape, id):
                 time_ms = candidate.median_ms if candidate.ok else None
-                found.append(
-                    (
-                        candidate.number,
-                        Observation(self._shapes[shape], candidate.config, time_ms, candidate.trial.metrics),
-                    )
-                )
+                found.append((candidate.number, Observation(self._shapes[shape], candidate.config, time_ms)))
             else:
                 found.append((0, Observation(self._shapes[shape], revision.pruned[shape, id].config, None)))
         return [observation for _, observation in sorted(found, key=lambda pair: pair[0])]

@@ -37,12 +37,17 @@ class Searcher:
         self._warning = ""
 
     def tell(self, observations: Sequence[Observation]) -> None:
+        """Take results in, including ones never proposed and ones outside today's space."""
         for observation in observations:
             row = self._space.row(observation.config)
             if row is not None and 0 <= observation.shape < len(self._frontiers):
                 self._frontiers[observation.shape].ledger.record(row, observation.time_ms)
 
     def ask(self, count: int, pending: Sequence[Proposal], guidance: Guidance) -> list[Proposal]:
+        """Up to `count` valid schedules, none observed, pending or excluded; none only when none is left.
+
+        A proposal that is neither told nor pending at the next call was dropped, and may be proposed again.
+        """
         if guidance.strategy not in STRATEGIES:
             raise InputError(f"There is no strategy {guidance.strategy}. {did_you_mean(guidance.strategy, STRATEGIES)}")
         self._steer(pending, guidance)

@@ -13,7 +13,7 @@ from ktui.search.features import Features, FeatureSpec, field_values
 from ktui.search.frontier import Frontier
 from ktui.search.ledger import Floats, row_keys
 from ktui.search.priors import PriorModel
-from ktui.search.process import Process
+from ktui.search.gaussian_process import GaussianProcess
 from ktui.search.trees import ONLINE, Trees
 
 SETTLING_TRIALS = 3
@@ -78,7 +78,7 @@ class Surrogate:
         self._shape_places = np.nan_to_num([self.features.shape_place(shape) for shape in shapes])
         self._all_priors = [PriorModel(prior, spec, shapes) for prior in spec.priors]
         self._opinions: list[dict[bytes, Floats]] = [{} for _ in frontiers]
-        self._process: Process | None = None
+        self._process: GaussianProcess | None = None
         self._trees: Trees | None = None
         self._tree_scale = (np.zeros(1), np.zeros(1))
         self._trees_version = self._process_version = 0
@@ -121,7 +121,7 @@ class Surrogate:
         parts = [*((lesson.frontier, lesson.rows) for lesson in lessons), (frontier, pending), (frontier, rows)]
         places, trends = self._places(parts, len(target))
         if self._process is None:
-            self._process = Process(self._typical_weights(places.shape[1]), *self._trend_beliefs())
+            self._process = GaussianProcess(self._typical_weights(places.shape[1]), *self._trend_beliefs())
         known = slice(len(target))
         if version - self._process_version >= max(version // 25, 1):
             self._process.adapt(places[known], trends[known], target, steps=4)

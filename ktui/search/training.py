@@ -50,7 +50,8 @@ def train(
     for name in sorted({name for rule in rules for name in parse(rule).names} - {*knobs, *fields}):
         raise InputError(f"The rules use the shape field {name}, which some of the sources lack. Leave those out.")
     described = ruled or first
-    spec = FeatureSpec(knobs, fields, rules, list(features), described.flops, described.bytes, described.grid)
+    features = list(dict.fromkeys([*described.features, *features]))
+    spec = FeatureSpec(knobs, fields, rules, features, described.flops, described.bytes, described.grid)
     learner = _Learner(Features(spec), seed)
     listed = None if ruled else np.unique(np.concatenate([table.ledger.rows for table in tables]), axis=0).tolist()
     return Model(

@@ -25,6 +25,7 @@ problem = ktui.Problem(
     args=lambda rng, N: {"out": ktui.Output((N,), np.float32), "x": rng.random(N, np.float32), "N": np.int32(N)},
     reference=lambda x, **_: {"out": 2 * x},
     flops="N",
+    features=["N // STEP"],
 )
 """
 
@@ -45,7 +46,7 @@ def test_train_reports_its_efficiency_and_saves_text(trained):
     assert all(words in printed for words in ("10 trials", "unseen shapes", "top 1", "best of top 5", "P10", "worst"))
     model = json.loads((folder / "model.json").read_text())
     assert model["version"] == 1
-    assert "N % STEP" in model["features"]
+    assert {"N % STEP", "N // STEP"} <= set(model["features"])
 
 
 def test_suggest_keeps_to_the_rules_and_warns_far_from_training(trained):

@@ -12,7 +12,7 @@ _LOG_SPREAD = 0.6
 _STEP = 0.25
 
 
-class Process:
+class GaussianProcess:
     """The covariance is exp(-weighted squared distance), with a weight for each axis, plus noise.
 
     Places span about 1 on each axis. Beneath the process lie straight lines along `trends`, whose slopes start at
