@@ -15,7 +15,18 @@ from pathlib import Path
 from typing import Any
 
 from ktui.bench.child_main import frame
-from ktui.bench.cluster_messages import Answer, Call, Connected, Joined, Lost, Order, Shipment, Unfit, receive
+from ktui.bench.cluster_messages import (
+    RUN_ON_A_NODE,
+    Answer,
+    Call,
+    Connected,
+    Joined,
+    Lost,
+    Order,
+    Shipment,
+    Unfit,
+    receive,
+)
 from ktui.bench.cluster_modules import pack_modules
 from ktui.bench.orders import Case, Setup
 from ktui.bench.worker import WorkerLost
@@ -61,15 +72,18 @@ class Cluster:
 
     async def news(self) -> AsyncIterator[Connected | Joined | Unfit | Lost]:
         """Calls are answered only while someone follows this. It ends by raising why the cluster is out of reach."""
+        # Ray ends a driver outright when it finds no node of the cluster on the driver's machine.
+        silence: KtuiError = InputError(f"Ray gave up joining the cluster. {RUN_ON_A_NODE}.")
         try:
             while message := await receive(self._reader):
+                silence = DeviceError(LINK_ENDED)
                 if isinstance(message, KtuiError):
                     raise message
                 if not isinstance(message, Answer):
                     yield message
                 elif (answer := self._waiting.pop(message.ticket)) and not answer.done():
                     answer.set_result(message)
-            raise DeviceError(LINK_ENDED)
+            raise silence
         finally:
             self._ended = True
             for ticket, answer in self._waiting.items():

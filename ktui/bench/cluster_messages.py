@@ -11,6 +11,8 @@ from ktui.bench.cluster_modules import Modules
 from ktui.bench.orders import Case, Setup
 from ktui.core.device import DeviceInfo
 
+RUN_ON_A_NODE = "Run ktui on a machine on which `ray start` has run, with the address that it printed"
+
 
 class Shipment(Struct, frozen=True):
     """All that a node needs, short of ktui itself and the user's data files."""

@@ -22,7 +22,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 import ktui
 from ktui.bench.child_main import frame
 from ktui.bench.cluster_actor import Actor
-from ktui.bench.cluster_messages import Answer, Call, Connected, Joined, Lost, Order, Unfit, receive
+from ktui.bench.cluster_messages import RUN_ON_A_NODE, Answer, Call, Connected, Joined, Lost, Order, Unfit, receive
 from ktui.bench.worker import WorkerLost
 from ktui.core.errors import InputError
 
@@ -125,15 +125,14 @@ class Link:
 
     async def _connect(self) -> None:
         address = self._order.address
-        remedy = "Run ktui on one of the cluster's nodes, with the address that `ray start` printed"
         try:
             # Off the main thread, Ray leaves signals alone, and the wait can be given up.
             joining = asyncio.to_thread(ray.init, address, log_to_driver=False, logging_level="error")
             await asyncio.wait_for(joining, CONNECT_S)
         except TimeoutError:
-            raise InputError(f"No Ray cluster answered at {address} within {CONNECT_S:g} s. {remedy}.") from None
+            raise InputError(f"No Ray cluster answered at {address} within {CONNECT_S:g} s. {RUN_ON_A_NODE}.") from None
         except Exception as error:
-            raise InputError(f"Cannot join a Ray cluster at {address}. {_gist(error)} {remedy}.") from None
+            raise InputError(f"Cannot join a Ray cluster at {address}. {_gist(error)} {RUN_ON_A_NODE}.") from None
 
     async def _require_devices(self, posts: list[Post], resource: str) -> None:
         cluster = f"The Ray cluster at {self._order.address}"

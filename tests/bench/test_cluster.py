@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 import sys
 
 import pytest
@@ -155,6 +156,14 @@ def test_each_gpu_gets_an_actor_and_another_model_is_left_out(cluster, start, tm
 def test_a_bad_address_is_refused_and_starts_no_cluster(head, tmp_path, address, message):
     done = ktui("run", write_toy(tmp_path), "--study", tmp_path / "s", "--ray", address, prefix=head.prefix, status=2)
     assert message in done.stderr and not (tmp_path / "s").exists()
+
+
+def test_a_driver_that_ray_ends_while_it_joins_is_told_where_to_run(tmp_path, monkeypatch):
+    (tmp_path / "ray.py").write_text("import os; os._exit(1)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with socket.create_server(("127.0.0.1", 0)) as head:
+        done = ktui("run", write_toy(tmp_path), "--ray", f"127.0.0.1:{head.getsockname()[1]}", status=2)
+    assert "a machine on which `ray start` has run" in done.stderr
 
 
 def test_without_the_extra_the_message_has_the_install_command(tmp_path):
