@@ -23,9 +23,9 @@ from ktui.core.problem import Problem
 from ktui.devices import cache
 from ktui.devices.cuda import cubins, driver
 from ktui.devices.cuda.compiler import DISASSEMBLERS
-from ktui.devices.cuda.nvcc import toolkit_program
 from ktui.devices.cuda.telemetry import Monitor
 from ktui.devices.cuda.toolchain import Request
+from ktui.devices.cuda.toolkit import toolkit_program
 
 PATIENCE_S = 120.0
 CUDA_SOURCE = "__global__ void fill(float* y) { y[threadIdx.x] = VALUE; }"

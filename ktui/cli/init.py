@@ -8,7 +8,7 @@ import click
 from ktui.core.bundled import bundled
 from ktui.core.errors import InputError
 from ktui.core.wording import plain
-from ktui.formats.text import write_whole
+from ktui.formats.text import make_folder, write_whole
 
 STARTER = "starter"
 SOURCE_SUFFIXES = {"c": ".c", "cuda": ".cu"}
@@ -27,10 +27,7 @@ def command(path: Path, kind: str | None) -> None:
     for target in (problem, source):
         if target.exists():
             raise InputError(f"{target} already exists. Name another file, as in `ktui init mine.py`.")
-    try:
-        problem.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot make the folder {problem.parent}: {error.strerror}.") from None
+    make_folder(problem.parent)
     kernel = folder / f"transpose{source.suffix}"
     write_whole(source, kernel.read_text(encoding="utf-8"))
     text = (folder / f"transpose_{kind}.py").read_text(encoding="utf-8")

@@ -20,7 +20,7 @@ from ktui.engine.profiling import TIMEOUT_S, profile
 @click.argument("which", nargs=-1)
 @click.option("--set", "counter_set", type=click.Choice(list(COUNTER_SETS)), default=DEFAULT_SET, show_default=True)
 @click.option("--shape", metavar="M=512,N=512", help="Default: those that the study's --shape-policy picks.")
-@click.option("--kernel", metavar="NAME", help="The GPU function, where a Python kernel launches several.")
+@click.option("--kernel", metavar="NAME", help="The GPU function to profile, which a Python kernel has to name.")
 @click.option("--device", help="Default: the one that the search used.")
 @click.option("--timeout", default=f"{TIMEOUT_S:g}s", show_default=True, help="For one schedule on one shape.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")

@@ -1,9 +1,11 @@
 """The compile cache: one folder an entry, named by a hash of everything that went into it."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -12,12 +14,13 @@ from pathlib import Path
 
 import platformdirs
 
-from ktui.core.errors import InputError
+from ktui.core.errors import DeviceError, InputError
 
 LAYOUT = "v1"
 DEFAULT_CAP_MB = 2048
 IN_USE_S = 600
 """An entry used this recently may be waiting for a device, and outlives the cap."""
+DISK_FAULTS = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)]
 
 
 def cache_folder() -> Path:
@@ -53,6 +56,22 @@ def entry(key: str, fill: Callable[[Path], None]) -> Path:
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return folder
+
+
+def rule_out_the_disk(log: str) -> None:
+    """After a failed compilation, raise DeviceError if a disk may be the cause, which is no schedule's fault."""
+    folders = (str(cache_folder()), tempfile.gettempdir())
+    try:
+        for folder in folders:  # Some compilers do not say why they failed.
+            with tempfile.TemporaryFile(dir=folder) as probe:
+                probe.write(b"room")
+    except OSError as error:
+        log += f"\n: {error.strerror}"
+    if cause := re.search(f": '?({'|'.join(DISK_FAULTS)})'?$", log, re.MULTILINE):
+        raise DeviceError(
+            f"The compiler cannot write its files: {cause[1]}. It uses {folders[0]} (KTUI_CACHE) and {folders[1]} "
+            "(TMPDIR). Put that right, then run the same command to resume."
+        )
 
 
 def trim() -> None:

@@ -24,9 +24,9 @@ from ktui.core.revision import Candidate
 from ktui.core.schedule import schedule_id
 from ktui.core.shape import pick_shapes
 from ktui.core.study import StudyState
-from ktui.devices.cuda.nvcc import toolkit_program
+from ktui.devices.cuda.toolkit import toolkit_program
 from ktui.engine.client import Study
-from ktui.engine.vetting import find_by_id, find_shape
+from ktui.engine.selection import find_by_id, find_shape
 from ktui.formats.text import write_whole
 
 TIMEOUT_S = 300.0
@@ -67,8 +67,7 @@ def profile(
 
 
 def find_ncu() -> str | None:
-    named = os.environ.get("KTUI_NCU")
-    return shutil.which(named) if named else toolkit_program("ncu")
+    return toolkit_program("ncu")
 
 
 class Profiler:
@@ -78,8 +77,7 @@ class Profiler:
         self.program = find_ncu()
         self._study, self._set, self._kernel, self._timeout_s = study, counter_set, kernel, timeout_s
         self._counters = counters_in(counter_set)
-        searched_on = study.state.settings.device.partition(",")[0]
-        self._device = device or (searched_on if searched_on not in ("", "all") else "0")
+        self._device = device
 
     def run(self, candidate: Candidate) -> Profile:
         folder, revision, at = self._study.folder / profiles.FOLDER, self._study.state.revision.number, time.time()
@@ -126,8 +124,8 @@ class Profiler:
             *(("--kernel-name-base", "function", "--kernel-name", f"regex:^({kernels})$") if kernels else ()),
             *("--metrics", ",".join(METRICS[name] for name in self._counters)),
             *("--export", str(report)),
-            *(sys.executable, "-m", "ktui", "reproduce", str(self._study.folder), candidate.id, "--no-check"),
-            f"--device={self._device}",
+            *(sys.executable, "-P", "-m", "ktui", "reproduce", str(self._study.folder), candidate.id, "--no-check"),
+            *([f"--device={self._device}"] if self._device else []),
             *([f"--shape={candidate.shape}"] if candidate.shape else []),
         ]
 

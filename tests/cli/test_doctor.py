@@ -1,4 +1,5 @@
 import json
+import sys
 
 from tests import fake_gpu
 from tests.support import ktui
@@ -6,9 +7,11 @@ from tests.support import ktui
 
 def test_a_working_gpu_passes_every_step(monkeypatch):
     fake_gpu.attach(monkeypatch)
+    monkeypatch.setenv("KTUI_NCU", sys.executable)  # Any program that has a --version.
     checks = {check["name"]: check for check in json.loads(ktui("doctor", "--json").stdout)["checks"]}
     assert all(checks[name]["ok"] for name in ("LightGBM", "C compiler", "PyCUDA", "NVRTC", "CUDA launch", "NVML"))
     assert "emulated" in checks["CUDA launch"]["detail"]
+    assert checks["Nsight Compute"]["detail"] == sys.executable
 
 
 def test_each_gap_comes_with_its_remedy(monkeypatch, tmp_path):

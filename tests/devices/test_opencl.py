@@ -9,6 +9,7 @@ import pytest
 from msgspec import structs
 
 import ktui
+from ktui.bench.compilers import open_compiler
 from ktui.bench.orders import Timing
 from ktui.devices.opencl.device import Queue
 from ktui.devices.opencl.platform import all_devices, describe
@@ -58,6 +59,17 @@ def test_schedules_beyond_the_devices_limits_are_pruned(make):
     assert isinstance(harness.measure(BLOCK=8, WORDS=64), Timing)
 
 
+@pytest.mark.parametrize(("driver", "status"), [("AMD 3.0", "pruned"), ("NVIDIA CUDA 580.65", "ok")])
+def test_a_kernels_own_work_group_limit_is_not_believed_of_nvidias_driver(make, monkeypatch, driver, status):
+    import pyopencl as cl
+
+    ask, limit = cl.Kernel.get_work_group_info, cl.kernel_work_group_info.WORK_GROUP_SIZE
+    monkeypatch.setattr(cl.Kernel, "get_work_group_info", lambda *call: 256 if call[1] == limit else ask(*call))
+    info = structs.replace(describe(all_devices()[0]), driver=driver)
+    monkeypatch.setattr("ktui.devices.opencl.compiler.describe", lambda device: info)
+    assert open_compiler(read_program(make()), info).build({"BLOCK": 512, "WORDS": 512}, {}).status == status
+
+
 @pytest.mark.parametrize(
     ("changes", "status", "words"),
     [
@@ -79,7 +91,7 @@ def test_a_compile_error_has_listings_and_a_command_that_repeats_it(make):
     assert build.reason.startswith("fill.cl:4: ")
     assert "#define WORDS -1" in listings["Source"]
     assert "negative size" in listings["Build log"]
-    words = [sys.executable, *shlex.split(build.command)[1:]]
+    words = shlex.split(build.command)
     assert "negative size" in subprocess.run(words, capture_output=True, text=True, stdin=subprocess.DEVNULL).stderr
 
 

@@ -20,7 +20,7 @@ LIBRARY = "kernel.so"
 
 
 class _Refused(Exception):
-    """The compiler's log. Refusals are not cached: the cause may be a full disk or a library since installed."""
+    """The compiler's log. Refusals are not cached: the cause may be a library that is installed later."""
 
 
 class SystemCompiler:
@@ -64,9 +64,8 @@ class SystemCompiler:
             done = _run(self._command(unit, source.name, "-shared", "-o", str(folder / LIBRARY)), source.parent)
             if done.returncode < 0 or "signal terminated program" in done.stdout:
                 raise ChildProcessError("the compiler was killed")
-            if "No space left on device" in done.stdout:
-                raise OSError(28, "No space left on device", str(folder))
             if done.returncode:
+                cache.rule_out_the_disk(done.stdout)
                 raise _Refused(done.stdout.replace(str(folder), "."))
 
         key = cache.digest(source.parent.name, unit.digest, unit.launch.flags, self.identity, self._processor)

@@ -14,8 +14,8 @@ from ktui.devices import cache
 from ktui.devices.cuda import binary
 from ktui.devices.cuda.cubins import Cubin, choose_toolchains, compile_cubin
 from ktui.devices.cuda.limits import Limits, runs_on
-from ktui.devices.cuda.nvcc import toolkit_program
 from ktui.devices.cuda.toolchain import Request
+from ktui.devices.cuda.toolkit import toolkit_program
 from ktui.devices.cuda.unrolling import unrolling_source
 from ktui.devices.sources import Unit
 

@@ -24,11 +24,12 @@ REMEDIES = {
     "nvrtc": "in ktui's checkout, run: pip install '.[nvrtc]'",
     "nvcc": "install the CUDA toolkit and put nvcc on PATH",
 }
+OLDER_NVRTC = " Or take CUDA 12's NVRTC: pip uninstall nvidia-cuda-nvrtc && pip install nvidia-cuda-nvrtc-cu12"
 OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}
 """The first release of the driver that runs code from each major version of CUDA."""
 SAME_WITH_ANY_COMPILER = re.compile(r"static assertion failed|^ptxas\b.*\b(error|fatal)", re.MULTILINE)
 LOCATED_ERROR = re.compile(r"[(:]\d+\)?: (\w+ )?error")
-INTERRUPTED = re.compile(r"died due to signal|with status -|Killed signal|No space left on|NVRTC_ERROR_OUT_OF_MEMORY")
+INTERRUPTED = re.compile(r"died due to signal|with status -|Killed signal|NVRTC_ERROR_OUT_OF_MEMORY")
 
 
 class Facts(Struct, frozen=True):
@@ -74,13 +75,13 @@ def choose_toolchains(wanted: str, arch: str, device: DeviceInfo) -> list[Toolch
         raise InputError(
             f"The NVIDIA driver ({device.driver}) is older than the compiler ({oldest.identity}), and cannot run its "
             f"code. Update the driver{f' to {release} or newer' if release else ''}, or put the nvcc of a "
-            f"CUDA {driver[1]} toolkit on PATH."
+            f"CUDA {driver[1]} toolkit on PATH.{OLDER_NVRTC if driver[1] == '12' else ''}"
         )
     if not (usable := [toolchain for toolchain in loadable if capability(arch) in toolchain.capabilities]):
         known = sorted(loadable[0].capabilities) or [0]
         raise InputError(
             f"{loadable[0].identity} compiles for sm_{known[0]} to sm_{known[-1]}, but not for {arch}. "
-            "Put the nvcc of a toolkit that does on PATH."
+            f"Put the nvcc of a toolkit that does on PATH.{OLDER_NVRTC if capability(arch) < known[0] else ''}"
         )
     return usable
 
@@ -105,9 +106,10 @@ def compile_cubin(request: Request, toolchains: list[Toolchain]) -> Cubin:
 def _cached(request: Request, toolchain: Toolchain) -> Cubin:
     def fill(folder: Path) -> None:
         output = toolchain.compile(request)
-        if not output.cubin and INTERRUPTED.search(output.log):
-            # The machine failed the compiler. That is worth another try, and must not be cached as the source's fault.
-            raise ChildProcessError(binary.first_error(output.log))
+        if not output.cubin:  # Where the machine failed the compiler, that must not be cached as the source's fault.
+            cache.rule_out_the_disk(output.log)
+            if INTERRUPTED.search(output.log):
+                raise ChildProcessError(binary.first_error(output.log))
         facts = Facts(output.log)
         entries = [entry for symbol in output.symbols if (entry := binary.read_entry(symbol, output))]
         if len(entries) == len(request.functions):

@@ -131,11 +131,12 @@ def _describe(device: Any, uuid: str, options: DeviceOptions) -> DeviceInfo:
         reserved_shared_bytes=attribute("RESERVED_SHARED_MEMORY_PER_BLOCK"),
         sm_registers=attribute("MAX_REGISTERS_PER_MULTIPROCESSOR"),
     )
+    # A simulator that stands in for the driver has its times labelled for what they are.
+    emulated = os.environ.get("KTUI_EMULATED") or "emulated" in device.name().lower()
     return DeviceInfo(
         "cuda",
         device.name(),
-        # A simulator that stands in for the driver can have its times labelled for what they are.
-        timing="emulated" if os.environ.get("KTUI_EMULATED") else "measured",
+        timing="emulated" if emulated else "measured",
         timer="CUDA events",
         uuid=uuid,
         arch="sm_{}{}".format(*device.compute_capability()),

@@ -2,24 +2,16 @@
 
 import os
 import re
-import shutil
 import subprocess
-import sysconfig
 import tempfile
 from pathlib import Path
 
 from ktui.devices.cuda.toolchain import Output, Request
+from ktui.devices.cuda.toolkit import toolkit_program
 
 # nvcc cannot be asked for a function's mangled name. Taking its address instantiates it and puts that name in the PTX.
 MARKER = '\n#line 1 "(function name)"\n__device__ void* ktui_entry_{index} = (void*){function};\n'
 MARKER_IN_PTX = re.compile(r"^.*\bktui_entry_(\d+) = ([\w$]+);$", re.MULTILINE)
-
-
-def toolkit_program(name: str) -> str | None:
-    """The path of one of the CUDA toolkit's programs: from PATH, the toolkit's own folder, or NVIDIA's wheels."""
-    toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
-    folders = [f"{toolkit}/bin", f"{sysconfig.get_path('platlib')}/nvidia/cu13/bin"]
-    return shutil.which(name) or shutil.which(name, path=os.pathsep.join(folders))
 
 
 class Nvcc:
@@ -62,7 +54,7 @@ class Nvcc:
         return subprocess.run(
             [self._path, *arguments],
             cwd=cwd,
-            env={**os.environ, "TMPDIR": cwd} if cwd else None,
+            env=os.environ | {"LC_ALL": "C"} | ({"TMPDIR": cwd} if cwd else {}),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import shlex
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
@@ -88,7 +89,8 @@ class DriverCompiler:
     def _too_hungry(self, facts: dict[str, Any], block: tuple[int, ...]) -> str:
         if facts["shared_bytes"] > (most := self._info.limits["local_memory_bytes"]):
             return f"{facts['shared_bytes']:,} bytes of local memory are more than the device's {most:,}"
-        if math.prod(block) > (most := facts["work_group_size"]):
+        # NVIDIA's driver answers 256 for kernels that it will launch with 1,024, so there only a launch can tell.
+        if math.prod(block) > (most := facts["work_group_size"]) and not self._info.driver.startswith("NVIDIA"):
             return f"a work-group of {math.prod(block):,} is more than the {most:,} that this kernel's registers allow"
         return ""
 
@@ -111,6 +113,7 @@ class DriverCompiler:
                     program.build(_options(unit, folders))
                 except cl.Error as error:
                     log = program.get_build_info(device, cl.program_build_info.LOG)
+                    cache.rule_out_the_disk(log)
                     raise _Refused(_first_error(log) or error_name(error), log) from None
             if unit.launch.function not in (names := program.kernel_names.split(";")):
                 hint = did_you_mean(unit.launch.function, filter(None, names))
@@ -136,7 +139,7 @@ class DriverCompiler:
 
         source = cache.entry(cache.digest(SOURCE, text), fill) / SOURCE
         quoted = [f'"{folder}"' if " " in folder else folder for folder in unit.include_folders]
-        return shlex.join(["python", "-c", REBUILD, str(source), *_options(unit, quoted)])
+        return shlex.join([sys.executable, "-c", REBUILD, str(source), *_options(unit, quoted)])
 
 
 def _options(unit: Unit, folders: Sequence[str]) -> list[str]:

@@ -11,8 +11,8 @@ from ktui.bench.compilers import open_compiler
 from ktui.core.errors import InputError
 from ktui.devices.cuda import cubins
 from ktui.devices.cuda.limits import nominal_device
-from ktui.devices.cuda.nvcc import toolkit_program
 from ktui.devices.cuda.nvrtc import Nvrtc
+from ktui.devices.cuda.toolkit import toolkit_program
 from ktui.devices.sources import read_program
 from tests.fake_gpu.bench import problem_in
 from tests.support import need
@@ -200,7 +200,8 @@ def test_listings(compiler_of):
     ("device", "launch", "said"),
     [
         (structs.replace(SM_80, driver="CUDA 11.4"), {}, r"driver \(CUDA 11.4\) is older than the compiler"),
-        (nominal_device("sm_70"), {"compiler": "nvrtc"}, "but not for sm_70"),
+        (structs.replace(SM_80, driver="CUDA 12.4"), {"compiler": "nvrtc"}, "pip install nvidia-cuda-nvrtc-cu12"),
+        (nominal_device("sm_70"), {"compiler": "nvrtc"}, "but not for sm_70.*nvrtc-cu12"),
         (SM_80, {"arch": "sm_90a"}, "built for sm_90a, which does not run on sm_80"),
     ],
 )

@@ -94,6 +94,7 @@ async def test_arguments_that_do_not_fit_say_how_large_they_are(tmp_path, inject
 async def test_telemetry_follows_the_uuid_when_devices_are_renumbered(problem, inject, monkeypatch):
     monkeypatch.setenv("FAKE_GPU_DEVICES", "A,B,C")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,0")
+    monkeypatch.delenv("KTUI_EMULATED")  # The name alone says it.
     assert await find_selectors(setup_of(problem, device="all")) == ["0", "1"]
     async with opened(problem) as (info, measure):
         assert (info.name, info.timing) == ("ktui test GPU C (emulated on the CPU)", "emulated")
@@ -110,19 +111,15 @@ async def test_synchronous_launches_do_not_deadlock_the_stopwatch(problem, injec
         assert timing.samples_ms["id"] and not timing.dropped
 
 
-def test_a_study_outlives_its_gpu(tmp_path, inject):
-    search = [
-        "run",
-        ROOT / "examples" / "affine_cuda.py",
-        "--study",
-        tmp_path / "study",
-        "--shape",
-        "N=999",
-        "--trials",
-    ]
+def test_a_study_outlives_its_gpu_and_reproduces_on_the_one_that_it_used(tmp_path, inject, monkeypatch):
+    monkeypatch.setenv("FAKE_GPU_DEVICES", "2")
+    where = ["--study", tmp_path / "study", "--device", 1]
+    search = ["run", ROOT / "examples" / "affine_cuda.py", *where, "--shape", "N=999", "--trials"]
     run(*search, 3)
     inject("broken")
     assert "The GPU is not working" in run(*search, 5, status=1).stderr
     inject("")
     run(*search, 5)
     assert run("export", tmp_path / "study", "--format", "csv").stdout.count(",ok,") == 5
+    monkeypatch.setenv("FAKE_GPU_DEVICES", "1")
+    assert "no CUDA device '1'" in run("reproduce", tmp_path / "study", "best", status=2).stderr
