@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from ktui.analysis.effects import idle_knobs, knob_effects
-from ktui.analysis.failures import failure_groups
+from ktui.analysis.failures import FailureGroup, failure_groups
 from ktui.analysis.progress import progress
 from ktui.analysis.roofline import roofline
 from ktui.core.actions import Action, AddBudget, ExcludeRule, Finish, Hold, Retime
@@ -95,7 +95,7 @@ def _failures(state: StudyState, shape: str, study: str) -> Iterator[Advice]:
     tried, passed = len(state.revision.by_shape[shape]), len(state.revision.ranking(shape))
     if (tried < FAILURE_TRIALS and passed) or tried - passed <= FAILURE_SHARE * tried:
         return
-    groups = failure_groups(state)
+    groups = _failure_groups_on(state, shape)
     group = next((g for g in groups if g.pattern and g.pattern not in state.steering.rules), groups[0])
     evidence = f"{tried - passed:,} of {counted(tried, 'trial')} failed; {len(group.members):,} with: {group.cause}"
     opening = f"{1 - passed / tried:.0%} of trials fail."
@@ -110,6 +110,17 @@ def _failures(state: StudyState, shape: str, study: str) -> Iterator[Advice]:
         command = shlex.join(["ktui", "reproduce", study, group.example.id[:8], *where])
         text = f"{opening} No knob values explain it: start from the log of {group.example.id[:8]}."
         yield Advice("failures", text, evidence, None, command if state.revision.problem.program.launches else None)
+
+
+def _failure_groups_on(state: StudyState, shape: str) -> list[FailureGroup]:
+    """Largest first, with only this shape's members. Their patterns still rest on all shapes."""
+    groups = []
+    for group in failure_groups(state):
+        if members := [member for member in group.members if member.shape == shape]:
+            alike = all(member.reason == members[0].reason for member in members)
+            cause = members[0].reason if alike else group.cause
+            groups.append(group._replace(members=members, example=members[0], cause=cause))
+    return sorted(groups, key=lambda group: -len(group.members))
 
 
 def _stalled_edits(state: StudyState) -> Iterator[Advice]:

@@ -11,7 +11,7 @@ from ktui.analysis.bootstrap import geometric_gain, geometric_speedup
 from ktui.analysis.opportunities import catalog, merge
 from ktui.analysis.profiles import Profile
 from ktui.analysis.report import Record, as_data
-from ktui.analysis.verdict import Reason, budgets_match, measurement_reasons, spending, timing_source, verdict
+from ktui.analysis.verdict import Reason, budgets_match, measurement_reasons, spending, verdict
 from ktui.core.outcome import cache_state, reported_ms, reported_samples, strategy_used
 from ktui.core.study import StudyState
 
@@ -71,7 +71,7 @@ def _obstacles(baseline: Entrant, entrant: Entrant) -> Iterator[Reason]:
     ours, theirs = entrant.state.revision.problem, baseline.state.revision.problem
     facts = {
         "device": (ours.device.name, theirs.device.name),
-        "timing_source": (timing_source(ours.device), timing_source(theirs.device)),
+        "timing_source": (ours.device.timing, theirs.device.timing),
         "cache": (cache_state(entrant.state), cache_state(baseline.state)),
     }
     # Two kernels may have different names and still do the same job, which a shared reference shows.
@@ -121,7 +121,7 @@ def _summary(entrant: Entrant, baseline: Entrant, common: pd.DataFrame, comparab
         "study": entrant.name,
         "problem": state.revision.problem.name,
         "device": state.revision.problem.device.name,
-        "timing_source": timing_source(state.revision.problem.device),
+        "timing_source": state.revision.problem.device.timing,
         "revision": state.revision.number,
         "strategy": _strategy(state),
         "trials": state.revision.trial_count,

@@ -17,7 +17,7 @@ from ktui.analysis.profiles import Profile, availability
 from ktui.analysis.progress import progress
 from ktui.analysis.roofline import roofline
 from ktui.analysis.thinning import thin
-from ktui.analysis.verdict import Demands, reasons_against, timing_source, verdict
+from ktui.analysis.verdict import Demands, reasons_against, verdict
 from ktui.core import outcome
 from ktui.core.portfolio import Portfolio
 from ktui.core.revision import Candidate
@@ -56,7 +56,7 @@ def build_report(
             "study": study,
             "problem": problem.name,
             "revision": revision.number,
-            "timing_source": timing_source(problem.device),
+            "timing_source": problem.device.timing,
             "winners": winners,
             "across_shapes": _across_shapes(state) if len(winners) > 1 else None,
             "shapes": [_detail(state, key, study, is_current) for key in keys],

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ktui.analysis.profiles import Profile, availability
-from ktui.core.device import DeviceInfo
 from ktui.core.outcome import gain, reported_samples
 from ktui.core.revision import Revision
 from ktui.core.statistics import median, median_interval
@@ -58,7 +57,7 @@ def measurement_reasons(state: StudyState) -> Iterator[Reason]:
     elif problem.verified != "reference":
         how = "only compared with the default schedule's" if problem.verified == "default" else "not checked"
         yield Reason("unverified", f"Outputs were {how}. Give the problem a reference.")
-    if (timing := timing_source(problem.device)) != "measured":
+    if (timing := problem.device.timing) != "measured":
         yield Reason("not_measured", f"The times are {timing}: this study did not measure them on a real device.")
     finals = {shape: state.final(shape) for shape in winners}
     if unfinished := [shape for shape, final in finals.items() if not final]:
@@ -78,11 +77,6 @@ def measurement_reasons(state: StudyState) -> Iterator[Reason]:
         yield Reason("disturbed", f"Samples in the final were disturbed: {'; '.join(disturbances)}.")
     if shared := [shape for shape, best in winners.items() if best.trial.metrics.get("other_processes")]:
         yield Reason("shared_device", f"Another process was using the device when the winner was timed{_on(shared)}.")
-
-
-def timing_source(device: DeviceInfo) -> str:
-    """An emulator that does not declare itself is still known by its name."""
-    return "emulated" if device.timing == "measured" and "emulated" in device.name.lower() else device.timing
 
 
 def budgets_match(first: Revision, second: Revision) -> bool:

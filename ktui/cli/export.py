@@ -4,7 +4,7 @@ import click
 
 from ktui.cli.revision import at_revision, revision_option
 from ktui.engine.client import Study
-from ktui.engine.vetting import find_shape
+from ktui.engine.selection import find_shape
 from ktui.formats.exports import FORMATS, export
 from ktui.formats.text import write_whole
 

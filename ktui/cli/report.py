@@ -12,8 +12,8 @@ from ktui.analysis.verdict import Demands
 from ktui.cli.revision import at_revision, revision_option
 from ktui.core.wording import plain
 from ktui.engine.client import Study
+from ktui.engine.selection import find_shape
 from ktui.engine.store import bulk_load
-from ktui.engine.vetting import find_shape
 from ktui.formats.text import make_folder, write_whole
 
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 import secrets
 import stat
 import zlib
@@ -28,6 +29,8 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _STRAY_BYTES = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(256)}
+_HALF_CHARACTER = re.compile(r"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f]\w\w))", re.IGNORECASE)
+"""Group 1 is a lone surrogate, which is how Python writes a stray byte in JSON. No study could store one."""
 _NOT_TEXT = {
     b"PK\x03\x04": "is a zip archive or a spreadsheet. Unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "is a spreadsheet. Save it as CSV",
@@ -133,7 +136,7 @@ def parse_json(text: str, path: str | Path) -> Any:
         return msgspec.json.decode(text)
     try:
         # Slower, but it reads the NaN and Infinity that Python programs write, and places an error by line.
-        return json.loads(text)
+        return json.loads(_HALF_CHARACTER.sub(lambda found: r"\ufffd" if found[1] else found[0], text))
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
         raise InputError(f"{path} is not valid JSON at {where}: {_json_fault(error)}. Mend it there.") from None

@@ -20,7 +20,7 @@ from ktui.core.settings import Settings
 from ktui.core.shape import make_shape
 from ktui.core.statistics import SAME, Comparison, compare, median, median_interval
 from ktui.core.study import StudyState
-from ktui.engine.profiling import find_ncu
+from ktui.devices.cuda.toolkit import toolkit_program
 from ktui.engine.store import Log
 from tests.support import need
 
@@ -125,8 +125,8 @@ def profile_of(config=BEST, status="success", shape=SHAPE, revision=1, at=0.0, *
 
 
 def real_ncu():
-    need(find_ncu(), "needs Nsight Compute: ncu on PATH, or $KTUI_NCU")
-    return find_ncu()
+    need(toolkit_program("ncu"), "needs Nsight Compute: ncu on PATH, or $KTUI_NCU")
+    return toolkit_program("ncu")
 
 
 def sample_report(name):

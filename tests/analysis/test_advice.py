@@ -111,6 +111,11 @@ def test_actions_do_what_the_text_says():
     assert advise(StudyState(), "")[0].topic == "empty"
 
 
+def test_advice_on_failures_speaks_of_its_own_shape():
+    story = tuned(lambda c: {64: "too small", 128: "too large"}.get(c["N"]), shapes=[{"N": 128}, {"N": 64}])
+    assert advice_on(story, "failures").evidence == "60 of 60 trials failed; 60 with: too small"
+
+
 @pytest.mark.parametrize(("moved", "bound", "share"), [("1e8", "compute", 0.5), ("8e8", "memory", 0.8)])
 def test_roofline_takes_the_lower_roof(moved, bound, share):
     state = at_share(0, flops="5e8", bytes=moved).state

@@ -29,7 +29,6 @@ FIRES_AND_NOT = [
         ("not_measured", lambda t=t: tuned(device=device(timing=t)), tuned)
         for t in ("recorded", "synthetic", "emulated")
     ),
-    ("not_measured", lambda: tuned(device=device(name="test GPU (emulated on the CPU)")), tuned),
     ("unfinished_final", lambda: Story().search(), tuned),
     (
         "unfinished_final",

@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 
 import pytest
@@ -71,3 +72,5 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypat
 def test_one_stray_byte_does_not_spoil_the_rest(tmp_path):
     (tmp_path / "file").write_bytes(TEXT.encode() + b"caf\xe9")
     assert read_text(tmp_path / "file") == f"{TEXT}café"
+    (tmp_path / "file").write_text(json.dumps(["caf\udce9", "\N{ROCKET}", r"\udce9"]))
+    assert read_json(tmp_path / "file") == ["caf\ufffd", "\N{ROCKET}", r"\udce9"]

@@ -1,1 +1,0 @@
-from ktui.core.outcome import reported_ms as reported_ms
