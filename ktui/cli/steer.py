@@ -9,7 +9,7 @@ from ktui.core.schedule import Config, describe, parse_value, schedule_id
 from ktui.core.settings import STRATEGIES, parse_duration
 from ktui.core.wording import counted, plain
 from ktui.engine.client import Study
-from ktui.engine.vetting import find_by_id, find_shape, held_values, select
+from ktui.engine.selection import find_by_id, find_shape, held_values, select
 
 study_argument = click.argument("study", type=click.Path(), callback=lambda context, _, path: path and Study(path))
 off_option = click.option("--off", is_flag=True, help="Lift it instead.")

@@ -54,7 +54,7 @@ def _queued(
     """Suggestions that keep to the study's values, rules and exclusions, and are now in its queue."""
     from ktui.core.actions import Try
     from ktui.engine.client import Study
-    from ktui.engine.vetting import find_shape
+    from ktui.engine.selection import find_shape
 
     study = Study(path)
     revision, steering, knobs = study.state.revision, study.state.steering, predictor.model.spec.knobs

@@ -27,8 +27,7 @@ def heading(state: StudyState) -> str:
 
 
 def progress_line(state: StudyState, activity: Activity) -> str:
-    revision, (trials, seconds) = state.revision, state.budget
-    total = trials or (None if seconds else revision.problem.valid * len(state.shapes))
+    revision, total, seconds = state.revision, state.expected_trials, state.budget.seconds
     done = min(max(revision.trial_count / total if total else 0, activity.elapsed_s / seconds if seconds else 0), 1)
     parts = [
         f"[{'#' * int(done * BAR_CELLS):{BAR_CELLS}}] {activity.phase} {clock(activity.elapsed_s)}",

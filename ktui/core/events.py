@@ -29,6 +29,8 @@ class Started(Base, frozen=True):
     environment: dict[str, str] = {}
     errand: bool = False
     """It was woken by a request, and not to search."""
+    planned: int = 0
+    """How many schedules its plan has, where it follows one."""
 
 
 class Opened(Base, frozen=True):

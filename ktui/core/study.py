@@ -51,6 +51,8 @@ class StudyState:
         """The search had run out of schedules, and steering has let more in since."""
         self._eligible: dict[Candidate, bool] = {}
         """Whether the space and the steering let a schedule win, for as long as neither changes."""
+        self._last_runs: dict[int, tuple[Settings, e.Started | None, e.Stopped | None]] = {}
+        """By revision, the latest run on it that another has followed."""
         self.notes: list[e.Noted] = []
         self.updated_at = 0.0
         for event in events:
@@ -77,6 +79,13 @@ class StudyState:
     @property
     def budget(self) -> Budget:
         return self._limits()[0]
+
+    @property
+    def expected_trials(self) -> int | None:
+        """How many trials the search is heading for; None where only time limits it."""
+        trials, seconds = self.budget
+        planned = self.started.planned if self.started else 0
+        return trials or (None if seconds else (planned or self.revision.problem.valid) * len(self.shapes))
 
     @property
     def search_ends_s(self) -> float:
@@ -161,6 +170,8 @@ class StudyState:
         """A view for reading, in which another revision is the current one."""
         view = StudyState()
         vars(view).update(vars(self), current=self.revisions[number], _eligible={})
+        if view.current is not self.current and number in self._last_runs:
+            view.settings, view.started, view.stopped = self._last_runs[number]
         return view
 
     def apply(self, event: e.Event) -> None:
@@ -201,6 +212,8 @@ class StudyState:
 
     def _start(self, event: e.Started) -> None:
         old, new = self.settings, event.settings
+        if self.current:
+            self._last_runs[self.current.number] = old, self.started, self.stopped
         if (old.trials, old.seconds) != (new.trials, new.seconds):
             self._forget(AddBudget, Finish)
         if old.strategy != new.strategy:

@@ -6,9 +6,17 @@ import sys
 from importlib.util import find_spec
 
 CPU, GPU = "sgemm_cpu.py", "sgemm_cuda.py"
-PROBE = (
-    "import sys, pycuda.driver as cuda; cuda.init(); sys.exit(0 if cuda.Device.count() else 'the driver sees no GPU')"
-)
+PROBE = """
+import sys
+from ktui.core.errors import KtuiError
+from ktui.devices.cuda.device import CudaDevice
+from ktui.devices.protocol import DeviceOptions
+try:
+    CudaDevice("0", DeviceOptions(cold=False))
+except KtuiError as error:
+    sys.exit(" ".join(str(error).split()))
+"""
+"""Opening the device compiles and loads a kernel, so this also finds a compiler that is too new for the driver."""
 
 
 def demo_problem() -> tuple[str, str]:

@@ -84,13 +84,14 @@ async def start_engine(
         )
     errand = launch.errand and not any(map(resumes_search, launch.actions))
     searching = not errand or state.finished
-    events: list[e.Event] = [e.Started(settings, platform.node(), ktui.__version__, environment(), errand)]
+    started = e.Started(settings, platform.node(), ktui.__version__, environment(), errand, len(plan or ()))
+    events: list[e.Event] = [started]
     if previous is None or structs.replace(previous, at=0.0, elapsed_s=0.0) != opened:
         events.append(opened)
     if changes:
         again = "back at" if opened.number in state.revisions else "starting"
         events.append(e.Noted(f"Changed: {changes}; {again} revision {opened.number}.", "revision"))
-    notes += [*problem.warnings, *_rule_warnings(problem)]
+    notes += [*problem.warnings, *filter(None, (parse(rule).doubt for rule in problem.rules))]
     if settings.shapes and "shapes" not in launch.options:
         notes.append(f"An earlier --shape is still in force. `--shape {OWN_SHAPES}` goes back to the file's.")
     known = state.revisions.get(opened.number)
@@ -150,10 +151,3 @@ def _read_plan(problem: Problem, settings: Settings) -> list[Config] | None:
     from ktui.formats.manifest import read_plan
 
     return read_plan(Path(settings.plan), problem, settings.shard)
-
-
-def _rule_warnings(problem: Problem) -> list[str]:
-    lacking = [rule for rule in problem.rules if not parse(rule).is_condition]
-    return [
-        f"The rule {rule!r} compares nothing, so it only rules out schedules that make it zero." for rule in lacking
-    ]

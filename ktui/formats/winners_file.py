@@ -27,6 +27,10 @@ class Winner(Struct, frozen=True):
     failed_shapes: list[Fields] = []
     """Where this schedule was tried and failed, or did not fit the device."""
 
+    def __post_init__(self) -> None:
+        for name, value in self.shape.items():
+            plain_value(value, f"The shape's {name}")
+
 
 class Pick(Struct, frozen=True):
     config: Config

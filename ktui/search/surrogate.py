@@ -11,9 +11,9 @@ from ktui.core.proposal import SearchSpec
 from ktui.core.space import Rows
 from ktui.search.features import Features, FeatureSpec, field_values
 from ktui.search.frontier import Frontier
+from ktui.search.gaussian_process import GaussianProcess
 from ktui.search.ledger import Floats, row_keys
 from ktui.search.priors import PriorModel
-from ktui.search.gaussian_process import GaussianProcess
 from ktui.search.trees import ONLINE, Trees
 
 SETTLING_TRIALS = 3

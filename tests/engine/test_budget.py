@@ -68,3 +68,13 @@ def test_a_pin_that_a_rule_excludes_leaves_nothing_to_do():
     assert state.has_unfinished_business()
     state.apply(e.Steered(a.ExcludeRule("K > 20")))
     assert not state.has_unfinished_business()
+
+
+def test_an_earlier_revision_keeps_the_settings_and_the_ending_of_its_own_run():
+    state = study(e.Stopped("interrupted"), e.Started(Settings(seed=2)), opened(2), e.Stopped("trials"), seed=1)
+    runs = [(view.settings.seed, view.stopped.reason) for view in map(state.at_revision, (1, 2))]
+    assert runs == [(1, "interrupted"), (2, "trials")]
+
+
+def test_progress_through_a_plan_is_counted_against_the_plan():
+    assert study(e.Started(Settings(plan="plan.json"), planned=12)).expected_trials == 12
