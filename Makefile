@@ -1,16 +1,17 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 # ARGS goes to the demo, as in `make run ARGS='--time 1m'`, or to pytest.
 ARGS ?=
 
 .PHONY: run test test-gpu lint
 
-run: .venv/.base
+run: $(VENV)/.base
 	@if $(BIN)/python -c 'import ctypes; ctypes.CDLL("libcuda.so.1")' 2>/dev/null; then \
-		$(MAKE) --no-print-directory .venv/.cuda || echo "PyCUDA could not be installed, for the reason above."; fi
+		$(MAKE) --no-print-directory $(VENV)/.cuda || echo "PyCUDA could not be installed, for the reason above."; fi
 	@$(BIN)/ktui demo $(ARGS)
 
-test: .venv/.test .venv/.cuda
+test: $(VENV)/.test $(VENV)/.cuda
 	$(BIN)/python -m compileall -q ktui
 	tests/fake_gpu/run true
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
@@ -19,7 +20,7 @@ test: .venv/.test .venv/.cuda
 test-gpu:
 	scripts/test_gpu.sh
 
-lint: .venv/.lint
+lint: $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -27,20 +28,20 @@ lint: .venv/.lint
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ktui needs Python 3.11 or later: set PYTHON.")'
-	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+	$(PYTHON) -m venv $(VENV) || { rm -rf $(VENV); exit 1; }
 
-.venv/.base: pyproject.toml | $(BIN)/python
-	@echo "Installing ktui into .venv; this takes a minute the first time."
+$(VENV)/.base: pyproject.toml | $(BIN)/python
+	@echo "Installing ktui into $(VENV); this takes a minute the first time."
 	$(BIN)/pip install --quiet --editable .
 	@$(BIN)/python -m compileall -q ktui
 	@touch $@
 
-.venv/.cuda: .venv/.nvrtc
+$(VENV)/.cuda: $(VENV)/.nvrtc
 	$(BIN)/python scripts/install_pycuda.py
 	@touch $@
 
 # One stamp for each extra in pyproject.toml, as in `make .venv/.ray`.
-EXTRAS := $(addprefix .venv/.,nvrtc opencl ray test lint bench)
-$(EXTRAS): .venv/.%: .venv/.base
+EXTRAS := $(addprefix $(VENV)/.,nvrtc opencl ray test lint bench)
+$(EXTRAS): $(VENV)/.%: $(VENV)/.base
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	@touch $@
