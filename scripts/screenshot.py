@@ -17,7 +17,7 @@ from ktui.engine.launch import plan_launch
 from ktui.formats.text import write_whole
 from ktui.ui.app import Ktui
 from ktui.ui.charts import DOTS, RISING
-from ktui.ui.feed import Opening
+from ktui.ui.opening import Opening
 from ktui.ui.sheet import Sheet
 from ktui.ui.study_screen import StudyScreen
 from ktui.ui.theme import Theme

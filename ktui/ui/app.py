@@ -3,38 +3,39 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 from rich.color import ColorSystem
 from rich.console import COLOR_SYSTEMS
 from textual import events
 from textual.app import App, ComposeResult
+from textual.driver import Driver
+from textual.filter import LineFilter
 
 from ktui.core.errors import InputError, KtuiError
 from ktui.engine.messages import Launch
 from ktui.ui.canvas import Canvas
 from ktui.ui.commands import Keymap
 from ktui.ui.dialogs import MAX_TYPED, Choice, Pager, Picker, Prompt, Question
-from ktui.ui.feed import Opening, OpenStudy
+from ktui.ui.driver import driver_for
 from ktui.ui.home import Home
 from ktui.ui.lanes import Lanes
 from ktui.ui.manual import open_help, open_palette
-from ktui.ui.preferences import config_folder
+from ktui.ui.opening import Opening, OpenStudy
+from ktui.ui.preferences import config_file
 from ktui.ui.session import ENGINE_LANE, PROFILE_LANE
 from ktui.ui.sheet import Sheet, Span
 from ktui.ui.study_screen import StudyScreen
-from ktui.ui.theme import DEFAULT, FEW_COLOURS, NO_COLOURS, load_theme, theme_files
+from ktui.ui.theme import DEFAULT, FEW_COLOURS, load_theme, theme_files
 from ktui.ui.view import View
 from ktui.ui.waiting import Waiting
 
-T = TypeVar("T")
 TICK_S, CLOCK_S = 0.25, 1.0
 LIVE_BYTES_PER_S = 6000
 """Frames that no key asked for wait until the last one is paid off at this rate."""
 MESSAGE_S = 6.0
-SMALLEST = (60, 16)
+SMALLEST = (40, 10)
 WHEEL_ROWS, LEFT_BUTTON = 3, 1
 
 
@@ -46,24 +47,28 @@ class Ktui(App[None]):
     def __init__(
         self, opening: Opening | None, theme: str | None = None, keymap: Keymap | None = None, ascii: bool = False
     ) -> None:
-        super().__init__(ansi_color=True)
+        super().__init__(driver_class=driver_for(partial(setattr, self, "_terminal")), ansi_color=True)
+        self._terminal: Driver | None = None
         self.keymap = keymap or Keymap()
         self.message: Span | None = None
         self.failure: BaseException | None = None
         """What ended the app, for the command to raise."""
         self.view: View = View()
         self.dialog: View | None = None
-        self.lanes = Lanes()
+        self.lanes = Lanes(self.post, self._report)
         self._colours = COLOR_SYSTEMS.get(self.console.color_system or "", ColorSystem.EIGHT_BIT)
         fitting = FEW_COLOURS if self._colours == ColorSystem.STANDARD else DEFAULT
-        look = load_theme(theme or fitting, self._colours)
-        self.canvas = Canvas(self._draw, load_theme(NO_COLOURS) if self.no_color else look, ascii)
+        self.canvas = Canvas(self._draw, load_theme(theme or fitting, self._colours), ascii)
         self._opening = opening
         self._stale = self._frame_asked = self._leaving = False
         self._drawn_at = self._paid_at = self._message_until = 0.0
 
     def compose(self) -> ComposeResult:
         yield self.canvas
+
+    def get_line_filters(self) -> Sequence[LineFilter]:
+        """The theme alone decides on colours. Textual's own answer to NO_COLOR would reach frames but not patches."""
+        return ()
 
     def on_mount(self) -> None:
         self._events = asyncio.get_running_loop()
@@ -99,7 +104,7 @@ class Ktui(App[None]):
         self.message, self._message_until = (text, role), time.monotonic() + MESSAGE_S
 
     def open(self, dialog: View) -> None:
-        self.dialog = dialog
+        self.dialog, self.message = dialog, None
 
     def dismiss(self) -> None:
         self.dialog = None
@@ -116,38 +121,18 @@ class Ktui(App[None]):
         with contextlib.suppress(RuntimeError):  # The app has closed.
             self._events.call_soon_threadsafe(self.call_later, self._run, call, urgent)
 
-    def background(
-        self,
-        work: Callable[[], T],
-        done: Callable[[T], object] | None,
-        failed: Callable[[KtuiError], object] | None = None,
-        lane: str = "",
-    ) -> None:
-        def carry() -> None:
-            try:
-                result = work()
-            except (KtuiError, OSError) as error:
-                known = error if isinstance(error, KtuiError) else KtuiError(str(error))
-                self.post(partial(failed, known) if failed else partial(self.say, str(known), "bad"))
-            except Exception as error:
-                self.post(partial(self.fail, error))
-            else:
-                if done:
-                    self.post(partial(done, result))
-
-        self.lanes.add(carry, lane)
-
-    def is_idle(self, lane: str) -> bool:
-        return self.lanes.is_idle(lane)
-
     def leave(self) -> None:
         if self._leaving:
             self.exit()
-        elif not self.is_idle(PROFILE_LANE):  # It has paused the search, and must live to let it go on.
-            self.say(f"Waiting for the profiler. {self.keymap.key('quit')} again leaves at once.", "warn")
+            return
         self._leaving = True
-        then = partial(self.background, lambda: None, lambda _: self.exit(), lane=ENGINE_LANE)
-        self.background(then, None, lane=PROFILE_LANE)
+        if not self.lanes.is_idle(PROFILE_LANE):
+            self.say(f"Waiting for the profiler. {self.keymap.key('quit')} again leaves at once.", "warn")
+        # A profile has paused the search, and must live to let it go on.
+        self._after(PROFILE_LANE, partial(self._after, ENGINE_LANE, self.exit))
+
+    def _after(self, lane: str, then: Callable[[], object]) -> None:
+        self.lanes.run(lambda: None, lambda _: then(), lane=lane)
 
     def do_quit(self) -> None:
         self.leave()
@@ -171,7 +156,7 @@ class Ktui(App[None]):
         def wear(name: str) -> None:
             self.canvas.look = load_theme(name, self._colours)
             self.canvas.refresh()
-            self.say(f'To keep it, put theme = "{name}" in {config_folder() / "config.toml"}', "text")
+            self.say(f'To keep it, put theme = "{name}" in {config_file()}', "text")
 
         choices = [Choice(name, partial(wear, name)) for name in theme_files()]
         self.open(Question(self, f"Theme, now {self.canvas.look.name}", choices))
@@ -186,7 +171,10 @@ class Ktui(App[None]):
                 self.dialog.type(character)
 
     def _press(self, key: str) -> None:
-        if not (self.dialog and self.dialog.type(key)) and (command := self.keymap.commands.get(key)):
+        command = self.keymap.commands.get(key)
+        if _is_too_small(self.canvas.sheet) and command not in ("quit", "suspend"):
+            return  # It would act on what cannot be seen.
+        if not (self.dialog and self.dialog.type(key)) and command:
             self.perform(command)
 
     def _show(self, view: View) -> None:
@@ -214,19 +202,24 @@ class Ktui(App[None]):
 
         self._show(waiting := Waiting(self, opening))
         # After the frame: reading a large study would share the interpreter with painting it.
-        self.call_after_refresh(self.background, opening.wait, opened, refused)
+        self.call_after_refresh(self.lanes.run, opening.wait, opened, refused)
 
     def fail(self, error: BaseException) -> None:
         self.failure = self.failure or error
         self.exit()
 
+    def _report(self, error: Exception) -> None:
+        """An error that the user can do something about is a message. Any other is a bug, and ends the app."""
+        if isinstance(error, KtuiError | OSError):
+            self.say(str(error), "warn" if isinstance(error, InputError) else "bad")
+        else:
+            self.fail(error)
+
     def _run(self, call: Callable[[], object], urgent: bool = True) -> None:
         try:
             call()
-        except InputError as error:
-            self.say(str(error), "warn")
         except Exception as error:
-            self.fail(error)
+            self._report(error)
         self._stale = True
         if urgent and not self._frame_asked:
             # Keys that arrived together are all handled first, and share one frame.
@@ -234,7 +227,10 @@ class Ktui(App[None]):
 
     def _tick(self) -> None:
         now = time.monotonic()
-        self.view.tick()
+        try:
+            self.view.tick()
+        except Exception as error:
+            self._report(error)
         if self.message and now > self._message_until:
             self.message, self._stale = None, True
         if now >= self._paid_at and (self._stale or now - self._drawn_at >= CLOCK_S - TICK_S / 2):
@@ -244,12 +240,12 @@ class Ktui(App[None]):
         self._stale = self._frame_asked = False
         patch, self._drawn_at = self.canvas.patch(), time.monotonic()
         self._paid_at = self._drawn_at + len(patch.encode()) / LIVE_BYTES_PER_S
-        if patch and self._driver:
-            self._driver.write(patch)
-            self._driver.flush()
+        if patch and self._terminal:
+            self._terminal.write(patch)
+            self._terminal.flush()
 
     def _draw(self, sheet: Sheet) -> None:
-        if sheet.width < SMALLEST[0] or sheet.height < SMALLEST[1]:
+        if _is_too_small(sheet):
             sheet.notice("ktui needs a window of at least {} by {}.".format(*SMALLEST))
             return
         try:
@@ -258,3 +254,8 @@ class Ktui(App[None]):
                 self.dialog.draw(sheet)
         except Exception as error:
             self.fail(error)
+
+
+def _is_too_small(sheet: Sheet) -> bool:
+    """A sheet has no width until the first frame is drawn."""
+    return sheet.width > 0 and (sheet.width < SMALLEST[0] or sheet.height < SMALLEST[1])

@@ -5,8 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from rich.cells import cell_len
-
 from ktui.core.activity import Job
 from ktui.core.events import STATUSES, Pruned
 from ktui.core.expression import parse
@@ -14,8 +12,9 @@ from ktui.core.revision import Candidate
 from ktui.core.schedule import Value
 from ktui.core.statistics import noise
 from ktui.core.wording import milliseconds
+from ktui.ui.figures import byte_size, ratio_text
 from ktui.ui.session import Row, Session
-from ktui.ui.sheet import Span
+from ktui.ui.sheet import Span, cells_in
 
 ID_WIDTH, WIDEST_KNOB = 8, 18
 NOISY, NOISE_SAMPLES = 0.05, 3
@@ -24,20 +23,18 @@ STATUS_WORDS = {"compile_error": "compile", "launch_error": "launch"}
 
 class Column(NamedTuple):
     name: str
+    """Unique: where a knob has a figure's name, the figure gets a `#` before it."""
     width: int
     value: Callable[[Row], Value | None]
     """For filters, and for sorting unless there is a `rank`. None where the row has none."""
     text: Callable[[Row], str]
     rank: Callable[[Row], float | None] | None = None
-    knob: bool = False
+    figure: str = ""
+    """Such as "ms"; empty for a knob."""
 
-
-def byte_size(count: float) -> str:
-    return f"{count:.0f}" if count < 1024 else f"{count / 1024:.3g}K" if count < 1e6 else f"{count / 2**20:.3g}M"
-
-
-def ratio_text(ratio: float) -> str:
-    return f"{ratio:.2f}x" if ratio < 9.995 else f"{ratio:.1f}x" if ratio < 99.95 else f"{ratio:.0f}x"
+    @property
+    def is_knob(self) -> bool:
+        return not self.figure
 
 
 METRICS: dict[str, tuple[str, int, Callable[[float], str]]] = {
@@ -59,8 +56,13 @@ def columns(session: Session) -> list[Column]:
         def text(row: Row) -> str:
             return "-" if (number := value(row)) is None else show(number)
 
-        name = f"#{name}" if name in session.problem.knobs and name != "ms" else name
-        return Column(name, max(width, len(name)), value, text)
+        return Column(title(name), max(width, len(title(name))), value, text, figure=name)
+
+    def title(name: str) -> str:
+        return f"#{name}" if name in session.problem.knobs else name
+
+    def word(row: Row) -> str:
+        return note(session, row)[0]
 
     def scatter(candidate: Candidate) -> float | None:
         samples = session.timed(candidate).samples_ms
@@ -69,24 +71,25 @@ def columns(session: Session) -> list[Column]:
     def metric(name: str, candidate: Candidate) -> float | None:
         return candidate.trial.metrics.get(name)
 
-    best, knobs = session.best, session.problem.knobs
-    time_width = max(6, len(milliseconds(best.median_ms)) if best else 0)
+    fastest, knobs = session.fastest, session.problem.knobs
+    least_ms = min([fastest.median_ms if fastest else 1.0, *(s.median_ms for s in session.standings.values())])
+    time_width = max(6, len(milliseconds(least_ms)))
     in_order = sorted(knobs, key=lambda name: len(knobs[name]) == 1)
     return [
-        Column("id", ID_WIDTH, lambda row: row.id, lambda row: row.id[:ID_WIDTH], lambda row: int(row.id, 16)),
+        Column(title("id"), ID_WIDTH, lambda row: row.id, lambda r: r.id[:ID_WIDTH], lambda r: int(r.id, 16), "id"),
         figure("ms", time_width, lambda c: session.timed(c).median_ms, milliseconds),
         figure("ratio", 6, session.ratio, ratio_text),
         *(_knob(name, knobs[name]) for name in in_order),
         *(
-            figure(title, width, partial(metric, name), show)
-            for name, (title, width, show) in METRICS.items()
-            if best and name in best.trial.metrics
+            figure(heading, width, partial(metric, name), show)
+            for name, (heading, width, show) in METRICS.items()
+            if fastest and name in fastest.trial.metrics
         ),
         figure("noise", 5, scatter, lambda share: f"{share:.1%}" if share < 0.995 else f"{share:.0%}"),
         figure("n", 4, lambda c: len(session.timed(c).samples_ms), str),
         figure("p95", time_width, lambda c: session.timed(c).p95_ms, milliseconds),
         figure("trial", 6, lambda c: c.number, str),
-        Column("note", 9, lambda row: note(session, row)[0], lambda row: note(session, row)[0], _status_rank),
+        Column(title("note"), 9, word, word, _status_rank, "note"),
     ]
 
 
@@ -121,7 +124,7 @@ def note(session: Session, row: Row) -> Span:
 
 
 def closeness(session: Session, candidate: Candidate) -> str:
-    """ "tied" or "unclear" where a race could not separate it from the best; else nothing."""
+    """The verdict "tied" or "unclear" where a race could not separate it from the best; else nothing."""
     if candidate.standing is None or session.best is None or candidate is session.best:
         return ""
     comparison, raced = session.versus(candidate, session.best)
@@ -146,7 +149,7 @@ def filter_names(session: Session) -> dict[str, Callable[[Row], Value | None]]:
         "pinned": lambda row: row.id in session.state.steering.pins,
         "excluded": partial(is_excluded, session),
         **{name: partial(lambda name, _: fields[name], name) for name in fields},
-        **{column.name: column.value for column in shown if column.knob},
+        **{column.name: column.value for column in shown if column.is_knob},
     }
 
 
@@ -165,14 +168,13 @@ def make_filter(session: Session, text: str) -> Callable[[Row], bool]:
 
 def _knob(name: str, values: list[Value]) -> Column:
     places = {value: place for place, value in enumerate(sorted(values, key=lambda v: (isinstance(v, str), v)))}
-    width = min(max(cell_len(name), *(cell_len(str(value)) for value in (*values[:64], values[-1]))), WIDEST_KNOB)
+    width = min(max(cells_in(name), *(cells_in(str(value)) for value in (*values[:64], values[-1]))), WIDEST_KNOB)
     return Column(
         name,
         width,
         lambda row: row.config.get(name),
         lambda row: str(row.config.get(name, "-")),
         lambda row: places.get(row.config.get(name, "")),
-        knob=True,
     )
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ktui.core.errors import InputError, did_you_mean
 
 NAMED_KEY = re.compile(
-    r"((ctrl|alt|shift)\+)+\w|((ctrl|alt|shift)\+)*"
+    r"((ctrl|alt)\+)+(shift\+)?\w|((ctrl|alt|shift)\+)*"
     r"(up|down|left|right|home|end|pageup|pagedown|tab|enter|escape|space|backspace|delete|insert|f\d\d?)"
 )
 SHORT_KEYS = {"escape": "esc"}
@@ -127,11 +127,20 @@ def _keys(name: str, given: object) -> list[str]:
     if name not in COMMANDS:
         raise InputError(f"there is no command {name}. {did_you_mean(name, COMMANDS)}")
     keys = given.split() if isinstance(given, str) else given if isinstance(given, list) else [given]
-    keys = ["escape" if key == "esc" else key for key in keys]
-    for key in keys:
-        if not isinstance(key, str) or not (len(key) == 1 or NAMED_KEY.fullmatch(key)):
-            raise InputError(f"{key!r}, for {name}, is not a key. Write one like 'p', 'ctrl+p' or 'f2'.")
-    return [str(key) for key in keys]
+    return [_key(key, name) for key in keys]
+
+
+def _key(given: object, command: str) -> str:
+    """As the terminal names it: `Ctrl+P` is `ctrl+p`, and `shift+p` is `P`."""
+    if isinstance(given, str) and len(given) == 1 and given.isprintable():
+        return "space" if given == " " else given
+    key = given.lower() if isinstance(given, str) else ""
+    key = "escape" if key == "esc" else key
+    if re.fullmatch(r"shift\+[a-z]", key):
+        return key[-1].upper()
+    if not NAMED_KEY.fullmatch(key):
+        raise InputError(f"{given!r}, for {command}, is not a key. Write one like 'p', 'ctrl+p' or 'f2'.")
+    return key
 
 
 def reference() -> str:

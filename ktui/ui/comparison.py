@@ -7,15 +7,15 @@ from ktui.core.statistics import median_interval
 from ktui.core.wording import milliseconds
 from ktui.ui.charts import draw_samples
 from ktui.ui.columns import columns
-from ktui.ui.dialogs import Text, panel
+from ktui.ui.dialogs import FRAME, Text, panel
 from ktui.ui.pages.schedule import VERDICT_ROLES
 from ktui.ui.session import Session
-from ktui.ui.sheet import Line, Sheet, wrap
+from ktui.ui.sheet import Line, Sheet, cells_in, fit, flow, wrap
 from ktui.ui.steering import retime
 
-MOST = 4
-CELL = 15
 ROLES = ("good", "second", "accent", "pin")
+MOST_COMPARED = len(ROLES)
+CELL = 12
 
 
 class SideBySide(Text):
@@ -28,9 +28,9 @@ class SideBySide(Text):
         if session.state.revision.get(session.shape, field[0].id) is not field[0]:
             session.shell.post(session.shell.dismiss)  # Another viewer has opened a new revision.
             return
-        width = 74 if sheet.width < 110 else 100
-        lines, title = [*self._verdicts(width), [], *self._figures()], "Compare"
-        height = len(field) * (3 if sheet.height > 30 else 1) + 2
+        width = min(74 if sheet.width < 110 else 100, sheet.width - FRAME)
+        lines, title = [*self._verdicts(width), [], *self._figures(width)], "Compare"
+        height = len(field) * 3 + 2 if sheet.height > 30 else len(field) + 1 if sheet.height >= 20 else 0
         size = width, len(lines) + height + 1
         inside = panel(
             sheet, session.shell, title, size, [("retime", "race them"), ("back", "close")], session.timing_label
@@ -42,32 +42,39 @@ class SideBySide(Text):
         )
 
     def _verdicts(self, width: int) -> list[Line]:
-        first, lines = self._field[0], list[Line]()
+        first, lines, apart = self._field[0], list[Line](), []
         for candidate in self._field[1:]:
             versus, raced = self._session.versus(candidate, first)
             link = {"tied": "with", "unclear": "against"}.get(versus.verdict, "than")
-            figures = f": {versus.ratio:.3f}x its time (95% CI {versus.low:.3f}-{versus.high:.3f})"
             verdict = (versus.verdict.upper(), f"strong {VERDICT_ROLES[versus.verdict]}")
-            lines.append([(f"{candidate.id[:8]} is ", "text"), verdict, (f" {link} {first.id[:8]}{figures}", "text")])
-            how = "From a race in which they took turns." if raced else "They were timed apart, so drift can mislead."
-            lines += wrap(how, width, "dim")
-        return lines
+            sentence = [(f"{candidate.id[:8]} is ", "text"), verdict, (f" {link} {first.id[:8]}:", "text")]
+            figures = f"{versus.ratio:.3f}x its time", f"(95% CI {versus.low:.3f}-{versus.high:.3f})"
+            lines += flow(width, [sentence, *([(figure, "text")] for figure in figures)], " ")
+            if not raced:
+                apart.append(candidate.id[:8])
+        how = f"Timed apart from {first.id[:8]}, so drift can mislead: {', '.join(apart)}."
+        return lines + wrap(how if apart else "From races in which they took turns.", width, "dim")
 
-    def _figures(self) -> list[Line]:
+    def _figures(self, width: int) -> list[Line]:
         """Knobs that all share take one line together."""
         session, field = self._session, self._field
-        rows = {
-            c.name: [c.text(row) for row in field] for c in columns(session)[1:] if c.name not in ("ratio", "trial")
-        }
-        intervals = (median_interval(session.timed(candidate).samples_ms) for candidate in field)
-        rows = {"ms": rows["ms"], "95% CI": ["-".join(map(milliseconds, ends)) for ends in intervals]} | rows
-        shared = [name for name in session.problem.knobs if len(set(rows[name])) == 1]
-        names = min(max(len(name) for name in rows if name not in shared), 24)
-        heads = [(candidate.id[:8].rjust(CELL), role) for candidate, role in zip(field, ROLES, strict=False)]
+        intervals = [median_interval(session.timed(candidate).samples_ms) for candidate in field]
+        rows: list[tuple[str, list[str], str]] = []
+        shared = []
+        for column in columns(session):
+            cells = [column.text(candidate) for candidate in field]
+            if column.is_knob and len(set(cells)) == 1:
+                shared.append(f"{column.name}={cells[0]}")
+            elif column.figure not in ("id", "ratio", "trial"):
+                rows.append((column.name, cells, "strong" if column.is_knob else "text"))
+            if column.figure == "ms":
+                rows.append(("95% CI from", [milliseconds(low) for low, _ in intervals], "dim"))
+                rows.append(("95% CI to", [milliseconds(high) for _, high in intervals], "dim"))
+        names = min(max(cells_in(name) for name, _, _ in rows), width // 4)
+        widest = max(cells_in(cell) for _, cells, _ in rows for cell in cells)
+        room = min(max(widest + 1, CELL), (width - names) // len(field) - 1)
+        heads = [(f" {fit(c.id[:8], room, '>')}", role) for c, role in zip(field, ROLES, strict=False)]
         lines: list[Line] = [[(" " * names, "text"), *heads]]
-        for name, cells in rows.items():
-            if name not in shared:
-                role = "strong" if name in session.problem.knobs else "text"
-                lines.append([(name[:names].ljust(names), "dim"), *((cell.rjust(CELL), role) for cell in cells)])
-        same = " ".join(f"{name}={rows[name][0]}" for name in shared)
-        return lines + (wrap(f"same: {same}", 74, "dim", indent="      ") if shared else [])
+        for name, cells, role in rows:
+            lines.append([(fit(name, names), "dim"), *((f" {fit(cell, room, '>')}", role) for cell in cells)])
+        return lines + (wrap(f"same: {' '.join(shared)}", width, "dim", indent="      ") if shared else [])

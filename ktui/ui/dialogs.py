@@ -8,10 +8,15 @@ from functools import partial
 from typing import NamedTuple
 
 from ktui.core.errors import InputError
-from ktui.ui.sheet import Line, Sheet, width_of, wrap
-from ktui.ui.view import Hint, Rows, Shell, View, draw_hints
+from ktui.ui import clipboard
+from ktui.ui.bars import draw_hints
+from ktui.ui.sheet import Line, Sheet, cells_in, fit, width_of, wrap
+from ktui.ui.view import Hint, Rows, Shell, View
 
 MAX_TYPED = 2000
+PROMPT_WIDTH = 72
+FRAME = 6
+"""The columns of the screen that a panel's frame and margins take."""
 
 
 def panel(
@@ -65,7 +70,9 @@ class Field:
         return True
 
     def draw(self, sheet: Sheet, placeholder: str = "") -> None:
-        start, at = max(self._at - sheet.width + 4, 0), self._at
+        start, at = max(self._at - sheet.width, 0), self._at
+        while start < at and cells_in(self.text[start:at]) > sheet.width - 5:
+            start += 1
         role = "strong cursor" if self._selected else "strong"
         line = [(self.text[start:at], role), (self.text[at : at + 1] or " ", "caret"), (self.text[at + 1 :], role)]
         sheet.line(0, [("> ", "accent"), *line, ("" if self.text else placeholder, "dim")])
@@ -86,9 +93,11 @@ class Prompt(View):
         self._shell, self._title, self._accept, self._preview, self._field = shell, title, accept, preview, field
         self.hints = (("open", verb), ("back", "cancel"))
         self._shown: tuple[str, list[Line]] | None = None
-        self._width = 72
+        self._width = PROMPT_WIDTH
 
     def draw(self, sheet: Sheet) -> None:
+        if self._width != (width := min(PROMPT_WIDTH, sheet.width - FRAME)):
+            self._width, self._shown = width, None
         if self._shown is None or self._shown[0] != self._field.text:
             try:
                 self._shown = self._field.text, self._preview(self._field.text.strip(), self._width)
@@ -126,15 +135,16 @@ class Question(Rows):
         self.hints = (("open", "choose"), ("back", "cancel"))
 
     def draw(self, sheet: Sheet) -> None:
-        width = max(56, *(len(choice.label) + len(choice.detail) + 9 for choice in self._choices))
-        text = [*wrap(self._text, min(width, sheet.width - 6)), []] if self._text else []
-        inside = panel(sheet, self._shell, self._title, (width, len(text) + len(self._choices)), self.hints)
-        column = max(len(choice.label) for choice in self._choices) + 2
-        for index, row in self.visible(inside.lines(text), len(self._choices)):
-            label, _, key, detail = self._choices[index]
-            row.line(
-                0, [(key and f"{key}  ", "key"), (label.ljust(column) if detail else label, "text"), (detail, "dim")]
-            )
+        column = max(cells_in(choice.label) for choice in self._choices) + 2
+        rows = [
+            [(key and f"{key}  ", "key"), (fit(label, column), "text"), (detail, "dim")]
+            for label, _, key, detail in self._choices
+        ]
+        width = max(56, max(map(width_of, rows)) + 2)
+        text = [*wrap(self._text, min(width, sheet.width - FRAME)), []] if self._text else []
+        inside = panel(sheet, self._shell, self._title, (width, len(text) + len(rows)), self.hints)
+        for index, row in self.visible(inside.lines(text), len(rows)):
+            row.line(0, rows[index])
 
     def type(self, key: str) -> bool:
         for index, choice in enumerate(self._choices):
@@ -207,13 +217,13 @@ class Pager(Text):
         self._sections, self._lines, self._tab = list(sections.items()) or [("", "There is nothing to show.")], {}, 0
 
     def draw(self, sheet: Sheet) -> None:
-        section, width, tabs = self._sections[self._tab][1], min(sheet.width - 6, 132), len(self._sections) > 1
+        section, width, tabs = self._sections[self._tab][1], min(sheet.width - FRAME, 132), len(self._sections) > 1
         if (lines := self._lines.get((self._tab, width))) is None:
             lines = wrap(section.rstrip(), width) if isinstance(section, str) else section(width)
             self._lines[self._tab, width] = lines
         hints: list[Hint] = [("right", "next tab")] * tabs
         hints += ["copy"] * isinstance(section, str)
-        snug = max(48, len(self._title) + 4, *map(width_of, lines)) if len(lines) < 200 and not tabs else width
+        snug = max(48, cells_in(self._title) + 4, *map(width_of, lines)) if len(lines) < 200 and not tabs else width
         size = snug, sheet.height if tabs else len(lines)
         inside = panel(sheet, self._shell, self._title, size, [*hints, ("back", "close")])
         x = 0
@@ -238,11 +248,10 @@ class Pager(Text):
 
     def do_copy(self) -> None:
         if isinstance(text := self._sections[self._tab][1], str):
-            self._shell.copy_to_clipboard(text)
-            self._shell.say("Sent to the terminal's clipboard.")
+            clipboard.send(self._shell, text)
 
 
 def copy(shell: Shell, what: str, text: str) -> None:
-    """A terminal may ignore the request and never says so, so the text is shown too."""
-    shell.copy_to_clipboard(text)
+    """Copy the text, and show it."""
+    clipboard.send(shell, text)
     shell.open(Pager(shell, f"Copied {what}", {"": text}))

@@ -6,11 +6,10 @@ from functools import partial
 from ktui.core.actions import Try
 from ktui.core.errors import InputError
 from ktui.core.schedule import Config, Value, schedule_id
-from ktui.core.wording import milliseconds
 from ktui.engine.vetting import vet
 from ktui.ui.dialogs import panel
 from ktui.ui.session import Session
-from ktui.ui.sheet import Sheet, Span, wrap
+from ktui.ui.sheet import Sheet, Span, cells_in, wrap
 from ktui.ui.view import Rows
 
 WIDTH = 68
@@ -35,10 +34,10 @@ class Editor(Rows):
             at, x = values.index(self._config[knob]), names
             row.part(width=names - 1).put(0, 0, knob, "text" if values[at] == self._start.get(knob) else "second")
             first = at
-            while first and sum(len(str(value)) + 2 for value in values[first - 1 : at + 2]) < row.width - names:
+            while first and sum(map(_width, values[first - 1 : at + 2])) < row.width - names:
                 first -= 1
             for value in values[first : at + 20]:
-                row.part(x, 0, len(str(value)) + 2).on_click(partial(self._set, index, knob, value))
+                row.part(x, 0, _width(value)).on_click(partial(self._set, index, knob, value))
                 x = row.put(x, 0, *((f"[{value}]", "key") if value == values[at] else (f" {value} ", "dim")))
         text, role = self._outlook()
         below.part(y=1).lines(wrap(text, below.width, role))
@@ -46,8 +45,7 @@ class Editor(Rows):
     def _outlook(self) -> Span:
         session, id = self._session, schedule_id(self._config)
         if tried := session.state.revision.get(session.shape, id):
-            time = f"{milliseconds(tried.median_ms)} ms {session.timing_label}".strip() if tried.ok else tried.reason
-            return f"{id[:8]} has been tried: {time}.", "text"
+            return f"{id[:8]} has been tried: {session.time_text(tried) if tried.ok else tried.reason}.", "text"
         if pruned := session.state.revision.pruned.get((session.shape, id)):
             return f"{id[:8]} does not fit the device: {pruned.reason}.", "warn"
         try:
@@ -78,3 +76,7 @@ class Editor(Rows):
         if role == "good":
             session.steer(Try([self._config], session.shape), f"Trying {id[:8]} next.")
         self._show(id)
+
+
+def _width(value: Value) -> int:
+    return cells_in(f"[{value}]")

@@ -8,6 +8,9 @@ from typing import Any
 from ktui.core.actions import Finish, Pause
 from ktui.core.errors import InputError
 from ktui.core.history import verdict
+from ktui.engine.claim import Claim
+from ktui.engine.launch import settings_from
+from ktui.engine.messages import Launch
 from ktui.engine.places import Listing
 from ktui.engine.priors import matching_studies
 from ktui.ui.dialogs import Choice, Question
@@ -23,8 +26,14 @@ class EngineControls(View):
     def __init__(self, session: Session) -> None:
         self._session, self._shell, self._study = session, session.shell, session.study
         self._matches: list[Listing] = []
+        self._claim: Claim | None = None
+        """The engine that this viewer is starting."""
         if session.activity and not session.state.settings.priors:
             self._find_priors(lambda: None)
+
+    @property
+    def _has_engine(self) -> bool:
+        return bool(self._session.activity or self._claim)
 
     def banner(self) -> Span:
         session, key = self._session, self._shell.keymap.key
@@ -71,12 +80,14 @@ class EngineControls(View):
         self._session.steer(Finish(), "Finishing: the final is next.")
 
     def do_stop(self) -> None:
-        if self._session.activity is None:
+        if not self._has_engine:
             raise InputError("No engine is running.")
-        self._session.request("stopping", self._study.stop)
+        self._stop()
 
     def do_resume(self) -> None:
         session = self._session
+        if self._claim:
+            raise InputError("The engine is starting already.")
         if session.edited or session.activity is None:
             self._restart("starting the new revision" if session.edited else "resuming")
         elif session.phase == "paused":
@@ -99,12 +110,12 @@ class EngineControls(View):
 
     def do_quit(self) -> None:
         shell = self._shell
-        if self._session.activity is None:
+        if not self._has_engine:
             shell.leave()
             return
 
         def stop() -> None:
-            self._session.request("stopping", self._study.stop)
+            self._stop()
             shell.leave()
 
         choices = [
@@ -121,17 +132,26 @@ class EngineControls(View):
             self._matches = matches
             then()
 
-        self._shell.background(
+        self._shell.lanes.run(
             partial(matching_studies, self._study.folder, self._session.problem), found, lambda _: None
         )
 
     def _restart(self, doing: str, **options: Any) -> None:
         def work() -> None:
             self._study.stop()
-            self._study.resume(**options)
+            self._claim = Claim(Launch(str(self._study.folder), options=settings_from(options)))
+            try:
+                self._claim.wait()
+            finally:
+                self._claim = None
 
         self._session.trouble = ""
-        self._session.request(doing, work)
+        self._session.request(lambda: f"{doing}: {claim.step}" if (claim := self._claim) else doing, work)
+
+    def _stop(self) -> None:
+        if claim := self._claim:  # A start that hangs would hold up the request behind it.
+            self._shell.lanes.run(claim.cancel)
+        self._session.request("stopping", self._study.stop)
 
 
 class Leaving(Question):

@@ -37,7 +37,7 @@ class Findings:
         problem = self._state.revision.problem
         finding = self._known.setdefault((analyse, arguments, problem.number, problem.at), Finding())
         stale = finding.position != self._state.position and not finding.running
-        if stale and time.monotonic() >= finding.due and self._shell.is_idle(SORTING_LANE):
+        if stale and time.monotonic() >= finding.due and self._shell.lanes.is_idle(SORTING_LANE):
             state, finding.running, first = self.snapshot(), True, finding.position < 0
 
             def work() -> None:
@@ -51,9 +51,7 @@ class Findings:
                     finding.position, finding.running = state.position, False
 
             # Someone waits for a first result. A later one shows with the next frame.
-            self._shell.background(
-                work, (lambda _: None) if first else None, lane="first look" if first else "analysis"
-            )
+            self._shell.lanes.run(work, (lambda _: None) if first else None, lane="first look" if first else "analysis")
         value: T | None = finding.value
         return value
 

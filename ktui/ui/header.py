@@ -2,20 +2,22 @@
 
 from ktui.analysis.roofline import rate, roofline
 from ktui.core.device import Telemetry
+from ktui.core.outcome import cache_state
 from ktui.core.schedule import describe
 from ktui.core.wording import clock, milliseconds
+from ktui.ui.bars import draw_title
 from ktui.ui.charts import gauge
 from ktui.ui.session import Session
 from ktui.ui.sheet import Line, Sheet, fitting, width_of
-from ktui.ui.view import draw_title
 
+NARROW, WIDE = 60, 100
 PHASE_ROLES = {"finished": "good", "paused": "warn", "stopped": "warn", "failed": "bad", "dead": "bad"}
 
 
 def draw_header(sheet: Sheet, session: Session) -> None:
     inner = sheet.part(width=sheet.width - 1)
-    draw_title(sheet, _subject(session), _progress(session, wide=sheet.width >= 100))
-    counts, *extras = _counts(session, wide=sheet.width >= 100)
+    draw_title(sheet, _subject(session), _progress(session, sheet.width))
+    counts, *extras = _counts(session, wide=sheet.width >= WIDE)
     result = fitting(inner.width - width_of(counts) - 3, _result(session))
     inner.right(1, fitting(inner.width - inner.line(1, result, 1) - 3, [counts, *extras]))
 
@@ -53,21 +55,23 @@ def _subject(session: Session) -> list[Line]:
     ]
 
 
-def _progress(session: Session, wide: bool) -> Line:
+def _progress(session: Session, width: int) -> Line:
     state, phase = session.state, session.phase
     (trials, seconds), tried = state.budget, state.revision.trial_count
     total = trials or (None if seconds else session.problem.valid * len(state.shapes))
     done = max(tried / total if total else 0, session.elapsed_s / seconds if seconds else 0)
     role = PHASE_ROLES.get(phase, "accent")
+    if width < NARROW:
+        return [(phase.upper(), f"strong {role}"), (f" {done:.0%}" if phase == "searching" else "", "text")]
     time = clock(session.elapsed_s) + (f" of {clock(seconds)}" if seconds else "")
     count = f"  {tried:,}/{total:,}" if total and phase != "finished" else ""
-    meter = gauge(1 if phase == "finished" else done, 12 if wide else 6, role)
+    meter = gauge(1 if phase == "finished" else done, 12 if width >= WIDE else 6, role)
     return [(f"{phase.upper()} ", f"strong {role}"), *meter, (f" {time}{count}", "text")]
 
 
 def _result(session: Session) -> list[Line]:
     if (best := session.best) is None:
-        return [[("no result yet", "dim")]]
+        return [[("no result is allowed", "warn") if session.fastest else ("no result yet", "dim")]]
     word, default = "winner" if session.standings else "best", session.state.default(session.shape)
     ms = milliseconds(session.timed(best).median_ms)
     parts: list[Line] = [
@@ -94,10 +98,9 @@ def _counts(session: Session, wide: bool) -> list[Line]:
     passed = state.revision.statuses["ok"]
     failed = len(state.revision.trials) - passed
     tried = f"{passed + failed:,} tried: " if wide else ""
-    cache = ("cold" if state.settings.cold else "warm") + " cache"
     return [
         [(f"{tried}{passed:,} ok, ", "dim"), (f"{failed:,} failed", "bad" if failed else "dim")],
         [(f"space {'' if problem.valid_exact else '≈'}{problem.valid:,}", "dim")],
         [(state.strategy, "dim")],
-        [(cache, "dim")] if problem.device.cache_bytes else [],
+        [(f"{cache_state(state)} cache", "dim")] if problem.device.cache_bytes else [],
     ]

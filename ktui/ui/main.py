@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 from ktui.core.wording import plain
 from ktui.engine.messages import Launch
 from ktui.engine.store import bulk_load
-from ktui.ui.feed import Opening
+from ktui.ui.opening import Opening
 from ktui.ui.preferences import load_preferences
-from ktui.ui.terminal import guarded_terminal
-from ktui.ui.theme import load_theme
+from ktui.ui.terminal import guarded_terminal, shows_unicode
+from ktui.ui.theme import chosen_theme
 
 if TYPE_CHECKING:
     from ktui.ui.app import Ktui
@@ -25,11 +25,10 @@ SWITCH_S = 0.001
 def run_app(launch: Launch | None, theme: str | None = None, ascii: bool = False, mouse: bool = True) -> None:
     """None opens the home screen. Raises what kept a launch from starting."""
     preferences = load_preferences()
-    if theme := theme or preferences.theme:
-        load_theme(theme)  # A bad one is refused before an engine starts.
+    theme = chosen_theme(theme, preferences.theme)  # A bad one is refused before an engine starts.
     opening = Opening(launch) if launch else None
     try:
-        app = _import_app()(opening, theme, preferences.keymap, ascii or "utf" not in sys.stdout.encoding.lower())
+        app = _import_app()(opening, theme, preferences.keymap, ascii or not shows_unicode())
     except BaseException:
         if opening:
             opening.cancel()

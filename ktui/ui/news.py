@@ -3,7 +3,10 @@
 from ktui.core import events as e
 from ktui.core.history import verdict
 from ktui.core.wording import milliseconds
+from ktui.ui.figures import ratio_text
 from ktui.ui.session import Session
+
+NEW_BEST = "New best"
 
 
 def tell(session: Session, event: e.Event) -> None:
@@ -24,8 +27,8 @@ def tell(session: Session, event: e.Event) -> None:
                     else f"failed: {tried.reason}"
                 )
                 say(f"Your {event.id[:8]} {outcome}.", "good" if tried.ok else "bad")
-            elif gain > 1 and session.shell.message is None and session.state.can_win(tried):
-                say(f"New best {event.id[:8]}, {gain - 1:.1%} faster.")
+            elif gain > 1 and _may_announce_a_best(session) and tried is session.state.best(session.shape):
+                say(f"{NEW_BEST} {event.id[:8]}, {f'{gain - 1:.1%}' if gain < 2 else ratio_text(gain)} faster.")
         case e.Raced(purpose="retime", standings=[first, *others]):
             verdicts = ", ".join(f"{s.id[:8]} {s.versus.verdict} ({s.versus.ratio:.3f}x)" for s in others)
             alone = f"Re-timed {first.id[:8]}: {milliseconds(first.median_ms)} ms{label}."
@@ -37,3 +40,8 @@ def tell(session: Session, event: e.Event) -> None:
                 f"Revision {revision} is {word}. Against revision {against}: {speeds}.",
                 "good" if word == "kept" else "warn",
             )
+
+
+def _may_announce_a_best(session: Session) -> bool:
+    """It takes the place of the last such message, and of no other."""
+    return session.shell.message is None or session.shell.message[0].startswith(NEW_BEST)

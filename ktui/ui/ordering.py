@@ -10,7 +10,7 @@ from ktui.core import events as e
 from ktui.core.activity import Job
 from ktui.core.errors import InputError
 from ktui.core.revision import Candidate
-from ktui.ui.columns import Column, make_filter
+from ktui.ui.columns import Column, columns, make_filter
 from ktui.ui.findings import SORTING_LANE
 from ktui.ui.session import Row, Session
 
@@ -26,8 +26,8 @@ class Ordering:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.filter, self.descending, self.frozen = "", False, False
-        self.column: Column | None = None
-        """None for the order of rank."""
+        self.sort = ""
+        """A column's name; empty for the order of rank."""
         self.sorting = False
         self._rows: list[Key] = []
         self._keys: dict[str, Key] = {}
@@ -66,13 +66,11 @@ class Ordering:
     def catch_up(self) -> None:
         session, state = self._session, self._session.state
         if (source := (session.shape, session.problem.number, session.problem.at)) != self._source:
-            if self._source and not self._still_fits():
-                self.filter, self.column = "", None
             self._source, self._rows, self._keys, self.frozen = source, [], {}, False
-        recipe = source, self.filter, self.column and self.column.name, self.descending
-        if recipe != self._recipe or (not self.frozen and not self.sorting and self._moving_parts() != self._moving):
-            self._recipe, self._moving = recipe, self._moving_parts()
+        outdated = not self.frozen and not self.sorting and self._moving_parts() != self._moving
+        if outdated or self._recipe != (source, self.filter, self.sort, self.descending):
             self._rebuild()
+            self._recipe, self._moving = (source, self.filter, self.sort, self.descending), self._moving_parts()
         if self.frozen or self.sorting or state.position == self._position:
             return
         # Pins and finalists change places without an event of their own.
@@ -88,20 +86,27 @@ class Ordering:
         """What the filter's verdict on an unchanged row depends on."""
         session = self._session
         on_best = session.best and session.best.median_ms if "ratio" in self.filter else None
-        return on_best, session.state.steering if any(name in self.filter for name in STEERED_NAMES) else None
+        steered = any(name in self.filter for name in STEERED_NAMES)
+        return on_best, session.state.steering if steered else None
 
-    def _still_fits(self) -> bool:
+    def _make_key(self) -> Callable[[Row], Key | None]:
+        """A filter or a sort is dropped once it names what this shape or revision lacks."""
+        session = self._session
         try:
-            make_filter(self._session, self.filter)
-        except InputError:
-            return False
-        return not (self.column and self.column.knob and self.column.name not in self._session.problem.knobs)
+            matches = make_filter(session, self.filter)
+        except InputError as error:
+            self.filter, matches = "", make_filter(session, "")
+            session.shell.say(f"The filter is cleared. {error}", "warn")
+        column = next((column for column in columns(session) if column.name == self.sort), None)
+        if self.sort and column is None:
+            self.sort, self.descending = "", False
+        return partial(self._key_of, matches, column, self.descending)
 
     def _rebuild(self) -> None:
         session, revision, shape = self._session, self._session.state.revision, self._session.shape
-        self._key = key = partial(self._key_of, make_filter(session, self.filter), self.column, self.descending)
+        self._key = key = self._make_key()
         rows: list[Row] = [*revision.by_shape[shape].values(), *revision.pruned.values()]
-        ranked = [] if self.filter or self.column or self.descending else revision.ranking(shape).copy()
+        ranked = [] if self.filter or self.sort or self.descending else revision.ranking(shape).copy()
         self._changed, self._position, self.sorting = set(), -1, True
 
         def work() -> tuple[list[Key], dict[str, Key]]:
@@ -123,7 +128,7 @@ class Ordering:
         if len(rows) <= AT_ONCE:
             done(work())
         else:
-            session.shell.background(work, done, lane=SORTING_LANE)
+            session.shell.lanes.run(work, done, lane=SORTING_LANE)
 
     def _place(self, ids: Iterable[str]) -> None:
         for id in ids:

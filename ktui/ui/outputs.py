@@ -95,7 +95,7 @@ def _read_later(
 ) -> None:
     pager = Pager(session.shell, title, {"": meanwhile})
     session.shell.open(pager)
-    session.shell.background(work, pager.replace, lambda error: pager.replace({"": str(error)}), lane)
+    session.shell.lanes.run(work, pager.replace, lambda error: pager.replace({"": str(error)}), lane)
 
 
 def _path(text: str) -> Path:

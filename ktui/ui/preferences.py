@@ -8,6 +8,7 @@ from typing import Any
 import platformdirs
 
 from ktui.core.errors import InputError, did_you_mean
+from ktui.core.versions import refuse_newer
 from ktui.formats.text import read_text
 from ktui.ui.commands import Keymap
 
@@ -25,8 +26,12 @@ def config_folder() -> Path:
     return platformdirs.user_config_path("ktui")
 
 
+def config_file() -> Path:
+    return config_folder() / "config.toml"
+
+
 def load_preferences() -> Preferences:
-    if not (path := config_folder() / "config.toml").exists():
+    if not (path := config_file()).exists():
         return Preferences()
     document = read_toml(path, {"theme": str, "keys": dict})
     try:
@@ -36,12 +41,12 @@ def load_preferences() -> Preferences:
 
 
 def read_toml(path: Path, settings: dict[str, type]) -> dict[str, Any]:
+    text = read_text(path, MAX_BYTES)
     try:
-        document = tomllib.loads(read_text(path, MAX_BYTES) if path.stat().st_size else "")
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
-    if str(version := document.pop("version", VERSION)) != str(VERSION):
-        raise InputError(f"{path} has version {version!r}, and this ktui reads version {VERSION}. Upgrade ktui.")
+    refuse_newer(path, document.pop("version", None), VERSION)
     for name, value in document.items():
         if name not in settings:
             raise InputError(f"{path}: there is no setting {name}. {did_you_mean(name, settings)}")

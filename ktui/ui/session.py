@@ -1,8 +1,11 @@
 """One open study: its state as the screen knows it, the shape in view, and the way to its engine."""
 
 import os
+from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from contextlib import ExitStack
+from functools import partial
 from typing import TypeVar
 
 from ktui.core import events as e
@@ -12,17 +15,22 @@ from ktui.core.errors import KtuiError
 from ktui.core.revision import Candidate
 from ktui.core.statistics import Comparison, compare
 from ktui.core.study import FINISHED, StudyState
-from ktui.core.wording import counted
+from ktui.core.wording import counted, milliseconds
 from ktui.engine.problem_file import changed_files, watched_files
 from ktui.ui.dialogs import Pager
-from ktui.ui.feed import Feed, OpenStudy
+from ktui.ui.feed import Feed
 from ktui.ui.findings import Findings
+from ktui.ui.opening import OpenStudy
 from ktui.ui.view import Shell
+from ktui.ui.waiting import Wait
 
 T = TypeVar("T")
 Row = Candidate | e.Pruned | Job
 """A line of the table. A job is queued or running, or is a pin that this shape has yet to try."""
 EDITS_EVERY_S = 1.0
+RIVALS = 50
+"""How far behind the best a runner-up is looked for."""
+VETTED_AT_ONCE = 2000
 ENGINE_LANE = "engine"
 """Requests reach the engine in the order of the keys."""
 PROFILE_LANE = "profile"
@@ -34,8 +42,7 @@ class Session:
         self.shape = self.state.shapes[0]
         self.findings = Findings(shell, self.state)
         self.activity = Activity(0, "searching", self.state.revision.elapsed_s) if study.engine else None
-        self.busy = ""
-        """What a slow request is doing, such as starting an engine."""
+        self._waits: list[Wait] = []
         self.trouble = ""
         self.edited: list[str] = []
         """The files that differ from the revision's copy."""
@@ -56,12 +63,17 @@ class Session:
         return self.state.revision.problem
 
     @property
+    def busy(self) -> str:
+        """What a slow request is doing, such as starting an engine."""
+        return self._waits[0].describe() if self._waits else ""
+
+    @property
     def phase(self) -> str:
         """The engine's phase; without one, "finished", "stopped", "failed" or "dead"."""
         if self.activity:
             return "paused" if self.state.steering.paused else self.activity.phase.replace("paused", "searching")
         if (stopped := self.state.stopped) is None:
-            return "starting" if self.busy else "dead"
+            return "starting" if self._waits else "dead"
         return "finished" if stopped.reason in FINISHED else "failed" if stopped.reason == "failed" else "stopped"
 
     @property
@@ -80,14 +92,27 @@ class Session:
         return "" if (timing := self.problem.device.timing) == "measured" else timing
 
     @property
+    def fastest(self) -> Candidate | None:
+        """Excluded or not."""
+        return next(iter(self.state.revision.ranking(self.shape)), None)
+
+    @property
+    def why_no_best(self) -> str:
+        return "No schedule that passed is allowed." if self.fastest else "No schedule has passed yet."
+
+    @property
     def runner_up(self) -> Candidate | None:
-        revision = self.state.revision
-        rivals = [*(revision.by_shape[self.shape][id] for id in self.standings), *revision.ranking(self.shape)[:50]]
+        revision, ranking = self.state.revision, self.state.revision.ranking(self.shape)
+        at = bisect_left(ranking, self.best) if self.best else 0
+        rivals = [*(revision.by_shape[self.shape][id] for id in self.standings), *ranking[at : at + RIVALS]]
         return next((rival for rival in rivals if rival is not self.best and self.state.can_win(rival)), None)
 
     def timed(self, candidate: Candidate) -> Candidate | e.Standing:
         """Where its times are read from: a finalist's are the fresh ones of the final, as in the export."""
         return self.standings.get(candidate.id, candidate)
+
+    def time_text(self, candidate: Candidate) -> str:
+        return f"{milliseconds(self.timed(candidate).median_ms)} ms {self.timing_label}".rstrip()
 
     def ratio(self, candidate: Candidate) -> float | None:
         if standing := self.standings.get(candidate.id):
@@ -119,28 +144,30 @@ class Session:
 
         self.request("" if self.activity else "asking the engine", work)
 
-    def request(self, doing: str, work: Callable[[], T], done: Callable[[T], object] = lambda _: None) -> None:
+    def request(
+        self, doing: str | Callable[[], str], work: Callable[[], T], done: Callable[[T], object] = lambda _: None
+    ) -> None:
         """Do something to the engine in a thread. An error is shown, and the study stays as it was."""
+        wait = Wait(self.shell, doing if callable(doing) else lambda: doing)
 
         def carry() -> T:
-            try:
+            with ExitStack() as afterwards:
+                afterwards.callback(self.shell.post, end_wait)
+                afterwards.callback(self._feed.catch_up)
                 return work()
-            finally:
-                self._feed.catch_up()
 
-        def succeed(result: T) -> None:
-            self.busy = ""
-            done(result)
+        def end_wait() -> None:
+            self._waits = [other for other in self._waits if other is not wait]
 
         def fail(error: KtuiError) -> None:
-            self.busy = ""
             if len(text := str(error)) < 76 and "\n" not in text:
                 self.shell.say(text, "bad")
             else:
                 self.shell.open(Pager(self.shell, "That did not work; no result is lost", {"": text}))
 
-        self.busy = doing or self.busy
-        self.shell.background(carry, succeed, fail, ENGINE_LANE)
+        if doing:
+            self._waits.append(wait)
+        self.shell.lanes.run(carry, done, fail, ENGINE_LANE)
 
     def current_state(self) -> StudyState:
         """From another thread: a copy of the state, with everything that is in the log by now."""
@@ -165,7 +192,7 @@ class Session:
                 self._stamps, edited = stamps, changed_files(problem)
                 self.shell.post(lambda: setattr(self, "edited", edited if problem is self.problem else []))
 
-        self.shell.background(look, None, lane="edits")
+        self.shell.lanes.run(look, lane="edits")
 
     def _apply(self, events: list[e.Event]) -> None:
         for event in events:
@@ -181,15 +208,22 @@ class Session:
                 self.hear(Activity(0, "starting"))
         self._take_stock()
 
-    def _take_stock(self) -> None:
-        if self.shape not in self.state.shapes:
-            self.shape = self.state.shapes[0]
-        final = self.state.final(self.shape)
-        self.best = self.state.best(self.shape)
+    def _take_stock(self, start: int = 0) -> None:
+        """A rule may exclude nearly every trial, so the best is sought a stretch at a time, with keys in between."""
+        state = self.state
+        if self.shape not in state.shapes:
+            self.shape = state.shapes[0]
+        final, ranking, end = state.final(self.shape), state.revision.ranking(self.shape), start + VETTED_AT_ONCE
         self.standings = {standing.id: standing for standing in final.standings} if final else {}
+        if final or end >= len(ranking) or any(map(state.can_win, ranking[start:end])):
+            self.best = state.best(self.shape)
+            return
+        if self.best and not (self.best is state.revision.get(self.shape, self.best.id) and state.can_win(self.best)):
+            self.best = None
+        self.shell.post(partial(self._take_stock, end), False)
 
-    def _lose_touch(self, error: KtuiError) -> None:
-        self.trouble = str(error)
+    def _lose_touch(self, why: str) -> None:
+        self.trouble = why
 
 
 def name_of(ids: Iterable[str]) -> str:

@@ -1,10 +1,11 @@
 """A grid of cells to draw a frame on. Whatever is put here is text: it is never read as markup or escape codes."""
 
 import textwrap
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 
-from rich.cells import cell_len, get_character_cell_size
+from rich.cells import get_character_cell_size
 
 from ktui.core.wording import plain
 
@@ -12,6 +13,7 @@ Span = tuple[str, str]
 """Text, and the theme's roles that style it, with spaces between them."""
 Line = Sequence[Span]
 Click = Callable[[], object]
+FILLER = "\0"
 
 
 class Sheet:
@@ -39,12 +41,8 @@ class Sheet:
 
     def put(self, x: int, y: int, text: str, role: str = "text") -> int:
         """Returns the column after the text. Text that does not fit ends in an ellipsis."""
-        room = self.width - x
-        if not (0 <= y < self.height and x >= 0 and room > 0 and text):
+        if not (0 <= y < self.height and x >= 0 and (cells := _clipped(text, self.width - x))):
             return x
-        cells = _cells(text[: 4 * room + 64])
-        if len(cells) > room:
-            cells = [*cells[: room - 1], "…"] if cells[room - 1] else [*cells[: room - 2], "…", " "]
         row, start = self.cells[self.top + y], self.left + x
         end = start + len(cells)
         if not row[start]:
@@ -101,7 +99,7 @@ class Sheet:
         self.put(0, self.height - 1, f"╰{'─' * (self.width - 2)}╯", role)
         edge = self.part(x=1, width=self.width - 3)
         end = edge.put(1, 0, f" {title} " if title else "", "title")
-        if note and end + len(note) + 3 <= edge.width:
+        if note and end + cells_in(note) + 3 <= edge.width:
             edge.part(x=end + 1).right(0, [(f" {note} ", "dim")])
         if foot:
             edge.line(self.height - 1, [(" ", "text"), *foot, (" ", "text")], 1)
@@ -121,20 +119,34 @@ class Sheet:
         return "".join("".join(row).rstrip() + "\n" for row in self.cells)
 
 
+def cells_in(text: str) -> int:
+    return len(text) if text.isascii() and text.isprintable() else len(_cells(text))
+
+
 def width_of(line: Line) -> int:
-    return sum(cell_len(text) for text, _ in line)
+    return sum(cells_in(text) for text, _ in line)
+
+
+def fit(text: str, width: int, align: str = "<") -> str:
+    """Exactly `width` cells: cut short, or padded as by a format's `<`, `>` or `^`."""
+    cells = _clipped(text, width)
+    spare = width - len(cells)
+    before = {"<": 0, "^": spare // 2, ">": spare}[align]
+    return " " * before + "".join(cells) + " " * (spare - before)
 
 
 def wrap(text: str, width: int, role: str = "text", indent: str = "") -> list[Line]:
     """Continuation lines start with `indent`."""
     lines: list[Line] = []
     for paragraph in plain(text).expandtabs(4).split("\n"):
-        room = max(width if cell_len(paragraph) <= len(paragraph) else width // 2, len(indent) + 1)
-        fits = cell_len(paragraph) <= width
-        parts = (
-            [paragraph] if fits else textwrap.wrap(paragraph, room, subsequent_indent=indent, break_on_hyphens=False)
-        )
-        lines += [[(part, role)] for part in parts]
+        if cells_in(paragraph) <= width:
+            lines.append([(paragraph, role)])
+            continue
+        # textwrap counts characters, so a wide one gets a filler, and a cell to spare should the two be parted.
+        filled = "".join(cell or FILLER for cell in _cells(paragraph))
+        room = max(width - (FILLER in filled), len(indent) + 1)
+        parts = textwrap.wrap(filled, room, subsequent_indent=indent, break_on_hyphens=False)
+        lines += [[(part.replace(FILLER, ""), role)] for part in parts]
     return lines
 
 
@@ -164,4 +176,19 @@ def _cells(text: str) -> list[str]:
         text = "".join(character if character.isprintable() else " " for character in plain(text))
     if text.isascii():
         return list(text)
-    return [cell for character in text for cell in (character, "")[: get_character_cell_size(character)]]
+    cells: list[str] = []
+    for character in text:
+        if size := get_character_cell_size(character):
+            cells += (character, "")[:size]
+        elif cells and unicodedata.combining(character):
+            cells[-1 if cells[-1] else -2] += character
+    return cells
+
+
+def _clipped(text: str, room: int) -> list[str]:
+    """Text that does not fit ends in an ellipsis."""
+    if room <= 0:
+        return []
+    if len(cells := _cells(text[: 4 * room + 64])) <= room:
+        return cells
+    return [*cells[: room - 1], "…"] if cells[room - 1] else [*cells[: room - 2], "…", " "]

@@ -9,7 +9,8 @@ from ktui.core.expression import parse
 from ktui.core.schedule import Config, describe, schedule_id
 from ktui.core.settings import STRATEGIES, parse_duration
 from ktui.core.wording import clock, counted, milliseconds
-from ktui.engine.vetting import held_values, vet
+from ktui.engine.selection import held_values
+from ktui.engine.vetting import vet
 from ktui.ui.columns import is_excluded
 from ktui.ui.dialogs import Choice, Field, Picker, Prompt, Question
 from ktui.ui.session import ENGINE_LANE, Row, Session, name_of
@@ -56,35 +57,29 @@ def steer(session: Session, action: a.Action) -> None:
 
 def pin(session: Session, rows: list[Row]) -> None:
     on = not all(row.id in session.state.steering.pins for row in rows)
-    session.steer(
-        a.Pin([row.config for row in rows], on), f"{'Pinned' if on else 'Unpinned'} {name_of(row.id for row in rows)}."
-    )
+    session.steer(a.Pin([row.config for row in rows], on), f"{'Pinned' if on else 'Unpinned'} {_named(rows)}.")
 
 
 def exclude(session: Session, rows: list[Row]) -> None:
     on = not all(row.id in session.state.steering.excluded for row in rows)
     if on and all(is_excluded(session, row) for row in rows):
-        raise InputError(
-            f"A rule excludes {name_of(row.id for row in rows)}. {session.shell.keymap.key('lift')} lifts it."
-        )
-    said = (
-        f"Excluded {name_of(row.id for row in rows)}."
-        if on
-        else f"Lifted the exclusion of {name_of(row.id for row in rows)}."
-    )
+        raise InputError(f"A rule excludes {_named(rows)}. {session.shell.keymap.key('lift')} lifts it.")
+    said = f"{'Excluded' if on else 'Lifted the exclusion of'} {_named(rows)}."
     session.steer(a.Exclude([row.config for row in rows], on), said)
 
 
 def retime(session: Session, rows: list[Row]) -> None:
     action = vet(session.state, a.Retime([row.id for row in rows], rows[0].shape))
-    session.steer(action, f"Re-timing {name_of(row.id for row in rows)}, in turns with the best.")
+    session.steer(action, f"Re-timing {_named(rows)}, in turns with the best.")
 
 
 def undo(session: Session) -> None:
-    if not session.state.actions and session.shell.is_idle(ENGINE_LANE):
+    if not session.shell.lanes.is_idle(ENGINE_LANE):  # The latest action may still be on its way.
+        session.steer(a.Undo(), "Undone.")
+    elif last := next(reversed(session.state.actions.values()), None):
+        session.steer(a.Undo(), f"Undone: {describe_action(last.action)}.")
+    else:
         raise InputError("There is nothing to undo.")
-    last = next(reversed(session.state.actions.values()), None) if session.shell.is_idle(ENGINE_LANE) else None
-    session.steer(a.Undo(), f"Undone: {describe_action(last.action)}." if last else "Undone.")
 
 
 def lift(session: Session) -> None:
@@ -177,6 +172,10 @@ def change_strategy(session: Session) -> None:
         for name in STRATEGIES
     ]
     session.shell.open(Question(session.shell, f"Strategy, now {session.state.strategy}", choices))
+
+
+def _named(rows: list[Row]) -> str:
+    return name_of(row.id for row in rows)
 
 
 def _knob_list(session: Session, width: int) -> list[Line]:

@@ -10,16 +10,18 @@ from ktui.core import actions as a
 from ktui.core.errors import InputError
 from ktui.core.revision import Candidate
 from ktui.core.schedule import describe
-from ktui.core.wording import counted, milliseconds
+from ktui.core.wording import counted
 from ktui.ui import outputs, steering
+from ktui.ui.bars import draw_footer
+from ktui.ui.bookmark import Bookmark, BookmarkFile
 from ktui.ui.commands import COMMANDS
-from ktui.ui.comparison import MOST, SideBySide
+from ktui.ui.comparison import MOST_COMPARED, SideBySide
 from ktui.ui.editor import Editor
 from ktui.ui.engine_controls import EngineControls
-from ktui.ui.feed import OpenStudy
 from ktui.ui.header import draw_header
 from ktui.ui.news import tell
-from ktui.ui.pages.advice import Counsel, advice_for
+from ktui.ui.opening import OpenStudy
+from ktui.ui.pages.advice import AdvicePage, advice_for
 from ktui.ui.pages.failures import Failures
 from ktui.ui.pages.history import History
 from ktui.ui.pages.knobs import Knobs
@@ -31,9 +33,9 @@ from ktui.ui.pages.shapes import Shapes
 from ktui.ui.pages.table import Table
 from ktui.ui.session import Row, Session
 from ktui.ui.sheet import Line, Sheet, fitting, width_of, wrap
-from ktui.ui.view import Shell, View, draw_footer
+from ktui.ui.view import Shell, View
 
-ROOM_FOR_ADVICE = 48
+ROOM_FOR_ADVICE, ROOM_FOR_TABS, ROOM_FOR_SPACED_TABS = 48, 78, 90
 TABLE_COMMANDS = ("filter", "sort", "freeze", "best")
 """On another page these go back to the table first."""
 
@@ -42,7 +44,7 @@ class StudyScreen(View):
     def __init__(self, shell: Shell, study: OpenStudy) -> None:
         self._shell, self.session = shell, (session := Session(shell, study))
         self.table, self._engine = Table(session), EngineControls(session)
-        self._failures, self._knobs, self._counsel = Failures(session), Knobs(session), Counsel(session)
+        self._failures, self._knobs, self._advice_page = Failures(session), Knobs(session), AdvicePage(session)
         self._pages: dict[str, Page] = {
             "show_table": Overview(self.table, self._failures),
             "show_schedule": Schedule(self.table),
@@ -51,7 +53,7 @@ class StudyScreen(View):
             "show_knobs": self._knobs,
             "show_shapes": Shapes(self.table),
             "show_history": History(session),
-            "show_advice": self._counsel,
+            "show_advice": self._advice_page,
         }
         self._on_rows: dict[str, Callable[[Session, list[Row]], None]] = {
             "pin": steering.pin,
@@ -73,12 +75,35 @@ class StudyScreen(View):
         self._advice: Advice | None = None
         """The one in the status line, which is what the key acts on."""
         session.listeners.append(partial(tell, session))
+        self._bookmark_file = BookmarkFile(study.folder)
+        try:
+            self._restore(self._bookmark_file.load())
+        except InputError as error:
+            shell.post(partial(shell.say, f"The last view is not restored. {error}", "warn"))
+        self._bookmark_file.assume(self._bookmark())
 
     def close(self) -> None:
         self.session.close()
+        self._bookmark_file.wanted = self._bookmark()
+        self._bookmark_file.save()
 
     def tick(self) -> None:
         self.session.look_for_edits()
+        if (bookmark := self._bookmark()) != self._bookmark_file.wanted:  # A dropped line gives no time to save.
+            self._bookmark_file.wanted = bookmark
+            self._shell.lanes.run(self._bookmark_file.save, lane="bookmark")
+
+    def _bookmark(self) -> Bookmark:
+        rows, marks = self.table.rows, list(self.table.marks)
+        return Bookmark(
+            shape=self.session.shape, filter=rows.filter, sort=rows.sort, descending=rows.descending, marks=marks
+        )
+
+    def _restore(self, bookmark: Bookmark) -> None:
+        rows = self.table.rows
+        self.session.show_shape(bookmark.shape)
+        rows.filter, rows.sort, rows.descending = bookmark.filter, bookmark.sort, bookmark.descending
+        self.table.marks = dict.fromkeys(bookmark.marks)
 
     def handler(self, command: str) -> Callable[[], None] | None:
         self.table.catch_up(follow=False)
@@ -97,19 +122,23 @@ class StudyScreen(View):
         draw_header(sheet, self.session)
         self._draw_tabs(sheet.part(y=2, height=1))
         text, role = self._engine.banner()
-        banner = wrap(text, sheet.width - 2, role)[:3] if text else []
+        banner = wrap(text, sheet.width - 2, role)[: min(sheet.height // 7, 3)] if text else []
         body = sheet.part(y=3, height=sheet.height - 5 - len(banner))
         self.page.draw(body)
         sheet.part(1, 3 + body.height).lines(banner)
         self._draw_status(sheet.part(1, sheet.height - 2, sheet.width - 2, 1))
-        draw_footer(sheet.part(y=sheet.height - 1), self._shell, self.page.hints)
+        draw_footer(sheet.part(y=sheet.height - 1), self._shell, self.page.footer())
 
     def _draw_tabs(self, sheet: Sheet) -> None:
-        x, roomy = 0, sheet.width >= 90
+        x = 0
         for command, page in self._pages.items():
             key, label = self._shell.keymap.keys(command)[:1], COMMANDS[command].label
             roles = ("badge", "badge") if page is self.page else ("key", "dim")
-            line = [(f" {''.join(key)} ", roles[0]), (label + " " * (roomy or page is self.page), roles[1])]
+            if page is self.page or sheet.width >= ROOM_FOR_SPACED_TABS:
+                label += " "
+            elif sheet.width < ROOM_FOR_TABS and key:
+                label = ""
+            line = [(f" {''.join(key)} ", roles[0]), (label, roles[1])]
             sheet.part(x, 0, width_of(line)).on_click(partial(self._shell.perform, command))
             x = sheet.line(0, line, x)
 
@@ -118,14 +147,14 @@ class StudyScreen(View):
         session, message = self.session, self._shell.message
         self._advice = None
         if session.busy:
-            message = f"{session.busy[0].upper()}{session.busy[1:]}…", "accent"
+            message = session.busy, "accent"
         room = sheet.width - (width_of([message]) + 2 if message else 0)
         if (in_force := fitting(room, self._in_force())) and room > 16:
             start = sheet.width - room + sheet.part(x=sheet.width - room).right(0, in_force)
             sheet = sheet.part(width=start - 2)
         if message:
             sheet.line(0, [message])
-        elif self.page is not self._counsel and sheet.width >= ROOM_FOR_ADVICE:
+        elif self.page is not self._advice_page and sheet.width >= ROOM_FOR_ADVICE:
             self._advice = next((item for item in advice_for(session) if item.topic != "empty"), None)
         if advice := self._advice:
             act = (self._shell.keymap.key("act"), "key")
@@ -137,7 +166,7 @@ class StudyScreen(View):
         steering, table = self.session.state.steering, self.table
         parts = {
             "filter": table.rows.filter,
-            "marked": str(len(table.marks) or ""),
+            "marked": str(len(table.marked()) or ""),
             "held": " ".join(f"{knob}={','.join(map(str, values))}" for knob, values in steering.holds.items()),
             "excluded": "; ".join(
                 [*steering.rules, *[counted(len(steering.excluded), "row")] * bool(steering.excluded)]
@@ -206,13 +235,13 @@ class StudyScreen(View):
         steering.hold(self.session, self._knobs.knob if self.page is self._knobs else self.table.knob)
 
     def do_act(self) -> None:
-        advice = self._counsel.selected if self.page is self._counsel else self._advice
+        advice = self._advice_page.selected if self.page is self._advice_page else self._advice
         if advice and advice.action:
             steering.steer(self.session, advice.action)
-        elif self.page is self._counsel:
+        elif self.page is self._advice_page:
             raise InputError("No key acts on this advice.")
         else:
-            self.page = self._counsel
+            self.page = self._advice_page
 
     def do_compare(self) -> None:
         session, rows = self.session, self._chosen()
@@ -221,8 +250,8 @@ class StudyScreen(View):
             other = cursor if cursor and cursor.id != rows[0].id else session.best
             rows = [other, rows[0]] if other and other.id != rows[0].id else [*rows, *filter(None, [session.runner_up])]
         field = [row for row in rows if isinstance(row, Candidate) and row.ok and row.shape == session.shape]
-        if not 2 <= len(field) == len(rows) <= MOST:
-            raise InputError(f"Compare from 2 to {MOST} schedules that passed on this shape.")
+        if not 2 <= len(field) == len(rows) <= MOST_COMPARED:
+            raise InputError(f"Compare from 2 to {MOST_COMPARED} schedules that passed on this shape.")
         self._shell.open(SideBySide(session, field))
 
     def do_export(self) -> None:
@@ -231,7 +260,7 @@ class StudyScreen(View):
     def farewell(self) -> str:
         session, lines = self.session, []
         if best := session.best:
-            ms = f"{milliseconds(session.timed(best).median_ms)} ms {session.timing_label}".strip()
+            ms = session.time_text(best)
             word = "Winner" if session.standings else "Best so far"
             where = f" at {session.shape}" if len(session.state.shapes) > 1 else ""
             tried = counted(session.state.revision.trial_count, "trial")

@@ -1,5 +1,6 @@
 """Themes: a style for each role that the screens draw with, read from TOML files."""
 
+import os
 from pathlib import Path
 
 from rich.color import ColorSystem
@@ -8,7 +9,7 @@ from rich.style import Style
 
 from ktui.core.bundled import bundled
 from ktui.core.errors import InputError, did_you_mean
-from ktui.ui.preferences import config_folder, read_toml
+from ktui.ui.preferences import config_file, config_folder, read_toml
 
 DEFAULT, FEW_COLOURS, NO_COLOURS = "dark", "ansi", "mono"
 HEAT = ("heat0", "heat1", "heat2", "heat3", "heat4")
@@ -44,10 +45,27 @@ def theme_files() -> dict[str, Path]:
     return {path.stem: path for folder in folders for path in sorted(folder.glob("*.toml"))}
 
 
+def chosen_theme(option: str | None, configured: str | None) -> str | None:
+    """The option counts before NO_COLOR, and that before config.toml. Raises InputError for one that will not load."""
+    if option:
+        load_theme(option)
+        return option
+    if os.environ.get("NO_COLOR"):
+        return NO_COLOURS
+    if configured:
+        if (beside := config_folder() / configured).is_file():
+            configured = str(beside)
+        try:
+            load_theme(configured)
+        except InputError as error:
+            raise InputError(f"{error} The theme is set in {config_file()}.") from None
+    return configured
+
+
 def load_theme(given: str, colours: ColorSystem = ColorSystem.EIGHT_BIT) -> Theme:
     """By name or by file."""
     files = theme_files()
-    if not (path := files.get(given, Path(given).expanduser())).is_file():
+    if not (path := files.get(given) or Path(os.path.expanduser(given))).is_file():
         raise InputError(f"There is no theme {given}. {did_you_mean(given, files)}")
     return Theme(path.stem, _read_styles(path), colours)
 

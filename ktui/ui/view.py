@@ -1,18 +1,15 @@
 """What screens, pages and dialogs have in common, and what they ask of the app."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
-from ktui.core.errors import KtuiError
-from ktui.ui.commands import COMMANDS, Keymap
-from ktui.ui.sheet import Line, Sheet, Span, fitting, width_of
+from ktui.ui.commands import Keymap
+from ktui.ui.lanes import Lanes
+from ktui.ui.sheet import Sheet, Span
 
-T = TypeVar("T")
 Hint = str | tuple[str, str]
 """A command for the footer, with another label where the table's does not say enough."""
-PAIRS = {"down": ["down", "up"], "right": ["left", "right"]}
-"""A hint for one of these names the opposite key too."""
 
 
 class View:
@@ -41,6 +38,7 @@ class View:
 
 class Shell(Protocol):
     keymap: Keymap
+    lanes: Lanes
     message: Span | None
 
     def now(self) -> float:
@@ -57,20 +55,6 @@ class Shell(Protocol):
 
     def post(self, call: Callable[[], object], urgent: bool = True) -> None:
         """From any thread: call this on the app's, then draw, at once if it is urgent."""
-
-    def background(
-        self,
-        work: Callable[[], T],
-        done: Callable[[T], object] | None,
-        failed: Callable[[KtuiError], object] | None = None,
-        lane: str = "",
-    ) -> None:
-        """Do `work` in a thread, and hand the outcome to the app's. Work in one named lane is done in order.
-
-        With no `done`, its end draws no frame.
-        """
-
-    def is_idle(self, lane: str) -> bool: ...
 
     def copy_to_clipboard(self, text: str) -> None: ...
 
@@ -123,39 +107,3 @@ class Rows(View):
 
     def do_last(self) -> None:
         self.move_to(self.count - 1)
-
-
-def hint(shell: Shell, given: Hint) -> Line:
-    name, label = (given, COMMANDS[given].label) if isinstance(given, str) else given
-    key = "/".join(shell.keymap.key(one) for one in PAIRS.get(name, [name]))
-    return [(key, "key"), (f" {label}", "dim")]
-
-
-def draw_hints(sheet: Sheet, shell: Shell, hints: Iterable[Hint]) -> None:
-    """As many as fit on one line. Each can be clicked."""
-    x = 0
-    for given in hints:
-        line = [(" ", "text"), *hint(shell, given), (" ", "text")]
-        if x + width_of(line) > sheet.width:
-            return
-        sheet.part(x, 0, width_of(line), 1).on_click(
-            partial(shell.perform, given if isinstance(given, str) else given[0])
-        )
-        x = sheet.line(0, line, x)
-
-
-def draw_title(sheet: Sheet, subject: Iterable[Line], status: Line) -> None:
-    """The top line of a screen, with as many parts of `subject` as fit."""
-    title = sheet.part(7, 0, sheet.width - 8)
-    room = title.right(0, status) - 2
-    title.part(width=room).line(0, fitting(room, subject))
-    sheet.tint(0, "bar")
-    sheet.put(0, 0, " ktui ", "badge")
-
-
-def draw_footer(sheet: Sheet, shell: Shell, hints: Iterable[Hint]) -> None:
-    always = ("palette", "help", "quit") if sheet.width >= 100 else ("help", "quit")
-    left, right = sheet.beside(sheet.width - sum(width_of(hint(shell, name)) + 2 for name in always))
-    draw_hints(left, shell, hints)
-    draw_hints(right, shell, always)
-    sheet.tint(0, "bar")

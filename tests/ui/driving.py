@@ -10,11 +10,13 @@ from textual import events
 
 from ktui.engine.messages import Launch
 from ktui.ui.app import Ktui
-from ktui.ui.feed import Opening
+from ktui.ui.opening import Opening
 from ktui.ui.study_screen import StudyScreen
 from tests.ui import fixed_study
 
 LARGE, SMALL = (120, 36), (80, 24)
+WAIT_FOR_GO = "while not __import__('os').path.exists('go'): __import__('time').sleep(0.01)"
+"""A line for a problem file that holds up its start until the test makes a file."""
 
 
 class User:

@@ -125,7 +125,10 @@ def events(finished):
 
 def activity():
     stages = ("running", "compiling", "compiling", "queued")
-    jobs = [Job(schedule_id(c), SHAPES[0].key, c, stage) for c, stage in zip(CONFIGS[-4:], stages, strict=False)]
+    jobs = [
+        Job(schedule_id(config), SHAPES[0].key, config, stage, since=NOW - 1)
+        for config, stage in zip(CONFIGS[-4:], stages, strict=True)
+    ]
     workers = [Worker("cuda:0", "timing", NOW - 2, jobs[0].id, Telemetry(1980, 61, 412.0, 2**31))]
     return Activity(0, "searching", 128.0, jobs, workers)
 

@@ -10,8 +10,8 @@ from rich.color import ColorType
 from ktui.core.errors import InputError
 from ktui.ui.commands import COMMANDS, Keymap, reference
 from ktui.ui.preferences import config_folder, load_preferences
-from ktui.ui.sheet import Sheet
-from ktui.ui.theme import ROLES, load_theme, theme_files
+from ktui.ui.sheet import Sheet, width_of, wrap
+from ktui.ui.theme import ROLES, chosen_theme, load_theme, theme_files
 from tests.support import ROOT
 from tests.ui.driving import SMALL, viewing
 
@@ -55,6 +55,7 @@ async def test_a_remapped_key_works_and_shows_everywhere(tmp_path):
         ("keys = 'p'", "must be a table"),
         ("version = 2", "Upgrade ktui"),
         ("theme = dark", "not valid TOML"),
+        pytest.param("theme = " + "9" * 5000, "not valid TOML", id="a huge number"),
     ],
 )
 def test_a_bad_configuration_is_refused_by_name(text, complaint):
@@ -69,12 +70,47 @@ def test_a_bad_configuration_is_refused_by_name(text, complaint):
         ("[styles]\ngod = 'red'", "Did you mean good"),
         ("[styles]\ngood = 'reed'", "cannot read"),
         ("base = 'x'", "no built-in"),
+        ("version = 2\nshades = 3", "Upgrade ktui"),
     ],
 )
 def test_a_bad_theme_is_refused_by_name(text, complaint):
     configure(text, "themes/mine.toml")
     with pytest.raises(InputError, match=f"mine.toml.*{complaint}"):
         load_theme("mine")
+
+
+def test_keys_are_read_as_people_spell_them():
+    keymap = Keymap({"pin": "Ctrl+Y F2 shift+m", "undo": [" "]})
+    assert keymap.keys("pin") == ["ctrl+y", "f2", "M"] and keymap.keys("undo") == ["space"]
+
+
+def test_the_option_counts_before_no_color_and_that_before_the_configuration(monkeypatch):
+    configure("base = 'light'", "beside.toml")
+    monkeypatch.setenv("NO_COLOR", "")
+    assert load_theme(chosen_theme(None, "beside.toml")).style("bad") == load_theme("light").style("bad")
+    with pytest.raises(InputError, match=r"no theme ~nobody-at-all/x\..*set in .*config\.toml"):
+        chosen_theme(None, "~nobody-at-all/x")
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert (chosen_theme(None, "light"), chosen_theme("dark", "light")) == ("mono", "dark")
+
+
+@pytest.mark.parametrize("theme", ["ansi", "mono"])
+async def test_a_reverse_video_cursor_leaves_bars_alone(tmp_path, theme):
+    async with viewing(tmp_path / "study", SMALL, theme=theme) as user:
+        await user.press("5")
+        y, line = next(pair for pair in enumerate((await user.settle()).splitlines()) if "▸ TM" in pair[1])
+        styles = [user.app.canvas.look.style(roles) for roles in user.app.canvas.sheet.roles[y]]
+        assert styles[line.index("TM")].reverse and not styles[line.index("▆")].reverse
+
+
+def test_wrapping_counts_cells_and_loses_nothing():
+    rng = random.Random(0)
+    for _ in range(200):
+        text, width = "".join(rng.choices(["漢", "a", "b", "e\u0301", " "], k=60)), rng.randint(4, 40)
+        lines = wrap(text, width)
+        assert max(map(width_of, lines)) <= width
+        assert "".join(line[0][0] for line in lines).replace(" ", "") == text.replace(" ", "")
+    assert len(wrap("漢" + "a" * 70, 40)) == 2
 
 
 def test_built_in_themes():

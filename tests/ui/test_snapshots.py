@@ -49,7 +49,7 @@ async def test_home(tmp_path, size, monkeypatch):
         fixed_study.write(studies_folder() / name, fixed_study.events(finished))
         os.utime(studies_folder() / name / "study.db", (0, fixed_study.NOW - (300 if finished else 90_000)))
     (examples := tmp_path / ".examples").mkdir()
-    monkeypatch.setattr("ktui.ui.home.bundled", lambda _: examples)
+    monkeypatch.setattr("ktui.ui.discovery.bundled", lambda _: examples)
     for path, about in ((tmp_path / "mine.py", "My own kernel."), (examples / "sgemm.py", "An example.")):
         path.write_text(f'"""{about}"""\nimport ktui\nproblem = ktui.Problem()\n')
     async with using(None, size, frozen_clock=True) as user:

@@ -15,7 +15,7 @@ from ktui.engine.client import Study
 from ktui.engine.launch import plan_launch
 from ktui.engine.store import read_events
 from tests.toy import ENDLESS, edit, write_toy
-from tests.ui.driving import using
+from tests.ui.driving import WAIT_FOR_GO, using
 
 QUICK = {"strategy": "random", "samples": 3, "final_samples": 9, "finalists": 2}
 
@@ -199,6 +199,17 @@ async def test_the_edit_loop_with_a_broken_a_faster_and_a_slower_edit(tmp_path):
         screen = await user.sees("4  reverted")
         assert "3  failed" in screen and "2  kept" in screen and "+    double end = now_us() + (US * 2);" in screen
         assert "+++ toy.c (revision 4)" in await user.press("enter") and user.app.dialog
+
+
+async def test_a_restart_that_hangs_shows_its_step_and_can_be_stopped(tmp_path):
+    async with using(launch(tmp_path, **ENDLESS)) as user:
+        edit(tmp_path / "toy.py", "def args(rng, n):", f"def args(rng, n):\n    {WAIT_FOR_GO}")
+        await user.sees("toy.py changed")
+        await user.press("R")
+        await user.until(lambda: "Starting the new revision: " in user.screen and "`args`" in user.screen)
+        await user.press("Z")
+        await user.until(lambda: user.app.lanes.is_idle("engine") and not user.session.study.engine)
+        assert len(stored(user).revisions) == 1
 
 
 async def test_a_matching_study_is_offered_as_a_prior(tmp_path):

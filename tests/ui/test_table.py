@@ -2,48 +2,25 @@
 
 import json
 import random
+import re
 
 import pytest
 from rich.cells import cell_len
 from textual.events import Paste
 
 from ktui.core import events as e
+from ktui.core.actions import ExcludeRule
 from ktui.core.schedule import defines, schedule_id
-from ktui.core.settings import Settings
 from ktui.core.statistics import SAME
+from ktui.core.study import StudyState
 from ktui.ui import ordering
 from ktui.ui.columns import columns
 from ktui.ui.commands import COMMANDS
+from ktui.ui.pages.table import Table
 from tests.ui import fixed_study
 from tests.ui.driving import LARGE, SMALL, using, viewing
 from tests.ui.fixed_study import CONFIGS, SHAPES
-
-SHAPE = SHAPES[0].key
-
-
-def result(config, ms):
-    return e.Trial(schedule_id(config), SHAPE, config, samples_ms=[ms] * 5)
-
-
-async def add(user, *events):
-    position = user.state.position + len(events)
-    fixed_study.write(user.session.study.folder, events)
-    await user.until(lambda: user.state.position == position)
-    return await user.settle()
-
-
-def plain_study(folder, count=6, **changes):
-    trials = [result(config, 10.0 + place) for place, config in enumerate(CONFIGS[:count])]
-    return fixed_study.write(folder / "study", [e.Started(Settings()), fixed_study.opened(**changes), *trials])
-
-
-def listed(user):
-    rows = user.app.view.table.rows
-    return [rows[index] for index in range(len(rows))]
-
-
-def short(config):
-    return schedule_id(config)[:8]
+from tests.ui.plain_study import SHAPE, add, listed, plain_study, result, short
 
 
 async def test_the_cursor_stays_on_its_schedule_while_rows_move(tmp_path):
@@ -255,9 +232,123 @@ async def test_any_keys_at_any_size_keep_the_app_alive(tmp_path, trials):
     )
     async with using(folder, ascii=True) as user:
         user.session.request = lambda *_: None
-        for size in (SMALL, (200, 60), (60, 16), (111, 29), (20, 5)):
+        for size in (SMALL, (200, 60), (40, 10), (111, 29), (20, 5)):
             await user.pilot.resize_terminal(*size)
             for key in rng.choices([key for key in keys if key != ":"] + ["escape", "enter"] * 5, k=120):
                 screen = await user.press(key)
                 assert screen.isascii() and len(screen.splitlines()) == size[1]
             await user.settle()
+
+
+async def test_only_the_rows_in_view_are_drawn_and_a_burst_is_sorted_in_without_a_rebuild(tmp_path, monkeypatch):
+    drawn, keyed = [], []
+    draw_row, key_of = Table._draw_row, ordering.Ordering._key_of
+    monkeypatch.setattr(Table, "_draw_row", lambda *given: drawn.append(given[2]) or draw_row(*given))
+    monkeypatch.setattr(ordering.Ordering, "_key_of", lambda *given: keyed.append(given[-1]) or key_of(*given))
+    async with using(plain_study(tmp_path, 400), SMALL) as user:
+        await user.press("pagedown", "pagedown", "pagedown")
+        drawn.clear(), keyed.clear()
+        burst = [result(config, 1.0 + place) for place, config in enumerate(CONFIGS[400:420])]
+        user.session._apply(burst)
+        assert not drawn, "results are drawn with the next frame, not one by one"
+        shown = user.rows
+        assert [row.id[:8] for row in drawn] == shown and len(shown) < SMALL[1]
+        assert sorted(row.id for row in keyed) == sorted(trial.id for trial in burst)
+
+
+async def test_a_rule_that_excludes_nearly_all_is_worked_through_between_keys(tmp_path, monkeypatch):
+    monkeypatch.setattr("ktui.ui.session.VETTED_AT_ONCE", 20)
+    async with using(plain_study(tmp_path, 400)) as user:
+        vetted, is_excluded = [], StudyState.is_excluded
+        monkeypatch.setattr(StudyState, "is_excluded", lambda *given: vetted.append(given) or is_excluded(*given))
+        user.session._apply([e.Steered(ExcludeRule("BM < 256"))])
+        assert len(vetted) <= 40 and user.session.best is None
+        best = await user.until(lambda: user.session.best)
+        assert best.config == CONFIGS[324] and user.session.runner_up.config == CONFIGS[325]
+
+
+async def test_excluding_everything_keeps_the_columns_and_a_filter_on_them(tmp_path):
+    async with viewing(tmp_path / "study") as user:
+        await user.enter("/", "regs > 100 and not excluded or regs > 120")
+        user.session._apply([e.Steered(ExcludeRule("BM > 0"))])
+        screen = await user.settle()
+        assert "no result is allowed" in screen and "filter regs > 100" in screen and user.rows
+
+
+async def test_the_status_line_names_the_latest_best(tmp_path):
+    async with using(plain_study(tmp_path)) as user:
+        assert f"New best {short(CONFIGS[6])}, 25.0% faster" in await add(user, result(CONFIGS[6], 8.0))
+        screen = await add(user, result(CONFIGS[7], 2.0), result(CONFIGS[8], 7.0))
+        assert f"New best {short(CONFIGS[7])}, 4.00x faster" in screen
+
+
+async def test_knobs_may_have_the_names_of_columns(tmp_path):
+    knobs = {name: [1, 2] for name in ("ratio", "ms", "id")}
+    configs = [dict.fromkeys(knobs, value) for value in (2, 1)]
+    async with using(plain_study(tmp_path, 0, knobs=knobs, default=None)) as user:
+        await add(user, result(configs[0], 1.0), result(configs[1], 2.0))
+        screen = await user.press("c")
+        assert re.search(r"#ms +1.000 +2.000", screen) and re.search(r"│ ratio +2 +1 ", screen)
+        await user.press("escape", "l", "l", "l", "s")
+        assert [row.config for row in listed(user)] == configs[::-1]
+
+
+async def test_long_figures_and_wide_values_stay_apart_and_whole(tmp_path):
+    knobs = {"A": ["漢字漢字", "cafe\u0301", "x", "y"], "B": list(range(9))}
+    configs = [{"A": a, "B": b} for b in knobs["B"] for a in knobs["A"]]
+    trials = [result(config, 0.006 + place / 1e5) for place, config in enumerate(configs[:8])]
+    trials += [e.Trial(schedule_id(config), SHAPE, config, "crash", reason="no") for config in configs[8:]]
+    standings = [e.Standing(t.id, *t.samples_ms[:4], t.samples_ms, SAME) for t in trials[:8]]
+    async with using(plain_study(tmp_path, 0, knobs=knobs, default=None), SMALL) as user:
+        await add(user, *trials, e.Raced(SHAPE, "final", standings))
+        screen = await user.press("2")
+        assert "0.006000-0.006000 winner" in screen and f"{trials[7].id[:8]} 0.006070-0.006070 tied" in screen
+        lines = (await user.press("1", *["space"] * 4, "c")).splitlines()
+        times, values = (next(line for line in lines if f"│ {name} " in line) for name in ("95% CI to", "A"))
+        assert "0.006000     0.006010     0.006020     0.006030" in times and "cafe\u0301" in values
+        assert cell_len(values[: values.index("y")]) == times.index("0.006030") + 7
+        await user.press("escape", "5")
+        await user.sees("B down, A across")
+        await user.press("j")
+        screen = await user.settle()
+        assert "A down, B across" in screen and "failed" in screen and "failedfailed" not in screen
+
+
+async def test_a_small_window_shows_the_table_and_a_tiny_one_takes_no_keys(tmp_path):
+    async with using(plain_study(tmp_path), (40, 10)) as user:
+        assert user.rows[0] == short(CONFIGS[0]) and " 8 Advice" in await user.press("8")
+        await user.press("1")
+        await user.pilot.resize_terminal(30, 8)
+        await user.sees("40 by 10")
+        await user.press("x")
+        await user.settle()
+        assert not user.state.actions
+
+
+async def test_a_copy_is_shown_and_kept_in_a_file_since_a_terminal_may_ignore_it(tmp_path, home):
+    log = "error: \x1b[201~rm\x07"
+    failed = e.Trial(schedule_id(CONFIGS[9]), SHAPE, CONFIGS[9], "compile_error", reason="no", log=log)
+    async with using(fixed_study.write(plain_study(tmp_path), [failed]), (200, 36)) as user:
+        await user.press("y")
+        assert "#define BM 32" in await user.sees("copied.txt")
+        assert (home / "copied.txt").read_text() == user.app.clipboard == defines(CONFIGS[0])
+        await user.press("escape", "G", "2", "enter", "y")
+        assert user.app.clipboard.endswith("error: rm?")
+        await user.press("escape", "e")
+        await user.sees("Exported the winners to study.winners.json")
+        assert json.loads((tmp_path / "study.winners.json").read_text())["winners"][0]["config"] == CONFIGS[0]
+
+
+async def test_failures_take_a_line_a_cause_and_their_logs_show_only_on_demand(tmp_path):
+    async with viewing(tmp_path / "study") as user:
+        assert user.screen.count("static assertion failed") == 1 and "static_assert(" not in user.screen
+        assert re.search(r"24 compile .* all have TN == 16", user.screen) and "121 ok, 32 failed" in user.screen
+        assert "static_assert(TN <= 8)" in await user.press("3")
+
+
+async def test_each_worker_and_a_compile_that_drags_on_show_their_age(tmp_path):
+    async with viewing(tmp_path / "study") as user:
+        user.app.now = lambda: fixed_study.NOW + 70
+        assert "2 compiling for 01:11" in user.screen
+        screen = await user.press("8")
+        assert re.search(r"cuda:0 +timing +\w{8} 01:12", screen) and re.search(r"compiling +\w{8} 01:11", screen)

@@ -19,8 +19,9 @@ from benchmarks.terminal import Terminal
 from ktui.engine.client import Study
 from tests import fake_gpu
 from tests.support import ROOT, command, need, wait_for
-from tests.toy import ENDLESS, QUICK, fresh, is_alive, write_toy
+from tests.toy import ENDLESS, QUICK, edit, fresh, is_alive, write_toy
 from tests.ui import fixed_study
+from tests.ui.driving import WAIT_FOR_GO
 
 SSHD = "/usr/sbin/sshd"
 LEAVE_SCREEN, MOUSE_ON, MOUSE_OFF = b"\x1b[?1049l", b"\x1b[?1000h", b"\x1b[?1000l"
@@ -115,8 +116,54 @@ def test_no_color_ascii_and_no_mouse(finished):
         assert b"Winner at" in terminal.received and b"ms synthetic" in terminal.received
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_a_killed_app_leaves_the_terminal_as_it_was(finished, number):
+@pytest.mark.parametrize(
+    ("settings", "coloured"), [({"TERM": "linux"}, True), ({"LC_ALL": "C", "NO_COLOR": "1"}, False)], ids=["linux", "C"]
+)
+def test_a_plain_console_gets_ascii_and_no_more_than_its_own_16_colours(finished, settings, coloured):
+    with Terminal(command(finished), env=settings) as terminal:
+        terminal.until("all have TN == 16")
+        terminal.send("j")
+        terminal.until(lambda: all(re.search(mark, terminal.text) for mark in (r"\|>= \w{8}.* tied", r"\| \* \w{8}")))
+        assert terminal.received.isascii() and not re.search(rb"[34]8;[25];", terminal.received)
+        assert bool(re.search(rb"\[([\d;]*;)?32(;[\d;]*)?m", terminal.received)) == coloured
+
+
+def test_redirected_errors_a_stale_size_and_a_latin_1_key_do_no_harm(finished, tmp_path):
+    line = f"exec {shlex.join(command(finished, '--theme', 'light'))} 2>errors"
+    with Terminal(["sh", "-c", line], (80, 24), {"COLUMNS": "132", "LINES": "50", "NO_COLOR": "1"}) as terminal:
+        terminal.until(lambda: "q quit" in terminal.line(23) and "FINISHED" in terminal.line(0))
+        assert terminal.screen.buffer[10][0].bg != "default", "--theme counts before NO_COLOR"
+        os.write(terminal.master, b"\xe9?")  # The decoder drops what came with the byte.
+        terminal.until(lambda: terminal.send("/") and "Filter" in terminal.text)
+        terminal.send("\x03\x03")
+        assert terminal.wait() == 0 and b"Traceback" not in terminal.received
+    assert (tmp_path / "errors").read_text() == ""
+
+
+def test_a_bug_in_the_app_leaves_the_terminal_as_it_was_with_one_line(finished):
+    code = "from ktui.cli.main import main; from ktui.ui.session import Session; del Session.look_for_edits; main()"
+    with Terminal([sys.executable, "-c", code, str(finished)]) as terminal:
+        assert terminal.wait() == 1
+        after = terminal.received.rpartition(LEAVE_SCREEN)[2]
+        assert b"this is a bug in ktui (AttributeError" in after and b"Traceback" not in terminal.received
+        assert terminal.received.rfind(MOUSE_OFF) > terminal.received.rfind(MOUSE_ON) > 0
+
+
+def test_the_running_app_starts_an_engine_and_names_the_step_that_is_slow(tmp_path):
+    """Under Textual, standard error has no file number, which breaks children started by `multiprocessing`."""
+    edit(write_toy(tmp_path, **ENDLESS), "def args(rng, n):", f"def args(rng, n):\n    {WAIT_FOR_GO}")
+    with Terminal(command()) as terminal:
+        terminal.until("toy.py")
+        terminal.send("\r")
+        terminal.until(lambda: re.search(r"`args`.*… 00:0\d", terminal.text))
+        (tmp_path / "go").touch()
+        terminal.until(lambda: tried(terminal) >= 1)
+        terminal.send("\x03s")
+        assert terminal.wait() == 0 and not Study(tmp_path / "toy.py").engine
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, 137), (signal.SIGTERM, 130), (signal.SIGHUP, 129)])
+def test_a_killed_app_leaves_the_terminal_as_it_was(finished, number, status):
     with Terminal(["sh", "-c", f"{shlex.join(command(finished))}; echo status $?; exec sleep 600"]) as terminal:
         terminal.until("Candidates")
         assert not termios.tcgetattr(terminal.master)[3] & termios.ECHO
@@ -124,7 +171,7 @@ def test_a_killed_app_leaves_the_terminal_as_it_was(finished, number):
         terminal.until(lambda: LEAVE_SCREEN in terminal.received and b"status" in terminal.received)
         assert termios.tcgetattr(terminal.master)[3] & termios.ECHO
         assert terminal.received.rfind(MOUSE_OFF) > terminal.received.rfind(MOUSE_ON) > 0
-        assert (b"status 137" if number == signal.SIGKILL else b"status 130") in terminal.received
+        assert f"status {status}".encode() in terminal.received
 
 
 def test_suspending_to_the_shell_and_coming_back(finished):
@@ -159,6 +206,8 @@ def test_cuda_columns_listings_and_the_profile_key_on_the_test_gpu():
         terminal.until("PTX")
         terminal.send("l")
         terminal.until(".version")
+        terminal.send("l")
+        terminal.until(lambda: "SASS" in terminal.text and re.search(r"/\*0000\*/ +[A-Z]", terminal.text))
         terminal.send("qN\r")
         terminal.until("Nsight Compute was not found")
 

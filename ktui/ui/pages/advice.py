@@ -1,5 +1,8 @@
 """What to try next, what each worker is doing, and what the engine has had to say."""
 
+import math
+from collections.abc import Iterator
+
 from ktui.analysis.advice import Advice, advise
 from ktui.core.activity import Worker
 from ktui.core.wording import clock
@@ -8,17 +11,16 @@ from ktui.ui.dialogs import copy
 from ktui.ui.header import telemetry
 from ktui.ui.pages.page import Page
 from ktui.ui.session import Session
-from ktui.ui.sheet import Line, Sheet, fitting, wrap
+from ktui.ui.sheet import Line, Sheet, cells_in, fitting, wrap
 from ktui.ui.steering import describe_action
+from ktui.ui.view import Hint
 
 
 def advice_for(session: Session) -> list[Advice]:
     return session.findings.get(advise, session.shape, str(session.study.folder)) or []
 
 
-class Counsel(Page):
-    hints = (("act", "act on it"), ("copy", "copy command"), "back")
-
+class AdvicePage(Page):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._shown: list[Advice] = []
@@ -27,23 +29,22 @@ class Counsel(Page):
     def selected(self) -> Advice | None:
         return self._shown[self.index] if self._shown else None
 
+    def footer(self) -> Iterator[Hint]:
+        if self.selected and self.selected.action:
+            yield "act", "act on it"
+        if self.selected and self.selected.command:
+            yield "copy", "copy command"
+        yield "back"
+
     def draw(self, sheet: Sheet) -> None:
         topic, self._shown = self.selected and self.selected.topic, advice_for(self.session)
         if not (self.index < len(self._shown) and self._shown[self.index].topic == topic):
             self.index = next((index for index, item in enumerate(self._shown) if item.topic == topic), 0)
-        workers = self.session.activity.workers if self.session.activity else []
         upper, lower = sheet.above(max(sheet.height // 2, 9))
         self._draw_advice(upper.box("Advice", margin=0))
-        if workers:
-            crew, lower = lower.above(min(len(workers) + 2, max(lower.height - 4, 3)))
-            inside = crew.box(
-                "Workers", f"{sum(w.doing not in ('idle', 'lost') for w in workers)} of {len(workers)} busy"
-            )
-            across = -(-len(workers) // max(inside.height, 1))
-            width = max(inside.width // across, 36)
-            for index, worker in enumerate(workers):
-                column, y = divmod(index, max(inside.height, 1))
-                inside.part(column * width, y, width - 1, 1).line(0, self._worker(worker, workers, width - 1))
+        if workers := self._workers():
+            crew, lower = lower.above(min(len(workers) + 2, max(lower.height - 3, 3)))
+            self._draw_workers(crew, workers)
         inside = lower.box("Notes")
         inside.lines(self._notes(inside.width))
 
@@ -52,7 +53,7 @@ class Counsel(Page):
             sheet.notice("Nothing to suggest.")
             return
         width = sheet.width - 3
-        detail = wrap(item.text, width, "strong") if len(item.text) > width else []
+        detail = wrap(item.text, width, "strong") if cells_in(item.text) > width else []
         detail += wrap(f"Evidence: {item.evidence}", width, "dim")
         if item.action:
             detail.append([(self.shell.keymap.key("act"), "key"), (f" {describe_action(item.action)}", "text")])
@@ -63,12 +64,31 @@ class Counsel(Page):
             row.put(0, 0, self._shown[index].text)
         below.part(2, 1).lines(detail)
 
-    def _worker(self, worker: Worker, workers: list[Worker], width: int) -> Line:
-        role = {"lost": "bad", "idle": "dim"}.get(worker.doing, "accent")
-        age = clock(max(self.shell.now() - worker.since, 0))
-        name = worker.name.ljust(max(len(other.name) for other in workers))
-        doing = [(name, "text"), (f" {worker.doing:<9}", role), (f"{worker.id[:8]:<9}{age}", "dim")]
-        return fitting(width, [doing, *telemetry(worker.telemetry), [(worker.telemetry.note, "dim")]])
+    def _workers(self) -> list[Worker]:
+        """The devices, and one line for all compilers, which shows the oldest compile."""
+        if not (activity := self.session.activity) or not activity.workers:
+            return []
+        compiling = [job for job in activity.jobs if job.stage == "compiling"]
+        if oldest := min(compiling, key=lambda job: job.since, default=None):
+            return [*activity.workers, Worker("compilers", oldest.stage, oldest.since, oldest.id)]
+        return [*activity.workers, Worker("compilers", "idle", 0.0)]
+
+    def _draw_workers(self, sheet: Sheet, workers: list[Worker]) -> None:
+        """In as many columns as they need."""
+        busy = sum(worker.doing not in ("idle", "lost") for worker in workers)
+        inside = sheet.box("Workers", f"{busy} of {len(workers)} busy")
+        height, names = max(inside.height, 1), max(len(worker.name) for worker in workers)
+        width = max(inside.width // math.ceil(len(workers) / height), names + 26)
+        for index, worker in enumerate(workers):
+            role = {"lost": "bad", "idle": "dim"}.get(worker.doing, "accent")
+            age = clock(max(self.shell.now() - worker.since, 0)) if worker.since else ""
+            doing = [
+                (worker.name.ljust(names), "text"),
+                (f" {worker.doing:<10}", role),
+                (f"{worker.id[:8]:<9}{age}", "dim"),
+            ]
+            parts = [doing, *telemetry(worker.telemetry), [(worker.telemetry.note, "dim")]]
+            inside.part(index // height * width, index % height, width - 1, 1).line(0, fitting(width - 1, parts))
 
     def _notes(self, width: int) -> list[Line]:
         """Warnings that stand, then the engine's notes, newest first."""

@@ -14,7 +14,7 @@ from ktui.ui.columns import STATUS_WORDS
 from ktui.ui.dialogs import Pager, copy
 from ktui.ui.pages.page import Page
 from ktui.ui.session import Row, Session
-from ktui.ui.sheet import Line, Sheet, wrap
+from ktui.ui.sheet import Line, Sheet, width_of, wrap
 
 DEBUGGERS = {"cuda": "compute-sanitizer", "c": f"gdb --args {shlex.quote(sys.executable)} -m"}
 """gdb cannot load a script, which `ktui` is."""
@@ -111,10 +111,9 @@ class Failures(Page):
         end = sheet.width
         if group.pattern:
             barred = group.pattern in self.session.state.steering.rules
-            start = max(x + (sheet.width - x) * 2 // 5, sheet.width - len(group.pattern) - 11)
-            sheet.line(
-                0, [("  excluded " if barred else "  all have ", "dim"), (group.pattern, "second")], end := start
-            )
+            pattern = [("  excluded " if barred else "  all have ", "dim"), (group.pattern, "second")]
+            end = max(x + (sheet.width - x) * 2 // 5, sheet.width - width_of(pattern))
+            sheet.line(0, pattern, end)
         sheet.part(width=end).put(x, 0, group.cause)
 
     def move_to(self, index: int) -> None:

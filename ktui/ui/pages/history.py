@@ -1,5 +1,7 @@
 """The revisions of a study: each one's best, its verdict and the edit that made it."""
 
+from collections.abc import Iterator
+
 from ktui.analysis.history import RevisionResult, history
 from ktui.core.schedule import describe
 from ktui.core.wording import milliseconds
@@ -7,17 +9,27 @@ from ktui.ui.dialogs import Pager, copy
 from ktui.ui.pages.page import Page
 from ktui.ui.session import Session
 from ktui.ui.sheet import Line, Sheet, wrap
+from ktui.ui.view import Hint
 
 VERDICT_ROLES = {"kept": "good", "reverted": "warn", "failed": "bad", "open": "accent"}
 DIFF_ROLES = {"+++": "strong", "---": "strong", "@@": "accent", "+": "good", "-": "bad", "": "dim"}
 
 
 class History(Page):
-    hints = (("open", "whole diff"), ("copy", "copy diff"), ("resume", "tune the edit"), "back")
-
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._results: list[RevisionResult] = []
+
+    @property
+    def _diff(self) -> str:
+        return self._results[self.index].diff if self._results else ""
+
+    def footer(self) -> Iterator[Hint]:
+        if self._diff:
+            yield from (("open", "whole diff"), ("copy", "copy diff"))
+        if self.session.edited:
+            yield "resume", "tune the edit"
+        yield "back"
 
     def draw(self, sheet: Sheet) -> None:
         session = self.session
@@ -48,12 +60,13 @@ class History(Page):
             inside.notice("The first revision." if result is results[-1] else "The source is the same as before.")
 
     def do_open(self) -> None:
-        if self._results and (result := self._results[self.index]).diff:
-            self.shell.open(Pager(self.shell, f"Revision {result.number}", {"": lambda _: diff_lines(result.diff)}))
+        if diff := self._diff:
+            title = f"Revision {self._results[self.index].number}"
+            self.shell.open(Pager(self.shell, title, {"": lambda _: diff_lines(diff)}))
 
     def do_copy(self) -> None:
-        if self._results and self._results[self.index].diff:
-            copy(self.shell, "the diff", self._results[self.index].diff)
+        if self._diff:
+            copy(self.shell, "the diff", self._diff)
 
 
 def diff_lines(diff: str, most: int | None = None) -> list[Line]:

@@ -1,6 +1,7 @@
 """Which knobs matter, what each value does, and a heat map of two of them."""
 
 from bisect import bisect_left
+from functools import partial
 from typing import TypeVar
 
 from ktui.analysis.effects import KnobEffect, knob_effects
@@ -8,10 +9,10 @@ from ktui.core.schedule import Value
 from ktui.core.study import StudyState
 from ktui.core.wording import counted
 from ktui.ui.charts import bar
-from ktui.ui.columns import ratio_text
+from ktui.ui.figures import ratio_text
 from ktui.ui.pages.page import Page
 from ktui.ui.session import Session
-from ktui.ui.sheet import Sheet
+from ktui.ui.sheet import Sheet, cells_in, fit
 from ktui.ui.theme import HEAT
 
 T = TypeVar("T")
@@ -65,9 +66,11 @@ class Knobs(Page):
         inside, session = sheet.box("Importance", "best value", margin=0), self.session
         names = min(max(len(effect.knob) for effect in self._effects), inside.width // 2) + 1
         room, most = max(inside.width - names - 15, 1), self._effects[0].importance or 1
-        for index, row in self.visible(inside, len(self._effects)):
-            effect = self._effects[index]
-            row.part(width=names - 1).put(0, 0, effect.knob)
+        # The cursor covers the name alone: where it is reverse video, it would turn the bar inside out.
+        for index, name in self.visible(inside.part(width=names + 2), len(self._effects)):
+            effect, row = self._effects[index], inside.part(2, index - self.top, height=1)
+            row.on_click(partial(self.click, index))
+            name.part(width=names - 1).put(0, 0, effect.knob)
             x = row.line(
                 0, [(bar(effect.importance / most, room), "accent"), (f"{effect.importance:5.0%}", "dim")], names
             )
@@ -78,7 +81,7 @@ class Knobs(Page):
     def _draw_values(self, sheet: Sheet, effect: KnobEffect) -> None:
         inside = sheet.box(f"Effect of {effect.knob}", "time, others equal")
         values = _around(effect.values, [value.value for value in effect.values].index(effect.best), inside.height)
-        names = min(max(len(str(value.value)) for value in values), 14)
+        names = min(max(cells_in(str(value.value)) for value in values), 14)
         room, worst = max(inside.width - names - 20, 1), max(value.ratio for value in values)
         for y, (value, ratio, trials) in enumerate(values):
             role = "good" if value == effect.best else "second"
@@ -89,7 +92,7 @@ class Knobs(Page):
     def _draw_map(self, sheet: Sheet, down: str) -> None:
         session, others = self.session, self._others()
         if not others or session.best is None:
-            sheet.box("Heat map").notice("A heat map takes two knobs that vary.")
+            sheet.box("Heat map").notice(session.why_no_best if others else "A heat map takes two knobs that vary.")
             return
         across = self._partner if self._partner in others else others[0]
         times = session.findings.get(best_by_pair, session.shape, down, across)
@@ -101,25 +104,24 @@ class Knobs(Page):
         if not times:
             return
         knobs, best = session.problem.knobs, session.best.config
-        names = min(max(len(str(value)) for value in knobs[down]), 12) + 1
+        names = min(max(cells_in(str(value)) for value in knobs[down]), 12) + 1
         rows = _around(knobs[down], knobs[down].index(best[down]), inside.height - 1)
-        columns = _around(knobs[across], knobs[across].index(best[across]), (inside.width - names) // (CELL - 1))
-        width, height = (
-            min((inside.width - names) // max(len(columns), 1), CELL + 3),
-            1 + (inside.height > 3 * len(rows)) * 2,
-        )
+        columns = _around(knobs[across], knobs[across].index(best[across]), (inside.width - names) // CELL)
+        if len(rows) < len(knobs[down]) or len(columns) < len(knobs[across]):
+            inside.put(0, 0, "…", "accent")  # Only the values around the best's fit.
+        width = min((inside.width - names) // len(columns), CELL + 3)
+        height = 3 if inside.height > 3 * len(rows) else 1
         fastest = min((ms for ms in times.values() if ms), default=1.0)
         for place, column in enumerate(columns):
-            inside.part(names + place * width, 0, width).put(0, 0, str(column).center(width), "dim")
+            inside.put(names + place * width, 0, fit(str(column), width - 1, "^"), "dim")
             for line, value in enumerate(rows):
-                cell, ms = (
-                    inside.part(names + place * width, 1 + line * height, width, height),
-                    times.get((value, column)),
-                )
-                text = ratio_text(ms / fastest) if ms else "failed" if (value, column) in times else "·"
-                role = heat(ms / fastest) if ms else "bad" if (value, column) in times else "dim"
+                if ms := times.get((value, column)):
+                    text, role = ratio_text(ms / fastest), heat(ms / fastest)
+                else:
+                    text, role = ("failed", "bad") if (value, column) in times else ("·", "dim")
+                cell = inside.part(names + place * width, 1 + line * height, width, height)
                 cell.clear(role)
-                cell.put(0, height // 2, text.center(width), role)
+                cell.put(0, height // 2, fit(text, width, "^"), role)
         for line, value in enumerate(rows):
             inside.part(width=names - 1).right(1 + line * height + height // 2, [(str(value), "dim")])
 

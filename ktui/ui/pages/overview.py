@@ -13,7 +13,7 @@ from ktui.ui.sheet import Sheet
 from ktui.ui.view import Hint
 
 WIDE, TALL = 110, 24
-STRIP_HEIGHT = 4
+STRIP_HEIGHT, ROOM_FOR_STRIP = 4, 14
 SCHEDULE_HINTS: tuple[Hint, ...] = ("pin", "exclude", "retime", "export", "edit", "compare")
 
 
@@ -33,7 +33,7 @@ class Overview(Page):
     def draw(self, sheet: Sheet) -> None:
         session, row = self.session, self._table.current
         if sheet.width < WIDE or sheet.height < TALL:
-            table, strip = sheet.above(sheet.height - STRIP_HEIGHT)
+            table, strip = sheet.above(sheet.height - (STRIP_HEIGHT if sheet.height >= ROOM_FOR_STRIP else 0))
             self._table.draw(table)
             draw_strip(self._link(strip, "show_schedule").part(1, 0, strip.width - 2), session, row)
             return

@@ -1,7 +1,9 @@
 """What a page of the study screen is."""
 
+from collections.abc import Iterable
+
 from ktui.ui.session import Row, Session
-from ktui.ui.view import Rows
+from ktui.ui.view import Hint, Rows
 
 
 class Page(Rows):
@@ -11,6 +13,9 @@ class Page(Rows):
     def chosen(self) -> list[Row]:
         """The schedules that a key acts on. A page that shows none has none, so a key cannot hit an unseen row."""
         return []
+
+    def footer(self) -> Iterable[Hint]:
+        return self.hints
 
     def labelled(self, title: str) -> str:
         return f"{title}, {label}" if (label := self.session.timing_label) else title

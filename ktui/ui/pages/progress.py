@@ -93,7 +93,7 @@ class Progress(Page):
 def draw_best_so_far(sheet: Sheet, session: Session, title: str, by_time: bool, scatter: bool = False) -> None:
     course, trials = session.findings.get(course_of, session.shape), len(session.state.revision.trials)
     if not course or not course.records:
-        sheet.box(title).notice("No schedule has passed yet.")
+        sheet.box(title).notice("" if session.best else session.why_no_best)
         return
     last = course.records[-1]
     ago = clock(max(session.elapsed_s - last.elapsed_s, 0)) if by_time else counted(trials - last.trial, "trial")

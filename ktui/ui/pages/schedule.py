@@ -10,12 +10,13 @@ from ktui.core.schedule import describe, schedule_id
 from ktui.core.statistics import median_interval, noise
 from ktui.core.wording import counted, milliseconds
 from ktui.ui.charts import draw_samples
-from ktui.ui.columns import byte_size, note
+from ktui.ui.columns import note
+from ktui.ui.figures import byte_size, interval_text
 from ktui.ui.pages.failures import failure_report, open_log
 from ktui.ui.pages.page import Page
 from ktui.ui.pages.table import Table
 from ktui.ui.session import Row, Session
-from ktui.ui.sheet import Line, Sheet, Span, fitting, flow, wrap
+from ktui.ui.sheet import Line, Sheet, Span, fitting, flow, width_of, wrap
 
 VERDICT_ROLES = {"faster": "good", "tied": "good", "slower": "text", "unclear": "warn"}
 ORIGINS = {
@@ -28,6 +29,7 @@ ORIGINS = {
     "start": "from the space-filling start",
 }
 NEIGHBOURS = 16
+SIDE_BY_SIDE = 64
 MOVES = ("down", "up", "page_down", "page_up", "first", "last", "best")
 
 
@@ -50,7 +52,7 @@ class Schedule(Page):
         if not isinstance(row, Candidate) or not row.ok:
             draw_glance(sheet, session, row)
             return
-        facts, samples = sheet.beside(max(sheet.width * 45 // 100, 38))
+        facts, samples = sheet.beside(max(sheet.width * 45 // 100, 38) if sheet.width >= SIDE_BY_SIDE else sheet.width)
         inside = facts.box(f"Schedule {row.id}", note(session, row)[0])
         width = inside.width
         parts = (_times, _knobs, _facts, _checks, _neighbours)
@@ -58,9 +60,9 @@ class Schedule(Page):
         inside.lines(line for section in sections for line in (*section, *[[]] * (inside.height > 20)))
         inside = samples.box(self.labelled("Samples"), _kept(session, row))
         if session.standings:
-            inside, final = inside.above(max(inside.height - len(session.standings) - 2, 8))
-            final.part(y=1).lines(_final(session, row))
-        draw_samples(inside.part(y=1, height=22), _series(session, row))
+            inside, final = inside.above(max(inside.height - len(session.standings) - 2, 4))
+            final.part(y=1).lines(_final(session, row, final.width))
+        draw_samples(inside.part(y=1 if inside.height > 6 else 0, height=22), _series(session, row))
 
     def do_open(self) -> None:
         if isinstance(row := self._table.current, Candidate) and not row.ok:
@@ -130,9 +132,8 @@ def _times(session: Session, candidate: Candidate, width: int) -> list[Line]:
 
 def _median(session: Session, candidate: Candidate) -> list[Line]:
     timed = session.timed(candidate)
-    low, high = map(milliseconds, median_interval(timed.samples_ms))
     median = [(f"{milliseconds(timed.median_ms)} ms", "strong"), (f" {session.timing_label}".rstrip(), "warn")]
-    return [median, [(f"95% CI {low}-{high}", "dim")]]
+    return [median, [(f"95% CI {interval_text(*median_interval(timed.samples_ms))}", "dim")]]
 
 
 def _verdict(session: Session, candidate: Candidate) -> list[Line]:
@@ -152,7 +153,11 @@ def _verdict(session: Session, candidate: Candidate) -> list[Line]:
 def _knobs(session: Session, row: Row, width: int) -> list[Line]:
     """Those that differ from the best's stand out."""
     best = session.best.config if session.best else row.config
-    parts = [[(f"{k}=", "dim"), (str(v), "text" if best.get(k) == v else "second")] for k, v in row.config.items()]
+    parts: list[Line] = []
+    for knob, value in row.config.items():
+        role = "text" if best.get(knob) == value else "second"
+        part = [(f"{knob}=", "dim"), (str(value), role)]
+        parts += [part] if width_of(part) <= width else wrap(f"{knob}={value}", width, role)
     return flow(width, parts)
 
 
@@ -205,14 +210,15 @@ def _neighbours(session: Session, candidate: Candidate, width: int) -> list[Line
     return [[("Time with one knob changed", "title")], *lines] if lines else []
 
 
-def _final(session: Session, selected: Candidate) -> list[Line]:
-    lines: list[Line] = [[(f"{'final':<8} {'95% CI, ms':>13} {'ratio':>5}", "dim")]]
+def _final(session: Session, selected: Candidate, width: int) -> list[Line]:
+    """The ratio gives way where the intervals are long."""
+    intervals = {id: interval_text(standing.low_ms, standing.high_ms) for id, standing in session.standings.items()}
+    room = max(13, *map(len, intervals.values()))
+    with_ratio = width >= room + len("12345678  1.000 unclear")
+    lines: list[Line] = [[(f"{'final':<8} {'95% CI, ms':>{room}}{' ratio' if with_ratio else ''}", "dim")]]
     for id, standing in session.standings.items():
-        won = session.best is not None and id == session.best.id
-        verdict = "winner" if won else standing.versus.verdict
-        interval = f"{milliseconds(standing.low_ms)}-{milliseconds(standing.high_ms)}"
-        figures = f"{id[:8]} {interval:>13} {standing.versus.ratio:5.3f}"
-        lines.append(
-            [(figures, "strong" if id == selected.id else "text"), (f" {verdict}", VERDICT_ROLES.get(verdict, "good"))]
-        )
+        verdict = "winner" if session.best and id == session.best.id else standing.versus.verdict
+        figures = f"{id[:8]} {intervals[id]:>{room}}" + (f" {standing.versus.ratio:5.3f}" if with_ratio else "")
+        role = "strong" if id == selected.id else "text"
+        lines.append([(figures, role), (f" {verdict}", VERDICT_ROLES.get(verdict, "good"))])
     return lines

@@ -2,19 +2,21 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from ktui.analysis.outcome import reported_ms
+from ktui.core.outcome import reported_ms
 from ktui.core.portfolio import Portfolio
 from ktui.core.schedule import describe
 from ktui.core.study import StudyState
 from ktui.core.wording import milliseconds
-from ktui.ui.columns import ratio_text
+from ktui.ui.figures import ratio_text
 from ktui.ui.pages.knobs import heat
 from ktui.ui.pages.page import Page
 from ktui.ui.pages.table import Table
 from ktui.ui.session import Row
-from ktui.ui.sheet import Line, Sheet, wrap
+from ktui.ui.sheet import Line, Sheet, cells_in, wrap
+from ktui.ui.view import Hint
 
 CELL = 10
 FEWEST_SCHEDULES = 6
@@ -55,6 +57,9 @@ class Shapes(Page):
         self._table, self._id, self._first = table, "", 0
         self._ids: list[str] = []
 
+    def footer(self) -> Iterable[Hint]:
+        return self.hints if self._ids else ["back"]
+
     def chosen(self) -> list[Row]:
         revision, shapes = self.session.state.revision, (self.session.shape, *self.session.state.shapes)
         return next(([found] for shape in shapes if (found := revision.get(shape, self._id))), [])
@@ -66,13 +71,13 @@ class Shapes(Page):
             inside.notice("This study has one shape. The problem's `shapes`, or --shape, can name several.")
             return
         if (matrix := session.findings.get(matrix_of)) is None or not matrix.ids:
-            inside.notice("No schedule has passed yet.")
+            inside.notice(session.why_no_best if matrix else "")
             return
         self._ids, self._id = matrix.ids, self._id if self._id in matrix.ids else matrix.ids[0]
         labels = [
             " ".join([describe(s.fields), *[s.label] * bool(s.label), *["(held out)"] * s.held_out]) for s in shapes
         ]
-        names = min(max(map(len, labels)), inside.width // 2 - 8)
+        names = min(max(map(cells_in, labels)), inside.width // 2 - 8)
         fit, at = max((inside.width - names - 12) // CELL, 1), matrix.ids.index(self._id)
         self._first = max(min(self._first, at), at - fit + 1)
         ids = matrix.ids[self._first : self._first + fit]

@@ -1,24 +1,22 @@
 """The table of candidates. Its cursor is a schedule, not a line, so it stays put while rows move."""
 
-from collections import Counter
 from functools import partial
-
-from rich.cells import cell_len
 
 from ktui.core.activity import Job
 from ktui.core.revision import Candidate
-from ktui.core.wording import counted
+from ktui.core.wording import clock, counted
 from ktui.ui.columns import Column, closeness, columns, filter_names, is_excluded, make_filter, note
 from ktui.ui.dialogs import Field, Prompt
 from ktui.ui.ordering import Ordering
 from ktui.ui.pages.page import Page
 from ktui.ui.session import Row, Session
-from ktui.ui.sheet import Line, Sheet, wrap
+from ktui.ui.sheet import Line, Sheet, fit, wrap
 
 FIXED = 3
 """The columns on the left that never scroll."""
 GUTTER = 3
 STAGES = ("running", "ready", "compiling", "queued")
+DRAGS_S = 5.0
 
 
 class Table(Page):
@@ -39,7 +37,12 @@ class Table(Page):
     @property
     def knob(self) -> str:
         """The one that the column cursor is on, if any."""
-        return next((column.name for column in columns(self.session)[self._column :][:1] if column.knob), "")
+        column = self._selected_column()
+        return column.name if column.is_knob else ""
+
+    def _selected_column(self) -> Column:
+        every = columns(self.session)
+        return every[min(self._column, len(every) - 1)]
 
     def chosen(self) -> list[Row]:
         self.following = False
@@ -66,12 +69,11 @@ class Table(Page):
     def draw(self, sheet: Sheet) -> None:
         session, rows = self.session, self.rows
         jobs = self._frozen_jobs if rows.frozen else session.jobs
-        stages = Counter(job.stage for job in jobs)
-        foot = ", ".join(f"{stages[stage]} {stage}" for stage in (*STAGES, "racing") if stages[stage])
+        foot = self._tally(jobs)
         inside = sheet.box(self.labelled("Candidates"), self._note(), [(foot, "dim")] * bool(foot), margin=0)
         shown = self._layout(inside.width)
         self._draw_heads(inside, shown)
-        queue_height = (4 if inside.height > 16 else 2) if jobs or session.activity else 0
+        queue_height = (4 if inside.height > 16 else 2) if (jobs or session.activity) and inside.height > 7 else 0
         body, queue = inside.part(y=1).above(inside.height - 1 - queue_height)
         self.page = max(body.height, 1)
         self.top = max(min(self.top, self.count - self.page), 0)
@@ -92,6 +94,15 @@ class Table(Page):
         waiting = sorted((job for job in jobs if job.stage in STAGES), key=lambda job: STAGES.index(job.stage))
         for y, job in enumerate(waiting[: queue.height - 1], 1):
             self._draw_row(queue.part(y=y, height=1), job, shown)
+
+    def _tally(self, jobs: list[Job]) -> str:
+        """How many are at each stage. Work that drags on shows the age of its oldest."""
+        parts, now = [], self.shell.now()
+        for stage in (*STAGES, "racing"):
+            if ages := [now - (job.since or now) for job in jobs if job.stage == stage]:
+                drags = stage in ("running", "compiling") and max(ages) >= DRAGS_S and not self.rows.frozen
+                parts.append(f"{len(ages)} {stage}" + (f" for {clock(max(ages))}" if drags else ""))
+        return ", ".join(parts)
 
     def _note(self) -> str:
         rows = self.rows
@@ -132,33 +143,31 @@ class Table(Page):
         return [*shown, (last, min(right + 1, x + air * len(shown) + 1), every[last])]
 
     def _draw_heads(self, sheet: Sheet, shown: list[tuple[int, int, Column]]) -> None:
-        sorted_by = self.rows.column.name if self.rows.column else "ms"
         previous = -1
         for index, x, column in shown:
             cell = sheet.part(x, 0, column.width, 1)
-            cell.on_click(partial(self._sort_by, index))
+            cell.on_click(partial(self._click_head, index))
             cell.put(0, 0, _aligned(column.name, column), "key" if index == self._column else "dim")
             if index != previous + 1:
                 sheet.put(x - 1, 0, "▸" if index == shown[-1][0] else "◂", "accent")
-            if column.name == sorted_by:
+            if column.name == self.rows.sort or (column.figure == "ms" and not self.rows.sort):
                 sheet.put(x + column.width, 0, "▼" if self.rows.descending else "▲", "accent")
             previous = index
 
     def _draw_row(self, sheet: Sheet, row: Row, shown: list[tuple[int, int, Column]]) -> None:
         session, best = self.session, self.session.best
         excluded, timed = is_excluded(session, row), isinstance(row, Candidate) and row.ok
-        if row.id in self.marks:
-            sheet.put(1, 0, "+", "key")
+        x = sheet.put(1, 0, "+" if row.id in self.marks else "", "key")
         if row.id in session.state.steering.pins:
-            sheet.put(2 - (row.id not in self.marks), 0, "*", "pin")
+            sheet.put(x, 0, "*", "pin")
         elif excluded:
-            sheet.put(2 - (row.id not in self.marks), 0, "x", "bad")
+            sheet.put(x, 0, "x", "bad")
         elif isinstance(row, Candidate) and closeness(session, row) == "tied":
-            sheet.put(2 - (row.id not in self.marks), 0, "=", "good")
+            sheet.put(x, 0, "=", "good")
         for index, x, column in shown[:-1]:
             role = "good" if row is best else "dim" if excluded or not timed or index == 0 else "text"
             # What a row shares with the best fades, which leaves how it differs.
-            if role == "text" and column.knob and best and column.value(row) == column.value(best):
+            if role == "text" and column.is_knob and best and column.value(row) == column.value(best):
                 role = "dim"
             sheet.part(x, 0, column.width).put(0, 0, _aligned(column.text(row), column), role)
         sheet.put(shown[-1][1], 0, *note(session, row))
@@ -185,8 +194,10 @@ class Table(Page):
             self.go_to(id)
 
     def do_best(self) -> None:
-        if self.session.best:
-            self.go_to(self.session.best.id)
+        if best := self.session.best:
+            self.go_to(best.id)
+            if self.rows.filter and self.rows.find(best.id) is None:
+                self.shell.say(f"The filter hides the best. {self.shell.keymap.key('back')} clears it.", "warn")
         self.following = True
 
     def do_left(self) -> None:
@@ -196,17 +207,19 @@ class Table(Page):
         self._column = min(self._column + 1, len(columns(self.session)) - 1)
 
     def do_sort(self) -> None:
-        self._sort_by(self._column)
+        rows, column = self.rows, self._selected_column()
+        by = "" if column.figure in ("ms", "ratio") else column.name
+        rows.sort, rows.descending, self.top = by, by == rows.sort and not rows.descending, 0
 
-    def _sort_by(self, index: int) -> None:
-        rows, column = self.rows, columns(self.session)[index]
-        by = None if column.name in ("ms", "ratio") and not column.knob else column
-        rows.descending = (by and by.name) == (rows.column and rows.column.name) and not rows.descending
-        rows.column, self._column, self.top = by, index, 0
+    def _click_head(self, index: int) -> None:
+        self._column = index
+        self.do_sort()
 
     def do_mark(self) -> None:
         if self.cursor:
-            if self.marks.pop(self.cursor, "absent"):
+            if self.cursor in self.marks:
+                del self.marks[self.cursor]
+            else:
                 self.marks[self.cursor] = None
             self.do_down()
 
@@ -236,4 +249,4 @@ class Table(Page):
 
 
 def _aligned(text: str, column: Column) -> str:
-    return text if column.name in ("id", "note") else " " * (column.width - cell_len(text)) + text
+    return fit(text, column.width, "<" if column.figure in ("id", "note") else ">")
