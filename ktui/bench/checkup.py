@@ -114,10 +114,12 @@ def _nvml() -> str:
         driver.start_driver()
     except KtuiError:
         raise InputError("It comes with the NVIDIA driver, which must work first.") from None
-    if (telemetry := Monitor(driver.device_uuid(0)).read()).note:
-        raise InputError(f"There is {telemetry.note}. In a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility.")
+    telemetry = Monitor(driver.device_uuid(0)).read()
     figures = {"MHz": telemetry.clock_mhz, "C": telemetry.temperature_c, "W": telemetry.power_w}
-    return ", ".join(f"{value:.0f} {unit}" for unit, value in figures.items() if value is not None) or "has no figures"
+    if not (known := [f"{value:.0f} {unit}" for unit, value in figures.items() if value is not None]):
+        cause = telemetry.note or "no telemetry"
+        raise InputError(f"There is {cause}. In a container, set NVIDIA_DRIVER_CAPABILITIES=compute,utility.")
+    return ", ".join(filter(None, [*known, telemetry.note]))
 
 
 def _toolkit(*names: str) -> str:

@@ -23,6 +23,14 @@ IN_USE_S = 600
 DISK_FAULTS = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)]
 
 
+class Refused(Exception):
+    """Raised by a `fill` whose compiler failed. That is never cached: the cause may be a header that comes later."""
+
+    def __init__(self, log: str, reason: str = "") -> None:
+        super().__init__(log, reason)
+        self.log, self.reason = log, reason
+
+
 def cache_folder() -> Path:
     return Path(os.environ.get("KTUI_CACHE") or platformdirs.user_cache_dir("ktui")).absolute() / LAYOUT
 
@@ -47,7 +55,12 @@ def entry(key: str, fill: Callable[[Path], None]) -> Path:
     folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     draft = Path(tempfile.mkdtemp(dir=folder.parent, prefix=f".{os.environ.get('KTUI_RUN', '')}-"))
     try:
-        fill(draft)
+        try:
+            fill(draft)
+        except Refused as refusal:
+            draft.stat()  # Raises FileNotFoundError where the cache was emptied under the compiler.
+            _rule_out_the_disk(refusal.log)
+            raise
         try:
             draft.rename(folder)
         except OSError:
@@ -58,20 +71,13 @@ def entry(key: str, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
-def rule_out_the_disk(log: str) -> None:
-    """After a failed compilation, raise DeviceError if a disk may be the cause, which is no schedule's fault."""
-    folders = (str(cache_folder()), tempfile.gettempdir())
-    try:
-        for folder in folders:  # Some compilers do not say why they failed.
-            with tempfile.TemporaryFile(dir=folder) as probe:
-                probe.write(b"room")
-    except OSError as error:
-        log += f"\n: {error.strerror}"
-    if cause := re.search(f": '?({'|'.join(DISK_FAULTS)})'?$", log, re.MULTILINE):
-        raise DeviceError(
-            f"The compiler cannot write its files: {cause[1]}. It uses {folders[0]} (KTUI_CACHE) and {folders[1]} "
-            "(TMPDIR). Put that right, then run the same command to resume."
-        )
+def text_file(name: str, text: str) -> Path:
+    """A file of this name that holds `text`, for a compiler or for the command that repeats a compilation."""
+
+    def fill(folder: Path) -> None:
+        (folder / name).write_text(text, encoding="utf-8")
+
+    return entry(digest(name, text), fill) / name
 
 
 def trim() -> None:
@@ -92,3 +98,19 @@ def trim() -> None:
             # Renamed first, so that a half-removed entry is never taken for a hit.
             shutil.rmtree(folder.rename(folder.with_name(f".old-{folder.name}")))
         excess -= size
+
+
+def _rule_out_the_disk(log: str) -> None:
+    """Raises DeviceError if a disk may have failed the compiler, which is no schedule's fault."""
+    folders = (str(cache_folder()), tempfile.gettempdir())
+    try:
+        for folder in folders:  # Some compilers do not say why they failed.
+            with tempfile.TemporaryFile(dir=folder) as probe:
+                probe.write(b"room")
+    except OSError as error:
+        log += f"\n: {error.strerror}"
+    if cause := re.search(f": '?({'|'.join(DISK_FAULTS)})'?$", log, re.MULTILINE):
+        raise DeviceError(
+            f"The compiler cannot write its files: {cause[1]}. It uses {folders[0]} (KTUI_CACHE) and {folders[1]} "
+            "(TMPDIR). Put that right, then run the same command to resume."
+        )

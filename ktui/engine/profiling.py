@@ -66,15 +66,11 @@ def profile(
     return results
 
 
-def find_ncu() -> str | None:
-    return toolkit_program("ncu")
-
-
 class Profiler:
     def __init__(
         self, study: Study, counter_set: str, kernel: str | None, device: str | None, timeout_s: float
     ) -> None:
-        self.program = find_ncu()
+        self.program = toolkit_program("ncu")
         self._study, self._set, self._kernel, self._timeout_s = study, counter_set, kernel, timeout_s
         self._counters = counters_in(counter_set)
         self._device = device
@@ -158,6 +154,7 @@ def _run(command: list[str], timeout_s: float) -> tuple[int, str]:
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
+            # In some locales ncu would print decimal commas.
             env=os.environ | {"LC_NUMERIC": "C"} | ({"LC_ALL": "C.UTF-8"} if "LC_ALL" in os.environ else {}),
             start_new_session=True,
         )

@@ -13,9 +13,7 @@ from ktui.core.schedule import Config, Value, describe, schedule_id
 from ktui.core.settings import Settings
 from ktui.core.steering import hold_rule
 from ktui.core.study import StudyState
-from ktui.engine.selection import find_by_id, find_shape, held_values, knob_values, require_condition, select
-
-__all__ = ["find_by_id", "find_shape", "held_values", "select", "vet"]
+from ktui.engine.selection import find_shape, knob_values, require_condition
 
 MAX_RACED = 64
 MAX_PINS = 256

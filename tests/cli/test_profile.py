@@ -74,6 +74,13 @@ def test_failures_are_told_apart(study, stand_in, script, status):
     assert [result.status for result in profile(study, ["best"])] == [status]
 
 
+@pytest.mark.parametrize("variable", ["LANG", "LC_ALL"])
+def test_ncu_is_kept_from_printing_decimal_commas(study, stand_in, monkeypatch, variable):
+    monkeypatch.setenv(variable, "de_DE.UTF-8")
+    stand_in('echo "${LC_ALL:-${LC_NUMERIC:-$LANG}}"')
+    assert profile(study, ["best"])[0].log.strip() in ("C", "C.UTF-8")
+
+
 def test_without_the_tool_it_gives_up_at_once(study, monkeypatch):
     monkeypatch.setenv("KTUI_NCU", "no-such-ncu")
     assert [result.status for result in profile(study, ["best", "default"])] == ["tool_unavailable"]

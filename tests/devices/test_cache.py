@@ -1,4 +1,4 @@
-"""A disk that fails a compiler is no schedule's fault, and leaves nothing in the cache."""
+"""What fails a compiler from outside is no schedule's fault, and leaves nothing in the cache."""
 
 import shutil
 import subprocess
@@ -9,6 +9,7 @@ import pytest
 import ktui
 from ktui.bench.compilers import open_compiler
 from ktui.core.errors import DeviceError
+from ktui.devices import cache
 from ktui.devices.cuda import cubins
 from ktui.devices.cuda.limits import nominal_device
 from ktui.devices.cuda.nvcc import Nvcc
@@ -41,9 +42,20 @@ def test_a_full_quota_stops_the_search_and_the_schedule_builds_afterwards(tmp_pa
     assert compiler.build({"QUOTA": 1}, {}).status == "ok"
 
 
+def test_a_cache_that_is_emptied_under_a_compiler_is_no_refusal():
+    def fill(folder):
+        folder.rmdir()
+        raise cache.Refused("cannot write the output")
+
+    with pytest.raises(FileNotFoundError):
+        cache.entry("emptied", fill)
+
+
 def test_a_full_disk_is_found_when_the_compiler_does_not_name_it(tmp_path):
     need(shutil.which("unshare") and not subprocess.run(["unshare", "-rm", "true"]).returncode, "needs unshare")
-    check = "import tempfile; tempfile.tempdir = '.'; from ktui.devices import cache; cache.rule_out_the_disk('failed')"
+    check = (
+        "import tempfile; tempfile.tempdir = '.'; from ktui.devices import cache; cache._rule_out_the_disk('')"
+    )
     script = f'mount -t tmpfs -o size=4k tmpfs . && cd "$PWD" && mkdir v1 && echo > filler && "$0" -c "{check}"'
     command = ["unshare", "-rm", "env", "KTUI_CACHE=.", "sh", "-c", script, sys.executable]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

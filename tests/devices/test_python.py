@@ -179,6 +179,15 @@ class TestTorch:
         with pytest.raises(ktui.InputError, match="finds no GPU"):
             Harness(doubling(in_order, framework="torch", device="cuda"))
 
+    def test_a_gpu_that_is_counted_but_does_not_open(self, torch, monkeypatch):
+        def refuse(index):
+            raise RuntimeError("The NVIDIA driver on your system is too old.\nadvice")
+
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+        monkeypatch.setattr(torch.cuda, "set_device", refuse)
+        with pytest.raises(ktui.DeviceError, match=r"torch cannot open GPU 0: .* too old\. Look"):
+            Harness(doubling(in_order, framework="torch"))
+
     def test_a_gpu_sample_flushes_then_spins_then_times_only_the_call(self, torch, monkeypatch):
         """Real tensors on the host, with stand-ins for torch.cuda: this checks the order of work, and no GPU."""
         steps = []

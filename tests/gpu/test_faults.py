@@ -6,12 +6,14 @@ import io
 from tests.support import ktui
 
 SOURCE = """
+__device__ int launches;
 __global__ void k(float* y, const volatile int* zero) {
     if (FAULT == 1) y[1ull << 40] = 1;
     if (FAULT == 2) *(float4*)(y + 1 + *zero) = {};
     if (FAULT == 3) assert(*zero == 1);
     if (FAULT == 4) __trap();
     while (FAULT == 5 && *zero == 0) continue;
+    if (FAULT == 9 && threadIdx.x == 0 && ++launches == 4) y[1ull << 40] = 1;  // After its check has passed.
     static_assert(FAULT != 6, "no sixes");
     y[threadIdx.x] = 1;
 }"""
@@ -21,7 +23,7 @@ import ktui
 
 problem = ktui.Problem(
     ktui.Cuda("k.cu", "k", block="2048 if FAULT == 7 else 32"),
-    {"FAULT": range(9)},
+    {"FAULT": range(10)},
     lambda rng: {"y": ktui.Output(32), "zero": np.zeros(1, np.int32)},
     default={"FAULT": 0},
     reference=lambda **_: {"y": np.ones(32)},
@@ -45,8 +47,9 @@ def test_each_fault_fails_its_own_trial_and_the_search_goes_on(tmp_path):
         5: "timeout",
         6: "compile_error",
         8: "ok",
+        9: "crash",
     }
     for fault, said in {1: "illegal memory access", 2: "misaligned", 3: "assert", 6: "no sixes"}.items():
         assert said in trials[fault]["reason"]
     again = ktui("reproduce", tmp_path / "study", trials[2]["id"], status=1)  # What compute-sanitizer is put before.
-    assert "misaligned" in again.stderr
+    assert "misaligned" in again.stderr and "PyCUDA" not in again.stderr

@@ -19,10 +19,6 @@ CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".C")
 LIBRARY = "kernel.so"
 
 
-class _Refused(Exception):
-    """The compiler's log. Refusals are not cached: the cause may be a library that is installed later."""
-
-
 class SystemCompiler:
     def __init__(self, units: Sequence[Unit], device: DeviceInfo) -> None:
         self._units, self._processor = units, (device.name, device.arch)
@@ -36,8 +32,8 @@ class SystemCompiler:
             commands.append(shlex.join(self._command(unit, str(source), "-shared", "-o", LIBRARY)))
             try:
                 binaries.append(self._compile(unit, source))
-            except _Refused as log:
-                return Build("compile_error", _first_error(str(log)), clip(str(log)), command=commands[-1])
+            except cache.Refused as refusal:
+                return Build("compile_error", _first_error(refusal.log), clip(refusal.log), command=commands[-1])
         digest = cache.digest(*(path.read_bytes() for path in binaries))
         return Build(binaries=[str(path) for path in binaries], digest=digest, command=" && ".join(commands))
 
@@ -49,8 +45,7 @@ class SystemCompiler:
         }
 
     def _source(self, unit: Unit, config: Config) -> Path:
-        name, text = "kernel.cpp" if _is_cxx(unit) else "kernel.c", unit.generate(config)
-        return cache.entry(cache.digest(name, text), lambda to: _write(to / name, text)) / name
+        return cache.text_file("kernel.cpp" if _is_cxx(unit) else "kernel.c", unit.generate(config))
 
     def _command(self, unit: Unit, source: str, *output: str) -> list[str]:
         flags = list(unit.launch.flags)
@@ -65,8 +60,7 @@ class SystemCompiler:
             if done.returncode < 0 or "signal terminated program" in done.stdout:
                 raise ChildProcessError("the compiler was killed")
             if done.returncode:
-                cache.rule_out_the_disk(done.stdout)
-                raise _Refused(done.stdout.replace(str(folder), "."))
+                raise cache.Refused(done.stdout.replace(str(folder), "."))
 
         key = cache.digest(source.parent.name, unit.digest, unit.launch.flags, self.identity, self._processor)
         return cache.entry(key, fill) / LIBRARY
@@ -105,10 +99,6 @@ def _run(command: list[str], folder: Path | None = None) -> "subprocess.Complete
         errors="replace",
         check=False,
     )
-
-
-def _write(path: Path, text: str) -> None:
-    path.write_text(text, encoding="utf-8")
 
 
 def _first_error(log: str) -> str:

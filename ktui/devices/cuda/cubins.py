@@ -18,7 +18,7 @@ from ktui.devices.cuda.nvcc import Nvcc
 from ktui.devices.cuda.nvrtc import Nvrtc
 from ktui.devices.cuda.toolchain import Request, Toolchain
 
-FORMAT = 2
+FORMAT = 3
 TOOLCHAINS: dict[str, Callable[[], Toolchain]] = {"nvrtc": Nvrtc, "nvcc": Nvcc}
 REMEDIES = {
     "nvrtc": "in ktui's checkout, run: pip install '.[nvrtc]'",
@@ -42,7 +42,7 @@ class Facts(Struct, frozen=True):
 
 class Cubin(Struct, frozen=True):
     path: Path
-    """Beside it lie its source, its PTX and its facts, under the same stem."""
+    """Beside it lie its PTX and its facts, under the same stem. Empty when compiling failed."""
     facts: Facts
     command: str = ""
 
@@ -106,22 +106,22 @@ def compile_cubin(request: Request, toolchains: list[Toolchain]) -> Cubin:
 def _cached(request: Request, toolchain: Toolchain) -> Cubin:
     def fill(folder: Path) -> None:
         output = toolchain.compile(request)
-        if not output.cubin:  # Where the machine failed the compiler, that must not be cached as the source's fault.
-            cache.rule_out_the_disk(output.log)
-            if INTERRUPTED.search(output.log):
-                raise ChildProcessError(binary.first_error(output.log))
-        facts = Facts(output.log)
+        if not output.cubin and INTERRUPTED.search(output.log):  # That is worth another try.
+            raise ChildProcessError(binary.first_error(output.log))
+        if not output.cubin:
+            raise cache.Refused(output.log)
         entries = [entry for symbol in output.symbols if (entry := binary.read_entry(symbol, output))]
-        if len(entries) == len(request.functions):
-            facts = Facts(output.log, entries, binary.read_variables(output.ptx), elf.code_digest(output.cubin))
-            (folder / "kernel.cubin").write_bytes(output.cubin)
-            (folder / "kernel.ptx").write_text(output.ptx, encoding="utf-8")
-        elif output.cubin:
-            facts = Facts(f"error: {' or '.join(request.functions)} is not a __global__ function")
-        (folder / "kernel.cu").write_text(toolchain.source(request), encoding="utf-8")
+        if len(entries) != len(request.functions):
+            raise cache.Refused(f"error: {' or '.join(request.functions)} is not a __global__ function")
+        facts = Facts(output.log, entries, binary.read_variables(output.ptx), elf.code_digest(output.cubin))
+        (folder / "kernel.cubin").write_bytes(output.cubin)
+        (folder / "kernel.ptx").write_text(output.ptx, encoding="utf-8")
         (folder / "kernel.json").write_bytes(msgspec.json.encode(facts))
 
+    command = shlex.join(toolchain.command(request, cache.text_file("kernel.cu", toolchain.source(request))))
     # The include folders are named by a hash of their contents, so the request covers the user's headers too.
     key = cache.digest("cuda", FORMAT, toolchain.identity, msgspec.json.encode(request))
-    folder = cache.entry(key, fill)
-    return Cubin.read(folder / "kernel.cubin", shlex.join(toolchain.command(request, folder / "kernel.cu")))
+    try:
+        return Cubin.read(cache.entry(key, fill) / "kernel.cubin", command)
+    except cache.Refused as refusal:
+        return Cubin(Path(), Facts(refusal.log), command)

@@ -145,6 +145,7 @@ def blaming_kernel() -> Iterator[None]:
         try:
             cuda.Context.synchronize()
         except cuda.Error:  # The error is sticky: every later call in this process would fail with it too.
+            cuda.Context.get_current().detach()  # Or else PyCUDA warns of each thing that it then cannot free.
             status = "timeout" if code is Code.LAUNCH_TIMEOUT else "crash"
             raise KernelFailure(status, reason, str(error), fatal=True) from None
         raise KernelFailure("launch_error", reason, str(error)) from None

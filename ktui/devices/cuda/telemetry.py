@@ -52,6 +52,7 @@ class Monitor:
             memory_bytes=None if memory is None else memory.used,
             throttled=self.throttled(),
             other_processes=self.other_processes(),
+            note=self._note,
         )
 
     def throttled(self) -> str:
@@ -61,7 +62,9 @@ class Monitor:
         self._polled = time.monotonic()
         reasons = self._ask("CurrentClocksEventReasons")
         if reasons is None:  # Its name before release 535 of the driver.
-            reasons = self._ask("CurrentClocksThrottleReasons") or 0
+            reasons = self._ask("CurrentClocksThrottleReasons")
+        self._note = "no word of throttling: NVML does not report it for this GPU" if reasons is None else ""
+        reasons = reasons or 0
         self._throttled = next((name for bit, name in SLOWDOWNS.items() if reasons & bit), "")
         if not self._throttled and reasons & POWER_CAP and self._top_clock_mhz:
             clock_mhz = self._ask("ClockInfo", self._nvml.NVML_CLOCK_SM) or self._top_clock_mhz

@@ -29,10 +29,6 @@ REBUILD = (
 )
 
 
-class _Refused(Exception):
-    """A reason and a log."""
-
-
 class DriverCompiler:
     """OpenCL compiles only through a driver, so this holds a context of its own, in which nothing ever runs."""
 
@@ -51,8 +47,8 @@ class DriverCompiler:
         command = " && ".join(self._command(unit, config) for unit in self._units)
         try:
             folders = [self._compile(unit, config) for unit in self._units]
-        except _Refused as refusal:
-            return Build("compile_error", refusal.args[0], clip(refusal.args[1]), command=command)
+        except cache.Refused as refusal:
+            return Build("compile_error", refusal.reason, clip(refusal.log), command=command)
         facts = [json.loads((folder / FACTS).read_text()) for folder in folders]
         metrics = {name: float(max(fact[name] for fact in facts)) for name in ("shared_bytes", "private_bytes")}
         for fact, (_, block) in zip(facts, geometry, strict=True):
@@ -70,8 +66,8 @@ class DriverCompiler:
         texts = {"Source": "\n".join(unit.generate(config) for unit in self._units)}
         try:
             folders = [self._compile(unit, config) for unit in self._units]
-        except _Refused as refusal:
-            return texts | {"Build log": refusal.args[1]}
+        except cache.Refused as refusal:
+            return texts | {"Build log": refusal.log}
         if log := "\n".join(json.loads((folder / FACTS).read_text())["log"] for folder in folders).strip():
             texts["Build log"] = log
         # NVIDIA's binaries are PTX; other makers' are not text.
@@ -113,11 +109,10 @@ class DriverCompiler:
                     program.build(_options(unit, folders))
                 except cl.Error as error:
                     log = program.get_build_info(device, cl.program_build_info.LOG)
-                    cache.rule_out_the_disk(log)
-                    raise _Refused(_first_error(log) or error_name(error), log) from None
+                    raise cache.Refused(log, _first_error(log) or error_name(error)) from None
             if unit.launch.function not in (names := program.kernel_names.split(";")):
                 hint = did_you_mean(unit.launch.function, filter(None, names))
-                raise _Refused(f"the source defines no __kernel {unit.launch.function}. {hint}".strip(), "")
+                raise cache.Refused("", f"the source defines no __kernel {unit.launch.function}. {hint}".strip())
             ask, about = cl.Kernel(program, unit.launch.function).get_work_group_info, cl.kernel_work_group_info
             facts = {
                 "shared_bytes": ask(about.LOCAL_MEM_SIZE, device),
@@ -132,12 +127,7 @@ class DriverCompiler:
         return cache.entry(cache.digest(text, unit.digest, launch.function, launch.flags, info.name, info.driver), fill)
 
     def _command(self, unit: Unit, config: Config) -> str:
-        text = unit.generate(config)
-
-        def fill(folder: Path) -> None:
-            (folder / SOURCE).write_text(text, encoding="utf-8")
-
-        source = cache.entry(cache.digest(SOURCE, text), fill) / SOURCE
+        source = cache.text_file(SOURCE, unit.generate(config))
         quoted = [f'"{folder}"' if " " in folder else folder for folder in unit.include_folders]
         return shlex.join([sys.executable, "-c", REBUILD, str(source), *_options(unit, quoted)])
 

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import structs
 
 from ktui.core.device import DeviceInfo, Peaks, Telemetry
-from ktui.core.errors import InputError, did_you_mean
+from ktui.core.errors import DeviceError, InputError, did_you_mean
 from ktui.devices.c.peaks import measure_peaks
 from ktui.devices.host import HostBuffer, host_array, host_info
 from ktui.devices.protocol import Buffer, Placed, Sample
@@ -70,7 +70,11 @@ def open_framework(framework: str, device: str, index: int, cold: bool) -> Frame
     if count_gpus(framework, device):
         from ktui.devices.python.gpu import CupyGpu, TorchGpu
 
-        opened = (TorchGpu if framework == "torch" else CupyGpu)(library(framework), index, cold)
+        try:
+            opened = (TorchGpu if framework == "torch" else CupyGpu)(library(framework), index, cold)
+        except RuntimeError as error:  # Counting GPUs starts no driver, so one that is too old or taken shows here.
+            cause = str(error).strip().partition("\n")[0].removesuffix(".")
+            raise DeviceError(f"{framework} cannot open GPU {index}: {cause}. Look at nvidia-smi.") from None
     else:
         opened = TorchHost() if framework == "torch" else NumpyHost()
     used = dict.fromkeys(name for name in (framework, "triton", "numba") if name in sys.modules)

@@ -168,6 +168,14 @@ def test_the_cache_answers_until_a_header_or_a_flag_changes(compiler_of, tmp_pat
         assert len(compiled) == expected
 
 
+def test_a_library_header_that_is_installed_later_is_found(compiler_of, tmp_path):
+    header = tmp_path / "installed later.h"
+    built = compiler_of(f'#include "{header}"\n' + PLAIN, compiler="nvrtc")
+    assert built.build({"V": 1}, {}).status == "compile_error"
+    header.touch()
+    assert built.build({"V": 1}, {}).status == "ok"
+
+
 def test_nvrtc_takes_the_common_c_headers(compiler_of):
     source = "#include <cstdint>\n#include <math.h>\n#include <float.h>\n#include <cuda.h>\n#include <cuda_runtime.h>\n"
     build = compiler_of(source + PLAIN.replace("V", "fminf(INFINITY, FLT_MAX) + uint64_t(V)"), compiler="nvrtc").build(

@@ -64,6 +64,14 @@ async def test_no_driver(problem):
             pass
 
 
+async def test_no_pycuda(problem, inject, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['pycuda'] = None")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(InputError, match=r"needs PyCUDA.*scripts/install_pycuda.py"):
+        async with opened(problem):
+            pass
+
+
 async def test_a_driver_crash_and_a_refused_launch_each_cost_one_trial(problem, inject):
     async with opened(problem) as (_, measure):
         crash = await measure(crash=1)

@@ -25,7 +25,7 @@ def test_a_quiet_gpu_has_no_neighbours_whatever_id_nvml_gives_this_process(timin
     seen = quiet.telemetry
     assert (seen.clock_mhz, seen.temperature_c, seen.power_w, seen.other_processes) == (250, 40, 25.0, 0)
     assert seen.memory_bytes > 0
-    assert (quiet.dropped, quiet.disturbed) == (0, "")
+    assert (quiet.dropped, quiet.disturbed, seen.note) == (0, "", "")
 
 
 def test_throttled_samples_are_retaken_a_bounded_number_of_times(timing):
@@ -48,4 +48,4 @@ def test_missing_nvml_costs_only_the_telemetry(timing, faults, monkeypatch):
     blind = timing(faults)
     assert [len(samples) for samples in blind.samples_ms.values()] == [8]
     assert blind.telemetry.clock_mhz is None
-    assert ("no telemetry" in blind.telemetry.note) == (faults != "nvml_unsupported")
+    assert ("no word of throttling" if faults == "nvml_unsupported" else "no telemetry") in blind.telemetry.note
