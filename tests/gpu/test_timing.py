@@ -68,7 +68,9 @@ def test_a_kernel_that_fits_in_l2_is_slower_cold_than_warm(tmp_path):
     # Every hop waits for a line of its own.
     arguments = {"y": ktui.Output(2, np.int32), "next": np.arange(4096 * 32, dtype=np.int32) + 32}
     problem = problem_in(tmp_path, source, arguments, block=2)
-    cold_ms, warm_ms = (median_ms(Bench(problem, cold=cold, samples=5)) for cold in (True, False))
+    cold, warm = (Bench(problem, cold=cold, samples=5) for cold in (True, False))
+    assert cold.runner.info() == warm.runner.info()  # The app names the mode only for a device that has a cache.
+    cold_ms, warm_ms = median_ms(cold), median_ms(warm)
     print(f"\ncold {cold_ms:.4f} ms, warm {warm_ms:.4f} ms")
     assert cold_ms > warm_ms * (1.1 if REAL else 1.005)
 

@@ -39,13 +39,11 @@ class CudaDevice:
             raise InputError(f"There is no CUDA device {selector!r}; the driver numbers its devices 0 to {count - 1}.")
         with blaming_device("for a CUDA context"):
             device = cuda.Device(int(selector))
-            self.info = _describe(device, device_uuid(int(selector)), options)
+            self.info = _describe(device, device_uuid(int(selector)))
             context = device.retain_primary_context()
             context.push()
             atexit.register(_leave, context)
-            self.instruments = Instruments(
-                self.info, l2_bytes=device.get_attribute(cuda.device_attribute.L2_CACHE_SIZE)
-            )
+            self.instruments = Instruments(self.info, options.cold)
         self.monitor = Monitor(self.info.uuid)
 
     def allocate(self, size: int) -> CudaBuffer:
@@ -120,7 +118,7 @@ class CudaLauncher:
             launch()
 
 
-def _describe(device: Any, uuid: str, options: DeviceOptions) -> DeviceInfo:
+def _describe(device: Any, uuid: str) -> DeviceInfo:
     def attribute(name: str) -> int:
         return int(device.get_attribute(getattr(load_driver().device_attribute, name)))
 
@@ -143,7 +141,7 @@ def _describe(device: Any, uuid: str, options: DeviceOptions) -> DeviceInfo:
         driver=driver_version(),
         units=attribute("MULTIPROCESSOR_COUNT"),
         memory_bytes=device.total_memory(),
-        cache_bytes=attribute("L2_CACHE_SIZE") if options.cold else 0,
+        cache_bytes=attribute("L2_CACHE_SIZE"),
         limits=asdict(limits),
     )
 

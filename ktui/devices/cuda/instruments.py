@@ -26,9 +26,9 @@ PEAK_MS, PEAK_PATIENCE_S = 1.0, 0.15
 
 
 class Instruments:
-    def __init__(self, info: DeviceInfo, l2_bytes: int) -> None:
+    def __init__(self, info: DeviceInfo, cold: bool) -> None:
         cuda = self._cuda = load_driver()
-        self._info, self._l2_bytes = info, l2_bytes
+        self._info = info
         source = Path(__file__).with_suffix(".cu").read_text(encoding="utf-8")
         request = Request(source, ("hold",), info.arch, (f"-DCHAINS={CHAINS}", f"-DSTEPS={STEPS}"))
         cubin = compile_cubin(request, choose_toolchains("auto", info.arch, info))
@@ -41,7 +41,7 @@ class Instruments:
         # Where launches are synchronous, the host would never get to release the stream.
         self._holds_left = 0 if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1" else HOLD_FAILURES
         self._start, self._stop = cuda.Event(), cuda.Event()
-        self._flush = CudaBuffer(FLUSH_L2_SIZES * info.cache_bytes)
+        self._flush = CudaBuffer(FLUSH_L2_SIZES * info.cache_bytes if cold else 0)
 
     def flush_l2(self) -> None:
         """Does nothing where samples are to be warm."""
@@ -71,7 +71,7 @@ class Instruments:
 
     def peaks(self) -> Peaks:
         vector_bytes = 16
-        wanted = min(COPY_L2_SIZES * max(self._l2_bytes, 2**20), self._cuda.mem_get_info()[0] // 4)
+        wanted = min(COPY_L2_SIZES * max(self._info.cache_bytes, 2**20), self._cuda.mem_get_info()[0] // 4)
         copy_blocks = max(wanted // (THREADS * vector_bytes), 1)
         source, target = (CudaBuffer(copy_blocks * THREADS * vector_bytes) for _ in range(2))
         # Memory may compress a constant, so the data is random.
