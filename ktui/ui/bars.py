@@ -1,12 +1,13 @@
-"""The title bar and the hints of keys, which every screen has."""
+"""The title bar, the hints of keys and messages, which every screen has."""
 
 from collections.abc import Iterable
 from functools import partial
 
 from ktui.ui.commands import COMMANDS
-from ktui.ui.sheet import Line, Sheet, fitting, width_of
+from ktui.ui.sheet import Line, Sheet, Span, fitting, width_of, wrap
 from ktui.ui.view import Hint, Shell
 
+MESSAGE_LINES = 3
 PAIRS = {"down": ["down", "up"], "right": ["left", "right"]}
 """A hint for one of these names the opposite key too."""
 
@@ -45,3 +46,10 @@ def draw_footer(sheet: Sheet, shell: Shell, hints: Iterable[Hint]) -> None:
     draw_hints(left, shell, hints)
     draw_hints(right, shell, always)
     sheet.tint(0, "bar")
+
+
+def draw_long_message(sheet: Sheet, message: Span | None) -> None:
+    """One that the last line cannot hold covers the lines above it too."""
+    if message and len(lines := wrap(message[0], sheet.width - 2, message[1])[:MESSAGE_LINES]) > 1:
+        (foot := sheet.part(y=sheet.height - len(lines))).clear()
+        foot.part(x=1).lines(lines)

@@ -26,18 +26,18 @@ class EngineControls(View):
     def __init__(self, session: Session) -> None:
         self._session, self._shell, self._study = session, session.shell, session.study
         self._matches: list[Listing] = []
-        self._claim: Claim | None = None
-        """The engine that this viewer is starting."""
         if session.activity and not session.state.settings.priors:
             self._find_priors(lambda: None)
 
     @property
     def _has_engine(self) -> bool:
-        return bool(self._session.activity or self._claim)
+        return bool(self._session.activity or self._session.claim)
 
     def banner(self) -> Span:
         session, key = self._session, self._shell.keymap.key
         phase, stopped, resume = session.phase, session.state.stopped, key("resume")
+        if session.claim:
+            return "", "text"
         if session.edited:
             names = ", ".join(Path(path).name for path in session.edited)
             return f"{names} changed. {resume} tunes it as a new revision, from these leaders.", "strong warn"
@@ -86,7 +86,7 @@ class EngineControls(View):
 
     def do_resume(self) -> None:
         session = self._session
-        if self._claim:
+        if self._session.claim:
             raise InputError("The engine is starting already.")
         if session.edited or session.activity is None:
             self._restart("starting the new revision" if session.edited else "resuming")
@@ -139,17 +139,17 @@ class EngineControls(View):
     def _restart(self, doing: str, **options: Any) -> None:
         def work() -> None:
             self._study.stop()
-            self._claim = Claim(Launch(str(self._study.folder), options=settings_from(options)))
+            self._session.claim = Claim(Launch(str(self._study.folder), options=settings_from(options)))
             try:
-                self._claim.wait()
+                self._session.claim.wait()
             finally:
-                self._claim = None
+                self._session.claim = None
 
         self._session.trouble = ""
-        self._session.request(lambda: f"{doing}: {claim.step}" if (claim := self._claim) else doing, work)
+        self._session.request(lambda: f"{doing}: {claim.step}" if (claim := self._session.claim) else doing, work)
 
     def _stop(self) -> None:
-        if claim := self._claim:  # A start that hangs would hold up the request behind it.
+        if claim := self._session.claim:  # A start that hangs would hold up the request behind it.
             self._shell.lanes.run(claim.cancel)
         self._session.request("stopping", self._study.stop)
 

@@ -11,7 +11,7 @@ import ktui
 from ktui.engine.launch import plan_launch
 from ktui.engine.messages import Launch
 from ktui.engine.places import Listing, list_studies
-from ktui.ui.bars import draw_footer, draw_title
+from ktui.ui.bars import draw_footer, draw_long_message, draw_title
 from ktui.ui.discovery import example_problems, nearby_problems
 from ktui.ui.figures import ago, brief_path
 from ktui.ui.header import PHASE_ROLES
@@ -61,6 +61,7 @@ class Home(Rows):
                 self._draw_entry(inside.part(y=y, height=1), line, names)
         path = self._entries[self.index].path if self._entries else ""
         sheet.line(sheet.height - 2, [self._shell.message or (brief_path(path), "dim")], 1)
+        draw_long_message(sheet.part(height=sheet.height - 1), self._shell.message)
         draw_footer(sheet.part(y=sheet.height - 1), self._shell, self.hints)
 
     def _draw_entry(self, row: Sheet, index: int, names: int) -> None:

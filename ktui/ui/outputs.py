@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,8 @@ from ktui.ui.session import PROFILE_LANE, Row, Session, name_of
 from ktui.ui.sheet import Line, wrap
 
 SUFFIXES = {"csv": ".csv", "header": ".h"}
+SASS_MARGINS = re.compile(r"^ {8}(/\*\w+\*/) {12}", re.MULTILINE)
+"""With them, most instructions would wrap at 80 columns."""
 
 
 def export_path(session: Session, format: str) -> Path:
@@ -65,7 +68,11 @@ def copy_json(session: Session, rows: list[Row]) -> None:
 
 
 def show_listings(session: Session, rows: list[Row]) -> None:
-    _read_later(session, f"Schedule {rows[0].id[:8]}", "Compiling…", partial(listings, session.problem, rows[0].config))
+    def work() -> dict[str, str]:
+        found = listings(session.problem, rows[0].config)
+        return {title: SASS_MARGINS.sub(r"\1", text) if title == "SASS" else text for title, text in found.items()}
+
+    _read_later(session, f"Schedule {rows[0].id[:8]}", "Compiling…", work)
 
 
 def profile(session: Session, rows: list[Row]) -> None:

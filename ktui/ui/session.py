@@ -16,6 +16,7 @@ from ktui.core.revision import Candidate
 from ktui.core.statistics import Comparison, compare
 from ktui.core.study import FINISHED, StudyState
 from ktui.core.wording import counted, milliseconds
+from ktui.engine.claim import Claim
 from ktui.engine.problem_file import changed_files, watched_files
 from ktui.ui.dialogs import Pager
 from ktui.ui.feed import Feed
@@ -43,6 +44,8 @@ class Session:
         self.findings = Findings(shell, self.state)
         self.activity = Activity(0, "searching", self.state.revision.elapsed_s) if study.engine else None
         self._waits: list[Wait] = []
+        self.claim: Claim | None = None
+        """The engine that this viewer is starting."""
         self.trouble = ""
         self.edited: list[str] = []
         """The files that differ from the revision's copy."""
@@ -69,11 +72,13 @@ class Session:
 
     @property
     def phase(self) -> str:
-        """The engine's phase; without one, "finished", "stopped", "failed" or "dead"."""
+        """The engine's phase; without one, "starting", "finished", "stopped", "failed" or "dead"."""
         if self.activity:
             return "paused" if self.state.steering.paused else self.activity.phase.replace("paused", "searching")
+        if self.claim:
+            return "starting"
         if (stopped := self.state.stopped) is None:
-            return "starting" if self._waits else "dead"
+            return "dead"
         return "finished" if stopped.reason in FINISHED else "failed" if stopped.reason == "failed" else "stopped"
 
     @property
@@ -206,7 +211,13 @@ class Session:
                 self.edited = []
             if isinstance(event, e.Started) and self.activity is None:
                 self.hear(Activity(0, "starting"))
-        self._take_stock()
+        trials = [event for event in events if isinstance(event, e.Trial)]
+        if self.best and not self.standings and len(trials) == len(events):
+            # Only a newcomer can have taken the lead, which spares a walk past whatever is excluded.
+            newcomers = (self.state.revision.by_shape[t.shape][t.id] for t in trials if t.shape == self.shape)
+            self.best = min([self.best, *filter(self.state.can_win, newcomers)])
+        else:
+            self._take_stock()
 
     def _take_stock(self, start: int = 0) -> None:
         """A rule may exclude nearly every trial, so the best is sought a stretch at a time, with keys in between."""

@@ -157,7 +157,13 @@ def extend(session: Session) -> None:
         )
 
     def preview(text: str, width: int) -> list[Line]:
-        lines = wrap(f"Will {describe_action(read(text))}.", width) if text else []
+        lines: list[Line] = []
+        if text:
+            action, (trials, seconds) = read(text), session.state.budget
+            by_trials = isinstance(action, a.AddBudget) and action.trials
+            replaces = (trials is None and seconds) if by_trials else (seconds is None and trials)
+            instead = f", in place of the {'time' if by_trials else 'trial'} limit" if replaces else ""
+            lines = wrap(f"Will {describe_action(action)}{instead}.", width)
         return lines + wrap("A number of trials, such as 100, or a time, such as 30s or 5m.", width, "dim")
 
     field = Field("1m" if session.state.budget.seconds else "100", selected=True)

@@ -12,7 +12,7 @@ from ktui.core.revision import Candidate
 from ktui.core.schedule import describe
 from ktui.core.wording import counted
 from ktui.ui import outputs, steering
-from ktui.ui.bars import draw_footer
+from ktui.ui.bars import draw_footer, draw_long_message
 from ktui.ui.bookmark import Bookmark, BookmarkFile
 from ktui.ui.commands import COMMANDS
 from ktui.ui.comparison import MOST_COMPARED, SideBySide
@@ -127,6 +127,7 @@ class StudyScreen(View):
         self.page.draw(body)
         sheet.part(1, 3 + body.height).lines(banner)
         self._draw_status(sheet.part(1, sheet.height - 2, sheet.width - 2, 1))
+        draw_long_message(sheet.part(height=sheet.height - 1), None if self.session.busy else self._shell.message)
         draw_footer(sheet.part(y=sheet.height - 1), self._shell, self.page.footer())
 
     def _draw_tabs(self, sheet: Sheet) -> None:

@@ -80,6 +80,8 @@ def test_a_search_survives_a_dropped_ssh_connection(tmp_path, ssh):
         login = set(ssh.server.children(recursive=True)) - {engine, *engine.children(recursive=True)}
         login = [process for process in login if is_alive(process) and process.terminal()]
         terminal.process.kill()
+    assert MOUSE_ON in terminal.received, "clicks are reported, but nothing that would now flood the local shell"
+    assert not re.search(rb"\x1b\[(\?100[234]h|>\d+u)", terminal.received)
     assert login
     wait_for(lambda: not any(map(is_alive, login)), "the viewer to end with its connection")
     dropped_at = fresh(study).revision.trial_count
@@ -207,7 +209,7 @@ def test_cuda_columns_listings_and_the_profile_key_on_the_test_gpu():
         terminal.send("l")
         terminal.until(".version")
         terminal.send("l")
-        terminal.until(lambda: "SASS" in terminal.text and re.search(r"/\*0000\*/ +[A-Z]", terminal.text))
+        terminal.until(lambda: "SASS" in terminal.text and re.search(r"│ /\*0000\*/ {1,8}[A-Z]", terminal.text))
         terminal.send("qN\r")
         terminal.until("Nsight Compute was not found")
 

@@ -93,7 +93,10 @@ class AdvicePage(Page):
     def _notes(self, width: int) -> list[Line]:
         """Warnings that stand, then the engine's notes, newest first."""
         session = self.session
-        standing = [*warnings(session.state), session.activity.insight.warning if session.activity else ""]
+        standing = [
+            *(session.findings.get(warnings) or []),
+            session.activity.insight.warning if session.activity else "",
+        ]
         lines = [line for text in filter(None, standing) for line in wrap(text, width, "warn")]
         for note in session.state.notes[:-40:-1]:
             lines += wrap(f"{clock(note.elapsed_s)} {note.text}", width, indent="      ")
