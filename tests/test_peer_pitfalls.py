@@ -100,6 +100,16 @@ def test_the_caller_never_loads_cuda_and_the_export_says_cold_or_warm(tmp_path):
     assert json.loads(printed) == [["cold", "warm"], False]
 
 
+def test_a_run_without_telemetry_says_so_and_a_warm_one_is_a_revision_of_its_own(tmp_path):
+    (tmp_path / "k.cu").write_text(FILL)
+    (tmp_path / "k.py").write_text(FILL_PROBLEM)
+    blind = fake_gpu.environment() | {"FAKE_GPU_FAULTS": "no_nvml"}
+    first = ktui("run", tmp_path / "k.py", *QUICK, env=os.environ | blind)
+    assert "would have gone unnoticed (no telemetry" in first.stdout
+    second = ktui("run", tmp_path / "k.py", "--warm", env=os.environ | fake_gpu.environment())
+    assert "Changed: cold or warm cache;" in second.stderr and "unnoticed" not in second.stdout
+
+
 @pytest.fixture
 def measure(tmp_path, monkeypatch):
     fake_gpu.attach(monkeypatch)

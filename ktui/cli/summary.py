@@ -54,6 +54,9 @@ def summary(state: StudyState, folder: Path) -> str:
             ", ".join(f"{1 / c.ratio:.2f}x ({c.verdict})" for c in judged.comparisons.values()) or "no shape in common"
         )
         lines.append(f"Revision {revision.number} is {verdict(revision)}. Against revision {judged.against}: {ratios}.")
+        before = state.at_revision(judged.against)
+        if verdict(revision) == "kept" and any(_id(state, shape) != _id(before, shape) for shape in judged.comparisons):
+            lines.append("  Its winner has other knob values, so the gain may be the search's and not the edit's.")
     reason = document["stop_reason"]
     lines.append(
         f"{counted(revision.trial_count, 'trial')} in {clock(revision.elapsed_s)}; {ENDINGS.get(reason, reason)}."
@@ -68,6 +71,10 @@ def summary(state: StudyState, folder: Path) -> str:
         lines.append(f"  {len(revision.pruned):,} did not fit the device and cost no trial, such as: {pruned.reason}")
     lines += [f"Warning: {warning}" for warning in document["warnings"]]
     return "\n".join([*lines, f"Study: {shlex.quote(str(folder))}"])
+
+
+def _id(state: StudyState, shape: str) -> str | None:
+    return best.id if (best := state.best(shape)) else None
 
 
 def _winner(state: StudyState, winner: dict[str, Any]) -> list[str]:

@@ -148,6 +148,8 @@ class Raced(Base, frozen=True):
     disturbed: str = ""
     baseline_ms: float | None = None
     worker: str = ""
+    unwatched: str = ""
+    """Why the device's clocks could not be read during a final, where it should have some."""
 
 
 class Judged(Base, frozen=True):

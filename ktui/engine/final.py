@@ -79,6 +79,7 @@ class Final:
             stressed=state.settings.stress,
             checked_shapes=[fields, *(test.fields for test in passed if test.fields != fields)] if passed else [],
             disturbed=race.disturbed,
+            unwatched=race.unwatched,
             baseline_ms=await self._baseline(shape),
             worker=self._worker.name,
         )

@@ -88,6 +88,8 @@ async def describe_problem(
 
 def differences(old: Opened, new: Opened) -> list[str]:
     changed = [name for name, part in new.parts.items() if old.parts.get(name) != part]
+    if "device" in changed and _model(old.device) == _model(new.device):
+        changed[changed.index("device")] = "cold or warm cache"
     shared = old.data.keys() & new.data.keys()
     if not changed and any(old.data[shape] != new.data[shape] for shape in shared):
         changed.append("input data")
@@ -100,6 +102,10 @@ def differences(old: Opened, new: Opened) -> list[str]:
 def environment() -> dict[str, str]:
     found = {"python": platform.python_version(), "system": platform.platform(terse=True)}
     return found | {name: importlib.metadata.version(name) for name in ("numpy", "lightgbm")}
+
+
+def _model(device: DeviceInfo) -> list[str]:
+    return [device.kind, device.name, device.arch, device.timing]
 
 
 def _parts(problem: Problem, setup: Setup, device: DeviceInfo, compiler: str) -> dict[str, str]:
@@ -124,12 +130,6 @@ def _parts(problem: Problem, setup: Setup, device: DeviceInfo, compiler: str) ->
         "arguments": None if problem.kind == "replay" else fingerprint(problem.args),
         "reference": fingerprint(problem.reference or sorted((problem.default_config or {}).items())),
         "tolerance": [problem.rtol, problem.atol],
-        "device": [
-            device.kind,
-            device.name,
-            device.arch,
-            device.timing,
-            setup.settings.cold and device.cache_bytes > 0,
-        ],
+        "device": [*_model(device), setup.settings.cold and device.cache_bytes > 0],
     }
     return {name: digest(part)[:12] for name, part in parts.items()}

@@ -31,7 +31,7 @@ class Race:
         self.entrants: dict[str, Entrant] = {}
         self.samples: dict[str, list[float]] = {}
         self.running: list[str] = []
-        self.disturbed = ""
+        self.disturbed = self.unwatched = ""
         self.spent_s = 0.0
 
     @property
@@ -91,6 +91,7 @@ class Race:
         for id, samples in timing.samples_ms.items():
             self.samples[id] += samples
         self.disturbed = self.disturbed or timing.disturbed
+        self.unwatched = self.unwatched or timing.telemetry.note
         self._rig.crew.report(self._worker, timing.telemetry)
         ours = {id: samples for id, samples in timing.samples_ms.items() if self.entrants[id].program is None}
         self._rig.journal.record(Sampled(self._shape, ours, self._purpose))

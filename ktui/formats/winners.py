@@ -83,7 +83,9 @@ def warnings(state: StudyState) -> list[str]:
     if missing := [shape for shape in state.shapes if not state.best(shape)]:
         found.append(f"There is no winner{''.join(f' for {shape};' for shape in missing if shape).rstrip(';')}.")
     disturbances = sorted({final.disturbed for final in finals if final and final.disturbed})
-    return found + [f"Samples in the final were disturbed: {why}." for why in disturbances]
+    found += [f"Samples in the final were disturbed: {why}." for why in disturbances]
+    blind = sorted({final.unwatched for final in finals if final and final.unwatched})
+    return found + [f"Throttling in the final would have gone unnoticed ({why})." for why in blind]
 
 
 def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:

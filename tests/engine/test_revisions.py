@@ -9,7 +9,7 @@ import pytest
 import ktui as api
 from ktui.core.history import verdict
 from tests.support import ktui, wait_for
-from tests.toy import edit, exported, fresh, write_toy
+from tests.toy import QUICK, edit, exported, fresh, write_toy
 
 ONE = {"space": {"US": [400], "TAG": [0]}}
 
@@ -104,3 +104,10 @@ def test_remembered_priors_and_shapes_can_be_left_behind(tmp_path):
     shutil.rmtree(prior)
     state = tune(problem, shape="file")
     assert state.shapes == ["n=64"] and "without its priors" in state.notes[-1].text
+
+
+def test_a_gain_that_comes_with_another_winner_is_not_put_down_to_the_edit(tmp_path):
+    problem = write_toy(tmp_path, cost="US * 5", space={"US": [400, 100], "TAG": [0]})
+    ktui("run", problem, *QUICK, "--trials", 1)
+    edit(tmp_path / "scale.h", "2", "2.0f")
+    assert "may be the search's" in ktui("run", problem, "--trials", 2).stdout
