@@ -136,7 +136,7 @@ def fit(text: str, width: int, align: str = "<") -> str:
 
 
 def wrap(text: str, width: int, role: str = "text", indent: str = "") -> list[Line]:
-    """Continuation lines start with `indent`."""
+    """Continuation lines start with `indent`, or else as far in as their paragraph."""
     lines: list[Line] = []
     for paragraph in plain(text).expandtabs(4).split("\n"):
         if cells_in(paragraph) <= width:
@@ -144,8 +144,9 @@ def wrap(text: str, width: int, role: str = "text", indent: str = "") -> list[Li
             continue
         # textwrap counts characters, so a wide one gets a filler, and a cell to spare should the two be parted.
         filled = "".join(cell or FILLER for cell in _cells(paragraph))
-        room = max(width - (FILLER in filled), len(indent) + 1)
-        parts = textwrap.wrap(filled, room, subsequent_indent=indent, break_on_hyphens=False)
+        hang = indent or " " * min(len(filled) - len(filled.lstrip()), width // 4)
+        room = max(width - (FILLER in filled), len(hang) + 1)
+        parts = textwrap.wrap(filled, room, subsequent_indent=hang, break_on_hyphens=False)
         lines += [[(part.replace(FILLER, ""), role)] for part in parts]
     return lines
 

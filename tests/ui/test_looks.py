@@ -111,6 +111,7 @@ def test_wrapping_counts_cells_and_loses_nothing():
         assert max(map(width_of, lines)) <= width
         assert "".join(line[0][0] for line in lines).replace(" ", "") == text.replace(" ", "")
     assert len(wrap("漢" + "a" * 70, 40)) == 2
+    assert [line[0][0] for line in wrap("  one two three", 10)] == ["  one two", "  three"]
 
 
 def test_built_in_themes():
