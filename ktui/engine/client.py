@@ -159,7 +159,7 @@ class Study:
     def _write(self, action: a.Action) -> Reply:
         """With no engine, take the lease for a moment: pinning needs neither the device nor the problem file."""
         try:
-            held = lease.Lease(self.folder)
+            held = lease.Lease(find_study(self.folder))
         except lease.Taken:
             return Reply("busy")
         with contextlib.closing(held), contextlib.closing(Journal(self.folder)) as journal:

@@ -1,5 +1,7 @@
 """Each steering command changes what the engine does next."""
 
+import shutil
+
 import pytest
 
 import ktui as api
@@ -153,3 +155,11 @@ def test_lifting_a_hold_resumes_a_search_that_it_had_exhausted(tmp_path):
     assert "goes on" in ktui("hold", runs, "K").stdout
     study.wait()
     assert (len(study.state.revision.trials), study.state.final("").standings[0].median_ms) == (8, 2)
+
+
+def test_steering_a_study_that_was_deleted_does_not_bring_its_folder_back(tmp_path):
+    study = api.tune(replay({"K": [0]}, [{"K": 0}]), study=tmp_path / "study")
+    shutil.rmtree(study.folder)
+    with pytest.raises(api.InputError, match="There is no study"):
+        study.steer(actions.Pin([{"K": 0}]))
+    assert not study.folder.exists()
