@@ -23,6 +23,7 @@ from ktui.core.schedule import schedule_id
 from ktui.core.settings import Settings
 from ktui.core.shape import Shape
 from ktui.engine.client import Study
+from ktui.engine.rematch import WATCH_EVERY_TRIALS, WATCH_ROUNDS
 from ktui.engine.store import Log
 
 TARGET_S = 10
@@ -41,7 +42,10 @@ def events(count: int) -> Iterator[e.Event]:
     configs = [dict(zip(KNOBS, row, strict=True)) for row in rows]
     yield e.Started(Settings(trials=count))
     yield e.Opened(1, "", "synthetic", KNOBS, [SHAPE], device, default=configs[0], flops="2 * N**3", bytes="12 * N**2")
-    for config in configs:
+    best_ms, best_id = math.inf, ""
+    for number, config in enumerate(configs):
+        if best_id and number % WATCH_EVERY_TRIALS == 0:
+            yield e.Sampled(SHAPE.key, {best_id: [best_ms * rng.gauss(1, 0.01) for _ in range(WATCH_ROUNDS)]}, "watch")
         id = schedule_id(config)
         if config["BM"] * config["BN"] >= 32768:
             yield e.Trial(id, SHAPE.key, config, "launch_error", reason="too many resources requested")
@@ -50,6 +54,7 @@ def events(count: int) -> Iterator[e.Event]:
         else:
             ms = 3 * math.prod(1 + abs(math.log2((v + 1) / 5)) / (n + 2) for n, v in enumerate(config.values()))
             samples = [ms * rng.gauss(1, 0.01) for _ in range(SAMPLES)]
+            best_ms, best_id = min((best_ms, best_id), (ms, id))
             metrics = {"registers": 64.0, "occupancy": 0.5, "memory_bytes": 1e9}
             yield e.Trial(
                 id, SHAPE.key, config, "ok", samples, predicted_ms=ms * rng.uniform(0.8, 1.2), metrics=metrics

@@ -10,11 +10,15 @@ from ktui.core.expression import parse
 from ktui.core.schedule import Config, Fields
 from ktui.core.statistics import quantile
 
+FEW_SAMPLES = 100
+"""Up to this many are quicker to insert one by one than to merge."""
+
 
 class Candidate:
     """A trial, with all that was learnt about it since."""
 
     __slots__ = (
+        "_ordered",
         "config",
         "id",
         "log",
@@ -41,6 +45,8 @@ class Candidate:
         """From the latest re-time or final that it ran in."""
         self.retimed = False
         """Whether it ran in a re-time that the user asked for."""
+        self._ordered: list[float] | None = None
+        """Kept for the few that are timed again: a night's search adds to its best schedule thousands of times."""
         self.median_ms = self.p95_ms = math.inf
         self.summarise()
 
@@ -48,10 +54,21 @@ class Candidate:
     def ok(self) -> bool:
         return self.status == "ok"
 
+    def add_samples(self, samples_ms: list[float]) -> None:
+        if self._ordered is None:
+            self.samples_ms, self._ordered = list(self.samples_ms), sorted(self.samples_ms)
+        self.samples_ms += samples_ms
+        if len(samples_ms) > FEW_SAMPLES:
+            self._ordered = sorted(self._ordered + samples_ms)
+        else:
+            for ms in samples_ms:
+                insort(self._ordered, ms)
+        self.summarise()
+
     def summarise(self) -> None:
         """A failed schedule's times are infinite, whatever samples it has."""
         if self.status == "ok":
-            ordered = sorted(self.samples_ms)
+            ordered = self._ordered or sorted(self.samples_ms)
             self.median_ms, self.p95_ms = quantile(ordered, 0.5), quantile(ordered, 0.95)
         else:
             self.median_ms = self.p95_ms = math.inf
@@ -140,8 +157,7 @@ class Revision:
     def add_samples(self, event: Sampled) -> None:
         for id, samples in event.samples_ms.items():
             candidate = self._unrank(self.by_shape[event.shape][id])
-            candidate.samples_ms = candidate.samples_ms + samples
-            candidate.summarise()
+            candidate.add_samples(samples)
             self._rank(candidate)
 
     def reject(self, event: Rejected) -> None:

@@ -1,5 +1,9 @@
 """What a budget comes to once it has been extended, and what a revision's verdict rests on: folds of events alone."""
 
+import itertools
+import random
+
+import numpy as np
 import pytest
 
 from ktui.core import actions as a
@@ -78,3 +82,12 @@ def test_an_earlier_revision_keeps_the_settings_and_the_ending_of_its_own_run():
 
 def test_progress_through_a_plan_is_counted_against_the_plan():
     assert study(e.Started(Settings(plan="plan.json"), planned=12)).expected_trials == 12
+
+
+def test_added_samples_count_however_they_are_batched_and_leave_the_first_timing_alone():
+    rng, id = random.Random(0), trial(3).id
+    batches = [[rng.uniform(1, 9) for _ in range(size)] for size in (1, 12, 500, 12)]
+    candidate = study(*(e.Sampled("", {id: batch}, "watch") for batch in batches)).revision.get("", id)
+    everything = [4.0, *itertools.chain(*batches)]
+    assert (candidate.samples_ms, candidate.trial.samples_ms) == (everything, [4.0])
+    assert [candidate.median_ms, candidate.p95_ms] == pytest.approx(np.quantile(everything, [0.5, 0.95]))
