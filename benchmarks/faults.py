@@ -31,7 +31,7 @@ from ktui.core.events import Trial
 from ktui.engine.places import is_study
 
 KTUI = [sys.executable, "-m", "ktui"]
-OPTIONS = ["--trials", "100000", "--shape", "M=48,N=48,K=48", "--strategy", "random"]
+OPTIONS = ["--trials", "100000", "--shape", "M=192,N=192,K=192", "--strategy", "random"]
 ENDLESS = 10**8
 """Samples of a final that is to last until it is struck."""
 ROLES = {
