@@ -16,6 +16,8 @@ SORTING_LANE = "sorting"
 LEAST_REST_S = 1.0
 REST_PER_WORK = 20
 """An analysis rests this many times as long as it took, so a huge study costs no more CPU than a small one."""
+TRIALS_PER_COPY_S = 20_000
+"""Copying the state, and the collector's walk over the copy, hold up keys. So a large copy serves for longer."""
 
 
 @dataclass
@@ -31,14 +33,17 @@ class Findings:
         self._shell, self._state = shell, state
         self._known: dict[Hashable, Finding] = {}
         self._copy: StudyState | None = None
+        self._copy_due = 0.0
 
     def get(self, analyse: Callable[..., T], *arguments: Hashable) -> T | None:
         """The latest `analyse(state, *arguments)`; None until there is one. Asking keeps it fresh."""
         problem = self._state.revision.problem
         finding = self._known.setdefault((analyse, arguments, problem.number, problem.at), Finding())
-        stale = finding.position != self._state.position and not finding.running
-        if stale and time.monotonic() >= finding.due and self._shell.lanes.is_idle(SORTING_LANE):
-            state, finding.running, first = self.snapshot(), True, finding.position < 0
+        first, now = finding.position < 0, time.monotonic()
+        recent = self._copy if now < self._copy_due and not first else None
+        stale = finding.position != (recent or self._state).position and not finding.running
+        if stale and now >= finding.due and self._shell.lanes.is_idle(SORTING_LANE):
+            state, finding.running = recent or self.snapshot(), True
 
             def work() -> None:
                 began = time.thread_time()
@@ -57,6 +62,7 @@ class Findings:
 
     def hurry(self) -> None:
         """Skip the rest: the user has steered, or the search has ended."""
+        self._copy_due = 0.0
         for finding in self._known.values():
             finding.due = 0.0
 
@@ -65,6 +71,7 @@ class Findings:
         if self._copy is None or self._copy.position != self._state.position:
             self._copy = state = _with_own_containers(self._state)
             state.current = state.revisions[state.revision.number] = _with_own_containers(state.revision)
+            self._copy_due = time.monotonic() + len(state.revision.trials) / TRIALS_PER_COPY_S
         return self._copy
 
 
