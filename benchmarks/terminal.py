@@ -18,12 +18,18 @@ KEYBOARD_PROTOCOL = re.compile(rb"\x1b\[[<>]\d*u|\x1b\[\?\d+\$p")
 """Requests that pyte would print instead of ignoring."""
 
 
+class Screen(pyte.Screen):
+    def erase_in_line(self, how: int = 0, *surplus: int, private: bool = False) -> None:
+        """Real terminals ignore surplus numbers: a colour code that `kill -9` cut short ends at the K of "Killed"."""
+        super().erase_in_line(how if how <= 2 else 0, private)
+
+
 class Terminal:
     def __init__(
         self, command: Sequence[str], size: tuple[int, int] = (120, 36), env: Mapping[str, str] | None = None
     ) -> None:
         self.master, slave = os.openpty()
-        self.screen, self.received = pyte.Screen(*size), bytearray()
+        self.screen, self.received = Screen(*size), bytearray()
         self._stream = pyte.ByteStream(self.screen)
         self.resize(size)
         self.started_at = self.read_at = time.perf_counter()
