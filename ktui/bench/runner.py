@@ -99,7 +99,8 @@ def _failure_as_result(
         try:
             return method(self, *args, **kwargs)
         except KernelFailure as failure:
-            return Failure(failure.status, failure.reason, failure.log, pulse.current.read()[2], failure.fatal)
+            fatal = failure.fatal or self._has_strays()
+            return Failure(failure.status, failure.reason, failure.log, pulse.current.read()[2], fatal)
 
     return wrapped
 
@@ -210,8 +211,10 @@ class Runner:
         telemetry = self._device.telemetry()
         seen = {"memory_bytes": telemetry.memory_bytes, "other_processes": telemetry.other_processes}
         metrics = metrics | {name: float(value) for name, value in seen.items() if value}
-        strays = not self._had_children and _has_children()
-        return Timing(samples, metrics, sampler.dropped, sampler.disturbed, telemetry, strays)
+        return Timing(samples, metrics, sampler.dropped, sampler.disturbed, telemetry, self._has_strays())
+
+    def _has_strays(self) -> bool:
+        return not self._had_children and _has_children()
 
 
 def _has_children() -> bool:

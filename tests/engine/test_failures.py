@@ -114,14 +114,17 @@ def test_reproduce_runs_one_schedule_in_its_own_process(tmp_path):
     assert "US=200 TAG=0: ok" in ktui("reproduce", problem, "best").stdout
 
 
-def test_what_a_kernel_forks_is_gone_before_the_next_schedule_is_timed(tmp_path):
+@pytest.mark.parametrize("wrong_us", [0, 400])
+def test_what_a_kernel_forks_is_gone_before_the_next_schedule_is_timed(tmp_path, wrong_us):
     # Each schedule's strays hold a lock that the next schedule's first launch must find free.
     then = f"""int open(const char *, int, ...), flock(int, int); static int calls;
         if (!calls++ && flock(open("{tmp_path}/scale.h", 0), 2 | 4)) abort();
-        if (!fork()) for (;;) pause();"""
+        if (!fork()) for (;;) pause();
+        y[0] += US == {wrong_us};"""
     study = api.tune(write_toy(tmp_path, then), strategy="exhaustive", samples=3, detach=True, final_samples=10**6)
     try:
         wait_for(lambda: fresh(study).revision.trial_count == 4, "every trial")
     finally:
         study.stop()
-    assert [candidate.trial.status for candidate in study.state.revision.trials] == ["ok"] * 4
+    statuses = [candidate.trial.status for candidate in study.state.revision.trials]
+    assert statuses == ["wrong" if wrong_us else "ok"] + ["ok"] * 3
