@@ -21,7 +21,7 @@ from ktui.bench.rehearsal import compile_all
 from ktui.core.schedule import defines
 from ktui.devices.cuda.limits import nominal_device
 from ktui.devices.cuda.toolkit import toolkit_program
-from ktui.devices.sources import read_program
+from ktui.devices.source.files import read_program
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 NAMES = ("affine", "sgemm", "rmsnorm", "softmax")

@@ -6,27 +6,29 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from ktui.core.arguments import Constant, InOut, Output, Scratch
+    from ktui.core.arguments import Alias, Constant, InOut, Output, Scratch, Strided, Value
     from ktui.core.errors import DeviceError, InputError, KtuiError
     from ktui.core.kernel import C, Cuda, OpenCL, Python
     from ktui.core.problem import Problem
+    from ktui.core.tensor_map import TensorMap
     from ktui.engine.client import Study
     from ktui.engine.tuning import tune
     from ktui.formats.winners_file import load_winners
 
 _HOMES = {
-    "ktui.core.arguments": ("Constant", "InOut", "Output", "Scratch"),
+    "ktui.core.arguments": ("Alias", "Constant", "InOut", "Output", "Scratch", "Strided", "Value"),
     "ktui.core.errors": ("DeviceError", "InputError", "KtuiError"),
     "ktui.core.kernel": ("C", "Cuda", "OpenCL", "Python"),
     "ktui.core.problem": ("Problem",),
+    "ktui.core.tensor_map": ("TensorMap",),
     "ktui.engine.client": ("Study",),
     "ktui.engine.tuning": ("tune",),
     "ktui.formats.winners_file": ("load_winners",),
 }
 
 __all__ = [
-    "C", "Constant", "Cuda", "DeviceError", "InOut", "InputError", "KtuiError", "OpenCL", "Output", "Problem",
-    "Python", "Scratch", "Study", "load_winners", "tune",
+    "Alias", "C", "Constant", "Cuda", "DeviceError", "InOut", "InputError", "KtuiError", "OpenCL", "Output", "Problem",
+    "Python", "Scratch", "Strided", "Study", "TensorMap", "Value", "load_winners", "tune",
 ]  # fmt: skip
 
 

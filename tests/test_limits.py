@@ -14,7 +14,7 @@ import ktui as api
 from ktui.bench.problem_source import MAX_PROBLEM_BYTES, read_problem
 from ktui.cli.main import group
 from ktui.core.program import Program
-from ktui.devices.sources import MAX_SOURCE_BYTES, read_source
+from ktui.devices.source.files import MAX_SOURCE_BYTES, read_source
 from ktui.engine.store import DATABASE, MAX_LOG_BYTES
 from ktui.formats import manifest
 from ktui.formats.exports import export

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ktui.bench.workload import Array, float_info, is_float, raw_bytes
+from ktui.bench.arrays import Array, float_info, is_float, raw_bytes
 
 POISON = 0xFF
 """In every byte it is a NaN for every float type."""
@@ -30,7 +30,7 @@ class Answer:
     def __init__(
         self, name: str, expected: Array, dtype: np.dtype[Any], rtol: float | None, atol: float | None
     ) -> None:
-        self._name, self._shape, self._dtype = name, expected.shape, dtype
+        self._name, self.shape, self._dtype = name, expected.shape, dtype
         self._exact, self._given = not is_float(dtype), (rtol, atol)
         wide = dtype if self._exact or dtype.itemsize >= 4 else np.dtype(np.float32)
         with np.errstate(all="ignore"):
@@ -100,7 +100,7 @@ class Answer:
         unwritten = (raw_bytes(got) == raw_bytes(expected) ^ FLIPPED).all() if self._exact else poisoned(got).all()
         kind = "never written" if unwritten else "NaN" if not self._exact and np.isnan(got).all() else "wrong"
         found = "nothing" if unwritten else _number(got[0])
-        first = element(self._name, int(indices[0]), self._shape)
+        first = element(self._name, int(indices[0]), self.shape)
         reason = (
             f"{self._name}: {indices.size:,} of {flat.size:,} values {kind}; "
             f"first at {first}: expected {_number(expected[0])}, got {found}"
@@ -133,8 +133,8 @@ def poisoned(values: Array) -> Array:
     return np.asarray((raw_bytes(values).reshape(values.size, -1) == POISON).all(axis=1))
 
 
-def element(name: str, index: int, shape: tuple[int, ...], fortran: bool = False) -> str:
-    return f"{name}[{', '.join(map(str, np.unravel_index(index, shape or (1,), 'F' if fortran else 'C')))}]"
+def element(name: str, index: int, shape: tuple[int, ...]) -> str:
+    return f"{name}[{', '.join(map(str, np.unravel_index(index, shape or (1,))))}]"
 
 
 def _number(value: Any) -> str:

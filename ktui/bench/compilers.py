@@ -15,7 +15,7 @@ from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.devices import cache, device_kind
 from ktui.devices.protocol import Compiler
-from ktui.devices.sources import units
+from ktui.devices.source.units import units
 
 TRIM_EVERY_S = 120.0
 ATTEMPTS = 3

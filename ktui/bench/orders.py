@@ -9,8 +9,8 @@ from ktui.core.schedule import Config, Fields
 from ktui.core.settings import Settings
 
 STANDARD = "the default"
-"""The subject of the pulse while the default schedule is run to get the answers that others are held to."""
-ARGS, REFERENCE, BASELINE = USERS_CODE = "`args`", "`reference`", "`baseline`"
+"""The subject of the pulse while the default or the reference kernel runs, for the answers that others are held to."""
+ARGS, REFERENCE, VERIFY, BASELINE = USERS_CODE = "`args`", "`reference`", "`verify`", "`baseline`"
 """The subjects while the problem's own functions run. A crash or a hang there is no schedule's fault."""
 
 
@@ -30,7 +30,7 @@ class Entrant(Struct, frozen=True):
     config: Config
     build: Build
     program: Program | None = None
-    """An earlier revision's; None for the current one."""
+    """An earlier revision's, or a reference kernel; None for the current one."""
 
 
 class Case(Struct, frozen=True):
@@ -41,7 +41,7 @@ class Case(Struct, frozen=True):
     stress: str = ""
     """Empty, or one of STRESSES, which changes the floating-point inputs."""
     standard: Entrant | None = None
-    """The default schedule, for a problem that has no reference."""
+    """What gives the right answers where no function does: the reference kernel, or the default schedule."""
 
 
 STRESSES = ("large", "tiny", "constant")
@@ -51,6 +51,7 @@ class Prepared(Struct, frozen=True):
     digest: str
     moments: list[float]
     has_results: bool
+    warnings: list[str]
 
 
 class Timing(Struct, frozen=True):

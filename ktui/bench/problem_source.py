@@ -47,6 +47,7 @@ def source_of(problem: Problem, path: str = "") -> ProblemSource:
         problem.args,
         problem.reference,
         problem.baseline,
+        problem.verify,
         *(getattr(k, "function", None) for k in problem.launches),
     ]
     modules = {sys.modules.get(getattr(function, "__module__", "")) for function in functions}

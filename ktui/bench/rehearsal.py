@@ -16,7 +16,7 @@ from ktui.core.schedule import Config, Fields, schedule_id
 from ktui.core.settings import Settings
 from ktui.devices import cache
 from ktui.devices.host import usable_cores
-from ktui.devices.sources import read_program
+from ktui.devices.source.files import read_program
 
 
 def compile_all(

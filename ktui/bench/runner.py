@@ -9,22 +9,25 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Concatenate, ParamSpec, TypeVar
 
+from msgspec import structs
+
 from ktui.bench import pulse
-from ktui.bench.orders import BASELINE, STANDARD, Case, Entrant, Prepared, Setup, Timing
+from ktui.bench.baseline import time_baseline
+from ktui.bench.orders import STANDARD, Case, Entrant, Prepared, Setup, Timing
+from ktui.bench.reference import Expected, reference_knobs
 from ktui.bench.sampling import Sampler, warm_up
-from ktui.bench.stage import Stage
+from ktui.bench.signature import mismatch, with_passed_arguments
+from ktui.bench.stage import Arguments, Stage
 from ktui.bench.stages import Stages
-from ktui.bench.user_code import users_fault
 from ktui.bench.workload import Workload
 from ktui.core.device import DeviceInfo, Peaks
+from ktui.core.errors import InputError
 from ktui.core.failure import Failure
-from ktui.core.statistics import median
 from ktui.devices import device_kind
 from ktui.devices.protocol import Device, DeviceOptions, KernelFailure, Sample
 
 P = ParamSpec("P")
 T = TypeVar("T")
-BASELINE_S, BASELINE_SAMPLES = 0.5, 30
 
 
 class Scout:
@@ -40,50 +43,48 @@ class Scout:
 class Loaded:
     """A schedule on the device. Each step announces its deadline, and its own name for the blame."""
 
-    def __init__(self, device: Device, setup: Setup, stage: Stage, entrant: Entrant) -> None:
-        self._stage, self._id, self._settings = stage, entrant.id, setup.settings
-        self._pid, self._compiles_on_call = os.getpid(), setup.kind == "python"
+    def __init__(self, setup: Setup, stage: Stage, entrant: Entrant, expected: Expected | None) -> None:
+        self._id, self._settings = entrant.id, setup.settings
+        self._pid, self._first_s = os.getpid(), self._settings.timeout_s
+        if setup.kind == "python" or (entrant.id == STANDARD and entrant.program):
+            # A Python kernel may compile when it is first called, and a reference kernel may be far slower than any.
+            self._first_s = max(self._first_s, self._settings.compile_timeout_s)
         self._announce(self._settings.compile_timeout_s)
         program, fields = entrant.program or setup.program, stage.workload.case.fields
-        for name in (name for k in program.launches for name in k.args or () if name not in stage.workload.arguments):
-            raise KernelFailure("launch_error", f"it takes the argument {name}, which `args` no longer returns")
-        self._scratch = stage.scratch(entrant.config)
-        self._in_place = [a for a in (stage.arrays | self._scratch).values() if a.slot.role in ("inout", "scratch")]
+        self.arguments = Arguments(stage, entrant.config, expected)
         try:
-            self._launcher = device.load(program, entrant.build, entrant.config, fields, stage.arguments(self._scratch))
+            if reason := mismatch(program, entrant.build, stage.workload, entrant.config):
+                raise KernelFailure("launch_error", reason)
+            program = with_passed_arguments(program, entrant.build, stage.workload)
+            self._launcher = stage.device.load(program, entrant.build, entrant.config, fields, self.arguments.values)
         except KernelFailure as failure:
             if not failure.fatal:
-                self._free_scratch()
+                self.arguments.free()
             raise
 
     def launch(self) -> None:
         self._announce(self._settings.compile_timeout_s)
-        self._stage.reset(self._scratch)
-        self._announce(self._settings.compile_timeout_s if self._compiles_on_call else self._settings.timeout_s)
+        self.arguments.reset()
+        self._announce(self._first_s)
         self._launcher.run()
-        self._compiles_on_call = False
-
-    def check(self) -> dict[str, float]:
-        self.launch()
+        self._first_s = self._settings.timeout_s
         self._announce(self._settings.compile_timeout_s)
-        return self._stage.judge(self._scratch)
+
+    def check(self, on_host: bool = False) -> dict[str, float]:
+        self.launch()
+        try:
+            return self.arguments.judge(on_host)
+        finally:
+            self._announce(self._settings.compile_timeout_s)  # The user's `verify` ran under its own name.
 
     def sample(self) -> Sample:
         self._announce(self._settings.timeout_s)
-        return self._launcher.time(self._restore)
+        return self._launcher.time(self.arguments.restore)
 
     def close(self) -> None:
         self._announce(self._settings.compile_timeout_s)
         self._launcher.close()
-        self._free_scratch()
-
-    def _free_scratch(self) -> None:
-        for array in self._scratch.values():
-            array.free()
-
-    def _restore(self) -> None:
-        for array in self._in_place:
-            array.restore()
+        self.arguments.free()
 
     def _announce(self, seconds: float) -> None:
         if os.getpid() != self._pid:  # The kernel forked, and this is its copy of us.
@@ -119,9 +120,23 @@ class Runner:
         return self._device.info
 
     def prepare(self, case: Case) -> Prepared:
-        stage = self._stages.get(case)
-        moments = [moment for answer in stage.answers.values() for moment in answer.moments()]
-        return Prepared(stage.workload.digest(), moments, bool(stage.workload.results))
+        stage, problem = self._stages.get(case), self._problem
+        workload = stage.workload
+        if (sized := workload.knobs_of(workload.results)) and problem.standard and not problem.verify:
+            raise InputError(
+                f"The size of an output depends on {', '.join(sorted(sized))}, so schedules cannot be compared element "
+                "by element with one run. Give `reference` as a function that takes those knobs, or add `verify`."
+            )
+        config = problem.some_configs(1, fields=case.fields)[0] if reference_knobs(workload) else {}
+        expected = self._stages.expected(stage, config)
+        # A change to the space may pick another schedule, whose answer says nothing of a change to the reference.
+        moments = expected.moments() if expected and not config else []
+        return Prepared(workload.digest(), moments, bool(workload.results), workload.warnings)
+
+    def mismatch(self, case: Case, entrant: Entrant) -> str:
+        """Why the arguments do not suit the schedule's kernels; empty if they do."""
+        program = entrant.program or self._setup.program
+        return mismatch(program, entrant.build, self._stages.get(case).workload, entrant.config)
 
     @_failure_as_result
     def measure(self, case: Case, entrant: Entrant, best_ms: float) -> Timing:
@@ -135,14 +150,15 @@ class Runner:
 
     @_failure_as_result
     def check(self, case: Case, entrant: Entrant, repeats: int) -> None:
+        """The host compares, as a second opinion to the device's in a trial."""
         with self._loaded(self._stage(case), entrant) as loaded:
             for _ in range(repeats):
-                loaded.check()
+                loaded.check(on_host=True)
 
     @_failure_as_result
     def launch(self, case: Case, entrant: Entrant) -> None:
         """Once, with no reference and no check, for a profiler."""
-        with self._loaded(Stage(self._device, Workload(self._problem, case)), entrant) as loaded:
+        with self._loaded(Stage(self._device, Workload(self._problem, case)), entrant, checked=False) as loaded:
             loaded.launch()
 
     @_failure_as_result
@@ -166,17 +182,10 @@ class Runner:
             return self._timing(samples, sampler, {})
 
     def baseline(self, case: Case) -> float | None:
-        """The median time of what the user would call instead, by the host's clock."""
+        """The median time of what the user would call instead."""
         if self._problem.baseline is None:
             return None
-        call, samples = self._stages.get(case).workload.bind(self._problem.baseline), list[float]()
-        with users_fault(BASELINE), pulse.expecting(self._setup.settings.compile_timeout_s, BASELINE):
-            call()
-            while len(samples) < 3 or (sum(samples) < BASELINE_S * 1000 and len(samples) < BASELINE_SAMPLES):
-                start = time.perf_counter()
-                call()
-                samples.append((time.perf_counter() - start) * 1000)
-        return median(samples)
+        return time_baseline(self._problem, self._stages.get(case), self._device, self._setup.settings)
 
     @_failure_as_result
     def peaks(self) -> Peaks | None:
@@ -185,18 +194,23 @@ class Runner:
 
     def _stage(self, case: Case) -> Stage:
         stage = self._stages.get(case)
-        # Those of `reference` are no kernel's; and a Python kernel's libraries keep compilers of their own running.
-        self._had_children = self._setup.kind == "python" or _has_children()
-        if case.standard and stage.workload.results and not stage.answers:
-            standard = Entrant(STANDARD, case.standard.config, case.standard.build)
-            with self._loaded(stage, standard) as loaded:
-                loaded.check()
-                self._stages.expect(stage, {name: stage.arrays[name].read().copy() for name in stage.workload.results})
+        if case.standard and stage.workload.results and not stage.expected:
+            standard = structs.replace(case.standard, id=STANDARD)
+            with self._loaded(stage, standard, checked=False) as loaded:
+                if self._problem.verify:
+                    loaded.launch()
+                    loaded.arguments.check_memory(on_host=True)
+                else:
+                    loaded.check(on_host=True)
+                stage.expected[""] = Expected(stage.workload, standard.config, loaded.arguments.results())
         return stage
 
     @contextmanager
-    def _loaded(self, stage: Stage, entrant: Entrant) -> Iterator[Loaded]:
-        loaded = Loaded(self._device, self._setup, stage, entrant)
+    def _loaded(self, stage: Stage, entrant: Entrant, checked: bool = True) -> Iterator[Loaded]:
+        expected = self._stages.expected(stage, entrant.config) if checked else None
+        # Those of `reference` are no kernel's; and a Python kernel's libraries keep compilers of their own running.
+        self._had_children = self._setup.kind == "python" or _has_children()
+        loaded = Loaded(self._setup, stage, entrant, expected)
         try:
             yield loaded
         except KernelFailure as failure:

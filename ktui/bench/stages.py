@@ -7,16 +7,20 @@ from pathlib import Path
 import numpy as np
 
 from ktui.bench import pulse
-from ktui.bench.answer import Answer
+from ktui.bench.arrays import Array
 from ktui.bench.orders import ARGS, REFERENCE, Case
+from ktui.bench.reference import Expected, call_reference, reference_knobs
 from ktui.bench.stage import Stage
-from ktui.bench.workload import Array, Workload
+from ktui.bench.workload import Workload
 from ktui.core.problem import Problem
+from ktui.core.schedule import Config, describe
 from ktui.devices import cache
 from ktui.devices.protocol import Device
 
 MOST_BYTES = 4 * 2**30
 SLOW_REFERENCE_S = 0.3
+MOST_VARIANTS = 8
+"""Answers kept for a reference that depends on knobs."""
 
 
 class Stages:
@@ -26,39 +30,44 @@ class Stages:
         self._ready: dict[str, Stage] = {}
 
     def get(self, case: Case) -> Stage:
-        key = cache.digest(case.fields, case.seed, case.stress)
+        key = _key(case)
         if (stage := self._ready.pop(key, None)) is None:
             while sum(other.size_bytes for other in self._ready.values()) > self._room_bytes:
                 self._ready.pop(next(iter(self._ready))).free()
             with pulse.expecting(pulse.SLOW_WORK_S, ARGS):
                 workload = Workload(self._problem, case)
-            with pulse.expecting(pulse.SLOW_WORK_S, REFERENCE):
-                expected = self._reference(workload, key) if self._problem.reference else {}
             stage = Stage(self._device, workload)
-            self.expect(stage, expected)
         self._ready[key] = stage
         return stage
 
-    def expect(self, stage: Stage, expected: dict[str, Array]) -> None:
-        rtol, atol = self._problem.rtol, self._problem.atol
-        if stage.workload.case.stress == "large":
-            atol = None  # The user's was chosen for inputs of ordinary size.
-        for name, values in expected.items():
-            stage.answers[name] = Answer(name, values, stage.workload.results[name].dtype, rtol, atol)
+    def expected(self, stage: Stage, config: Config) -> Expected | None:
+        """What a schedule's results should be; None until the standard has run, or where nothing says."""
+        workload = stage.workload
+        variant = describe({knob: config[knob] for knob in sorted(reference_knobs(workload))})
+        if variant not in stage.expected and callable(self._problem.reference):
+            if len(stage.expected) >= MOST_VARIANTS:
+                del stage.expected[next(iter(stage.expected))]
+            with pulse.expecting(pulse.SLOW_WORK_S, REFERENCE):
+                stage.expected[variant] = Expected(workload, config, self._reference(workload, config, variant))
+        return stage.expected.get(variant)
 
-    def _reference(self, workload: Workload, key: str) -> dict[str, Array]:
+    def _reference(self, workload: Workload, config: Config, variant: str) -> dict[str, Array]:
         if not self._scratch:
-            return workload.reference()
+            return call_reference(workload, config)
         # The digest guards against an `args` that ignores its generator and gives each runner other inputs.
-        saved = Path(self._scratch, f"reference-{key}-{workload.digest()}.npz")
+        saved = Path(self._scratch, f"reference-{cache.digest(_key(workload.case), variant, workload.digest())}.npz")
         with contextlib.suppress(Exception), np.load(saved) as arrays:
-            return {name: arrays[f"arr_{index}"] for index, name in enumerate(workload.results)}
+            return {str(name): arrays[f"arr_{index}"] for index, name in enumerate(arrays["names"])}
         start = time.monotonic()
-        expected = workload.reference()
+        expected = call_reference(workload, config)
         portable = all(values.dtype.kind in "biufc" for values in expected.values())
         if time.monotonic() - start > SLOW_REFERENCE_S and portable:
             try:
-                np.savez(saved, *expected.values())
+                np.savez(saved, *expected.values(), names=list(expected))
             except OSError:
                 saved.unlink(missing_ok=True)
         return expected
+
+
+def _key(case: Case) -> str:
+    return cache.digest(case.fields, case.seed, case.stress)

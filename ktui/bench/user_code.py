@@ -39,9 +39,18 @@ def accepted(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[s
     return {name: value for name, value in offered.items() if name in parameters}
 
 
+def named(function: Callable[..., Any]) -> list[str]:
+    """The parameters that `function` names, in order, without `*args` and `**kwargs`."""
+    return [parameter.name for parameter in _parameters(function)]
+
+
 def required(function: Callable[..., Any]) -> set[str]:
+    return {parameter.name for parameter in _parameters(function) if parameter.default is parameter.empty}
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     try:
-        parameters = inspect.signature(function).parameters
+        parameters = inspect.signature(function).parameters.values()
     except ValueError:
-        return set()
-    return {name for name, p in parameters.items() if p.default is p.empty and p.kind is not p.VAR_KEYWORD}
+        return []
+    return [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]

@@ -23,7 +23,7 @@ from ktui.core.schedule import Config, Fields, describe, parse_value, schedule_i
 from ktui.core.shape import parse_shape
 from ktui.devices.cuda.limits import nominal_device
 from ktui.devices.host import host_info
-from ktui.devices.sources import read_program
+from ktui.devices.source.files import read_program
 
 DEFAULT_ARCH = "sm_90"
 LOG_LINES = 40

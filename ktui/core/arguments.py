@@ -4,28 +4,30 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+Sizes = int | str | Sequence[int | str] | Callable[..., Any]
+"""Numbers, expressions of knobs and shape fields, or a function that gets whichever of those it names."""
+
 
 @dataclass(frozen=True)
 class Output:
     """The kernel writes every element. It is poisoned before each check."""
 
-    shape: int | Sequence[int]
+    shape: Sizes
     dtype: Any = "float32"
 
 
 @dataclass(frozen=True)
 class InOut:
-    """The kernel updates this array in place. It is restored before every launch."""
+    """The kernel updates this array, or this Strided view, in place. It is restored before every launch."""
 
     array: Any
 
 
 @dataclass(frozen=True)
 class Scratch:
-    """Working memory: zeroed before every launch, never checked. Sizes may be expressions of knobs and shape fields."""
+    """Working memory: zeroed before every launch, never checked."""
 
-    shape: int | str | Sequence[int | str] | Callable[..., Any]
-    """A function gets whichever knobs and shape fields it names."""
+    shape: Sizes
     dtype: Any = "float32"
 
 
@@ -34,3 +36,25 @@ class Constant:
     """The contents of the `__constant__` symbol of the same name. On other devices it is an ordinary input."""
 
     array: Any
+
+
+@dataclass(frozen=True)
+class Value:
+    """A scalar that depends on knobs: an expression of knobs and shape fields, or a function of those that it names."""
+
+    expression: str | Callable[..., Any]
+    dtype: Any = "int32"
+
+
+@dataclass(frozen=True)
+class Strided:
+    """A view that keeps its strides, and its place in the array that it was cut from."""
+
+    view: Any
+
+
+@dataclass(frozen=True)
+class Alias:
+    """A second pointer to the memory of the argument with this name."""
+
+    name: str

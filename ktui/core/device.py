@@ -49,6 +49,24 @@ class Peaks(Struct, frozen=True):
     """Such as "float32 FMA chains; a 256 MiB copy"."""
 
 
+class Parameter(Struct, frozen=True):
+    """A parameter of a compiled kernel. What is not known of it is empty."""
+
+    type: str = ""
+    """In C, without qualifiers, such as "float*"."""
+    size: int = 0
+    """In bytes, where a value of any other size would shift the parameters after it."""
+    kind: str = ""
+    """PTX's letter: "f" is floating point, "u" or "s" an integer or a pointer, "b" plain bytes."""
+
+
+class Signature(Struct, frozen=True):
+    function: str = ""
+    parameters: list[Parameter] | None = None
+    ignores_extra: bool = False
+    """Arguments beyond the last parameter do no harm, as in C."""
+
+
 class Build(Struct, frozen=True, omit_defaults=True):
     """A compiler's answer for one schedule on one shape."""
 
@@ -66,3 +84,5 @@ class Build(Struct, frozen=True, omit_defaults=True):
     """Columns for the table: `registers`, `spill_bytes`, `shared_bytes`, `occupancy` (0 to 1)."""
     command: str = ""
     """A shell command that compiles this schedule again."""
+    signatures: list[Signature] = []
+    """One for each launch."""

@@ -65,6 +65,16 @@ class Opened(Base, frozen=True):
     answers: dict[str, list[float]] = {}
     """A few moments of each shape's reference answer, likewise."""
     features: list[str] = []
+    known: list[Config] = []
+    reference_config: Config | None = None
+    """The schedule with which a reference kernel is built."""
+    warnings: list[str] = []
+    """Where the kernel is not given what the problem seems to mean."""
+
+    @property
+    def standard(self) -> Config | None:
+        """The schedule that is run to get the expected outputs, with the reference kernel where there is one."""
+        return self.default if self.verified in ("default", "verify") else self.reference_config
 
 
 class Trial(Base, frozen=True):
@@ -78,7 +88,7 @@ class Trial(Base, frozen=True):
     command: str = ""
     """For a failure: a shell command that compiles it."""
     origin: str = ""
-    """Who proposed it: "default", "user", "pin", "plan", "revision", "cross", or a word from the search."""
+    """Who proposed it: "default", "known", "user", "pin", "plan", "revision", "cross", or a word from the search."""
     predicted_ms: float | None = None
     metrics: dict[str, float] = {}
     """The build's, and `max_abs_error`, `max_rel_error`, `memory_bytes`, `compile_ms`, `other_processes`."""

@@ -1,20 +1,33 @@
 """The kinds of kernel that a problem can name."""
 
 import os
+import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from msgspec import Struct, structs
 
 from ktui.core.errors import InputError
 from ktui.core.expression import parse
 from ktui.core.recording import Recording
-from ktui.core.schedule import Config, Fields
+from ktui.core.schedule import Config, Fields, source_text
+
+IDENTIFIER = re.compile(r"\b([A-Za-z_]\w*)")
+PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
 
 
-class SourceKernel(Struct, frozen=True, omit_defaults=True):
+class _Macros(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A class of its own, because these are given by keyword only."""
+
+    defines: Sequence[str] | None = None
+    """The knobs and shape fields that become macros. When None: every knob that the source does not declare."""
+    overrides: Sequence[str] = ()
+    """Knobs and shape fields whose values replace those that the source gives its own macros and constants."""
+
+
+class SourceKernel(_Macros, frozen=True):
     """One launch of a function in a source file. It is plain data, so a study can rebuild an old revision."""
 
     kind: ClassVar[str]
@@ -32,9 +45,26 @@ class SourceKernel(Struct, frozen=True, omit_defaults=True):
         )
         includes = [self.includes] if isinstance(self.includes, str | os.PathLike) else self.includes
         structs.force_setattr(self, "includes", tuple(os.fspath(folder) for folder in includes))
+        for name in ("defines", "overrides"):
+            if (given := getattr(self, name)) is not None:
+                structs.force_setattr(self, name, (given,) if isinstance(given, str) else tuple(given))
 
     def expressions(self) -> list[str]:
         return []
+
+    def specialised(self, config: Config, fields: Fields) -> Self:
+        """This launch with values in place of the knobs and shape fields that `function` and `flags` name."""
+        values = {name: source_text(value) for name, value in {**fields, **config}.items()}
+        # A kernel may be named like a field, as `k` is, so before the template's arguments only text stands in.
+        names = {name: values[name] for name in values if name in config or isinstance(fields[name], str)}
+        name, bracket, rest = self.function.partition("<")
+        function = _replaced(IDENTIFIER, name, names) + bracket + _replaced(IDENTIFIER, rest, values)
+        flags = [_replaced(PLACEHOLDER, flag, values) for flag in self.flags]
+        return structs.replace(self, function=function, flags=[flag for flag in flags if flag])
+
+    def names(self) -> set[str]:
+        """The names that `function` and `flags` mention, which may be knobs or shape fields."""
+        return {*IDENTIFIER.findall(self.function), *PLACEHOLDER.findall(" ".join(self.flags))}
 
 
 class C(SourceKernel, frozen=True, tag="c"):
@@ -52,11 +82,7 @@ class GridKernel(SourceKernel, frozen=True):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("block", "grid"):
-            given = getattr(self, name)
-            sizes = tuple(map(str, given)) if isinstance(given, list | tuple) else (str(given),)
-            if not 1 <= len(sizes) <= 3:
-                raise InputError(f"The {name} of {self.function} has {len(sizes)} dimensions; give one to three.")
-            structs.force_setattr(self, name, sizes)
+            self._set_sizes(name)
 
     def expressions(self) -> list[str]:
         return [*self.block, *self.grid]
@@ -65,6 +91,13 @@ class GridKernel(SourceKernel, frozen=True):
         """The grid and the block, each in three dimensions. Raises InputError where one is no whole number."""
         grid, block = ([whole(size, config, fields) for size in sizes] for sizes in (self.grid, self.block))
         return (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
+
+    def _set_sizes(self, name: str) -> None:
+        given = getattr(self, name)
+        sizes = tuple(map(str, given)) if isinstance(given, list | tuple) else (str(given),)
+        if not 1 <= len(sizes) <= 3:
+            raise InputError(f"The {name} of {self.function} has {len(sizes)} dimensions; give one to three.")
+        structs.force_setattr(self, name, sizes)
 
 
 class Cuda(GridKernel, frozen=True, tag="cuda"):
@@ -75,15 +108,21 @@ class Cuda(GridKernel, frozen=True, tag="cuda"):
     arch: str | None = None
     compiler: str = "auto"
     """"nvrtc", "nvcc", or "auto" for NVRTC where it works."""
+    cooperative: bool = False
+    """Launch all blocks at once, so that `grid.sync()` works."""
+    cluster: Sequence[str] | None = None
+    """Blocks a cluster, as one to three expressions, for a kernel that has no `__cluster_dims__`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         structs.force_setattr(self, "shared_bytes", str(self.shared_bytes))
+        if self.cluster is not None:
+            self._set_sizes("cluster")
         if self.compiler not in ("auto", "nvrtc", "nvcc"):
             raise InputError(f"Unknown CUDA compiler {self.compiler!r}; use 'auto', 'nvrtc' or 'nvcc'.")
 
     def expressions(self) -> list[str]:
-        return [*super().expressions(), self.shared_bytes]
+        return [*super().expressions(), self.shared_bytes, *(self.cluster or ())]
 
 
 class OpenCL(GridKernel, frozen=True, tag="opencl"):
@@ -127,3 +166,7 @@ def whole(text: str, config: Config, fields: Fields) -> int:
     if isinstance(value, str) or value != int(value):
         raise InputError(f"The size {text!r} is {value!r}, not a whole number; use // or cdiv.")
     return int(value)
+
+
+def _replaced(pattern: re.Pattern[str], text: str, values: Mapping[str, str]) -> str:
+    return pattern.sub(lambda name: values.get(name[1], name[0]), text)

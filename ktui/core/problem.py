@@ -6,20 +6,22 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression import parse
 from ktui.core.kernel import Kernel, Replay, SourceKernel
 from ktui.core.recording import Recording
-from ktui.core.schedule import Config, Fields, Value, describe, plain_value
+from ktui.core.schedule import Config, Fields, Value, describe, plain_value, schedule_id
 from ktui.core.shape import Shape, make_shape
 from ktui.core.space_knobs import checked_knobs
 
 if TYPE_CHECKING:
     from ktui.core.space import Space
 
-MAX_SHAPES = 10_000
+MAX_SHAPES = MAX_KNOWN = 10_000
+Tolerance = float | Mapping[str, float] | None
+"""One number, or one for each output that it names."""
 
 
 @dataclass(frozen=True)
@@ -32,9 +34,9 @@ class Problem:
     rules: Sequence[str] = ()
     default: Mapping[str, Any] | None = None
     shapes: Sequence[Mapping[str, Any] | Shape] = ()
-    reference: Callable[..., Any] | None = None
-    rtol: float | None = None
-    atol: float | None = None
+    reference: Callable[..., Any] | Kernel | Sequence[Kernel] | None = None
+    rtol: Tolerance = None
+    atol: Tolerance = None
     flops: str | None = None
     bytes: str | None = None
     baseline: Callable[..., Any] | None = None
@@ -45,6 +47,8 @@ class Problem:
     """What source paths are relative to: the problem file's folder, or else the working folder."""
     warnings: Sequence[str] = ()
     """What reading its file left in doubt. A search shows them."""
+    verify: Callable[..., Any] | None = None
+    known: Sequence[Mapping[str, Any]] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "space", knobs := checked_knobs(self.space))
@@ -52,9 +56,11 @@ class Problem:
             _check_knob(name, values)
         if len(self.shapes) > MAX_SHAPES:
             raise InputError(f"The problem has {len(self.shapes):,} shapes, and the limit is {MAX_SHAPES:,}.")
-        for name in ("rules", "features", "shapes", "edge_shapes"):
+        for name in ("rules", "features", "shapes", "edge_shapes", "known"):
             if isinstance(given := getattr(self, name), str | Mapping):
                 object.__setattr__(self, name, [given])
+        if len(self.known) > MAX_KNOWN:
+            raise InputError(f"The problem has {len(self.known):,} known schedules, and the limit is {MAX_KNOWN:,}.")
         for name in ("flops", "bytes"):
             if (given := getattr(self, name)) is not None:
                 object.__setattr__(self, name, str(given))
@@ -75,6 +81,13 @@ class Problem:
     @property
     def launches(self) -> list[Kernel]:
         return list(self.kernel) if isinstance(self.kernel, Sequence) else [self.kernel]
+
+    @property
+    def reference_launches(self) -> list[Kernel]:
+        """Empty unless the reference is itself a kernel."""
+        if self.reference is None or callable(self.reference):
+            return []
+        return list(self.reference) if isinstance(self.reference, list | tuple) else [cast(Kernel, self.reference)]
 
     @property
     def kind(self) -> str:
@@ -101,13 +114,47 @@ class Problem:
         given = {name: plain_value(value, f"The default's {name}") for name, value in self.default.items()}
         return complete(given, self.knobs, "The default")
 
+    @cached_property
+    def known_configs(self) -> list[Config]:
+        """The known schedules without repeats, with the default's value for each knob that they leave out."""
+        configs = []
+        for number, known in enumerate(self.known, 1):
+            what = f"Known schedule {number}"
+            given = {name: plain_value(value, f"{what}'s {name}") for name, value in known.items()}
+            for name, value in given.items():
+                _check_knob(str(name), [value])
+            configs.append(complete((self.default_config or {}) | given, with_values_of([given], self.knobs), what))
+        return list({schedule_id(config): config for config in configs}.values())
+
+    def some_configs(self, count: int, seed: int = 0, fields: Fields | None = None) -> list[Config]:
+        """Up to `count` schedules of a shape: the default, the known ones, then a random sample of the space."""
+        import numpy as np
+
+        values = self.sizes[0].fields if fields is None else fields
+        given = filter(None, [self.default_config, *self.known_configs])
+        configs = [c for c in given if all(parse(rule).holds(values | c) for rule in self.rules)]
+        if len(configs) < count:
+            space = self.space_for(fields)
+            configs += [space.config(row) for row in space.sample(np.random.default_rng(seed), count)]
+        return list({schedule_id(config): config for config in configs}.values())[:count]
+
     @property
     def listed(self) -> list[Config] | None:
         return [record.config for record in self.kernel.recording.records] if isinstance(self.kernel, Replay) else None
 
     @property
     def verified(self) -> str:
-        return "reference" if self.reference else "none" if self.default is None else "default"
+        """What outputs are held to. A `verify` that has a reference to compare with counts as "reference"."""
+        if self.reference or self.verify:
+            return "reference" if self.reference else "verify"
+        return "none" if self.default is None else "default"
+
+    @cached_property
+    def standard(self) -> Config | None:
+        """The schedule that gives the expected outputs: the default, or one to build a reference kernel with."""
+        if self.reference_launches:
+            return self.default_config or self.some_configs(1)[0]
+        return None if self.reference else self.default_config
 
     def space_for(self, fields: Fields | None = None) -> "Space":
         """The valid schedules of one shape; of the first when none is given."""
@@ -145,12 +192,21 @@ class Problem:
             raise InputError("`kernel` must be a ktui.Cuda, ktui.C, ktui.OpenCL or ktui.Python, or a list of them.")
         if len({launch.kind for launch in self.launches}) > 1:
             raise InputError("The launches in `kernel` must all be of one kind, since they share their arguments.")
-        for name in ("args", "reference", "baseline"):
+        for name in ("args", "baseline", "verify"):
             if not callable(given := getattr(self, name)) and (given is not None or name == "args"):
                 raise InputError(f"`{name}` must be a function, not a {type(given).__name__}.")
+        for launch in self.reference_launches:
+            if not isinstance(launch, SourceKernel) or launch.kind != self.kind:
+                tuned = self.launches[0]
+                kernel = f" or a ktui.{type(tuned).__name__}" if isinstance(tuned, SourceKernel) else ""
+                raise InputError(f"`reference` must be a function{kernel}, not a {type(launch).__name__}.")
         for name in ("rtol", "atol"):
-            if (given := getattr(self, name)) is not None and (isinstance(given, str) or not given >= 0):
-                raise InputError(f"`{name}` must be a number, zero or more, not {given!r}.")
+            given = getattr(self, name)
+            for number in given.values() if isinstance(given, Mapping) else [] if given is None else [given]:
+                if not hasattr(number, "__float__") or not number >= 0:
+                    raise InputError(f"`{name}` must be a number, zero or more, or one for each output, not {given!r}.")
+        if not all(isinstance(known, Mapping) for known in self.known):
+            raise InputError("`known` must be a list of schedules, each a dictionary such as {'BM': 64, 'BN': 32}.")
         if not all(isinstance(text, str) for text in (*self.rules, *self.features)):
             raise InputError("Rules and features are expressions written as text, such as 'BM * BN <= 1024'.")
         if self.default is not None and not isinstance(self.default, Mapping):
@@ -169,10 +225,15 @@ class Problem:
 
     def check_expressions(self) -> None:
         known = [*self.knobs, *self.sizes[0].fields]
+        kernels = [k for k in (*self.launches, *self.reference_launches) if isinstance(k, SourceKernel)]
+        for option in ("defines", "overrides"):
+            for name in (name for k in kernels for name in getattr(k, option) or () if name not in known):
+                hint = did_you_mean(str(name), known)
+                raise InputError(f"`{option}` names {name}, which is no knob and no field of the shapes. {hint}")
         groups = {
             "rule": self.rules,
             "feature": self.features,
-            "launch size": [text for k in self.launches if isinstance(k, SourceKernel) for text in k.expressions()],
+            "launch size": [text for kernel in kernels for text in kernel.expressions()],
             "work expression": [text for text in (self.flops, self.bytes) if text],
         }
         for what, texts in groups.items():
@@ -195,6 +256,14 @@ def complete(given: Mapping[str, Value], knobs: Mapping[str, Sequence[Value]], w
             raise InputError(f"{what} is outside the space: {name}={wanted} is not among its values ({listed}).")
         config[name] = matches[0]
     return config
+
+
+def with_values_of(configs: Sequence[Config], knobs: Mapping[str, Sequence[Value]]) -> dict[str, list[Value]]:
+    """Each knob's values, followed by those that only `configs` have."""
+    return {
+        name: list(dict.fromkeys([*values, *(config[name] for config in configs if name in config)]))
+        for name, values in knobs.items()
+    }
 
 
 def _check_knob(name: str, values: Sequence[Value]) -> None:

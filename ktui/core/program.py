@@ -5,7 +5,7 @@ from msgspec import Struct
 from ktui.core.kernel import C, Cuda, OpenCL
 
 
-class Program(Struct, frozen=True):
+class Program(Struct, frozen=True, omit_defaults=True):
     """Everything is compiled from this copy, so an edit made during a search cannot leak into its results."""
 
     launches: list[C | Cuda | OpenCL] = []
@@ -13,4 +13,6 @@ class Program(Struct, frozen=True):
     files: dict[str, str] = {}
     """The text of each source file and of each of the user's headers that it can reach, by absolute path."""
     knobs: list[str] = []
-    """The names that reach the source as macros."""
+    """The names that may reach the source as macros: the knobs, and the shape fields that a launch `defines`."""
+    reference: "Program | None" = None
+    """The plain kernel that gives the right answers, where the problem's reference is one."""

@@ -27,9 +27,14 @@ def shape_key(fields: Mapping[str, Value]) -> str:
     return describe(dict(sorted(fields.items())), ",")
 
 
+def source_text(value: Value) -> str:
+    """A value as a compiler gets it."""
+    return str(int(value) if isinstance(value, bool) else value)
+
+
 def defines(config: Mapping[str, Value]) -> str:
     """The `#define` lines through which a schedule reaches source code."""
-    return "".join(f"#define {name} {int(v) if isinstance(v, bool) else v}\n" for name, v in config.items())
+    return "".join(f"#define {name} {source_text(value)}\n" for name, value in config.items())
 
 
 def parse_value(text: str) -> Value:

@@ -52,12 +52,8 @@ class HostBuffer:
 
 def host_array(placed: Placed) -> np.ndarray:
     """The argument as an array that shares the host buffer's memory."""
-    size = int(np.prod(placed.shape)) * placed.dtype.itemsize
-    return (
-        placed.buffer.read(placed.offset, size)
-        .view(placed.dtype)
-        .reshape(placed.shape, order="F" if placed.fortran else "C")
-    )
+    assert isinstance(placed.buffer, HostBuffer)
+    return np.ndarray(placed.shape, placed.dtype, placed.buffer.data, placed.offset, placed.strides)
 
 
 def usable_cores() -> int:

@@ -16,5 +16,5 @@ class NoCompiler:
     def build(self, config: Config, fields: Fields) -> Build:
         return Build()
 
-    def listings(self, config: Config) -> dict[str, str]:
+    def listings(self, config: Config, fields: Fields) -> dict[str, str]:
         return {"Source": self.as_source(config)}

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from ktui.core.device import Build, DeviceInfo, Peaks, Telemetry
 from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields
+from ktui.core.tensor_map import TensorMap
 
 Bytes = NDArray[np.uint8]
 
@@ -57,19 +58,22 @@ class Buffer(Protocol):
 
 @dataclass(frozen=True)
 class Placed:
-    """An array that starts `offset` bytes into a buffer, between guard bands. The offset is a multiple of 4096."""
+    """An array whose first element lies `offset` bytes into a buffer, between guard bands.
+
+    The offset is a multiple of 4096, but for a ktui.Strided view that starts inside the array that it was cut from.
+    """
 
     buffer: Buffer
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    fortran: bool = False
-    """The user's array is column-major, and so are its bytes here."""
+    strides: tuple[int, ...]
+    """In bytes, as NumPy counts them."""
     constant: NDArray[Any] | None = None
     """For a ktui.Constant: its contents. CUDA copies them to the symbol of that name, and passes no pointer."""
 
 
-Argument = Placed | np.generic
+Argument = Placed | np.generic | TensorMap
 """Scalars are NumPy's; a structured one (np.void) is a struct passed by value."""
 
 
@@ -102,7 +106,7 @@ class Device(Protocol):
     ) -> Launcher:
         """Take the launches from `program`, which may be an earlier revision's; it has none for a Python kernel.
 
-        `arguments` holds all of the problem's, in call order. `launch.args` picks from them, and is known to be valid.
+        `arguments` holds all of the problem's, in call order. `launch.args` picks from them, and suits the kernel.
         """
 
     def telemetry(self) -> Telemetry: ...
@@ -115,5 +119,5 @@ class Compiler(Protocol):
     """Name and version, such as "gcc 12.2.0". A change starts a new revision."""
 
     def build(self, config: Config, fields: Fields) -> Build: ...
-    def listings(self, config: Config) -> dict[str, str]:
+    def listings(self, config: Config, fields: Fields) -> dict[str, str]:
         """Texts to show for a schedule, by title: "Source", and such as "PTX", "SASS" or "Assembly"."""

@@ -15,7 +15,7 @@ from ktui.core.schedule import Config, Fields, defines
 from ktui.devices.host import HostBuffer
 from ktui.devices.no_compiler import NoCompiler
 from ktui.devices.protocol import Argument, DeviceOptions, KernelFailure, Sample
-from ktui.devices.sources import Unit
+from ktui.devices.source.units import Unit
 
 
 def find_devices(problem: Problem) -> list[str]:

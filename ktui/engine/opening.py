@@ -2,9 +2,10 @@
 
 import asyncio
 import importlib.metadata
+import json
 import math
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import msgspec
@@ -18,10 +19,12 @@ from ktui.core.errors import InputError
 from ktui.core.events import Opened
 from ktui.core.kernel import Python, Replay
 from ktui.core.problem import Problem
+from ktui.core.program import Program
 from ktui.core.schedule import describe
 from ktui.core.shape import hold_out
 from ktui.core.study import StudyState
 from ktui.devices.cache import digest
+from ktui.devices.source.clashes import ignored_knobs
 
 SAME_ANSWER = 1e-5
 """A reference computed with other threads or another BLAS differs in its last digits, and is still the same."""
@@ -30,7 +33,7 @@ SAME_ANSWER = 1e-5
 def check_problem(problem: Problem) -> None:
     problem.check_expressions()
     problem.check_space()
-    if problem.verified == "default" and (default := problem.default_config):
+    if not problem.reference and (default := problem.default_config):
         for shape in problem.sizes:
             if why := problem.space_for(shape.fields).why_not(default):
                 remedy = "With no `reference`, outputs are compared with the default's, so it must suit every shape"
@@ -75,6 +78,9 @@ async def describe_problem(
         bytes=problem.bytes,
         valid=min(count.valid, 2**63 - 1),
         valid_exact=count.exact and count.valid < 2**63,
+        known=problem.known_configs,
+        reference_config=problem.standard if problem.reference_launches else None,
+        warnings=_warnings(setup.program, prepared.values()),
         data={key: ready.digest for key, ready in prepared.items()},
         answers={key: ready.moments for key, ready in prepared.items()},
     )
@@ -108,28 +114,40 @@ def _model(device: DeviceInfo) -> list[str]:
     return [device.kind, device.name, device.arch, device.timing]
 
 
+def _warnings(program: Program, prepared: Iterable[Prepared]) -> list[str]:
+    layouts = dict.fromkeys(warning for ready in prepared for warning in ready.warnings)
+    return [*ignored_knobs(program), *layouts]
+
+
 def _parts(problem: Problem, setup: Setup, device: DeviceInfo, compiler: str) -> dict[str, str]:
-    launches = setup.program.launches
-    # Files count by name and text, so a project that has moved keeps its results.
-    source: list[object] = [sorted((Path(path).name, text) for path, text in setup.program.files.items())]
+    source, flags, launches = _placeless(setup.program)
     for kernel in problem.launches:
         if isinstance(kernel, Python):
             source += [fingerprint(kernel.function), kernel.framework, kernel.args]
         elif isinstance(kernel, Replay):
             source += [digest(msgspec.msgpack.encode(kernel.recording.records)), kernel.noise, kernel.drift]
-    placeless = [
-        structs.replace(k, source=Path(k.source).name, includes=[Path(p).name for p in k.includes], flags=())
-        for k in launches
-    ]
+    reference: object = problem.reference or sorted((problem.default_config or {}).items())
+    if setup.program.reference:
+        reference = json.dumps(_placeless(setup.program.reference))
     parts = {
         "source": source,
-        "flags": [launch.flags for launch in launches],
-        "launch": msgspec.to_builtins(placeless),
+        "flags": flags,
+        "launch": launches,
         "knob names": sorted(problem.knobs),
         "compiler": device.driver if device.kind == "python" else compiler,
         "arguments": None if problem.kind == "replay" else fingerprint(problem.args),
-        "reference": fingerprint(problem.reference or sorted((problem.default_config or {}).items())),
+        "reference": fingerprint(reference, *filter(None, [problem.verify])),
         "tolerance": [problem.rtol, problem.atol],
         "device": [*_model(device), setup.settings.cold and device.cache_bytes > 0],
     }
     return {name: digest(part)[:12] for name, part in parts.items()}
+
+
+def _placeless(program: Program) -> tuple[list[object], list[object], list[object]]:
+    """Its files, flags and launches. Files count by name and text, so a project that has moved keeps its results."""
+    launches = [
+        structs.replace(k, source=Path(k.source).name, includes=[Path(p).name for p in k.includes], flags=())
+        for k in program.launches
+    ]
+    files = sorted((Path(path).name, text) for path, text in program.files.items())
+    return [files], [launch.flags for launch in program.launches], msgspec.to_builtins(launches)

@@ -6,7 +6,7 @@ from pathlib import Path
 from ktui.core.errors import InputError
 from ktui.core.events import Opened
 from ktui.core.problem import Problem
-from ktui.core.schedule import Config
+from ktui.core.schedule import Config, Fields
 
 
 def load_problem(path: str | os.PathLike[str]) -> Problem:
@@ -17,12 +17,13 @@ def load_problem(path: str | os.PathLike[str]) -> Problem:
 
 def watched_files(opened: Opened) -> dict[str, str]:
     """The text that the revision has of each file that the user edits."""
-    return opened.program.files | ({opened.path: opened.problem_text} if opened.problem_text else {})
+    reference = opened.program.reference.files if opened.program.reference else {}
+    return opened.program.files | reference | ({opened.path: opened.problem_text} if opened.problem_text else {})
 
 
 def changed_files(opened: Opened) -> list[str]:
     from ktui.bench.problem_source import read_python
-    from ktui.devices.sources import read_source
+    from ktui.devices.source.files import read_source
 
     def differs(path: str, text: str) -> bool:
         try:
@@ -33,8 +34,8 @@ def changed_files(opened: Opened) -> list[str]:
     return [path for path, text in watched_files(opened).items() if differs(path, text)]
 
 
-def listings(opened: Opened, config: Config) -> dict[str, str]:
+def listings(opened: Opened, config: Config, fields: Fields) -> dict[str, str]:
     """A schedule's generated source and compiler output, by title. This may take as long as a compile."""
     from ktui.bench.compilers import open_compiler
 
-    return open_compiler(opened.program, opened.device).listings(config)
+    return open_compiler(opened.program, opened.device).listings(config, fields)

@@ -9,6 +9,7 @@ from ktui.bench.runner import Runner
 from ktui.core.device import Build
 from ktui.core.errors import InputError
 from ktui.core.failure import Failure
+from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields, schedule_id
 from ktui.core.study import StudyState
 
@@ -21,12 +22,13 @@ def reproduce(state: StudyState, config: Config, fields: Fields, selector: str, 
     runner = Runner(Setup(source, problem.kind, opened.program, state.settings), selector)
     builder = Builder(opened.program, runner.info()) if opened.program.launches else None
 
-    def entrant(schedule: Config) -> Entrant:
-        return Entrant(schedule_id(schedule), schedule, builder.build(schedule, fields, None) if builder else Build())
+    def entrant(schedule: Config, program: Program | None = None) -> Entrant:
+        build = builder.build(schedule, fields, program) if builder else Build()
+        return Entrant(schedule_id(schedule), schedule, build, program)
 
     if (chosen := entrant(config)).build.status != "ok":
         return Failure(chosen.build.status, chosen.build.reason, chosen.build.log)
     if not check:
         return runner.launch(Case(fields), chosen)
-    standard = entrant(opened.default) if opened.verified == "default" and opened.default else None
+    standard = entrant(opened.standard, opened.program.reference) if opened.standard else None
     return runner.check(Case(fields, standard=standard), chosen, 1)

@@ -16,12 +16,14 @@ from ktui.engine.journal import Journal
 
 
 class StandardFailed(KtuiError):
-    """With no reference, a default that fails leaves nothing to check against."""
+    """What others are compared with has failed: the reference kernel, or the default where there is no reference."""
 
-    def __init__(self, fields: Fields, reason: str) -> None:
+    def __init__(self, fields: Fields, reason: str, is_reference: bool = False) -> None:
         where = f" at {describe(fields)}" if fields else ""
         super().__init__(
-            f"The default schedule fails{where}: {reason}. With no `reference`, every output is compared with the "
+            f"The reference kernel fails{where}: {reason}."
+            if is_reference
+            else f"The default schedule fails{where}: {reason}. With no `reference`, every output is compared with the "
             "default's, so fix the kernel, choose another default or add a reference."
         )
 
@@ -31,7 +33,7 @@ class Rig:
     journal: Journal
     crew: Crew
     _standards: dict[tuple[str, str], tuple[Entrant, float]] = field(default_factory=dict)
-    """The default's build, and when to ask for it again so that the cache keeps it."""
+    """The standard's build, and when to ask for it again so that the cache keeps it."""
 
     @property
     def state(self) -> StudyState:
@@ -47,17 +49,17 @@ class Rig:
 
     async def case(self, worker: Worker, fields: Fields, seed: int = 0, stress: str = "") -> Case:
         problem = self.state.revision.problem
-        if problem.verified != "default" or problem.default is None:
+        if problem.standard is None:
             return Case(fields, seed, stress)
         standard, fresh_until = self._standards.get(key := (worker.site, describe(fields)), (None, 0.0))
         if standard is None or time.monotonic() > fresh_until:
-            standard = await self.entrant(worker, problem.default, fields)
+            standard = await self.entrant(worker, problem.standard, fields, problem.program.reference)
             self._standards[key] = standard, time.monotonic() + IN_USE_S / 2
         if standard.build.status != "ok":
-            raise StandardFailed(fields, standard.build.reason)
+            raise StandardFailed(fields, standard.build.reason, bool(standard.program))
         return Case(fields, seed, stress, standard)
 
     @staticmethod
     def require_standard(case: Case, result: object) -> None:
         if isinstance(result, Failure) and result.culprit == STANDARD:
-            raise StandardFailed(case.fields, result.reason)
+            raise StandardFailed(case.fields, result.reason, bool(case.standard and case.standard.program))

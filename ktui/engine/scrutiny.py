@@ -79,9 +79,8 @@ class Scrutiny:
         if entrant.build.status != "ok":
             return False
         try:
-            if revision.problem.verified == "default" and not revision.allows(
-                revision.problem.default or {}, test.fields
-            ):
+            standard = None if revision.problem.program.reference else revision.problem.standard
+            if standard and not revision.allows(standard, test.fields):
                 raise StandardFailed(test.fields, "the rules forbid it")
             case = await rig.case(self._worker, test.fields, test.seed, test.stress)
             async with rig.crew.borrow(lambda w: w is self._worker, Priority.RACE, "checking", candidate.id) as worker:

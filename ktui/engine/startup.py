@@ -24,7 +24,7 @@ from ktui.core.proposal import Prior
 from ktui.core.schedule import Config
 from ktui.core.settings import Settings
 from ktui.core.study import StudyState
-from ktui.devices.sources import read_program
+from ktui.devices.source.files import read_program
 from ktui.engine.agenda import Agenda
 from ktui.engine.crew import Crew
 from ktui.engine.hiring import hire
@@ -91,7 +91,7 @@ async def start_engine(
     if changes:
         again = "back at" if opened.number in state.revisions else "starting"
         events.append(e.Noted(f"Changed: {changes}; {again} revision {opened.number}.", "revision"))
-    notes += [*problem.warnings, *filter(None, (parse(rule).doubt for rule in problem.rules))]
+    notes += [*problem.warnings, *opened.warnings, *filter(None, (parse(rule).doubt for rule in problem.rules))]
     if settings.shapes and "shapes" not in launch.options:
         notes.append(f"An earlier --shape is still in force. `--shape {OWN_SHAPES}` goes back to the file's.")
     known = state.revisions.get(opened.number)

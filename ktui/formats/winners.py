@@ -72,7 +72,8 @@ def require_winner(state: StudyState) -> None:
 
 
 def warnings(state: StudyState) -> list[str]:
-    problem, found = state.revision.problem, []
+    problem = state.revision.problem
+    found = list(problem.warnings)
     if problem.device.timing != "measured":
         found.append(f"These times are {problem.device.timing}, not measured on a device by this run.")
     if problem.verified in UNVERIFIED and problem.device.kind != "replay":

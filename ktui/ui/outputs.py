@@ -69,7 +69,7 @@ def copy_json(session: Session, rows: list[Row]) -> None:
 
 def show_listings(session: Session, rows: list[Row]) -> None:
     def work() -> dict[str, str]:
-        found = listings(session.problem, rows[0].config)
+        found = listings(session.problem, rows[0].config, session.state.revision.fields[rows[0].shape])
         return {title: SASS_MARGINS.sub(r"\1", text) if title == "SASS" else text for title, text in found.items()}
 
     _read_later(session, f"Schedule {rows[0].id[:8]}", "Compiling…", work)

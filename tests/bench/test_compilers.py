@@ -3,7 +3,7 @@ import shutil
 from ktui.bench.compilers import Builder
 from ktui.bench.problem_source import read_problem
 from ktui.devices.host import host_info
-from ktui.devices.sources import read_program
+from ktui.devices.source.files import read_program
 from tests.toy import write_toy
 
 

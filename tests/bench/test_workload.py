@@ -13,7 +13,7 @@ def workload(args):
 @pytest.mark.parametrize("shape", [("SPLIT", "n"), ["SPLIT", 5], lambda SPLIT, n: (SPLIT, n)])
 def test_a_scratch_buffer_is_sized_by_knobs(shape):
     first, second = (workload(lambda rng, n: {"w": ktui.Scratch(shape, np.float32)}) for _ in range(2))
-    assert first.scratch_shape("w", {"SPLIT": 3}) == (3, 5) and first.digest() == second.digest()
+    assert first.resolve("w", {"SPLIT": 3}).shape == (3, 5) and first.digest() == second.digest()
 
 
 def test_arguments_cannot_depend_on_a_knob():

@@ -15,7 +15,7 @@ from ktui.devices.cuda.limits import nominal_device
 from ktui.devices.cuda.nvcc import Nvcc
 from ktui.devices.cuda.toolkit import toolkit_program
 from ktui.devices.host import host_info
-from ktui.devices.sources import read_program
+from ktui.devices.source.files import read_program
 from tests.support import need
 
 KINDS = {"cc": (ktui.C, "", host_info("c")), "nvcc": (ktui.Cuda, "__global__", nominal_device("sm_80"))}

@@ -14,7 +14,7 @@ from ktui.bench.orders import Timing
 from ktui.devices.opencl.device import Queue
 from ktui.devices.opencl.platform import all_devices, describe
 from ktui.devices.protocol import Placed
-from ktui.devices.sources import read_program
+from ktui.devices.source.files import read_program
 from tests import support
 from tests.devices.contract.harness import Harness
 from tests.support import need
@@ -87,7 +87,7 @@ def test_a_launch_that_disagrees_with_its_kernel(make, changes, status, words):
 
 def test_a_compile_error_has_listings_and_a_command_that_repeats_it(make):
     compiler, config = Harness(make()).compiler, {"BLOCK": 8, "WORDS": -1}
-    build, listings = compiler.build(config, {}), compiler.listings(config)
+    build, listings = compiler.build(config, {}), compiler.listings(config, {})
     assert build.reason.startswith("fill.cl:4: ")
     assert "#define WORDS -1" in listings["Source"]
     assert "negative size" in listings["Build log"]
@@ -109,7 +109,7 @@ def test_headers_are_found_under_a_path_with_spaces(make, tmp_path, monkeypatch)
 def test_a_cold_sample_flushes_first(make):
     config, harness = {"BLOCK": 8, "WORDS": 64}, Harness(make())
     queue = Queue(all_devices()[0], structs.replace(describe(all_devices()[0]), cache_bytes=4096), cold=True)
-    arguments = {"out": Placed(queue.allocate(8192), 4096, (20,), np.dtype("float32")), "n": np.int32(20)}
+    arguments = {"out": Placed(queue.allocate(8192), 4096, (20,), np.dtype("float32"), (4,)), "n": np.int32(20)}
     program = read_program(make())
     launcher = queue.load(program, harness.compiler.build(config, {}), config, {}, arguments)
     queue._flush.fill(0, 4096, 1)

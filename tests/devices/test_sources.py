@@ -7,7 +7,8 @@ import pytest
 import ktui
 from ktui.bench.problem_source import read_problem
 from ktui.core.program import Program
-from ktui.devices.sources import read_program, units
+from ktui.devices.source.files import read_program
+from ktui.devices.source.units import units
 from tests.toy import write_toy
 
 
@@ -41,14 +42,16 @@ def test_messages_keep_their_line_after_a_library_header_in_a_branch_not_taken(t
     (tmp_path / "k.h").write_text(text)
     unit = unit_of(tmp_path)
     command = ["cc", "-E", "-xc", "-", *(f"-I{folder}" for folder in unit.include_folders)]
-    log = subprocess.run(command, input=unit.generate({"T": 1}), capture_output=True, text=True, check=True).stderr
+    log = subprocess.run(
+        command, input=unit.source({"T": 1}, {}).text, capture_output=True, text=True, check=True
+    ).stderr
     assert all(f"{place}:" in log for place in ("k.c:4", "k.c:7", "k.h:4", "k.h:7"))
 
 
 def test_the_hidden_files_that_macos_leaves_are_no_headers(tmp_path):
     (tmp_path / "k.c").write_text("#include WHICH\n")
     (tmp_path / "._k.h").write_bytes(b"\0\5\26\7")
-    assert not unit_of(tmp_path).has_headers
+    assert list(unit_of(tmp_path).files) == [str(tmp_path / "k.c")]
 
 
 def test_paths_in_a_study_cannot_lead_out_of_the_cache(tmp_path):

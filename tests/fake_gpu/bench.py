@@ -9,7 +9,7 @@ from ktui.bench.problem_source import source_of
 from ktui.bench.runner import Runner
 from ktui.core.schedule import schedule_id
 from ktui.core.settings import Settings
-from ktui.devices.sources import read_program
+from ktui.devices.source.files import read_program
 
 
 def problem_in(folder, source, arguments, expected=None, kernel=None, knobs=None, **launch):

@@ -8,7 +8,8 @@ from ktui.core.problem import Problem
 from ktui.devices.c.compiler import SystemCompiler
 from ktui.devices.c.device import Processor
 from ktui.devices.protocol import DeviceOptions
-from ktui.devices.sources import Unit
+from ktui.devices.source.compiler import SourceCompiler
+from ktui.devices.source.units import Unit
 
 
 def find_devices(problem: Problem) -> list[str]:
@@ -21,5 +22,5 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Proc
     return Processor()
 
 
-def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> SystemCompiler:
-    return SystemCompiler(units, device)
+def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> SourceCompiler:
+    return SourceCompiler(units, SystemCompiler(units, device))

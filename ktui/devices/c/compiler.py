@@ -8,66 +8,82 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from ktui.core.device import Build, DeviceInfo
+from ktui.core.device import Build, DeviceInfo, Signature
 from ktui.core.errors import InputError
 from ktui.core.failure import clip
 from ktui.core.schedule import Config, Fields
 from ktui.devices import cache
-from ktui.devices.sources import Unit
+from ktui.devices.source.units import Source, Unit
 
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".C")
 LIBRARY = "kernel.so"
+ENTRY = "ktui_entry"
+"""A function that returns the address of a C++ kernel whose own symbol is mangled."""
+ENTRY_SOURCE = '#line 1 "(function name)"\nextern "C" void* ktui_entry() {{ return (void*)&{function}; }}\n'
 
 
 class SystemCompiler:
     def __init__(self, units: Sequence[Unit], device: DeviceInfo) -> None:
-        self._units, self._processor = units, (device.name, device.arch)
+        self._processor = device.name, device.arch
         self._programs = {cxx: _find_compiler(cxx) for cxx in {_is_cxx(unit) for unit in units}}
         self.identity = "; ".join(sorted(_version(program) for program in self._programs.values()))
 
-    def build(self, config: Config, fields: Fields) -> Build:
+    def build(self, sources: Sequence[Source], config: Config, fields: Fields) -> Build:
         binaries, commands = [], []
-        for unit in self._units:
-            source = self._source(unit, config)
-            commands.append(shlex.join(self._command(unit, str(source), "-shared", "-o", LIBRARY)))
+        for source in sources:
+            file = _file(source)
+            commands.append(shlex.join(self._command(source, str(file), "-shared", "-o", LIBRARY)))
             try:
-                binaries.append(self._compile(unit, source))
+                binaries.append(self._compile(source, file))
             except cache.Refused as refusal:
                 return Build("compile_error", _first_error(refusal.log), clip(refusal.log), command=commands[-1])
-        digest = cache.digest(*(path.read_bytes() for path in binaries))
-        return Build(binaries=[str(path) for path in binaries], digest=digest, command=" && ".join(commands))
+        symbols = [ENTRY if _is_mangled(source) else source.launch.function for source in sources]
+        return Build(
+            binaries=[str(path) for path in binaries],
+            symbols=symbols,
+            digest=cache.digest(symbols, *(path.read_bytes() for path in binaries)),
+            command=" && ".join(commands),
+            signatures=[Signature(ignores_extra=True)] * len(sources),
+        )
 
-    def listings(self, config: Config) -> dict[str, str]:
-        commands = (self._command(unit, str(self._source(unit, config)), "-S", "-o", "-") for unit in self._units)
+    def listings(self, sources: Sequence[Source]) -> dict[str, str]:
+        commands = (self._command(source, str(_file(source)), "-S", "-o", "-") for source in sources)
         return {
-            "Source": "\n".join(unit.generate(config) for unit in self._units),
+            "Source": "\n".join(source.text for source in sources),
             "Assembly": "\n".join(_run(command).stdout for command in commands),
         }
 
-    def _source(self, unit: Unit, config: Config) -> Path:
-        return cache.text_file("kernel.cpp" if _is_cxx(unit) else "kernel.c", unit.generate(config))
-
-    def _command(self, unit: Unit, source: str, *output: str) -> list[str]:
-        flags = list(unit.launch.flags)
+    def _command(self, source: Source, file: str, *output: str) -> list[str]:
+        flags = list(source.launch.flags)
         optimise = [] if any(flag.startswith("-O") for flag in flags) else ["-O3"]
-        includes = [f"-I{folder}" for folder in unit.include_folders]
-        return [*self._programs[_is_cxx(unit)], "-fPIC", "-pipe", *optimise, *includes, *output, source, *flags, "-lm"]
+        includes = [f"-I{folder}" for folder in source.include_folders]
+        return [*self._programs[_is_cxx(source)], "-fPIC", "-pipe", *optimise, *includes, *output, file, *flags, "-lm"]
 
-    def _compile(self, unit: Unit, source: Path) -> Path:
+    def _compile(self, source: Source, file: Path) -> Path:
         def fill(folder: Path) -> None:
             # A relative name keeps the cache's path out of the binary, so identical code gives identical bytes.
-            done = _run(self._command(unit, source.name, "-shared", "-o", str(folder / LIBRARY)), source.parent)
+            done = _run(self._command(source, file.name, "-shared", "-o", str(folder / LIBRARY)), file.parent)
             if done.returncode < 0 or "signal terminated program" in done.stdout:
                 raise ChildProcessError("the compiler was killed")
             if done.returncode:
                 raise cache.Refused(done.stdout.replace(str(folder), "."))
 
-        key = cache.digest(source.parent.name, unit.digest, unit.launch.flags, self.identity, self._processor)
+        key = cache.digest(file.parent.name, source.digest, source.launch.flags, self.identity, self._processor)
         return cache.entry(key, fill) / LIBRARY
 
 
-def _is_cxx(unit: Unit) -> bool:
-    return unit.launch.source.endswith(CXX_SUFFIXES)
+def _file(source: Source) -> Path:
+    entry = ENTRY_SOURCE.format(function=source.launch.function) if _is_mangled(source) else ""
+    return cache.text_file("kernel.cpp" if _is_cxx(source) else "kernel.c", source.text + entry)
+
+
+def _is_cxx(source: Unit | Source) -> bool:
+    return source.launch.source.endswith(CXX_SUFFIXES)
+
+
+def _is_mangled(source: Source) -> bool:
+    """An instance of a template, or a function in a namespace."""
+    return _is_cxx(source) and not source.launch.function.isidentifier()
 
 
 def _find_compiler(cxx: bool) -> list[str]:

@@ -13,6 +13,7 @@ from ktui.core.device import Build, Peaks, Telemetry
 from ktui.core.errors import InputError
 from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields
+from ktui.devices.c.compiler import ENTRY
 from ktui.devices.c.peaks import measure_peaks
 from ktui.devices.host import HostBuffer, host_array, host_info
 from ktui.devices.protocol import Argument, KernelFailure, Placed, Sample
@@ -32,9 +33,9 @@ class Processor:
         self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
     ) -> "Calls":
         calls = Calls()
-        for launch, binary in zip(program.launches, build.binaries, strict=True):
+        for launch, binary, symbol in zip(program.launches, build.binaries, build.symbols, strict=True):
             names = arguments if launch.args is None else launch.args
-            calls.add(binary, launch.function, [_c_value(name, arguments[name]) for name in names])
+            calls.add(binary, symbol, [_c_value(name, arguments[name]) for name in names])
         return calls
 
     def telemetry(self) -> Telemetry:
@@ -56,10 +57,13 @@ class Calls:
         except OSError as error:
             raise KernelFailure("compile_error", str(error).replace(f"{binary}: ", "")) from None
         try:
-            pointer = library[function]
+            pointer: Any = library[function]
         except AttributeError:
             reason = f'the source defines no function {function}; it must not be static, and in C++ needs extern "C"'
             raise KernelFailure("compile_error", reason) from None
+        if function == ENTRY:
+            pointer.restype = ctypes.c_void_p
+            pointer = ctypes.CFUNCTYPE(None)(pointer())
         pointer.restype, pointer.argtypes = None, [type(value) for value in values]
         self._calls.append((pointer, values))
 
@@ -92,6 +96,7 @@ def _has_threads() -> bool:
 def _c_value(name: str, argument: Argument) -> Any:
     if isinstance(argument, Placed):
         return ctypes.c_void_p(host_array(argument).ctypes.data)
+    assert isinstance(argument, np.generic)
     dtype: Any = argument.dtype
     if dtype.kind == "c":  # Passed exactly as a struct of its two parts.
         dtype = np.dtype([("real", argument.real.dtype), ("imag", argument.real.dtype)])

@@ -9,7 +9,7 @@ import numpy as np
 from ktui.core.device import DeviceInfo, Peaks
 from ktui.core.kernel import C
 from ktui.devices.c.compiler import SystemCompiler
-from ktui.devices.sources import Unit
+from ktui.devices.source.units import Unit
 
 COPY_BYTES = 128 * 2**20
 FMA_CHAINS = """
@@ -40,8 +40,8 @@ long fma_chains(long steps) {
 
 def measure_peaks(host: DeviceInfo) -> Peaks | None:
     """Raises InputError where there is no C compiler."""
-    unit = Unit(C("peaks.c", "fma_chains", ["-O3", "-march=native"]), FMA_CHAINS, (), "")
-    if (build := SystemCompiler([unit], host).build({}, {})).status != "ok":
+    unit = Unit(C("peaks.c", "fma_chains", ["-O3", "-march=native"]), FMA_CHAINS)
+    if (build := SystemCompiler([unit], host).build([unit.source({}, {})], {}, {})).status != "ok":
         return None
     chains = ctypes.CDLL(build.binaries[0]).fma_chains
     chains.restype, chains.argtypes = ctypes.c_long, [ctypes.c_long]

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from ktui.core.device import DeviceInfo
 from ktui.core.problem import Problem
 from ktui.devices.protocol import Compiler, Device, DeviceOptions
-from ktui.devices.sources import Unit
+from ktui.devices.source.compiler import SourceCompiler
+from ktui.devices.source.units import Unit
 
 
 def find_devices(problem: Problem) -> list[str]:
@@ -23,4 +24,4 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Devi
 def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> Compiler:
     from ktui.devices.cuda.compiler import CudaCompiler
 
-    return CudaCompiler(units, device)
+    return SourceCompiler(units, CudaCompiler(units, device))

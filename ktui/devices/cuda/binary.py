@@ -32,6 +32,10 @@ class Entry(Struct, frozen=True):
     spill_bytes: int
     shared_bytes: int
     """Static only."""
+    cluster: tuple[int, ...] | None = None
+    """From __cluster_dims__."""
+    syncs_grid: bool = False
+    """Its module reads the registers that only a cooperative launch sets, as `grid.sync()` does."""
 
 
 def read_entry(symbol: str, output: Output) -> Entry | None:
@@ -50,9 +54,10 @@ def read_entry(symbol: str, output: Output) -> Entry | None:
     def figure(unit: str) -> int:
         return int(found[1]) if (found := re.search(rf"(\d+) {unit}", report)) else 0
 
-    return Entry(
-        symbol, parameters, max_threads, figure("registers"), figure("bytes spill stores"), figure("bytes smem")
-    )
+    dimensions = re.search(r"\.reqnctapercluster\s+([\d, ]+)", head[2])
+    cluster = (*map(int, dimensions[1].split(",")), 1, 1)[:3] if dimensions else None
+    resources = figure("registers"), figure("bytes spill stores"), figure("bytes smem")
+    return Entry(symbol, parameters, max_threads, *resources, cluster, "%envreg" in output.ptx)
 
 
 def read_variables(ptx: str) -> dict[str, str]:

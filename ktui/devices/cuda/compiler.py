@@ -1,23 +1,22 @@
 """From a schedule to cubins that fit the device, with no CUDA context."""
 
 import math
-import re
 import subprocess
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ktui.core.device import Build, DeviceInfo
+from ktui.core.device import Build, DeviceInfo, Parameter, Signature
 from ktui.core.errors import InputError
 from ktui.core.kernel import Cuda, whole
 from ktui.core.schedule import Config, Fields
 from ktui.devices import cache
 from ktui.devices.cuda import binary
 from ktui.devices.cuda.cubins import Cubin, choose_toolchains, compile_cubin
-from ktui.devices.cuda.limits import Limits, runs_on
+from ktui.devices.cuda.limits import Limits, cluster_fault, runs_on, with_own_features
 from ktui.devices.cuda.toolchain import Request
 from ktui.devices.cuda.toolkit import toolkit_program
 from ktui.devices.cuda.unrolling import unrolling_source
-from ktui.devices.sources import Unit
+from ktui.devices.source.units import Source, Unit
 
 DISASSEMBLERS = {"nvdisasm": "--print-code", "cuobjdump": "--dump-sass"}
 
@@ -27,18 +26,20 @@ class Geometry(NamedTuple):
     block: tuple[int, ...]
     shared_bytes: int
     """Dynamic only."""
+    cluster: tuple[int, ...] | None = None
+    """Where the launch gives one."""
 
     @classmethod
     def of(cls, launch: Cuda, config: Config, fields: Fields) -> "Geometry":
-        return cls(*launch.geometry(config, fields), whole(launch.shared_bytes, config, fields))
+        cluster = launch.cluster and (*(whole(size, config, fields) for size in launch.cluster), 1, 1)[:3]
+        return cls(*launch.geometry(config, fields), whole(launch.shared_bytes, config, fields), cluster or None)
 
 
 class CudaCompiler:
     def __init__(self, units: Sequence[Unit], device: DeviceInfo) -> None:
-        self._units = units
         self._launches = [unit.launch for unit in units if isinstance(unit.launch, Cuda)]
-        self._limits = Limits(**device.limits)
-        self._archs = [launch.arch or device.arch for launch in self._launches]
+        self._limits, self._device = Limits(**device.limits), device
+        self._archs = [launch.arch or with_own_features(device.arch) for launch in self._launches]
         for launch, arch in zip(self._launches, self._archs, strict=True):
             if not runs_on(arch, device.arch):
                 raise InputError(
@@ -51,16 +52,16 @@ class CudaCompiler:
         ]
         self.identity = " or ".join(dict.fromkeys(t.identity for toolchains in self._toolchains for t in toolchains))
 
-    def build(self, config: Config, fields: Fields) -> Build:
+    def build(self, sources: Sequence[Source], config: Config, fields: Fields) -> Build:
         try:
             geometries = [Geometry.of(launch, config, fields) for launch in self._launches]
         except InputError as error:
             return Build("compile_error", str(error))
         for geometry in geometries:
-            if reason := self._limits.why_not(*geometry):
+            if reason := self._limits.why_not(*geometry[:3]) or self._cluster_fault(geometry.cluster, geometry):
                 return Build("pruned", reason)
 
-        compiled = self._compile(config)
+        compiled = self._compile(sources)
         for cubin, _ in compiled:
             if not cubin.facts.entries:
                 excess = binary.excess_shared(cubin.facts.log)
@@ -72,7 +73,7 @@ class CudaCompiler:
         cubins = [cubin for cubin, _ in compiled]
         entries = [cubin.facts.entries[index] for cubin, index in compiled]
         launches = list(zip(entries, geometries, strict=True))
-        reason = next(filter(None, (self._why_not(*launch) for launch in launches)), "")
+        reason = next(filter(None, map(self._why_not, self._launches, entries, geometries)), "")
         symbols = [entry.symbol for entry in entries]
         return Build(
             "pruned" if reason else "ok",
@@ -80,14 +81,17 @@ class CudaCompiler:
             log="\n".join(dict.fromkeys(cubin.facts.log for cubin in cubins)),
             binaries=[str(cubin.path) for cubin in cubins],
             symbols=symbols,
-            digest=cache.digest([cubin.facts.digest for cubin in cubins], symbols, geometries),
+            digest=cache.digest(
+                [cubin.facts.digest for cubin in cubins], symbols, [g if g.cluster else g[:3] for g in geometries]
+            ),
             metrics=self._metrics(launches),
             command=" && ".join(dict.fromkeys(cubin.command for cubin in cubins)),
+            signatures=[Signature(parameters=[Parameter("", p.size, p.kind) for p in e.parameters]) for e in entries],
         )
 
-    def listings(self, config: Config) -> dict[str, str]:
-        paths = list(dict.fromkeys(cubin.path for cubin, _ in self._compile(config) if cubin.facts.entries))
-        listings = {"Source": "\n".join(dict.fromkeys(unrolling_source(unit, config) for unit in self._units))}
+    def listings(self, sources: Sequence[Source]) -> dict[str, str]:
+        paths = list(dict.fromkeys(cubin.path for cubin, _ in self._compile(sources) if cubin.facts.entries))
+        listings = {"Source": "\n".join(dict.fromkeys(map(unrolling_source, sources)))}
         if paths:
             listings["PTX"] = "\n".join(path.with_suffix(".ptx").read_text(encoding="utf-8") for path in paths)
         for name, option in DISASSEMBLERS.items():
@@ -96,15 +100,15 @@ class CudaCompiler:
                 listings["SASS"] = "\n".join(run.stdout or run.stderr for run in runs)
         return listings
 
-    def _compile(self, config: Config) -> list[tuple[Cubin, int]]:
+    def _compile(self, sources: Sequence[Source]) -> list[tuple[Cubin, int]]:
         """Each launch's cubin, and its place among that cubin's entries.
 
         Launches that are built alike share one cubin, and so share their __device__ variables.
         """
-        functions = [_with_knobs(launch.function, config) for launch in self._launches]
+        functions = [source.launch.function for source in sources]
         recipes = [
-            (unrolling_source(unit, config), arch, tuple(launch.flags), unit.include_folders, launch.compiler)
-            for unit, launch, arch in zip(self._units, self._launches, self._archs, strict=True)
+            (unrolling_source(source), arch, tuple(source.launch.flags), source.include_folders, launch.compiler)
+            for source, launch, arch in zip(sources, self._launches, self._archs, strict=True)
         ]
         compiled = []
         for function, recipe, toolchains in zip(functions, recipes, self._toolchains, strict=True):
@@ -114,11 +118,20 @@ class CudaCompiler:
             compiled.append((cubin, together.index(function)))
         return compiled
 
-    def _why_not(self, entry: binary.Entry, geometry: Geometry) -> str:
-        grid, block, dynamic_bytes = geometry
-        if entry.max_threads and math.prod(block) > entry.max_threads:
-            return f"{math.prod(block)} threads a block; the kernel's __launch_bounds__ allows {entry.max_threads}"
-        return self._limits.why_not(grid, block, entry.shared_bytes + dynamic_bytes, entry.registers)
+    def _why_not(self, launch: Cuda, entry: binary.Entry, geometry: Geometry) -> str:
+        grid, block, dynamic_bytes, cluster = geometry
+        threads, shared_bytes = math.prod(block), entry.shared_bytes + dynamic_bytes
+        if entry.max_threads and threads > entry.max_threads:
+            return f"{threads} threads a block; the kernel's __launch_bounds__ allows {entry.max_threads}"
+        if reason := self._limits.why_not(grid, block, shared_bytes, entry.registers):
+            return reason
+        resident = self._device.units * self._limits.resident_blocks(threads, entry.registers, shared_bytes)
+        if launch.cooperative and 0 < resident < math.prod(grid):
+            return f"{math.prod(grid)} blocks in a cooperative launch; the device holds {resident} at once"
+        return self._cluster_fault(entry.cluster or cluster, geometry)
+
+    def _cluster_fault(self, cluster: Sequence[int] | None, geometry: Geometry) -> str:
+        return cluster_fault(cluster, geometry.grid, self._device.arch) if cluster else ""
 
     def _metrics(self, launches: list[tuple[binary.Entry, Geometry]]) -> dict[str, float]:
         """Of several launches, the worst figure of each kind."""
@@ -129,11 +142,3 @@ class CudaCompiler:
             "shared_bytes": max(shared_bytes for _, _, shared_bytes in needs),
             "occupancy": min(self._limits.occupancy(*need) for need in needs),
         }
-
-
-def _with_knobs(function: str, config: Config) -> str:
-    def value(name: re.Match[str]) -> str:
-        given = config.get(name[0], name[0])
-        return str(int(given) if isinstance(given, bool) else given)
-
-    return re.sub(r"\b[A-Za-z_]\w*", value, function)

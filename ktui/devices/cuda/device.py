@@ -2,9 +2,8 @@
 
 import atexit
 import contextlib
-import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -22,13 +21,11 @@ from ktui.devices.cuda.compiler import Geometry
 from ktui.devices.cuda.cubins import Cubin
 from ktui.devices.cuda.driver import blaming_device, blaming_kernel, device_uuid, driver_version, load_driver
 from ktui.devices.cuda.instruments import Instruments
+from ktui.devices.cuda.launcher import CudaLauncher
 from ktui.devices.cuda.limits import PLAIN_SHARED_BYTES, Limits
 from ktui.devices.cuda.memory import CudaBuffer
 from ktui.devices.cuda.telemetry import Monitor
-from ktui.devices.protocol import Argument, DeviceOptions, KernelFailure, Placed, Sample
-
-SHARED_SLOWDOWN = 1.1
-"""A neighbour that only holds memory disturbs nothing, so it is blamed only for a sample this much over the best."""
+from ktui.devices.protocol import Argument, DeviceOptions, KernelFailure, Placed
 
 
 class CudaDevice:
@@ -51,7 +48,7 @@ class CudaDevice:
 
     def load(
         self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
-    ) -> "CudaLauncher":
+    ) -> CudaLauncher:
         cuda = load_driver()
         constants = {n: a.constant for n, a in arguments.items() if isinstance(a, Placed) and a.constant is not None}
         cubins = {path: Cubin.read(Path(path)) for path in build.binaries}
@@ -63,9 +60,9 @@ class CudaDevice:
             for launch, path, symbol in zip(program.launches, build.binaries, build.symbols, strict=True):
                 assert isinstance(launch, Cuda)
                 entry = next(entry for entry in cubins[path].facts.entries if entry.symbol == symbol)
-                names = [name for name in (arguments if launch.args is None else launch.args) if name not in constants]
-                packed = pack(launch.function, entry.parameters, arguments, names)
-                grid, block, shared_bytes = Geometry.of(launch, config, fields)
+                passed: list[Any] = [arguments[name] for name in launch.args or ()]
+                packed = pack(entry.parameters, passed)
+                grid, block, shared_bytes, _ = Geometry.of(launch, config, fields)
                 function = modules[path].get_function(symbol)
                 if entry.shared_bytes + shared_bytes > PLAIN_SHARED_BYTES:
                     attribute = cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -75,7 +72,7 @@ class CudaDevice:
                 launches.append(
                     partial(function.prepared_async_call, grid, block, None, packed, shared_size=shared_bytes)
                 )
-        return CudaLauncher(self, list(modules.values()), launches)
+        return CudaLauncher(self.instruments, self.monitor, list(modules.values()), launches)
 
     def telemetry(self) -> Telemetry:
         return self.monitor.read()
@@ -83,39 +80,6 @@ class CudaDevice:
     def peaks(self) -> Peaks:
         with blaming_device("for measuring its bandwidth"):
             return self.instruments.peaks()
-
-
-class CudaLauncher:
-    def __init__(self, device: CudaDevice, modules: list[Any], launches: list["partial[None]"]) -> None:
-        self._device = device
-        self._modules = modules  # A PyCUDA function does not keep its module loaded.
-        self._launches = launches
-        self._best_ms = math.inf
-
-    def run(self) -> None:
-        with blaming_kernel():
-            self._launch()
-            load_driver().Context.synchronize()
-
-    def time(self, restore: Callable[[], None]) -> Sample:
-        instruments, monitor = self._device.instruments, self._device.monitor
-        restore()
-        instruments.flush_l2()
-        with blaming_kernel():
-            ms, late = instruments.time_ms(self._launch)
-        self._best_ms = min(self._best_ms, ms)
-        if reason := monitor.throttled():
-            return Sample(ms, f"throttled ({reason})")
-        if ms > SHARED_SLOWDOWN * self._best_ms and monitor.other_processes():
-            return Sample(ms, "GPU shared with another process")
-        return Sample(ms, "host stalled" if late else "")
-
-    def close(self) -> None:
-        self._launches, self._modules = [], []
-
-    def _launch(self) -> None:
-        for launch in self._launches:
-            launch()
 
 
 def _describe(device: Any, uuid: str) -> DeviceInfo:

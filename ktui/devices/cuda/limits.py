@@ -19,6 +19,9 @@ PLAIN_SHARED_BYTES = 48 * KIB
 SCHEDULERS = 4
 """A multiprocessor's registers are split among its warp schedulers, and a warp's must all come from one share."""
 REGISTER_GRANULE = 256
+HOPPER = 90
+PORTABLE_CLUSTER, MAX_CLUSTER = 8, 16
+"""A cluster of more blocks than the first needs an opt-in, and only data-centre chips grant it."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,22 @@ def capability(arch: str) -> int:
     if not (match := re.fullmatch(r"sm_(\d{2,3})[af]?", arch)):
         raise InputError(f"{arch!r} is not a CUDA architecture; write it like sm_80 or sm_90a.")
     return int(match[1])
+
+
+def with_own_features(arch: str) -> str:
+    """ "sm_90a" for "sm_90": a cubin is only ever loaded on the chip that it was built for, so it may use `wgmma`."""
+    return f"{arch}a" if arch[-1].isdigit() and capability(arch) >= HOPPER else arch
+
+
+def cluster_fault(cluster: Sequence[int], grid: Sequence[int], arch: str) -> str:
+    """Why a launch with such clusters cannot start, or "" if it can."""
+    most = 1 if capability(arch) < HOPPER else MAX_CLUSTER
+    if min(cluster) < 1 or math.prod(cluster) > most:
+        return f"{math.prod(cluster)} blocks a cluster; the device allows {most}"
+    for axis, blocks, size in zip("xyz", grid, cluster, strict=True):
+        if blocks % size:
+            return f"grid.{axis} is {blocks}, which clusters of {size} do not divide"
+    return ""
 
 
 def runs_on(built_for: str, device: str) -> bool:

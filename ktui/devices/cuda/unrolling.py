@@ -4,8 +4,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-from ktui.core.schedule import Config
-from ktui.devices.sources import Unit
+from ktui.devices.source.units import Source
 
 # The count runs to the end of the line or to a comment, and is only of interest if it holds a name.
 PRAGMA = re.compile(r"^[ \t]*#[ \t]*pragma[ \t]+unroll\b[ \t]*([^\\\n]*?)(?=$|//|/\*)", re.MULTILINE)
@@ -13,16 +12,17 @@ NAME = re.compile(r"\b[A-Za-z_]\w*")
 MACROS = "#define KTUI_PRAGMA(text) _Pragma(#text)\n#define KTUI_UNROLL(count) KTUI_PRAGMA(unroll (count))\n"
 
 
-def unrolling_source(unit: Unit, config: Config) -> str:
+def unrolling_source(source: Source) -> str:
     """The schedule's complete source, in a form that both compilers take.
 
     In the source file a pragma becomes a macro call, whose argument the preprocessor does expand. Headers are shared
     between schedules and stay as they are, so a knob that one of their pragmas names is also declared as a constant.
     """
-    plain = unit.generate(config)
+    plain = source.text
     text = PRAGMA.sub(lambda pragma: f"KTUI_UNROLL({pragma[1]})" if NAME.search(pragma[1]) else pragma[0], plain)
-    named = _named_in_headers(unit.include_folders, Path(unit.launch.source).name)
-    constants = [f"constexpr int {k} = {int(v)};\n" for k, v in config.items() if k in named and isinstance(v, int)]
+    named = _named_in_headers(source.include_folders, Path(source.launch.source).name)
+    counts = {name: value for name, value in source.macros.items() if name in named and isinstance(value, int)}
+    constants = [f"constexpr int {name} = {int(value)};\n" for name, value in counts.items()]
     return "".join([*constants, MACROS if text != plain else "", text])
 
 

@@ -9,7 +9,8 @@ from ktui.devices.opencl.compiler import DriverCompiler
 from ktui.devices.opencl.device import Queue
 from ktui.devices.opencl.platform import all_devices, describe, is_processor
 from ktui.devices.protocol import DeviceOptions
-from ktui.devices.sources import Unit
+from ktui.devices.source.compiler import SourceCompiler
+from ktui.devices.source.units import Unit
 
 
 def find_devices(problem: Problem) -> list[str]:
@@ -26,5 +27,5 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Queu
     return Queue(devices[selector], describe(devices[selector]), options.cold)
 
 
-def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> DriverCompiler:
-    return DriverCompiler(units, device)
+def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> SourceCompiler:
+    return SourceCompiler(units, DriverCompiler(device))

@@ -21,7 +21,7 @@ from ktui.core.kernel import OpenCL
 from ktui.core.schedule import Config, Fields
 from ktui.devices import cache
 from ktui.devices.opencl.platform import all_devices, describe, error_name, pyopencl
-from ktui.devices.sources import Unit
+from ktui.devices.source.units import Source
 
 BINARY, FACTS, SOURCE = "program.bin", "facts.json", "kernel.cl"
 REBUILD = (
@@ -32,21 +32,21 @@ REBUILD = (
 class DriverCompiler:
     """OpenCL compiles only through a driver, so this holds a context of its own, in which nothing ever runs."""
 
-    def __init__(self, units: Sequence[Unit], device: DeviceInfo) -> None:
-        self._units, self._info = units, device
+    def __init__(self, device: DeviceInfo) -> None:
+        self._info = device
         self.identity = device.driver
 
-    def build(self, config: Config, fields: Fields) -> Build:
-        launches = [unit.launch for unit in self._units if isinstance(unit.launch, OpenCL)]
+    def build(self, sources: Sequence[Source], config: Config, fields: Fields) -> Build:
+        launches = [source.launch for source in sources if isinstance(source.launch, OpenCL)]
         geometry = [launch.geometry(config, fields) for launch in launches]
         for grid, block in geometry:
             if min(*grid, *block) < 1:
                 return Build("launch_error", f"the launch is empty; grid {grid}, block {block}")
             if reason := self._too_large(block):
                 return Build("pruned", reason)
-        command = " && ".join(self._command(unit, config) for unit in self._units)
+        command = " && ".join(self._command(source) for source in sources)
         try:
-            folders = [self._compile(unit, config) for unit in self._units]
+            folders = [self._compile(source) for source in sources]
         except cache.Refused as refusal:
             return Build("compile_error", refusal.reason, clip(refusal.log), command=command)
         facts = [json.loads((folder / FACTS).read_text()) for folder in folders]
@@ -54,18 +54,20 @@ class DriverCompiler:
         for fact, (_, block) in zip(facts, geometry, strict=True):
             if reason := self._too_hungry(fact, block):
                 return Build("pruned", reason, metrics=metrics, command=command)
+        symbols = [launch.function for launch in launches]
         return Build(
             log=clip("\n".join(fact["log"] for fact in facts).strip()),
             binaries=[str(folder / BINARY) for folder in folders],
-            digest=cache.digest(geometry, *((folder / BINARY).read_bytes() for folder in folders)),
+            symbols=symbols,
+            digest=cache.digest(geometry, symbols, *((folder / BINARY).read_bytes() for folder in folders)),
             metrics=metrics,
             command=command,
         )
 
-    def listings(self, config: Config) -> dict[str, str]:
-        texts = {"Source": "\n".join(unit.generate(config) for unit in self._units)}
+    def listings(self, sources: Sequence[Source]) -> dict[str, str]:
+        texts = {"Source": "\n".join(source.text for source in sources)}
         try:
-            folders = [self._compile(unit, config) for unit in self._units]
+            folders = [self._compile(source) for source in sources]
         except cache.Refused as refusal:
             return texts | {"Build log": refusal.log}
         if log := "\n".join(json.loads((folder / FACTS).read_text())["log"] for folder in folders).strip():
@@ -97,23 +99,23 @@ class DriverCompiler:
                 return pyopencl().Context([device])
         raise InputError(f"Compiling for {self._info.name} needs that device, and its driver {self._info.driver}.")
 
-    def _compile(self, unit: Unit, config: Config) -> Path:
-        text = unit.generate(config)
+    def _compile(self, source: Source) -> Path:
+        text = source.text
 
         def fill(folder: Path) -> None:
             cl, device = pyopencl(), self._context.devices[0]
             program = cl.Program(self._context, text)
             # The warnings only announce that there is a log.
-            with warnings.catch_warnings(action="ignore"), _without_spaces(unit.include_folders) as folders:
+            with warnings.catch_warnings(action="ignore"), _without_spaces(source.include_folders) as folders:
                 try:
-                    program.build(_options(unit, folders))
+                    program.build(_options(source, folders))
                 except cl.Error as error:
                     log = program.get_build_info(device, cl.program_build_info.LOG)
                     raise cache.Refused(log, _first_error(log) or error_name(error)) from None
-            if unit.launch.function not in (names := program.kernel_names.split(";")):
-                hint = did_you_mean(unit.launch.function, filter(None, names))
-                raise cache.Refused("", f"the source defines no __kernel {unit.launch.function}. {hint}".strip())
-            ask, about = cl.Kernel(program, unit.launch.function).get_work_group_info, cl.kernel_work_group_info
+            if source.launch.function not in (names := program.kernel_names.split(";")):
+                hint = did_you_mean(source.launch.function, filter(None, names))
+                raise cache.Refused("", f"the source defines no __kernel {source.launch.function}. {hint}".strip())
+            ask, about = cl.Kernel(program, source.launch.function).get_work_group_info, cl.kernel_work_group_info
             facts = {
                 "shared_bytes": ask(about.LOCAL_MEM_SIZE, device),
                 "private_bytes": ask(about.PRIVATE_MEM_SIZE, device),
@@ -123,17 +125,19 @@ class DriverCompiler:
             (folder / FACTS).write_text(json.dumps(facts))
             (folder / BINARY).write_bytes(program.binaries[0])
 
-        launch, info = unit.launch, self._info
-        return cache.entry(cache.digest(text, unit.digest, launch.function, launch.flags, info.name, info.driver), fill)
+        launch, info = source.launch, self._info
+        return cache.entry(
+            cache.digest(text, source.digest, launch.function, launch.flags, info.name, info.driver), fill
+        )
 
-    def _command(self, unit: Unit, config: Config) -> str:
-        source = cache.text_file(SOURCE, unit.generate(config))
-        quoted = [f'"{folder}"' if " " in folder else folder for folder in unit.include_folders]
-        return shlex.join([sys.executable, "-c", REBUILD, str(source), *_options(unit, quoted)])
+    def _command(self, source: Source) -> str:
+        file = cache.text_file(SOURCE, source.text)
+        quoted = [f'"{folder}"' if " " in folder else folder for folder in source.include_folders]
+        return shlex.join([sys.executable, "-c", REBUILD, str(file), *_options(source, quoted)])
 
 
-def _options(unit: Unit, folders: Sequence[str]) -> list[str]:
-    return [*(word for folder in folders for word in ("-I", folder)), *unit.launch.flags]
+def _options(source: Source, folders: Sequence[str]) -> list[str]:
+    return [*(word for folder in folders for word in ("-I", folder)), *source.launch.flags]
 
 
 @contextmanager

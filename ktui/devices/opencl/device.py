@@ -91,19 +91,19 @@ class Queue:
         self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
     ) -> "Launches":
         launches = Launches(self._commands, self._flush)
-        for launch, binary in zip(program.launches, build.binaries, strict=True):
+        for launch, binary, symbol in zip(program.launches, build.binaries, build.symbols, strict=True):
             assert isinstance(launch, OpenCL)
             with (
                 _blamed("compile_error", "the driver refuses its own binary"),
                 warnings.catch_warnings(action="ignore"),
             ):
                 built = self._cl.Program(self._context, [self._device], [Path(binary).read_bytes()]).build()
-                kernel = self._cl.Kernel(built, launch.function)
+                kernel = self._cl.Kernel(built, symbol)
             names = list(arguments if launch.args is None else launch.args)
             if kernel.num_args != len(names):
                 given = f"gets {len(names)} ({', '.join(names)})"
                 raise KernelFailure("launch_error", f"{launch.function} takes {kernel.num_args} arguments, but {given}")
-            values = [_value(arguments[name]) for name in names]
+            values = [_value(name, arguments[name]) for name in names]
             for index, (name, value) in enumerate(zip(names, values, strict=True)):
                 with _blamed("launch_error", f"{name} does not match parameter {index + 1} of {launch.function}"):
                     kernel.set_arg(index, value)
@@ -177,12 +177,12 @@ class Launches:
         return events
 
 
-def _value(argument: Argument) -> Any:
-    if not isinstance(argument, Placed):
+def _value(name: str, argument: Argument) -> Any:
+    if isinstance(argument, np.generic):
         return argument.tobytes()
-    assert isinstance(argument.buffer, Memory)
-    size = max(int(np.prod(argument.shape)), 1) * argument.dtype.itemsize
-    return argument.buffer.handle.get_sub_region(argument.offset, size)
+    assert isinstance(argument, Placed) and isinstance(argument.buffer, Memory)
+    with _blamed("launch_error", f"OpenCL cannot point at the start of the view {name}; pass its whole array"):
+        return argument.buffer.handle.get_sub_region(argument.offset, argument.buffer.size - argument.offset)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from ktui.devices.no_compiler import NoCompiler
 from ktui.devices.protocol import DeviceOptions
 from ktui.devices.python.device import PythonDevice
 from ktui.devices.python.frameworks import count_gpus, open_framework
-from ktui.devices.sources import Unit
+from ktui.devices.source.units import Unit
 
 
 def find_devices(problem: Problem) -> list[str]:

@@ -1,7 +1,6 @@
 """The array libraries that a Python kernel can take its arguments from, and those of them that run on the host."""
 
 import gc
-import math
 import os
 import sys
 import time
@@ -143,11 +142,12 @@ class Tensors:
     def array(self, name: str, placed: Placed) -> Any:
         if (dtype := getattr(library("torch"), placed.dtype.name, None)) is None:
             raise InputError(f"PyTorch has no dtype {placed.dtype}, which the argument {name} uses. Choose another.")
-        size = math.prod(placed.shape) * placed.dtype.itemsize
-        flat = self.whole(placed.buffer)[placed.offset : placed.offset + size].view(dtype)
-        if placed.fortran:
-            return flat.view(placed.shape[::-1]).permute(*reversed(range(len(placed.shape))))
-        return flat.view(placed.shape)
+        strides = [stride // placed.dtype.itemsize for stride in placed.strides]
+        if min(strides, default=0) < 0:
+            raise InputError(f"PyTorch has no negative strides, which the argument {name} uses. Pass a copy of it.")
+        memory, itemsize = self.whole(placed.buffer), placed.dtype.itemsize
+        flat = memory[: len(memory) // itemsize * itemsize].view(dtype)
+        return flat.as_strided(placed.shape, strides, placed.offset // itemsize)
 
     def scalar(self, value: object) -> Any:
         """Triton and most of PyTorch refuse NumPy's scalars."""

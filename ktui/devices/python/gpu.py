@@ -1,6 +1,5 @@
 """PyTorch and CuPy on a GPU: memory from their own allocators, and times from their own events."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -158,9 +157,7 @@ class CupyGpu(Gpu):
 
     def array(self, name: str, placed: Placed) -> Any:
         assert isinstance(placed.buffer, GpuBuffer)
-        size = math.prod(placed.shape) * placed.dtype.itemsize
-        flat = placed.buffer.data[placed.offset : placed.offset + size].view(placed.dtype)
-        return flat.reshape(placed.shape, order="F" if placed.fortran else "C")
+        return self._cupy.ndarray(placed.shape, placed.dtype, placed.buffer.data.data + placed.offset, placed.strides)
 
     def scalar(self, value: object) -> Any:
         return value

@@ -7,7 +7,7 @@ from ktui.bench.orders import Case, Entrant, Setup
 from ktui.bench.problem_source import source_of
 from ktui.bench.runner import Runner
 from ktui.core.settings import Settings
-from ktui.devices.sources import read_program
+from ktui.devices.source.files import read_program
 
 
 class Harness:

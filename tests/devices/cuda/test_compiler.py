@@ -13,7 +13,7 @@ from ktui.devices.cuda import cubins
 from ktui.devices.cuda.limits import nominal_device
 from ktui.devices.cuda.nvrtc import Nvrtc
 from ktui.devices.cuda.toolkit import toolkit_program
-from ktui.devices.sources import read_program
+from ktui.devices.source.files import read_program
 from tests.fake_gpu.bench import problem_in
 from tests.support import need
 
@@ -88,7 +88,7 @@ def test_pragma_unroll_takes_knobs_and_macros_made_of_them(compiler_of, compiler
             loop(y);
         }"""
     unrolled = compiler_of(source, compiler=compiler)
-    listings = [unrolled.listings({"V": v})["PTX"].partition(".entry")[2] for v in (2, 16)]
+    listings = [unrolled.listings({"V": v}, {})["PTX"].partition(".entry")[2] for v in (2, 16)]
     assert [(ptx.count("sin.approx"), ptx.count("cos.approx")) for ptx in listings] == [(1, 2), (8, 16)]
 
 
@@ -142,7 +142,7 @@ def test_an_aligned_struct_is_packed_where_the_machine_code_reads_it(compiler_of
     built = compiler_of(source, nominal_device(arch))
     (entry,) = cubins.Cubin.read(Path(built.build({"V": size}, {}).binaries[0])).facts.entries
     # The constant bank holds the launch's own figures, then the parameters. A pointer may be read in two halves.
-    read = {int(address, 16) for address in re.findall(r"c\[0x0\]\[(0x\w+)\]", built.listings({"V": size})["SASS"])}
+    read = {int(address, 16) for address in re.findall(r"c\[0x0\]\[(0x\w+)\]", built.listings({"V": size}, {})["SASS"])}
     y, s = sorted(address for address in read if address % 8 == 0)[-2:]
     assert [parameter.offset for parameter in entry.parameters] == [0, s - y]
 
@@ -195,7 +195,7 @@ def test_nvcc_steps_in_where_the_source_needs_it(compiler_of):
 
 
 def test_listings(compiler_of):
-    listings = compiler_of(PLAIN).listings({"V": 7})
+    listings = compiler_of(PLAIN).listings({"V": 7}, {})
     assert "#define V 7" in listings["Source"]
     assert "st.global" in listings["PTX"]
     need(

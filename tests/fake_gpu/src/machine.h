@@ -82,4 +82,5 @@ struct Launch {
 
 Work execute(const Launch& launch);
 u64 duration_ns(const Launch& launch, const Work& work);
+u64 elapsed_ns(const Launch& launch, const Work& work);  // the duration under the clock and the faults now in force
 int resident_blocks(const Kernel& kernel, int threads, u64 dynamic_shared);

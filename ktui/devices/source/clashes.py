@@ -1,0 +1,100 @@
+"""Finding and explaining the places where a knob's name already means something in the source."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ktui.core.errors import did_you_mean
+from ktui.core.kernel import PLACEHOLDER, Cuda
+from ktui.core.program import Program
+from ktui.core.schedule import Config, Fields, source_text
+from ktui.devices.source.declarations import Place, code_only, declarations, definitions, in_host_function, tests
+from ktui.devices.source.units import Source, Unit
+
+UNDEFINED = re.compile(
+    r"""identifier "(\w+)" is undefined|'(\w+)' (?:undeclared|was not declared)|identifier '(\w+)'"""
+)
+LITERAL = re.compile(r"(?:\d[\w.]*|true|false|[\s()*/+<>-])+")
+
+
+def clashes(unit: Unit, source: Source, log: str) -> dict[str, Place]:
+    """The macros that the source declares on a line that the compiler has complained of."""
+    found = {}
+    for name in source.macros:
+        if place := next((p for p in declarations(name, unit.files) if p.in_macro or _cites(log, p)), None):
+            found[name] = place
+    return found
+
+
+def is_removable(unit: Unit, name: str) -> bool:
+    """Without its macro, an `#if` would take the name for 0, and build another kernel than was asked for."""
+    return unit.launch.defines is None and not any(tests(name, unit.files))
+
+
+def undefined_names(log: str) -> list[str]:
+    return ["".join(groups) for groups in UNDEFINED.findall(log)]
+
+
+def explanation(unit: Unit, source: Source, config: Config, fields: Fields, reason: str, log: str) -> str:
+    """What a compiler's error has to do with knobs, with the remedy; empty where it has nothing to do with them."""
+    return next(_explanations(unit, source, config, fields, reason, log), "")
+
+
+def ignored_knobs(program: Program) -> list[str]:
+    """A warning for each knob to which the source gives a value of its own, so that it cannot change the code."""
+    reaching = {name for launch in program.launches for name in (*launch.names(), *launch.overrides)}
+    is_cuda = any(isinstance(launch, Cuda) for launch in program.launches)
+    warnings = []
+    for name in (name for name in program.knobs if name not in reaching and not any(tests(name, program.files))):
+        for found in definitions(name, program.files):
+            text = program.files[found.place.path]
+            if LITERAL.fullmatch(found.value) and not (is_cuda and in_host_function(text, found.start)):
+                warnings.append(
+                    f"{found.place} sets {name} to {found.value}, so the knob {name} does not change the code there. "
+                    f'Give the kernel overrides=["{name}"] to put the knob\'s value in its place.'
+                )
+                break
+    return warnings
+
+
+def _explanations(unit: Unit, source: Source, config: Config, fields: Fields, reason: str, log: str) -> Iterator[str]:
+    values = {**fields, **config}
+    for name, place in clashes(unit, source, log).items():
+        if test := next(tests(name, unit.files), None):
+            yield f"{place} declares {name}, and {test} needs it as a macro, which it cannot be too: rename one of them"
+        elif any(definitions(name, unit.files)):
+            yield f"the macro {name} clashes with the constant at {place}: move it from `defines` to `overrides`"
+        elif unit.launch.defines is not None:
+            yield (
+                f"the macro {name} clashes with the {name} that {place} declares: take it out of `defines`, "
+                "and give it to a template in `function`, or to a parameter as a ktui.Value"
+            )
+    for name in (name for name in undefined_names(log)[:1] if name in values):
+        other = next(declarations(name, unit.files), None)
+        if name in config and unit.launch.defines is None and other:
+            yield f"{reason}: the knob {name} is no macro, because {other} declares that name; rename one of the two"
+        elif name not in source.macros:
+            what, listed = "knob" if name in config else "shape field", [*source.macros, name]
+            yield f"{reason}: to make the {what} {name} a macro, give the kernel defines={listed}"
+    for name in PLACEHOLDER.findall(" ".join(source.launch.flags)):
+        if f"{{{name}}}" in log or "flag" in reason or "option" in reason or "argument to" in reason:
+            yield f"{reason}: {{{name}}} in `flags` is no knob or shape field. {did_you_mean(name, values)}"
+    if "expected" in reason:
+        line = _first_cited_line(unit, log)
+        for name in (name for name in source.macros if re.search(rf"\b{name}\b", line)):
+            yield (
+                f"{reason}; on that line the knob {name} is a macro for {source_text(values[name])}. If the source "
+                "means something else by it, list the knobs that are macros in `defines`"
+            )
+
+
+def _cites(log: str, place: Place) -> bool:
+    return bool(re.search(rf"(?<![\w.-]){re.escape(Path(place.path).name)}[(:]{place.line}\b", log))
+
+
+def _first_cited_line(unit: Unit, log: str) -> str:
+    texts = {Path(path).name: text for path, text in unit.files.items()}
+    for name, number in re.findall(r"([^\s/]+)[(:](\d+)\b(?!.*warning)", log):
+        if name in texts:
+            return "".join(code_only(texts[name]).split("\n")[int(number) - 1 : int(number)])
+    return ""

@@ -1,0 +1,84 @@
+"""What the compilers of all source kernels share: deciding which knobs are macros, and reading parameters' types."""
+
+import re
+from collections.abc import Sequence
+from typing import Protocol
+
+from msgspec import structs
+
+from ktui.core.device import Build, Parameter, Signature
+from ktui.core.schedule import Config, Fields, source_text
+from ktui.devices.source.clashes import clashes, explanation, is_removable, undefined_names
+from ktui.devices.source.prototypes import declared_types, mangled_types, resolved_type
+from ktui.devices.source.units import Source, Unit
+
+
+class Backend(Protocol):
+    """One language's compiler. It gets a source for each launch."""
+
+    identity: str
+
+    def build(self, sources: Sequence[Source], config: Config, fields: Fields) -> Build: ...
+    def listings(self, sources: Sequence[Source]) -> dict[str, str]: ...
+
+
+class SourceCompiler:
+    """Every knob is a macro until the compiler rejects a line on which the source declares that name."""
+
+    def __init__(self, units: Sequence[Unit], backend: Backend) -> None:
+        self._units, self._backend = units, backend
+        self.identity = backend.identity
+        self._declared: set[str] = set()
+        """What the last build found out, which saves the next one from failing first."""
+        self._prototypes: dict[tuple[int, str], list[str] | None] = {}
+
+    def build(self, config: Config, fields: Fields) -> Build:
+        sources, build = self._compile(config, fields)
+        if build.status == "ok":
+            return structs.replace(build, signatures=self._signatures(sources, build))
+        pairs = zip(self._units, sources, strict=True) if build.status == "compile_error" else ()
+        explanations = (explanation(*pair, config, fields, build.reason, build.log) for pair in pairs)
+        return structs.replace(build, reason=next(filter(None, explanations), build.reason))
+
+    def listings(self, config: Config, fields: Fields) -> dict[str, str]:
+        return self._backend.listings(self._compile(config, fields)[0])
+
+    def _compile(self, config: Config, fields: Fields) -> tuple[list[Source], Build]:
+        assumed = self._declared
+        while True:
+            sources = [unit.source(config, fields, self._declared) for unit in self._units]
+            build = self._backend.build(sources, config, fields)
+            if build.status != "compile_error":
+                return sources, build
+            pairs = zip(self._units, sources, strict=True)
+            found = {name for unit, s in pairs for name in clashes(unit, s, build.log) if is_removable(unit, name)}
+            if found - self._declared:
+                self._declared = self._declared | found
+            elif assumed.intersection(undefined_names(build.log)):  # This schedule's `#if`s leave a declaration out.
+                self._declared = assumed = set()
+            else:
+                return sources, build
+
+    def _signatures(self, sources: Sequence[Source], build: Build) -> list[Signature]:
+        """The backend's own, where it has any, with the types that the symbol or the source gives."""
+        signatures = []
+        for index, (unit, source) in enumerate(zip(self._units, sources, strict=True)):
+            known = build.signatures[index] if build.signatures else Signature()
+            types = mangled_types(build.symbols[index]) if build.symbols else None
+            if types is None and (declared := self._declared_types(index, source.launch.function)) is not None:
+                macros = dict(re.findall(r"(?:^| )-D ?(\w+)=(\S+)", " ".join(source.launch.flags)))
+                macros |= {name: source_text(value) for name, value in source.macros.items()}
+                macros |= dict.fromkeys(unit.overrides, "?")
+                types = [resolved_type(type, unit.files, macros) for type in declared]
+            parameters = known.parameters
+            if types is not None and parameters is None:
+                parameters = [Parameter(type) for type in types]
+            elif types is not None and parameters is not None and len(types) == len(parameters):
+                parameters = [structs.replace(p, type=type) for p, type in zip(parameters, types, strict=True)]
+            signatures.append(structs.replace(known, function=source.launch.function, parameters=parameters))
+        return signatures
+
+    def _declared_types(self, index: int, function: str) -> list[str] | None:
+        if (key := (index, function.partition("<")[0])) not in self._prototypes:
+            self._prototypes[key] = declared_types(function, self._units[index].files)
+        return self._prototypes[key]

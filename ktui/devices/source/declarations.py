@@ -1,0 +1,146 @@
+"""What C-like source code says about a name, read without a compiler.
+
+It reads text and not syntax, so it can be wrong. Callers confirm a finding with the compiler, or only warn of it.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+COMMENT_OR_STRING = re.compile(r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])*'""", re.S)
+BUILT_IN = r"(?:unsigned|signed|char|short|int|long|float|double|bool|void|half|auto|\w+_t)"
+BEFORE_A_VALUE = {"return", "case", "else", "do", "sizeof", "throw", "new", "and", "or", "not", "xor", "unroll"}
+"""Words that an expression may follow. After any other word, a name is being declared."""
+POINTER = re.compile(rf"\b{BUILT_IN}(?:\s+const)?\s*[*&][\s*&]*$")
+LATER_IN_A_LIST = re.compile(rf"^\s*(?:const\s+)?{BUILT_IN}\s[^(){{}}<>]*,\s*$")
+CONSTANT = re.compile(r"\b(?:const|constexpr|__constant|constant|enum|using|template)\b")
+CONTEXT = 400
+
+
+class Place(NamedTuple):
+    path: str
+    line: int
+    in_macro: bool = False
+    """A compiler reports an error in a macro's body at the line that uses the macro."""
+
+    def __str__(self) -> str:
+        return f"{Path(self.path).name}:{self.line}"
+
+
+class Definition(NamedTuple):
+    """The source's own value for a name: that of a macro, a constant, an alias or a template parameter's default."""
+
+    place: Place
+    start: int
+    end: int
+    value: str
+
+
+@lru_cache(maxsize=4096)
+def code_only(text: str) -> str:
+    """`text` with blanks in place of its comments and of what its literals hold, so that positions stay the same."""
+
+    def blank(found: re.Match[str]) -> str:
+        spaces = re.sub(r"[^\n]", " ", found[0])
+        return spaces if found[0][0] == "/" else f"{found[0][0]}{spaces[2:]}{found[0][0]}"
+
+    return COMMENT_OR_STRING.sub(blank, text)
+
+
+def declarations(name: str, files: Mapping[str, str]) -> Iterator[Place]:
+    """Where `name` is declared, assigned to or used as a member: all the places in which a number cannot stand."""
+    for path, code, at in _mentions(name, files):
+        directive = _directive(code, at)
+        if directive and not re.match(r"define\s+\w", directive):
+            continue
+        before, after = _statement_before(code, at), code[at + len(name) :][:CONTEXT].lstrip()
+        word = re.search(r"\b([A-Za-z_]\w*)\s+$", before)
+        is_macros_value = bool(re.fullmatch(r"define\s+\w+\s+", directive))
+        if (
+            before.rstrip().endswith((".", "->", "::"))
+            or re.match(r"=(?!=)", after)
+            or (word and word[1] not in BEFORE_A_VALUE and not is_macros_value)
+            or POINTER.search(before)
+            or LATER_IN_A_LIST.search(before)
+        ):
+            yield Place(path, _line(code, at), bool(directive))
+
+
+def tests(name: str, files: Mapping[str, str]) -> Iterator[Place]:
+    """Where the preprocessor tests `name`, as `#if` and `#ifndef` do."""
+    for path, code, at in _mentions(name, files):
+        if _directive(code, at).startswith(("if", "elif")):
+            yield Place(path, _line(code, at))
+
+
+def definitions(name: str, files: Mapping[str, str]) -> Iterator[Definition]:
+    for path, code, at in _mentions(name, files):
+        end, before, directive = at + len(name), _statement_before(code, at), _directive(code, at)
+        span = None
+        if re.fullmatch(r"define\s+", directive) and code[end : end + 1] != "(":
+            span = end, end + len(re.compile(r"(?:\\\n|[^\n])*").match(code, end)[0].rstrip())  # type: ignore[index]
+        elif directive:
+            continue
+        elif (alias := re.search(r"\btypedef\s([^,()]+)$", before)) and re.compile(r"\s*;").match(code, end):
+            span = at - len(alias[1]), at
+        elif (equals := re.compile(r"\s*=(?!=)").match(code, end)) and _is_constant(code, at, before):
+            in_template = bool(re.search(r"\btemplate\s*<[^>]*$", before))
+            span = equals.end(), _end_of_value(code, equals.end(), in_template)
+        if span:
+            yield Definition(Place(path, _line(code, at)), *span, code[span[0] : span[1]].strip())
+
+
+def in_host_function(text: str, position: int) -> bool:
+    """Whether this position in CUDA source lies in a function that does not run on the device."""
+    code, opened = code_only(text), list[int]()
+    for brace in re.compile(r"[{}]").finditer(code, 0, position):
+        opened = [*opened, brace.start()] if brace[0] == "{" else opened[:-1]
+    heads = (_statement_before(code, at) for at in opened)
+    function = next((head for head in heads if ")" in head and not re.search(r"\b(?:struct|class)\b", head)), None)
+    return function is not None and not re.search(r"__global__|__device__|DEVICE|KERNEL", function)
+
+
+def _mentions(name: str, files: Mapping[str, str]) -> Iterator[tuple[str, str, int]]:
+    word = re.compile(rf"\b{re.escape(name)}\b")
+    for path, text in files.items():
+        if name in text:
+            code = code_only(text)
+            yield from ((path, code, found.start()) for found in word.finditer(code))
+
+
+def _line(code: str, at: int) -> int:
+    return code.count("\n", 0, at) + 1
+
+
+def _directive(code: str, at: int) -> str:
+    """The text between a preprocessor line's `#` and this position; empty on any other line."""
+    start = code.rfind("\n", 0, at) + 1
+    while code.endswith("\\\n", 0, start):
+        start = code.rfind("\n", 0, start - 1) + 1
+    line = code[start:at].lstrip()
+    return line[1:].lstrip() or " " if line.startswith("#") else ""
+
+
+def _statement_before(code: str, at: int) -> str:
+    """Without any earlier preprocessor line."""
+    statement = re.split(r"[;{}]", code[max(at - CONTEXT, 0) : at])[-1]
+    return re.sub(r"(?m)^[ \t]*#.*\n", "", statement)
+
+
+def _is_constant(code: str, at: int, before: str) -> bool:
+    head = _statement_before(code, max(code.rfind("{", 0, at), 0))
+    in_enum = re.search(r"\benum\b[^()]*$", head) and code.rfind("{", 0, at) > code.rfind("}", 0, at)
+    return bool(
+        in_enum or CONSTANT.search(before.rpartition("(")[2] if before.count("(") > before.count(")") else before)
+    )
+
+
+def _end_of_value(code: str, start: int, in_template: bool) -> int:
+    depth = 0
+    for mark in re.compile(r"[()\[\]{},;>]|\w<(?!<)").finditer(code, start):
+        if mark[0] == ";" or (depth == 0 and mark[0] in (",)}>" if in_template else ",)}")):
+            return mark.start()
+        depth = max(depth + (mark[0][-1] in "([{<") - (mark[0] in ")]}>"), 0)
+    return len(code)
