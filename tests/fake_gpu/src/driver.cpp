@@ -1,6 +1,7 @@
 // libcuda.so.1: errors, devices and contexts.
 #include "driver.h"
 
+#include <cstdlib>
 #include <cstring>
 #include <mutex>
 
@@ -78,8 +79,10 @@ static const struct { CUresult code; const char *name, *text; } errors[] = {
     ERROR(ASSERT, "device-side assert triggered"),
     ERROR(MISALIGNED_ADDRESS, "misaligned address"),
     ERROR(LAUNCH_FAILED, "unspecified launch failure"),
+    ERROR(COOPERATIVE_LAUNCH_TOO_LARGE, "too many blocks in cooperative launch"),
     ERROR(NOT_SUPPORTED, "operation not supported"),
     ERROR(SYSTEM_DRIVER_MISMATCH, "system has unsupported display driver / cuda driver combination"),
+    ERROR(INVALID_CLUSTER_SIZE, "a kernel launch error has occurred due to cluster misconfiguration"),
 };
 
 static int attribute(CUdevice_attribute which) {
@@ -111,6 +114,8 @@ static int attribute(CUdevice_attribute which) {
     ATTRIBUTE(TOTAL_CONSTANT_MEMORY, 65536);
     ATTRIBUTE(CAN_MAP_HOST_MEMORY, 1);
     ATTRIBUTE(UNIFIED_ADDRESSING, 1);
+    ATTRIBUTE(COOPERATIVE_LAUNCH, 1);
+    ATTRIBUTE(CLUSTER_LAUNCH, architecture() >= 90);
     default: return 0;
   }
 }
@@ -148,7 +153,12 @@ CUresult cuInit(unsigned) {
   return driver().cards.empty() ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
 }
 
-CUresult cuDriverGetVersion(int* out) { return *out = fault_is_on("old_driver") ? 11040 : CUDA_VERSION, CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int* out) {
+  const char* version = getenv("FAKE_GPU_DRIVER");
+  *out = fault_is_on("old_driver") ? 11040 : version && *version ? atoi(version) : CUDA_VERSION;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetCount(int* out) { return initialised([&] { *out = driver().cards.size(); }); }
 CUresult cuDeviceGet(CUdevice* out, int ordinal) { return initialised([&] { card(*out = ordinal); }); }
 CUresult cuDeviceGetName(char* out, int size, CUdevice d) { return initialised([&] { snprintf(out, size, "%s", card(d).name.c_str()); }); }
