@@ -18,7 +18,7 @@ from ktui.devices.cuda.nvcc import Nvcc
 from ktui.devices.cuda.nvrtc import Nvrtc
 from ktui.devices.cuda.toolchain import Request, Toolchain
 
-FORMAT = 4
+FORMAT = 5
 TOOLCHAINS: dict[str, Callable[[], Toolchain]] = {"nvrtc": Nvrtc, "nvcc": Nvcc}
 REMEDIES = {
     "nvrtc": "in ktui's checkout, run: pip install '.[nvrtc]'",

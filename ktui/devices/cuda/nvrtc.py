@@ -12,24 +12,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from ktui.devices.cuda.stand_in_headers import STAND_IN_HEADERS
 from ktui.devices.cuda.toolchain import Output, Request
 
-# NVRTC has no C library. These stand in for the parts of it that kernels commonly use; anything more takes nvcc.
-INTEGER_TYPES = "".join(
-    f"typedef signed {c_type} int{width}_t; typedef unsigned {c_type} uint{width}_t;\n"
-    for width, c_type in ((8, "char"), (16, "short"), (32, "int"), (64, "long long"), ("ptr", "long long"))
-)
-FLOAT_LIMITS = """
-#define FLT_MIN 0x1p-126f
-#define FLT_MAX 0x1.fffffep127f
-#define FLT_EPSILON 0x1p-23f
-"""
-STAND_IN_HEADERS = {
-    **dict.fromkeys(("stdint.h", "cstdint"), INTEGER_TYPES),
-    **dict.fromkeys(("float.h", "cfloat"), FLOAT_LIMITS),
-    **dict.fromkeys(("math.h", "cmath", "stdio.h", "cstdio", "assert.h", "cassert", "stddef.h", "cstddef"), ""),
-    **dict.fromkeys(("stdlib.h", "cstdlib", "cuda.h"), ""),
-}
 MATH_CONSTANTS = ["-DINFINITY=__int_as_float(0x7f800000)", "-DNAN=__int_as_float(0x7fffffff)"]
 
 

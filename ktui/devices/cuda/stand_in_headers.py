@@ -1,0 +1,32 @@
+"""Headers that stand in for the parts of the C library and the driver's API that kernels commonly use.
+
+NVRTC has neither. A source that needs more takes nvcc.
+"""
+
+INTEGER_TYPES = "".join(
+    f"typedef signed {c_type} int{width}_t; typedef unsigned {c_type} uint{width}_t;\n"
+    for width, c_type in ((8, "char"), (16, "short"), (32, "int"), (64, "long long"), ("ptr", "long long"))
+)
+FLOAT_LIMITS = """
+#define FLT_MIN 0x1p-126f
+#define FLT_MAX 0x1.fffffep127f
+#define FLT_EPSILON 0x1p-23f
+"""
+# <cuda/barrier> declares the same two names, and leaves them incomplete.
+TENSOR_MAP = """
+#pragma once
+typedef unsigned int cuuint32_t;
+typedef unsigned long long cuuint64_t;
+#define CU_TENSOR_MAP_NUM_QWORDS 16
+typedef struct CUtensorMap_st {
+    alignas(__CUDACC_VER_MAJOR__ >= 13 ? 128 : 64) cuuint64_t opaque[CU_TENSOR_MAP_NUM_QWORDS];
+} CUtensorMap;
+"""
+STAND_IN_HEADERS = {
+    **dict.fromkeys(("stdint.h", "cstdint"), INTEGER_TYPES),
+    **dict.fromkeys(("float.h", "cfloat"), FLOAT_LIMITS),
+    **dict.fromkeys(("math.h", "cmath", "stdio.h", "cstdio", "assert.h", "cassert", "stddef.h", "cstddef"), ""),
+    **dict.fromkeys(("stdlib.h", "cstdlib"), ""),
+    "cuda.h": TENSOR_MAP,
+    "cudaTypedefs.h": "#include <cuda.h>\n",
+}
