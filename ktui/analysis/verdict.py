@@ -54,7 +54,7 @@ def measurement_reasons(state: StudyState) -> Iterator[Reason]:
         yield Reason("no_winner", f"No schedule has passed{_on(missing)}.")
     if problem.device.kind == "replay":
         yield Reason("unverified", "A recording holds no outputs, so this study checked none.")
-    elif problem.verified != "reference":
+    elif problem.verified in ("default", "none"):
         how = "only compared with the default schedule's" if problem.verified == "default" else "not checked"
         yield Reason("unverified", f"Outputs were {how}. Give the problem a reference.")
     if (timing := problem.device.timing) != "measured":

@@ -3,51 +3,78 @@
 import asyncio
 from collections.abc import Sequence
 
-from ktui.bench.compilers import CompilePool, open_compiler
-from ktui.bench.orders import Case, Entrant, Setup
-from ktui.bench.problem_source import ProblemSource
+from msgspec import structs
+
+from ktui.bench.compilers import Builder, CompilePool
+from ktui.bench.orders import STANDARD, Case, Entrant, Setup
 from ktui.bench.runner import Runner
+from ktui.bench.signature import mismatch
+from ktui.bench.workload import Workload
 from ktui.core.device import Build, DeviceInfo
 from ktui.core.errors import InputError
-from ktui.core.failure import Failure
-from ktui.core.problem import Problem
+from ktui.core.failure import Failure, cause
 from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields, schedule_id
 from ktui.core.settings import Settings
 from ktui.devices import cache
 from ktui.devices.host import usable_cores
-from ktui.devices.source.files import read_program
+
+ALIKE_FAILURES = 4
+"""When this many first schedules all fail in one way, the rest would only repeat it."""
 
 
 def compile_all(
-    program: Program, device: DeviceInfo, configs: Sequence[Config], fields: Fields
+    program: Program, device: DeviceInfo, configs: Sequence[Config], workload: Workload
 ) -> tuple[str, list[Build]]:
-    """The compiler's identity, and a build of each schedule, made on all the cores."""
+    """The compiler's identity, and builds of the schedules, made on all the cores and held to the arguments.
 
-    async def build() -> tuple[str, list[Build]]:
+    There are fewer builds than schedules when the first few all fail alike.
+    """
+
+    async def build(pool: CompilePool, config: Config) -> Build:
+        built = await pool.build(config, workload.case.fields)
+        reason = mismatch(program, built, workload, config) if built.status == "ok" else ""
+        return structs.replace(built, status="launch_error", reason=reason, log="") if reason else built
+
+    async def build_all() -> tuple[str, list[Build]]:
         pool = CompilePool(program, device, min(usable_cores(), len(configs)), Settings().compile_timeout_s)
         try:
-            return await pool.identity(), await asyncio.gather(*(pool.build(config, fields) for config in configs))
+            identity, count = await pool.identity(), max(ALIKE_FAILURES, pool.size)
+            builds = await asyncio.gather(*(build(pool, config) for config in configs[:count]))
+            if builds[0].status in ("ok", "pruned") or len({cause(b.status, b.reason) for b in builds}) > 1:
+                builds += await asyncio.gather(*(build(pool, config) for config in configs[count:]))
+            return identity, builds
         finally:
             pool.close()
 
     cache.trim()
-    return asyncio.run(build())
+    return asyncio.run(build_all())
 
 
 class Rehearsal:
     """Nothing shields the caller from the kernel. That is the point: a debugger or a sanitizer sees it directly."""
 
-    def __init__(self, problem: Problem, source: ProblemSource) -> None:
-        if not (program := read_program(problem)).launches:
-            raise InputError("This problem has no source to compile; use `ktui run`.")
-        self._runner = Runner(Setup(source, problem.kind, program, Settings()), "0")
+    def __init__(self, setup: Setup, selector: str = "0") -> None:
+        self._program, self._runner = setup.program, Runner(setup, selector)
         self.device = self._runner.info()
-        self.compiler = open_compiler(program, self.device)
+        self._builder = Builder(setup.program, self.device) if setup.program.launches else None
+        self.compiler = self._builder.identity() if self._builder else ""
 
-    def launch(self, config: Config, fields: Fields) -> tuple[Build, Failure | None]:
-        """Run a schedule once and check its results."""
-        build = self.compiler.build(config, fields)
-        if build.status != "ok":
-            return build, None
-        return build, self._runner.check(Case(fields), Entrant(schedule_id(config), config, build), 1)
+    def build(self, config: Config, fields: Fields, program: Program | None = None) -> Entrant:
+        build = self._builder.build(config, fields, program) if self._builder else Build()
+        return Entrant(schedule_id(config), config, build, program)
+
+    def launch(self, entrant: Entrant, fields: Fields) -> Failure | None:
+        """Once, and nothing else on the device."""
+        return self._runner.launch(Case(fields), entrant)
+
+    def check(self, entrant: Entrant, fields: Fields, standard: Config | None) -> Failure | None:
+        """Launch it once and check its results; against those of `standard`, where no function gives them."""
+        other = standard and self.build(standard, fields, self._program.reference)
+        what = "The reference kernel" if self._program.reference else "The default schedule, which gives the answers,"
+        if other and other.build.status != "ok":
+            raise InputError(f"{what} fails: {other.build.reason}.")
+        failure = self._runner.check(Case(fields, standard=other or None), entrant, 1)
+        if failure and failure.culprit == STANDARD and (self._program.reference or standard != entrant.config):
+            raise InputError(f"{what} fails: {failure.reason}.")
+        return failure

@@ -6,23 +6,26 @@ from pathlib import Path
 from typing import Any
 
 import click
-import numpy as np
 from msgspec import structs
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from ktui.bench.orders import Case, Setup
 from ktui.bench.problem_source import read_problem
 from ktui.bench.rehearsal import Rehearsal, compile_all
+from ktui.bench.workload import Workload
 from ktui.cli.space import printable
 from ktui.core.device import Build, DeviceInfo
 from ktui.core.errors import InputError, KtuiError
-from ktui.core.kernel import Cuda
+from ktui.core.kernel import Cuda, GridKernel, SourceKernel
 from ktui.core.problem import Problem, complete
-from ktui.core.schedule import Config, Fields, describe, parse_value, schedule_id
+from ktui.core.schedule import Config, describe, parse_value, schedule_id, with_values_of
+from ktui.core.settings import Settings
 from ktui.core.shape import parse_shape
 from ktui.devices.cuda.limits import nominal_device
 from ktui.devices.host import host_info
+from ktui.devices.source.clashes import ignored_knobs
 from ktui.devices.source.files import read_program
 
 DEFAULT_ARCH = "sm_90"
@@ -32,6 +35,12 @@ COLUMNS = {
     "spill_bytes": ("spill B", "{:.0f}"),
     "shared_bytes": ("smem B", "{:.0f}"),
     "occupancy": ("occupancy", "{:.0%}"),
+}
+VERIFIED = {
+    "reference": "Verified {} against the reference",
+    "verify": "Verified {} with `verify`",
+    "default": "Verified {} against the default schedule, as there is no reference",
+    "none": "Not verified: there is no reference for {}, in which no float is NaN or unwritten",
 }
 STYLES = {"ok": "green", "pruned": "yellow"}
 
@@ -57,7 +66,7 @@ def command(
     run: bool,
     as_json: bool,
 ) -> None:
-    """Compile a problem with no GPU, and report errors and resources.
+    """Compile a problem with no GPU, check its arguments against the kernel, and report errors and resources.
 
     It takes the default schedule and a sample of the others; or, given KNOB=VALUE, the default with those changes.
     """
@@ -65,33 +74,51 @@ def command(
     problem = problem.with_shapes([parse_shape(shape)] if shape else [])
     problem.check_expressions()
     problem.check_space()
-    fields = problem.sizes[0].fields
-    configs = [_named(problem, knobs)] if knobs else _sampled(problem, 1 if run else count, seed)
+    fields, program = problem.sizes[0].fields, read_program(problem)
+    configs = [_named(problem, knobs)] if knobs else problem.some_configs(1 if run else count, seed)
     if arch and (run or problem.kind != "cuda"):
         raise InputError("--arch is for compiling a CUDA kernel with no GPU; leave it out here.")
-    if run or problem.kind not in ("cuda", "c"):
-        rehearsal = Rehearsal(problem, source)
-        device, compiler = rehearsal.device, rehearsal.compiler.identity
-        builds = [_launched(rehearsal, c, fields) if run else rehearsal.compiler.build(c, fields) for c in configs]
+    if not program.launches:
+        raise InputError("This problem has no source to compile; use `ktui run`.")
+    workload = Workload(problem, Case(fields))
+    setup, launched = Setup(source, problem.kind, program, Settings()), {}
+    if run:
+        rehearsal = Rehearsal(setup)
+        device, compiler, entrant = rehearsal.device, rehearsal.compiler, rehearsal.build(configs[0], fields)
+        builds = [entrant.build]
+        if entrant.build.status == "ok":
+            if failure := rehearsal.check(entrant, fields, problem.standard):
+                builds = [structs.replace(builds[0], status=failure.status, reason=failure.reason, log=failure.log)]
+            else:
+                launched = _launched(workload, configs[0], device)
     else:
-        device = _target(problem, arch)
-        compiler, builds = compile_all(read_program(problem), device, configs, fields)
+        device = _target(problem, arch) or Rehearsal(setup).device
+        compiler, builds = compile_all(program, device, configs, workload)
 
-    results = list(zip(configs, builds, strict=True))
+    results = list(zip(configs, builds, strict=False))
+    warnings = [*problem.warnings, *ignored_knobs(program), *workload.warnings, *problem.forbidden_known()]
     if as_json:
         summary = {"version": 1, "problem": problem.name, "arch": device.arch, "compiler": compiler, "shape": fields}
-        click.echo(json.dumps(summary | {"schedules": [_record(*result) for result in results]}, indent=2))
+        details = {"schedules": [_record(*result) for result in results], "not_compiled": len(configs) - len(builds)}
+        click.echo(json.dumps(summary | details | {"warnings": warnings, "launched": launched or None}, indent=2))
     else:
         _show(f"{problem.name} {describe(fields)}".strip() + f" for {device.arch}, with {compiler}", results)
-    needed = builds[:1] if problem.default_config else builds
-    if all(build.status != "ok" for build in needed):
-        what = "This schedule" if knobs else "The default schedule" if problem.default_config else "Every schedule"
+        if len(builds) < len(configs):
+            click.echo(f"\nStopped early: these {len(builds)} of {len(configs)} all failed in the same way.")
+        for line in [*_launch_lines(launched), *(f"Warning: {warning}" for warning in warnings)]:
+            click.echo(printable(line))
+    has_default = configs[0] == problem.default_config
+    if all(build.status != "ok" for build in (builds[:1] if has_default else builds)):
+        what = "This schedule" if knobs else "The default schedule" if has_default else "Every schedule"
         raise KtuiError(f"{what} failed: {printable(builds[0].reason)}")
 
 
-def _target(problem: Problem, arch: str | None) -> DeviceInfo:
+def _target(problem: Problem, arch: str | None) -> DeviceInfo | None:
+    """None where only the device itself can tell."""
     own = [launch.arch for launch in problem.launches if isinstance(launch, Cuda) and launch.arch]
-    return nominal_device(arch or next(iter(own), DEFAULT_ARCH)) if problem.kind == "cuda" else host_info("c")
+    if problem.kind == "cuda":
+        return nominal_device(arch or next(iter(own), DEFAULT_ARCH))
+    return host_info("c") if problem.kind == "c" else None
 
 
 def _named(problem: Problem, words: tuple[str, ...]) -> Config:
@@ -99,19 +126,35 @@ def _named(problem: Problem, words: tuple[str, ...]) -> Config:
     if not all(name and value for name, _, value in pairs):
         raise InputError(f"Cannot read {' '.join(words)!r} as a schedule. Write it as KNOB=VALUE, such as BLOCK=128.")
     changes = {name: parse_value(value) for name, _, value in pairs}
-    return complete((problem.default_config or {}) | changes, problem.knobs, "The schedule")
+    return complete(
+        (problem.default_config or {}) | changes, with_values_of(problem.known_configs, problem.knobs), "The schedule"
+    )
 
 
-def _sampled(problem: Problem, count: int, seed: int) -> list[Config]:
-    space = problem.space_for()
-    drawn = [space.config(row) for row in space.sample(np.random.default_rng(seed), count)]
-    default = problem.default_config
-    return [default, *(config for config in drawn if config != default)][:count] if default else drawn
+def _launched(workload: Workload, config: Config, device: DeviceInfo) -> dict[str, Any]:
+    """What a run that passed has launched and verified."""
+    problem, fields, launches = workload.problem, workload.case.fields, []
+    for launch in (k for k in problem.launches if isinstance(k, SourceKernel)):
+        geometry = launch.geometry(config, fields) if isinstance(launch, GridKernel) else ()
+        sizes = dict(zip(("grid", "block"), geometry, strict=False))
+        launches.append({"function": launch.specialised(config, fields).function, **sizes})
+    is_own_standard = problem.verified == "default" and config == problem.default_config
+    verified = problem.verified if workload.results and not is_own_standard else "none"
+    return {"device": device.name, "launches": launches, "outputs": workload.results, "verified": verified}
 
 
-def _launched(rehearsal: Rehearsal, config: Config, fields: Fields) -> Build:
-    build, failure = rehearsal.launch(config, fields)
-    return structs.replace(build, status=failure.status, reason=failure.reason, log=failure.log) if failure else build
+def _launch_lines(launched: dict[str, Any]) -> list[str]:
+    if not launched:
+        return []
+    lines = [""]
+    for launch in launched["launches"]:
+        sizes = "".join(
+            f", {name} {' x '.join(map(str, launch[name]))}" for name in ("grid", "block") if name in launch
+        )
+        lines.append(f"Launched {launch['function']} on {launched['device']}{sizes}.")
+    outputs = ", ".join(launched["outputs"])
+    verdict = VERIFIED[launched["verified"]].format(outputs) if outputs else "Not verified: there is no output"
+    return [*lines, f"{verdict}. The inputs and the guard bands are untouched."]
 
 
 def _record(config: Config, build: Build) -> dict[str, Any]:
@@ -139,7 +182,7 @@ def _show(title: str, results: list[tuple[Config, Build]]) -> None:
     unusable = [(config, build) for config, build in results if build.status != "ok"]
     for reason, count in Counter(build.reason for _, build in unusable).most_common():
         click.echo(f"{count:>5}  {printable(reason)}")
-    if failed := next(((c, b) for c, b in unusable if b.status != "pruned"), None):
+    if failed := next(((c, b) for c, b in unusable if b.status != "pruned" and b.log), None):
         lines = [
             f"\nThe first failure, {printable(describe(failed[0]))}:",
             *map(printable, failed[1].log.expandtabs().splitlines()[:LOG_LINES]),

@@ -79,7 +79,7 @@ def try_(study: Study, knobs: tuple[str, ...], shape: str | None) -> None:
         raise InputError(f"Cannot read {name!r}. Write each knob as KNOB=VALUE.")
     best, problem = state.best(key), state.revision.problem
     given = {name.strip(): parse_value(value) for name, _, value in pairs}
-    config = complete((best.config if best else problem.default or {}) | given, problem.knobs, "The schedule")
+    config = complete((best.config if best else problem.default or {}) | given, state.revision.values, "The schedule")
     _serve(study, a.Try([config], key))
     _settle(study)
     if candidate := state.revision.get(key, id := schedule_id(config)):

@@ -86,6 +86,9 @@ def _winner(state: StudyState, winner: dict[str, Any]) -> list[str]:
         facts.append(f"{rate / 1000:.3g} TFLOP/s" if rate >= 1000 else f"{rate:.3g} GFLOP/s")
     if gain := winner["gain_over_default"]:
         facts.append(f"{gain:.2f}x over the default")
+    if known := winner.get("best_known"):
+        beaten = f"{winner['gain_over_known']:.2f}x over the best known schedule"
+        facts.append("itself a known schedule" if known["id"] == winner["id"] else beaten)
     if speedup := winner["speedup_over_baseline"]:
         facts.append(f"{speedup:.2f}x the baseline")
     if winner["ties"]:

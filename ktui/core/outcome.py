@@ -23,12 +23,20 @@ def reported_samples(state: StudyState, candidate: Candidate) -> list[float]:
 
 def gain(state: StudyState, shape: str) -> Comparison | None:
     """The default's time over the best's. None where either is missing or failed."""
-    best, default = state.best(shape), state.default(shape)
-    if not best or not default or not default.ok:
+    return _gain_over(state, state.default(shape))
+
+
+def gain_over_known(state: StudyState, shape: str) -> Comparison | None:
+    """The best known schedule's time over the best's. None where no known schedule has passed."""
+    return _gain_over(state, state.best_known(shape))
+
+
+def _gain_over(state: StudyState, other: Candidate | None) -> Comparison | None:
+    if not other or not other.ok or not (best := state.best(other.shape)):
         return None
-    if raced := standing(state, default):
+    if raced := standing(state, other):
         return raced.versus
-    return SAME if default is best else compare(default.samples_ms, best.samples_ms)
+    return SAME if other is best else compare(other.samples_ms, best.samples_ms)
 
 
 def cache_state(state: StudyState) -> str:

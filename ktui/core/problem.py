@@ -12,7 +12,7 @@ from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression import parse
 from ktui.core.kernel import Kernel, Replay, SourceKernel
 from ktui.core.recording import Recording
-from ktui.core.schedule import Config, Fields, Value, describe, plain_value, schedule_id
+from ktui.core.schedule import Config, Fields, Value, describe, plain_value, schedule_id, with_values_of
 from ktui.core.shape import Shape, make_shape
 from ktui.core.space_knobs import checked_knobs
 
@@ -125,6 +125,18 @@ class Problem:
                 _check_knob(str(name), [value])
             configs.append(complete((self.default_config or {}) | given, with_values_of([given], self.knobs), what))
         return list({schedule_id(config): config for config in configs}.values())
+
+    def forbidden_known(self) -> list[str]:
+        """A warning, where the rules keep known schedules from being tried on any shape."""
+
+        def broken_rule(config: Config, shape: Shape) -> str:
+            return next((rule for rule in self.rules if not parse(rule).holds(shape.fields | config)), "")
+
+        if not (barred := [c for c in self.known_configs if all(broken_rule(c, shape) for shape in self.sizes)]):
+            return []
+        others = f" So it is with {len(barred) - 1} more." if len(barred) > 1 else ""
+        rule = broken_rule(barred[0], self.sizes[0])
+        return [f"The known schedule {describe(barred[0])} breaks the rule {rule!r}, and is not tried.{others}"]
 
     def some_configs(self, count: int, seed: int = 0, fields: Fields | None = None) -> list[Config]:
         """Up to `count` schedules of a shape: the default, the known ones, then a random sample of the space."""
@@ -256,14 +268,6 @@ def complete(given: Mapping[str, Value], knobs: Mapping[str, Sequence[Value]], w
             raise InputError(f"{what} is outside the space: {name}={wanted} is not among its values ({listed}).")
         config[name] = matches[0]
     return config
-
-
-def with_values_of(configs: Sequence[Config], knobs: Mapping[str, Sequence[Value]]) -> dict[str, list[Value]]:
-    """Each knob's values, followed by those that only `configs` have."""
-    return {
-        name: list(dict.fromkeys([*values, *(config[name] for config in configs if name in config)]))
-        for name, values in knobs.items()
-    }
 
 
 def _check_knob(name: str, values: Sequence[Value]) -> None:

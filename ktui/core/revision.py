@@ -7,7 +7,7 @@ from collections import Counter
 from ktui.core.device import Peaks
 from ktui.core.events import Judged, Opened, Pruned, Raced, Rejected, Sampled, Standing, Trial
 from ktui.core.expression import parse
-from ktui.core.schedule import Config, Fields
+from ktui.core.schedule import Config, Fields, Value, schedule_id, with_values_of
 from ktui.core.statistics import quantile
 
 FEW_SAMPLES = 100
@@ -115,11 +115,17 @@ class Revision:
         """Trials on the shapes that the problem now names: what the budget counts."""
         return sum(len(self.by_shape[shape.key]) for shape in self.problem.shapes)
 
+    @property
+    def values(self) -> dict[str, list[Value]]:
+        """Each knob's values, with those that only known schedules have."""
+        return with_values_of(self.problem.known, self.problem.knobs)
+
     def reopen(self, opened: Opened) -> None:
-        terms = ("knobs", "rules", "default", "shapes", "edge_shapes")
+        terms = ("knobs", "rules", "default", "known", "shapes", "edge_shapes")
         if any(getattr(self.problem, term) != getattr(opened, term) for term in terms):
             self.final_trials.clear()
         self.problem = opened
+        self.known = {schedule_id(config) for config in opened.known}
         for shape in opened.shapes:
             self.fields[shape.key] = shape.fields
             self.by_shape.setdefault(shape.key, {})
@@ -136,11 +142,13 @@ class Revision:
         return self._rankings[shape]
 
     def in_space(self, config: Config, shape: str) -> bool:
-        """Whether today's knob values and rules allow a schedule, which may have been tried under yesterday's."""
+        """Whether today's knob values and rules allow a schedule, which may have been tried under yesterday's.
+
+        A known schedule may have any values.
+        """
         knobs = self.problem.knobs
-        if config.keys() != knobs.keys() or any(value not in knobs[name] for name, value in config.items()):
-            return False
-        return self.allows(config, self.fields[shape])
+        listed = config.keys() == knobs.keys() and all(value in knobs[name] for name, value in config.items())
+        return (listed or schedule_id(config) in self.known) and self.allows(config, self.fields[shape])
 
     def allows(self, config: Config, fields: Fields) -> bool:
         values = {**fields, **config}

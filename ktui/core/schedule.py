@@ -3,7 +3,7 @@
 import hashlib
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ktui.core.errors import InputError
 
@@ -16,6 +16,14 @@ Fields = dict[str, Value]
 
 def schedule_id(config: Mapping[str, Value]) -> str:
     return hashlib.sha256(json.dumps(dict(config), sort_keys=True).encode()).hexdigest()[:16]
+
+
+def with_values_of(configs: Sequence[Config], knobs: Mapping[str, Sequence[Value]]) -> dict[str, list[Value]]:
+    """Each knob's values, followed by those that only `configs` have."""
+    return {
+        name: list(dict.fromkeys([*values, *(config[name] for config in configs if name in config)]))
+        for name, values in knobs.items()
+    }
 
 
 def describe(values: Mapping[str, Value], separator: str = " ") -> str:

@@ -129,6 +129,13 @@ class StudyState:
         config = self.revision.problem.default
         return self.revision.get(shape, schedule_id(config)) if config else None
 
+    def best_known(self, shape: str) -> Candidate | None:
+        """The fastest of the problem's known schedules that passed: by the final, where one of them ran in it."""
+        revision, final = self.revision, self.final(shape)
+        if raced := [s for s in final.standings if s.id in revision.known] if final else []:
+            return revision.get(shape, min(raced, key=lambda standing: standing.versus.ratio).id)
+        return min((c for id in revision.known if (c := revision.get(shape, id)) and c.ok), default=None)
+
     def final(self, shape: str) -> e.Raced | None:
         """The shape's final, as long as it stands: no trial has followed it, and its winner can still win."""
         revision = self.revision
@@ -144,8 +151,9 @@ class StudyState:
         return next(self.leaders(shape), None)
 
     def guests(self, shape: str) -> list[Candidate]:
-        """Those who run in a final whatever their times: the pins and the default."""
+        """Those who run in a final whatever their times: the pins, the default and the best known schedule."""
         guests = [*(self.revision.get(shape, id) for id in self.steering.pins), self.default(shape)]
+        guests.append(self.best_known(shape))
         return [guest for guest in guests if guest and self.can_win(guest)]
 
     def needs_final(self, shape: str) -> bool:

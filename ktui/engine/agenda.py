@@ -43,6 +43,8 @@ class Agenda:
     def opening(self) -> Iterator[Job]:
         if default := self._state.revision.problem.default:
             yield from self._jobs(((shape, default) for shape in self._state.shapes), "default")
+        known = self._state.revision.problem.known
+        yield from self._jobs(((shape, config) for config in known for shape in self._state.shapes), "known")
         yield from self._jobs(iter(self._inherited), "revision")
         while self._plan and self._is_closed(*self._plan[-1]):
             self._passed_over.append(self._plan.pop())
@@ -85,7 +87,7 @@ class Agenda:
         if job.origin == "pin" and job.id not in state.steering.pins:
             return False
         fields = state.revision.fields[job.shape]
-        if job.origin in ("user", "pin", "default", "cross"):
+        if job.origin in ("user", "pin", "default", "known", "cross"):
             return not state.steering.excludes(job.id, job.config, fields)
         return state.steering.allows_proposal(job.id, job.config, fields)
 

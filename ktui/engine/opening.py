@@ -80,7 +80,7 @@ async def describe_problem(
         valid_exact=count.exact and count.valid < 2**63,
         known=problem.known_configs,
         reference_config=problem.standard if problem.reference_launches else None,
-        warnings=_warnings(setup.program, prepared.values()),
+        warnings=_warnings(problem, setup.program, prepared.values()),
         data={key: ready.digest for key, ready in prepared.items()},
         answers={key: ready.moments for key, ready in prepared.items()},
     )
@@ -114,9 +114,9 @@ def _model(device: DeviceInfo) -> list[str]:
     return [device.kind, device.name, device.arch, device.timing]
 
 
-def _warnings(program: Program, prepared: Iterable[Prepared]) -> list[str]:
+def _warnings(problem: Problem, program: Program, prepared: Iterable[Prepared]) -> list[str]:
     layouts = dict.fromkeys(warning for ready in prepared for warning in ready.warnings)
-    return [*ignored_knobs(program), *layouts]
+    return [*ignored_knobs(program), *layouts, *problem.forbidden_known()]
 
 
 def _parts(problem: Problem, setup: Setup, device: DeviceInfo, compiler: str) -> dict[str, str]:

@@ -34,6 +34,7 @@ from ktui.engine.loop import Engine
 from ktui.engine.messages import Launch
 from ktui.engine.opening import check_problem, describe_problem, differences, environment
 from ktui.engine.places import register
+from ktui.engine.preflight import argument_mismatch
 from ktui.engine.priors import load_priors
 from ktui.engine.proposer import Proposer
 from ktui.engine.rig import Rig
@@ -69,6 +70,11 @@ async def start_engine(
     notes += await hire(crew, problem, setup, previous, [proposer.child], cleanup)
     try:
         opened = await describe_problem(state, problem, setup, crew.first, report)
+        known = state.revisions.get(opened.number)
+        if not (known and known.trials):
+            report("compiling a first schedule")
+            if reason := await argument_mismatch(problem, crew.first):
+                raise InputError(f"{reason}.")
     except WorkerLost as error:
         raise DeviceError(f"A worker was lost as the search started; run the same command again. {error}") from None
     report("starting the search")
@@ -94,7 +100,6 @@ async def start_engine(
     notes += [*problem.warnings, *opened.warnings, *filter(None, (parse(rule).doubt for rule in problem.rules))]
     if settings.shapes and "shapes" not in launch.options:
         notes.append(f"An earlier --shape is still in force. `--shape {OWN_SHAPES}` goes back to the file's.")
-    known = state.revisions.get(opened.number)
     resumed = known and {shape.key for shape in known.problem.shapes} == {shape.key for shape in opened.shapes}
     journal.set_clock(running=True, spent_s=(known.elapsed_s if known and resumed else 0.0) + time.monotonic() - began)
     journal.record(*events, *(e.Noted(note) for note in notes if not launch.errand))

@@ -16,7 +16,7 @@ from ktui.engine.crew import Priority
 from ktui.engine.rig import Rig
 
 USERS = ("user", "pin")
-TURNS = {"default": 0, "user": 1, "pin": 1}
+TURNS = {"default": 0, "user": 1, "pin": 1, "known": 2}
 """By origin: who reaches a device first, however long they take to compile. The search comes last."""
 
 

@@ -25,7 +25,7 @@ def vet(state: StudyState, action: a.Action) -> a.Action:
     knobs = revision.problem.knobs
     match action:
         case a.Pin(configs, on) | a.Exclude(configs, on):
-            tried = {id for candidates in revision.by_shape.values() for id in candidates}
+            tried = {id for candidates in revision.by_shape.values() for id in candidates} | revision.known
             configs = [c if not on or schedule_id(c) in tried else complete(c, knobs, "The schedule") for c in configs]
             if on and isinstance(action, a.Pin) and len(configs) + len(state.steering.pins) > MAX_PINS:
                 raise InputError(f"That would make more than {MAX_PINS} pins, the limit: each runs in every final.")
@@ -67,7 +67,9 @@ def _holdable(knob: str, given: list[Value], values: list[Value]) -> list[Value]
 
 def _triable(state: StudyState, given: Config, shape: str) -> Config:
     revision = state.revision
-    config, fields = complete(given, revision.problem.knobs, "The schedule"), revision.fields[shape]
+    config, fields = complete(given, revision.values, "The schedule"), revision.fields[shape]
+    if schedule_id(config) not in revision.known:
+        complete(config, revision.problem.knobs, "The schedule")
     for rule in revision.problem.rules:
         if not parse(rule).holds({**fields, **config}):
             raise InputError(f"{describe(config)} breaks the rule {rule!r}.")

@@ -70,7 +70,7 @@ def _record(entry: dict[str, Any], names: list[str]) -> Record | None:
 def write(study: StudyState, shape: str | None = None) -> str:
     """One shape of the current revision, laid out so that Kernel Tuner can replay it or go on adding to it."""
     key, origin = records.origin_of(study, shape, f"A {_WHAT}")
-    revision, knobs = study.revision, study.revision.problem.knobs
+    revision, knobs = study.revision, study.revision.values
     for name in knobs.keys() & {"time", "times", "timestamp", *_NO_OVERHEADS}:
         raise InputError(f"In a {_WHAT}, {name} is a measurement, so it cannot be a knob. Export T4 instead.")
     header = {

@@ -8,10 +8,10 @@ import msgspec
 import ktui
 from ktui.core.errors import KtuiError
 from ktui.core.history import champion
-from ktui.core.outcome import cache_state, gain, standing, stop_reason, strategy_used
+from ktui.core.outcome import cache_state, gain, gain_over_known, standing, stop_reason, strategy_used
 from ktui.core.portfolio import Portfolio
 from ktui.core.revision import Candidate, Revision
-from ktui.core.schedule import Fields
+from ktui.core.schedule import Fields, describe
 from ktui.core.shape import Shape
 from ktui.core.statistics import median_interval
 from ktui.core.study import StudyState
@@ -78,6 +78,9 @@ def warnings(state: StudyState) -> list[str]:
         found.append(f"These times are {problem.device.timing}, not measured on a device by this run.")
     if problem.verified in UNVERIFIED and problem.device.kind != "replay":
         found.append(UNVERIFIED[problem.verified])
+    for known in (c for c in state.revision.trials if c.id in state.revision.known and c.status == "wrong"):
+        found.append(f"The known schedule {describe(known.config)} is wrong: {known.reason}.")
+        break
     finals = [state.final(shape) for shape in state.shapes if state.best(shape)]
     if None in finals:
         found.append("The final has not run: these are the leaders so far, without the harder check or a fresh race.")
@@ -107,6 +110,7 @@ def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:
         "too_close_to_call": _rivals(state, best, ("unclear",)),
         "gain_over_default": versus and versus.ratio,
         "gain_interval": versus and [versus.low, versus.high],
+        **(_against_known(state, shape.key) if problem.known else {}),
         "speedup_over_baseline": final.baseline_ms / times["median_ms"] if final and final.baseline_ms else None,
         "metrics": best.trial.metrics,
         **(
@@ -114,6 +118,15 @@ def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:
             if len(problem.shapes) > 1
             else {}
         ),
+    }
+
+
+def _against_known(state: StudyState, shape: str) -> dict[str, Any]:
+    known, versus = state.best_known(shape), gain_over_known(state, shape)
+    return {
+        "best_known": known and {"id": known.id, "config": known.config, **_times(state, known)},
+        "gain_over_known": versus and versus.ratio,
+        "gain_over_known_interval": versus and [versus.low, versus.high],
     }
 
 

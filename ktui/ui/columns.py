@@ -113,6 +113,7 @@ def note(session: Session, row: Row) -> Span:
     facts = (
         (not session.state.revision.in_space(row.config, row.shape), "off-space", "dim"),
         (row.config == session.problem.default, "default", "second"),
+        (row.id in session.state.revision.known, "known", "second"),
         (row.retimed, "re-timed", "accent"),
         (row.trial.origin == "user", "yours", "accent"),
         (row.trial.metrics.get("spill_bytes"), "spills", "warn"),

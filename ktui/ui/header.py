@@ -77,11 +77,13 @@ def _result(session: Session) -> list[Line]:
     parts: list[Line] = [
         [(f"{word} ", "dim"), (f"{ms} ms", "strong good"), (f" {session.timing_label}".rstrip(), "warn")]
     ]
-    if session.problem.verified != "reference" and session.problem.device.kind != "replay":
+    if session.problem.verified in ("default", "none") and session.problem.device.kind != "replay":
         parts[0] = [
             *parts[0],
             ("  UNVERIFIED" if session.problem.verified == "none" else "  NO REFERENCE", "strong warn"),
         ]
+    if (known := session.state.best_known(session.shape)) and (gain := session.ratio(known)):
+        parts.append([(f"{gain:.2f}x", "strong"), (" over known", "dim")])
     if default and default is not best and (gain := session.ratio(default)):
         parts.append([(f"{gain:.2f}x", "strong"), (" over default", "dim")])
     if figures := roofline(session.state, best):

@@ -149,8 +149,9 @@ class Ordering:
             value, tie = (column.rank or column.value)(row), timed.median_ms if timed else math.inf
         else:
             value, tie = (timed.median_ms, timed.p95_ms) if timed else (None, math.inf)
-            # The default runs in a final however slow it is, which does not make it a leader.
-            leads = isinstance(timed, e.Standing) and (row is session.best or row.config != session.problem.default)
+            # The default and a known schedule run in a final however slow they are, which makes them no leaders.
+            invited = row.config == session.problem.default or row.id in session.state.revision.known
+            leads = isinstance(timed, e.Standing) and (row is session.best or not invited)
             band = FINALISTS if leads and not descending else REST
             value = 0.0 if band == FINALISTS and row is session.best else value
         if row.id in session.state.steering.pins:

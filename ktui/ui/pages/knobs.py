@@ -103,7 +103,7 @@ class Knobs(Page):
         )
         if not times:
             return
-        knobs, best = session.problem.knobs, session.best.config
+        knobs, best = session.state.revision.values, session.best.config
         names = min(max(cells_in(str(value)) for value in knobs[down]), 12) + 1
         rows = _around(knobs[down], knobs[down].index(best[down]), inside.height - 1)
         columns = _around(knobs[across], knobs[across].index(best[across]), (inside.width - names) // CELL)

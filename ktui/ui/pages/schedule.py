@@ -21,6 +21,7 @@ from ktui.ui.sheet import Line, Sheet, Span, fitting, flow, width_of, wrap
 VERDICT_ROLES = {"faster": "good", "tied": "good", "slower": "text", "unclear": "warn"}
 ORIGINS = {
     "default": "the problem's default",
+    "known": "a known schedule of the problem",
     "user": "asked for by you",
     "pin": "tried because it is pinned",
     "plan": "from the plan",
@@ -172,7 +173,7 @@ def _facts(session: Session, candidate: Candidate, width: int) -> list[Line]:
         "occupancy": lambda share: (f"{share:.0%} occupancy", "text"),
     }
     lines += flow(width, ([show(metrics[name])] for name, show in resources.items() if name in metrics), ", ")
-    if problem.verified == "reference":
+    if problem.verified in ("reference", "verify"):
         error = f"max rel error {metrics['max_rel_error']:.1e}" if "max_rel_error" in metrics else ""
         lines += flow(width, [[("output ok", "good")], [(error, "dim")] * bool(error)], ", ")
     elif problem.device.kind != "replay":
