@@ -1,24 +1,31 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# ARGS goes to the demo, as in `make run ARGS='--time 1m'`, or to pytest.
+# ARGS goes to the demo, as in `make run ARGS='--time 1m'`, or to the tests.
 ARGS ?=
+# More extras for the tests' one call of pip, as in `make test WITH='ray opencl'`.
+WITH ?=
+INSTALL_CUDA := $(BIN)/python scripts/install_cuda.py --editable
 
 .PHONY: run test test-gpu lint
 
-run: $(VENV)/.base
+# The CUDA wheels are checked each time, because the driver may have changed.
+run: | $(BIN)/python
 	@if $(BIN)/python -c 'import ctypes; ctypes.CDLL("libcuda.so.1")' 2>/dev/null; then \
-		$(MAKE) --no-print-directory $(VENV)/.cuda || echo "PyCUDA could not be installed, for the reason above."; fi
+		$(INSTALL_CUDA) --cuda newest || true; fi
+	@$(MAKE) --silent $(VENV)/.base
 	@$(BIN)/ktui demo $(ARGS)
 
-test: $(VENV)/.test $(VENV)/.cuda
+# The test GPU has CUDA 13, whatever the machine's own driver has.
+test: $(VENV)/.test
+	$(INSTALL_CUDA) --cuda 13
 	$(BIN)/python -m compileall -q ktui
-	tests/fake_gpu/run true
+	$(BIN)/python tests/fake_gpu/build.py
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 # This makes its own environment, so that it also works offline.
 test-gpu:
-	scripts/test_gpu.sh
+	scripts/test_gpu.sh $(ARGS)
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -36,12 +43,20 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 	@$(BIN)/python -m compileall -q ktui
 	@touch $@
 
-$(VENV)/.cuda: $(VENV)/.nvrtc
-	$(BIN)/python scripts/install_pycuda.py
+$(VENV)/.test: pyproject.toml | $(BIN)/python
+	$(INSTALL_CUDA) --cuda 13 --extras test $(WITH)
+	@touch $(addprefix $(VENV)/.,base $(WITH) test)
+
+$(VENV)/.cuda: $(VENV)/.base
+	$(INSTALL_CUDA)
 	@touch $@
 
-# One stamp for each extra in pyproject.toml, as in `make .venv/.ray`.
-EXTRAS := $(addprefix $(VENV)/.,nvrtc opencl ray test lint bench)
+$(VENV)/.nvrtc: $(VENV)/.base
+	$(INSTALL_CUDA) --no-pycuda
+	@touch $@
+
+# One stamp for each other extra in pyproject.toml, as in `make .venv/.ray`.
+EXTRAS := $(addprefix $(VENV)/.,opencl ray lint bench)
 $(EXTRAS): $(VENV)/.%: $(VENV)/.base
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	@touch $@

@@ -14,20 +14,25 @@ from typing import Any
 import numpy as np
 
 from ktui.bench.child import Child, ChildDied
+from ktui.bench.orders import Setup
 from ktui.bench.problem_source import source_of
 from ktui.bench.rehearsal import Rehearsal
 from ktui.core.arguments import Output
 from ktui.core.errors import InputError, KtuiError, missing_extra
 from ktui.core.kernel import C, Cuda, OpenCL
 from ktui.core.problem import Problem
+from ktui.core.settings import Settings
 from ktui.devices import cache
 from ktui.devices.cuda import cubins, driver
+from ktui.devices.cuda.binary import first_error
 from ktui.devices.cuda.compiler import DISASSEMBLERS
 from ktui.devices.cuda.telemetry import Monitor
 from ktui.devices.cuda.toolchain import Request
 from ktui.devices.cuda.toolkit import toolkit_program
+from ktui.devices.source.files import read_program
 
 PATIENCE_S = 120.0
+CUDA_HEADERS = ("cuda_fp8.h", "mma.h", "cub/warp/warp_reduce.cuh")
 CUDA_SOURCE = "__global__ void fill(float* y) { y[threadIdx.x] = VALUE; }"
 
 
@@ -49,13 +54,14 @@ def _launch(kernel: C | Cuda | OpenCL, source: str) -> str:
         problem = Problem(
             kernel, {"VALUE": [3]}, args, reference=lambda **_: {"y": np.full(4, 3.0)}, folder=Path(folder)
         )
-        rehearsal = Rehearsal(problem, source_of(problem))
-        build, failure = rehearsal.launch({"VALUE": 3}, {})
-    if reason := failure.reason if failure else build.reason:
+        rehearsal = Rehearsal(Setup(source_of(problem), problem.kind, read_program(problem), Settings()))
+        entrant = rehearsal.build({"VALUE": 3}, {})
+        failure = rehearsal.check(entrant, {}, None) if entrant.build.status == "ok" else None
+    if reason := failure.reason if failure else entrant.build.reason:
         raise InputError(
             f"A trivial kernel fails on {rehearsal.device.name}: {reason}. Reinstall its compiler or driver."
         )
-    return f"a kernel from {rehearsal.compiler.identity} ran on {rehearsal.device.name}"
+    return f"a kernel from {rehearsal.compiler} ran on {rehearsal.device.name}"
 
 
 def _lightgbm() -> str:
@@ -84,6 +90,15 @@ def _driver() -> str:
     return f"supports {driver.driver_version()}"
 
 
+def _driver_version() -> str:
+    """Empty where there is no working driver."""
+    try:
+        driver.start_driver()
+    except KtuiError:
+        return ""
+    return driver.driver_version()
+
+
 def _pycuda() -> str:
     if util.find_spec("pycuda") is None:
         raise InputError(
@@ -106,7 +121,20 @@ def _cuda_compiler(name: str) -> str:
         cause = output.log.partition("\n")[0]
         remedy = cubins.REMEDIES[name] if name == "nvrtc" else "install a g++ that this toolkit supports"
         raise InputError(f"{toolchain.identity} fails on a trivial kernel ({cause}). To repair it, {remedy}")
+    cubins.fit_for_driver([toolchain], _driver_version())
     return f"{toolchain.identity} compiles for sm_{oldest} to sm_{newest}"
+
+
+def _cuda_headers() -> str:
+    if isinstance(nvrtc := cubins.installed("nvrtc"), str):
+        raise InputError(f"They are for NVRTC, which was not found. To get both, {cubins.REMEDIES['nvrtc']}")
+    arch = f"sm_{max(80, min(nvrtc.capabilities))}"
+    for header in CUDA_HEADERS:
+        source = f"#include <{header}>\n#define VALUE 3\n{CUDA_SOURCE}"
+        if not (output := nvrtc.compile(Request(source, ("fill",), arch))).cubin:
+            cause = first_error(output.log)
+            raise InputError(f"{nvrtc.identity} fails on <{header}> ({cause}). To repair it, {cubins.INSTALL}")
+    return f"NVRTC compiles {', '.join(CUDA_HEADERS)}"
 
 
 def _nvml() -> str:
@@ -148,6 +176,7 @@ PROBES: dict[str, tuple[str, Callable[[], str]]] = {
     "NVIDIA driver": ("CUDA kernels", _driver),
     "PyCUDA": ("CUDA kernels", _pycuda),
     "NVRTC": ("quick CUDA compiles", lambda: _cuda_compiler("nvrtc")),
+    "CUDA headers": ("fp8, tensor cores and CUB under NVRTC", _cuda_headers),
     "nvcc": ("CUDA that uses host headers", lambda: _cuda_compiler("nvcc")),
     "CUDA launch": ("CUDA kernels", lambda: _launch(Cuda("k.cu", "fill", block=("4",)), CUDA_SOURCE)),
     "NVML": ("GPU telemetry", _nvml),

@@ -1,6 +1,10 @@
 import json
 import sys
 
+import pytest
+
+from ktui.bench.checkup import PROBES
+from ktui.core.errors import InputError
 from tests import fake_gpu
 from tests.support import ktui
 
@@ -10,8 +14,16 @@ def test_a_working_gpu_passes_every_step(monkeypatch):
     monkeypatch.setenv("KTUI_NCU", sys.executable)  # Any program that has a --version.
     checks = {check["name"]: check for check in json.loads(ktui("doctor", "--json").stdout)["checks"]}
     assert all(checks[name]["ok"] for name in ("LightGBM", "C compiler", "PyCUDA", "NVRTC", "CUDA launch", "NVML"))
+    assert "mma.h" in checks["CUDA headers"]["detail"] and checks["CUDA headers"]["ok"]
     assert "emulated" in checks["CUDA launch"]["detail"]
     assert checks["Nsight Compute"]["detail"] == sys.executable
+
+
+def test_a_compiler_that_is_too_new_for_the_driver_is_a_gap(monkeypatch):
+    fake_gpu.attach(monkeypatch)
+    monkeypatch.setenv("FAKE_GPU_DRIVER", "12040")
+    with pytest.raises(InputError, match=r"CUDA 12\.4.*older than the compiler.*install_cuda\.py --cuda 12"):
+        PROBES["NVRTC"][1]()
 
 
 def test_each_gap_comes_with_its_remedy(monkeypatch, tmp_path):

@@ -20,11 +20,12 @@ from ktui.devices.cuda.toolchain import Request, Toolchain
 
 FORMAT = 5
 TOOLCHAINS: dict[str, Callable[[], Toolchain]] = {"nvrtc": Nvrtc, "nvcc": Nvcc}
+INSTALL = "in ktui's checkout, run: python scripts/install_cuda.py"
 REMEDIES = {
-    "nvrtc": "in ktui's checkout, run: pip install '.[nvrtc]'",
-    "nvcc": "install the CUDA toolkit and put nvcc on PATH",
+    "nvrtc": f"{INSTALL} (with --no-pycuda, to compile only)",
+    "nvcc": "install the CUDA toolkit and put nvcc on PATH (for CUDA 13, scripts/install_cuda.py fetches it)",
 }
-OLDER_NVRTC = " Or take CUDA 12's NVRTC: pip uninstall nvidia-cuda-nvrtc && pip install nvidia-cuda-nvrtc-cu12"
+OLDER_NVRTC = f" Or take CUDA 12's NVRTC and headers: {INSTALL} --cuda 12"
 OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}
 """The first release of the driver that runs code from each major version of CUDA."""
 SAME_WITH_ANY_COMPILER = re.compile(r"static assertion failed|^ptxas\b.*\b(error|fatal)", re.MULTILINE)
@@ -67,23 +68,29 @@ def choose_toolchains(wanted: str, arch: str, device: DeviceInfo) -> list[Toolch
     if not present:
         remedies = "; or ".join(REMEDIES[name] for name in names)
         raise InputError(f"No CUDA compiler was found ({' or '.join(names)}). To get one, {remedies}.")
-    driver = re.search(r"CUDA (\d+)", device.driver)
+    loadable = fit_for_driver(present, device.driver)
+    if not (usable := [toolchain for toolchain in loadable if capability(arch) in toolchain.capabilities]):
+        known = sorted(loadable[0].capabilities) or [0]
+        raise InputError(
+            f"{loadable[0].identity} compiles for sm_{known[0]} to sm_{known[-1]}, but not for {arch}. "
+            f"Put the nvcc of a toolkit that does on PATH.{OLDER_NVRTC if 50 <= capability(arch) < known[0] else ''}"
+        )
+    return usable
+
+
+def fit_for_driver(present: list[Toolchain], driver_version: str) -> list[Toolchain]:
+    """Those whose code the driver loads. Raises InputError when there are none."""
+    driver = re.search(r"CUDA (\d+)", driver_version)
     loadable = [toolchain for toolchain in present if not driver or toolchain.cuda_major <= int(driver[1])]
     if driver and not loadable:
         oldest = min(present, key=lambda toolchain: toolchain.cuda_major)
         release = OLDEST_DRIVERS.get(oldest.cuda_major)
         raise InputError(
-            f"The NVIDIA driver ({device.driver}) is older than the compiler ({oldest.identity}), and cannot run its "
+            f"The NVIDIA driver ({driver_version}) is older than the compiler ({oldest.identity}), and cannot run its "
             f"code. Update the driver{f' to {release} or newer' if release else ''}, or put the nvcc of a "
             f"CUDA {driver[1]} toolkit on PATH.{OLDER_NVRTC if driver[1] == '12' else ''}"
         )
-    if not (usable := [toolchain for toolchain in loadable if capability(arch) in toolchain.capabilities]):
-        known = sorted(loadable[0].capabilities) or [0]
-        raise InputError(
-            f"{loadable[0].identity} compiles for sm_{known[0]} to sm_{known[-1]}, but not for {arch}. "
-            f"Put the nvcc of a toolkit that does on PATH.{OLDER_NVRTC if capability(arch) < known[0] else ''}"
-        )
-    return usable
+    return loadable
 
 
 def compile_cubin(request: Request, toolchains: list[Toolchain]) -> Cubin:

@@ -19,7 +19,7 @@ class Nvcc:
 
     def __init__(self) -> None:
         if not (path := toolkit_program("nvcc")):
-            raise RuntimeError("it is not on PATH or in CUDA_HOME")
+            raise RuntimeError("it is not on PATH, in CUDA_HOME or among this environment's wheels")
         self._path = path
         if not (version := re.search(r"V((\d+)\.\d+\.\d+)", self._run("--version").stdout)):
             raise RuntimeError(f"{path} --version printed no version")

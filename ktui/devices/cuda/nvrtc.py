@@ -12,9 +12,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from ktui.devices.cuda.header_folders import headers_for
 from ktui.devices.cuda.stand_in_headers import STAND_IN_HEADERS
 from ktui.devices.cuda.toolchain import Output, Request
 
+WHEELS = ("nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
 MATH_CONSTANTS = ["-DINFINITY=__int_as_float(0x7f800000)", "-DNAN=__int_as_float(0x7fffffff)"]
 
 
@@ -23,14 +25,15 @@ class Nvrtc:
 
     def __init__(self) -> None:
         from cuda.bindings import nvrtc
-        from cuda.pathfinder import find_nvidia_header_directory
 
         self._api = nvrtc
         _, self.cuda_major, minor = nvrtc.nvrtcVersion()
         self.capabilities: list[int] = nvrtc.nvrtcGetSupportedArchs()[1]
         self.identity = f"NVRTC {_with_patch_level(f'{self.cuda_major}.{minor}')}"
-        folders = [find_nvidia_header_directory("cudart"), find_nvidia_header_directory("cccl")]
-        self._options = [*(f"-I{folder}" for folder in folders if folder), *MATH_CONSTANTS, "--device-int128"]
+        headers = headers_for(self.cuda_major, minor)
+        if headers.release != (self.cuda_major, minor):
+            self.identity += " with the headers of CUDA {}.{}".format(*headers.release)
+        self._options = [*(f"-I{folder}" for folder in headers.folders), *MATH_CONSTANTS, "--device-int128"]
         if (self.cuda_major, minor) >= (12, 9):
             # Its own cache would initialise the driver in a compile worker, and a hit may come without the report.
             self._options.append("--no-cache")
@@ -83,11 +86,8 @@ def _text(data: bytes) -> str:
 
 
 def _with_patch_level(version: str) -> str:
-    try:
-        full = metadata.version("nvidia-cuda-nvrtc")
-    except metadata.PackageNotFoundError:
-        return version
-    return full if full.startswith(f"{version}.") else version
+    wheels = (wheel for name in WHEELS for wheel in metadata.distributions(name=name))
+    return next((wheel.version for wheel in wheels if wheel.version.startswith(f"{version}.")), version)
 
 
 def main() -> int:

@@ -2,9 +2,15 @@
 
 import os
 import shutil
-import sysconfig
+import sys
+from pathlib import Path
 
 OWN_VARIABLES = {"ncu": "KTUI_NCU"}
+
+
+def wheel_folders() -> list[Path]:
+    """The folders that hold NVIDIA's wheels, in the order of the import path."""
+    return [folder for entry in sys.path if os.path.isdir(folder := Path(entry, "nvidia").absolute())]
 
 
 def toolkit_program(name: str) -> str | None:
@@ -12,5 +18,5 @@ def toolkit_program(name: str) -> str | None:
     if name in OWN_VARIABLES and (named := os.environ.get(OWN_VARIABLES[name])):
         return shutil.which(named)
     toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
-    folders = [f"{toolkit}/bin", f"{sysconfig.get_path('platlib')}/nvidia/cu13/bin"]
+    folders = [f"{toolkit}/bin", *(f"{wheels}/cu13/bin" for wheels in wheel_folders())]
     return shutil.which(name) or shutil.which(name, path=os.pathsep.join(folders))

@@ -208,8 +208,8 @@ def test_listings(compiler_of):
     ("device", "launch", "said"),
     [
         (structs.replace(SM_80, driver="CUDA 11.4"), {}, r"driver \(CUDA 11.4\) is older than the compiler"),
-        (structs.replace(SM_80, driver="CUDA 12.4"), {"compiler": "nvrtc"}, "pip install nvidia-cuda-nvrtc-cu12"),
-        (nominal_device("sm_70"), {"compiler": "nvrtc"}, "but not for sm_70.*nvrtc-cu12"),
+        (structs.replace(SM_80, driver="CUDA 12.4"), {"compiler": "nvrtc"}, "install_cuda.py --cuda 12"),
+        (nominal_device("sm_70"), {"compiler": "nvrtc"}, "but not for sm_70.*install_cuda.py --cuda 12"),
         (SM_80, {"arch": "sm_90a"}, "built for sm_90a, which does not run on sm_80"),
     ],
 )
@@ -220,5 +220,5 @@ def test_a_compiler_that_cannot_serve_the_device_is_refused_up_front(compiler_of
 
 def test_with_no_compiler_both_remedies_are_named(compiler_of, monkeypatch):
     monkeypatch.setattr(cubins, "installed", lambda name: "not here")
-    with pytest.raises(InputError, match=r"pip install.*or install the CUDA toolkit"):
+    with pytest.raises(InputError, match=r"install_cuda.py.*or install the CUDA toolkit"):
         compiler_of(PLAIN)
