@@ -18,8 +18,8 @@ CONTRACT = Path(__file__).parent / "contract"
 REAL_GPU = os.environ.get("KTUI_TEST_GPU") == "real"
 # A Python kernel has a variant for each framework. PyTorch uses the GPU where there is one; CuPy has no other place.
 VARIANTS = {"c": "c", "cuda": "cuda", "opencl": "opencl", "numpy": "python", "torch": "python", "replay": "replay"}
-VARIANTS |= {"cupy": "python"} if REAL_GPU and find_spec("cupy") else {}
-MODULES = {"cuda": "pycuda", "opencl": "pyopencl", "torch": "torch"}
+VARIANTS |= {"cupy": "python"} if REAL_GPU else {}
+MODULES = {"cuda": "pycuda", "cupy": "cupy", "opencl": "pyopencl", "torch": "torch"}
 REASONS = {
     "wrong_value": ["out", "1 of 37", "out[7]", "absolute error 1"],
     "not_a_number": ["NaN", "out[7]"],

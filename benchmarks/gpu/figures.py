@@ -1,0 +1,117 @@
+"""The parts that measure: ktui's times beside another timer's, the cost of a trial, and each example's winner."""
+
+import tempfile
+import time
+from importlib import util
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import ktui
+from benchmarks.gpu import EMULATED, ROOT, Failed, NotRun, machine, plain_timer
+from benchmarks.gpu.part import require
+
+SECONDS_AN_EXAMPLE = 45
+AGREEMENT = 0.1
+"""How far the two timers may differ on the longest kernel. On short ones a batch also counts gaps between launches."""
+EMULATED_SHAPES = {
+    "affine_cuda": "N=50001",
+    "rmsnorm_cuda": "M=12,N=512",
+    "sgemm_cuda": "M=96,N=72,K=40",
+    "softmax_cuda": "M=12,N=512",
+}
+ONLY_ON = {"hgemm_tma_cuda": "sm_90"}
+
+
+def timers() -> dict[str, Any]:
+    """Both with a warm cache, on a kernel that doubles an array."""
+    sizes = [2**14, 2**16] if EMULATED else [2**20, 2**23, 2**25, 2**27]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "twice.cu").write_text(plain_timer.SOURCE)
+        problem = ktui.Problem(
+            ktui.Cuda("twice.cu", "twice", block="BLOCK", grid="N // BLOCK"),
+            {"BLOCK": [plain_timer.BLOCK]},
+            lambda rng, N: {"y": ktui.Output(N), "x": np.ones(N, np.float32)},
+            shapes=[{"N": size} for size in sizes],
+            reference=lambda x, **_: {"y": 2 * x},
+            folder=Path(folder),
+        )
+        winners = ktui.tune(problem, study=Path(folder, "study"), cold=False).winners()["winners"]
+    ours_ms, rows = {won["shape"]["N"]: won["median_ms"] for won in winners}, []
+    for size in sizes:
+        events_ms, host_ms = plain_timer.batch_ms(size, 10 if EMULATED else 500)
+        rows.append(
+            {
+                "elements": size,
+                "ktui_ms": ours_ms[size],
+                "batch_events_ms": events_ms,
+                "batch_host_clock_ms": None if EMULATED else host_ms,  # An emulator's events have a clock of their own.
+                "ktui_over_batch": ours_ms[size] / events_ms,
+            }
+        )
+    if abs((ratio := rows[-1]["ktui_over_batch"]) - 1) > AGREEMENT:
+        return {"status": "failed", "reason": f"ktui's time is {ratio:.2f} times the batch's", "kernels": rows}
+    return {"kernels": rows}
+
+
+def overhead() -> dict[str, Any]:
+    """From a short and a long search of the SGEMM, so that start-up cancels. A first search fills the compile cache."""
+    few, many = (4, 16) if EMULATED else (10, 70)
+    options = {"strategy": "random", "samples": 10, "finalists": 1, "final_samples": 10}
+    if EMULATED:
+        options["shape"] = EMULATED_SHAPES["sgemm_cuda"]
+
+    def search(trials: int) -> np.ndarray:
+        with tempfile.TemporaryDirectory() as folder:
+            study = ktui.tune(_example("sgemm_cuda"), study=Path(folder, "s"), trials=trials, detach=True, **options)
+            began = time.perf_counter()
+            study.wait()
+            wall_ms, table = 1000 * (time.perf_counter() - began), study.trials()
+        if len(table) != trials:
+            raise Failed(f"a search of {trials} trials ended after {len(table)}")
+        return np.array([wall_ms, (table["median_ms"] * table["samples"]).sum()])
+
+    search(many)
+    wall_ms, launches_ms = (search(many) - search(few)) / (many - few)
+    return {
+        "trials": many - few,
+        "wall_ms_a_trial": wall_ms,
+        "timed_launches_ms_a_trial": launches_ms,
+        "overhead_ms_a_trial": None if EMULATED else wall_ms - launches_ms,
+    }
+
+
+def winner(name: str) -> dict[str, Any]:
+    if name in ONLY_ON and (arch := machine.gpu()["arch"]) != ONLY_ON[name]:
+        raise NotRun(f"it needs {ONLY_ON[name]}, and this GPU is {arch}")
+    if EMULATED and name not in EMULATED_SHAPES:
+        raise NotRun("it does not run on an emulated GPU")
+    if "triton" in name and not util.find_spec("triton"):
+        raise NotRun("triton is not installed")
+    small = {"shape": EMULATED_SHAPES.get(name), "trials": 8, "finalists": 2}
+    with tempfile.TemporaryDirectory() as folder:
+        budget = small if EMULATED else {"time": f"{SECONDS_AN_EXAMPLE * (2 if 'triton' in name else 1)}s"}
+        study = ktui.tune(_example(name), study=Path(folder, "study"), **budget)
+        document, trials = study.winners(), len(study.trials())
+    won = document["winners"][0]
+    if won["verified"] != "reference" or document["timing_source"] != ("emulated" if EMULATED else "measured"):
+        raise Failed(f"the winner was verified by {won['verified']}, and its times are {document['timing_source']}")
+    figures = {key: won[key] for key in ("shape", "config", "median_ms", "interval_ms", "gain_over_default")}
+    return figures | {"trials": trials, "warnings": document["warnings"], "vendor": _vendor(name, won)}
+
+
+def _vendor(name: str, won: dict[str, Any]) -> dict[str, Any]:
+    try:
+        require("torch")
+    except NotRun as reason:
+        return {"status": "not run", "reason": str(reason)}
+    from benchmarks.gpu import vendor
+
+    library, make = vendor.OPERATIONS[name]
+    median_ms = vendor.cold_median_ms(make("cuda", **won["shape"]))
+    return {"library": library, "median_ms": median_ms, "winner_over_vendor": won["median_ms"] / median_ms}
+
+
+def _example(name: str) -> Path:
+    return ROOT / "examples" / f"{name}.py"

@@ -1,0 +1,55 @@
+"""Which parts each step has. Steps that cause real faults and hangs come last, as they may leave the GPU unusable."""
+
+from dataclasses import dataclass
+
+from benchmarks.gpu import ROOT
+
+CONTRACT = "tests/devices/test_contract.py::test_contract"
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    function: str
+    """As `module.function`, in this package. It returns the part's figures."""
+    arguments: tuple[str, ...] = ()
+    framework: str = ""
+    """One that must be installed and see the GPU."""
+
+    @property
+    def is_pytest(self) -> bool:
+        return self.function == "suite.run"
+
+
+def _tests(*words: str, but: tuple[str, ...] = ()) -> list[Part]:
+    """A part for each file of tests/gpu with one of `words` in its name."""
+    files = [path for path in sorted(ROOT.glob("tests/gpu/test_*.py")) if not any(word in path.name for word in but)]
+    names = [str(path.relative_to(ROOT)) for path in files if any(word in path.name for word in words)]
+    return [Part(name, "suite.run", (name,)) for name in names]
+
+
+def _example(name: str, framework: str = "") -> Part:
+    return Part(name, "figures.winner", (name,), framework)
+
+
+STEPS = {
+    "doctor": [Part("doctor", "tools.doctor")],
+    "kernels": _tests("test_", but=("timing", "examples", "fault")),
+    "timing": [
+        *_tests("timing", but=("fault",)),
+        Part("independent timer", "figures.timers"),
+        Part("overhead of a trial", "figures.overhead"),
+    ],
+    "examples": _tests("examples", but=("timing", "fault")),
+    "winners": [_example(path.stem) for path in sorted(ROOT.glob("examples/*_cuda.py"))],
+    "frameworks": [
+        *(Part(f"{name} contract", "suite.run", (f"{CONTRACT}[{name}]",), name) for name in ("torch", "cupy")),
+        _example("matmul_triton", "torch"),
+    ],
+    "tools": [Part("ktui profile", "tools.profile"), Part("compute-sanitizer", "tools.sanitize_sound_kernel")],
+    "faults": [
+        Part("compute-sanitizer on a fault", "tools.sanitize_faulty_kernel"),
+        Part("cuda contract", "suite.run", (f"{CONTRACT}[cuda]",)),
+        *_tests("fault"),
+    ],
+}

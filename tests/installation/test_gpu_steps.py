@@ -1,0 +1,58 @@
+"""How scripts/test_gpu.sh records its parts. environments.py, beside this, runs it from a pack."""
+
+import json
+from importlib.util import find_spec
+
+import pytest
+
+from benchmarks.gpu import __main__ as runner
+from benchmarks.gpu.steps import STEPS, Part
+from tests.support import ROOT, need
+
+PARTS = [part for parts in STEPS.values() for part in parts]
+
+
+def test_every_file_of_gpu_tests_is_in_one_step_and_faults_come_last():
+    files = sorted(part.name for part in PARTS if part.name.startswith("tests/"))
+    assert files == sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("tests/gpu/test_*.py"))
+    assert {"cuda contract", "tests/gpu/test_faults.py"} <= {part.name for part in [*STEPS.values()][-1]}
+
+
+@pytest.mark.parametrize(
+    ("body", "limit_s", "status", "reason"),
+    [
+        ("print('a figure')", 60, "passed", ""),
+        ("assert False", 60, "failed", "test_it"),
+        ("import pytest; pytest.skip('needs nvcc')", 60, "not run", "needs nvcc"),
+        ("import time; time.sleep(60)", 1, "failed", ""),
+    ],
+)
+def test_only_a_test_that_ran_and_passed_counts_as_passed(tmp_path, body, limit_s, status, reason):
+    (file := tmp_path / "test_one.py").write_text(f"def test_it():\n    {body}\n")
+    result = runner.run_part(Part("one", "suite.run", (str(file),)), [], limit_s)
+    assert result["status"] == status and reason in result.get("reason", "")
+    assert ("a figure" in result.get("printed", [])) == (status == "passed")
+
+
+def test_steps_add_to_one_file_until_the_gpu_changes(tmp_path, monkeypatch):
+    monkeypatch.setattr(runner, "ROOT", tmp_path)
+    monkeypatch.setenv("OUT", str(tmp_path / "out"))
+
+    def passed_after(step, gpu):
+        monkeypatch.setattr(runner.machine, "conditions", lambda: {"gpu": gpu})
+        runner.Results(afresh=False).record(step, STEPS[step][0], {"status": "passed"})
+        steps = json.loads((tmp_path / "out" / runner.NAME).read_text())["steps"]
+        return [name for name, parts in steps.items() for part in parts.values() if part["status"] == "passed"]
+
+    assert passed_after("doctor", "A") == ["doctor"]
+    assert passed_after("tools", "A") == ["doctor", "tools"]
+    assert passed_after("faults", "B") == ["faults"]
+
+
+def test_torch_has_an_operation_for_every_example():
+    need(find_spec("torch"), "needs torch")
+    from benchmarks.gpu.vendor import OPERATIONS
+
+    for name in (part.name for part in PARTS if part.function == "figures.winner"):
+        shape = {"N": 8} if "affine" in name else {"M": 4, "N": 8} | ({"K": 2} if "mm" in name or "mul" in name else {})
+        assert OPERATIONS[name][1]("cpu", **shape)().shape == ((4, 8) if "M" in shape else (8,))
