@@ -35,6 +35,26 @@ void check_limits(const Launch& launch) {
   require(threads <= launch.kernel->max_threads && !fault_is_on("out_of_resources"), CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
 }
 
+void check_cluster(Launch& launch) {
+  const Kernel& kernel = *launch.kernel;
+  if (!launch.cluster[0]) launch.cluster = kernel.cluster;
+  if (!launch.cluster[0]) return require(!kernel.needs_cluster, CUDA_ERROR_INVALID_CLUSTER_SIZE);
+  require(architecture() >= 90, CUDA_ERROR_NOT_SUPPORTED);
+  require(!kernel.cluster[0] || kernel.cluster == launch.cluster, CUDA_ERROR_INVALID_CLUSTER_SIZE);
+  require(product(launch.cluster) <= (kernel.allows_large_cluster ? 16 : 8), CUDA_ERROR_INVALID_CLUSTER_SIZE);
+  for (int axis = 0; axis < 3; axis++)
+    require(launch.cluster[axis] && launch.grid[axis] % launch.cluster[axis] == 0, CUDA_ERROR_INVALID_CLUSTER_SIZE);
+}
+
+void submit(Launch launch) {
+  check_limits(launch);
+  check_cluster(launch);
+  u64 resident = chip::sm_count * resident_blocks(*launch.kernel, product(launch.block), launch.dynamic_shared);
+  require(!launch.cooperative || product(launch.grid) <= resident, CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE);
+  driver().enqueue([launch] { return elapsed_ns(launch, execute(launch)); });
+  if (setting("CUDA_LAUNCH_BLOCKING", 0)) driver().synchronise();
+}
+
 Kernel& kernel(CUfunction function) { return *(Kernel*)function; }
 }  // namespace
 
@@ -90,6 +110,7 @@ CUresult cuFuncGetAttribute(int* out, CUfunction_attribute which, CUfunction fun
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
   return in_context([&] {
+    if (which == CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED) kernel(function).allows_large_cluster = value;
     if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return;
     require(value >= 0 && kernel(function).shared_bytes + value <= chip::shared_opt_in);
     kernel(function).max_dynamic_shared = value;
@@ -101,10 +122,20 @@ CUresult cuFuncSetCacheConfig(CUfunction, CUfunc_cache) { return CUDA_SUCCESS; }
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                         unsigned shared, CUstream, void** separate, void** extra) {
   return in_context([&] {
-    Launch launch{&kernel(function), {gx, gy, gz}, {bx, by, bz}, shared, packed_parameters(kernel(function), separate, extra)};
-    check_limits(launch);
-    driver().enqueue([launch] { return elapsed_ns(launch, execute(launch)); });
-    if (setting("CUDA_LAUNCH_BLOCKING", 0)) driver().synchronise();
+    submit({&kernel(function), {gx, gy, gz}, {bx, by, bz}, shared, packed_parameters(kernel(function), separate, extra)});
+  });
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* c, CUfunction function, void** separate, void** extra) {
+  return in_context([&] {
+    Launch launch{&kernel(function), {c->gridDimX, c->gridDimY, c->gridDimZ}, {c->blockDimX, c->blockDimY, c->blockDimZ},
+                  c->sharedMemBytes, packed_parameters(kernel(function), separate, extra)};
+    for (auto a = c->attrs; a < c->attrs + c->numAttrs; a++) {
+      auto& size = a->value.clusterDim;
+      if (a->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) launch.cooperative = a->value.cooperative;
+      if (a->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) launch.cluster = {size.x, size.y, size.z};
+    }
+    submit(launch);
   });
 }
 }

@@ -1,6 +1,8 @@
 // Runs a grid: block after block, and within a block each warp as far as it can go before the next one starts.
+// The blocks of a cluster, and all of a cooperative launch, take turns in the same way.
 // That order is the worst case for a missing barrier, so such a bug gives a wrong answer here every time.
 #include <algorithm>
+#include <cstring>
 #include <memory>
 
 #include "machine.h"
@@ -79,9 +81,16 @@ struct Scheduler {
           return add({next.target, active, tired ? Path::yielded : Path::ready});
         }
         pc = next.target;
+      } else if (next.kind == Instruction::wait) {
+        if (Mask held = active & ~next.poll(warp, active)) {
+          add({pc + 1, path.lanes & ~held});
+          return add({next.blocks ? pc : pc + 1, held, Path::yielded});
+        }
+        pc++;
       } else {
         add({pc + 1, path.lanes & ~active});
         if (next.kind == Instruction::barrier) add({pc, active, Path::at_barrier});
+        else leave_cluster(warp, active);
         return;
       }
     }
@@ -126,12 +135,34 @@ bool release_barrier(std::vector<Scheduler>& warps) {
 
 void fill(Lanes& lanes, u64 value) { std::fill_n(lanes.values, 32, value); }
 
+Dim3 position(u64 index, Dim3 size) { return {unsigned(index % size[0]), unsigned(index / size[0] % size[1]), unsigned(index / size[0] / size[1])}; }
+Dim3 cluster_size(const Launch& launch) { return launch.cluster[0] ? launch.cluster : Dim3{1, 1, 1}; }
+
+Dim3 cluster_counts(const Launch& launch) {
+  Dim3 size = cluster_size(launch);
+  return {launch.grid[0] / size[0], launch.grid[1] / size[1], launch.grid[2] / size[2]};
+}
+
+// Where cooperative groups keep the grid's barrier. They trap if the driver gives them none.
+u64 grid_workspace() {
+  static u64 address = memory().allocate(8);
+  memset((void*)address, 0, 8);
+  return address;
+}
+
 void fill_launch_registers(Lanes* r, const Launch& launch, int warp_index) {
   for (auto [index, value] : launch.kernel->literals) fill(r[index], value);
   for (int axis = 0; axis < 3; axis++) {
     fill(r[special::ntid + axis], launch.block[axis]);
     fill(r[special::nctaid + axis], launch.grid[axis]);
+    fill(r[special::cluster_nctaid + axis], cluster_size(launch)[axis]);
+    fill(r[special::nclusterid + axis], cluster_counts(launch)[axis]);
   }
+  u64 workspace = launch.cooperative ? grid_workspace() : 0;
+  fill(r[special::envreg1], workspace >> 32);
+  fill(r[special::envreg2], u32(workspace));
+  fill(r[special::cluster_nctarank], product(cluster_size(launch)));
+  fill(r[special::is_explicit_cluster], launch.cluster[0] != 0);
   fill(r[special::warpid], warp_index);
   fill(r[special::dynamic_smem_size], launch.dynamic_shared);
   for (int lane = 0; lane < 32; lane++) {
@@ -148,39 +179,85 @@ void fill_launch_registers(Lanes* r, const Launch& launch, int warp_index) {
   }
 }
 
-u64 product(Dim3 size) { return u64(size[0]) * size[1] * size[2]; }
+// Room for one block at a time.
+struct Slot {
+  Block block;
+  std::vector<u8> local;
+  std::vector<Scheduler> warps;
+
+  void prepare(const Launch& launch, Lanes* r) {
+    const Kernel& kernel = *launch.kernel;
+    block.parameters = launch.parameters, block.threads = product(launch.block);
+    int warp_count = (block.threads + 31) / 32;
+    local.assign(warp_count * 32 * kernel.local_bytes, 0xFF);
+    for (int w = 0; w < warp_count; w++, r += kernel.register_file) {
+      fill_launch_registers(r, launch, w);
+      warps.push_back({kernel, Warp{r, &block, local.data() + w * 32 * kernel.local_bytes, kernel.local_bytes}});
+    }
+  }
+
+  // Blocks are numbered cluster by cluster.
+  void start(const Launch& launch, u64 index) {
+    block.shared.assign(launch.kernel->dynamic_shared_start + launch.dynamic_shared, 0xFF);  // unwritten floats read as NaN
+    block.named_barriers = {};
+    Dim3 size = cluster_size(launch);
+    Dim3 inner = position(index % product(size), size), outer = position(index / product(size), cluster_counts(launch));
+    int threads_left = block.threads;
+    for (Scheduler& warp : warps) {
+      Lanes* r = warp.warp.r;
+      for (int axis = 0; axis < 3; axis++) {
+        fill(r[special::ctaid + axis], outer[axis] * size[axis] + inner[axis]);
+        fill(r[special::clusterid + axis], outer[axis]);
+        fill(r[special::cluster_ctaid + axis], inner[axis]);
+      }
+      fill(r[special::cluster_ctarank], index % product(size));
+      fill(r[special::smid], index % chip::sm_count);
+      fill(r[special::named_ticket], 0);
+      fill(r[special::cluster_ticket], 0);
+      warp.paths = {{0, ~0u >> std::max(0, 32 - threads_left)}};
+      threads_left -= 32;
+    }
+  }
+
+  // True once every thread has exited; false when one is waiting for something.
+  bool take_turn() {
+    while (true) {
+      bool all_stopped = true;
+      for (Scheduler& warp : warps) all_stopped &= warp.take_turn();
+      if (!all_stopped) return false;
+      if (!release_barrier(warps)) return true;
+    }
+  }
+};
 }  // namespace
 
 Work execute(const Launch& launch) {
-  const Kernel& kernel = *launch.kernel;
-  int threads = product(launch.block), warp_count = (threads + 31) / 32;
+  u64 a_cluster = product(cluster_size(launch)), together = launch.cooperative ? product(launch.grid) : a_cluster;
+  u64 registers_a_block = (product(launch.block) + 31) / 32 * launch.kernel->register_file;
   static std::vector<Lanes> registers;  // kept between launches: mapping it afresh would cost more than most kernels
-  registers.resize(std::max(registers.size(), size_t(warp_count) * kernel.register_file));
-  std::vector<u8> local(warp_count * 32 * kernel.local_bytes, 0xFF);
-  Block block{{}, launch.parameters, {}};
-  std::vector<Scheduler> warps;
-  for (int w = 0; w < warp_count; w++) {
-    Lanes* r = &registers[size_t(w) * kernel.register_file];
-    fill_launch_registers(r, launch, w);
-    warps.push_back({kernel, Warp{r, &block, local.data() + w * 32 * kernel.local_bytes, kernel.local_bytes}});
+  registers.resize(std::max<u64>(registers.size(), together * registers_a_block));
+  std::vector<Slot> slots(together);
+  std::vector<Cluster> clusters(together / a_cluster);
+  for (u64 i = 0; i < together; i++) {
+    slots[i].prepare(launch, &registers[i * registers_a_block]);
+    slots[i].block.cluster = &clusters[i / a_cluster];
+    clusters[i / a_cluster].blocks.push_back(&slots[i].block);
   }
-  for (u64 index = 0; index < product(launch.grid); index++) {
-    block.shared.assign(kernel.dynamic_shared_start + launch.dynamic_shared, 0xFF);  // unwritten floats read as NaN
-    for (int w = 0; w < warp_count; w++) {
-      Lanes* r = warps[w].warp.r;
-      fill(r[special::ctaid], index % launch.grid[0]);
-      fill(r[special::ctaid + 1], index / launch.grid[0] % launch.grid[1]);
-      fill(r[special::ctaid + 2], index / launch.grid[0] / launch.grid[1]);
-      fill(r[special::smid], index % chip::sm_count);
-      warps[w].paths = {{0, ~0u >> std::max(0, (w + 1) * 32 - threads)}};
+  for (u64 first = 0; first < product(launch.grid); first += together) {
+    for (Cluster& cluster : clusters) cluster.live_threads = a_cluster * product(launch.block), cluster.transfers.clear();
+    for (u64 i = 0; i < together; i++) slots[i].start(launch, first + i);
+    for (bool done = false; !done;) {
+      done = true;
+      for (Slot& slot : slots) done &= slot.take_turn();
     }
-    bool all_stopped;
-    do {
-      all_stopped = true;
-      for (Scheduler& warp : warps) all_stopped &= warp.take_turn();
-    } while (!all_stopped || release_barrier(warps));
   }
-  return block.work;
+  Work total;
+  for (Slot& slot : slots) {
+    const Work& work = slot.block.work;
+    total.instructions += work.instructions, total.transactions += work.transactions, total.dram_lines += work.dram_lines;
+    total.read_host_memory |= work.read_host_memory;
+  }
+  return total;
 }
 
 int resident_blocks(const Kernel& kernel, int threads, u64 dynamic_shared) {

@@ -1,4 +1,4 @@
-// Tensor-core instructions: wmma, mma.sync.m16n8 and ldmatrix.
+// Tensor-core instructions: wmma, mma.sync.m16n8, wgmma, ldmatrix and stmatrix.
 #include <cstdio>
 #include <cstring>
 
@@ -107,6 +107,65 @@ Operation load_matrix(const Statement& s) {
     }
   };
 }
+
+Operation store_matrix(const Statement& s) {
+  if (!s.has("m8n8")) s.unsupported();
+  return [from = s.operands[1].registers, address = s.operands[0], transposed = s.has("trans")](Warp& w, Mask) {
+    for (size_t matrix = 0; matrix < from.size(); matrix++) {
+      uint16_t tile[8][8];
+      for (int i = 0; i < 64; i++) (transposed ? tile[i % 8][i / 8] : tile[i / 8][i % 8]) = w.r[from[matrix]][i / 2] >> i % 2 * 16;
+      for (int row = 0; row < 8; row++) memcpy(w.locate(shared_address(w, address, matrix * 8 + row), 16, 0), tile[row], 16);
+    }
+  };
+}
+
+// An operand of wgmma in shared memory. The descriptor's fields are those of GmmaDescriptor in CUTLASS's
+// cute/arch/mma_sm90_desc.hpp, and the layouts those of make_gmma_desc in cute/atom/mma_traits_sm90_gmma.hpp.
+struct SharedMatrix {
+  u64 descriptor;
+  Type type;
+  bool k_major;
+
+  double at(Warp& w, u64 row, u64 k) const {
+    auto field = [&](int bit) { return (descriptor >> bit & 0x3FFF) * 16; };
+    if (descriptor >> 49 & 7) throw Fault{801, "the test GPU does not emulate the base offset of a wgmma descriptor"};
+    u64 span = descriptor >> 62 ? 256 >> (descriptor >> 62) : 16, leading = field(16), stride = field(32);
+    u64 along = (k_major ? k : row) * type.bytes(), across = k_major ? row : k, raw = 0;
+    if (!k_major && span == 16) std::swap(leading, stride);
+    u64 offset = along % span + along / span * leading + across % 8 * span + across / 8 * stride;
+    memcpy(&raw, w.locate(shared_window + swizzled(field(0) + offset, span), type.bytes(), 0), type.bytes());
+    return type.is_float() ? type.decode(raw) : i64(type.extend(raw));
+  }
+};
+
+// Each warp of the group computes its own 16 rows, and at once. Registers are laid out as for mma.m16n8.
+Operation wgmma(const Statement& s) {
+  if (!s.has("mma_async")) return [](Warp&, Mask) {};
+  if (s.types.size() != 3 || s.has("sp")) s.unsupported();
+  auto [m, n, k] = shape_of(s);
+  bool a_in_registers = s.operands[1].registers.size() > 1;
+  int per = 32 / s.types[1].bits;
+  auto in_a = [=](int lane, int slot) { return (lane / 4 + slot / per % 2 * 8) * k + (lane % 4 + slot / per / 2 * 4) * per + slot % per; };
+  auto in_d = [=](int lane, int slot) { return (lane / 4 + slot / 2 % 2 * 8) * n + slot / 4 * 8 + lane % 4 * 2 + slot % 2; };
+  Fragment d{s.operands[0].registers, s.types[0], in_d}, a{s.operands[1].registers, s.types[1], in_a};
+  return [=](Warp& w, Mask) {
+    auto option = [&](size_t index, int absent) { return index < s.operands.size() ? int(w.r[s.reg(index)][0]) : absent; };
+    SharedMatrix shared_a{w.r[s.reg(1)][0], a.type, !option(6, 0)}, b{w.r[s.reg(2)][0], s.types[2], !option(a_in_registers ? 6 : 7, 0)};
+    std::array<double, 512> left;
+    if (a_in_registers) left = a.gather(w);
+    else for (int i = 0; i < 16 * k; i++) left[i] = shared_a.at(w, w.r[special::warpid][0] % 4 * 16 + i / k, i % k);
+    std::vector<double> right(n * k);
+    for (int i = 0; i < n * k; i++) right[i] = b.at(w, i / k, i % k);
+    int accumulate = option(3, 1) & 1, sign = option(4, 1) * option(5, 1);
+    d.each([&](int lane, int slot, int i) {
+      double sum = 0;
+      for (int j = 0; j < k; j++) sum += left[i / n * k + j] * right[i % n * k + j];
+      u64 old = accumulate ? d.get(w, lane, slot) : 0;
+      d.set(w, lane, slot, d.type.is_float() ? d.type.encode(sign * sum + d.type.decode(old)) : old + i64(sum));
+    });
+    w.block->work.instructions += 16 * n * k / 512;
+  };
+}
 }  // namespace
 
 std::optional<Instruction> matrix_instruction(const Statement& s) {
@@ -114,6 +173,8 @@ std::optional<Instruction> matrix_instruction(const Statement& s) {
   if (s.is("wmma")) run = s.has("mma") ? wmma_multiply(s) : wmma_transfer(s);
   else if (s.is("mma")) run = mma(s);
   else if (s.is("ldmatrix")) run = load_matrix(s);
+  else if (s.is("stmatrix")) run = store_matrix(s);
+  else if (s.is("wgmma")) run = wgmma(s);
   else return std::nullopt;
   return Instruction{.kind = Instruction::collective, .run = run};
 }

@@ -16,6 +16,13 @@
   return (u8*)address;
 }
 
+[[gnu::noinline]] static u8* locate_in_peer(Warp& w, u64 offset, u64 bytes) {
+  auto& peers = w.block->cluster->blocks;
+  u64 rank = offset / peer_bytes - 1;
+  if (rank >= peers.size() || offset % peer_bytes + bytes > peers[rank]->shared.size()) throw Fault{illegal_address};
+  return &peers[rank]->shared[offset % peer_bytes];
+}
+
 [[gnu::always_inline]] static inline u8* locate_quickly(Warp& w, u64 address, u64 bytes, int lane) {
   if (address & (bytes - 1)) throw Fault{misaligned_address};
   if (address >> 32) return address / Memory::line == w.last_line ? (u8*)address : locate_global(w, address);
@@ -23,6 +30,7 @@
   if (window == shared_window && end <= w.block->shared.size()) return &w.block->shared[offset];
   if (window == local_window && end <= w.local_bytes) return w.local + lane * w.local_bytes + offset;
   if (window == parameter_window && end <= w.block->parameters.size()) return &w.block->parameters[offset];
+  if (window == shared_window) return locate_in_peer(w, offset, bytes);
   throw Fault{illegal_address};
 }
 
@@ -168,7 +176,7 @@ Operation memory_operation(const Statement& s) {
   if (s.is("atom") || s.is("red")) return atomic(s);
   if (s.is("cp") && (s.has("ca") || s.has("cg"))) return copy_async(s);
   bool waits_for_copies = s.is("cp") && !s.has("bulk") && !s.has("mbarrier");
-  for (const char* hint : {"membar", "fence", "prefetch", "prefetchu", "nanosleep", "createpolicy", "griddepcontrol"})
+  for (const char* hint : {"membar", "fence", "prefetch", "prefetchu", "nanosleep", "createpolicy", "griddepcontrol", "setmaxnreg"})
     if (s.is(hint) || waits_for_copies) return [](Warp&, Mask) {};
   return {};
 }

@@ -65,14 +65,20 @@ void Module::read_function(Tokens& tokens, bool is_entry) {
   std::string name = tokens.next();
   auto parameters = read_parameters(tokens);
   int max_threads = chip::threads_per_block;
+  Dim3 cluster = {};
+  bool needs_cluster = false;
   while (tokens.peek() != "{") {
     auto& word = tokens.next();
     if (word == ".pragma") tokens.skip_past(";");
     if (word == ";") return;  // only a prototype
     if (word == ".maxntid" || word == ".reqntid")
       for (max_threads = tokens.integer(); tokens.accept(",");) max_threads *= tokens.integer();
+    if (word == ".explicitcluster") needs_cluster = true;
+    if (word == ".reqnctapercluster")
+      for (int axis = 0; axis < 3; axis++) cluster[axis] = axis == 0 || tokens.accept(",") ? tokens.integer() : 1;
   }
-  functions.emplace(name, Function{results, parameters, tokens, is_entry, std::min(max_threads, chip::threads_per_block)});
+  max_threads = std::min(max_threads, chip::threads_per_block);
+  functions.emplace(name, Function{results, parameters, tokens, is_entry, max_threads, cluster, needs_cluster});
   tokens.skip_braces();
 }
 
@@ -108,6 +114,7 @@ Kernel& Module::kernel(const std::string& name) {
   Kernel kernel = translate(*this, name);
   if (machine_registers.contains(name)) kernel.machine_registers = std::max(1, machine_registers[name]);
   kernel.max_threads = function->second.max_threads;
+  kernel.cluster = function->second.cluster, kernel.needs_cluster = function->second.needs_cluster;
   while (kernel.max_threads > 32 && resident_blocks(kernel, kernel.max_threads, 0) == 0) kernel.max_threads = (kernel.max_threads - 1) / 32 * 32;
   kernel.max_dynamic_shared = chip::shared_per_block - kernel.shared_bytes;
   return kernels[name] = std::move(kernel);

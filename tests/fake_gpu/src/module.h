@@ -10,6 +10,8 @@ struct Function {
   Tokens body;
   bool is_entry;
   int max_threads;
+  Dim3 cluster;
+  bool needs_cluster;
 };
 
 struct Variable {

@@ -29,6 +29,14 @@ Operation memory_operation(const Statement& s);
 Operation call_builtin(const std::string& name, const std::vector<u64>& arguments);
 std::optional<Instruction> warp_instruction(const Statement& s);
 std::optional<Instruction> matrix_instruction(const Statement& s);
+std::optional<Instruction> sync_instruction(const Statement& s);
+Operation bulk_operation(const Statement& s);
+
+// An operand in brackets that points into shared memory, which a 32-bit register may do.
+inline u64 shared_address(Warp& w, const Operand& o, int lane) { return u32(w.r[o.registers[0]][lane] + o.offset); }
+
+// Shared memory's swizzle over `span` bytes, CuTe's Swizzle<B,4,3>: address bits 7 and up flip bits 4 and up.
+inline u64 swizzled(u64 address, u64 span) { return address ^ (address >> 3 & (span - 16)); }
 
 // destination = f(a, b, c, d) in each active lane, on raw register contents.
 template <class F> Operation lanewise(const Statement& s, F f) {

@@ -42,7 +42,7 @@ class Translator {
     body(function, parameters);
     kernel.code.push_back({.kind = Instruction::exit});
     kernel.name = name;
-    kernel.dynamic_shared_start = (kernel.shared_bytes + 127) / 128 * 128;
+    kernel.dynamic_shared_start = (kernel.shared_bytes + dynamic_alignment - 1) / dynamic_alignment * dynamic_alignment;
     kernel.local_bytes = (kernel.local_bytes + 15) / 16 * 16;
     kernel.literals.emplace_back(dynamic_shared, shared_window + kernel.dynamic_shared_start);
     for (auto [value, index] : literals) kernel.literals.emplace_back(index, value);
@@ -56,6 +56,7 @@ class Translator {
   std::map<u64, int> literals;
   std::map<std::string, u64> shared_addresses;
   int dynamic_shared = fresh(), depth = 0;
+  u64 dynamic_alignment = 128;
 
   int fresh() { return kernel.register_file++; }
   int literal(u64 value) { return literals.contains(value) ? literals[value] : literals[value] = fresh(); }
@@ -114,7 +115,7 @@ class Translator {
   }
 
   int shared_variable(const Declaration& d) {
-    if (d.bytes == 0) return dynamic_shared;
+    if (d.bytes == 0) return dynamic_alignment = std::max(dynamic_alignment, d.alignment), dynamic_shared;
     if (!shared_addresses.contains(d.name)) shared_addresses[d.name] = shared_window + place(kernel.shared_bytes, d);
     return literal(shared_addresses[d.name]);
   }
@@ -134,11 +135,15 @@ class Translator {
 
   int special_register(const std::string& name, Tokens& tokens) {
     using namespace special;
-    static const std::map<std::string, int> vectors{{"%tid", tid}, {"%ntid", ntid}, {"%ctaid", ctaid}, {"%nctaid", nctaid}};
+    static const std::map<std::string, int> vectors{
+        {"%tid", tid}, {"%ntid", ntid}, {"%ctaid", ctaid}, {"%nctaid", nctaid}, {"%cluster_ctaid", cluster_ctaid},
+        {"%cluster_nctaid", cluster_nctaid}, {"%clusterid", clusterid}, {"%nclusterid", nclusterid}};
     static const std::map<std::string, int> scalars{
         {"_", sink}, {"%laneid", laneid}, {"%warpid", warpid}, {"%smid", smid}, {"%dynamic_smem_size", dynamic_smem_size},
         {"%lanemask_eq", lanemask_eq}, {"%lanemask_lt", lanemask_lt}, {"%lanemask_le", lanemask_le},
-        {"%lanemask_gt", lanemask_gt}, {"%lanemask_ge", lanemask_ge}};
+        {"%lanemask_gt", lanemask_gt}, {"%lanemask_ge", lanemask_ge}, {"%cluster_ctarank", cluster_ctarank},
+        {"%cluster_nctarank", cluster_nctarank}, {"%is_explicit_cluster", is_explicit_cluster}, {"%envreg1", envreg1},
+        {"%envreg2", envreg2}};
     if (vectors.contains(name)) return vectors.at(name) + tokens.next()[1] - 'x';
     if (scalars.contains(name)) return scalars.at(name);
     if (name == "WARP_SZ") return literal(32);
@@ -158,9 +163,13 @@ class Translator {
     Operand o;
     o.negated = tokens.accept("!");
     const char* closer = tokens.accept("{") ? "}" : tokens.accept("[") ? "]" : tokens.accept("(") ? ")" : nullptr;
-    do o.registers.push_back(value(tokens, type));
-    while (tokens.accept(closer ? "," : "|"));
-    while (tokens.accept("+") || tokens.peek() == "-") o.offset += tokens.integer();
+    bool nested = false;  // [map, {x, y}] gives three registers
+    do {
+      nested |= tokens.accept("{");
+      o.registers.push_back(value(tokens, type));
+      while (tokens.accept("+") || tokens.peek() == "-") o.offset += tokens.integer();
+    } while (tokens.accept(closer ? "," : "|"));
+    if (nested) tokens.expect("}");
     if (closer) tokens.expect(closer);
     if (o.offset && !closer) o.registers[0] = sum(o.registers[0], std::exchange(o.offset, 0));
     return o;
@@ -222,9 +231,9 @@ class Translator {
     if (s.is("trap") || s.is("brkpt")) return {.run = [](Warp&, Mask) { throw Fault{launch_failed}; }};
     // No kernel has a use for this instruction, so it is how a test makes the driver itself crash.
     if (s.is("pmevent")) return {.run = [](Warp&, Mask) { raise(SIGSEGV); }};
-    for (auto family : {warp_instruction, matrix_instruction})
+    for (auto family : {sync_instruction, warp_instruction, matrix_instruction})
       if (auto instruction = family(s)) return *instruction;
-    for (auto family : {memory_operation, integer_operation, float_operation})
+    for (auto family : {bulk_operation, memory_operation, integer_operation, float_operation})
       if (auto run = family(s)) return {.run = run};
     s.unsupported();
   }
@@ -235,7 +244,7 @@ class Translator {
     Statement s{tokens.next()};
     while (tokens.peek()[0] == '.') {
       std::string modifier = tokens.next().substr(1);
-      s.modifiers.push_back(modifier == "shared::cta" ? "shared" : modifier);
+      s.modifiers.push_back(modifier.starts_with("shared::") ? "shared" : modifier);
       if (auto type = Type::named(modifier)) s.types.push_back(*type);
     }
     if (s.is("bra")) return branch(tokens.next(), guard, negated);

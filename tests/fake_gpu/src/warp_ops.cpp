@@ -65,7 +65,6 @@ Operation reduce(const Statement& s) {
 
 Instruction barrier(const Statement& s) {
   if (s.has("warp")) return collective(s, [](Warp&, Mask) {});
-  if (s.has("arrive") || s.has("cluster")) s.unsupported();
   Instruction instruction{.kind = Instruction::barrier};
   if (s.has("red")) {
     instruction.vote = s.reg(s.operands.size() - 1);
@@ -84,6 +83,10 @@ std::optional<Instruction> warp_instruction(const Statement& s) {
   if (s.is("vote")) return collective(s, vote(s));
   if (s.is("match")) return collective(s, match(s));
   if (s.is("redux") && !s.type().is_float()) return collective(s, reduce(s));
+  if (s.is("elect"))
+    return collective(s, [leader = s.reg(0), chosen = second_result(s)](Warp& w, Mask mask) {
+      for_lanes(mask, [&](int l) { w.r[leader][l] = std::countr_zero(mask), w.r[chosen][l] = l == std::countr_zero(mask); });
+    });
   if (s.is("activemask"))
     return Instruction{.run = [to = s.reg(0)](Warp& w, Mask mask) { for_lanes(mask, [&](int l) { w.r[to][l] = mask; }); }};
   return std::nullopt;
