@@ -5,7 +5,6 @@ import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +15,14 @@ from ktui.core.errors import InputError, did_you_mean
 from ktui.core.kernel import Cuda
 from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields
-from ktui.devices.cuda.arguments import pack
-from ktui.devices.cuda.compiler import Geometry
+from ktui.devices.cuda import extended_launch
+from ktui.devices.cuda.arguments import pack, passed_bytes
+from ktui.devices.cuda.binding import bind, launch_geometry
 from ktui.devices.cuda.cubins import Cubin
 from ktui.devices.cuda.driver import blaming_device, blaming_kernel, device_uuid, driver_version, load_driver
 from ktui.devices.cuda.instruments import Instruments
 from ktui.devices.cuda.launcher import CudaLauncher
-from ktui.devices.cuda.limits import PLAIN_SHARED_BYTES, Limits
+from ktui.devices.cuda.limits import Limits
 from ktui.devices.cuda.memory import CudaBuffer
 from ktui.devices.cuda.telemetry import Monitor
 from ktui.devices.protocol import Argument, DeviceOptions, KernelFailure, Placed
@@ -52,25 +52,22 @@ class CudaDevice:
         cuda = load_driver()
         constants = {n: a.constant for n, a in arguments.items() if isinstance(a, Placed) and a.constant is not None}
         cubins = {path: Cubin.read(Path(path)) for path in build.binaries}
+        arch, kernels = self.info.arch, []
+        for launch, path, symbol in zip(program.launches, build.binaries, build.symbols, strict=True):
+            assert isinstance(launch, Cuda)
+            entry = next(entry for entry in cubins[path].facts.entries if entry.symbol == symbol)
+            kernels.append((launch, entry, launch_geometry(launch, entry, config, fields, arch), path))
+        extended = any(launch.cooperative or geometry.cluster for launch, _, geometry, _ in kernels)
+        load_module = extended_launch.Module if extended else cuda.module_from_buffer
         launches = []
         with blaming_kernel():
-            modules = {path: cuda.module_from_buffer(cubin.path.read_bytes()) for path, cubin in cubins.items()}
+            modules = {path: load_module(cubin.path.read_bytes()) for path, cubin in cubins.items()}
             for name, data in constants.items():
                 _set_constant(name, data, [(modules[path], cubin.facts.variables) for path, cubin in cubins.items()])
-            for launch, path, symbol in zip(program.launches, build.binaries, build.symbols, strict=True):
-                assert isinstance(launch, Cuda)
-                entry = next(entry for entry in cubins[path].facts.entries if entry.symbol == symbol)
-                passed: list[Any] = [arguments[name] for name in launch.args or ()]
-                packed = pack(entry.parameters, passed)
-                grid, block, shared_bytes, _ = Geometry.of(launch, config, fields)
-                function = modules[path].get_function(symbol)
-                if entry.shared_bytes + shared_bytes > PLAIN_SHARED_BYTES:
-                    attribute = cuda.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
-                    # An earlier launch of the same kernel may have asked for more.
-                    function.set_attribute(attribute, max(shared_bytes, function.get_attribute(attribute)))
-                function.prepare([f"{len(packed)}s"])
+            for launch, entry, geometry, path in kernels:
+                values = [passed_bytes(name, arguments, config, fields, arch) for name in launch.args or ()]
                 launches.append(
-                    partial(function.prepared_async_call, grid, block, None, packed, shared_size=shared_bytes)
+                    bind(modules[path], entry, geometry, pack(entry.parameters, values), launch.cooperative)
                 )
         return CudaLauncher(self.instruments, self.monitor, list(modules.values()), launches)
 

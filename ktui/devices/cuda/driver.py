@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from functools import cache
 from typing import Any
@@ -28,9 +28,11 @@ class Code(IntEnum):
     LAUNCH_TIMEOUT = 702
     MISALIGNED_ADDRESS = 716
     LAUNCH_FAILED = 719
+    COOPERATIVE_LAUNCH_TOO_LARGE = 720
     SYSTEM_NOT_READY = 802
     SYSTEM_DRIVER_MISMATCH = 803
     COMPAT_NOT_SUPPORTED_ON_DEVICE = 804
+    INVALID_CLUSTER_SIZE = 912
 
 
 NO_DRIVER = (
@@ -57,6 +59,8 @@ KERNEL_HINTS = {
     Code.LAUNCH_TIMEOUT: "the display's watchdog ended the kernel",
     Code.MISALIGNED_ADDRESS: "a vector access needs an address that is a multiple of its size",
     Code.LAUNCH_FAILED: "the kernel trapped, or overran its shared or local memory",
+    Code.COOPERATIVE_LAUNCH_TOO_LARGE: "all of its blocks must be resident at once, so use a smaller grid",
+    Code.INVALID_CLUSTER_SIZE: "the kernel needs `cluster=`, or this GPU cannot hold a cluster of that size",
 }
 
 
@@ -67,6 +71,14 @@ def _library() -> ctypes.CDLL:
         return ctypes.CDLL("libcuda.so.1")
     except OSError:
         raise InputError(NO_DRIVER) from None
+
+
+def call(function: str, *arguments: Any) -> None:
+    """Call a driver function that PyCUDA does not wrap. It fails as PyCUDA's own calls do."""
+    if not hasattr(_library(), function):
+        raise InputError(f"This kernel needs {function}, which a driver for {driver_version()} lacks. Update it.")
+    if status := getattr(_library(), function)(*arguments):
+        raise load_driver().Error(f"{function} failed: {_error_text(status) or f'error {status}'}")
 
 
 def start_driver() -> None:
@@ -132,7 +144,7 @@ def blaming_device(doing: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def blaming_kernel() -> Iterator[None]:
+def blaming_kernel(hints: Mapping[Code, str] = KERNEL_HINTS) -> Iterator[None]:
     """For loading, launching and waiting on a schedule."""
     cuda = load_driver()
     try:
@@ -141,7 +153,7 @@ def blaming_kernel() -> Iterator[None]:
         code = error_code(error)
         if code in (Code.ECC_UNCORRECTABLE, Code.NVLINK_UNCORRECTABLE):
             raise broken_gpu(_cause(error)) from None
-        reason = f"{_cause(error)}: {KERNEL_HINTS[code]}" if code in KERNEL_HINTS else _cause(error)
+        reason = f"{_cause(error)}: {hints[code]}" if code and code in hints else _cause(error)
         try:
             cuda.Context.synchronize()
         except cuda.Error:  # The error is sticky: every later call in this process would fail with it too.

@@ -19,7 +19,7 @@ PLAIN_SHARED_BYTES = 48 * KIB
 SCHEDULERS = 4
 """A multiprocessor's registers are split among its warp schedulers, and a warp's must all come from one share."""
 REGISTER_GRANULE = 256
-HOPPER = 90
+HOPPER, BLACKWELL = 90, 100
 PORTABLE_CLUSTER, MAX_CLUSTER = 8, 16
 """A cluster of more blocks than the first needs an opt-in, and only data-centre chips grant it."""
 
