@@ -96,7 +96,14 @@ class DriverCompiler:
     def _context(self) -> Any:
         for device in all_devices():
             if (info := describe(device)).name == self._info.name and info.driver == self._info.driver:
-                return pyopencl().Context([device])
+                try:
+                    return pyopencl().Context([device])
+                except pyopencl().Error as error:
+                    raise InputError(
+                        f"The OpenCL compiler cannot open {info.name} ({error_name(error)}). It needs a context of its "
+                        "own beside the one that runs kernels, which a GPU in exclusive-process mode refuses. See the "
+                        "mode with `nvidia-smi -q -d COMPUTE`; root can change it with `nvidia-smi -c DEFAULT`."
+                    ) from None
         raise InputError(f"Compiling for {self._info.name} needs that device, and its driver {self._info.driver}.")
 
     def _compile(self, source: Source) -> Path:
