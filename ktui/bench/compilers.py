@@ -15,7 +15,6 @@ from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.devices import cache, device_kind
 from ktui.devices.protocol import Compiler
-from ktui.devices.source.units import units
 
 TRIM_EVERY_S = 120.0
 ATTEMPTS = 3
@@ -31,7 +30,7 @@ def pool_size(cores: int, devices: int) -> int:
 
 
 def open_compiler(program: Program, device: DeviceInfo) -> Compiler:
-    compiler: Compiler = device_kind(device.kind).open_compiler(units(program), device)
+    compiler: Compiler = device_kind(device.kind).open_compiler(program, device)
     return compiler
 
 
@@ -60,7 +59,6 @@ class Builder:
         return self._compile(config, fields, earlier)
 
     def _compile(self, config: Config, fields: Fields, earlier: Program | None) -> Build:
-        units(self._program)  # A long search would otherwise see the cache trimmed of its own headers.
         return (open_compiler(earlier, self._device) if earlier else self._compiler).build(config, fields)
 
 

@@ -9,8 +9,10 @@ import tokenize
 import types
 from pathlib import Path
 
+import numpy as np
 from msgspec import Struct
 
+from ktui.bench.arrays import Slot
 from ktui.bench.fingerprint import is_users
 from ktui.bench.user_code import users_fault
 from ktui.core.errors import InputError
@@ -41,6 +43,14 @@ class ProblemSource(Struct, frozen=True):
 def source_of(problem: Problem, path: str = "") -> ProblemSource:
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: object) -> object:
+            """NumPy would pack a view, and a ktui.Strided would then have other strides than it was given."""
+            if type(value) is np.ndarray and not value.flags.forc and not value.dtype.hasobject:
+                slot = Slot.holding("input", value, keep_strides=True)
+                return np.ndarray, (slot.shape, slot.dtype, slot.memory, slot.origin, slot.strides)
+            return super().reducer_override(value)
+
     # A fresh copy leaves cached properties behind.
     problem = dataclasses.replace(problem, folder=problem.folder or Path.cwd())
     functions = [
@@ -55,13 +65,15 @@ def source_of(problem: Problem, path: str = "") -> ProblemSource:
     for module in hidden:
         cloudpickle.register_pickle_by_value(module)
     try:
-        pickled = cloudpickle.dumps(problem)
+        Pickler(pickled := io.BytesIO()).dump(problem)
     except Exception as error:
         raise InputError(f"The problem cannot be sent to another process ({error}). Put it in a file.") from None
     finally:
         for module in hidden:
             cloudpickle.unregister_pickle_by_value(module)
-    return ProblemSource(path, pickled=pickled, import_path=[str(Path(folder).absolute()) for folder in sys.path])
+    return ProblemSource(
+        path, pickled=pickled.getvalue(), import_path=[str(Path(folder).absolute()) for folder in sys.path]
+    )
 
 
 def _is_importable(module: types.ModuleType) -> bool:

@@ -23,6 +23,10 @@ ALIKE_FAILURES = 4
 """When this many first schedules all fail in one way, the rest would only repeat it."""
 
 
+class NoAnswers(InputError):
+    """The reference kernel or the default schedule failed, so there is nothing to compare with."""
+
+
 def compile_all(
     program: Program, device: DeviceInfo, configs: Sequence[Config], workload: Workload
 ) -> tuple[str, list[Build]]:
@@ -73,8 +77,8 @@ class Rehearsal:
         other = standard and self.build(standard, fields, self._program.reference)
         what = "The reference kernel" if self._program.reference else "The default schedule, which gives the answers,"
         if other and other.build.status != "ok":
-            raise InputError(f"{what} fails: {other.build.reason}.")
+            raise NoAnswers(f"{what} fails: {other.build.reason}.")
         failure = self._runner.check(Case(fields, standard=other or None), entrant, 1)
         if failure and failure.culprit == STANDARD and (self._program.reference or standard != entrant.config):
-            raise InputError(f"{what} fails: {failure.reason}.")
+            raise NoAnswers(f"{what} fails: {failure.reason}.")
         return failure

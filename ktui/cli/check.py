@@ -11,13 +11,14 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ktui.bench.orders import Case, Setup
+from ktui.bench.orders import Case, Entrant, Setup
 from ktui.bench.problem_source import read_problem
-from ktui.bench.rehearsal import Rehearsal, compile_all
+from ktui.bench.rehearsal import NoAnswers, Rehearsal, compile_all
 from ktui.bench.workload import Workload
 from ktui.cli.space import printable
 from ktui.core.device import Build, DeviceInfo
 from ktui.core.errors import InputError, KtuiError
+from ktui.core.failure import Failure
 from ktui.core.kernel import Cuda, GridKernel, SourceKernel
 from ktui.core.problem import Problem, complete
 from ktui.core.schedule import Config, describe, parse_value, schedule_id, with_values_of
@@ -81,22 +82,23 @@ def command(
     if not program.launches:
         raise InputError("This problem has no source to compile; use `ktui run`.")
     workload = Workload(problem, Case(fields))
+    warnings = [*problem.warnings, *ignored_knobs(program), *workload.warnings, *problem.forbidden_known()]
     setup, launched = Setup(source, problem.kind, program, Settings()), {}
     if run:
         rehearsal = Rehearsal(setup)
         device, compiler, entrant = rehearsal.device, rehearsal.compiler, rehearsal.build(configs[0], fields)
         builds = [entrant.build]
         if entrant.build.status == "ok":
-            if failure := rehearsal.check(entrant, fields, problem.standard):
+            failure, verified = _check(rehearsal, entrant, workload, warnings)
+            if failure:
                 builds = [structs.replace(builds[0], status=failure.status, reason=failure.reason, log=failure.log)]
             else:
-                launched = _launched(workload, configs[0], device)
+                launched = _launched(workload, configs[0], device, verified)
     else:
         device = _target(problem, arch) or Rehearsal(setup).device
         compiler, builds = compile_all(program, device, configs, workload)
 
     results = list(zip(configs, builds, strict=False))
-    warnings = [*problem.warnings, *ignored_knobs(program), *workload.warnings, *problem.forbidden_known()]
     if as_json:
         summary = {"version": 1, "problem": problem.name, "arch": device.arch, "compiler": compiler, "shape": fields}
         details = {"schedules": [_record(*result) for result in results], "not_compiled": len(configs) - len(builds)}
@@ -131,15 +133,31 @@ def _named(problem: Problem, words: tuple[str, ...]) -> Config:
     )
 
 
-def _launched(workload: Workload, config: Config, device: DeviceInfo) -> dict[str, Any]:
+def _check(
+    rehearsal: Rehearsal, entrant: Entrant, workload: Workload, warnings: list[str]
+) -> tuple[Failure | None, str]:
+    """The failure, if any, and what the outputs were held to."""
+    problem, fields = workload.problem, workload.case.fields
+    if problem.verified != "default":
+        return rehearsal.check(entrant, fields, problem.standard), problem.verified
+    # It runs alone first, so that a broken default does not keep it from a debugger.
+    if (failure := rehearsal.check(entrant, fields, None)) or entrant.config == problem.standard:
+        return failure, "none"
+    try:
+        return rehearsal.check(entrant, fields, problem.standard), "default"
+    except NoAnswers as error:
+        warnings.append(str(error))
+        return None, "none"
+
+
+def _launched(workload: Workload, config: Config, device: DeviceInfo, verified: str) -> dict[str, Any]:
     """What a run that passed has launched and verified."""
     problem, fields, launches = workload.problem, workload.case.fields, []
     for launch in (k for k in problem.launches if isinstance(k, SourceKernel)):
         geometry = launch.geometry(config, fields) if isinstance(launch, GridKernel) else ()
         sizes = dict(zip(("grid", "block"), geometry, strict=False))
         launches.append({"function": launch.specialised(config, fields).function, **sizes})
-    is_own_standard = problem.verified == "default" and config == problem.default_config
-    verified = problem.verified if workload.results and not is_own_standard else "none"
+    verified = verified if workload.results else "none"
     return {"device": device.name, "launches": launches, "outputs": workload.results, "verified": verified}
 
 

@@ -4,7 +4,7 @@ A kind is a module with three names:
 
     def find_devices(problem: Problem) -> list[str]     # selectors of the usable devices, such as ["0", "1"]
     def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Device
-    def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> Compiler
+    def open_compiler(program: Program, device: DeviceInfo) -> Compiler
 
 `find_devices` and `open_device` run in a disposable runner, `open_compiler` in a compile worker that never touches the
 device. All three raise InputError where the set-up is lacking (no driver, compiler or extra), with the remedy.

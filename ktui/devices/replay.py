@@ -4,7 +4,7 @@ import math
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 from ktui.core.device import Build, DeviceInfo, Peaks, Telemetry
 from ktui.core.kernel import Replay
@@ -15,7 +15,6 @@ from ktui.core.schedule import Config, Fields, defines
 from ktui.devices.host import HostBuffer
 from ktui.devices.no_compiler import NoCompiler
 from ktui.devices.protocol import Argument, DeviceOptions, KernelFailure, Sample
-from ktui.devices.source.units import Unit
 
 
 def find_devices(problem: Problem) -> list[str]:
@@ -28,7 +27,7 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> "Pla
     return Player(problem.kernel, options.seed)
 
 
-def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> NoCompiler:
+def open_compiler(program: Program, device: DeviceInfo) -> NoCompiler:
     return NoCompiler(defines)
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from tests import fake_gpu
 from tests.support import ROOT, ktui
+from tests.toy import ENDLESS, edit, write_toy
 
 SOURCE = """__global__ void k(float* y, int n) {
     static_assert(BLOCK != 64, "not [bold]sixty-four");
@@ -63,3 +64,28 @@ def test_run_launches_the_schedule_in_the_same_process(file, monkeypatch):
     assert "1 ok" in ktui("check", file, "--run").stdout
     crashed = ktui("check", file, "--run", "BLOCK=128", "--shape", "N=128", status=1)
     assert "This schedule failed: an illegal memory access" in crashed.stderr
+
+
+def test_run_says_what_it_launched_and_verified(file, monkeypatch):
+    fake_gpu.attach(monkeypatch)
+    edit(file, "    default=", "    reference=lambda N: np.ones(N),\n    default=")
+    said = ktui("check", file, "--run").stdout
+    assert "grid 1 x 1 x 1, block 32 x 1 x 1" in said and "Verified y against the reference" in said
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        (', "n": np.int32(0)', "", "k takes 2 arguments but is given 1 (y)"),
+        ("Output(N)", "Output(N, np.float64)", "y is an array of float64, but parameter 1 of k is a float*"),
+    ],
+)
+def test_arguments_are_checked_with_no_gpu(file, old, new, said):
+    edit(file, old, new)
+    assert said in ktui("check", file, "BLOCK=32", status=1).stderr
+
+
+def test_it_stops_when_the_first_schedules_all_fail_alike(tmp_path):
+    problem = write_toy(tmp_path, then="typo;", **ENDLESS)
+    report = json.loads(ktui("check", problem, "--schedules", 500, "--json", status=1).stdout)
+    assert report["not_compiled"] == 500 - len(report["schedules"]) > 0

@@ -1,15 +1,13 @@
 """C and C++ functions on the host, built by the system's compiler."""
 
-from collections.abc import Sequence
-
 from ktui.core.device import DeviceInfo
 from ktui.core.errors import InputError
 from ktui.core.problem import Problem
+from ktui.core.program import Program
 from ktui.devices.c.compiler import SystemCompiler
 from ktui.devices.c.device import Processor
 from ktui.devices.protocol import DeviceOptions
 from ktui.devices.source.compiler import SourceCompiler
-from ktui.devices.source.units import Unit
 
 
 def find_devices(problem: Problem) -> list[str]:
@@ -22,5 +20,5 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Proc
     return Processor()
 
 
-def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> SourceCompiler:
-    return SourceCompiler(units, SystemCompiler(units, device))
+def open_compiler(program: Program, device: DeviceInfo) -> SourceCompiler:
+    return SourceCompiler(program, SystemCompiler(program.launches, device))

@@ -11,9 +11,10 @@ from pathlib import Path
 from ktui.core.device import Build, DeviceInfo, Signature
 from ktui.core.errors import InputError
 from ktui.core.failure import clip
+from ktui.core.kernel import SourceKernel
 from ktui.core.schedule import Config, Fields
 from ktui.devices import cache
-from ktui.devices.source.units import Source, Unit
+from ktui.devices.source.units import Source
 
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".C")
 LIBRARY = "kernel.so"
@@ -23,9 +24,9 @@ ENTRY_SOURCE = '#line 1 "(function name)"\nextern "C" void* ktui_entry() {{ retu
 
 
 class SystemCompiler:
-    def __init__(self, units: Sequence[Unit], device: DeviceInfo) -> None:
+    def __init__(self, launches: Sequence[SourceKernel], device: DeviceInfo) -> None:
         self._processor = device.name, device.arch
-        self._programs = {cxx: _find_compiler(cxx) for cxx in {_is_cxx(unit) for unit in units}}
+        self._programs = {cxx: _find_compiler(cxx) for cxx in set(map(_is_cxx, launches))}
         self.identity = "; ".join(sorted(_version(program) for program in self._programs.values()))
 
     def build(self, sources: Sequence[Source], config: Config, fields: Fields) -> Build:
@@ -57,7 +58,17 @@ class SystemCompiler:
         flags = list(source.launch.flags)
         optimise = [] if any(flag.startswith("-O") for flag in flags) else ["-O3"]
         includes = [f"-I{folder}" for folder in source.include_folders]
-        return [*self._programs[_is_cxx(source)], "-fPIC", "-pipe", *optimise, *includes, *output, file, *flags, "-lm"]
+        return [
+            *self._programs[_is_cxx(source.launch)],
+            "-fPIC",
+            "-pipe",
+            *optimise,
+            *includes,
+            *output,
+            file,
+            *flags,
+            "-lm",
+        ]
 
     def _compile(self, source: Source, file: Path) -> Path:
         def fill(folder: Path) -> None:
@@ -74,16 +85,16 @@ class SystemCompiler:
 
 def _file(source: Source) -> Path:
     entry = ENTRY_SOURCE.format(function=source.launch.function) if _is_mangled(source) else ""
-    return cache.text_file("kernel.cpp" if _is_cxx(source) else "kernel.c", source.text + entry)
+    return cache.text_file("kernel.cpp" if _is_cxx(source.launch) else "kernel.c", source.text + entry)
 
 
-def _is_cxx(source: Unit | Source) -> bool:
-    return source.launch.source.endswith(CXX_SUFFIXES)
+def _is_cxx(launch: SourceKernel) -> bool:
+    return launch.source.endswith(CXX_SUFFIXES)
 
 
 def _is_mangled(source: Source) -> bool:
     """An instance of a template, or a function in a namespace."""
-    return _is_cxx(source) and not source.launch.function.isidentifier()
+    return _is_cxx(source.launch) and not source.launch.function.isidentifier()
 
 
 def _find_compiler(cxx: bool) -> list[str]:

@@ -41,7 +41,7 @@ long fma_chains(long steps) {
 def measure_peaks(host: DeviceInfo) -> Peaks | None:
     """Raises InputError where there is no C compiler."""
     unit = Unit(C("peaks.c", "fma_chains", ["-O3", "-march=native"]), FMA_CHAINS)
-    if (build := SystemCompiler([unit], host).build([unit.source({}, {})], {}, {})).status != "ok":
+    if (build := SystemCompiler([unit.launch], host).build([unit.source({}, {})], {}, {})).status != "ok":
         return None
     chains = ctypes.CDLL(build.binaries[0]).fma_chains
     chains.restype, chains.argtypes = ctypes.c_long, [ctypes.c_long]

@@ -1,12 +1,9 @@
 """NVIDIA GPUs. Compiling needs neither a driver nor PyCUDA, so each half is imported only when it is asked for."""
 
-from collections.abc import Sequence
-
 from ktui.core.device import DeviceInfo
 from ktui.core.problem import Problem
+from ktui.core.program import Program
 from ktui.devices.protocol import Compiler, Device, DeviceOptions
-from ktui.devices.source.compiler import SourceCompiler
-from ktui.devices.source.units import Unit
 
 
 def find_devices(problem: Problem) -> list[str]:
@@ -21,7 +18,7 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Devi
     return CudaDevice(selector, options)
 
 
-def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> Compiler:
-    from ktui.devices.cuda.compiler import CudaCompiler
+def open_compiler(program: Program, device: DeviceInfo) -> Compiler:
+    from ktui.devices.cuda.program_compiler import ProgramCompiler
 
-    return SourceCompiler(units, CudaCompiler(units, device))
+    return ProgramCompiler(program, device)

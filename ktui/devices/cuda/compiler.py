@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ktui.core.device import Build, DeviceInfo, Parameter, Signature
 from ktui.core.errors import InputError
-from ktui.core.kernel import Cuda, whole
+from ktui.core.kernel import Cuda, SourceKernel, whole
 from ktui.core.schedule import Config, Fields
 from ktui.devices import cache
 from ktui.devices.cuda import binary
@@ -16,7 +16,7 @@ from ktui.devices.cuda.limits import Limits, cluster_fault, runs_on, with_own_fe
 from ktui.devices.cuda.toolchain import Request
 from ktui.devices.cuda.toolkit import toolkit_program
 from ktui.devices.cuda.unrolling import unrolling_source
-from ktui.devices.source.units import Source, Unit
+from ktui.devices.source.units import Source
 
 DISASSEMBLERS = {"nvdisasm": "--print-code", "cuobjdump": "--dump-sass"}
 
@@ -36,8 +36,8 @@ class Geometry(NamedTuple):
 
 
 class CudaCompiler:
-    def __init__(self, units: Sequence[Unit], device: DeviceInfo) -> None:
-        self._launches = [unit.launch for unit in units if isinstance(unit.launch, Cuda)]
+    def __init__(self, launches: Sequence[SourceKernel], device: DeviceInfo) -> None:
+        self._launches = [launch for launch in launches if isinstance(launch, Cuda)]
         self._limits, self._device = Limits(**device.limits), device
         self._archs = [launch.arch or with_own_features(device.arch) for launch in self._launches]
         for launch, arch in zip(self._launches, self._archs, strict=True):

@@ -1,16 +1,14 @@
 """OpenCL kernels through PyOpenCL, on AMD, Intel, Apple and NVIDIA devices, or on the processor."""
 
-from collections.abc import Sequence
-
 from ktui.core.device import DeviceInfo
 from ktui.core.errors import InputError
 from ktui.core.problem import Problem
+from ktui.core.program import Program
 from ktui.devices.opencl.compiler import DriverCompiler
 from ktui.devices.opencl.device import Queue
 from ktui.devices.opencl.platform import all_devices, describe, is_processor
 from ktui.devices.protocol import DeviceOptions
 from ktui.devices.source.compiler import SourceCompiler
-from ktui.devices.source.units import Unit
 
 
 def find_devices(problem: Problem) -> list[str]:
@@ -27,5 +25,5 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Queu
     return Queue(devices[selector], describe(devices[selector]), options.cold)
 
 
-def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> SourceCompiler:
-    return SourceCompiler(units, DriverCompiler(device))
+def open_compiler(program: Program, device: DeviceInfo) -> SourceCompiler:
+    return SourceCompiler(program, DriverCompiler(device))

@@ -1,16 +1,14 @@
 """Any Python callable: NumPy, Numba, PyTorch, Triton or CuPy."""
 
-from collections.abc import Sequence
-
 from ktui.core.device import DeviceInfo
 from ktui.core.errors import InputError
 from ktui.core.kernel import Python
 from ktui.core.problem import Problem
+from ktui.core.program import Program
 from ktui.devices.no_compiler import NoCompiler
 from ktui.devices.protocol import DeviceOptions
 from ktui.devices.python.device import PythonDevice
 from ktui.devices.python.frameworks import count_gpus, open_framework
-from ktui.devices.source.units import Unit
 
 
 def find_devices(problem: Problem) -> list[str]:
@@ -26,7 +24,7 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Pyth
     return PythonDevice(launches, framework)
 
 
-def open_compiler(units: Sequence[Unit], device: DeviceInfo) -> NoCompiler:
+def open_compiler(program: Program, device: DeviceInfo) -> NoCompiler:
     """Whatever a callable compiles, it compiles in the runner, when it is first called."""
     return NoCompiler(lambda config: "".join(f"{name}={value!r},\n" for name, value in config.items()))
 

@@ -14,6 +14,7 @@ from ktui.devices.source.units import Source, Unit
 UNDEFINED = re.compile(
     r"""identifier "(\w+)" is undefined|'(\w+)' (?:undeclared|was not declared)|identifier '(\w+)'"""
 )
+MISSING_HEADER = re.compile(r"""(?:cannot|could not) open source file "([^"]+)"|error: ([^\s:]+): No such file""")
 LITERAL = re.compile(r"(?:\d[\w.]*|true|false|[\s()*/+<>-])+")
 
 
@@ -36,7 +37,7 @@ def undefined_names(log: str) -> list[str]:
 
 
 def explanation(unit: Unit, source: Source, config: Config, fields: Fields, reason: str, log: str) -> str:
-    """What a compiler's error has to do with knobs, with the remedy; empty where it has nothing to do with them."""
+    """What a compiler's error has to do with the problem file, with the remedy; empty where it has nothing to."""
     return next(_explanations(unit, source, config, fields, reason, log), "")
 
 
@@ -76,8 +77,10 @@ def _explanations(unit: Unit, source: Source, config: Config, fields: Fields, re
         elif name not in source.macros:
             what, listed = "knob" if name in config else "shape field", [*source.macros, name]
             yield f"{reason}: to make the {what} {name} a macro, give the kernel defines={listed}"
+    if MISSING_HEADER.search(log):
+        yield f"{reason}; add its folder to `includes`, or an empty file of that name if only host code needs it"
     for name in PLACEHOLDER.findall(" ".join(source.launch.flags)):
-        if f"{{{name}}}" in log or "flag" in reason or "option" in reason or "argument to" in reason:
+        if f"{{{name}}}" in log or not _first_cited_line(unit, log):
             yield f"{reason}: {{{name}}} in `flags` is no knob or shape field. {did_you_mean(name, values)}"
     if "expected" in reason:
         line = _first_cited_line(unit, log)

@@ -7,10 +7,11 @@ from typing import Protocol
 from msgspec import structs
 
 from ktui.core.device import Build, Parameter, Signature
+from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields, source_text
 from ktui.devices.source.clashes import clashes, explanation, is_removable, undefined_names
 from ktui.devices.source.prototypes import declared_types, mangled_types, resolved_type
-from ktui.devices.source.units import Source, Unit
+from ktui.devices.source.units import Source, units
 
 
 class Backend(Protocol):
@@ -25,8 +26,10 @@ class Backend(Protocol):
 class SourceCompiler:
     """Every knob is a macro until the compiler rejects a line on which the source declares that name."""
 
-    def __init__(self, units: Sequence[Unit], backend: Backend) -> None:
-        self._units, self._backend = units, backend
+    def __init__(self, program: Program, backend: Backend, prelude: str = "") -> None:
+        """`prelude` goes above each source and its macros."""
+        self._prelude = prelude
+        self._program, self._units, self._backend = program, units(program), backend
         self.identity = backend.identity
         self._declared: set[str] = set()
         """What the last build found out, which saves the next one from failing first."""
@@ -44,9 +47,11 @@ class SourceCompiler:
         return self._backend.listings(self._compile(config, fields)[0])
 
     def _compile(self, config: Config, fields: Fields) -> tuple[list[Source], Build]:
+        units(self._program)  # A long search would otherwise see the cache trimmed of its own headers.
         assumed = self._declared
         while True:
             sources = [unit.source(config, fields, self._declared) for unit in self._units]
+            sources = [source._replace(text=self._prelude + source.text) for source in sources]
             build = self._backend.build(sources, config, fields)
             if build.status != "compile_error":
                 return sources, build
@@ -69,7 +74,8 @@ class SourceCompiler:
                 macros = dict(re.findall(r"(?:^| )-D ?(\w+)=(\S+)", " ".join(source.launch.flags)))
                 macros |= {name: source_text(value) for name, value in source.macros.items()}
                 macros |= dict.fromkeys(unit.overrides, "?")
-                types = [resolved_type(type, unit.files, macros) for type in declared]
+                is_template = "<" in source.launch.function  # Its parameters' names may hide aliases.
+                types = declared if is_template else [resolved_type(type, unit.files, macros) for type in declared]
             parameters = known.parameters
             if types is not None and parameters is None:
                 parameters = [Parameter(type) for type in types]

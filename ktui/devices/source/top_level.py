@@ -1,0 +1,94 @@
+"""Splitting C++ source into its declarations at namespace scope, without preprocessing it."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\n|[^\n])*", re.MULTILINE)
+DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:\\\n|[^\n])*)", re.MULTILINE)
+TOKEN = re.compile(rf"{DIRECTIVE.pattern}|[(){{}};]|[^\s(){{}};]+", re.MULTILINE)
+SCOPE = re.compile(r'(?:inline\s+)?namespace\b[\w:\s]*|extern\s*"\s*"\s*')
+ARGUMENTS = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
+ATTRIBUTE = re.compile(
+    rf"(?:__\w+__|alignas|decltype|noexcept|requires)\s*{ARGUMENTS}|\b[A-Z][A-Z\d_]+{ARGUMENTS}(?=\s+(?!const\b)\w)"
+)
+"""Such as `__launch_bounds__(256)`, or a macro that stands for it."""
+MACRO_USE = re.compile(rf"([A-Z_][A-Z\d_]*[A-Z\d])\s*(?:{ARGUMENTS})?\s*(?:[{{;]|$)")
+TYPE_HEAD = re.compile(r"\b(?:struct|class|union|enum)\b(?:\s+(?:class|struct)\b)?(?:\s+[A-Z_]+(?=\s+\w))?\s*(\w*)")
+
+
+class Declaration(NamedTuple):
+    start: int
+    end: int
+    kind: str
+    """"function", "macro" for the use of one, or "other" for a type, an alias, a variable or an assertion."""
+    names: frozenset[str]
+    head: str
+    """What stands before a function's name or a body, without template parameters."""
+
+
+def macro_bodies(code: str) -> Iterator[tuple[str, str]]:
+    return ((found[1], found[2]) for found in DEFINE.finditer(code))
+
+
+def top_level(code: str, macros: Mapping[str, str]) -> Iterator[Declaration]:
+    """`code` has no comments. `macros` tell whether the use of one, with no semicolon, is a whole declaration."""
+    start, depth, branches = None, 0, list[int]()
+    for token in TOKEN.finditer(code):
+        text = token[0]
+        if directive := re.match(r"\s*#\s*(\w*)", text):
+            # Each branch of an #if may open the same function, so each starts from the same depth.
+            if directive[1].startswith("if"):
+                branches.append(depth)
+            elif branches and directive[1] in ("else", "elif"):
+                depth = branches[-1]
+            elif branches and directive[1] == "endif":
+                branches.pop()
+            continue
+        if start is None and text in ("}", ";"):
+            continue
+        start = token.start() if start is None else start
+        if text == "{" and depth == 0 and SCOPE.fullmatch(code, start, token.start()):
+            start = None
+            continue
+        depth = max(depth + (text in ("(", "{")) - (text in (")", "}")), 0)
+        if depth == 0 and (text in (";", "}", ")") or token.start() == start):
+            found = _declaration(DIRECTIVE.sub("", code[start : token.end()]), start, token.end())
+            following = code[token.end() : token.end() + 200].lstrip()[:1]
+            if text == ";" or _ends_without_semicolon(found, text, following, macros):
+                yield found
+                start = None
+
+
+def _ends_without_semicolon(found: Declaration, last: str, following: str, macros: Mapping[str, str]) -> bool:
+    if last == "}":
+        return found.kind != "other" and following != ","
+    if found.kind != "macro" or following in ("{", "(", ";"):
+        return False
+    body = macros.get(next(iter(found.names)))
+    return last == ")" if body is None else bool(re.search(r"[{};]", body))
+
+
+def _declaration(text: str, start: int, end: int) -> Declaration:
+    if macro := MACRO_USE.match(text):
+        return Declaration(start, end, "macro", frozenset([macro[1]]), "")
+    plain = _without_angles(ATTRIBUTE.sub(" ", text))
+    head = re.split(r"[({=;]", plain, maxsplit=1)[0]
+    if re.search(r"\boperator\b", head):
+        return Declaration(start, end, "function", frozenset(["operator"]), head)
+    name = re.search(r"(\w+)\s*$", head)
+    is_call = plain[len(head) :].startswith("(") and not re.match(r"\(\s*\*", plain[len(head) :])
+    if name and is_call and not re.search(r"\b(?:typedef|static_assert)\b", head):
+        return Declaration(start, end, "function", frozenset([name[1]]), head[: name.start()])
+    outside = plain if re.search(r"\benum\b", head) else re.sub(r"\{.*\}", "{}", plain, flags=re.DOTALL)
+    names = {*re.findall(r"(\w+)\s*(?=[=;,\[{}]|\)\s*\()", outside), *TYPE_HEAD.findall(head)}
+    return Declaration(start, end, "other", frozenset(names), head)
+
+
+def _without_angles(text: str) -> str:
+    """Without what lies between angle brackets before the body, such as a template's parameters and their defaults."""
+    head, brace, body = text.partition("{")
+    count = 1
+    while count:
+        head, count = re.subn(r"(?<!operator)<[^<>;]*>", " ", head)
+    return head + brace + body

@@ -1,0 +1,184 @@
+"""How knobs reach source code, with real compilers and no device."""
+
+import re
+from importlib.util import find_spec
+
+import pytest
+
+import ktui
+from ktui.bench.compilers import open_compiler
+from ktui.devices.cuda.limits import nominal_device
+from ktui.devices.source.clashes import ignored_knobs
+from ktui.devices.source.files import read_program
+from tests.support import need
+
+FIELDS = {"rows": 7, "k": 3}
+
+
+@pytest.fixture
+def program(tmp_path):
+    need(find_spec("cuda"), "needs the nvrtc extra")
+
+    def make(source, function="k", knobs=("BM",), headers=None, **launch):
+        for name, text in {"k.cu": source, **(headers or {})}.items():
+            (tmp_path / name).write_text(text)
+        kernel = ktui.Cuda("k.cu", function, **{"compiler": "nvrtc"} | launch)
+        return read_program(ktui.Problem(kernel, {knob: [0] for knob in knobs}, dict, shapes=[FIELDS], folder=tmp_path))
+
+    return make
+
+
+def stored(program, **config):
+    """The constants that the kernel stores, which show what values reached it."""
+    compiler = open_compiler(program, nominal_device("sm_80"))
+    build = compiler.build(config, FIELDS)
+    assert build.status == "ok", f"{build.reason}\n{build.log}"
+    ptx = compiler.listings(config, FIELDS)["PTX"]
+    return {int(number) for number in re.findall(r"(?:mov|st\.global)\.[bsu]32\s+[^,]+, (\d+);", ptx)}
+
+
+def reason(program, **config):
+    build = open_compiler(program, nominal_device("sm_80")).build(config, FIELDS)
+    assert build.status == "compile_error"
+    return build.reason
+
+
+@pytest.mark.parametrize(
+    ("source", "launch", "value"),
+    [
+        ("template <int BM> __global__ void k(int* y) { *y = BM; }", {"function": "k<BM>"}, 48),
+        ("template <int A,\n int BM>\n__global__ void k(int* y) { *y = A + BM; }", {"function": "k<rows, 2*BM>"}, 103),
+        ("__global__ void k(int* y) { *y = BM + rows; }", {"defines": ["BM", "rows"]}, 55),
+        ("__global__ void k(int* y) { int a[] = PAIR; *y = a[1] * N; }", {"flags": "-DN={BM} -DPAIR={1,2}"}, 96),
+        ("struct S { int BM; };\n__global__ void k(int* y) { S s{5}; *y = s.BM; }", {}, 5),
+        ("#define GET(s) s.BM\nstruct S { int a, BM; };\n__global__ void k(int* y) { *y = GET((S{1, 9})); }", {}, 9),
+        ("#ifndef BM\nconstexpr int BM = 1;\n#endif\n__global__ void k(int* y) { *y = BM; }", {}, 48),
+        ("#ifdef DEBUG\nint f(int BM);\n#endif\n// int BM\n__global__ void k(int* y) { *y = BM; }", {}, 48),
+        ("#define BM 16 // tile\n__global__ void k(int* y) { *y = BM; }", {"overrides": "BM"}, 48),
+        ("constexpr int A = 2, BM = (1 << 4), C = 1;\n__global__ void k(int* y) { *y = BM; }", {"overrides": "BM"}, 48),
+        ("enum { A, BM = 4 };\n__global__ void k(int* y) { *y = BM; }", {"overrides": "BM"}, 48),
+        ("template <int BM = 4> __global__ void k(int* y) { *y = BM; }", {"function": "k<>", "overrides": "BM"}, 48),
+    ],
+)
+def test_a_knob_reaches_the_code(program, source, launch, value):
+    assert value in stored(program(source, **launch), BM=48)
+
+
+def test_a_knob_that_only_a_header_declares_is_still_a_macro_in_the_source(program):
+    header = "template <int BM> __device__ int twice() { return 2 * BM; }"
+    source = '#include "h.cuh"\n__global__ void k(int* y) { *y = twice<BM>(); }'
+    assert 96 in stored(program(source, headers={"h.cuh": header}), BM=48)
+
+
+def test_an_override_reaches_a_header_and_outlasts_a_library_header(program):
+    header = "#define BM 16\n#include <stdint.h>\ntypedef short T;\n"
+    source = '#include "h.cuh"\n__global__ void k(int* y) { *y = BM * sizeof(T); }'
+    made = program(source, knobs=("BM", "T"), headers={"h.cuh": header}, overrides=["BM", "T"])
+    assert 384 in stored(made, BM=48, T="double")
+
+
+def test_what_one_schedule_declares_is_still_a_macro_for_another(program):
+    source = "#if MODE\n__global__ void k(int* y, int BM) {}\n#else\n__global__ void k(int* y) { *y = BM; }\n#endif"
+    compiler = open_compiler(program(source, knobs=("BM", "MODE")), nominal_device("sm_80"))
+    assert [compiler.build({"BM": 48, "MODE": mode}, FIELDS).status for mode in (1, 0, 1)] == ["ok"] * 3
+
+
+@pytest.mark.parametrize(
+    ("source", "launch", "said"),
+    [
+        ("\ntemplate <int BM> __global__ void k() {}", {"function": "k<BM>", "defines": ["BM"]}, "BM that k.cu:2 decl"),
+        ("const int BM = 4;\n__global__ void k() { int a[BM]; }", {"defines": ["BM"]}, "from `defines` to `overrides`"),
+        ("#if BM > 2\n#endif\n__global__ void k(int BM) {}", {}, "k.cu:3 declares BM, and k.cu:1 needs it as a macro"),
+        ("__device__ void f(int BM) {}\n__global__ void k() { f(BM); }", {}, "no macro, because k.cu:1 declares"),
+        ("__global__ void k(int* y) { *y = rows; }", {}, "shape field rows a macro, give the kernel defines=['BM', 'r"),
+        ("__global__ void k(int* y) { *y = BM; }", {"defines": []}, "to make the knob BM a macro"),
+        ("struct S {};\n__global__ void k(S* BM) {}", {}, "the knob BM is a macro for 48"),
+        ("__global__ void k() {}", {"flags": ["--maxrregcount={BN}"]}, "is no knob or shape field. Did you mean BM?"),
+        ('#include "config.h"\n__global__ void k() {}', {}, "add its folder to `includes`"),
+    ],
+)
+def test_a_failure_that_is_about_knobs_is_explained(program, source, launch, said):
+    assert said in reason(program(source, **launch), BM=48)
+
+
+def test_another_error_beside_a_clash_is_the_one_reported(program):
+    source = "template <int BM>\n__global__ void k(int* y) { *y = BM + typo; }"
+    assert reason(program(source, "k<BM>"), BM=48) == 'k.cu(2): error: identifier "typo" is undefined'
+
+
+@pytest.mark.parametrize(
+    ("source", "is_ignored"),
+    [
+        ("#define BM 16", True),
+        ("__global__ void k() { const int BM = 2 * 8; }", True),
+        ("#ifndef BM\n#define BM 16\n#endif", False),
+        ("__global__ void k() { const int BM = blockDim.x; }", False),
+        ("namespace n { void launch() { if (1) { const int BM = 256; } } }", False),
+    ],
+)
+def test_a_knob_that_the_source_sets_itself_is_named(program, source, is_ignored):
+    assert ['overrides=["BM"]' in warning for warning in ignored_knobs(program(source))] == [True] * is_ignored
+
+
+@pytest.mark.parametrize(
+    ("launch", "said"),
+    [
+        ({"defines": ["row"]}, "Did you mean rows"),
+        ({"overrides": ["BM"]}, "no macro or constant of that name"),
+        ({"flags": ["-I{BM}"]}, "cannot depend on a knob"),
+    ],
+)
+def test_bad_options_are_refused(program, launch, said):
+    with pytest.raises(ktui.InputError, match=said):
+        program("__global__ void k() {}", **launch)
+
+
+EXTENSION = """
+#include <torch/extension.h>
+#include <iostream>
+#include "helpers.cuh"
+using namespace at;
+using std::vector;
+int rows, *table;
+namespace ops {
+template <typename T> struct Scale { static constexpr int by = 2; };
+template <> struct Scale<int> { static constexpr int by = 3; };
+template <> struct Scale<c10::Half> { static constexpr int by = 4; };
+BINARY(plus, +)
+BINARY(times, *)
+int fill(torch::Tensor t) { return t.size(0); }
+__global__ void other(torch::PackedTensorAccessor32<float, 2> a) {}
+template <typename T, int BM>
+BOUNDS(128)
+__global__ void fill(T* table) {
+    const int rows = int32_t(M_PI) * Scale<T>::by;
+    static_assert(BM < 100, "too large");
+    *table = OP(rows, BM) + sizeof(__half) - 2;
+}
+}
+#ifdef OLD
+void launch(torch::Tensor y) {
+#else
+void launch(const torch::Tensor& y) {
+#endif
+    const int BM = 64;
+    ops::fill<int, BM><<<1, 1>>>(y.data_ptr<int>());  // }
+    std::cout << "}" << '{';
+}
+BIND(launch)
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("launch", &launch); }
+"""
+HELPERS = """
+#include <ATen/cuda/CUDAContext.h>
+#define BOUNDS(n) __launch_bounds__(n)
+#define INLINE __device__ inline
+#define BINARY(name, op) INLINE int name(int a, int b) { return a op b; }
+#define BIND(f) static auto f##_bound = torch::RegisterOperators(#f, &f);
+inline void check(const at::Tensor& t) { TORCH_CHECK(t.is_cuda()); }
+"""
+
+
+def test_a_kernel_compiles_without_the_host_code_around_it(program):
+    made = program(EXTENSION, "ops::fill<int, BM>", ("BM", "OP"), {"helpers.cuh": HELPERS})
+    assert 57 in stored(made, BM=48, OP="plus") and 432 in stored(made, BM=48, OP="times")
+    assert reason(made, BM=128, OP="plus").startswith("k.cu(20): error: static assertion failed")
