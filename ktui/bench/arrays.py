@@ -1,6 +1,8 @@
 """Array arguments on the host: their element types, and how they lie in memory."""
 
+import functools
 import math
+import operator
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -64,6 +66,35 @@ class Slot:
     def view(self, memory: Array) -> Array:
         """The array that lies in `memory`, which is laid out like this slot's."""
         return np.ndarray(self.shape, self.dtype, memory, self.origin, self.strides)
+
+    def differing(self, memory: Array) -> Array:
+        """For each element, whether its bytes in `memory` differ from this slot's."""
+        word = math.gcd(self.dtype.itemsize, 8)
+
+        def differs(offset: int) -> Array:
+            layout = self.origin + offset, self.strides
+            now, before = (np.ndarray(self.shape, f"u{word}", data, *layout) for data in (memory, self.memory))
+            return np.asarray(now != before)
+
+        return functools.reduce(operator.ior, map(differs, range(0, self.dtype.itemsize, word)))
+
+    def only_gaps(self, memory: Array) -> Array:
+        """Zero the elements in `memory`, which leaves what lies between them."""
+        word = math.gcd(self.dtype.itemsize, 8)
+        for offset in range(0, self.dtype.itemsize, word):
+            np.ndarray(self.shape, f"u{word}", memory, self.origin + offset, self.strides)[...] = 0
+        return memory
+
+
+def first_true(flags: Array) -> int:
+    """The row-major index. `argmax` alone would first copy an array that lies in another order."""
+    if flags.flags.c_contiguous:
+        return int(flags.argmax())
+    index = 0
+    while flags.ndim:
+        position = int(flags.any(axis=tuple(range(1, flags.ndim))).argmax())
+        index, flags = index * len(flags) + position, flags[position]
+    return index
 
 
 def as_dtype(given: Any) -> np.dtype[Any]:

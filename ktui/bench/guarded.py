@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from ktui.bench.answer import POISON, element
-from ktui.bench.arrays import Array, Slot
+from ktui.bench.arrays import Array, Slot, first_true
 from ktui.core.wording import counted
+from ktui.devices.checking import CheckableBuffer
 from ktui.devices.protocol import Buffer, Device, KernelFailure, Placed
 
 GUARD_BYTES = 1 << 16
@@ -20,73 +21,94 @@ class Guarded:
     def __init__(self, device: Device, name: str, slot: Slot, index: int) -> None:
         self.name, self.slot = name, slot
         # Each array has its own pattern, so that copying one band onto another shows.
-        self._band = np.full(GUARD_BYTES // 2, GUARD_WORD + index % 31, np.uint16).view(np.uint8)
-        size = slot.size_bytes + 2 * GUARD_BYTES
-        self._buffer = device.allocate(size)
-        self._pristine: Buffer | None = None
-        self._draw_bands()
-        if slot.memory is not None:
-            self._buffer.write(GUARD_BYTES, slot.memory)
-            self._pristine = device.allocate(size)
-            self._pristine.copy_from(self._buffer)
+        self.word = GUARD_WORD + index % 31
+        self._band = np.full(GUARD_BYTES // 2, self.word, np.uint16).view(np.uint8)
+        self.size_bytes = slot.size_bytes + 2 * GUARD_BYTES
+        self.body = range(GUARD_BYTES, GUARD_BYTES + slot.size_bytes)
+        self.bands = range(GUARD_BYTES), range(self.body.stop, self.size_bytes)
+        self.buffer = device.allocate(self.size_bytes)
+        self.pristine: Buffer | None = None if slot.memory is None else device.allocate(self.size_bytes)
+        """A second copy of what the kernel is to find, with its bands."""
+        self._draw_bands(self.buffer)
+        if self.pristine:
+            self.upload()
+            self.restore()
         constant = slot.array if slot.role == "constant" else None
-        self.placed = Placed(self._buffer, GUARD_BYTES + slot.origin, slot.shape, slot.dtype, slot.strides, constant)
+        self.placed = Placed(self.buffer, GUARD_BYTES + slot.origin, slot.shape, slot.dtype, slot.strides, constant)
+
+    @property
+    def has_fixed_bytes(self) -> bool:
+        """Whether the kernel must leave some of it alone: all of an input, or the gaps in a view that is updated."""
+        return self.slot.role == "input" or (self.slot.role == "inout" and not self.slot.order)
+
+    def upload(self) -> None:
+        """Write the second copy from the host's."""
+        assert self.pristine and self.slot.memory is not None
+        self._draw_bands(self.pristine)
+        self.pristine.write(GUARD_BYTES, self.slot.memory)
 
     def restore(self) -> None:
         """Put back what the kernel expects to find: an input's values, or a scratch buffer's zeros."""
-        if self._pristine:
-            self._buffer.copy_from(self._pristine)
+        if self.pristine:
+            self.buffer.copy_from(self.pristine)
         else:
-            self._buffer.fill(GUARD_BYTES, self.slot.size_bytes, 0)
+            self.buffer.fill(GUARD_BYTES, self.slot.size_bytes, 0)
 
     def reset(self, poison: Array | None = None) -> None:
-        if not self._pristine:
-            self._draw_bands()
+        if not self.pristine:
+            self._draw_bands(self.buffer)
         if self.slot.role != "output":
             self.restore()
         elif poison is None:
-            self._buffer.fill(GUARD_BYTES, self.slot.size_bytes, POISON)
+            self.buffer.fill(GUARD_BYTES, self.slot.size_bytes, POISON)
         else:
-            self._buffer.write(GUARD_BYTES, poison)
+            self.buffer.write(GUARD_BYTES, poison)
 
     def read(self) -> Array:
-        return self.slot.view(self._buffer.read(GUARD_BYTES, self.slot.size_bytes))
+        return self.slot.view(self.buffer.read(GUARD_BYTES, self.slot.size_bytes))
 
     def check_bands(self, on_host: bool) -> None:
         for side, offset in (("before the start", 0), ("past the end", GUARD_BYTES + self.slot.size_bytes)):
-            if (changed := np.flatnonzero(self._buffer.read(offset, GUARD_BYTES) != self._band)).size:
+            if (changed := np.flatnonzero(self.buffer.read(offset, GUARD_BYTES) != self._band)).size:
                 reach = int(changed[-1]) + 1 if offset else GUARD_BYTES - int(changed[0])
                 values = math.ceil(reach / self.slot.dtype.itemsize)
                 reason = f"wrote out of bounds, {side} of {self.name}; up to {counted(values, 'value')} away"
                 raise KernelFailure("wrong", reason, fatal=on_host)
 
-    def check_unchanged(self) -> None:
-        """An input must be as it was, and so must what lies between the elements of a view that is updated."""
+    def check_unchanged(self, within: range | None = None) -> None:
+        """An input must be as it was, and so must what lies between the elements of a view that is updated.
+
+        `within` is a part of the buffer that is known to hold all such changes.
+        """
         slot = self.slot
-        if slot.role != "input" and (slot.role != "inout" or slot.order):
+        if not self.has_fixed_bytes:
             return
         assert slot.memory is not None
-        now = self._buffer.read(GUARD_BYTES, slot.size_bytes)
+        if within is None or within == self.body:
+            now = self.buffer.read(GUARD_BYTES, slot.size_bytes)
+        else:
+            now = slot.memory.copy()
+            now[within.start - GUARD_BYTES : within.stop - GUARD_BYTES] = self.buffer.read(within.start, len(within))
         word = np.uint64 if now.size % 8 == 0 else np.uint8
         if np.array_equal(now.view(word), slot.memory.view(word)):
             return
-        differs = (now != slot.memory).view(np.uint8)
-        elements = np.ndarray((*slot.shape, slot.dtype.itemsize), np.uint8, differs, slot.origin, (*slot.strides, 1))
-        if slot.role == "input" and (changed := np.flatnonzero(elements.any(axis=-1))).size:
-            first = element(self.name, int(changed[0]), slot.shape)
+        if slot.role == "input" and (count := int(np.count_nonzero(changed := slot.differing(now)))):
+            first = element(self.name, first_true(changed), slot.shape)
             hint = "mark it ktui.InOut or ktui.Output if that is meant"
             raise KernelFailure(
-                "wrong", f"changed the input {self.name}; {counted(changed.size, 'value')}, first {first}; {hint}"
+                "wrong", f"changed the input {self.name}; {counted(count, 'value')}, first {first}; {hint}"
             )
-        elements[...] = 0
-        if stray := int(np.count_nonzero(differs)):
+        if stray := int(np.count_nonzero(slot.only_gaps((now != slot.memory).view(np.uint8)))):
             reason = f"wrote between the elements of the view {self.name}; {counted(stray, 'byte')} changed"
             raise KernelFailure("wrong", reason)
 
     def free(self) -> None:
-        for buffer in filter(None, (self._buffer, self._pristine)):
+        for buffer in filter(None, (self.buffer, self.pristine)):
             buffer.free()
 
-    def _draw_bands(self) -> None:
-        self._buffer.write(0, self._band)
-        self._buffer.write(GUARD_BYTES + self.slot.size_bytes, self._band)
+    def _draw_bands(self, buffer: Buffer) -> None:
+        for band in self.bands:
+            if isinstance(buffer, CheckableBuffer):
+                buffer.fill_words(band.start, GUARD_BYTES, self.word)
+            else:
+                buffer.write(band.start, self._band)

@@ -1,9 +1,11 @@
 """A workload's arguments on the device, and the verdict on what a kernel did to them."""
 
+from collections.abc import Callable
 from typing import Any
 
 from ktui.bench.answer import judge_alone
 from ktui.bench.arrays import Array, Slot
+from ktui.bench.device_checks import DeviceChecks, Findings
 from ktui.bench.guarded import Guarded
 from ktui.bench.reference import Expected, call_verify
 from ktui.bench.workload import Workload
@@ -16,14 +18,36 @@ from ktui.devices.protocol import Device, KernelFailure
 class Stage:
     """The arrays that all schedules share. Inputs are uploaded once, and restored from a second copy on the device."""
 
-    def __init__(self, device: Device, workload: Workload) -> None:
-        self.device, self.workload = device, workload
+    def __init__(self, device: Device, workload: Workload, make_room: Callable[[], bool] = lambda: False) -> None:
+        """`make_room` frees device memory that other stages can do without, and says whether there was any."""
+        self.device, self.workload, self._make_room = device, workload, make_room
         self.expected: dict[str, Expected] = {}
         """By the values of the knobs that the reference depends on; most depend on none."""
-        self.arrays = {name: Guarded(device, name, slot, i) for i, (name, slot) in enumerate(workload.slots.items())}
-        self.size_bytes = sum(slot.size_bytes * (1 if slot.memory is None else 2) for slot in workload.slots.values())
+        self.checks = DeviceChecks(device)
+        self.arrays = {name: self.place(name, slot, i) for i, (name, slot) in enumerate(workload.slots.items())}
+        self.checks.watch(self.arrays.values())
+
+    @property
+    def size_bytes(self) -> int:
+        arrays = sum(slot.size_bytes * (1 if slot.memory is None else 2) for slot in self.workload.slots.values())
+        return arrays + self.checks.copies.size_bytes
+
+    def place(self, name: str, slot: Slot, index: int) -> Guarded:
+        """Put an array on the device, if need be in the place of expected values."""
+        try:
+            return Guarded(self.device, name, slot, index)
+        except DeviceError:
+            if not any([self.checks.copies.free(), self._make_room()]):
+                raise
+        return Guarded(self.device, name, slot, index)
+
+    def free_unused(self) -> None:
+        """Free the device's copies of answers that are no longer among those expected."""
+        answers = [answer for expected in self.expected.values() for answer in expected.answers.values()]
+        self.checks.copies.free(keep=[*answers, *self.arrays.values()])
 
     def free(self) -> None:
+        self.checks.copies.free()
         for array in self.arrays.values():
             array.free()
 
@@ -42,7 +66,7 @@ class Arguments:
             try:
                 self.values[name] = resolved = stage.workload.resolve(name, config)
                 if isinstance(value, Scratch | Output):
-                    self._own[name] = Guarded(stage.device, name, resolved, index)
+                    self._own[name] = stage.place(name, resolved, index)
             except (DeviceError, InputError) as error:
                 what = "the scratch buffer" if isinstance(value, Scratch) else "the argument"
                 raise KernelFailure("launch_error", f"cannot make {what} {name}; {error}", fatal=True) from None
@@ -54,8 +78,13 @@ class Arguments:
 
     def reset(self) -> None:
         """Before a launch that is to be checked."""
+        checks = self._stage.checks
+        checks.prepare(self._arrays.values(), self._answers)
         for name, array in self._arrays.items():
-            array.reset(self._answers[name].poison() if name in self._answers else None)
+            answer = self._answers.get(name) if array.slot.role == "output" else None
+            array.reset(None if answer is None or checks.can_poison(answer) else answer.poison())
+            if answer and checks.can_poison(answer):
+                checks.poison(array, answer)
 
     def restore(self) -> None:
         """Before a launch that is to be timed."""
@@ -67,25 +96,25 @@ class Arguments:
 
     def check_memory(self, on_host: bool) -> None:
         """Raises KernelFailure where the kernel wrote to anything but its results and scratch buffers."""
-        for array in self._arrays.values():
-            array.check_bands(self._stage.device.info.on_host)
-        for array in self._arrays.values():
-            array.check_unchanged()
+        self._check_memory(Findings() if on_host else self._stage.checks.examine(self._arrays.values(), {}))
 
     def judge(self, on_host: bool) -> dict[str, float]:
         """The largest errors of a right result. Raises KernelFailure for a wrong one.
 
         `on_host` has the host compare, even where the device could.
         """
-        self.check_memory(on_host)
         workload, errors = self._stage.workload, dict[str, float]()
+        results = {} if workload.problem.verify else {name: self._answers.get(name) for name in workload.results}
+        findings = Findings() if on_host else self._stage.checks.examine(self._arrays.values(), results)
+        self._check_memory(findings)
         if workload.problem.verify:
             if reason := call_verify(workload, self._config, self.results(), self._expected):
                 raise KernelFailure("wrong", reason)
             return errors
-        for name in workload.results:
-            actual, answer = self._arrays[name].read(), self._answers.get(name)
-            verdict = answer.judge(actual) if answer else judge_alone(name, actual)
+        for name, answer in results.items():
+            if (verdict := findings.verdicts.get(name)) is None:
+                actual = self._arrays[name].read()
+                verdict = answer.judge(actual) if answer else judge_alone(name, actual)
             if verdict.reason:
                 raise KernelFailure("wrong", verdict.reason)
             if answer:
@@ -96,3 +125,13 @@ class Arguments:
     def free(self) -> None:
         for array in self._own.values():
             array.free()
+        self._stage.free_unused()
+
+    def _check_memory(self, findings: Findings) -> None:
+        """The host looks at whatever the device has not found to be in order."""
+        for name, array in self._arrays.items():
+            if name not in findings.whole_bands:
+                array.check_bands(self._stage.device.info.on_host)
+        for name, array in self._arrays.items():
+            if within := findings.changes.get(name, array.body):
+                array.check_unchanged(within)

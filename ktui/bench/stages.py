@@ -36,7 +36,7 @@ class Stages:
                 self._ready.pop(next(iter(self._ready))).free()
             with pulse.expecting(pulse.SLOW_WORK_S, ARGS):
                 workload = Workload(self._problem, case)
-            stage = Stage(self._device, workload)
+            stage = Stage(self._device, workload, self._make_room)
         self._ready[key] = stage
         return stage
 
@@ -50,6 +50,10 @@ class Stages:
             with pulse.expecting(pulse.SLOW_WORK_S, REFERENCE):
                 stage.expected[variant] = Expected(workload, config, self._reference(workload, config, variant))
         return stage.expected.get(variant)
+
+    def _make_room(self) -> bool:
+        freed = [stage.checks.copies.free() for stage in self._ready.values()]
+        return any(freed)
 
     def _reference(self, workload: Workload, config: Config, variant: str) -> dict[str, Array]:
         if not self._scratch:

@@ -1,8 +1,11 @@
+import tracemalloc
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 from ktui.bench.answer import POISON, Answer
+from ktui.bench.arrays import Slot, first_true
 
 
 def judge(expected, actual, **tolerances):
@@ -68,3 +71,29 @@ def test_an_unwritten_integer_fails_under_a_tolerance_too():
     for expected in (np.array([0, -1], np.int32), np.array([127, 128], np.uint8)):
         answer = Answer("C", expected, expected.dtype, None, 1)
         assert "never written" in answer.judge(answer.poison().view(expected.dtype)).reason
+
+
+def test_a_wrong_output_is_summed_up_across_chunks_in_little_memory():
+    expected = np.ones(1 << 21, np.float32)
+    answer, actual = Answer("C", expected, expected.dtype, None, None), expected + 1
+    actual[:40_000], actual[90_000], actual[-1] = 1.00001, 6, np.nan
+    tracemalloc.start()
+    reason = answer.judge(actual).reason
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < actual.nbytes / 4
+    assert reason == (
+        "C: 2,057,152 of 2,097,152 values wrong; first at C[40000]: expected 1, got 2; "
+        "largest absolute error 5, relative 5"
+    )
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.complex128, "3u1,u2"])
+def test_the_first_changed_element_is_the_first_by_rows_in_any_layout(order, dtype):
+    slot = Slot.holding("input", np.zeros((3, 4, 5), dtype, order))
+    now = slot.memory.copy()
+    for index in ((2, 0, 0), (1, 3, 2), (1, 2, 4)):
+        now[np.dot(index, slot.strides) + slot.dtype.itemsize - 1] = 1
+    changed = slot.differing(now)
+    assert changed.sum() == 3 and first_true(changed) == 34

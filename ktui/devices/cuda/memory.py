@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ktui.core.device import DeviceInfo
+from ktui.devices.cuda.checker import CudaChecker, word_at_even_offsets
 from ktui.devices.cuda.driver import blaming_device, load_driver
 from ktui.devices.protocol import Bytes
 
@@ -32,6 +34,18 @@ class CudaBuffer:
         with blaming_device("for a fill"):
             if size:
                 self._cuda.memset_d8(self.address + offset, byte, size)
+
+    def fill_words(self, offset: int, size: int, word: int) -> None:
+        if offset % 2 and size:  # The driver fills only aligned words.
+            self.fill(offset, 1, word & 0xFF)
+            self.fill(offset + size - 1, 1, word >> 8)
+            offset, size, word = offset + 1, size - 2, word_at_even_offsets(word, offset)
+        with blaming_device("for a fill"):
+            if size:
+                self._cuda.memset_d16(self.address + offset, word, size // 2)
+
+    def checker(self, info: DeviceInfo) -> CudaChecker:
+        return CudaChecker(info)
 
     def copy_from(self, other: "CudaBuffer") -> None:
         with blaming_device("for a copy"):

@@ -4,6 +4,8 @@
 #include "driver.h"
 
 namespace {
+u64 bytes_to_device = 0, bytes_to_host = 0;
+
 // A copy or a fill passes through L2, which is how filling a large buffer flushes it.
 u64 stream_through_l2(u64 address, u64 bytes) {
   for (u64 offset = 0; offset < bytes; offset += Memory::line) memory().misses_l2(address + offset);
@@ -14,6 +16,8 @@ CUresult copy(u64 to, u64 from, size_t bytes, bool to_device, bool from_device, 
   return in_context([&] {
     if (to_device) memory().require(to, bytes);
     if (from_device) memory().require(from, bytes);
+    if (!from_device) bytes_to_device += bytes;
+    if (!to_device) bytes_to_host += bytes;
     driver().enqueue([=] {
       memmove((void*)to, (void*)from, bytes);
       return stream_through_l2(to_device ? to : from, bytes);
@@ -43,6 +47,9 @@ CUresult release(u64 address) {
 }  // namespace
 
 extern "C" {
+// The test GPU's own entry point: what this process has copied each way so far.
+void fakeGpuBytesCopied(u64* to_device, u64* to_host) { *to_device = bytes_to_device, *to_host = bytes_to_host; }
+
 CUresult cuMemAlloc(CUdeviceptr* out, size_t bytes) {
   return in_context([&] {
     require(!fault_is_on("out_of_memory"), CUDA_ERROR_OUT_OF_MEMORY);

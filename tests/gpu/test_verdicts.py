@@ -1,0 +1,212 @@
+"""The device's verdict on a launch is the host's, to the last bit and word."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from ktui.bench.answer import POISON, Answer, judge_alone
+from ktui.bench.arrays import Slot, float_info, is_float, raw_bytes
+from ktui.bench.comparison import error_type
+from ktui.bench.device_checks import DeviceChecks
+from ktui.bench.guarded import GUARD_BYTES, Guarded
+from ktui.devices.cuda.device import CudaDevice
+from ktui.devices.protocol import DeviceOptions, KernelFailure
+
+FLOAT8 = [getattr(ml_dtypes, name) for name in dir(ml_dtypes) if name.startswith("float8")]
+STRUCT = np.dtype([("score", "f4"), ("pair", "i2", 2), ("inner", [("on", "?"), ("weight", "f2")])], align=True)
+PLAIN = [*"?bBhHiIqQefdFD", ml_dtypes.bfloat16]
+SHAPES = [(), (0,), (3, 0), (1,), (37,), (64,), (5, 7), (4, 8), (3, 1, 11), (2, 3, 5), (613,)]
+LAYOUTS = ["output", "rows", "columns", "gaps", "reversed"]
+TOLERANCES = [None, None, 0, 1e-3, 0.3, 1, 2.5, 1e-42, 1e300]
+
+
+def seeded(examples):
+    checks = list(HealthCheck)
+    phases = [Phase.generate]
+    return settings(
+        max_examples=examples,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        phases=phases,
+        suppress_health_check=checks,
+    )
+
+
+@pytest.fixture
+def device():
+    return CudaDevice("0", DeviceOptions(cold=False))
+
+
+def noise(rng, dtype, count):
+    """Any bits at all, which brings NaNs with payloads, and magnitudes of every size."""
+    return rng.integers(0, 256, count * dtype.itemsize, np.uint8).view(dtype)
+
+
+def mixture(rng, choices):
+    """Elements from a few of the arrays, byte for byte. Some are rare, so that single values decide verdicts too."""
+    kept = rng.choice(len(choices), rng.integers(1, 4))
+    picks = rng.choice(kept, len(choices[0]), p=rng.dirichlet(np.full(len(kept), 0.5)))
+    dtype = choices[0].dtype
+    table = np.stack([raw_bytes(choice).reshape(len(choice), dtype.itemsize) for choice in choices])
+    return table[picks, np.arange(len(picks))].reshape(-1).view(dtype)
+
+
+def specials(rng, dtype, count):
+    if not is_float(dtype):
+        limits = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return rng.choice(np.array([0, 1, *limits, limits[1] - 1], dtype), count)
+    info = float_info(dtype)
+    most, least = float(info.max), float(info.smallest_subnormal)
+    values = [0, np.inf, np.nan, most, most * 1.001, most * 2, least, least / 2, 3 * least, float(info.tiny)]
+    parts = rng.choice(values, (count, 2)) * rng.choice([-1, 1], (count, 2))
+    return parts.view(complex)[:, 0].copy() if dtype.kind == "c" else parts[:, 0].copy()
+
+
+def expected_values(rng, dtype, count):
+    if dtype.names:
+        values = np.zeros(count, dtype)
+        for name in dtype.names:
+            field = values[name]
+            field[...] = expected_values(rng, field.dtype, field.size).reshape(field.shape)
+        return values
+    special = specials(rng, dtype, count)
+    usual = rng.standard_normal((count, 2)) * 10.0 ** rng.integers(-3, 4)
+    usual = usual.view(complex)[:, 0] if dtype.kind == "c" else usual[:, 0]
+    choices = [usual, usual, special, noise(rng, dtype, count)]
+    return mixture(rng, [choice.astype(special.dtype) for choice in choices])
+
+
+def on_the_edge(rng, answer, dtype, inward):
+    """Values as far off as the tolerance allows, give or take the last bit."""
+    wanted, real = answer.values, error_type(dtype)
+    allowed = real(answer.atol) + real(answer.rtol) * np.abs(wanted.astype(complex)).astype(real)
+    turn = np.exp(2j * np.pi * rng.random(wanted.size)) if dtype.kind == "c" else rng.choice([-1, 1], wanted.size)
+    edge = (wanted + (allowed * turn).astype(wanted.dtype if dtype.kind == "c" else real) * inward).astype(dtype)
+    if inward == 1:
+        raw_bytes(edge)[:: dtype.itemsize] += rng.choice(np.uint8([0, 0, 1, 255]), edge.size)
+    return edge
+
+
+def actual_values(rng, answer, dtype):
+    count = answer.values.size
+    poison = answer.poison() if answer.exact else np.full(count * dtype.itemsize, POISON, np.uint8)
+    right = answer.values.astype(dtype)
+    if dtype.names:
+        changed = right.copy()
+        name = rng.choice(dtype.names)
+        changed[name] = actual_values(rng, answer.fields[name], changed[name].dtype).reshape(changed[name].shape)
+        return mixture(rng, [right, changed, changed, poison.view(dtype)])
+    edge, inside = (on_the_edge(rng, answer, dtype, inward) for inward in (1, 0.5))
+    others = [noise(rng, dtype, count), specials(rng, dtype, count).astype(dtype), poison.view(dtype)]
+    return mixture(rng, [right, right, inside, inside, edge, edge, edge, *others])
+
+
+def slot_for(layout, shape, dtype, role="inout"):
+    if layout == "output":
+        return Slot.blank("output", shape, dtype)
+    shape = shape or (1,)
+    if layout in ("rows", "columns") or 0 in shape:
+        return Slot.holding(role, np.zeros(shape, dtype, order="F" if layout == "columns" else "C"))
+    whole = np.zeros([2 * size + 1 for size in shape], dtype, order="F" if layout == "reversed" else "C")
+    cut = slice(-2, None, -2) if layout == "reversed" else slice(1, None, 2)
+    return Slot.holding(role, whole[(cut,) * len(shape)], keep_strides=True)
+
+
+def compare_verdicts(device, dtypes, examples):
+    checks, passed = DeviceChecks(device), set()
+
+    @seeded(examples)
+    @given(st.integers(0, 2**32))
+    def compare(seed):
+        rng = np.random.default_rng(seed)
+        dtype, shape, layout, rtol, atol = (
+            choices[rng.integers(len(choices))] for choices in (dtypes, SHAPES, LAYOUTS, TOLERANCES, TOLERANCES)
+        )
+        slot = slot_for(layout, shape, dtype := np.dtype(dtype))
+        with np.errstate(all="ignore"):
+            expected = expected_values(rng, dtype, int(np.prod(slot.shape))).reshape(slot.shape)
+            answer = Answer("y", expected, dtype, rtol, atol)
+            actual = actual_values(rng, answer, dtype).reshape(slot.shape)
+        array = Guarded(device, "y", slot, 0)
+        checks.watch([array])
+        checks.prepare([array], {"y": answer})
+        if layout == "output" and answer.exact:
+            checks.poison(array, answer)
+            assert np.array_equal(array.buffer.read(GUARD_BYTES, slot.size_bytes), answer.poison())
+        memory = np.zeros(slot.size_bytes, np.uint8)
+        slot.view(memory)[...] = actual
+        array.buffer.write(GUARD_BYTES, memory)
+        on_host = answer.judge(array.read())
+        assert checks.examine([array], {"y": answer}).verdicts == {"y": on_host}
+        if is_float(dtype):
+            assert checks.examine([array], {"y": None}).verdicts == {"y": judge_alone("y", array.read())}
+        checks.copies.free()
+        passed.add(not on_host.reason)
+
+    compare()
+    assert passed == {True, False}
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
+@pytest.mark.parametrize("dtype", [*PLAIN, STRUCT], ids=lambda dtype: np.dtype(dtype).name)
+def test_the_verdicts_on_a_result_are_equal(device, dtype):
+    compare_verdicts(device, [dtype], 20 if np.dtype(dtype).kind in "biu" else 50)
+
+
+def test_the_verdicts_on_every_float_of_one_byte_are_equal(device):
+    compare_verdicts(device, FLOAT8, 80)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_allowance_is_rounded_twice_and_in_the_results_own_type(device, dtype):
+    """Errors of exactly the allowance pass, and the next larger fail. A fused or wider sum would move some of each."""
+    expected = np.random.default_rng(0).uniform(1, 2, 20_000).astype(dtype)
+    allowed = dtype(7.3) + dtype(3.7) * expected
+    slot, checks = Slot.blank("output", expected.shape, expected.dtype), DeviceChecks(device)
+    array, answer = Guarded(device, "y", slot, 0), Answer("y", expected, expected.dtype, 3.7, 7.3)
+    checks.watch([array])
+    for error, wrong in ((allowed, False), (np.nextafter(allowed, dtype(np.inf)), True)):
+        reached = (expected - error) - expected == -error
+        array.buffer.write(GUARD_BYTES, raw_bytes(np.where(reached, expected - error, expected)))
+        verdict = checks.examine([array], {"y": answer}).verdicts["y"]
+        assert verdict == answer.judge(array.read()) and reached.sum() > 1000
+        assert verdict.reason.startswith(f"y: {reached.sum():,} of") if wrong else not verdict.reason
+
+
+def reason_of(check, *arguments):
+    try:
+        check(*arguments)
+    except KernelFailure as failure:
+        return failure.reason
+    return ""
+
+
+def test_the_verdicts_on_inputs_gaps_and_bands_are_equal(device):
+    checks = DeviceChecks(device)
+
+    @seeded(150)
+    @given(st.integers(0, 2**32))
+    def compare(seed):
+        rng = np.random.default_rng(seed)
+        dtype, shape, layout, role = (
+            choices[rng.integers(len(choices))] for choices in ("BBhfD", SHAPES, LAYOUTS, ["input", "inout"])
+        )
+        array = Guarded(device, "x", slot_for(layout, shape, np.dtype(dtype), role), int(rng.integers(40)))
+        checks.watch([array])
+        edges = [0, array.body.start, array.body.stop, array.size_bytes]
+        for _ in range(rng.integers(3)):
+            near, inside = rng.choice(edges) + rng.integers(-17, 17), rng.integers(edges[1], edges[2] + 1)
+            at = int(rng.choice([near, inside])) % array.size_bytes
+            array.buffer.write(at, array.buffer.read(at, 1) ^ np.uint8(1 << rng.integers(8)))
+        findings = checks.examine([array], {})
+        assert ("x" in findings.whole_bands) == (not reason_of(array.check_bands, False))
+        on_host = reason_of(array.check_unchanged)
+        assert array.has_fixed_bytes == ("x" in findings.changes) and bool(findings.changes.get("x")) == bool(on_host)
+        if on_host:
+            assert reason_of(array.check_unchanged, findings.changes["x"]) == on_host
+        checks.copies.free()
+
+    compare()
