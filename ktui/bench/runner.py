@@ -12,15 +12,14 @@ from typing import Concatenate, ParamSpec, TypeVar
 from msgspec import structs
 
 from ktui.bench import pulse
-from ktui.bench.baseline import time_baseline
 from ktui.bench.orders import STANDARD, Case, Entrant, Prepared, Setup, Timing
 from ktui.bench.reference import Expected, reference_knobs
-from ktui.bench.sampling import Sampler, warm_up
+from ktui.bench.sampling import Sampler, raise_clock, warm_up
 from ktui.bench.signature import mismatch, with_passed_arguments
 from ktui.bench.stage import Arguments, Stage
 from ktui.bench.stages import Stages
 from ktui.bench.workload import Workload
-from ktui.core.device import DeviceInfo, Peaks
+from ktui.core.device import Baseline, DeviceInfo, Peaks
 from ktui.core.errors import InputError
 from ktui.core.failure import Failure
 from ktui.devices import device_kind
@@ -108,13 +107,14 @@ def _failure_as_result(
 
 class Runner:
     def __init__(self, setup: Setup, selector: str) -> None:
-        self._setup, self._problem = setup, setup.source.load()
+        self._setup, self._problem, self._selector = setup, setup.source.load(), selector
         options = DeviceOptions(setup.settings.cold, setup.settings.seed)
         self._device: Device = device_kind(setup.kind).open_device(self._problem, selector, options)
         self._stages = Stages(self._problem, self._device, setup.scratch)
         self._needs_warming = self._device.info.timing not in ("recorded", "synthetic")
         self._had_children = False
         self._order = random.Random(setup.settings.seed)
+        self._race_clocks: dict[str, float] = {}
 
     def info(self) -> DeviceInfo:
         return self._device.info
@@ -164,28 +164,32 @@ class Runner:
     @_failure_as_result
     def race(self, case: Case, entrants: Sequence[Entrant], rounds: int, seconds: float, check: bool) -> Timing:
         """Time each entrant once a round, in a new order each time, for `rounds` or until `seconds` have passed."""
-        stage, sampler = self._stage(case), Sampler()
+        if check:  # The first batch of a race.
+            self._race_clocks = {}
+        stage, sampler = self._stage(case), Sampler(self._race_clocks)
         samples: dict[str, list[float]] = {entrant.id: [] for entrant in entrants}
         with ExitStack() as stack:
             field = [(entrant.id, stack.enter_context(self._loaded(stage, entrant))) for entrant in entrants]
             for _, loaded in field:
                 (loaded.check if check else loaded.launch)()
-                if self._needs_warming:
-                    loaded.sample()
+            for _, loaded in field if self._needs_warming else ():  # After the checks, during which a GPU idles.
+                raise_clock(loaded.sample)
             deadline = time.monotonic() + seconds
             for _ in range(rounds):
                 self._order.shuffle(field)
                 for id, loaded in field:
-                    samples[id].append(sampler.take(loaded.sample))
+                    samples[id].append(sampler.take(loaded.sample, id))
                 if time.monotonic() > deadline:
                     break
             return self._timing(samples, sampler, {})
 
-    def baseline(self, case: Case) -> float | None:
+    def baseline(self, case: Case) -> Baseline | None:
         """The median time of what the user would call instead."""
         if self._problem.baseline is None:
             return None
-        return time_baseline(self._problem, self._stages.get(case), self._device, self._setup.settings)
+        from ktui.bench.baseline import time_baseline  # It imports other kinds of device than this runner's.
+
+        return time_baseline(self._stages.get(case).workload, self._device, self._selector, self._setup.settings)
 
     @_failure_as_result
     def peaks(self) -> Peaks | None:

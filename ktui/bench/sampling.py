@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from ktui.core.statistics import median, median_interval
-from ktui.devices.protocol import KernelFailure, Sample
+from ktui.devices.protocol import THROTTLED, KernelFailure, Sample
 
 FEWEST, FEWEST_IF_CLOSE, MOST = 3, 7, 16
 HOPELESS = 1.10
@@ -14,22 +14,30 @@ TIGHT = 0.01
 """A close one is sampled until its median is known this well, either side."""
 TRIAL_S = 0.4
 WARM_UP_S, WARM_UP_LAUNCHES, SETTLED = 0.15, 50, 0.98
-RETAKES = 8
+RAMP_MS, RAMP_S = 25.0, 0.1
+"""A GPU that was idle gets this much work for its clock to rise, and more while it does, within this time."""
+RETAKES, RECOVERY_S = 8, 0.05
+LOW_CLOCK = 0.75
+"""A clock has fallen when it is under this share of both the default clock and that of the schedule's first sample."""
 
 
 class Sampler:
     """Takes samples, and retakes disturbed ones until its allowance is gone; after that it keeps and flags them."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_clocks: dict[str, float] | None = None) -> None:
+        """`first_clocks` is filled by schedule, and carries over from one batch of a race to the next."""
         self.dropped = 0
         self.disturbed = ""
+        self._first_clocks = {} if first_clocks is None else first_clocks
 
-    def take(self, launch: Callable[[], Sample]) -> float:
-        while (sample := launch()).disturbed and self.dropped < RETAKES:
+    def take(self, launch: Callable[[], Sample], id: str = "") -> float:
+        while (disturbed := self._disturbance(sample := launch(), id)) and self.dropped < RETAKES:
             self.dropped += 1
+            if disturbed.startswith(THROTTLED):
+                time.sleep(RECOVERY_S)
         if not (math.isfinite(sample.ms) and sample.ms > 0):
             raise KernelFailure("launch_error", f"the timer reported {sample.ms} ms, which cannot be a kernel's time")
-        self.disturbed = self.disturbed or sample.disturbed
+        self.disturbed = self.disturbed or disturbed
         return sample.ms
 
     def trial(self, launch: Callable[[], Sample], best_ms: float, fixed: int | None) -> list[float]:
@@ -41,12 +49,36 @@ class Sampler:
             samples.append(self.take(launch))
         return samples
 
+    def _disturbance(self, sample: Sample, id: str) -> str:
+        if sample.disturbed:
+            return sample.disturbed
+        first = self._first_clocks.setdefault(id, sample.clock_share)
+        return f"{THROTTLED} (the clock fell)" if sample.clock_share < LOW_CLOCK * first else ""
+
+
+def raise_clock(launch: Callable[[], Sample]) -> Sample:
+    """Take one sample, and more if it found a GPU idle, until its clock has risen. Returns the last."""
+    deadline, sample = time.monotonic() + RAMP_S, launch()
+    if not sample.after_idle:
+        return sample
+    # A clock rises in steps, so one sample is much like the next. Whole spans of work are compared instead.
+    before_ms = math.inf
+    while True:
+        span, busy_ms = [sample.ms], sample.busy_ms
+        while busy_ms < RAMP_MS / 2 and time.monotonic() < deadline:
+            sample = launch()
+            span.append(sample.ms)
+            busy_ms += sample.busy_ms
+        if median(span[len(span) // 2 :]) >= before_ms * SETTLED or time.monotonic() >= deadline:
+            return sample
+        before_ms, sample = median(span), launch()
+
 
 def warm_up(launch: Callable[[], Sample], best_ms: float) -> None:
     """Launch until the time has stopped falling, or the schedule is too slow for that to matter."""
     fastest, steady, deadline = math.inf, 0, time.monotonic() + WARM_UP_S
-    for _ in range(WARM_UP_LAUNCHES):
-        ms = launch().ms
+    for index in range(WARM_UP_LAUNCHES):
+        ms = (launch() if index else raise_clock(launch)).ms
         steady = 0 if ms < fastest * SETTLED else steady + 1
         fastest = min(fastest, ms)
         if steady >= 2 or fastest > 2 * best_ms or time.monotonic() > deadline:

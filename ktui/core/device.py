@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+HOST_CLOCK = "the host's clock"
+
 
 class DeviceInfo(Struct, frozen=True, omit_defaults=True):
     kind: str
@@ -38,6 +40,8 @@ class Telemetry(Struct, frozen=True, omit_defaults=True):
     other_processes: int | None = None
     note: str = ""
     """Why figures are missing."""
+    capped_mhz: int | None = None
+    """The clock at which the power cap last held the device, if it has since the previous reading."""
 
 
 class Peaks(Struct, frozen=True):
@@ -47,6 +51,13 @@ class Peaks(Struct, frozen=True):
     bytes_per_s: float
     method: str
     """Such as "float32 FMA chains; a 256 MiB copy"."""
+
+
+class Baseline(Struct, frozen=True):
+    """The time of what the user would call in place of the kernel."""
+
+    median_ms: float
+    timer: str
 
 
 class Parameter(Struct, frozen=True):

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from ktui.core.actions import Action
-from ktui.core.device import DeviceInfo, Peaks
+from ktui.core.device import HOST_CLOCK, DeviceInfo, Peaks
 from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields, Value
 from ktui.core.settings import Settings
@@ -160,6 +160,17 @@ class Raced(Base, frozen=True):
     worker: str = ""
     unwatched: str = ""
     """Why the device's clocks could not be read during a final, where it should have some."""
+    capped_mhz: int | None = None
+    """The lowest clock at which the power cap was seen to hold the device. It is a note, and no disturbance."""
+    baseline_timer: str = ""
+    """What gave `baseline_ms`, in the words of `DeviceInfo.timer`; empty means the host's clock."""
+
+    def baseline_caveat(self, device: DeviceInfo) -> str:
+        """Why a speed-up over the baseline is no fair figure; empty where it is one."""
+        timer = self.baseline_timer or HOST_CLOCK
+        if self.baseline_ms is None or timer == device.timer or not device.timer:
+            return ""
+        return f"the baseline was timed by {timer}, and the kernel by {device.timer}"
 
 
 class Judged(Base, frozen=True):

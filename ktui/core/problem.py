@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression import parse
-from ktui.core.kernel import Kernel, Replay, SourceKernel
+from ktui.core.kernel import Kernel, Python, Replay, SourceKernel
 from ktui.core.recording import Recording
 from ktui.core.schedule import Config, Fields, Value, describe, plain_value, schedule_id, with_values_of
 from ktui.core.shape import Shape, make_shape
@@ -39,7 +39,7 @@ class Problem:
     atol: Tolerance = None
     flops: str | None = None
     bytes: str | None = None
-    baseline: Callable[..., Any] | None = None
+    baseline: Callable[..., Any] | Python | None = None
     edge_shapes: Sequence[Mapping[str, Any]] = ()
     features: Sequence[str] = ()
     name: str = ""
@@ -205,7 +205,9 @@ class Problem:
         if len({launch.kind for launch in self.launches}) > 1:
             raise InputError("The launches in `kernel` must all be of one kind, since they share their arguments.")
         for name in ("args", "baseline", "verify"):
-            if not callable(given := getattr(self, name)) and (given is not None or name == "args"):
+            given = getattr(self, name)
+            given = given.function if name == "baseline" and isinstance(given, Python) else given
+            if not callable(given) and (given is not None or name == "args"):
                 raise InputError(f"`{name}` must be a function, not a {type(given).__name__}.")
         for launch in self.reference_launches:
             if not isinstance(launch, SourceKernel) or launch.kind != self.kind:

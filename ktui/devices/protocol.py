@@ -77,10 +77,21 @@ Argument = Placed | np.generic | TensorMap
 """Scalars are NumPy's; a structured one (np.void) is a struct passed by value."""
 
 
+THROTTLED = "throttled"
+"""How a disturbance begins when the device needs a rest before the retake."""
+
+
 class Sample(NamedTuple):
     ms: float
+    """Of one run; the mean of several where a run is short."""
     disturbed: str = ""
     """Why this sample should be retaken, such as "throttled"."""
+    busy_ms: float = 0.0
+    """How long a GPU worked for this sample, flushes included."""
+    after_idle: bool = False
+    """A GPU stood idle before this sample, so its clock may yet have to rise."""
+    clock_share: float = 1.0
+    """A GPU's clock over its default clock, at most 1."""
 
 
 class Launcher(Protocol):
@@ -90,7 +101,7 @@ class Launcher(Protocol):
         """Launch once, all launches in order, and wait. Always called before `time`."""
 
     def time(self, restore: Callable[[], None]) -> Sample:
-        """Call `restore`, which resets in-place arguments; then flush if cold; then time one run."""
+        """Call `restore`, which resets in-place arguments; then flush if cold; then time one run. May repeat all."""
 
     def close(self) -> None: ...
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from ktui.bench.orders import Case
+from ktui.core.device import Baseline
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.events import Judged, Noted, Raced
 from ktui.core.history import champion
@@ -71,6 +72,7 @@ class Final:
             return  # The shape still needs its final, and gets it again without this schedule.
         passed = scrutiny.passed.get((shape, winner.id), [])
         fields = state.revision.fields[shape]
+        baseline = await self._baseline(shape)
         event = Raced(
             shape,
             "final",
@@ -80,7 +82,9 @@ class Final:
             checked_shapes=[fields, *(test.fields for test in passed if test.fields != fields)] if passed else [],
             disturbed=race.disturbed,
             unwatched=race.unwatched,
-            baseline_ms=await self._baseline(shape),
+            capped_mhz=race.capped_mhz,
+            baseline_ms=baseline.median_ms if baseline else None,
+            baseline_timer=baseline.timer if baseline else "",
             worker=self._worker.name,
         )
         if self._superseded():  # Once stored, it would pass for the final of a field that it never saw.
@@ -143,14 +147,14 @@ class Final:
                 return
             rounds = min(int(rounds * GROWTH), rounds + left, MOST_ROUNDS)
 
-    async def _baseline(self, shape: str) -> float | None:
+    async def _baseline(self, shape: str) -> Baseline | None:
         try:
             async with self._rig.crew.borrow(lambda w: w is self._worker, Priority.RACE, "timing") as worker:
-                time_ms = await worker.call("baseline", Case(self._state.revision.fields[shape]))
+                timed = await worker.call("baseline", Case(self._state.revision.fields[shape]))
         except InputError as error:
             self._rig.journal.record(Noted(str(error)))
             return None
-        return time_ms if isinstance(time_ms, float) else None
+        return timed if isinstance(timed, Baseline) else None
 
     async def _judge(self) -> None:
         """Race this revision's winners against those of the best revision so far, rebuilt from its stored source."""

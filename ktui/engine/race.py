@@ -32,6 +32,7 @@ class Race:
         self.samples: dict[str, list[float]] = {}
         self.running: list[str] = []
         self.disturbed = self.unwatched = ""
+        self.capped_mhz: int | None = None
         self.spent_s = 0.0
 
     @property
@@ -92,6 +93,7 @@ class Race:
             self.samples[id] += samples
         self.disturbed = self.disturbed or timing.disturbed
         self.unwatched = self.unwatched or timing.telemetry.note
+        self.capped_mhz = min(filter(None, (self.capped_mhz, timing.telemetry.capped_mhz)), default=None)
         self._rig.crew.report(self._worker, timing.telemetry)
         ours = {id: samples for id, samples in timing.samples_ms.items() if self.entrants[id].program is None}
         self._rig.journal.record(Sampled(self._shape, ours, self._purpose))

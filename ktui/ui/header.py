@@ -29,6 +29,7 @@ def telemetry(readings: Telemetry) -> list[Line]:
         (readings.throttled and f"throttled: {readings.throttled}", "warn"),
         (others and f"shared with {others}", "warn"),
         (readings.clock_mhz and f"{readings.clock_mhz} MHz", "dim"),
+        (readings.capped_mhz and "at its power cap", "dim"),
         (readings.temperature_c and f"{readings.temperature_c} C", "dim"),
         (readings.power_w and f"{readings.power_w:.0f} W", "dim"),
         (readings.memory_bytes and f"{readings.memory_bytes / 2**30:.1f} GiB", "dim"),

@@ -5,7 +5,7 @@ import pytest
 
 from ktui.bench import sampling
 from ktui.bench.fingerprint import fingerprint
-from ktui.bench.sampling import Sampler, warm_up
+from ktui.bench.sampling import Sampler, raise_clock, warm_up
 from ktui.devices.protocol import KernelFailure, Sample
 
 
@@ -13,6 +13,8 @@ from ktui.devices.protocol import KernelFailure, Sample
 def no_clock(monkeypatch):
     monkeypatch.setattr(sampling, "TRIAL_S", math.inf)
     monkeypatch.setattr(sampling, "WARM_UP_S", math.inf)
+    monkeypatch.setattr(sampling, "RAMP_S", math.inf)
+    monkeypatch.setattr(sampling, "RECOVERY_S", 0)
 
 
 def timer(*times_ms):
@@ -28,6 +30,18 @@ def test_warm_up_lasts_until_the_time_stops_falling():
     launch = timer(9, 7, 5, 3, 2, 2, 2, 77)
     warm_up(launch, math.inf)
     assert launch().ms == 77
+
+
+@pytest.mark.parametrize(("ramp_ms", "worked_ms"), [(0, 26), (100, 130)])
+def test_an_idle_gpu_works_for_25_ms_and_then_until_its_clock_has_risen(ramp_ms, worked_ms):
+    done = itertools.count()
+
+    def launch():  # Each sample is under 1% faster than the one before.
+        at_ms = next(done)
+        return Sample(1 + max(ramp_ms - at_ms, 0) / 100, busy_ms=1, after_idle=at_ms == 0)
+
+    assert raise_clock(launch).ms == 1
+    assert next(done) == worked_ms
 
 
 def test_disturbed_samples_are_retaken_a_bounded_number_of_times_and_then_flagged():

@@ -1,3 +1,5 @@
+import dataclasses
+import math
 import sys
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -6,7 +8,8 @@ import numpy as np
 import pytest
 
 import ktui
-from ktui.bench.orders import Timing
+from ktui.bench.orders import Case, Timing
+from ktui.core.device import Baseline
 from ktui.devices.protocol import KernelFailure
 from ktui.devices.python.failures import as_failure
 from ktui.devices.python.frameworks import open_framework
@@ -198,20 +201,27 @@ class TestTorch:
             "get_device_properties": lambda index: facts,
             "synchronize": lambda: steps.append("wait"),
             "_sleep": lambda cycles: steps.append("spin"),
-            "Event": lambda **_: SimpleNamespace(record=lambda: steps.append("event"), elapsed_time=lambda end: 0.25),
+            "Event": lambda **_: SimpleNamespace(
+                record=lambda: steps.append("event"), query=lambda: False, elapsed_time=lambda end: 0.0625
+            ),
         }
         for name, stand_in in stand_ins.items():
             monkeypatch.setattr(torch.cuda, name, stand_in)
         for name in ("zeros", "tensor"):
             real = getattr(torch, name)
             monkeypatch.setattr(torch, name, lambda *a, device, real=real, **k: real(*a, **k))
-        assert Harness(doubling(in_order, framework="torch")).measure(K=1).samples_ms == {"id": [0.25] * 3}
+        assert Harness(doubling(in_order, framework="torch")).measure(K=1).samples_ms == {"id": [0.0625] * 3}
+
+        problem = dataclasses.replace(doubling(in_order, framework="torch"), baseline=lambda x: x.square())
+        assert Harness(problem).runner.baseline(Case({})) == Baseline(0.0625, "PyTorch's GPU events")
 
         gpu = open_framework("torch", "cuda", 0, cold=True)
-        gpu._flush.fill(0, 128, 1)
-        steps.clear()
-        gpu.time(lambda: steps.append("stale" if gpu._flush.read(0, 128).any() else "call"))
-        assert steps == ["spin", "event", "call", "event", "wait"]
+        monkeypatch.setattr("ktui.devices.cuda.stopwatch.SAMPLE_S", math.inf)
+        timer = gpu.timer(lambda: steps.append("stale" if gpu._flush.read(0, 128).any() else "call"))
+        for launches in (1, 3):
+            steps.clear()
+            timer(lambda: gpu._flush.fill(0, 128, 1))
+            assert steps == ["spin", "event", "call", "event"] * launches + ["wait"]
 
 
 class TestTriton:

@@ -6,15 +6,15 @@ __device__ unsigned long long nanoseconds() {
     return now;
 }
 
-// Holds the stream until the host sets flags[0]. If that takes too long, it sets flags[1] and lets go.
-extern "C" __global__ void hold(volatile int* flags, unsigned long long patience_ns) {
+// Holds the stream until the host's count in flags[0] reaches `turn`, and then for `cycles` more.
+// If the host takes too long, it sets flags[1], and this hold and those behind it let go.
+extern "C" __global__ void hold(volatile int* flags, unsigned long long patience_ns, int turn, int cycles) {
     const unsigned long long start = nanoseconds();
-    while (!flags[0]) {
-        if (nanoseconds() - start > patience_ns) {
-            flags[1] = 1;
-            return;
-        }
+    while (flags[0] < turn && !flags[1]) {
+        if (nanoseconds() - start > patience_ns) flags[1] = 1;
     }
+    // By the multiprocessor's clock, since the global timer may tick as coarsely as the events do.
+    for (const long long released = clock64(); clock64() - released < cycles;) {}
 }
 
 // Independent chains of multiply-adds: CHAINS * STEPS of them a thread in each round.

@@ -1,9 +1,11 @@
-"""Measuring on the GPU: the stopwatch, and the device's own ceilings."""
+"""Measuring on the GPU: events on a held stream, and the device's own ceilings."""
 
+import copy
 import os
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from ktui.devices.cuda.binary import first_error
 from ktui.devices.cuda.cubins import choose_toolchains, compile_cubin
 from ktui.devices.cuda.driver import load_driver
 from ktui.devices.cuda.memory import CudaBuffer
+from ktui.devices.cuda.stopwatch import MOST_LAUNCHES, Batch, TimedStream, Work
 from ktui.devices.cuda.toolchain import Request
 
 HOLD_PATIENCE_NS = 500_000_000
@@ -25,8 +28,9 @@ COPY_L2_SIZES = 16
 PEAK_MS, PEAK_PATIENCE_S = 1.0, 0.15
 
 
-class Instruments:
+class Instruments(TimedStream):
     def __init__(self, info: DeviceInfo, cold: bool) -> None:
+        super().__init__()
         cuda = self._cuda = load_driver()
         self._info = info
         source = Path(__file__).with_suffix(".cu").read_text(encoding="utf-8")
@@ -35,39 +39,50 @@ class Instruments:
         if not cubin.facts.entries:
             raise InputError(f"The CUDA compiler does not work: {first_error(cubin.facts.log)}. Run `ktui doctor`.")
         self._module = cuda.module_from_buffer(cubin.path.read_bytes())
-        self._hold = self._module.get_function("hold").prepare("PQ")
+        self._hold = self._module.get_function("hold").prepare("PQii")
         self._flags = cuda.pagelocked_zeros(2, np.int32, mem_flags=cuda.host_alloc_flags.DEVICEMAP)
         self._flags_address = self._flags.base.get_device_pointer()
         # Where launches are synchronous, the host would never get to release the stream.
         self._holds_left = 0 if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1" else HOLD_FAILURES
-        self._start, self._stop = cuda.Event(), cuda.Event()
+        self._events = [(cuda.Event(), cuda.Event()) for _ in range(MOST_LAUNCHES)]
         self._flush = CudaBuffer(FLUSH_L2_SIZES * info.cache_bytes if cold else 0)
 
     def flush_l2(self) -> None:
-        """Does nothing where samples are to be warm."""
         self._flush.fill(0, self._flush.size, 0)
 
-    def time_ms(self, launch: Callable[[], object]) -> tuple[float, bool]:
-        """The device's time for what `launch` queues, and whether the host's delays may have got into it.
+    def time_each(self, launch: Work, count: int = 1, prepare: Work = lambda: None) -> Batch:
+        """A kernel holds the stream until a launch and both its events are queued, so the GPU meets them back to back.
 
-        A kernel holds the stream until the launches and both events are queued, so the GPU meets them back to back.
-        What is launched must have run once before: a first launch may wait for the device, which would deadlock.
+        Each launch has its own hold: behind a single one, a batch could fill the driver's queue and block the host.
+        What is launched must have run once before: a first launch may wait for the device, which would stall.
         """
+        events, holding = self._events[:count], self._holds_left > 0
         self._flags[:] = 0
-        try:
-            if self._holds_left:
-                self._hold.prepared_async_call((1, 1), (1, 1, 1), None, self._flags_address, HOLD_PATIENCE_NS)
-            self._start.record()
-            launch()
-            self._stop.record()
-        finally:
-            self._flags[0] = 1
-        self._stop.synchronize()
-        if late := bool(self._flags[1]):
+        for turn, (start, stop) in enumerate(events, 1):
+            prepare()
+            try:
+                if holding:
+                    arguments = self._flags_address, HOLD_PATIENCE_NS, turn, self.dither_cycles()
+                    self._hold.prepared_async_call((1, 1), (1, 1, 1), None, *arguments)
+                start.record()
+                launch()
+                stop.record()
+            finally:
+                self._flags[0] = turn
+        first, last = events[0][0], events[-1][1]
+        last.synchronize()
+        if stalled := bool(self._flags[1]):
             self._holds_left -= 1  # Several in a row mean that something, such as a profiler, serialises launches.
-        elif self._holds_left:
+        elif holding:
             self._holds_left = HOLD_FAILURES
-        return float(self._start.time_till(self._stop)), late
+        launches_ms = [float(start.time_till(stop)) for start, stop in events]
+        return Batch(launches_ms, float(first.time_till(last)), holding and not stalled, stalled)
+
+    def for_library_call(self) -> Self:
+        """The same timer, for a function that may itself wait for the GPU. That ends the holds only for this copy."""
+        other = copy.copy(self)
+        other._holds_left = min(self._holds_left, 1)
+        return other
 
     def peaks(self) -> Peaks:
         vector_bytes = 16
@@ -78,8 +93,8 @@ class Instruments:
         pattern = np.random.default_rng(0).integers(0, 256, min(source.size, 2**22), np.uint8)
         for offset in range(0, source.size, pattern.size):
             source.write(offset, pattern[: source.size - offset])
-        copy = self._kernel("copy_vectors", "PP", copy_blocks)
-        copy_s = self._fastest_s(lambda: copy(target.address, source.address))
+        copy_vectors = self._kernel("copy_vectors", "PP", copy_blocks)
+        copy_s = self._fastest_s(lambda: copy_vectors(target.address, source.address))
 
         blocks, rounds = self._info.units * 2 * self._info.limits["sm_threads"] // THREADS, 1
         multiply_add = self._kernel("multiply_add", "Pffi", blocks)
@@ -88,7 +103,7 @@ class Instruments:
             multiply_add(target.address, 0.5, 1.0, rounds)
 
         compute()
-        while self.time_ms(compute)[0] < PEAK_MS and rounds < 2**20:
+        while self.time_each(compute).busy_ms < PEAK_MS and rounds < 2**20:
             rounds *= 2
         flops = 2 * CHAINS * STEPS * rounds * THREADS * blocks
         method = f"float32 FMA chains, without tensor cores; a {source.size / 2**20:,.0f} MiB copy"
@@ -101,7 +116,7 @@ class Instruments:
     def _fastest_s(self, launch: Callable[[], object]) -> float:
         """Repeating for a while lets the clocks rise."""
         launch()
-        end, fastest_ms = time.monotonic() + PEAK_PATIENCE_S, self.time_ms(launch)[0]
+        end, fastest_ms = time.monotonic() + PEAK_PATIENCE_S, self.time_each(launch).busy_ms
         while time.monotonic() < end:
-            fastest_ms = min(fastest_ms, self.time_ms(launch)[0])
+            fastest_ms = min(fastest_ms, self.time_each(launch).busy_ms)
         return fastest_ms / 1000

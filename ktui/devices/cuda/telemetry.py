@@ -1,18 +1,26 @@
 """Clocks, heat and neighbours, from NVML. Only queries are made, and any of them may fail at no other cost."""
 
+import ctypes
 import os
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from ktui.core.device import Telemetry
+from ktui.devices.cuda.driver import device_uuid
 
-POLL_S = 0.05
 PROCESS_POLL_S = 1.0
 """Listing processes takes milliseconds, far longer than a sample of a small kernel."""
 SLOWDOWNS = {0x40: "hardware thermal", 0x80: "power brake", 0x08: "hardware slowdown", 0x20: "thermal"}
 POWER_CAP = 0x04
-LOW_CLOCK = 0.75
-"""A heavy kernel meets the power cap as a matter of course. It counts only below this share of the top clock."""
+CLOCK_RATE_ATTRIBUTE = 13
+
+
+class Clock(NamedTuple):
+    slowdown: str = ""
+    """Why the GPU is protecting itself. The power cap is no such reason: heavy kernels routinely meet it."""
+    share: float = 1.0
+    """Of the default clock, at most 1."""
+    mhz: int | None = None
 
 
 class Monitor:
@@ -20,8 +28,8 @@ class Monitor:
         self._nvml: Any = None
         self._handle = None
         self._note = ""
-        self._polled = self._listed = float("-inf")
-        self._throttled = ""
+        self._listed = float("-inf")
+        self._capped_mhz: int | None = None
         self._others: int | None = None
         try:
             import pynvml
@@ -38,38 +46,38 @@ class Monitor:
             self._note = f"no telemetry: NVML says {str(error)!r}"
             return
         self._nvml = pynvml
-        self._top_clock_mhz = self._ask("MaxClockInfo", pynvml.NVML_CLOCK_SM)
+        # Not every GPU has application clocks, and NVML deprecates them.
+        self._default_mhz = self._ask("DefaultApplicationsClock", pynvml.NVML_CLOCK_SM) or _rated_mhz(uuid)
 
     def read(self) -> Telemetry:
         if self._nvml is None:
             return Telemetry(note=self._note)
-        self._polled = float("-inf")
-        milliwatts, memory = self._ask("PowerUsage"), self._ask("MemoryInfo")
+        clock, milliwatts, memory = self.clock(), self._ask("PowerUsage"), self._ask("MemoryInfo")
+        capped_mhz, self._capped_mhz = self._capped_mhz, None
         return Telemetry(
-            clock_mhz=self._ask("ClockInfo", self._nvml.NVML_CLOCK_SM),
+            clock_mhz=clock.mhz,
             temperature_c=self._ask("Temperature", self._nvml.NVML_TEMPERATURE_GPU),
             power_w=None if milliwatts is None else milliwatts / 1000,
             memory_bytes=None if memory is None else memory.used,
-            throttled=self.throttled(),
+            throttled=clock.slowdown,
             other_processes=self.other_processes(),
             note=self._note,
+            capped_mhz=capped_mhz,
         )
 
-    def throttled(self) -> str:
-        """Why the clocks are held down, or ""."""
-        if self._nvml is None or time.monotonic() < self._polled + POLL_S:
-            return self._throttled
-        self._polled = time.monotonic()
+    def clock(self) -> Clock:
+        """Asked afresh each time, so that each sample has its own answer."""
+        if self._nvml is None:
+            return Clock()
         reasons = self._ask("CurrentClocksEventReasons")
         if reasons is None:  # Its name before release 535 of the driver.
             reasons = self._ask("CurrentClocksThrottleReasons")
         self._note = "no word of throttling: NVML does not report it for this GPU" if reasons is None else ""
-        reasons = reasons or 0
-        self._throttled = next((name for bit, name in SLOWDOWNS.items() if reasons & bit), "")
-        if not self._throttled and reasons & POWER_CAP and self._top_clock_mhz:
-            clock_mhz = self._ask("ClockInfo", self._nvml.NVML_CLOCK_SM) or self._top_clock_mhz
-            self._throttled = "power cap" if clock_mhz < LOW_CLOCK * self._top_clock_mhz else ""
-        return self._throttled
+        reasons, mhz = reasons or 0, self._ask("ClockInfo", self._nvml.NVML_CLOCK_SM)
+        if reasons & POWER_CAP:
+            self._capped_mhz = mhz
+        slowdown = next((name for bit, name in SLOWDOWNS.items() if reasons & bit), "")
+        return Clock(slowdown, min(mhz / self._default_mhz, 1.0) if mhz and self._default_mhz else 1.0, mhz)
 
     def other_processes(self) -> int | None:
         if self._nvml is None or time.monotonic() < self._listed + PROCESS_POLL_S:
@@ -88,3 +96,17 @@ class Monitor:
             return getattr(self._nvml, f"nvmlDeviceGet{query}")(self._handle, *arguments)
         except (self._nvml.NVMLError, AttributeError):
             return None
+
+
+def _rated_mhz(uuid: str) -> int | None:
+    """The clock that the driver gives as typical of this GPU. Not through PyCUDA, which a Python kernel can lack."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    count, device, khz = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    driver.cuDeviceGetCount(ctypes.byref(count))
+    for index in range(count.value):
+        if device_uuid(index) == uuid and not driver.cuDeviceGet(ctypes.byref(device), index):
+            driver.cuDeviceGetAttribute(ctypes.byref(khz), CLOCK_RATE_ATTRIBUTE, device)
+    return khz.value // 1000 or None

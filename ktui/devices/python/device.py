@@ -26,11 +26,11 @@ class Call:
 
 class PythonDevice:
     def __init__(self, launches: Sequence[Python], framework: Framework) -> None:
-        self._launches, self._framework = launches, framework
+        self._launches, self.framework = launches, framework
         self.info = framework.info
 
     def allocate(self, size: int) -> Buffer:
-        return self._framework.allocate(size)
+        return self.framework.allocate(size)
 
     def load(
         self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
@@ -40,28 +40,29 @@ class PythonDevice:
         for knob in (knob for knob in config if not any(knob in call.keywords for call in calls)):
             raise InputError(f"The knob {knob} has no effect; give {_name(calls[0].function)} that parameter.")
         arrays = {name: values[name] for name, argument in arguments.items() if isinstance(argument, Placed)}
-        return Calls(self._framework, calls, arrays)
+        return Calls(self.framework, calls, arrays)
 
     def telemetry(self) -> Telemetry:
-        return self._framework.telemetry()
+        return self.framework.telemetry()
 
     def peaks(self) -> Peaks | None:
-        return self._framework.peaks() if self.info.timing == "measured" else None
+        return self.framework.peaks() if self.info.timing == "measured" else None
 
     def _value(self, name: str, argument: object) -> Any:
         if isinstance(argument, Placed):
-            return self._framework.array(name, argument)
+            return self.framework.array(name, argument)
         if _is_array(argument):
             raise InputError(
                 f"The argument {name} is a {type(argument).__module__} array, which ktui cannot guard or restore. "
                 "Return a NumPy array from `args`; ktui.Python(..., framework=...) turns it into a tensor."
             )
-        return self._framework.scalar(argument)
+        return self.framework.scalar(argument)
 
 
 class Calls:
     def __init__(self, framework: Framework, calls: list[Call], arrays: dict[str, Any]) -> None:
         self._framework, self._calls, self._arrays = framework, calls, arrays
+        self._timer = framework.timer(self._launch)
 
     def run(self) -> None:
         for call in self._calls:
@@ -72,9 +73,8 @@ class Calls:
                     self._keep(name, value)
 
     def time(self, restore: Callable[[], None]) -> Sample:
-        restore()
         with as_failure(self._framework.wait):
-            return self._framework.time(self._launch)
+            return self._timer(restore)
 
     def close(self) -> None:
         self._calls, self._arrays = [], {}

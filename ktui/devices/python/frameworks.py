@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Any, Protocol
 
@@ -25,6 +26,9 @@ EMULATORS = {
     "NUMBA_ENABLE_CUDASIM": ({"numba"}, "Numba's CUDA simulator"),
 }
 
+Timer = Callable[[Callable[[], None]], Sample]
+"""Takes a sample, given what restores the arguments."""
+
 
 class Framework(Protocol):
     """An array library on one device."""
@@ -38,7 +42,9 @@ class Framework(Protocol):
     def scalar(self, value: object) -> Any: ...
     def assign(self, target: Any, value: Any) -> None: ...
     def wait(self) -> None: ...
-    def time(self, launch: Callable[[], None]) -> Sample: ...
+    def timer(self, launch: Callable[[], object]) -> Timer:
+        """For one schedule."""
+
     def telemetry(self) -> Telemetry: ...
     def peaks(self) -> Peaks | None: ...
 
@@ -111,7 +117,11 @@ class NumpyHost:
     def wait(self) -> None:
         """Work on the host is done when its call returns."""
 
-    def time(self, launch: Callable[[], None]) -> Sample:
+    def timer(self, launch: Callable[[], object]) -> Timer:
+        return partial(self._time, launch)
+
+    def _time(self, launch: Callable[[], object], restore: Callable[[], None]) -> Sample:
+        restore()
         collecting = gc.isenabled()
         gc.disable()  # A collection would charge this schedule for the garbage of others.
         try:

@@ -1,7 +1,9 @@
 """PyTorch and CuPy on a GPU: memory from their own allocators, and times from their own events."""
 
-from abc import ABC, abstractmethod
+import time
+from abc import abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -9,12 +11,15 @@ import numpy as np
 
 from ktui.core.device import DeviceInfo, Peaks, Telemetry
 from ktui.core.errors import DeviceError
+from ktui.devices.cuda.stopwatch import Batch, Stopwatch, TimedStream, Work
 from ktui.devices.cuda.telemetry import Monitor
-from ktui.devices.protocol import Bytes, Placed, Sample
-from ktui.devices.python.frameworks import Tensors
+from ktui.devices.protocol import Bytes, Placed
+from ktui.devices.python.frameworks import Tensors, Timer
 
 HEAD_START_CYCLES = 2_000_000
 """The GPU spins for about a millisecond while Python queues the work, which keeps Python's own time out of a sample."""
+CYCLES_PER_S = 4e9
+"""Above any GPU's clock, so a spin that is reckoned by it outlasts the time that it is to cover."""
 SPIN = """
 extern "C" __global__ void spin(long long cycles) { for (long long start = clock64(); clock64() - start < cycles;); }
 """
@@ -41,9 +46,10 @@ class GpuBuffer:
         self.data = None
 
 
-class Gpu(ABC):
+class Gpu(TimedStream):
     def __init__(self, info: DeviceInfo, cold: bool) -> None:
-        self.info, self._monitor = info, Monitor(info.uuid)
+        super().__init__()
+        self.info, self.monitor = info, Monitor(info.uuid)
         # Twice the cache's size, since no GPU evicts in strict order of age.
         self._flush = self.allocate(2 * info.cache_bytes) if cold and info.cache_bytes else None
 
@@ -56,8 +62,16 @@ class Gpu(ABC):
     @abstractmethod
     def wait(self) -> None: ...
     @abstractmethod
-    def between_events(self, launch: Callable[[], object]) -> float:
-        """Milliseconds on the current stream."""
+    def spin(self, cycles: int) -> None: ...
+    @abstractmethod
+    def event(self) -> Any: ...
+    @abstractmethod
+    def reached(self, event: Any) -> bool: ...
+    @abstractmethod
+    def elapsed_ms(self, start: Any, stop: Any) -> float: ...
+    @abstractmethod
+    def release_memory(self) -> None:
+        """Hand the driver back what the library's allocator keeps for later."""
 
     def allocate(self, size: int) -> GpuBuffer:
         try:
@@ -68,21 +82,37 @@ class Gpu(ABC):
                 f"Cannot allocate {size:,} bytes on {self.info.name}; use a smaller shape. {cause}"
             ) from None
 
-    def time(self, launch: Callable[[], None]) -> Sample:
+    def flush_l2(self) -> None:
         if self._flush:
             self._flush.fill(0, len(self._flush.data), 0)
-        ms, reason = self.between_events(launch), self._monitor.throttled()
-        return Sample(ms, reason and f"throttled ({reason})")
+
+    def time_each(self, launch: Work, count: int = 1, prepare: Work = lambda: None) -> Batch:
+        """Before each later launch the GPU spins for as long as the last took to queue, so Python keeps its lead."""
+        events, cycles, held = [(self.event(), self.event()) for _ in range(count)], HEAD_START_CYCLES, True
+        for start, stop in events:
+            began_s = time.perf_counter()
+            prepare()
+            self.spin(cycles + self.dither_cycles())
+            start.record()
+            launch()
+            stop.record()
+            held = held and not self.reached(start)
+            cycles = min(int((time.perf_counter() - began_s) * CYCLES_PER_S), HEAD_START_CYCLES)
+        self.wait()
+        return Batch([self.elapsed_ms(*pair) for pair in events], self.elapsed_ms(events[0][0], events[-1][1]), held)
+
+    def timer(self, launch: Callable[[], object]) -> Timer:
+        return partial(Stopwatch(self, self.monitor).sample, launch)
 
     def telemetry(self) -> Telemetry:
-        return self._monitor.read()
+        return self.monitor.read()
 
     def peaks(self) -> Peaks | None:
         try:
             matrix = self.zeros((PEAK_MATRIX_SIZE, PEAK_MATRIX_SIZE), "float32") + 0.3
             source, target = self.allocate(PEAK_COPY_BYTES), self.allocate(PEAK_COPY_BYTES)
-            multiply_ms = min(self.between_events(lambda: matrix @ matrix) for _ in range(4))
-            copy_ms = min(self.between_events(lambda: target.copy_from(source)) for _ in range(4))
+            multiply_ms = min(self.time_each(lambda: matrix @ matrix).busy_ms for _ in range(4))
+            copy_ms = min(self.time_each(lambda: target.copy_from(source)).busy_ms for _ in range(4))
         except (DeviceError, ImportError, MemoryError, RuntimeError):  # No room beside the arguments, or no BLAS.
             return None
         method = f"the library's float32 matrix product; a {PEAK_COPY_BYTES >> 20} MiB copy"
@@ -118,14 +148,20 @@ class TorchGpu(Tensors, Gpu):
     def wait(self) -> None:
         self._torch.cuda.synchronize()
 
-    def between_events(self, launch: Callable[[], object]) -> float:
-        start, end = (self._torch.cuda.Event(enable_timing=True) for _ in range(2))
-        self._torch.cuda._sleep(HEAD_START_CYCLES)
-        start.record()
-        launch()
-        end.record()
-        self.wait()
-        return float(start.elapsed_time(end))
+    def spin(self, cycles: int) -> None:
+        self._torch.cuda._sleep(cycles)
+
+    def event(self) -> Any:
+        return self._torch.cuda.Event(enable_timing=True)
+
+    def reached(self, event: Any) -> bool:
+        return bool(event.query())
+
+    def elapsed_ms(self, start: Any, stop: Any) -> float:
+        return float(start.elapsed_time(stop))
+
+    def release_memory(self) -> None:
+        self._torch.cuda.empty_cache()
 
 
 class CupyGpu(Gpu):
@@ -168,11 +204,17 @@ class CupyGpu(Gpu):
     def wait(self) -> None:
         self._cupy.cuda.runtime.deviceSynchronize()
 
-    def between_events(self, launch: Callable[[], object]) -> float:
-        start, end = self._cupy.cuda.Event(), self._cupy.cuda.Event()
-        self._spin((1,), (1,), (np.int64(HEAD_START_CYCLES),))
-        start.record()
-        launch()
-        end.record()
-        self.wait()
-        return float(self._cupy.cuda.get_elapsed_time(start, end))
+    def spin(self, cycles: int) -> None:
+        self._spin((1,), (1,), (np.int64(cycles),))
+
+    def event(self) -> Any:
+        return self._cupy.cuda.Event()
+
+    def reached(self, event: Any) -> bool:
+        return bool(event.done)
+
+    def elapsed_ms(self, start: Any, stop: Any) -> float:
+        return float(self._cupy.cuda.get_elapsed_time(start, stop))
+
+    def release_memory(self) -> None:
+        self._cupy.get_default_memory_pool().free_all_blocks()

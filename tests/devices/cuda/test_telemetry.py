@@ -10,7 +10,10 @@ from tests.fake_gpu.bench import Bench, problem_in
 
 
 @pytest.fixture
-def timing(tmp_path, inject):
+def timing(tmp_path, inject, monkeypatch):
+    monkeypatch.setattr("ktui.bench.sampling.RECOVERY_S", 0)
+    monkeypatch.setattr("ktui.devices.cuda.stopwatch.MOST_LAUNCHES", 1)
+
     def measure(faults):
         inject(faults)
         source = "__global__ void k(float* y) { y[threadIdx.x] = 1; }"

@@ -13,6 +13,7 @@ Driver& driver() {
 }
 
 void Driver::enqueue(std::function<u64()> work) {
+  if (queue.empty()) note_submission();
   host_ns += submit_ns;
   queue.emplace_back(host_ns, std::move(work));
 }
@@ -23,7 +24,7 @@ void Driver::synchronise() {
     for (; !queue.empty(); queue.pop_front()) {
       device_ns = std::max(device_ns, queue.front().first);
       u64 took_ns = queue.front().second();
-      device_ns += took_ns;
+      device_ns += took_ns, busy_ns += took_ns;
     }
   } catch (const Fault& fault) {
     queue.clear();
@@ -31,6 +32,7 @@ void Driver::synchronise() {
     throw;
   }
   host_ns = device_ns = std::max(host_ns, device_ns);
+  host_ns += note_wake_up();
 }
 
 CUresult initialised(const std::function<void()>& body) {

@@ -17,12 +17,17 @@ struct Driver {
   void enqueue(std::function<u64()> work);
   void synchronise();
   u64 host_ns = 0, device_ns = 0;
+  u64 busy_ns = 0;  // since the device last stood idle
 
  private:
   std::deque<std::pair<u64, std::function<u64()>>> queue;  // with the time it was submitted
 };
 
 Driver& driver();
+
+// In driver_time.cpp.
+void note_submission();  // a device that has had no work for a while is idle
+u64 note_wake_up();      // returns how late the host wakes from waiting
 
 // Run an entry point's body once the driver is initialised, or once it has a healthy context, and return its status.
 CUresult initialised(const std::function<void()>& body);

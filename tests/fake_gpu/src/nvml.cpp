@@ -1,4 +1,5 @@
 // libnvidia-ml.so.1: the queries that telemetry makes. It has no setters, so an attempt to change a setting fails.
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -7,7 +8,7 @@
 
 namespace {
 enum Status { ok = 0, uninitialised = 1, invalid = 2, unsupported = 3, not_found = 6, too_small = 7, no_driver = 9 };
-constexpr unsigned long long thermal_slowdown = 0x20;
+constexpr unsigned long long power_cap = 0x04, thermal_slowdown = 0x20;
 struct Memory { unsigned long long total, free, used; };
 struct Process { unsigned pid; unsigned long long used_bytes; unsigned gpu_instance, compute_instance; };
 using Handle = size_t;  // the card's index plus one
@@ -22,6 +23,17 @@ template <class T, class V> Status answer(T* out, V value) {
 
 Status answer_text(char* out, unsigned size, const std::string& text) {
   return snprintf(out, size, "%s", text.c_str()) < int(size) ? ok : too_small;
+}
+
+// Only the driver knows how far the clock has risen, where this process has loaded it.
+int clock_mhz() {
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  return driver ? ((int (*)())dlsym(driver, "fakeGpuClockMhz"))() : clock_limit_mhz();
+}
+
+unsigned long long clock_reasons() {
+  bool capped = fault_is_on("power_cap") || fault_is_on("low_power_cap");
+  return (capped ? power_cap : 0) | (fault_is_on("throttle") ? thermal_slowdown : 0);
 }
 }  // namespace
 
@@ -43,12 +55,13 @@ Status nvmlDeviceGetHandleByUUID(const char* uuid, Handle* out) {
   return not_found;
 }
 
-Status nvmlDeviceGetClockInfo(Handle, int, unsigned* mhz) { return answer(mhz, chip::clock_mhz / (1 + fault_is_on("throttle"))); }
-Status nvmlDeviceGetMaxClockInfo(Handle, int, unsigned* mhz) { return answer(mhz, chip::clock_mhz); }
+Status nvmlDeviceGetClockInfo(Handle, int, unsigned* mhz) { return answer(mhz, clock_mhz()); }
+Status nvmlDeviceGetMaxClockInfo(Handle, int, unsigned* mhz) { return answer(mhz, chip::top_clock_mhz); }
+Status nvmlDeviceGetDefaultApplicationsClock(Handle, int, unsigned* mhz) { return fault_is_on("no_application_clocks") ? unsupported : answer(mhz, chip::clock_mhz); }
 // Each card has its own temperature, so a test can tell which one was asked.
 Status nvmlDeviceGetTemperature(Handle card, int, unsigned* celsius) { return answer(celsius, 39 + card); }
 Status nvmlDeviceGetPowerUsage(Handle, unsigned* milliwatts) { return answer(milliwatts, 25000); }
-Status nvmlDeviceGetCurrentClocksEventReasons(Handle, unsigned long long* out) { return answer(out, fault_is_on("throttle") ? thermal_slowdown : 0); }
+Status nvmlDeviceGetCurrentClocksEventReasons(Handle, unsigned long long* out) { return answer(out, clock_reasons()); }
 Status nvmlDeviceGetCurrentClocksThrottleReasons(Handle card, unsigned long long* out) { return nvmlDeviceGetCurrentClocksEventReasons(card, out); }
 
 Status nvmlDeviceGetMemoryInfo(Handle, Memory* out) {

@@ -34,6 +34,11 @@ bool fault_is_on(const std::string& name) {
   return false;
 }
 
+int clock_limit_mhz() {
+  if (fault_is_on("throttle") || fault_is_on("low_power_cap")) return chip::clock_mhz / 2;
+  return fault_is_on("power_cap") ? chip::clock_mhz * 4 / 5 : chip::clock_mhz;
+}
+
 std::string Card::uuid_text() const {
   std::string text = "GPU";
   for (int i = 0; i < 16; i++) {

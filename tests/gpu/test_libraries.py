@@ -1,0 +1,65 @@
+"""PyTorch and CuPy on a GPU, as baselines and as kernels. These tests are collected only on hardware."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import ktui
+from ktui.bench.orders import Case
+from ktui.core.statistics import median
+from tests.devices.contract.harness import Harness
+from tests.fake_gpu import REAL
+from tests.fake_gpu.bench import Bench, problem_in
+
+__test__ = REAL
+
+SCALE = "__global__ void k(float4* y, const float4* x) { int i = blockIdx.x * 256 + threadIdx.x; y[i] = x[i]; }"
+LARGE = 2**25
+
+
+@pytest.fixture(params=["torch", "cupy"])
+def library(request):
+    return pytest.importorskip(request.param)
+
+
+def copying(tmp_path, baseline):
+    x = np.ones(LARGE, np.float32)
+    problem = problem_in(tmp_path, SCALE, {"y": ktui.Output(LARGE), "x": x}, {"y": x}, block=256, grid=LARGE // 1024)
+    return Bench(dataclasses.replace(problem, baseline=baseline), samples=15)
+
+
+@pytest.mark.parametrize("explicit", [False, True])
+def test_a_library_baseline_is_timed_like_the_kernel(tmp_path, library, explicit):
+    def negate(y, x):
+        library.negative(x, out=y)
+
+    bench = copying(tmp_path, ktui.Python(negate, library.__name__) if explicit else negate)
+    baseline, (samples,) = bench.runner.baseline(Case({})), bench.measure().samples_ms.values()
+    print(f"\nkernel {median(samples):.4f} ms, {library.__name__} {baseline.median_ms:.4f} ms")
+    assert baseline.timer == "CUDA events"
+    assert 0.6 < baseline.median_ms / median(samples) < 2  # Both are bound by memory; a copy over PCIe is not.
+
+
+def test_a_baseline_that_waits_for_the_gpu_is_labelled(tmp_path, library):
+    bench = copying(tmp_path, ktui.Python(lambda x: float(x.sum()), library.__name__))
+    assert bench.runner.baseline(Case({})).timer == "CUDA events, with the host's delays"
+    assert bench.measure().samples_ms
+
+
+def test_a_tiny_python_kernel_is_timed_without_python_and_like_its_baseline(library):
+    def negate(y, x, K=0):
+        library.negative(x, out=y)
+
+    problem = ktui.Problem(
+        ktui.Python(negate, library.__name__, "cuda"),
+        {"K": [1]},
+        lambda rng: {"y": ktui.Output(256), "x": np.ones(256, np.float32)},
+        reference=lambda x: -x,
+        baseline=negate,
+    )
+    harness = Harness(problem)
+    (samples,), baseline = harness.measure(K=1).samples_ms.values(), harness.runner.baseline(Case({}))
+    print(f"\n{library.__name__}: kernel {1000 * median(samples):.2f} us, baseline {1000 * baseline.median_ms:.2f} us")
+    assert median(samples) < 0.012
+    assert (baseline.timer, baseline.median_ms) == (harness.info.timer, pytest.approx(median(samples), rel=0.2))
