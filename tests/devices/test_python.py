@@ -213,7 +213,7 @@ class TestTorch:
         assert Harness(doubling(in_order, framework="torch")).measure(K=1).samples_ms == {"id": [0.0625] * 3}
 
         problem = dataclasses.replace(doubling(in_order, framework="torch"), baseline=lambda x: x.square())
-        assert Harness(problem).runner.baseline(Case({})) == Baseline(0.0625, "PyTorch's GPU events")
+        assert Harness(problem).runner.baseline(Case({"size": 6})) == Baseline(0.0625, "PyTorch's GPU events")
 
         gpu = open_framework("torch", "cuda", 0, cold=True)
         monkeypatch.setattr("ktui.devices.cuda.stopwatch.SAMPLE_S", math.inf)
