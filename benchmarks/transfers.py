@@ -1,6 +1,6 @@
 """Bytes that a passing trial of the CUDA SGEMM copies between host and device, as the test GPU counts them.
 
-tests/fake_gpu/run python -m benchmarks.transfers [--size 256]
+tests/fake_gpu/run python -m benchmarks.transfers [--size 128]
 
 It runs at M=N=K of the size and of four times that. The first trial also uploads the inputs and the expected values.
 """
@@ -53,7 +53,7 @@ def measure(size: int) -> dict[str, tuple[int, int]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=256)
+    parser.add_argument("--size", type=int, default=128)
     size, most = parser.parse_args().size, 0
     bytes_copied(lambda: None)
     print(f"{'emulated':24}{'to the device':>15}{'to the host':>15}")

@@ -115,7 +115,8 @@ def _number(value: Any) -> str:
 def _typical_magnitude(values: Array) -> float:
     """The root mean square, unless a few huge values would make it hide errors in all the rest."""
     sample = values[:: values.size // CHUNK | 1]
-    sizes = np.abs(sample if sample.dtype.kind == "c" else sample.astype(float)).astype(float)
+    with np.errstate(invalid="ignore"):  # A signalling NaN.
+        sizes = np.abs(sample if sample.dtype.kind == "c" else sample.astype(float)).astype(float)
     sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
     if not sizes.size:
         return 0.0

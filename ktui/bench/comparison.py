@@ -104,7 +104,7 @@ def _magnitude(values: Array) -> Array:
     parts = np.abs(values.real), np.abs(values.imag)
     high, low = np.maximum(*parts), np.minimum(*parts)
     ratio = low / high
-    return np.where(high == 0, low, high * np.sqrt(1 + ratio * ratio))
+    return np.asarray(np.where(high == 0, low, high * np.sqrt(1 + ratio * ratio)))
 
 
 def _exact_error(got: Array, expected: Array) -> Array:

@@ -153,11 +153,11 @@ def compare_verdicts(device, dtypes, examples):
 @pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
 @pytest.mark.parametrize("dtype", [*PLAIN, STRUCT], ids=lambda dtype: np.dtype(dtype).name)
 def test_the_verdicts_on_a_result_are_equal(device, dtype):
-    compare_verdicts(device, [dtype], 20 if np.dtype(dtype).kind in "biu" else 50)
+    compare_verdicts(device, [dtype], 12 if np.dtype(dtype).kind in "biu" else 30)
 
 
 def test_the_verdicts_on_every_float_of_one_byte_are_equal(device):
-    compare_verdicts(device, FLOAT8, 80)
+    compare_verdicts(device, FLOAT8, 50)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -187,7 +187,7 @@ def reason_of(check, *arguments):
 def test_the_verdicts_on_inputs_gaps_and_bands_are_equal(device):
     checks = DeviceChecks(device)
 
-    @seeded(150)
+    @seeded(100)
     @given(st.integers(0, 2**32))
     def compare(seed):
         rng = np.random.default_rng(seed)

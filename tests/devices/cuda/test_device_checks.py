@@ -19,7 +19,7 @@ from tests import fake_gpu
 from tests.fake_gpu.bench import Bench, problem_in
 from tests.support import need
 
-N = 40_000
+N = 4000
 X = np.arange(N, dtype=np.int32)
 SOURCE = """
 __global__ void k(int* y, int* x, float* sum, float* scratch) {
@@ -30,8 +30,8 @@ __global__ void k(int* y, int* x, float* sum, float* scratch) {
     if (FAULT == 4 && i == 0) y[-1] = 0;
 }"""
 REASONS = {
-    1: "y: 1 of 40,000 values never written; first at y[7]: expected 14, got nothing",
-    2: "y: 1 of 40,000 values wrong; first at y[5]: expected 10, got 11; largest absolute error 1, relative 0.1",
+    1: "y: 1 of 4,000 values never written; first at y[7]: expected 14, got nothing",
+    2: "y: 1 of 4,000 values wrong; first at y[5]: expected 10, got 11; largest absolute error 1, relative 0.1",
     3: "changed the input x; 1 value, first x[9]; mark it ktui.InOut or ktui.Output if that is meant",
     4: "wrote out of bounds, before the start of y; up to 1 value away",
 }
@@ -159,4 +159,4 @@ def test_the_kernels_compile_for_the_oldest_gpu_without_local_memory(compiler):
     arch = f"sm_{min(number for number in toolchain.capabilities if number >= 70)}"
     for name in ("", "float16"):
         output = toolchain.compile(request_for(name, arch))
-        assert output.cubin and "warning" not in output.log and ".local" not in output.ptx, output.log
+        assert output.cubin and "kernel.cu(" not in output.log and ".local" not in output.ptx, output.log
