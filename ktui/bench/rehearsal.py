@@ -16,7 +16,9 @@ from ktui.core.failure import Failure, cause
 from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields, schedule_id
 from ktui.core.settings import Settings
+from ktui.core.tensor_map import TensorMap
 from ktui.devices import cache
+from ktui.devices.cuda.tensor_layout import ArrayLayout, tensor_map_fault
 from ktui.devices.host import usable_cores
 
 ALIKE_FAILURES = 4
@@ -37,7 +39,9 @@ def compile_all(
 
     async def build(pool: CompilePool, config: Config) -> Build:
         built = await pool.build(config, workload.case.fields)
-        reason = mismatch(program, built, workload, config) if built.status == "ok" else ""
+        if built.status != "ok":
+            return built
+        reason = mismatch(program, built, workload, config) or _tensor_map_fault(workload, config, device)
         return structs.replace(built, status="launch_error", reason=reason, log="") if reason else built
 
     async def build_all() -> tuple[str, list[Build]]:
@@ -53,6 +57,16 @@ def compile_all(
 
     cache.trim()
     return asyncio.run(build_all())
+
+
+def _tensor_map_fault(workload: Workload, config: Config, device: DeviceInfo) -> str:
+    for name, marker in workload.arguments.items():
+        if isinstance(marker, TensorMap):
+            slot = workload.resolve(marker.array, config)
+            array = ArrayLayout(slot.shape, slot.strides, slot.dtype, slot.origin)
+            if fault := tensor_map_fault(name, marker, array, config, workload.case.fields, device.arch):
+                return fault
+    return ""
 
 
 class Rehearsal:

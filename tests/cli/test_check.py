@@ -89,3 +89,11 @@ def test_it_stops_when_the_first_schedules_all_fail_alike(tmp_path):
     problem = write_toy(tmp_path, then="typo;", **ENDLESS)
     report = json.loads(ktui("check", problem, "--schedules", 500, "--json", status=1).stdout)
     assert report["not_compiled"] == 500 - len(report["schedules"]) > 0
+
+
+def test_a_tensor_map_is_held_to_the_drivers_rules_with_no_gpu(file):
+    edit(file.with_name("k.cu"), "int n)", "int n, const __grid_constant__ CUtensorMap map)")
+    edit(file.with_name("k.cu"), "__global__", "#include <cuda.h>\n__global__")
+    edit(file, "np.int32(0)}", 'np.int32(0), "map": ktui.TensorMap("y", box=["BLOCK * 4"])}')
+    ktui("check", file, "BLOCK=32")
+    assert "tensor map map of y" in ktui("check", file, "BLOCK=128", status=1).stderr
