@@ -56,7 +56,7 @@ def source_of(problem: Problem, path: str = "") -> ProblemSource:
     functions = [
         problem.args,
         problem.reference,
-        problem.baseline,
+        getattr(problem.baseline, "function", problem.baseline),
         problem.verify,
         *(getattr(k, "function", None) for k in problem.launches),
     ]

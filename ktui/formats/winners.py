@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 import ktui
+from ktui.core.device import HOST_CLOCK
 from ktui.core.errors import KtuiError
 from ktui.core.history import champion
 from ktui.core.outcome import cache_state, gain, gain_over_known, standing, stop_reason, strategy_used
@@ -88,6 +89,10 @@ def warnings(state: StudyState) -> list[str]:
         found.append(f"There is no winner{''.join(f' for {shape};' for shape in missing if shape).rstrip(';')}.")
     disturbances = sorted({final.disturbed for final in finals if final and final.disturbed})
     found += [f"Samples in the final were disturbed: {why}." for why in disturbances]
+    caveats = sorted({final.baseline_caveat(problem.device) for final in finals if final} - {""})
+    found += [f"The speed-up over the baseline is not a fair figure: {caveat}." for caveat in caveats]
+    if capped := [final.capped_mhz for final in finals if final and final.capped_mhz]:
+        found.append(f"The GPU was at its power cap in the final, at {min(capped):,} MHz.")
     blind = sorted({final.unwatched for final in finals if final and final.unwatched})
     return found + [f"Throttling in the final would have gone unnoticed ({why})." for why in blind]
 
@@ -112,6 +117,7 @@ def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:
         "gain_interval": versus and [versus.low, versus.high],
         **(_against_known(state, shape.key) if problem.known else {}),
         "speedup_over_baseline": final.baseline_ms / times["median_ms"] if final and final.baseline_ms else None,
+        "baseline_timer": (final.baseline_timer or HOST_CLOCK) if final and final.baseline_ms else None,
         "metrics": best.trial.metrics,
         **(
             {"weight": shape.weight, "class": shape.label, "held_out": shape.held_out}

@@ -15,6 +15,7 @@ from ktui.core.statistics import compare, median
 from ktui.devices.cuda import stopwatch
 from ktui.devices.cuda.driver import load_driver
 from ktui.devices.cuda.instruments import Instruments
+from ktui.formats.winners import winners_document
 from ktui.ui.header import telemetry
 from tests.fake_gpu.bench import Bench, problem_in
 
@@ -166,4 +167,5 @@ def test_a_final_records_the_cap_and_the_baselines_timer(tmp_path, inject):
     state = ktui.tune(problem, study=tmp_path / "study", cold=False, samples=3, final_samples=3).state
     final = state.final(state.shapes[0])
     assert (final.capped_mhz, final.disturbed) == (200, "")
-    assert "timed by the host's clock" in final.baseline_caveat(state.revision.problem.device)
+    said = " ".join(winners_document(state)["warnings"])
+    assert "timed by the host's clock" in said and "power cap in the final, at 200 MHz" in said
