@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.gpu import EMULATED, ROOT, machine
+from benchmarks.gpu import ROOT, machine
 from benchmarks.gpu.steps import STEPS, Part
 
 VERSION = 1
@@ -104,7 +104,7 @@ def main() -> int:
         if step == "doctor" and "failed" in statuses:
             break
     counts = ", ".join(f"{statuses.count(status)} {status}" for status in ("passed", "failed", "not run"))
-    print(f"{counts}, on {results.heading['gpu'] or 'no GPU'}{' (emulated)' * EMULATED}. See {results.paths[-1]}")
+    print(f"{counts}, on {results.heading['gpu'] or 'no GPU'}. See {results.paths[-1]}")
     return 1 if "failed" in statuses else 0
 
 

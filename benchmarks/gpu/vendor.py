@@ -9,9 +9,10 @@ Operation = Callable[[], torch.Tensor]
 SAMPLES, WARM_UP = 100, 50
 
 
-def _product(dtype: torch.dtype) -> Callable[..., Operation]:
+def _product(dtype: torch.dtype, b_by_columns: bool = False) -> Callable[..., Operation]:
     def make(device: str, M: int, N: int, K: int) -> Operation:
         a, b, c = (torch.randn(size, device=device, dtype=dtype) for size in ((M, K), (K, N), (M, N)))
+        b = b.T.contiguous().T if b_by_columns else b
         return lambda: torch.matmul(a, b, out=c)
 
     return make
@@ -34,7 +35,7 @@ def _rmsnorm(device: str, M: int, N: int) -> Operation:
 
 OPERATIONS: dict[str, tuple[str, Callable[..., Operation]]] = {
     "affine_cuda": ("torch.add", _affine),
-    "hgemm_tma_cuda": ("torch.matmul in float16 (cuBLAS)", _product(torch.float16)),
+    "hgemm_tma_cuda": ("torch.matmul in float16 (cuBLAS)", _product(torch.float16, b_by_columns=True)),
     "matmul_triton": ("torch.matmul in float16 (cuBLAS)", _product(torch.float16)),
     "rmsnorm_cuda": ("torch.nn.functional.rms_norm", _rmsnorm),
     "sgemm_cuda": ("torch.matmul in float32 without TF32 (cuBLAS)", _product(torch.float32)),

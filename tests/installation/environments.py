@@ -96,8 +96,7 @@ def run(*command, **options):
 
 @pytest.fixture(scope="module")
 def machine(tmp_path_factory):
-    yield Machine(folder := tmp_path_factory.mktemp("machine"))
-    shutil.rmtree(folder)
+    return Machine(tmp_path_factory.mktemp("machine"))
 
 
 def test_a_pack_runs_offline_on_another_python_and_shadows_nothing(machine):

@@ -33,7 +33,7 @@ def _installations() -> Iterator[list[Path]]:
     for wheels in wheel_folders():
         yield [wheels / "cu13/include", wheels / "cu13/include/cccl"]
         yield [wheels / name / "include" for name in ("cuda_runtime", "cuda_nvcc", "cuda_cccl")]
-    roots = [Path(root) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX") if (root := os.environ.get(name))]
+    roots = [Path(named) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX") if (named := os.environ.get(name))]
     if nvcc := toolkit_program("nvcc"):
         roots.append(Path(nvcc).resolve().parent.parent)
     for root in (*roots, Path(sys.prefix), *sorted(Path("/usr/local").glob("cuda*"))):
