@@ -50,8 +50,9 @@ STRESSES = ("large", "tiny", "constant")
 class Prepared(Struct, frozen=True):
     digest: str
     moments: list[float]
-    has_results: bool
+    is_comparable: bool
     warnings: list[str]
+    argument_knobs: list[str]
 
 
 class Timing(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """What a schedule's results are held to: the reference's values within tolerances, or the user's `verify`."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -74,12 +75,11 @@ def call_verify(workload: Workload, config: Config, actual: dict[str, Array], ex
     if reason := _verdict(workload, config, actual, expected):
         return reason
     # Every comparison with a NaN is false, so a test such as `error > limit` passes an output that was never written.
-    if reason := next(filter(None, (judge_alone(name, array).reason for name, array in actual.items())), ""):
-        blank = {name: _poisoned_like(array) if is_float(array.dtype) else array for name, array in actual.items()}
-        try:
-            return "" if _verdict(workload, config, blank, expected) else f"{reason}; `verify` does not notice NaNs"
-        except InputError:
-            return ""
+    for name, array in actual.items():
+        if reason := judge_alone(name, array).reason:
+            with contextlib.suppress(InputError):  # It raises on NaNs, so it does look at them.
+                if not _verdict(workload, config, actual | {name: _poisoned_like(array)}, expected):
+                    return f"{reason}; `verify` passes it even when all are NaN"
     return ""
 
 

@@ -20,7 +20,6 @@ from ktui.bench.stage import Arguments, Stage
 from ktui.bench.stages import Stages
 from ktui.bench.workload import Workload
 from ktui.core.device import Baseline, DeviceInfo, Peaks
-from ktui.core.errors import InputError
 from ktui.core.failure import Failure
 from ktui.devices import device_kind
 from ktui.devices.protocol import Device, DeviceOptions, KernelFailure, Sample
@@ -122,16 +121,13 @@ class Runner:
     def prepare(self, case: Case) -> Prepared:
         stage, problem = self._stages.get(case), self._problem
         workload = stage.workload
-        if (sized := workload.knobs_of(workload.results)) and problem.standard and not problem.verify:
-            raise InputError(
-                f"The size of an output depends on {', '.join(sorted(sized))}, so schedules cannot be compared element "
-                "by element with one run. Give `reference` as a function that takes those knobs, or add `verify`."
-            )
         config = problem.some_configs(1, fields=case.fields)[0] if reference_knobs(workload) else {}
         expected = self._stages.expected(stage, config)
         # A change to the space may pick another schedule, whose answer says nothing of a change to the reference.
         moments = expected.moments() if expected and not config else []
-        return Prepared(workload.digest(), moments, bool(workload.results), workload.warnings)
+        return Prepared(
+            workload.digest(), moments, workload.is_comparable, workload.warnings, sorted(workload.argument_knobs)
+        )
 
     def mismatch(self, case: Case, entrant: Entrant) -> str:
         """Why the arguments do not suit the schedule's kernels; empty if they do."""
@@ -198,7 +194,7 @@ class Runner:
 
     def _stage(self, case: Case) -> Stage:
         stage = self._stages.get(case)
-        if case.standard and stage.workload.results and not stage.expected:
+        if case.standard and stage.workload.is_comparable and not stage.expected:
             standard = structs.replace(case.standard, id=STANDARD)
             with self._loaded(stage, standard, checked=False) as loaded:
                 if self._problem.verify:

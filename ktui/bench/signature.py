@@ -86,10 +86,12 @@ def _array_mismatch(slot: Slot, parameter: Parameter) -> tuple[str, str, str] | 
         return "an array", _described(parameter), "check the order and the NumPy types of the arguments"
     element, dtype = parameter.type.removesuffix("*"), slot.dtype
     scalar, vector = _numpy_name(element, SCALARS), _numpy_name(element, VECTORS)
+    if element == "unsigned long long" and dtype.itemsize < 8:  # CUDA's usual type for a wide load.
+        return None
     if not parameter.type.endswith("*") or slot.role == "scratch" or _suits(dtype, scalar or vector, bool(vector)):
         return None
     remedy = f"make it {scalar or vector}, or pass its .view(np.uint8) if the kernel is to reinterpret it"
-    return f"an array of {dtype}", f"a {parameter.type}", remedy
+    return f"an array of {dtype}", _with_article(parameter.type), remedy
 
 
 def _suits(dtype: np.dtype[Any], element: str, is_vector: bool) -> bool:
@@ -126,9 +128,13 @@ def _scalar_mismatch(value: np.generic, parameter: Parameter) -> tuple[str, str,
 
 def _described(parameter: Parameter) -> str:
     if not parameter.size:
-        return f"a {parameter.type}" if not parameter.type.startswith(("i", "un")) else f"an {parameter.type}"
+        return _with_article(parameter.type)
     kind = {"f": "float", "b": "value"}.get(parameter.kind, "integer" + " or pointer" * (parameter.size == 8))
     return f"a {parameter.size * 8}-bit {kind}" + (f" ({parameter.type})" if parameter.type.strip("?*") else "")
+
+
+def _with_article(type: str) -> str:
+    return f"an {type}" if type.startswith(("i", "un")) else f"a {type}"
 
 
 def _numpy_name(type: str, spellings: dict[str, str]) -> str:

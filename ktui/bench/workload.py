@@ -16,7 +16,7 @@ from ktui.bench.user_code import accepted, named, required, users_fault
 from ktui.core.arguments import Alias, Constant, InOut, Output, Scratch, Strided, Value
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression import parse
-from ktui.core.kernel import whole
+from ktui.core.kernel import Python, whole
 from ktui.core.problem import Problem
 from ktui.core.schedule import Config, describe
 from ktui.core.tensor_map import TensorMap
@@ -34,7 +34,11 @@ class Workload:
         self.slots = {name: value for name, value in self.arguments.items() if isinstance(value, Slot)}
         self.results = [name for name, value in given.items() if isinstance(value, Output | InOut)]
         self.warnings = _layout_warnings(given)
+        self.argument_knobs = self.knobs_of(self.arguments)
+        """Two schedules that differ in one of these are different launches, even with the same binary."""
         self._check_names()
+        self.is_comparable = self._check_comparable()
+        """False where there are no results, or no way to tell the right ones."""
 
     def digest(self) -> str:
         hashed = hashlib.sha256()
@@ -62,8 +66,8 @@ class Workload:
 
     def knobs_of(self, names: Collection[str]) -> set[str]:
         """The knobs that these arguments depend on."""
-        markers = (self.arguments[name] for name in names)
-        return {knob for marker in markers if isinstance(marker, Output | Value) for knob in self._knobs_in(marker)}
+        markers = (marker for name in names if isinstance(marker := self.arguments[name], Output | Value | TensorMap))
+        return {knob for marker in markers for knob in self._knobs_in(marker)}
 
     def keywords(self, function: Callable[..., Any], config: Config, knobs: Collection[str] = ()) -> dict[str, Any]:
         """What `function` takes of the shape's fields, copies of the arguments and the knobs.
@@ -143,8 +147,8 @@ class Workload:
         for text in texts:
             parse(text).check_names([*self.problem.knobs, *self.case.fields], what=what)
 
-    def _knobs_in(self, marker: Output | Value) -> set[str]:
-        if callable(formula := _formula(marker)):
+    def _knobs_in(self, marker: Output | Value | TensorMap) -> set[str]:
+        if callable(formula := marker.expressions() if isinstance(marker, TensorMap) else _formula(marker)):
             return set(accepted(formula, self.problem.knobs))
         texts = [formula] if isinstance(formula, str) else formula
         return {name for text in texts for name in parse(text).names if name in self.problem.knobs}
@@ -169,10 +173,28 @@ class Workload:
                     raise InputError(f"The value of {name} is {exact}, which {marker.dtype} cannot hold.")
             return np.array(exact, marker.dtype)[()]
 
+    def _check_comparable(self) -> bool:
+        problem = self.problem
+        if not (sized := self.knobs_of(self.results)) or problem.verify or callable(problem.reference):
+            return bool(self.results)
+        advice = (
+            f"The size of an output depends on {', '.join(sorted(sized))}, so schedules cannot be compared with one "
+            "run. Give `reference` as a function that takes those knobs, or add `verify`."
+        )
+        if problem.reference:
+            raise InputError(advice)
+        self.warnings.append(advice)
+        return False
+
     def _check_names(self) -> None:
         launches, given = [*self.problem.launches, *self.problem.reference_launches], self.arguments
         for name in (name for launch in launches for name in launch.args or () if name not in given):
             raise InputError(f"A launch takes {name}, which `args` does not return. {did_you_mean(name, given)}")
+        if functions := [launch.function for launch in launches if isinstance(launch, Python)]:
+            taken = {knob for function in functions for knob in accepted(function, self.problem.knobs)}
+            for knob in (knob for knob in self.problem.knobs if knob not in taken | self.argument_knobs):
+                name = getattr(functions[0], "__name__", "the kernel")
+                raise InputError(f"The knob {knob} has no effect; give {name} that parameter.")
         arrays = [name for name, value in given.items() if isinstance(value, Slot | Scratch | Output)]
         arrays = [name for name in arrays if getattr(given[name], "role", "") != "constant"]
         for name, value in given.items():

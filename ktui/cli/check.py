@@ -26,8 +26,8 @@ from ktui.core.settings import Settings
 from ktui.core.shape import parse_shape
 from ktui.devices.cuda.limits import nominal_device
 from ktui.devices.host import host_info
-from ktui.devices.source.clashes import ignored_knobs
 from ktui.devices.source.files import read_program
+from ktui.devices.source.unused_knobs import unused_knob_warnings
 
 DEFAULT_ARCH = "sm_90"
 LOG_LINES = 40
@@ -82,7 +82,8 @@ def command(
     if not program.launches:
         raise InputError("This problem has no source to compile; use `ktui run`.")
     workload = Workload(problem, Case(fields))
-    warnings = [*problem.warnings, *ignored_knobs(program), *workload.warnings, *problem.forbidden_known()]
+    unused = unused_knob_warnings(program, problem.knobs, workload.argument_knobs)
+    warnings = [*problem.warnings, *unused, *workload.warnings, *problem.forbidden_known()]
     setup, launched = Setup(source, problem.kind, program, Settings()), {}
     if run:
         rehearsal = Rehearsal(setup)
@@ -157,7 +158,7 @@ def _launched(workload: Workload, config: Config, device: DeviceInfo, verified: 
         geometry = launch.geometry(config, fields) if isinstance(launch, GridKernel) else ()
         sizes = dict(zip(("grid", "block"), geometry, strict=False))
         launches.append({"function": launch.specialised(config, fields).function, **sizes})
-    verified = verified if workload.results else "none"
+    verified = verified if workload.is_comparable else "none"
     return {"device": device.name, "launches": launches, "outputs": workload.results, "verified": verified}
 
 

@@ -70,6 +70,8 @@ class Opened(Base, frozen=True):
     """The schedule with which a reference kernel is built."""
     warnings: list[str] = []
     """Where the kernel is not given what the problem seems to mean."""
+    argument_knobs: list[str] = []
+    """The knobs that the kernel's arguments depend on."""
 
     @property
     def standard(self) -> Config | None:

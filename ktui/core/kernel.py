@@ -15,6 +15,8 @@ from ktui.core.recording import Recording
 from ktui.core.schedule import Config, Fields, source_text
 
 IDENTIFIER = re.compile(r"\b([A-Za-z_]\w*)")
+TWO_WORDS = re.compile(r"(?:-X|--)[\w-]+ +\S+")
+"""An option with its value, such as "-Xptxas -O3", which build scripts for PyTorch give as one flag."""
 PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
 
 
@@ -59,12 +61,16 @@ class SourceKernel(_Macros, frozen=True):
         names = {name: values[name] for name in values if name in config or isinstance(fields[name], str)}
         name, bracket, rest = self.function.partition("<")
         function = _replaced(IDENTIFIER, name, names) + bracket + _replaced(IDENTIFIER, rest, values)
-        flags = [_replaced(PLACEHOLDER, flag, values) for flag in self.flags]
+        words = (word for flag in self.flags for word in (flag.split() if TWO_WORDS.fullmatch(flag) else [flag]))
+        flags = [_replaced(PLACEHOLDER, word, values) for word in words]
         return structs.replace(self, function=function, flags=[flag for flag in flags if flag])
 
-    def names(self) -> set[str]:
-        """The names that `function` and `flags` mention, which may be knobs or shape fields."""
-        return {*IDENTIFIER.findall(self.function), *PLACEHOLDER.findall(" ".join(self.flags))}
+    def template_names(self) -> list[str]:
+        """The names that `function` mentions, which may be knobs or shape fields."""
+        return IDENTIFIER.findall(self.function)
+
+    def flag_names(self) -> list[str]:
+        return PLACEHOLDER.findall(" ".join(self.flags))
 
 
 class C(SourceKernel, frozen=True, tag="c"):

@@ -5,7 +5,7 @@ import importlib.metadata
 import json
 import math
 import platform
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -24,7 +24,7 @@ from ktui.core.schedule import describe
 from ktui.core.shape import hold_out
 from ktui.core.study import StudyState
 from ktui.devices.cache import digest
-from ktui.devices.source.clashes import ignored_knobs
+from ktui.devices.source.unused_knobs import unused_knob_warnings
 
 SAME_ANSWER = 1e-5
 """A reference computed with other threads or another BLAS differs in its last digits, and is still the same."""
@@ -57,6 +57,8 @@ async def describe_problem(
     compiler, prepared = await asyncio.gather(worker.compiler_identity(), prepare())
     parts = _parts(problem, setup, worker.info, compiler)
     count = problem.space_for().count()
+    in_arguments = sorted({knob for ready in prepared.values() for knob in ready.argument_knobs})
+    layouts = dict.fromkeys(warning for ready in prepared.values() for warning in ready.warnings)
     opened = Opened(
         number=max(state.revisions, default=0) + 1,
         key=digest(parts)[:16],
@@ -73,14 +75,19 @@ async def describe_problem(
         features=list(problem.features),
         default=problem.default_config,
         edge_shapes=problem.edges,
-        verified=problem.verified if any(ready.has_results for ready in prepared.values()) else "none",
+        verified=problem.verified if any(ready.is_comparable for ready in prepared.values()) else "none",
         flops=problem.flops,
         bytes=problem.bytes,
         valid=min(count.valid, 2**63 - 1),
         valid_exact=count.exact and count.valid < 2**63,
         known=problem.known_configs,
         reference_config=problem.standard if problem.reference_launches else None,
-        warnings=_warnings(problem, setup.program, prepared.values()),
+        warnings=[
+            *unused_knob_warnings(setup.program, problem.knobs, in_arguments),
+            *layouts,
+            *problem.forbidden_known(),
+        ],
+        argument_knobs=in_arguments,
         data={key: ready.digest for key, ready in prepared.items()},
         answers={key: ready.moments for key, ready in prepared.items()},
     )
@@ -112,11 +119,6 @@ def environment() -> dict[str, str]:
 
 def _model(device: DeviceInfo) -> list[str]:
     return [device.kind, device.name, device.arch, device.timing]
-
-
-def _warnings(problem: Problem, program: Program, prepared: Iterable[Prepared]) -> list[str]:
-    layouts = dict.fromkeys(warning for ready in prepared for warning in ready.warnings)
-    return [*ignored_knobs(program), *layouts, *problem.forbidden_known()]
 
 
 def _parts(problem: Problem, setup: Setup, device: DeviceInfo, compiler: str) -> dict[str, str]:

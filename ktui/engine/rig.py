@@ -3,6 +3,8 @@
 import time
 from dataclasses import dataclass, field
 
+from msgspec import structs
+
 from ktui.bench.orders import STANDARD, Case, Entrant
 from ktui.bench.worker import Worker, WorkerLost
 from ktui.core.errors import KtuiError
@@ -10,7 +12,7 @@ from ktui.core.failure import Failure
 from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields, describe, schedule_id
 from ktui.core.study import StudyState
-from ktui.devices.cache import IN_USE_S
+from ktui.devices.cache import IN_USE_S, digest
 from ktui.engine.crew import Crew
 from ktui.engine.journal import Journal
 
@@ -45,6 +47,9 @@ class Rig:
         except WorkerLost as error:
             self.crew.lose(worker, str(error))
             raise
+        if build.digest and (knobs := self.state.revision.problem.argument_knobs) and not earlier:
+            # The same binary with other arguments is another launch, and shares no timing.
+            build = structs.replace(build, digest=digest(build.digest, [config[knob] for knob in knobs]))
         return Entrant(("old " if earlier else "") + schedule_id(config), config, build, earlier)
 
     async def case(self, worker: Worker, fields: Fields, seed: int = 0, stress: str = "") -> Case:

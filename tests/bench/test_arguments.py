@@ -76,6 +76,12 @@ def test_a_faulty_verify_is_no_schedules_fault(verdict, verify, said):
         sums(verdict, verify=verify)
 
 
+def test_an_output_that_verify_ignores_must_still_be_written(verdict):
+    arguments = {"y": ktui.Output(1), "z": ktui.Output(1)}
+    found = verdict("void k(float* y, float* z) { *y = 1; }", arguments, verify=lambda actual, _: actual["y"][0] == 1)
+    assert found.startswith("z: 1 of 1 values never written")
+
+
 def test_a_reference_kernel_gives_the_answers(verdict):
     source = "void k(float* y, float* x) { *y = *x * V; }\nvoid plain(float* y, float* x) { *y = *x + *x; }"
     arguments, reference = {"y": ktui.Output(1), "x": X}, ktui.C("k.c", "plain")
@@ -160,9 +166,12 @@ def test_a_cpp_template_is_instantiated_with_the_knob(verdict):
         ("float* x", [X, np.int32(1)], None),
         ("int n, float* unused", [np.int64(1), np.uint64(0)], None),
         ("BOTH", [X, X], None),
+        ("float (*rows)[2], int n", [X], "takes 2 arguments"),
+        ("float_t* x", [X], None),
     ],
 )
 def test_arguments_are_held_to_the_parameters(verdict, parameters, given, said):
-    source = f"#define RESTRICT restrict\n#define BOTH int* a, int* b\ntypedef double real;\nvoid k({parameters}) {{}}"
+    source = "#define RESTRICT restrict\n#define BOTH int* a, int* b\ntypedef double real;\n"
+    source += f"#include <math.h>\nvoid other() {{ typedef double float_t; }}\nvoid k({parameters}) {{}}"
     found = verdict(source, {f"a{index}": value for index, value in enumerate(given)})
     assert found is None if said is None else said in found

@@ -40,3 +40,10 @@ def test_an_array_of_the_wrong_type_is_refused_before_tuning(tmp_path):
     problem = write_toy(tmp_path)
     edit(problem, ", dtype=np.float32", "")
     assert "x is an array of float64, but parameter 2 of toy" in ktui("run", problem, status=2).stderr
+
+
+def test_one_binary_with_other_scalars_is_checked_and_timed_anew(tmp_path):
+    problem = write_toy(tmp_path, space={"US": [100], "TAG": [0], "COUNT": [64, 32]}, default=None)
+    edit(problem, "np.int32(n)", 'ktui.Value("COUNT")')
+    assert "changes nothing" not in ktui("run", problem, *QUICK[:-1], "exhaustive").stdout
+    assert {row["COUNT"]: row["status"] for row in rows(problem)} == {"64": "ok", "32": "wrong"}

@@ -53,3 +53,13 @@ def test_each_fault_fails_its_own_trial_and_the_search_goes_on(tmp_path):
         assert said in trials[fault]["reason"]
     again = ktui("reproduce", tmp_path / "study", trials[2]["id"], status=1)  # What compute-sanitizer is put before.
     assert "misaligned" in again.stderr and "PyCUDA" not in again.stderr
+
+
+def test_grid_sync_in_a_plain_launch_says_what_to_set(tmp_path):
+    (tmp_path / "k.cu").write_text(
+        "#include <cooperative_groups.h>\n__global__ void k() { cooperative_groups::this_grid().sync(); }"
+    )
+    (tmp_path / "p.py").write_text(
+        'import ktui\nproblem = ktui.Problem(ktui.Cuda("k.cu", "k", block=32, grid=2), {"V": [0]}, lambda rng: {})'
+    )
+    assert "cooperative=True" in ktui("check", tmp_path / "p.py", "--run", status=1).stderr

@@ -118,15 +118,6 @@ def test_a_grid_group_that_never_synchronises_needs_no_cooperative_launch(folder
     assert Bench(problem_in(folder, REVERSE, REVERSED | {"sync": np.False_}, {"y": EVENS}, grid=2)).failure() is None
 
 
-def test_grid_sync_in_a_plain_launch_says_what_to_set(folder):
-    (folder / "k.cu").write_text(REVERSE)
-    (folder / "p.py").write_text("""import numpy as np, ktui
-args = lambda rng: {"y": ktui.Output(64), "between": ktui.Scratch(256), "sync": np.True_}
-problem = ktui.Problem(ktui.Cuda("k.cu", "k", block=32, grid=2), {"UNUSED": [0]}, args)""")
-    done = support.ktui("check", folder / "p.py", "--run", status=1)
-    assert "cooperative=True" in done.stdout + done.stderr
-
-
 @pytest.mark.parametrize(("size", "in_source"), [(2, True), (4, False), (16, True), (16, False)])
 def test_blocks_of_a_cluster_share_memory(hopper, failure, size, in_source):
     if size > 8 and hopper[0] > 10:

@@ -18,7 +18,7 @@ from ktui.devices.cuda.nvcc import Nvcc
 from ktui.devices.cuda.nvrtc import Nvrtc
 from ktui.devices.cuda.toolchain import Request, Toolchain
 
-FORMAT = 5
+FORMAT = 6
 TOOLCHAINS: dict[str, Callable[[], Toolchain]] = {"nvrtc": Nvrtc, "nvcc": Nvcc}
 INSTALL = "in ktui's checkout, run: python scripts/install_cuda.py"
 REMEDIES = {

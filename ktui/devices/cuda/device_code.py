@@ -5,13 +5,14 @@ Kernels often share a file with host code that needs PyTorch, cuBLAS or the C++ 
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from msgspec import structs
 
 from ktui.core.kernel import IDENTIFIER
 from ktui.core.program import Program
+from ktui.devices.cuda.stand_in_headers import CUDA_VERSION
 from ktui.devices.source.declarations import code_only
 from ktui.devices.source.files import INCLUDE
 from ktui.devices.source.top_level import DIRECTIVE, Declaration, macro_bodies, top_level
@@ -25,7 +26,12 @@ HOST_HEADERS = re.compile(
     r"|(?:unordered_)?(?:map|set)|list|deque|queue|stack|memory|thread|mutex|stdexcept|exception|filesystem|optional"
 )
 """Headers that only host code has a use for. Any other that is missing may configure the kernel, and stays an error."""
-HOST_NAMESPACES = re.compile(r"\b(?:at|c10|torch|py|pybind11|cv|tensorflow|boost)\b(?:\s*::|\s*;)")
+HOST_LIBRARIES = "(?:at|c10|torch|py|pybind11|cv|tensorflow|boost)"
+HOST_NAMESPACES = re.compile(rf"\b{HOST_LIBRARIES}\s*::|\bnamespace\s+{HOST_LIBRARIES}\b")
+HOST_MACRO_TEST = re.compile(
+    r"^[ \t]*#[ \t]*(?:if|elif)\w*[^\n]*?\b((?:C10|TORCH|AT|CUBLAS|CUDNN|NCCL|PYBIND11|CV)_\w+)(?=(.*?)#[ \t]*endif)",
+    re.MULTILINE | re.DOTALL,
+)
 ON_DEVICE = re.compile(r"\b(?:__global__|__device__|__constant__|__shared__|__managed__|constexpr|consteval)\b")
 DEFINES_SOMETHING = re.compile(r"\b(?:struct|class|union|enum|typedef|using|namespace|const|static_assert)\b")
 IN_STD = r"\b(?:std::|using\s+namespace\s+std\b[\s\S]*?\b)"
@@ -41,6 +47,7 @@ IMPLIED_HEADERS = {
     r"\bstd::(?:min|max)\b": "algorithm",
 }
 """By what the code mentions: the headers that those left out would have brought with them."""
+VERSIONS = f"#ifndef CUDART_VERSION\n#define CUDART_VERSION {CUDA_VERSION}\n#endif\n#include <cuda.h>\n"
 MATH_CONSTANTS = {
     "M_E": "2.7182818284590452354",
     "M_LOG2E": "1.4426950408889634074",
@@ -108,7 +115,7 @@ def _suits_the_device(declaration: Declaration, text: str, macros: Mapping[str, 
         return opens_a_scope or bool(defines and not HOST_NAMESPACES.search(body))
     # One overload among several is for PyTorch's own types, which no launch can then name.
     is_optional = any(counts[name] > 1 for name in declaration.names) or _acts_unnamed(declaration, text)
-    if is_optional and HOST_NAMESPACES.search(text):
+    if is_optional and HOST_NAMESPACES.search(text.partition("{")[0]):
         return False
     head = _expanded(declaration.head, macros)
     if declaration.kind == "function":
@@ -155,7 +162,7 @@ def _without_host_headers(text: str) -> str:
 def implied_headers(program: Program, mentioned: Collection[str]) -> str:
     """Lines to put above the device code, for what it took from the headers that were left out."""
     functions = (launch.function for launch in program.launches)
-    code = " ".join([*mentioned, *functions, *map(code_only, program.files.values())])
+    code = "\n".join([*mentioned, *functions, *map(code_only, program.files.values())])
     headers = [f"#include <{header}>\n" for pattern, header in IMPLIED_HEADERS.items() if re.search(pattern, code)]
     defined = dict(macro_bodies(code))
     constants = [
@@ -163,4 +170,14 @@ def implied_headers(program: Program, mentioned: Collection[str]) -> str:
         for name, value in MATH_CONSTANTS.items()
         if name in code and name not in defined
     ]
-    return "".join([*headers, *constants, "namespace std {}\n"])
+    return "".join([VERSIONS, *headers, *constants, *_required_macros(code, defined), "namespace std {}\n"])
+
+
+def _required_macros(code: str, macros: Mapping[str, str]) -> Iterator[str]:
+    """An error for each macro of a host library that decides what the device code is, as it would now be undefined."""
+    used = set(IDENTIFIER.findall(_expanded(DIRECTIVE.sub("", code), macros)))
+    for name, branches in HOST_MACRO_TEST.findall(code):
+        body = branches.partition("\n")[2]
+        if DIRECTIVE.sub("", body).strip() or used & dict(macro_bodies(body)).keys():
+            reason = f"the kernel depends on {name}, from a header that is missing: define it in flags"
+            yield f"#ifndef {name}\n#error {reason}\n#endif\n"

@@ -22,11 +22,12 @@ typedef struct CUtensorMap_st {
     alignas(__CUDACC_VER_MAJOR__ >= 13 ? 128 : 64) cuuint64_t opaque[CU_TENSOR_MAP_NUM_QWORDS];
 } CUtensorMap;
 """
+CUDA_VERSION = "(__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)"
 STAND_IN_HEADERS = {
     **dict.fromkeys(("stdint.h", "cstdint"), INTEGER_TYPES),
     **dict.fromkeys(("float.h", "cfloat"), FLOAT_LIMITS),
     **dict.fromkeys(("math.h", "cmath", "stdio.h", "cstdio", "assert.h", "cassert", "stddef.h", "cstddef"), ""),
     **dict.fromkeys(("stdlib.h", "cstdlib"), ""),
-    "cuda.h": TENSOR_MAP,
+    "cuda.h": f"{TENSOR_MAP}#define CUDA_VERSION {CUDA_VERSION}\n",
     "cudaTypedefs.h": "#include <cuda.h>\n",
 }

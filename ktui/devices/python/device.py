@@ -37,8 +37,6 @@ class PythonDevice:
     ) -> "Calls":
         values = {name: self._value(name, argument) for name, argument in arguments.items()}
         calls = [_bind(launch, values, config, fields) for launch in self._launches]
-        for knob in (knob for knob in config if not any(knob in call.keywords for call in calls)):
-            raise InputError(f"The knob {knob} has no effect; give {_name(calls[0].function)} that parameter.")
         arrays = {name: values[name] for name, argument in arguments.items() if isinstance(argument, Placed)}
         return Calls(self.framework, calls, arrays)
 

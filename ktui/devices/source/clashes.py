@@ -5,24 +5,22 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ktui.core.errors import did_you_mean
-from ktui.core.kernel import PLACEHOLDER, Cuda
-from ktui.core.program import Program
 from ktui.core.schedule import Config, Fields, source_text
-from ktui.devices.source.declarations import Place, code_only, declarations, definitions, in_host_function, tests
+from ktui.devices.source.declarations import Place, code_only, declarations, definitions, scopes, tests
 from ktui.devices.source.units import Source, Unit
 
 UNDEFINED = re.compile(
     r"""identifier "(\w+)" is undefined|'(\w+)' (?:undeclared|was not declared)|identifier '(\w+)'"""
 )
 MISSING_HEADER = re.compile(r"""(?:cannot|could not) open source file "([^"]+)"|error: ([^\s:]+): No such file""")
-LITERAL = re.compile(r"(?:\d[\w.]*|true|false|[\s()*/+<>-])+")
 
 
 def clashes(unit: Unit, source: Source, log: str) -> dict[str, Place]:
     """The macros that the source declares on a line that the compiler has complained of."""
     found = {}
-    for name in source.macros:
-        if place := next((p for p in declarations(name, unit.files) if p.in_macro or _cites(log, p)), None):
+    for name, value in source.macros.items():
+        places = declarations(name, unit.files, calls=not isinstance(value, str))
+        if place := next((p for p in places if p.in_macro or _cites(log, p)), None):
             found[name] = place
     return found
 
@@ -41,23 +39,6 @@ def explanation(unit: Unit, source: Source, config: Config, fields: Fields, reas
     return next(_explanations(unit, source, config, fields, reason, log), "")
 
 
-def ignored_knobs(program: Program) -> list[str]:
-    """A warning for each knob to which the source gives a value of its own, so that it cannot change the code."""
-    reaching = {name for launch in program.launches for name in (*launch.names(), *launch.overrides)}
-    is_cuda = any(isinstance(launch, Cuda) for launch in program.launches)
-    warnings = []
-    for name in (name for name in program.knobs if name not in reaching and not any(tests(name, program.files))):
-        for found in definitions(name, program.files):
-            text = program.files[found.place.path]
-            if LITERAL.fullmatch(found.value) and not (is_cuda and in_host_function(text, found.start)):
-                warnings.append(
-                    f"{found.place} sets {name} to {found.value}, so the knob {name} does not change the code there. "
-                    f'Give the kernel overrides=["{name}"] to put the knob\'s value in its place.'
-                )
-                break
-    return warnings
-
-
 def _explanations(unit: Unit, source: Source, config: Config, fields: Fields, reason: str, log: str) -> Iterator[str]:
     values = {**fields, **config}
     for name, place in clashes(unit, source, log).items():
@@ -70,16 +51,21 @@ def _explanations(unit: Unit, source: Source, config: Config, fields: Fields, re
                 f"the macro {name} clashes with the {name} that {place} declares: take it out of `defines`, "
                 "and give it to a template in `function`, or to a parameter as a ktui.Value"
             )
-    for name in (name for name in undefined_names(log)[:1] if name in values):
-        other = next(declarations(name, unit.files), None)
+    if undefined_names(log)[:1] == [function := source.launch.function.partition("<")[0]]:
+        for place in declarations(function, unit.files):
+            heads = " ".join(scopes(unit.files[place.path], place.position))
+            if namespaces := re.findall(r"\bnamespace\s+([\w:]+)", heads):
+                yield f"{function} lies in a namespace: name it {'::'.join([*namespaces, source.launch.function])}"
+    for name in (name for name in undefined_names(log)[:1] if name in values and name != function):
+        other = next(declarations(name, unit.files, calls=True), None)
         if name in config and unit.launch.defines is None and other:
-            yield f"{reason}: the knob {name} is no macro, because {other} declares that name; rename one of the two"
+            yield f"{reason}: the knob {name} is no macro, because {other} declares that name; rename one of them"
         elif name not in source.macros:
             what, listed = "knob" if name in config else "shape field", [*source.macros, name]
             yield f"{reason}: to make the {what} {name} a macro, give the kernel defines={listed}"
     if MISSING_HEADER.search(log):
         yield f"{reason}; add its folder to `includes`, or an empty file of that name if only host code needs it"
-    for name in PLACEHOLDER.findall(" ".join(source.launch.flags)):
+    for name in source.launch.flag_names():
         if f"{{{name}}}" in log or not _first_cited_line(unit, log):
             yield f"{reason}: {{{name}}} in `flags` is no knob or shape field. {did_you_mean(name, values)}"
     if "expected" in reason:

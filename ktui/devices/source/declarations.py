@@ -22,6 +22,7 @@ CONTEXT = 400
 class Place(NamedTuple):
     path: str
     line: int
+    position: int
     in_macro: bool = False
     """A compiler reports an error in a macro's body at the line that uses the macro."""
 
@@ -49,8 +50,8 @@ def code_only(text: str) -> str:
     return COMMENT_OR_STRING.sub(blank, text)
 
 
-def declarations(name: str, files: Mapping[str, str]) -> Iterator[Place]:
-    """Where `name` is declared, assigned to or used as a member: all the places in which a number cannot stand."""
+def declarations(name: str, files: Mapping[str, str], calls: bool = False) -> Iterator[Place]:
+    """Where `name` is declared, assigned to, used as a member or, with `calls`, called: a number cannot stand there."""
     for path, code, at in _mentions(name, files):
         directive = _directive(code, at)
         if directive and not re.match(r"define\s+\w", directive):
@@ -61,18 +62,19 @@ def declarations(name: str, files: Mapping[str, str]) -> Iterator[Place]:
         if (
             before.rstrip().endswith((".", "->", "::"))
             or re.match(r"=(?!=)", after)
+            or (calls and after.startswith("("))
             or (word and word[1] not in BEFORE_A_VALUE and not is_macros_value)
             or POINTER.search(before)
             or LATER_IN_A_LIST.search(before)
         ):
-            yield Place(path, _line(code, at), bool(directive))
+            yield Place(path, _line(code, at), at, bool(directive))
 
 
 def tests(name: str, files: Mapping[str, str]) -> Iterator[Place]:
     """Where the preprocessor tests `name`, as `#if` and `#ifndef` do."""
     for path, code, at in _mentions(name, files):
         if _directive(code, at).startswith(("if", "elif")):
-            yield Place(path, _line(code, at))
+            yield Place(path, _line(code, at), at)
 
 
 def definitions(name: str, files: Mapping[str, str]) -> Iterator[Definition]:
@@ -88,18 +90,26 @@ def definitions(name: str, files: Mapping[str, str]) -> Iterator[Definition]:
         elif (equals := re.compile(r"\s*=(?!=)").match(code, end)) and _is_constant(code, at, before):
             in_template = bool(re.search(r"\btemplate\s*<[^>]*$", before))
             span = equals.end(), _end_of_value(code, equals.end(), in_template)
+        elif (braces := re.compile(r"\s*\{([^{}]+)\}").match(code, end)) and re.search(r"\bconst(?:expr)?\b", before):
+            span = braces.span(1)
         if span:
-            yield Definition(Place(path, _line(code, at)), *span, code[span[0] : span[1]].strip())
+            yield Definition(Place(path, _line(code, at), at), *span, code[span[0] : span[1]].strip())
 
 
-def in_host_function(text: str, position: int) -> bool:
-    """Whether this position in CUDA source lies in a function that does not run on the device."""
+def scopes(text: str, position: int) -> list[str]:
+    """What stands before each brace that is open at this position, the outermost first."""
     code, opened = code_only(text), list[int]()
     for brace in re.compile(r"[{}]").finditer(code, 0, position):
         opened = [*opened, brace.start()] if brace[0] == "{" else opened[:-1]
-    heads = (_statement_before(code, at) for at in opened)
-    function = next((head for head in heads if ")" in head and not re.search(r"\b(?:struct|class)\b", head)), None)
-    return function is not None and not re.search(r"__global__|__device__|DEVICE|KERNEL", function)
+    return [_statement_before(code, at) for at in opened]
+
+
+def is_conditional(text: str, position: int) -> bool:
+    """Whether this position lies within an `#if` other than an include guard."""
+    code = code_only(text)
+    words = re.compile(r"^[ \t]*#[ \t]*(if|endif)", re.MULTILINE).findall(code, 0, position)
+    has_guard = bool(re.match(r"\s*#\s*ifndef\s+(\w+)\s*#\s*define\s+\1[ \t]*\n", code))
+    return words.count("if") - words.count("endif") > has_guard
 
 
 def _mentions(name: str, files: Mapping[str, str]) -> Iterator[tuple[str, str, int]]:
@@ -139,7 +149,7 @@ def _is_constant(code: str, at: int, before: str) -> bool:
 
 def _end_of_value(code: str, start: int, in_template: bool) -> int:
     depth = 0
-    for mark in re.compile(r"[()\[\]{},;>]|\w<(?!<)").finditer(code, start):
+    for mark in re.compile(r"[()\[\]{},;>]|\w<(?=[^<>;?&|=]*[<>])(?!<)").finditer(code, start):
         if mark[0] == ";" or (depth == 0 and mark[0] in (",)}>" if in_template else ",)}")):
             return mark.start()
         depth = max(depth + (mark[0][-1] in "([{<") - (mark[0] in ")]}>"), 0)

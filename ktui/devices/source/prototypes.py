@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 
-from ktui.devices.source.declarations import code_only, definitions
+from ktui.devices.source.declarations import code_only, definitions, scopes
 
 QUALIFIERS = re.compile(r"\b(?:__)?(?:const|volatile|restrict|register|struct|global|constant|grid_constant)(?:__)?\b")
 TYPE_WORDS = {"unsigned", "signed", "char", "short", "int", "long", "float", "double", "_Complex", "complex"}
@@ -36,7 +36,8 @@ def resolved_type(type: str, files: Mapping[str, str], macros: Mapping[str, str]
         name, stars = type.rstrip("*"), "*" * type.count("*")
         if not name.isidentifier() or name in TYPE_WORDS:
             break
-        meanings = {found.value for found in definitions(name, files)} | ({macros[name]} if name in macros else set())
+        found = [d for d in definitions(name, files) if not scopes(files[d.place.path], d.place.position)]
+        meanings = {definition.value for definition in found} | ({macros[name]} if name in macros else set())
         if len(meanings) != 1:
             return "?" + stars if meanings else type
         type = _tidy(meanings.pop()) + stars
@@ -64,6 +65,8 @@ def _split(parameters: str) -> list[str]:
 
 def _without_name(parameter: str) -> str | None:
     """None unless it is plainly one type and one name. A macro may stand for several parameters, or for none."""
+    if re.search(r"\(\s*\*", parameter):  # A pointer to an array or to a function.
+        return "?*"
     text, brackets = re.subn(r"\s*\[.*\]$", "", _tidy(parameter.partition("=")[0]))
     if not (named := re.fullmatch(r"([\w\s:<>,]+?)([\s*&]+)(\w+)", text)) or named[3] in TYPE_WORDS:
         return None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\n|[^\n])*", re.MULTILINE)
 DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:\\\n|[^\n])*)", re.MULTILINE)
-TOKEN = re.compile(rf"{DIRECTIVE.pattern}|[(){{}};]|[^\s(){{}};]+", re.MULTILINE)
+TOKEN = re.compile(rf"{DIRECTIVE.pattern}|_Pragma\s*\([^)]*\)|[(){{}};]|[^\s(){{}};]+", re.MULTILINE)
 SCOPE = re.compile(r'(?:inline\s+)?namespace\b[\w:\s]*|extern\s*"\s*"\s*')
 ARGUMENTS = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
 ATTRIBUTE = re.compile(
@@ -45,7 +45,7 @@ def top_level(code: str, macros: Mapping[str, str]) -> Iterator[Declaration]:
             elif branches and directive[1] == "endif":
                 branches.pop()
             continue
-        if start is None and text in ("}", ";"):
+        if text.startswith("_Pragma") or (start is None and text in ("}", ";")):
             continue
         start = token.start() if start is None else start
         if text == "{" and depth == 0 and SCOPE.fullmatch(code, start, token.start()):

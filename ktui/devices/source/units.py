@@ -17,6 +17,7 @@ from ktui.devices.source.files import INCLUDE
 SPARE, OVERRIDE = "KTUI_KNOB_", "KTUI_VALUE_"
 """Prefixes of the macros through which the headers, which all schedules share, learn of one schedule's values."""
 LAYOUT = 2
+FLOAT_LITERAL = re.compile(r"[(\s-]*(?:\d*\.\d*|\d+(?=[eE]))(?:[eE][-+]?\d+)?([fF]?)[)\s]*")
 _BRANCH_END = re.compile(r"[ \t]*#[ \t]*(?:else|elif|endif)(?!.*\\$)")
 
 
@@ -55,7 +56,7 @@ class Unit:
         values, own = {**fields, **config}, {self.launch.source: self.text}
         wanted = list(config) if self.launch.defines is None else self.launch.defines
         declared = [name for name in declared if self.launch.defines is None]
-        unwanted = {*self.overrides, *(name for name in declared if any(declarations(name, own)))}
+        unwanted = {*self.overrides, *(name for name in declared if any(declarations(name, own, calls=True)))}
         macros = {name: values[name] for name in wanted if name not in unwanted}
         local = {name: value for name, value in macros.items() if name in declared}
 
@@ -105,7 +106,10 @@ def _overridden(text: str, names: Sequence[str]) -> str:
     for name in names:
         for found in reversed(list(definitions(name, {"": text}))):
             line_ends = "".join(re.findall(r"\\?\n", text[found.start : found.end]))
-            text = f"{text[: found.start]} {OVERRIDE}{name} {line_ends}{text[found.end :]}"
+            value = f"{OVERRIDE}{name}"
+            if literal := FLOAT_LITERAL.fullmatch(found.value):  # A whole number would make `X / 4` round down.
+                value = f"(({'float' if literal[1] else 'double'})({value}))"
+            text = f"{text[: found.start]} {value} {line_ends}{text[found.end :]}"
     return text
 
 

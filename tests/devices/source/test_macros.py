@@ -8,8 +8,8 @@ import pytest
 import ktui
 from ktui.bench.compilers import open_compiler
 from ktui.devices.cuda.limits import nominal_device
-from ktui.devices.source.clashes import ignored_knobs
 from ktui.devices.source.files import read_program
+from ktui.devices.source.unused_knobs import unused_knob_warnings
 from tests.support import need
 
 FIELDS = {"rows": 7, "k": 3}
@@ -56,6 +56,15 @@ def reason(program, **config):
         ("#ifdef DEBUG\nint f(int BM);\n#endif\n// int BM\n__global__ void k(int* y) { *y = BM; }", {}, 48),
         ("#define BM 16 // tile\n__global__ void k(int* y) { *y = BM; }", {"overrides": "BM"}, 48),
         ("constexpr int A = 2, BM = (1 << 4), C = 1;\n__global__ void k(int* y) { *y = BM; }", {"overrides": "BM"}, 48),
+        (
+            "const int W = 1, BM = W<2 ? 2 : 3, V = 5;\n__global__ void k(int* y) { *y = BM + V; }",
+            {"overrides": "BM"},
+            53,
+        ),
+        ("constexpr int BM{2};\n__global__ void k(int* y) { *y = BM; }", {"overrides": "BM"}, 48),
+        ("#define BM 2.0f\n__global__ void k(int* y) { *y = BM / 96 * 100; }", {"overrides": "BM"}, 50),
+        ("__device__ int BM() { return 6; }\n__global__ void k(int* y) { *y = BM(); }", {"flags": ["-Xptxas -O3"]}, 6),
+        ("#include <cuda.h>\n__global__ void k(int* y) { *y = CUDA_VERSION >= 12000; }", {}, 1),
         ("enum { A, BM = 4 };\n__global__ void k(int* y) { *y = BM; }", {"overrides": "BM"}, 48),
         ("template <int BM = 4> __global__ void k(int* y) { *y = BM; }", {"function": "k<>", "overrides": "BM"}, 48),
     ],
@@ -89,10 +98,12 @@ def test_what_one_schedule_declares_is_still_a_macro_for_another(program):
         ("\ntemplate <int BM> __global__ void k() {}", {"function": "k<BM>", "defines": ["BM"]}, "BM that k.cu:2 decl"),
         ("const int BM = 4;\n__global__ void k() { int a[BM]; }", {"defines": ["BM"]}, "from `defines` to `overrides`"),
         ("#if BM > 2\n#endif\n__global__ void k(int BM) {}", {}, "k.cu:3 declares BM, and k.cu:1 needs it as a macro"),
-        ("__device__ void f(int BM) {}\n__global__ void k() { f(BM); }", {}, "no macro, because k.cu:1 declares"),
+        ("__device__ void f(int BM) {}\n__global__ void k() { f(BM); }", {}, "no macro, because k.cu:1 decl"),
         ("__global__ void k(int* y) { *y = rows; }", {}, "shape field rows a macro, give the kernel defines=['BM', 'r"),
         ("__global__ void k(int* y) { *y = BM; }", {"defines": []}, "to make the knob BM a macro"),
         ("struct S {};\n__global__ void k(S* BM) {}", {}, "the knob BM is a macro for 48"),
+        ("namespace a { namespace b { __global__ void k() {} } }", {}, "name it a::b::k"),
+        ("#include <c10/Macros.h>\n#ifdef C10_WARP\n__global__ void k() {}\n#endif", {}, "depends on C10_WARP"),
         ("__global__ void k() {}", {"flags": ["--maxrregcount={BN}"]}, "is no knob or shape field. Did you mean BM?"),
         ('#include "config.h"\n__global__ void k() {}', {}, "add its folder to `includes`"),
     ],
@@ -107,17 +118,24 @@ def test_another_error_beside_a_clash_is_the_one_reported(program):
 
 
 @pytest.mark.parametrize(
-    ("source", "is_ignored"),
+    ("source", "launch", "said"),
     [
-        ("#define BM 16", True),
-        ("__global__ void k() { const int BM = 2 * 8; }", True),
-        ("#ifndef BM\n#define BM 16\n#endif", False),
-        ("__global__ void k() { const int BM = blockDim.x; }", False),
-        ("namespace n { void launch() { if (1) { const int BM = 256; } } }", False),
+        ("#define BM (2 * W)\n#if BM > 8\n#endif", {"block": "BM"}, "k.cu:1 sets BM to (2 * W)"),
+        ("#ifndef K_H\n#define K_H\nconstexpr int BM{2};\n#endif", {"flags": "-DBM={BM}"}, 'overrides=["BM"]'),
+        ("using BM = float;", {}, "sets BM to float"),
+        ("__global__ void k() { const int BM = 2 * 8; }", {}, "sets BM to 2 * 8"),
+        ("__global__ void k() { int BM = 2; }", {}, "k.cu:1 declares that name"),
+        ("int BMX; // BM", {}, "no source file, flag, launch size or argument names it"),
+        ("#ifdef BM\n#endif", {}, "Test it with `#if BM`"),
+        ("int a[BM];", {"defines": []}, "not in `defines`"),
+        ("#ifndef TUNING\n#define BM 16\n#endif\nint a[BM];", {}, None),
+        ("__global__ void k() { const int BM = blockDim.x; }", {"block": "BM"}, None),
+        ("namespace n { void launch() { if (1) { const int BM = 256; } } }", {"block": "BM"}, None),
     ],
 )
-def test_a_knob_that_the_source_sets_itself_is_named(program, source, is_ignored):
-    assert ['overrides=["BM"]' in warning for warning in ignored_knobs(program(source))] == [True] * is_ignored
+def test_a_knob_that_cannot_change_the_code_is_named(program, source, launch, said):
+    warnings = unused_knob_warnings(program(source, **launch), {"BM": [1, 2]}, [])
+    assert [said in warning for warning in warnings] == [True] * bool(said)
 
 
 @pytest.mark.parametrize(
@@ -144,14 +162,14 @@ namespace ops {
 template <typename T> struct Scale { static constexpr int by = 2; };
 template <> struct Scale<int> { static constexpr int by = 3; };
 template <> struct Scale<c10::Half> { static constexpr int by = 4; };
-BINARY(plus, +)
+BINARY(plus, +) _Pragma("nv_diag_suppress 177")
 BINARY(times, *)
 int fill(torch::Tensor t) { return t.size(0); }
 __global__ void other(torch::PackedTensorAccessor32<float, 2> a) {}
 template <typename T, int BM>
 BOUNDS(128)
 __global__ void fill(T* table) {
-    const int rows = int32_t(M_PI) * Scale<T>::by;
+    const int rows = same(int32_t(M_PI)) * Scale<T>::by;
     static_assert(BM < 100, "too large");
     *table = OP(rows, BM) + sizeof(__half) - 2;
 }
@@ -173,6 +191,11 @@ HELPERS = """
 #define BOUNDS(n) __launch_bounds__(n)
 #define INLINE __device__ inline
 #define BINARY(name, op) INLINE int name(int a, int b) { return a op b; }
+#ifndef TORCH_CHECK
+#define TORCH_CHECK AT_CHECK
+#endif
+INLINE int same(double v) { return 0; }
+INLINE int same(int v) { int py = v; return py; }
 #define BIND(f) static auto f##_bound = torch::RegisterOperators(#f, &f);
 inline void check(const at::Tensor& t) { TORCH_CHECK(t.is_cuda()); }
 """
