@@ -16,12 +16,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ktui.bench.problem_source import read_problem
-from ktui.bench.rehearsal import compile_all
+from ktui.bench.in_process import compile_all
+from ktui.bench.loading.problem_source import read_problem
 from ktui.core.schedule import defines
+from ktui.devices.cuda.find_tools import toolkit_program
 from ktui.devices.cuda.limits import nominal_device
-from ktui.devices.cuda.toolkit import toolkit_program
-from ktui.devices.source.files import read_program
+from ktui.devices.source.read_sources import read_program
 
 EXAMPLES = Path(__file__).resolve().parent.parent / "examples"
 NAMES = ("affine", "sgemm", "rmsnorm", "softmax")

@@ -25,19 +25,19 @@ from unittest import mock
 import psutil
 
 import ktui
-from ktui.core.actions import Finish, Pause, Pin, Undo
-from ktui.core.bundled import bundled
-from ktui.core.events import Trial
-from ktui.engine.places import is_study
+from ktui.core.resources import bundled
+from ktui.core.study.actions import Finish, Pause, Pin, Undo
+from ktui.core.study.events import Trial
+from ktui.storage.catalog import is_study
 
 KTUI = [sys.executable, "-m", "ktui"]
 OPTIONS = ["--trials", "100000", "--shape", "M=192,N=192,K=192", "--strategy", "random"]
 ENDLESS = 10**8
 """Samples of a final that is to last until it is struck."""
 ROLES = {
-    "engine": "ktui.engine.process",
+    "engine": "ktui.engine.__main__",
     "runner": "Runner",
-    "search": "SearchHost",
+    "search": "SearchServer",
     "compile worker": "Builder",
     "compiler": "kernel.c",
 }

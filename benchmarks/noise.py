@@ -13,19 +13,19 @@ from contextlib import closing
 from pathlib import Path
 
 import ktui
-from ktui.bench.orders import Setup
-from ktui.bench.problem_source import source_of
+from ktui.bench.loading.problem_source import source_of
+from ktui.bench.protocol import RunnerSetup
 from ktui.bench.runner import Runner
-from ktui.core.device import Build
-from ktui.core.program import Program
-from ktui.core.recording import Record, Recording
-from ktui.core.settings import Settings
-from ktui.engine.crew import Crew
-from ktui.engine.journal import Journal
-from ktui.engine.race import Race
-from ktui.engine.rematch import RETIME_S, settle
-from ktui.engine.rig import Rig
-from ktui.formats.recordings import read_recording
+from ktui.core.device_info import Build
+from ktui.core.problem.program import Program
+from ktui.core.problem.recording import Record, Recording
+from ktui.core.study.settings import Settings
+from ktui.engine.racing.race import Race
+from ktui.engine.racing.retime import RETIME_S, race_until_clear
+from ktui.engine.schedule_builder import Rig
+from ktui.engine.workers.pool import WorkerPool
+from ktui.formats.recordings.detect import read_recording
+from ktui.storage.writer import StudyWriter
 
 NOISE, DRIFT, SAMPLE_LIMIT = 0.05, 0.03, 5000
 TYPICAL_SAMPLES, TYPICAL_RACE_SAMPLES = 4000, 500
@@ -60,13 +60,13 @@ async def races(count: int, scratch: Path) -> None:
         problem = ktui.Problem.from_recording(recording, noise=NOISE, drift=DRIFT / TYPICAL_RACE_SAMPLES)
         folder = ktui.tune(problem, study=scratch / wanted).folder
         verdicts = []
-        with closing(Journal(folder)) as journal:
+        with closing(StudyWriter(folder)) as journal:
             for seed in range(count):
-                crew = Crew()
-                crew.add(worker := InProcess(Setup(source_of(problem), "replay", Program(), Settings(seed=seed))))
+                crew = WorkerPool()
+                crew.add(worker := InProcess(RunnerSetup(source_of(problem), "replay", Program(), Settings(seed=seed))))
                 race = Race(Rig(journal, crew), worker, "", "retime", lambda: False)
                 await race.enter(configs)
-                await settle(race, race.running[0], RETIME_S)
+                await race_until_clear(race, race.running[0], RETIME_S)
                 verdicts.append(race.versus(race.running[1], race.running[0]).verdict)
         print(f"{slower_by:.0%} slower: {verdicts.count(wanted)} of {count} races say {wanted!r} (target {target}%)")
 
@@ -74,7 +74,7 @@ async def races(count: int, scratch: Path) -> None:
 class InProcess:
     name = site = "replay"
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: RunnerSetup) -> None:
         self._runner = Runner(setup, "0")
 
     async def build(self, *_: object) -> Build:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ktui.core.proposal import Guidance, Observation, Prior, Proposal, SearchSpec
-from ktui.core.recording import Record, Recording
+from ktui.core.problem.recording import Record, Recording
+from ktui.core.search_protocol import Guidance, Observation, Prior, Proposal, SearchSpec
 from ktui.search.searcher import Searcher
 
 SAMPLES = 7

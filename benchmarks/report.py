@@ -14,17 +14,17 @@ from contextlib import closing
 from pathlib import Path
 
 from ktui.analysis.advice import advise
-from ktui.analysis.effects import knob_effects, prediction_quality
-from ktui.analysis.failures import failure_groups
-from ktui.analysis.history import history
-from ktui.core import events as e
-from ktui.core.device import DeviceInfo, Peaks
+from ktui.analysis.failure_groups import failure_groups
+from ktui.analysis.knob_effects import knob_effects, prediction_quality
+from ktui.analysis.revision_diffs import history
+from ktui.client.study import Study
+from ktui.core.device_info import DeviceInfo, Peaks
+from ktui.core.problem.shape import Shape
 from ktui.core.schedule import schedule_id
-from ktui.core.settings import Settings
-from ktui.core.shape import Shape
-from ktui.engine.client import Study
-from ktui.engine.rematch import WATCH_EVERY_TRIALS, WATCH_ROUNDS
-from ktui.engine.store import Log
+from ktui.core.study import events as e
+from ktui.core.study.settings import Settings
+from ktui.engine.racing.retime import WATCH_EVERY_TRIALS, WATCH_ROUNDS
+from ktui.storage.event_log import EventLog
 
 TARGET_S = 10
 SAMPLES = 16
@@ -67,7 +67,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=100_000)
     trials = parser.parse_args().trials
     with tempfile.TemporaryDirectory() as folder:
-        with closing(Log(Path(folder))) as log:
+        with closing(EventLog(Path(folder))) as log:
             log.append(0, list(events(trials)))
         print(f"{trials:,} synthetic trials, {len(KNOBS)} knobs, {SAMPLES} samples each")
         start, before = time.perf_counter(), os.times()

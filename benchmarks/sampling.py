@@ -14,10 +14,10 @@ from statistics import fmean
 import numpy as np
 from scipy.spatial import KDTree
 
-from ktui.core.space import Rows, Space
-from ktui.formats.data_problem import read_data_spaces
-from ktui.search.plan import count_values, make_plan
-from ktui.search.plan_spread import smallest_distance
+from ktui.core.space.space import Rows, Space
+from ktui.formats.load_problem import read_data_spaces
+from ktui.search.plans.maximin import smallest_distance
+from ktui.search.plans.sobol import count_values, make_plan
 
 SEEDS = range(3)
 BUDGETS = (50, 500, 8000)

@@ -20,9 +20,9 @@ import psutil
 import ktui
 from benchmarks.replay import Replay
 from benchmarks.search_quality import replays_in
-from ktui.core.events import Event, Started, Stopped, Trial
-from ktui.core.recording import Record
-from ktui.engine.store import read_events
+from ktui.core.problem.recording import Record
+from ktui.core.study.events import Event, Started, Stopped, Trial
+from ktui.storage.event_log import read_events
 
 TRIALS, MANY, CROWD = 200, 8, 64
 SCORED_AT = (50, 100, TRIALS)

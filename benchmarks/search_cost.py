@@ -16,9 +16,9 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.replay import Replay, drive
 from benchmarks.search_peer import KernelTuner
-from ktui.core.proposal import Guidance, Observation, SearchSpec
-from ktui.core.recording import Record, Recording
-from ktui.core.space import Space
+from ktui.core.problem.recording import Record, Recording
+from ktui.core.search_protocol import Guidance, Observation, SearchSpec
+from ktui.core.space.space import Space
 from ktui.search.searcher import Searcher
 
 KNOBS = {
@@ -38,7 +38,7 @@ WINDOW = 200
 PEER_TRIALS = 60
 FIRST = """
 import json, sys
-from ktui.core.proposal import Guidance, SearchSpec
+from ktui.core.search_protocol import Guidance, SearchSpec
 from ktui.search.searcher import Searcher
 assert Searcher(SearchSpec(*json.loads(sys.argv[1]))).ask(1, [], Guidance())
 print(next(line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')))

@@ -12,8 +12,8 @@ from kernel_tuner import tune_kernel
 
 from benchmarks.replay import Replay
 from ktui.core.expression import parse
-from ktui.core.space import Space
-from ktui.formats.data_problem import read_data_spaces
+from ktui.core.space.space import Space
+from ktui.formats.load_problem import read_data_spaces
 
 
 def rules_for(replay: Replay, folder: Path) -> list[str] | None:

@@ -22,8 +22,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks.replay import Replay
 from benchmarks.search_peer import KernelTuner, rules_for
 from ktui.core.errors import InputError
-from ktui.core.proposal import Observation, Prior
-from ktui.formats.recordings import read_recording
+from ktui.core.search_protocol import Observation, Prior
+from ktui.formats.recordings.detect import read_recording
 
 BUDGETS = (25, 50, 100, 200)
 PEERS = ("adaptive_tabu_greywolf", "genetic_algorithm", "dual_annealing")

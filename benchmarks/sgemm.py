@@ -16,11 +16,11 @@ from statistics import median
 
 import numpy as np
 
-from ktui.bench.compilers import open_compiler
-from ktui.bench.problem_source import read_problem
+from ktui.bench.compile_pool import open_compiler
+from ktui.bench.loading.problem_source import read_problem
 from ktui.core.schedule import Config
 from ktui.devices.host import host_info
-from ktui.devices.source.files import read_program
+from ktui.devices.source.read_sources import read_program
 
 ROOT = Path(__file__).resolve().parent.parent
 EXAMPLE = ROOT / "examples" / "sgemm_cpu.py"

@@ -10,7 +10,7 @@ import sys
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks.sgemm import EXAMPLE, cold_folder, retime, run_ktui
-from ktui.bench.problem_source import read_problem
+from ktui.bench.loading.problem_source import read_problem
 from ktui.core.schedule import describe
 
 TARGET, LIMIT_S = 0.70, 60

@@ -15,12 +15,12 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.replay import drive
 from benchmarks.shapes_table import table
-from ktui.core.proposal import Observation, Prior, SearchSpec
+from ktui.core.problem.shape import make_shape
 from ktui.core.schedule import describe, schedule_id
-from ktui.core.shape import make_shape
-from ktui.search.model import Predictor, save_model
-from ktui.search.suggestion import suggest
-from ktui.search.training import train
+from ktui.core.search_protocol import Observation, Prior, SearchSpec
+from ktui.search.offline.model_file import Predictor, save_model
+from ktui.search.offline.suggest import suggest
+from ktui.search.offline.train import train
 
 FOLDS = 6
 ALONE_TRIALS = 40

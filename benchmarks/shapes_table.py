@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ktui.core.schedule import defines
-from ktui.core.space import Space
+from ktui.core.space.space import Space
 
 EXAMPLE = Path(__file__).resolve().parent.parent / "examples" / "sgemm_cpu.py"
 SIZES = {

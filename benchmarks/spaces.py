@@ -18,8 +18,8 @@ import numpy as np
 from kernel_tuner.searchspace import Searchspace
 
 from ktui.core.expression import parse
-from ktui.core.space import Space
-from ktui.formats.data_problem import read_data_spaces
+from ktui.core.space.space import Space
+from ktui.formats.load_problem import read_data_spaces
 
 REPEATS = 5
 DIGITS = {f"k{i}": list(range(10)) for i in range(12)}
@@ -31,14 +31,14 @@ HUGE = {
 }
 DRAW = """
 import json, sys, numpy
-from ktui.core.space import Space
+from ktui.core.space.space import Space
 space = Space(*json.loads(sys.argv[1]))
 space.require_nonempty()
 assert space.valid(space.sample(numpy.random.default_rng(0), 20)).sum() == 20
 """
 OPEN = """
 import sys
-from ktui.formats.data_problem import read_data_problem
+from ktui.formats.load_problem import read_data_problem
 assert read_data_problem(sys.argv[1]).space_for().count().valid == int(sys.argv[2])
 """
 PEAK = "print(next(line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')))"

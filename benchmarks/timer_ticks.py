@@ -17,20 +17,20 @@ from pathlib import Path
 from unittest import mock
 
 import ktui
-from ktui.bench.compilers import open_compiler
-from ktui.bench.orders import Case, Entrant, Setup, Timing
-from ktui.bench.problem_source import source_of
+from ktui.bench.compile_pool import open_compiler
+from ktui.bench.loading.problem_source import source_of
+from ktui.bench.protocol import BuiltSchedule, InputSpec, RunnerSetup, Timing
 from ktui.bench.runner import Runner
-from ktui.core.device import Build
+from ktui.core.device_info import Build
 from ktui.core.schedule import Config, Fields
-from ktui.core.settings import Settings
-from ktui.devices.cuda import stopwatch
-from ktui.devices.source.files import read_program
-from ktui.engine.crew import Crew
-from ktui.engine.journal import Journal
-from ktui.engine.race import Race
-from ktui.engine.rematch import RETIME_S, settle
-from ktui.engine.rig import Rig
+from ktui.core.study.settings import Settings
+from ktui.devices.cuda.timing import batched_samples
+from ktui.devices.source.read_sources import read_program
+from ktui.engine.racing.race import Race
+from ktui.engine.racing.retime import RETIME_S, race_until_clear
+from ktui.engine.schedule_builder import Rig
+from ktui.engine.workers.pool import WorkerPool
+from ktui.storage.writer import StudyWriter
 
 SOURCE = """__global__ void chain(int* y) {
     int x = SIDE;
@@ -41,7 +41,7 @@ SOURCE = """__global__ void chain(int* y) {
 TICK_NS, JITTERS_NS = 1024, (0, 250)
 SAMPLINGS = {
     "one launch a sample": {"MOST_LAUNCHES": 1, "DITHER_CYCLES": 1},
-    "ktui": {"MOST_LAUNCHES": stopwatch.MOST_LAUNCHES},
+    "ktui": {"MOST_LAUNCHES": batched_samples.MOST_LAUNCHES},
 }
 
 
@@ -49,7 +49,7 @@ class InProcess:
     name = site = "cuda"
 
     def __init__(self, problem: ktui.Problem, cold: bool) -> None:
-        setup = Setup(source_of(problem), "cuda", read_program(problem), Settings(cold=cold))
+        setup = RunnerSetup(source_of(problem), "cuda", read_program(problem), Settings(cold=cold))
         self._runner = Runner(setup, "0")
         self._compiler = open_compiler(setup.program, self._runner.info())
 
@@ -63,7 +63,9 @@ class InProcess:
         """With no tick and no jitter."""
         config: Config = {"STEPS": steps, "SIDE": 0}
         with mock.patch.dict(os.environ, FAKE_GPU_TICK_NS="0", FAKE_GPU_JITTER_NS="0"):
-            timing = self._runner.measure(Case({}), Entrant("", config, self._compiler.build(config, {})), 0.0)
+            timing = self._runner.measure(
+                InputSpec({}), BuiltSchedule("", config, self._compiler.build(config, {})), 0.0
+            )
         assert isinstance(timing, Timing), timing
         return 1000 * timing.samples_ms[""][0]
 
@@ -78,15 +80,15 @@ def chain_problem(folder: Path, steps: list[int]) -> ktui.Problem:
     return ktui.Problem(kernel, space, lambda rng: {"y": ktui.Output(1, "int32")}, folder=folder)
 
 
-async def races(worker: InProcess, journal: Journal, steps: tuple[int, int], count: int) -> str:
+async def races(worker: InProcess, journal: StudyWriter, steps: tuple[int, int], count: int) -> str:
     verdicts, medians_us = Counter[str](), []
     for _ in range(count):
-        crew = Crew()
+        crew = WorkerPool()
         crew.add(worker)
         race = Race(Rig(journal, crew), worker, "", "retime", lambda: False)
         await race.enter({"STEPS": number, "SIDE": side} for side, number in enumerate(steps))
         first, second = race.running
-        await settle(race, first, RETIME_S)
+        await race_until_clear(race, first, RETIME_S)
         verdicts[race.versus(second, first).verdict] += 1
         medians_us.append(1000 * statistics.median(race.samples[second]))
     return f"{dict(verdicts.most_common())}; its medians {min(medians_us):.2f} to {max(medians_us):.2f} µs"
@@ -101,9 +103,9 @@ async def compare_samplings(folder: Path, count: int, cold: bool) -> None:
         quick_us, slow_us = (worker.exact_us(steps) + mean_jitter_us for steps in (quick, slow))
         print(f"Kernels of {quick_us:.3f} and {slow_us:.3f} µs (emulated), each launch spread over {jitter_ns} ns")
         ticking = mock.patch.dict(os.environ, FAKE_GPU_TICK_NS=str(TICK_NS), FAKE_GPU_JITTER_NS=str(jitter_ns))
-        with ticking, closing(Journal(study.folder)) as journal:
+        with ticking, closing(StudyWriter(study.folder)) as journal:
             for name, constants in SAMPLINGS.items():
-                with mock.patch.multiple(stopwatch, **constants):
+                with mock.patch.multiple(batched_samples, **constants):
                     for target, second in (("slower in 90%", slow), ("tied in 95%", quick)):
                         outcome = await races(worker, journal, (quick, second), count)
                         print(f"  {name}, target {target}: {outcome}", flush=True)

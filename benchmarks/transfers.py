@@ -13,13 +13,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ktui.bench.compilers import open_compiler
-from ktui.bench.orders import Case, Entrant, Setup
-from ktui.bench.problem_source import source_of
+from ktui.bench.compile_pool import open_compiler
+from ktui.bench.loading.problem_source import source_of
+from ktui.bench.protocol import BuiltSchedule, InputSpec, RunnerSetup
 from ktui.bench.runner import Runner
 from ktui.core.failure import Failure
-from ktui.core.settings import Settings
-from ktui.devices.source.files import read_program
+from ktui.core.study.settings import Settings
+from ktui.devices.source.read_sources import read_program
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "sgemm_cuda.py"
 SCHEDULE = {"BM": 64, "BN": 64, "BK": 16, "TM": 8, "TN": 8, "VEC": 4, "PAD": 0, "UNROLL": 4}
@@ -43,9 +43,9 @@ def bytes_copied(work: Callable[[], object]) -> tuple[int, int]:
 
 def measure(size: int) -> dict[str, tuple[int, int]]:
     problem = replace(runpy.run_path(str(EXAMPLE))["problem"], folder=EXAMPLE.parent)
-    setup = Setup(source_of(problem), "cuda", read_program(problem), Settings(samples=3, timeout_s=600))
-    runner, case = Runner(setup, "0"), Case(dict.fromkeys("MNK", size))
-    entrant = Entrant("sgemm", SCHEDULE, open_compiler(setup.program, runner.info()).build(SCHEDULE, case.fields))
+    setup = RunnerSetup(source_of(problem), "cuda", read_program(problem), Settings(samples=3, timeout_s=600))
+    runner, case = Runner(setup, "0"), InputSpec(dict.fromkeys("MNK", size))
+    entrant = BuiltSchedule("sgemm", SCHEDULE, open_compiler(setup.program, runner.info()).build(SCHEDULE, case.fields))
     trial = partial(runner.measure, case, entrant, 0.0)
     steps = {"first trial": trial, "later trial": trial, "host's check": partial(runner.check, case, entrant, 1)}
     return {name: bytes_copied(step) for name, step in steps.items()}

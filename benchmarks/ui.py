@@ -25,21 +25,21 @@ import psutil
 
 import ktui
 from benchmarks.terminal import Terminal
-from ktui.core.actions import Pause
-from ktui.core.bundled import bundled
-from ktui.core.events import Stopped, Trial
+from ktui.client.study import Study
+from ktui.core.resources import bundled
 from ktui.core.schedule import schedule_id
 from ktui.core.statistics import quantile
-from ktui.engine.client import Study
-from ktui.engine.store import Log
+from ktui.core.study.actions import Pause
+from ktui.core.study.events import Stopped, Trial
+from ktui.storage.event_log import EventLog
 
 KTUI = [sys.executable, "-m", "ktui"]
 RUNS, WATCH_S = 5, 10.0
 PROBLEM = """
 import itertools, math, random
 import ktui
-from ktui.core.kernel import Replay
-from ktui.core.recording import Record, Recording
+from ktui.core.problem.kernel import Replay
+from ktui.core.problem.recording import Record, Recording
 
 SIZES = {"BM": 6, "BN": 6, "BK": 6, "TM": 6, "TN": 6, "VEC": 4, "WARPS": 4}
 KNOBS = {name: [2**power for power in range(size)] for name, size in SIZES.items()}
@@ -71,7 +71,7 @@ def build_study(folder: Path, trials: int) -> Study:
         )
         for number, (id, r) in enumerate(itertools.islice(fresh, trials - 5))
     ]  # fmt: skip
-    with closing(Log(study.folder)) as log:
+    with closing(EventLog(study.folder)) as log:
         log.append(study.state.position, [*events, Stopped("stopped", at=time.time(), elapsed_s=trials / 25)])
     return study
 

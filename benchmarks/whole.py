@@ -17,8 +17,8 @@ import psutil
 
 import ktui
 from benchmarks.report import events
-from ktui.engine.store import Log
-from ktui.formats.recordings import read_recording
+from ktui.formats.recordings.detect import read_recording
+from ktui.storage.event_log import EventLog
 
 KTUI = [sys.executable, "-m", "ktui"]
 HUGE = """
@@ -69,7 +69,7 @@ def replay(path: Path, seeds: int, folder: Path) -> None:
 def growth(folder: Path) -> None:
     for count in (10_000, 100_000):
         (study := folder / str(count)).mkdir()
-        with contextlib.closing(Log(study)) as log:
+        with contextlib.closing(EventLog(study)) as log:
             log.append(0, list(events(count)))
         cells = [f"{(study / 'study.db').stat().st_size / 1e6:.0f} MB on disk"]
         for format in ("winners", "csv"):

@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from ktui.core.arguments import Alias, Constant, InOut, Output, Scratch, Strided, Value
+    from ktui.client.study import Study
+    from ktui.client.tune import tune
     from ktui.core.errors import DeviceError, InputError, KtuiError
-    from ktui.core.kernel import C, Cuda, OpenCL, Python
-    from ktui.core.problem import Problem
-    from ktui.core.tensor_map import TensorMap
-    from ktui.engine.client import Study
-    from ktui.engine.tuning import tune
-    from ktui.formats.winners_file import load_winners
+    from ktui.core.problem.arguments import Alias, Constant, InOut, Output, Scratch, Strided, Value
+    from ktui.core.problem.kernel import C, Cuda, OpenCL, Python
+    from ktui.core.problem.problem import Problem
+    from ktui.core.problem.tensor_map import TensorMap
+    from ktui.formats.winners_reader import load_winners
 
 _HOMES = {
-    "ktui.core.arguments": ("Alias", "Constant", "InOut", "Output", "Scratch", "Strided", "Value"),
+    "ktui.core.problem.arguments": ("Alias", "Constant", "InOut", "Output", "Scratch", "Strided", "Value"),
     "ktui.core.errors": ("DeviceError", "InputError", "KtuiError"),
-    "ktui.core.kernel": ("C", "Cuda", "OpenCL", "Python"),
-    "ktui.core.problem": ("Problem",),
-    "ktui.core.tensor_map": ("TensorMap",),
-    "ktui.engine.client": ("Study",),
-    "ktui.engine.tuning": ("tune",),
-    "ktui.formats.winners_file": ("load_winners",),
+    "ktui.core.problem.kernel": ("C", "Cuda", "OpenCL", "Python"),
+    "ktui.core.problem.problem": ("Problem",),
+    "ktui.core.problem.tensor_map": ("TensorMap",),
+    "ktui.client.study": ("Study",),
+    "ktui.client.tune": ("tune",),
+    "ktui.formats.winners_reader": ("load_winners",),
 }
 
 __all__ = [

@@ -12,15 +12,15 @@ from html import escape
 from itertools import groupby
 from pathlib import Path
 
-from ktui.core.bundled import bundled
-from ktui.engine.launch import plan_launch
-from ktui.formats.text import write_whole
+from ktui.client.spawn import plan_launch
+from ktui.core.resources import bundled
+from ktui.formats.files import write_whole
 from ktui.ui.app import Ktui
-from ktui.ui.charts import DOTS, RISING
-from ktui.ui.opening import Opening
-from ktui.ui.sheet import Sheet
-from ktui.ui.study_screen import StudyScreen
+from ktui.ui.model.loader import Opening
+from ktui.ui.screens.study import StudyScreen
 from ktui.ui.theme import Theme
+from ktui.ui.widgets.cell_grid import Sheet
+from ktui.ui.widgets.charts import DOTS, RISING
 
 SIZE = (120, 36)
 TRIALS, SHOWN_AT = 200, 130

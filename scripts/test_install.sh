@@ -18,7 +18,7 @@ use() {
     ktui export "demo-$1" -o winners.json
     python - <<'PYTHON'
 import ktui
-from ktui.core.bundled import bundled
+from ktui.core.resources import bundled
 import ktui.ui.app
 
 assert "site-packages" in ktui.__file__, ktui.__file__

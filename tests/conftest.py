@@ -2,6 +2,10 @@ import os
 
 import pytest
 
+import ktui
+from tests.support import wait_for
+from tests.toy import ENDLESS, fresh, write_toy
+
 
 @pytest.fixture(scope="session", autouse=True)
 def compile_cache(tmp_path_factory):
@@ -15,3 +19,16 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("KTUI_HOME", str(folder))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
     return folder
+
+
+@pytest.fixture
+def running(tmp_path):
+    """A search that would go on for a long time, a few trials in."""
+    problem = write_toy(tmp_path, **ENDLESS)
+    options = {"trials": 5000, "strategy": "random", "samples": 3, "final_samples": 9, "finalists": 2}
+    study = ktui.tune(problem, study=tmp_path / "study", detach=True, **options)
+    try:
+        wait_for(lambda: fresh(study).revision.trial_count >= 6, "the first trials")
+        yield study
+    finally:
+        study.stop()

@@ -7,8 +7,8 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from ktui.bench.orders import Case, Entrant
-from ktui.bench.problem_source import read_problem
+from ktui.bench.loading.problem_source import read_problem
+from ktui.bench.protocol import BuiltSchedule, InputSpec
 from tests.devices.contract.harness import Harness
 from tests.support import ROOT, ktui, need
 
@@ -40,6 +40,6 @@ def test_sgemm_is_right_for_any_schedule_at_any_size():
     configs = [space.config(row) for row in space.sample(rng, 8)]
     # The widest vectors, which this processor may have to emulate.
     for config in [*configs, {**problem.default_config, "LANES": 16, "NV": 2, "MR": 3}]:
-        entrant = Entrant("id", config, harness.compiler.build(config, {}))
+        entrant = BuiltSchedule("id", config, harness.compiler.build(config, {}))
         for fields in shapes:
-            assert harness.runner.check(Case(fields), entrant, 1) is None, (config, fields)
+            assert harness.runner.check(InputSpec(fields), entrant, 1) is None, (config, fields)

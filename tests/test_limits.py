@@ -11,23 +11,23 @@ import pytest
 from click.testing import CliRunner
 
 import ktui as api
-from ktui.bench.problem_source import MAX_PROBLEM_BYTES, read_problem
+from ktui.bench.loading.problem_source import MAX_PROBLEM_BYTES, read_problem
 from ktui.cli.main import group
-from ktui.core.program import Program
-from ktui.devices.source.files import MAX_SOURCE_BYTES, read_source
-from ktui.engine.store import DATABASE, MAX_LOG_BYTES
-from ktui.formats import manifest
-from ktui.formats.exports import export
-from ktui.formats.recordings import read_recording
-from ktui.formats.text import MAX_BYTES
-from ktui.search.model import load_model
+from ktui.core.problem.program import Program
+from ktui.devices.source.read_sources import MAX_SOURCE_BYTES, read_source
+from ktui.formats import plan_manifest
+from ktui.formats.export import export
+from ktui.formats.files import MAX_BYTES
+from ktui.formats.recordings.detect import read_recording
+from ktui.search.offline.model_file import load_model
+from ktui.storage.event_log import DATABASE, MAX_LOG_BYTES
 from tests.analysis.studies import tuned
-from tests.formats.test_t1 import VECTOR, t1
+from tests.formats.t1.test_t1 import VECTOR, t1
 from tests.support import ROOT, ktui
 
 
 def read_plan(path):
-    return manifest.read_plan(path, None)
+    return plan_manifest.read_plan(path, None)
 
 
 def run(*words):

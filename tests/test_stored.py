@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 import ktui as api
-from ktui.core.history import verdict
-from ktui.formats.manifest import read_plan
+from ktui.core.study.revision_verdict import verdict
+from ktui.formats.plan_manifest import read_plan
 from tests.support import ROOT, ktui
 from tests.toy import exported, rows
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.gpu import EMULATED, ROOT, Failed, NotRun
-from ktui.devices.cuda.toolkit import toolkit_program
+from ktui.devices.cuda.find_tools import toolkit_program
 
 AFFINE = ROOT / "examples/affine_cuda.py"
 NEEDED = ("LightGBM", "compile cache", "NVIDIA driver", "PyCUDA", "CUDA launch")

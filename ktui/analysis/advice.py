@@ -6,20 +6,20 @@ import shlex
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ktui.analysis.effects import idle_knobs, knob_effects
-from ktui.analysis.failures import FailureGroup, failure_groups
-from ktui.analysis.progress import progress
+from ktui.analysis.best_so_far import progress
+from ktui.analysis.failure_groups import FailureGroup, failure_groups
+from ktui.analysis.knob_effects import idle_knobs, knob_effects
 from ktui.analysis.roofline import roofline
-from ktui.core.actions import Action, AddBudget, ExcludeRule, Finish, Hold, Retime
 from ktui.core.errors import InputError
-from ktui.core.history import verdict
-from ktui.core.kernel import GridKernel
-from ktui.core.outcome import gain, reported_ms, reported_samples
-from ktui.core.revision import Candidate
+from ktui.core.formatting import counted
+from ktui.core.problem.kernel import GridKernel
 from ktui.core.schedule import Config, Value
 from ktui.core.statistics import noise
-from ktui.core.study import StudyState
-from ktui.core.wording import counted
+from ktui.core.study.actions import Action, AddBudget, ExcludeRule, Finish, Hold, Retime
+from ktui.core.study.results import gain, reported_ms, reported_samples
+from ktui.core.study.revision import Candidate
+from ktui.core.study.revision_verdict import verdict
+from ktui.core.study.state import StudyState
 
 FAILURE_SHARE, FAILURE_TRIALS = 0.4, 10
 SMALL_GAIN, FAIR_GAIN = 1.1, 1.5

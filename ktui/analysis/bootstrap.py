@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ktui.core.outcome import gain
 from ktui.core.statistics import Z95, median
-from ktui.core.study import StudyState
+from ktui.core.study.results import gain
+from ktui.core.study.state import StudyState
 
 DRAWS = 2000
 

@@ -11,37 +11,39 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from msgspec import structs
 
-from ktui.bench import pulse
-from ktui.bench.orders import STANDARD, Case, Entrant, Prepared, Setup, Timing
-from ktui.bench.reference import Expected, reference_knobs
-from ktui.bench.sampling import Sampler, raise_clock, warm_up
-from ktui.bench.signature import mismatch, with_passed_arguments
-from ktui.bench.stage import Arguments, Stage
-from ktui.bench.stages import Stages
-from ktui.bench.workload import Workload
-from ktui.core.device import Baseline, DeviceInfo, Peaks
+from ktui.bench.checking.reference import Expected, reference_knobs
+from ktui.bench.inputs.device_inputs import DeviceInputs, ScheduleArguments
+from ktui.bench.inputs.host_inputs import HostInputs
+from ktui.bench.inputs.input_cache import InputCache
+from ktui.bench.inputs.parameter_check import mismatch, with_passed_arguments
+from ktui.bench.protocol import STANDARD, BuiltSchedule, InputSpec, Prepared, RunnerSetup, Timing
+from ktui.bench.timing.samples import Sampler, raise_clock, warm_up
+from ktui.core.device_info import Baseline, DeviceInfo, Peaks
 from ktui.core.failure import Failure
 from ktui.devices import device_kind
 from ktui.devices.protocol import Device, DeviceOptions, KernelFailure, Sample
+from ktui.process import deadline
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Scout:
+class DeviceLister:
     """Lists a kind's devices. It is a child of its own because even that loads the driver."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: RunnerSetup) -> None:
         self._setup = setup
 
     def find_devices(self) -> list[str]:
         return list(device_kind(self._setup.kind).find_devices(self._setup.source.load()))
 
 
-class Loaded:
+class LoadedSchedule:
     """A schedule on the device. Each step announces its deadline, and its own name for the blame."""
 
-    def __init__(self, setup: Setup, stage: Stage, entrant: Entrant, expected: Expected | None) -> None:
+    def __init__(
+        self, setup: RunnerSetup, stage: DeviceInputs, entrant: BuiltSchedule, expected: Expected | None
+    ) -> None:
         self._id, self._settings = entrant.id, setup.settings
         self._pid, self._first_s = os.getpid(), self._settings.timeout_s
         if setup.kind == "python" or (entrant.id == STANDARD and entrant.program):
@@ -49,7 +51,7 @@ class Loaded:
             self._first_s = max(self._first_s, self._settings.compile_timeout_s)
         self._announce(self._settings.compile_timeout_s)
         program, fields = entrant.program or setup.program, stage.workload.case.fields
-        self.arguments = Arguments(stage, entrant.config, expected)
+        self.arguments = ScheduleArguments(stage, entrant.config, expected)
         try:
             if reason := mismatch(program, entrant.build, stage.workload, entrant.config):
                 raise KernelFailure("launch_error", reason)
@@ -87,7 +89,7 @@ class Loaded:
     def _announce(self, seconds: float) -> None:
         if os.getpid() != self._pid:  # The kernel forked, and this is its copy of us.
             os._exit(0)
-        pulse.current.expect(seconds, self._id)
+        deadline.current.expect(seconds, self._id)
 
 
 def _failure_as_result(
@@ -99,17 +101,17 @@ def _failure_as_result(
             return method(self, *args, **kwargs)
         except KernelFailure as failure:
             fatal = failure.fatal or self._has_strays()
-            return Failure(failure.status, failure.reason, failure.log, pulse.current.read()[2], fatal)
+            return Failure(failure.status, failure.reason, failure.log, deadline.current.read()[2], fatal)
 
     return wrapped
 
 
 class Runner:
-    def __init__(self, setup: Setup, selector: str) -> None:
+    def __init__(self, setup: RunnerSetup, selector: str) -> None:
         self._setup, self._problem, self._selector = setup, setup.source.load(), selector
         options = DeviceOptions(setup.settings.cold, setup.settings.seed)
         self._device: Device = device_kind(setup.kind).open_device(self._problem, selector, options)
-        self._stages = Stages(self._problem, self._device, setup.scratch)
+        self._stages = InputCache(self._problem, self._device, setup.scratch)
         self._needs_warming = self._device.info.timing not in ("recorded", "synthetic")
         self._had_children = False
         self._order = random.Random(setup.settings.seed)
@@ -118,7 +120,7 @@ class Runner:
     def info(self) -> DeviceInfo:
         return self._device.info
 
-    def prepare(self, case: Case) -> Prepared:
+    def prepare(self, case: InputSpec) -> Prepared:
         stage, problem = self._stages.get(case), self._problem
         workload = stage.workload
         config = problem.some_configs(1, fields=case.fields)[0] if reference_knobs(workload) else {}
@@ -129,13 +131,13 @@ class Runner:
             workload.digest(), moments, workload.is_comparable, workload.warnings, sorted(workload.argument_knobs)
         )
 
-    def mismatch(self, case: Case, entrant: Entrant) -> str:
+    def mismatch(self, case: InputSpec, entrant: BuiltSchedule) -> str:
         """Why the arguments do not suit the schedule's kernels; empty if they do."""
         program = entrant.program or self._setup.program
         return mismatch(program, entrant.build, self._stages.get(case).workload, entrant.config)
 
     @_failure_as_result
-    def measure(self, case: Case, entrant: Entrant, best_ms: float) -> Timing:
+    def measure(self, case: InputSpec, entrant: BuiltSchedule, best_ms: float) -> Timing:
         stage, sampler = self._stage(case), Sampler()
         with self._loaded(stage, entrant) as loaded:
             metrics = loaded.check()
@@ -145,20 +147,24 @@ class Runner:
             return self._timing({entrant.id: samples}, sampler, metrics)
 
     @_failure_as_result
-    def check(self, case: Case, entrant: Entrant, repeats: int) -> None:
+    def check(self, case: InputSpec, entrant: BuiltSchedule, repeats: int) -> None:
         """The host compares, as a second opinion to the device's in a trial."""
         with self._loaded(self._stage(case), entrant) as loaded:
             for _ in range(repeats):
                 loaded.check(on_host=True)
 
     @_failure_as_result
-    def launch(self, case: Case, entrant: Entrant) -> None:
+    def launch(self, case: InputSpec, entrant: BuiltSchedule) -> None:
         """Once, with no reference and no check, for a profiler."""
-        with self._loaded(Stage(self._device, Workload(self._problem, case)), entrant, checked=False) as loaded:
+        with self._loaded(
+            DeviceInputs(self._device, HostInputs(self._problem, case)), entrant, checked=False
+        ) as loaded:
             loaded.launch()
 
     @_failure_as_result
-    def race(self, case: Case, entrants: Sequence[Entrant], rounds: int, seconds: float, check: bool) -> Timing:
+    def race(
+        self, case: InputSpec, entrants: Sequence[BuiltSchedule], rounds: int, seconds: float, check: bool
+    ) -> Timing:
         """Time each entrant once a round, in a new order each time, for `rounds` or until `seconds` have passed."""
         if check:  # The first batch of a race.
             self._race_clocks = {}
@@ -170,29 +176,29 @@ class Runner:
                 (loaded.check if check else loaded.launch)()
             for _, loaded in field if self._needs_warming else ():  # After the checks, during which a GPU idles.
                 raise_clock(loaded.sample)
-            deadline = time.monotonic() + seconds
+            until = time.monotonic() + seconds
             for _ in range(rounds):
                 self._order.shuffle(field)
                 for id, loaded in field:
                     samples[id].append(sampler.take(loaded.sample, id))
-                if time.monotonic() > deadline:
+                if time.monotonic() > until:
                     break
             return self._timing(samples, sampler, {})
 
-    def baseline(self, case: Case) -> Baseline | None:
+    def baseline(self, case: InputSpec) -> Baseline | None:
         """The median time of what the user would call instead."""
         if self._problem.baseline is None:
             return None
-        from ktui.bench.baseline import time_baseline  # It imports other kinds of device than this runner's.
+        from ktui.bench.timing.baseline import time_baseline  # It imports other kinds of device than this runner's.
 
         return time_baseline(self._stages.get(case).workload, self._device, self._selector, self._setup.settings)
 
     @_failure_as_result
     def peaks(self) -> Peaks | None:
-        pulse.current.expect(self._setup.settings.compile_timeout_s)
+        deadline.current.expect(self._setup.settings.compile_timeout_s)
         return self._device.peaks()
 
-    def _stage(self, case: Case) -> Stage:
+    def _stage(self, case: InputSpec) -> DeviceInputs:
         stage = self._stages.get(case)
         if case.standard and stage.workload.is_comparable and not stage.expected:
             standard = structs.replace(case.standard, id=STANDARD)
@@ -206,18 +212,18 @@ class Runner:
         return stage
 
     @contextmanager
-    def _loaded(self, stage: Stage, entrant: Entrant, checked: bool = True) -> Iterator[Loaded]:
+    def _loaded(self, stage: DeviceInputs, entrant: BuiltSchedule, checked: bool = True) -> Iterator[LoadedSchedule]:
         expected = self._stages.expected(stage, entrant.config) if checked else None
         # Those of `reference` are no kernel's; and a Python kernel's libraries keep compilers of their own running.
         self._had_children = self._setup.kind == "python" or _has_children()
-        loaded = Loaded(self._setup, stage, entrant, expected)
+        loaded = LoadedSchedule(self._setup, stage, entrant, expected)
         try:
             yield loaded
         except KernelFailure as failure:
             if not failure.fatal:
-                culprit = pulse.current.read()[2]
+                culprit = deadline.current.read()[2]
                 loaded.close()
-                pulse.current.expect(math.inf, culprit)
+                deadline.current.expect(math.inf, culprit)
             raise
         loaded.close()
 

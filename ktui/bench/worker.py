@@ -7,14 +7,14 @@ from typing import Any, Protocol
 
 from msgspec import structs
 
-from ktui.bench.child import Child, ChildDied
-from ktui.bench.compilers import ATTEMPTS, CompilePool
-from ktui.bench.orders import USERS_CODE, Case, Entrant, Setup, Timing
-from ktui.core.device import Build, DeviceInfo
+from ktui.bench.compile_pool import ATTEMPTS, CompilePool
+from ktui.bench.protocol import USERS_CODE, BuiltSchedule, InputSpec, RunnerSetup, Timing
+from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import DeviceError, InputError
 from ktui.core.failure import Failure
-from ktui.core.program import Program
+from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
+from ktui.process.supervisor import ProcessDied, SupervisedProcess
 
 START_S = 300.0
 
@@ -46,14 +46,14 @@ class LocalWorker:
     info: DeviceInfo
     pool: CompilePool
 
-    def __init__(self, setup: Setup, selector: str) -> None:
+    def __init__(self, setup: RunnerSetup, selector: str) -> None:
         self.name = f"{setup.kind}:{selector}"
         # BLAS threads spin after the reference is done, on the cores that a host kernel is about to be timed on.
         one_thread = setup.kind in ("c", "python", "replay") and "OPENBLAS_NUM_THREADS" not in os.environ
         environment = {"OPENBLAS_NUM_THREADS": "1"} if one_thread else {}
-        self._runner = Child("ktui.bench.runner:Runner", setup, selector, environment=environment)
+        self._runner = SupervisedProcess("ktui.bench.runner:Runner", setup, selector, environment=environment)
         self._opened = False
-        self.neighbours: Sequence[Child] = ()
+        self.paused_while_timing: Sequence[SupervisedProcess] = ()
         """Processes that stand still while a kernel runs on the host's own cores."""
 
     @property
@@ -90,13 +90,13 @@ class LocalWorker:
             try:
                 await self._start()
                 result = await self._runner.call(method, *arguments)
-            except ChildDied as died:
+            except ProcessDied as died:
                 if died.killed and attempt < ATTEMPTS:
                     continue
                 if died.subject in USERS_CODE:
-                    raise InputError(_obituary(f"{died.subject} did not finish", died)) from None
+                    raise InputError(_describe_exit(f"{died.subject} did not finish", died)) from None
                 if not died.subject and method != "peaks":
-                    raise DeviceError(_obituary("The runner ended outside any kernel", died)) from None
+                    raise DeviceError(_describe_exit("The runner ended outside any kernel", died)) from None
                 return Failure(died.status, died.reason, died.log, died.subject)
             if isinstance(result, Failure):
                 log = "\n".join(filter(None, (result.log, self._runner.output())))
@@ -113,9 +113,9 @@ class LocalWorker:
             try:
                 await self._runner.start(START_S)
                 break
-            except ChildDied as died:
+            except ProcessDied as died:
                 if attempt == ATTEMPTS or died.status == "timeout":
-                    raise DeviceError(_obituary(f"The runner for {self.name} cannot start", died)) from None
+                    raise DeviceError(_describe_exit(f"The runner for {self.name} cannot start", died)) from None
             except (DeviceError, InputError) as error:
                 if not self._opened:
                     raise
@@ -124,7 +124,7 @@ class LocalWorker:
 
     @contextmanager
     def _quiet(self, wanted: bool) -> Iterator[None]:
-        frozen = list(self.neighbours) if wanted else []
+        frozen = list(self.paused_while_timing) if wanted else []
         for child in frozen:
             child.freeze(True)
         try:
@@ -134,29 +134,29 @@ class LocalWorker:
                 child.freeze(False)
 
 
-async def find_selectors(setup: Setup) -> list[str]:
+async def find_selectors(setup: RunnerSetup) -> list[str]:
     """The devices that the settings name."""
     given = setup.settings.device.strip().lower()
     if given != "all":
         return list(dict.fromkeys(word.strip() for word in given.split(",") if word.strip())) or ["0"]
-    scout = Child("ktui.bench.runner:Scout", setup)
+    scout = SupervisedProcess("ktui.bench.runner:DeviceLister", setup)
     try:
         return list(await scout.call("find_devices", timeout_s=START_S)) or ["0"]
-    except ChildDied as died:
-        raise DeviceError(_obituary("Listing the devices failed", died)) from None
+    except ProcessDied as died:
+        raise DeviceError(_describe_exit("Listing the devices failed", died)) from None
     finally:
         scout.close()
 
 
-def _unbuilt(arguments: Sequence[object]) -> list[tuple[Entrant, Fields]]:
+def _unbuilt(arguments: Sequence[object]) -> list[tuple[BuiltSchedule, Fields]]:
     """The schedules of a call to the runner whose binaries have left the cache since they were built."""
     match arguments:
-        case [Case() as case, Entrant() | list() as given, *_]:
+        case [InputSpec() as case, BuiltSchedule() | list() as given, *_]:
             entrants = filter(None, [case.standard, *(given if isinstance(given, list) else [given])])
             return [(each, case.fields) for each in entrants if not all(map(os.path.exists, each.build.binaries))]
     return []
 
 
-def _obituary(what: str, died: ChildDied) -> str:
+def _describe_exit(what: str, died: ProcessDied) -> str:
     last_words = f" It last printed:\n{died.log[-1500:].strip()}" if died.log.strip() else ""
     return f"{what}: {died.reason}.{last_words}"

@@ -11,22 +11,22 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from ktui.bench.orders import Case, Entrant, Setup
-from ktui.bench.problem_source import read_problem
-from ktui.bench.rehearsal import NoAnswers, Rehearsal, compile_all
-from ktui.bench.workload import Workload
+from ktui.bench.in_process import InProcessRunner, NoAnswers, compile_all
+from ktui.bench.inputs.host_inputs import HostInputs
+from ktui.bench.loading.problem_source import read_problem
+from ktui.bench.protocol import BuiltSchedule, InputSpec, RunnerSetup
 from ktui.cli.space import printable
-from ktui.core.device import Build, DeviceInfo
+from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.failure import Failure
-from ktui.core.kernel import Cuda, GridKernel, SourceKernel
-from ktui.core.problem import Problem, complete
+from ktui.core.problem.kernel import Cuda, GridKernel, SourceKernel
+from ktui.core.problem.problem import Problem, complete
+from ktui.core.problem.shape import parse_shape
 from ktui.core.schedule import Config, describe, parse_value, schedule_id, with_values_of
-from ktui.core.settings import Settings
-from ktui.core.shape import parse_shape
+from ktui.core.study.settings import Settings
 from ktui.devices.cuda.limits import nominal_device
 from ktui.devices.host import host_info
-from ktui.devices.source.files import read_program
+from ktui.devices.source.read_sources import read_program
 from ktui.devices.source.unused_knobs import unused_knob_warnings
 
 DEFAULT_ARCH = "sm_90"
@@ -81,22 +81,22 @@ def command(
         raise InputError("--arch is for compiling a CUDA kernel with no GPU; leave it out here.")
     if not program.launches:
         raise InputError("This problem has no source to compile; use `ktui run`.")
-    workload = Workload(problem, Case(fields))
+    workload = HostInputs(problem, InputSpec(fields))
     unused = unused_knob_warnings(program, problem.knobs, workload.argument_knobs)
     warnings = [*problem.warnings, *unused, *workload.warnings, *problem.forbidden_known()]
-    setup, launched = Setup(source, problem.kind, program, Settings()), {}
+    setup, launched = RunnerSetup(source, problem.kind, program, Settings()), {}
     if run:
-        rehearsal = Rehearsal(setup)
-        device, compiler, entrant = rehearsal.device, rehearsal.compiler, rehearsal.build(configs[0], fields)
+        runner = InProcessRunner(setup)
+        device, compiler, entrant = runner.device, runner.compiler, runner.build(configs[0], fields)
         builds = [entrant.build]
         if entrant.build.status == "ok":
-            failure, verified = _check(rehearsal, entrant, workload, warnings)
+            failure, verified = _check(runner, entrant, workload, warnings)
             if failure:
                 builds = [structs.replace(builds[0], status=failure.status, reason=failure.reason, log=failure.log)]
             else:
                 launched = _launched(workload, configs[0], device, verified)
     else:
-        device = _target(problem, arch) or Rehearsal(setup).device
+        device = _target(problem, arch) or InProcessRunner(setup).device
         compiler, builds = compile_all(program, device, configs, workload)
 
     results = list(zip(configs, builds, strict=False))
@@ -135,23 +135,23 @@ def _named(problem: Problem, words: tuple[str, ...]) -> Config:
 
 
 def _check(
-    rehearsal: Rehearsal, entrant: Entrant, workload: Workload, warnings: list[str]
+    runner: InProcessRunner, entrant: BuiltSchedule, workload: HostInputs, warnings: list[str]
 ) -> tuple[Failure | None, str]:
     """The failure, if any, and what the outputs were held to."""
     problem, fields = workload.problem, workload.case.fields
     if problem.verified != "default":
-        return rehearsal.check(entrant, fields, problem.standard), problem.verified
+        return runner.check(entrant, fields, problem.standard), problem.verified
     # It runs alone first, so that a broken default does not keep it from a debugger.
-    if (failure := rehearsal.check(entrant, fields, None)) or entrant.config == problem.standard:
+    if (failure := runner.check(entrant, fields, None)) or entrant.config == problem.standard:
         return failure, "none"
     try:
-        return rehearsal.check(entrant, fields, problem.standard), "default"
+        return runner.check(entrant, fields, problem.standard), "default"
     except NoAnswers as error:
         warnings.append(str(error))
         return None, "none"
 
 
-def _launched(workload: Workload, config: Config, device: DeviceInfo, verified: str) -> dict[str, Any]:
+def _launched(workload: HostInputs, config: Config, device: DeviceInfo, verified: str) -> dict[str, Any]:
     """What a run that passed has launched and verified."""
     problem, fields, launches = workload.problem, workload.case.fields, []
     for launch in (k for k in problem.launches if isinstance(k, SourceKernel)):

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from ktui.analysis.profiles import load_profiles
+from ktui.analysis.profiling.profile import load_profiles
 from ktui.cli.report import write_pages
+from ktui.client.study import Study
 from ktui.core.errors import InputError, KtuiError
-from ktui.engine.client import Study
 
 
 @click.command("compare")
@@ -25,9 +25,9 @@ from ktui.engine.client import Study
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(paths: tuple[str, ...], percent: float | None, output: str | None, as_json: bool) -> None:
     """Compare studies' winners, strategies and bottlenecks. The first STUDY is the baseline."""
-    from ktui.analysis.comparison import Entrant, compare_studies, regressions
-    from ktui.analysis.comparison_page import comparison_page
-    from ktui.analysis.document import to_text
+    from ktui.reports.comparison_data import ComparedStudy, compare_studies, regressions
+    from ktui.reports.comparison_layout import comparison_page
+    from ktui.reports.render.document import to_text
 
     if percent is not None and not 0 <= percent < 1e6:
         raise InputError(f"--fail-on-regression is {percent:g}; give a percentage, zero or more.")
@@ -38,7 +38,7 @@ def command(paths: tuple[str, ...], percent: float | None, output: str | None, a
         if study.state.current is None:
             raise InputError(f"The study {study.folder} holds no results yet. Run its problem first.")
     names = _names([study.folder for study in studies])
-    entrants = [Entrant(name, s.state, load_profiles(s.folder)) for name, s in zip(names, studies, strict=True)]
+    entrants = [ComparedStudy(name, s.state, load_profiles(s.folder)) for name, s in zip(names, studies, strict=True)]
     comparison = compare_studies(entrants)
     judged = comparison["comparable"] and any(row["study"] == names[0] for row in comparison["winners"])
     if percent is not None and judged:

@@ -6,7 +6,7 @@ import json
 
 import click
 
-from ktui.bench.checkup import ESSENTIAL, PROBES, Finding, findings
+from ktui.bench.machine_checks import ESSENTIAL, PROBES, Finding, findings
 from ktui.cli.space import printable
 from ktui.core.errors import InputError
 

@@ -2,11 +2,11 @@
 
 import click
 
-from ktui.cli.revision import at_revision, revision_option
-from ktui.engine.client import Study
-from ktui.engine.selection import find_shape
-from ktui.formats.exports import FORMATS, export
-from ktui.formats.text import write_whole
+from ktui.cli._revision_option import at_revision, revision_option
+from ktui.client.selectors import find_shape
+from ktui.client.study import Study
+from ktui.formats.export import FORMATS, export
+from ktui.formats.files import write_whole
 
 
 @click.command("export")

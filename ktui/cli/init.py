@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from ktui.core.bundled import bundled
 from ktui.core.errors import InputError
-from ktui.core.wording import plain
-from ktui.formats.text import make_folder, write_whole
+from ktui.core.formatting import plain
+from ktui.core.resources import bundled
+from ktui.formats.files import make_folder, write_whole
 
 STARTER = "starter"
 SOURCE_SUFFIXES = {"c": ".c", "cuda": ".cu"}
@@ -19,7 +19,7 @@ SOURCE_SUFFIXES = {"c": ".c", "cuda": ".cu"}
 @click.option("--kind", type=click.Choice(list(SOURCE_SUFFIXES)), help="Default: cuda where it works, else c.")
 def command(path: Path, kind: str | None) -> None:
     """Write a working problem file, and its kernel beside it. PATH may be a folder. Nothing is overwritten."""
-    from ktui.engine.demo import GPU, demo_problem
+    from ktui.client.demo import GPU, demo_problem
 
     kind = kind or ("cuda" if demo_problem()[0] == GPU else "c")
     problem = path if path.suffix == ".py" else path / "problem.py"

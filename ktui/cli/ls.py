@@ -6,8 +6,8 @@ import time
 import click
 import msgspec
 
-from ktui.core.wording import plain
-from ktui.engine.places import find_study, list_studies, listing
+from ktui.core.formatting import plain
+from ktui.storage.catalog import find_study, list_studies, listing
 
 
 @click.command("ls")

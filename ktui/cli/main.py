@@ -11,7 +11,7 @@ import click
 
 import ktui
 from ktui.core.errors import KtuiError, did_you_mean
-from ktui.core.wording import plain
+from ktui.core.formatting import plain
 
 COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
     "Tune": {

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from ktui.cli.options import F, search_options
-from ktui.core.bundled import bundled
-from ktui.engine.launch import plan_launch
+from ktui.cli._options import F, search_options
+from ktui.client.spawn import plan_launch
+from ktui.core.resources import bundled
 
 
 def look_options(command: F) -> F:
@@ -30,7 +30,7 @@ def command(target: str | None, **options: Any) -> None:
 @look_options
 def demo(**options: Any) -> None:
     """Tune the built-in SGEMM: on the GPU where there is one, and on the CPU otherwise."""
-    from ktui.engine.demo import demo_problem
+    from ktui.client.demo import demo_problem
 
     name, why_not_gpu = demo_problem()
     if why_not_gpu:
@@ -52,6 +52,6 @@ def _open(target: str | None, theme: str | None, ascii: bool, no_mouse: bool, de
 
         run_headless(launch, detach)
         return
-    from ktui.ui.main import run_app
+    from ktui.ui.run import run_app
 
     run_app(launch, theme=theme, ascii=ascii, mouse=not no_mouse)

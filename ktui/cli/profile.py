@@ -5,14 +5,14 @@ import json
 import click
 import msgspec
 
-from ktui.analysis.counters import COUNTER_SETS, DEFAULT_SET
-from ktui.analysis.opportunities import catalog
-from ktui.analysis.profiles import FOLDER, VERSION, Profile, describe, load_profiles
+from ktui.analysis.profiling.counters import COUNTER_SETS, DEFAULT_SET
+from ktui.analysis.profiling.profile import FOLDER, VERSION, Profile, describe, load_profiles
+from ktui.analysis.profiling.summary import catalog
+from ktui.client.profile import TIMEOUT_S, profile
+from ktui.client.study import Study
 from ktui.core.errors import InputError
-from ktui.core.settings import parse_duration
-from ktui.core.wording import plain
-from ktui.engine.client import Study
-from ktui.engine.profiling import TIMEOUT_S, profile
+from ktui.core.formatting import plain
+from ktui.core.study.settings import parse_duration
 
 
 @click.command("profile")

@@ -2,9 +2,9 @@
 
 import click
 
-from ktui.core.wording import counted, plain
-from ktui.engine.places import find_study
-from ktui.engine.repair import repair
+from ktui.client.repair import repair
+from ktui.core.formatting import counted, plain
+from ktui.storage.catalog import find_study
 
 
 @click.command("repair")

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ktui.analysis.counters import COUNTER_SETS
-from ktui.analysis.profiles import load_profiles
-from ktui.analysis.verdict import Demands
-from ktui.cli.revision import at_revision, revision_option
-from ktui.core.wording import plain
-from ktui.engine.client import Study
-from ktui.engine.selection import find_shape
-from ktui.engine.store import bulk_load
-from ktui.formats.text import make_folder, write_whole
+from ktui.analysis.profiling.counters import COUNTER_SETS
+from ktui.analysis.profiling.profile import load_profiles
+from ktui.cli._revision_option import at_revision, revision_option
+from ktui.client.selectors import find_shape
+from ktui.client.study import Study
+from ktui.core.formatting import plain
+from ktui.formats.files import make_folder, write_whole
+from ktui.reports.reportability import Demands
+from ktui.storage.event_log import bulk_load
 
 if TYPE_CHECKING:
-    from ktui.analysis.document import Block
+    from ktui.reports.render.document import Block
 
 
 @click.command("report")
@@ -43,8 +43,8 @@ def command(
     as_json: bool,
 ) -> None:
     """Write a study up as report.md, report.html and report.json, ending with whether its figures can be quoted."""
-    from ktui.analysis.report import build_report
-    from ktui.analysis.report_page import report_page
+    from ktui.reports.study_data import build_report
+    from ktui.reports.study_layout import report_page
 
     with bulk_load():
         study = Study(path)
@@ -62,8 +62,8 @@ def command(
 
 
 def write_pages(folder: Path, stem: str, data: dict[str, Any], page: "list[Block]") -> list[Path]:
-    from ktui.analysis.document import to_markdown
-    from ktui.analysis.webpage import to_html
+    from ktui.reports.render.document import to_markdown
+    from ktui.reports.render.html import to_html
 
     texts = {"html": to_html(page), "md": to_markdown(page), "json": json.dumps(data, indent=2) + "\n"}
     make_folder(folder)

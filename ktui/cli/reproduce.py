@@ -2,11 +2,11 @@
 
 import click
 
+from ktui.client.selectors import find_by_id, find_shape
+from ktui.client.study import Study
 from ktui.core.errors import InputError, KtuiError
+from ktui.core.formatting import plain
 from ktui.core.schedule import describe
-from ktui.core.wording import plain
-from ktui.engine.client import Study
-from ktui.engine.selection import find_by_id, find_shape
 
 
 @click.command("reproduce")
@@ -20,7 +20,7 @@ def command(study: str, which: str, shape: str | None, device: str | None, no_ch
 
     It runs in this very process and with no deadline, so that gdb, compute-sanitizer or ncu can be put in front.
     """
-    from ktui.engine.reproduction import reproduce
+    from ktui.client.reproduce import reproduce
 
     state = Study(study).state
     if (config := find_by_id(state, which)) is None:

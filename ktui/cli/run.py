@@ -9,17 +9,17 @@ from typing import Any
 
 import click
 
-from ktui.cli.options import search_options
-from ktui.cli.summary import heading, progress_line, summary
-from ktui.core.activity import Activity
-from ktui.core.wording import clock, plain
-from ktui.engine import tuning
-from ktui.engine.claim import Claim
-from ktui.engine.client import Study
-from ktui.engine.launch import plan_launch
-from ktui.engine.messages import Launch
-from ktui.engine.priors import matching_studies
-from ktui.formats.winners import require_winner
+from ktui.cli._options import search_options
+from ktui.cli._summary import heading, progress_line, summary
+from ktui.client import tune
+from ktui.client.priors import matching_studies
+from ktui.client.protocol import LaunchRequest
+from ktui.client.spawn import plan_launch
+from ktui.client.start_or_attach import StartOrAttach
+from ktui.client.study import Study
+from ktui.core.formatting import clock, plain
+from ktui.core.study.live_status import Activity
+from ktui.formats.export.winners import require_winner
 
 LOG_EVERY_S = 10.0
 
@@ -32,10 +32,10 @@ def command(target: str, detach: bool, **options: Any) -> None:
     run_headless(plan_launch(target, **options), detach)
 
 
-def run_headless(launch: Launch, detach: bool) -> None:
+def run_headless(launch: LaunchRequest, detach: bool) -> None:
     progress = Progress(launch)
     try:
-        study = tuning.run(launch, detach=detach, follower=progress)
+        study = tune.run(launch, detach=detach, follower=progress)
     except KeyboardInterrupt:
         progress.say(
             "Interrupted. Finished trials are kept; the same command resumes." if progress.ours else "Left it running."
@@ -52,10 +52,10 @@ def run_headless(launch: Launch, detach: bool) -> None:
     require_winner(study.state)
 
 
-class Progress(tuning.Follower):
+class Progress(tune.ProgressCallback):
     """On stderr: one line that redraws itself on a terminal, and a line now and then in a log."""
 
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: LaunchRequest) -> None:
         self._launch, self._began = launch, time.time()
         self._live = sys.stderr.isatty()
         self._study: Study | None = None
@@ -64,7 +64,7 @@ class Progress(tuning.Follower):
         self.ours = True
         self._start_is_over = threading.Event()
 
-    def starting(self, claim: Claim) -> None:
+    def starting(self, claim: StartOrAttach) -> None:
         def report() -> None:
             while not self._start_is_over.wait(LOG_EVERY_S):
                 self._show(f"Still starting after {clock(time.time() - self._began)}: {claim.step}.")

@@ -11,11 +11,11 @@ import click
 import ktui
 from ktui.cli.space import load_spaces, printable, shape_option
 from ktui.core.errors import InputError
-from ktui.core.space import Space
-from ktui.formats import manifest
-from ktui.formats.text import make_folder, write_whole
-from ktui.search.plan import make_plan
-from ktui.search.plan_budget import allocate, parse_budget, parse_seed
+from ktui.core.space.space import Space
+from ktui.formats import plan_manifest
+from ktui.formats.files import make_folder, write_whole
+from ktui.search.plans.budget import allocate, parse_budget, parse_seed
+from ktui.search.plans.sobol import make_plan
 
 
 @click.command()
@@ -36,7 +36,7 @@ def command(
     if one_file and len(files) > 1:
         raise InputError(f"Each problem gets a manifest of its own, so -o must name a folder, not {output}.")
     problems = _load(files, shapes)
-    used = manifest.read_weights(weights, list(problems)) if weights else dict.fromkeys(problems, 1.0)
+    used = plan_manifest.read_weights(weights, list(problems)) if weights else dict.fromkeys(problems, 1.0)
     sizes = {name: space.count().valid for name, (_, space) in problems.items()}
     shares = sizes if total is None else allocate(total, used, sizes)
     plans = {
@@ -47,7 +47,7 @@ def command(
     make_folder(folder)
     for name, (file, space) in problems.items():
         plan, (commit, dirty) = plans[name], _git_state(file)
-        provenance = manifest.Provenance(
+        provenance = plan_manifest.Provenance(
             op=name,
             problem_file=file.name,
             problem_sha256=hashlib.sha256(file.read_bytes()).hexdigest(),
@@ -62,7 +62,7 @@ def command(
             ktui_version=ktui.__version__,
         )
         target = output if one_file else folder / f"chosen_instances_{_slug(name)}.json"
-        write_whole(target, manifest.write(provenance, space, [space.config(row) for row in plan.rows]))
+        write_whole(target, plan_manifest.write(provenance, space, [space.config(row) for row in plan.rows]))
         about = "" if provenance.feasible_count_exact else "about "
         coverage = f"{plan.values_covered:,} of {plan.values_feasible:,} feasible knob values"
         click.echo(
@@ -72,7 +72,7 @@ def command(
         )
     if weights or len(files) > 1:
         allocations = {name: len(plan.rows) for name, plan in plans.items()}
-        write_whole(folder / "sampling_allocations.json", manifest.write_allocations(total, allocations, used))
+        write_whole(folder / "sampling_allocations.json", plan_manifest.write_allocations(total, allocations, used))
 
 
 def _slug(name: str) -> str:

@@ -12,11 +12,11 @@ from rich.text import Text
 
 from ktui.core.errors import InputError
 from ktui.core.expression import parse
-from ktui.core.expression_syntax import quote
+from ktui.core.expression.syntax import quote
+from ktui.core.problem.shape import parse_shape
 from ktui.core.schedule import describe
-from ktui.core.shape import parse_shape
-from ktui.core.space import Count, RuleEffect, Space
-from ktui.formats.data_problem import Spaces, read_data_spaces
+from ktui.core.space.space import Count, RuleEffect, Space
+from ktui.formats.load_problem import Spaces, read_data_spaces
 
 shape_option = click.option(
     "--shape", "shapes", multiple=True, metavar="M=512,N=512", help="Replace the file's shapes."
@@ -49,7 +49,7 @@ def load_spaces(file: Path, shapes: Sequence[str]) -> Spaces:
         if shapes:
             raise InputError(f"The space of {file} does not depend on a shape. Leave out --shape.")
         return read_data_spaces(file)
-    from ktui.engine.problem_file import load_problem
+    from ktui.client.problem_files import load_problem
 
     problem = load_problem(file).with_shapes([parse_shape(text) for text in shapes])
     first = problem.space_for()

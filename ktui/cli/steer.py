@@ -2,14 +2,14 @@
 
 import click
 
-from ktui.cli.summary import labelled_time
-from ktui.core import actions as a
+from ktui.cli._summary import labelled_time
+from ktui.client.selectors import find_by_id, find_shape, held_values, select
+from ktui.client.study import Study
 from ktui.core.errors import InputError, KtuiError
+from ktui.core.formatting import counted, plain
 from ktui.core.schedule import Config, describe, parse_value, schedule_id
-from ktui.core.settings import STRATEGIES, parse_duration
-from ktui.core.wording import counted, plain
-from ktui.engine.client import Study
-from ktui.engine.selection import find_by_id, find_shape, held_values, select
+from ktui.core.study import actions as a
+from ktui.core.study.settings import STRATEGIES, parse_duration
 
 study_argument = click.argument("study", type=click.Path(), callback=lambda context, _, path: path and Study(path))
 off_option = click.option("--off", is_flag=True, help="Lift it instead.")
@@ -71,7 +71,7 @@ def retime(study: Study, which: str, shape: str | None) -> None:
 @click.option("--shape", metavar="M=512,N=512", help="Default: the first.")
 def try_(study: Study, knobs: tuple[str, ...], shape: str | None) -> None:
     """Measure a schedule next. A knob that is left out takes the best schedule's value."""
-    from ktui.core.problem import complete
+    from ktui.core.problem.problem import complete
 
     state, key = study.state, find_shape(study.state, shape)
     pairs = [word.partition("=") for word in knobs]
@@ -177,7 +177,7 @@ def _serve(study: Study, action: a.Retime | a.Try) -> None:
 
 def _settle(study: Study) -> None:
     """An engine that only woke for this request is seen out, so that the next command finds the study at rest."""
-    if study.state.started and study.state.started.errand:
+    if study.state.started and study.state.started.requests_only:
         study.wait()
 
 

@@ -6,12 +6,12 @@ import click
 import msgspec
 
 from ktui.core.errors import InputError
+from ktui.core.formatting import counted, milliseconds, plain
+from ktui.core.problem.shape import parse_shape
 from ktui.core.schedule import Config, Fields, describe, schedule_id
-from ktui.core.shape import parse_shape
-from ktui.core.space import Space
-from ktui.core.wording import counted, milliseconds, plain
-from ktui.search.model import Predictor, load_model
-from ktui.search.suggestion import BUDGET, MAX_BUDGET, SEED, STRATEGIES, TOP, Suggestion, suggest
+from ktui.core.space.space import Space
+from ktui.search.offline.model_file import Predictor, load_model
+from ktui.search.offline.suggest import BUDGET, MAX_BUDGET, SEED, STRATEGIES, TOP, Suggestion, suggest
 
 
 @click.command()
@@ -52,9 +52,9 @@ def _queued(
     predictor: Predictor, given: Fields, path: str, top: int, budget: int, seed: int, strategy: str
 ) -> tuple[list[Suggestion], Fields]:
     """Suggestions that keep to the study's values, rules and exclusions, and are now in its queue."""
-    from ktui.core.actions import Try
-    from ktui.engine.client import Study
-    from ktui.engine.selection import find_shape
+    from ktui.client.selectors import find_shape
+    from ktui.client.study import Study
+    from ktui.core.study.actions import Try
 
     study = Study(path)
     revision, steering, knobs = study.state.revision, study.state.steering, predictor.model.spec.knobs

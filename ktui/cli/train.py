@@ -5,11 +5,11 @@ from pathlib import Path
 import click
 import msgspec
 
+from ktui.client.priors import load_priors
 from ktui.core.errors import InputError
-from ktui.core.wording import counted, plain
-from ktui.engine.priors import load_priors
-from ktui.search.model import Model, save_model
-from ktui.search.training import FOLDS, TOP, train
+from ktui.core.formatting import counted, plain
+from ktui.search.offline.model_file import Model, save_model
+from ktui.search.offline.train import FOLDS, TOP, train
 
 
 @click.command()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ktui.core.device import DeviceInfo
+from ktui.core.device_info import DeviceInfo
 from ktui.core.errors import DeviceError
 from ktui.devices.protocol import Bytes, Placed
 

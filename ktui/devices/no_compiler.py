@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ktui.core.device import Build
+from ktui.core.device_info import Build
 from ktui.core.schedule import Config, Fields
 
 

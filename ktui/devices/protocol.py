@@ -17,10 +17,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ktui.core.device import Build, DeviceInfo, Peaks, Telemetry
-from ktui.core.program import Program
+from ktui.core.device_info import Build, DeviceInfo, Peaks, Telemetry
+from ktui.core.problem.program import Program
+from ktui.core.problem.tensor_map import TensorMap
 from ktui.core.schedule import Config, Fields
-from ktui.core.tensor_map import TensorMap
 
 Bytes = NDArray[np.uint8]
 

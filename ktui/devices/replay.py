@@ -6,11 +6,11 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from ktui.core.device import Build, DeviceInfo, Peaks, Telemetry
-from ktui.core.kernel import Replay
-from ktui.core.problem import Problem
-from ktui.core.program import Program
-from ktui.core.recording import Record
+from ktui.core.device_info import Build, DeviceInfo, Peaks, Telemetry
+from ktui.core.problem.kernel import Replay
+from ktui.core.problem.problem import Problem
+from ktui.core.problem.program import Program
+from ktui.core.problem.recording import Record
 from ktui.core.schedule import Config, Fields, defines
 from ktui.devices.host import HostBuffer
 from ktui.devices.no_compiler import NoCompiler

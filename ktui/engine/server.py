@@ -6,10 +6,10 @@ import os
 
 import msgspec
 
-from ktui.core.activity import Activity
+from ktui.client.protocol import MAX_LINE_BYTES, Reply, Request, Steer, Stop, line
 from ktui.core.errors import KtuiError
-from ktui.engine.loop import Engine
-from ktui.engine.messages import MAX_LINE_BYTES, Reply, Request, Steer, Stop, line
+from ktui.core.study.live_status import Activity
+from ktui.engine.engine import Engine
 
 NOTICE_EVERY_S = 0.1
 REQUEST_S = 30.0
@@ -34,7 +34,7 @@ class Server:
 
     def close(self, last: Activity) -> None:
         self._server.close()
-        self._tell(last)
+        self._notify(last)
         self._watchers.clear()  # A notice that is still due must not follow the last word.
 
     def _changed(self) -> None:
@@ -43,12 +43,12 @@ class Server:
 
     def _announce(self) -> None:
         self._notice = None
-        self._tell(self._activity())
+        self._notify(self._activity())
 
     def _activity(self) -> Activity:
         return self.engine.activity() if self.engine else Activity(0, "starting")
 
-    def _tell(self, activity: Activity) -> None:
+    def _notify(self, activity: Activity) -> None:
         notice = line(activity)
         for watcher in self._watchers:
             if watcher.transport.get_write_buffer_size() > MAX_BACKLOG_BYTES:

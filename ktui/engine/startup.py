@@ -12,49 +12,49 @@ from typing import NoReturn
 from msgspec import structs
 
 import ktui
-from ktui.bench.orders import Setup
-from ktui.bench.problem_source import ProblemSource, read_problem
+from ktui.bench.loading.problem_source import ProblemSource, read_problem
+from ktui.bench.protocol import RunnerSetup
 from ktui.bench.worker import START_S, WorkerLost
-from ktui.core import events as e
-from ktui.core.actions import resumes_search
+from ktui.client.priors import load_priors
+from ktui.client.protocol import LaunchRequest
+from ktui.client.spawn import OWN_SHAPES
 from ktui.core.errors import DeviceError, InputError, KtuiError
 from ktui.core.expression import parse
-from ktui.core.problem import Problem
-from ktui.core.proposal import Prior
+from ktui.core.problem.problem import Problem
 from ktui.core.schedule import Config
-from ktui.core.settings import Settings
-from ktui.core.study import StudyState
-from ktui.devices.source.files import read_program
-from ktui.engine.agenda import Agenda
-from ktui.engine.crew import Crew
-from ktui.engine.hiring import hire
-from ktui.engine.journal import Journal
-from ktui.engine.launch import OWN_SHAPES
-from ktui.engine.loop import Engine
-from ktui.engine.messages import Launch
-from ktui.engine.opening import check_problem, describe_problem, differences, environment
-from ktui.engine.places import register
-from ktui.engine.preflight import argument_mismatch
-from ktui.engine.priors import load_priors
-from ktui.engine.proposer import Proposer
-from ktui.engine.rig import Rig
+from ktui.core.search_protocol import Prior
+from ktui.core.study import events as e
+from ktui.core.study.actions import resumes_search
+from ktui.core.study.settings import Settings
+from ktui.core.study.state import StudyState
+from ktui.devices.source.read_sources import read_program
+from ktui.engine.argument_check import argument_mismatch
+from ktui.engine.engine import Engine
+from ktui.engine.revision_identity import check_problem, describe_problem, differences, environment
+from ktui.engine.schedule_builder import Rig
+from ktui.engine.trials.required_trials import RequiredTrials
+from ktui.engine.trials.search_client import SearchClient
+from ktui.engine.workers.pool import WorkerPool
+from ktui.engine.workers.provision import open_workers
+from ktui.storage.catalog import register
+from ktui.storage.writer import StudyWriter
 
 
 async def start_engine(
-    journal: Journal,
-    launch: Launch,
+    writer: StudyWriter,
+    launch: LaunchRequest,
     sent: ProblemSource | None,
     scratch: str,
     cleanup: ExitStack,
     report: Callable[[str], None],
 ) -> Engine:
     """`report` hears each step as it begins."""
-    began, state = time.monotonic(), journal.state
+    began, state = time.monotonic(), writer.state
     settings = state.settings.updated(launch.options)
-    proposer, crew = Proposer(), Crew()
-    cleanup.callback(proposer.child.close)
-    cleanup.callback(crew.close)
-    search_started = asyncio.ensure_future(proposer.child.start())
+    search, pool = SearchClient(), WorkerPool()
+    cleanup.callback(search.child.close)
+    cleanup.callback(pool.close)
+    search_started = asyncio.ensure_future(search.child.start())
     await asyncio.sleep(0)  # Lets the search's process start up while the problem is being read.
     report("reading the problem")
     with _interruptible():
@@ -64,33 +64,33 @@ async def start_engine(
     plan, priors, notes = _read_plan(problem, settings), list[Prior](), list[str]()
     with _about_priors(launch, notes):
         priors = load_priors(settings.priors, notes.append)
-    setup = Setup(source, problem.kind, read_program(problem), settings, scratch)
+    setup = RunnerSetup(source, problem.kind, read_program(problem), settings, scratch)
     previous = state.current.problem if state.current else None
     report("joining the cluster" if settings.ray else "opening the device")
-    notes += await hire(crew, problem, setup, previous, [proposer.child], cleanup)
+    notes += await open_workers(pool, problem, setup, previous, [search.child], cleanup)
     try:
-        opened = await describe_problem(state, problem, setup, crew.first, report)
+        opened = await describe_problem(state, problem, setup, pool.first, report)
         known = state.revisions.get(opened.number)
         if not (known and known.trials):
             report("compiling a first schedule")
-            if reason := await argument_mismatch(problem, crew.first):
+            if reason := await argument_mismatch(problem, pool.first):
                 raise InputError(f"{reason}.")
     except WorkerLost as error:
         raise DeviceError(f"A worker was lost as the search started; run the same command again. {error}") from None
     report("starting the search")
     await asyncio.gather(search_started, return_exceptions=True)
-    proposer.open(state, problem, opened, settings.seed)
+    search.open(state, problem, opened, settings.seed)
     with _about_priors(launch, notes):
-        await proposer.adopt(priors)
+        await search.adopt(priors)
 
     changes = ", ".join(differences(previous, opened)) if previous else ""
-    if launch.errand and changes:
+    if launch.requests_only and changes:
         raise InputError(
             f"The problem has changed ({changes}) since this study last ran. Run it again to tune the new revision."
         )
-    errand = launch.errand and not any(map(resumes_search, launch.actions))
-    searching = not errand or state.finished
-    started = e.Started(settings, platform.node(), ktui.__version__, environment(), errand, len(plan or ()))
+    requests_only = launch.requests_only and not any(map(resumes_search, launch.actions))
+    searching = not requests_only or state.finished
+    started = e.Started(settings, platform.node(), ktui.__version__, environment(), requests_only, len(plan or ()))
     events: list[e.Event] = [started]
     if previous is None or structs.replace(previous, at=0.0, elapsed_s=0.0) != opened:
         events.append(opened)
@@ -101,10 +101,10 @@ async def start_engine(
     if settings.shapes and "shapes" not in launch.options:
         notes.append(f"An earlier --shape is still in force. `--shape {OWN_SHAPES}` goes back to the file's.")
     resumed = known and {shape.key for shape in known.problem.shapes} == {shape.key for shape in opened.shapes}
-    journal.set_clock(running=True, spent_s=(known.elapsed_s if known and resumed else 0.0) + time.monotonic() - began)
-    journal.record(*events, *(e.Noted(note) for note in notes if not launch.errand))
-    register(journal.folder)
-    return Engine(Rig(journal, crew), Agenda(state, plan), proposer, searching)
+    writer.set_clock(running=True, spent_s=(known.elapsed_s if known and resumed else 0.0) + time.monotonic() - began)
+    writer.record(*events, *(e.Noted(note) for note in notes if not launch.requests_only))
+    register(writer.folder)
+    return Engine(Rig(writer, pool), RequiredTrials(state, plan), search, searching)
 
 
 @contextmanager
@@ -134,7 +134,7 @@ class _Abandoned(BaseException):
 
 
 @contextmanager
-def _about_priors(launch: Launch, notes: list[str]) -> Iterator[None]:
+def _about_priors(launch: LaunchRequest, notes: list[str]) -> Iterator[None]:
     """Priors named just now must work. Those that the study only remembers may have gone, or ceased to fit."""
     try:
         yield
@@ -144,7 +144,7 @@ def _about_priors(launch: Launch, notes: list[str]) -> Iterator[None]:
         notes.append(f"The search goes on without its priors. {error}")
 
 
-def _problem_file(state: StudyState, launch: Launch) -> Path:
+def _problem_file(state: StudyState, launch: LaunchRequest) -> Path:
     if path := launch.path or state.revision.problem.path:
         return Path(path)
     raise InputError("This study's problem was built in Python, not in a file. Call ktui.tune on it again to go on.")
@@ -153,6 +153,6 @@ def _problem_file(state: StudyState, launch: Launch) -> Path:
 def _read_plan(problem: Problem, settings: Settings) -> list[Config] | None:
     if not settings.plan:
         return None
-    from ktui.formats.manifest import read_plan
+    from ktui.formats.plan_manifest import read_plan
 
     return read_plan(Path(settings.plan), problem, settings.shard)

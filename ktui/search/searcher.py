@@ -7,15 +7,15 @@ import numpy as np
 
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression import parse
-from ktui.core.proposal import Guidance, Insight, Observation, Proposal, SearchSpec
+from ktui.core.problem.shape import Shape
 from ktui.core.schedule import Config, Fields, shape_key
-from ktui.core.shape import Shape
-from ktui.core.space import Rows, Space
-from ktui.search.evolution import Evolution
-from ktui.search.frontier import Frontier, Region
-from ktui.search.guided import Guided
-from ktui.search.ledger import Pick, row_keys
-from ktui.search.strategy import Exhaustive, Random, Strategy
+from ktui.core.search_protocol import Guidance, Insight, Observation, Proposal, SearchSpec
+from ktui.core.space.space import Rows, Space
+from ktui.search.candidate_pool import Frontier, Region
+from ktui.search.observations import Pick, row_keys
+from ktui.search.strategies.base import Exhaustive, Random, Strategy
+from ktui.search.strategies.differential_evolution import Evolution
+from ktui.search.strategies.guided import Guided
 
 STRATEGIES: dict[str, type[Strategy]] = {"guided": Guided, "random": Random, "exhaustive": Exhaustive, "de": Evolution}
 

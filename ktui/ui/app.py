@@ -13,23 +13,23 @@ from textual.app import App, ComposeResult
 from textual.driver import Driver
 from textual.filter import LineFilter
 
+from ktui.client.protocol import LaunchRequest
 from ktui.core.errors import InputError, KtuiError
-from ktui.engine.messages import Launch
-from ktui.ui.canvas import Canvas
-from ktui.ui.commands import Keymap
-from ktui.ui.dialogs import MAX_TYPED, Choice, Pager, Picker, Prompt, Question
-from ktui.ui.driver import driver_for
-from ktui.ui.home import Home
-from ktui.ui.lanes import Lanes
-from ktui.ui.manual import open_help, open_palette
-from ktui.ui.opening import Opening, OpenStudy
-from ktui.ui.preferences import config_file
-from ktui.ui.session import ENGINE_LANE, PROFILE_LANE
-from ktui.ui.sheet import Sheet, Span
-from ktui.ui.study_screen import StudyScreen
+from ktui.ui.config import config_file
+from ktui.ui.keymap import Keymap
+from ktui.ui.modals.base import MAX_TYPED, Choice, Pager, Picker, Prompt, Question
+from ktui.ui.modals.help import open_help, open_palette
+from ktui.ui.model.background import Lanes
+from ktui.ui.model.loader import Opening, OpenStudy
+from ktui.ui.model.session import ENGINE_LANE, PROFILE_LANE
+from ktui.ui.screens.home import Home
+from ktui.ui.screens.loading import Waiting
+from ktui.ui.screens.study import StudyScreen
+from ktui.ui.terminal.driver import driver_for
 from ktui.ui.theme import DEFAULT, FEW_COLOURS, load_theme, theme_files
-from ktui.ui.view import View
-from ktui.ui.waiting import Waiting
+from ktui.ui.widgets.base import View
+from ktui.ui.widgets.canvas import Canvas
+from ktui.ui.widgets.cell_grid import Sheet, Span
 
 TICK_S, CLOCK_S = 0.25, 1.0
 LIVE_BYTES_PER_S = 6000
@@ -181,7 +181,7 @@ class Ktui(App[None]):
         self.view.close()
         self.view, self.dialog, self.message = view, None, None
 
-    def _launch(self, launch: Launch) -> None:
+    def _launch(self, launch: LaunchRequest) -> None:
         def failed(error: KtuiError) -> None:
             self.do_home()
             self.open(Pager(self, "That did not start", {"": str(error)}))

@@ -7,9 +7,9 @@ from rich.color import ColorSystem
 from rich.errors import StyleSyntaxError
 from rich.style import Style
 
-from ktui.core.bundled import bundled
 from ktui.core.errors import InputError, did_you_mean
-from ktui.ui.preferences import config_file, config_folder, read_toml
+from ktui.core.resources import bundled
+from ktui.ui.config import config_file, config_folder, read_toml
 
 DEFAULT, FEW_COLOURS, NO_COLOURS = "dark", "ansi", "mono"
 HEAT = ("heat0", "heat1", "heat2", "heat3", "heat4")

@@ -10,18 +10,18 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ktui.analysis import ncu
-from ktui.analysis.counters import COUNTER_SETS
-from ktui.analysis.profiles import VERSION, Launch, Profile
-from ktui.core import events as e
-from ktui.core.device import DeviceInfo
+from ktui.analysis.profiling import ncu
+from ktui.analysis.profiling.counters import COUNTER_SETS
+from ktui.analysis.profiling.profile import VERSION, Launch, Profile
+from ktui.core.device_info import DeviceInfo
+from ktui.core.problem.shape import make_shape
 from ktui.core.schedule import schedule_id
-from ktui.core.settings import Settings
-from ktui.core.shape import make_shape
 from ktui.core.statistics import SAME, Comparison, compare, median, median_interval
-from ktui.core.study import StudyState
-from ktui.devices.cuda.toolkit import toolkit_program
-from ktui.engine.store import Log
+from ktui.core.study import events as e
+from ktui.core.study.settings import Settings
+from ktui.core.study.state import StudyState
+from ktui.devices.cuda.find_tools import toolkit_program
+from ktui.storage.event_log import EventLog
 from tests.support import need
 
 KNOBS = {"BM": [16, 32, 64, 128, 256], "TN": [2, 4, 8, 16], "VEC": [1, 2, 4]}
@@ -82,7 +82,9 @@ class Story:
 
     def finish(self, count=30, scatter=0.001, reason="trials", **race):
         for shape in self.state.shapes:
-            field = list(dict.fromkeys([*itertools.islice(self.state.leaders(shape), 3), *self.state.guests(shape)]))
+            field = list(
+                dict.fromkeys([*itertools.islice(self.state.leaders(shape), 3), *self.state.mandatory_finalists(shape)])
+            )
             runs = [self._samples(candidate.median_ms, count, scatter) for candidate in field]
             standings = [
                 e.Standing(
@@ -99,7 +101,7 @@ class Story:
 
     def save(self, folder):
         folder.mkdir(parents=True, exist_ok=True)
-        with closing(Log(folder)) as log:
+        with closing(EventLog(folder)) as log:
             log.append(0, self.events)
         return folder
 

@@ -5,13 +5,13 @@ import pytest
 from ktui.analysis.advice import advise
 from ktui.analysis.roofline import roofline
 from ktui.cli.main import group
-from ktui.core import actions as a
-from ktui.core.device import Peaks
-from ktui.core.events import Calibrated, Steered
-from ktui.core.kernel import Cuda
-from ktui.core.program import Program
-from ktui.core.study import StudyState
-from ktui.engine.vetting import vet
+from ktui.client.validation import validate_action
+from ktui.core.device_info import Peaks
+from ktui.core.problem.kernel import Cuda
+from ktui.core.problem.program import Program
+from ktui.core.study import actions as a
+from ktui.core.study.events import Calibrated, Steered
+from ktui.core.study.state import StudyState
 from tests.analysis.studies import BEST, KNOBS, SHAPE, Story, bowl, device, schedules, tuned
 
 FASTEST_FIRST = sorted(schedules(), key=bowl)
@@ -93,7 +93,7 @@ def test_advice_fires_on_its_evidence_alone(topic, fires, quiet, tmp_path):
     item = advice_on(story, topic, str(story.save(tmp_path / "a study")))
     assert item and item.evidence and not advice_on(quiet(), topic)
     if item.action:
-        assert vet(story.state, item.action) == item.action
+        assert validate_action(story.state, item.action) == item.action
     if item.command:
         _, name, *words = shlex.split(item.command)
         assert group.get_command(None, name).make_context(name, words).params

@@ -1,8 +1,8 @@
 import json
 
-from ktui.core import events as e
-from ktui.core.device import DeviceInfo
-from ktui.core.shape import Shape
+from ktui.core.device_info import DeviceInfo
+from ktui.core.problem.shape import Shape
+from ktui.core.study import events as e
 from tests.analysis.studies import BEST, KNOBS, SHAPE, Story, bowl, device, tuned
 from tests.support import ktui
 

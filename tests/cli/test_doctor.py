@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from ktui.bench.checkup import PROBES
+from ktui.bench.machine_checks import PROBES
 from ktui.core.errors import InputError
 from tests import fake_gpu
 from tests.support import ktui

@@ -9,14 +9,14 @@ import psutil
 import pytest
 from msgspec import structs
 
-from ktui.analysis.profiles import FOLDER, encode, load_profiles
+from ktui.analysis.profiling.profile import FOLDER, encode, load_profiles
+from ktui.client.profile import profile
+from ktui.client.study import Study
 from ktui.core.errors import InputError
-from ktui.core.kernel import Cuda
-from ktui.core.program import Program
+from ktui.core.problem.kernel import Cuda
+from ktui.core.problem.program import Program
 from ktui.core.schedule import schedule_id
-from ktui.core.settings import Settings
-from ktui.engine.client import Study
-from ktui.engine.profiling import profile
+from ktui.core.study.settings import Settings
 from tests import fake_gpu
 from tests.analysis.studies import BEST, bowl, device, profile_of, real_ncu, sample_report, tuned
 from tests.support import ROOT, ktui, wait_for
@@ -140,7 +140,7 @@ def test_a_running_search_is_paused_while_its_kernel_is_launched(tmp_path, stand
     fake_gpu.environment()
     on_test_gpu, folder = [fake_gpu.RUN], tmp_path / "s"
     state = (
-        f"{sys.executable} -c 'from ktui.engine.client import Study; print(Study(\"{folder}\").state.steering.paused)'"
+        f"{sys.executable} -c 'from ktui.client.study import Study; print(Study(\"{folder}\").state.steering.paused)'"
     )
     stand_in(f'until [ "$1" = --export ]; do shift; done\nshift 2\n"$@" && {state}')
     problem = ROOT / "examples/sgemm_cuda.py"

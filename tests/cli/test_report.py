@@ -1,6 +1,6 @@
 import json
 
-from ktui.core.events import Noted
+from ktui.core.study.events import Noted
 from tests.analysis.studies import Story, tuned
 from tests.support import ROOT, ktui
 

@@ -8,8 +8,8 @@ from click.testing import CliRunner
 from ktui.cli.sample import command
 from ktui.core.errors import InputError
 from ktui.core.schedule import schedule_id
-from ktui.formats.data_problem import read_data_problem
-from ktui.formats.manifest import read_plan
+from ktui.formats.load_problem import read_data_problem
+from ktui.formats.plan_manifest import read_plan
 from tests.support import ktui
 
 

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from ktui.engine.client import Study
+from ktui.client.study import Study
 from tests.search.landscapes import padded
 from tests.support import ktui
 

@@ -3,10 +3,10 @@ import random
 import pytest
 
 from ktui.core.errors import InputError
-from ktui.core.settings import parse_duration
-from ktui.core.shape import Shape, hold_out, pick_shapes
+from ktui.core.formatting import milliseconds, plain
+from ktui.core.problem.shape import Shape, hold_out, pick_shapes
 from ktui.core.statistics import compare, median_interval, quantile
-from ktui.core.wording import milliseconds, plain
+from ktui.core.study.settings import parse_duration
 
 
 def draws(rng, count, centre=1.0, noise=0.05):

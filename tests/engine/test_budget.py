@@ -6,17 +6,17 @@ import random
 import numpy as np
 import pytest
 
-from ktui.core import actions as a
-from ktui.core import events as e
-from ktui.core.device import DeviceInfo
-from ktui.core.history import verdict
+from ktui.core.device_info import DeviceInfo
+from ktui.core.problem.shape import Shape
 from ktui.core.schedule import schedule_id
-from ktui.core.settings import Settings
-from ktui.core.shape import Shape
 from ktui.core.statistics import SAME
-from ktui.core.study import StudyState
-from ktui.engine.agenda import Agenda
-from ktui.engine.final import needs_judging
+from ktui.core.study import actions as a
+from ktui.core.study import events as e
+from ktui.core.study.revision_verdict import verdict
+from ktui.core.study.settings import Settings
+from ktui.core.study.state import StudyState
+from ktui.engine.racing.final import needs_judging
+from ktui.engine.trials.required_trials import RequiredTrials
 
 
 def opened(number=1):
@@ -36,7 +36,7 @@ def study(*events, **settings):
 
 
 def search_seconds_left(state, elapsed_s):
-    return Agenda(state, None).search_seconds_left(elapsed_s)
+    return RequiredTrials(state, None).search_seconds_left(elapsed_s)
 
 
 def test_a_long_budget_keeps_back_only_what_a_final_can_use():
@@ -69,9 +69,9 @@ def test_a_revision_that_shares_no_shape_with_the_one_before_is_not_called_rever
 
 def test_a_pin_that_a_rule_excludes_leaves_nothing_to_do():
     state = study(final(0), e.Steered(a.Pin([{"K": 50}])))
-    assert state.has_unfinished_business()
+    assert state.has_work_left()
     state.apply(e.Steered(a.ExcludeRule("K > 20")))
-    assert not state.has_unfinished_business()
+    assert not state.has_work_left()
 
 
 def test_an_earlier_revision_keeps_the_settings_and_the_ending_of_its_own_run():

@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 import ktui as api
-from ktui.core.actions import Finish
-from ktui.core.events import Raced
-from ktui.engine.store import read_events
+from ktui.core.study.actions import Finish
+from ktui.core.study.events import Raced
+from ktui.storage.event_log import read_events
 from tests import fake_gpu
 from tests.support import ktui, wait_for
 from tests.toy import QUICK, edit, fresh

@@ -60,7 +60,7 @@ def test_each_fault_is_one_failed_trial(tmp_path, monkeypatch):
     assert "does not fit" in os.popen(f"cd {tmp_path} && {by_name['compile'].trial.command} 2>&1").read()
     assert study.state.best("n=64").ok
     marked = [p for p in psutil.process_iter(["environ"]) if (p.info["environ"] or {}).get("MARK") == str(tmp_path)]
-    assert not [p for p in marked if is_alive(p) and "child_main" in " ".join(p.cmdline())]
+    assert not [p for p in marked if is_alive(p) and "ktui.process" in " ".join(p.cmdline())]
 
 
 def test_a_search_whose_first_trials_fail_alike_stops_and_can_be_made_to_go_on(tmp_path):

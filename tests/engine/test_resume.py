@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 import ktui as api
-from ktui.core.actions import Pin
-from ktui.engine import lease
+from ktui.core.study.actions import Pin
+from ktui.storage import lease
 from tests.support import command, ktui, wait_for
 from tests.toy import ENDLESS, QUICK, descendants, exported, fresh, is_alive, rows, write_toy
 
@@ -49,7 +49,7 @@ def test_kill_9_loses_no_trial_or_pin_and_leaves_nothing_behind(running, tmp_pat
 def test_killing_the_engines_children_blames_no_schedule(running):
     for _ in range(2):
         for child in psutil.Process(running.engine.pid).children():
-            if "child_main" in " ".join(child.cmdline()):
+            if "ktui.process" in " ".join(child.cmdline()):
                 child.kill()
         count = fresh(running).revision.trial_count
         wait_for(lambda: fresh(running).revision.trial_count > count + 4, "the search to go on")  # noqa: B023

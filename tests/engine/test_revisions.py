@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ktui as api
-from ktui.core.history import verdict
+from ktui.core.study.revision_verdict import verdict
 from tests.support import ktui, wait_for
 from tests.toy import QUICK, edit, exported, fresh, write_toy
 

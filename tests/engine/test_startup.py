@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 import ktui as api
-from ktui.core.actions import AddBudget, Try
+from ktui.client.spawn import plan_launch
+from ktui.client.start_or_attach import WAITING, StartOrAttach
+from ktui.core.study.actions import AddBudget, Try
 from ktui.engine import startup
-from ktui.engine.claim import WAITING, Claim
-from ktui.engine.launch import plan_launch
 from tests.support import ktui, wait_for
 from tests.toy import ENDLESS, QUICK, edit, exported, fresh, is_alive, write_toy
 
@@ -63,7 +63,7 @@ def on_errand(tmp_path):
 
 
 def test_a_run_waits_for_an_errand_and_then_takes_its_own_options(on_errand, tmp_path):
-    claim = Claim(plan_launch(tmp_path / "toy.py", trials=5))
+    claim = StartOrAttach(plan_launch(tmp_path / "toy.py", trials=5))
     with ThreadPoolExecutor() as pool:
         ours = pool.submit(claim.wait)
         wait_for(lambda: claim.step == WAITING)
@@ -75,4 +75,4 @@ def test_a_run_waits_for_an_errand_and_then_takes_its_own_options(on_errand, tmp
 
 def test_an_errand_that_is_given_a_budget_is_a_search_to_follow(on_errand, tmp_path):
     on_errand.steer(AddBudget(1000))
-    assert not Claim(plan_launch(tmp_path / "toy.py")).wait()
+    assert not StartOrAttach(plan_launch(tmp_path / "toy.py")).wait()

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 import ktui as api
-from ktui.core import actions
-from ktui.core.recording import Record, Recording
+from ktui.core.problem.recording import Record, Recording
+from ktui.core.study import actions
 from tests.support import ktui, wait_for
 from tests.toy import QUICK, edit, exported, fresh, rows, write_toy
 

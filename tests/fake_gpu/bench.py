@@ -3,13 +3,13 @@
 import math
 
 import ktui
-from ktui.bench.compilers import open_compiler
-from ktui.bench.orders import Case, Entrant, Setup
-from ktui.bench.problem_source import source_of
+from ktui.bench.compile_pool import open_compiler
+from ktui.bench.loading.problem_source import source_of
+from ktui.bench.protocol import BuiltSchedule, InputSpec, RunnerSetup
 from ktui.bench.runner import Runner
 from ktui.core.schedule import schedule_id
-from ktui.core.settings import Settings
-from ktui.devices.source.files import read_program
+from ktui.core.study.settings import Settings
+from ktui.devices.source.read_sources import read_program
 
 
 def problem_in(folder, source, arguments, expected=None, kernel=None, knobs=None, **launch):
@@ -25,7 +25,7 @@ def problem_in(folder, source, arguments, expected=None, kernel=None, knobs=None
 
 
 def setup_of(problem, **settings):
-    return Setup(source_of(problem), "cuda", read_program(problem), Settings(**settings))
+    return RunnerSetup(source_of(problem), "cuda", read_program(problem), Settings(**settings))
 
 
 class Bench:
@@ -41,11 +41,11 @@ class Bench:
         config = config or self.first
         build = self.compiler.build(config, fields or {})
         assert build.status == "ok", f"{build.reason}\n{build.log}"
-        return Entrant(id or schedule_id(config), config, build)
+        return BuiltSchedule(id or schedule_id(config), config, build)
 
     def failure(self, config=None, fields=None):
         """None when the results are right."""
-        return self.runner.check(Case(fields or {}), self.entrant(config, fields), 1)
+        return self.runner.check(InputSpec(fields or {}), self.entrant(config, fields), 1)
 
     def measure(self, config=None, fields=None):
-        return self.runner.measure(Case(fields or {}), self.entrant(config, fields), math.inf)
+        return self.runner.measure(InputSpec(fields or {}), self.entrant(config, fields), math.inf)

@@ -8,7 +8,7 @@ import pytest
 
 import ktui
 from ktui.devices.cuda.driver import load_driver
-from ktui.devices.cuda.toolkit import toolkit_program
+from ktui.devices.cuda.find_tools import toolkit_program
 from tests import fake_gpu
 from tests.fake_gpu.bench import Bench, problem_in
 from tests.support import need

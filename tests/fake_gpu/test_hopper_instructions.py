@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import ktui
-from ktui.devices.cuda import extended_launch
-from ktui.devices.cuda.compiler import Geometry
+from ktui.devices.cuda.compiling.compiler import Geometry
 from ktui.devices.cuda.driver import load_driver
-from ktui.devices.cuda.toolkit import toolkit_program
+from ktui.devices.cuda.find_tools import toolkit_program
+from ktui.devices.cuda.launching import cooperative_and_cluster
 from tests import fake_gpu
 from tests.fake_gpu.bench import Bench, problem_in
 from tests.support import need
@@ -40,10 +40,10 @@ def test_a_chips_own_instructions_compile_by_default_and_load(tmp_path, monkeypa
 )
 def test_it_refuses_a_bad_cluster_and_too_large_a_cooperative_grid(tmp_path, blocks, cluster, said):
     build = Bench(problem_in(tmp_path, "__global__ void k() {}", {})).entrant().build
-    module = extended_launch.Module(Path(build.binaries[0]).read_bytes())
+    module = cooperative_and_cluster.Module(Path(build.binaries[0]).read_bytes())
     function = module.get_function(build.symbols[0])
     launch = function.bind(Geometry((blocks, 1, 1), (32, 1, 1), 0, cluster), b"", cooperative=not cluster)
-    function.set_attribute(extended_launch.NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 0)
+    function.set_attribute(cooperative_and_cluster.NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 0)
     with pytest.raises(load_driver().Error, match=said):
         launch()
 

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from ktui.bench.problem_source import read_problem
+from ktui.bench.loading.problem_source import read_problem
 from tests.fake_gpu import REAL
 from tests.fake_gpu.bench import Bench
 from tests.support import ROOT, ktui

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ktui
-from ktui.bench.problem_source import read_problem
+from ktui.bench.loading.problem_source import read_problem
 from ktui.devices.cuda.driver import load_driver
 from tests import support
 from tests.fake_gpu import REAL

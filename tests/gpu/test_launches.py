@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ktui
-from ktui.devices.cuda.toolkit import toolkit_program
+from ktui.devices.cuda.find_tools import toolkit_program
 from tests.fake_gpu.bench import Bench, problem_in
 from tests.support import need
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ktui
-from ktui.bench.orders import Case
+from ktui.bench.protocol import InputSpec
 from ktui.core.statistics import median
 from tests.devices.contract.harness import Harness
 from tests.fake_gpu import REAL
@@ -35,7 +35,7 @@ def test_a_library_baseline_is_timed_like_the_kernel(tmp_path, library, explicit
         library.negative(x, out=y)
 
     bench = copying(tmp_path, ktui.Python(negate, library.__name__) if explicit else negate)
-    baseline, (samples,) = bench.runner.baseline(Case({})), bench.measure().samples_ms.values()
+    baseline, (samples,) = bench.runner.baseline(InputSpec({})), bench.measure().samples_ms.values()
     print(f"\nkernel {median(samples):.4f} ms, {library.__name__} {baseline.median_ms:.4f} ms")
     assert baseline.timer == "CUDA events"
     assert 0.6 < baseline.median_ms / median(samples) < 2  # Both are bound by memory; a copy over PCIe is not.
@@ -43,7 +43,7 @@ def test_a_library_baseline_is_timed_like_the_kernel(tmp_path, library, explicit
 
 def test_a_baseline_that_waits_for_the_gpu_is_labelled(tmp_path, library):
     bench = copying(tmp_path, ktui.Python(lambda x: float(x.sum()), library.__name__))
-    assert bench.runner.baseline(Case({})).timer == "CUDA events, with the host's delays"
+    assert bench.runner.baseline(InputSpec({})).timer == "CUDA events, with the host's delays"
     assert bench.measure().samples_ms
 
 
@@ -59,7 +59,7 @@ def test_a_tiny_python_kernel_is_timed_without_python_and_like_its_baseline(libr
         baseline=negate,
     )
     harness = Harness(problem)
-    (samples,), baseline = harness.measure(K=1).samples_ms.values(), harness.runner.baseline(Case({}))
+    (samples,), baseline = harness.measure(K=1).samples_ms.values(), harness.runner.baseline(InputSpec({}))
     print(f"\n{library.__name__}: kernel {1000 * median(samples):.2f} us, baseline {1000 * baseline.median_ms:.2f} us")
     assert median(samples) < 0.012
     assert (baseline.timer, baseline.median_ms) == (harness.info.timer, pytest.approx(median(samples), rel=0.2))

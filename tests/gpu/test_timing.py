@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ktui
-from ktui.bench.orders import Case
+from ktui.bench.protocol import InputSpec
 from ktui.core.statistics import median, median_interval
 from ktui.devices.cuda.driver import load_driver
 from tests.fake_gpu import REAL
@@ -31,7 +31,7 @@ def median_ms(bench):
 def test_a_schedule_raced_against_itself_ties(tmp_path):
     bench = scaling(tmp_path, LARGE)
     twins = [bench.entrant(id="one"), bench.entrant(id="two")]
-    race = bench.runner.race(Case({}), twins, rounds=100 if REAL else 10, seconds=60, check=True)
+    race = bench.runner.race(InputSpec({}), twins, rounds=100 if REAL else 10, seconds=60, check=True)
     (low, high), (other_low, other_high) = map(median_interval, race.samples_ms.values())
     print(f"\nagainst itself: {low:.5f}-{high:.5f} ms and {other_low:.5f}-{other_high:.5f} ms")
     assert low <= other_high * 1.005 and other_low <= high * 1.005
@@ -78,7 +78,7 @@ def test_a_kernel_that_fits_in_l2_is_slower_cold_than_warm(tmp_path):
 def test_the_hosts_delay_stays_out_of_a_tiny_kernel(tmp_path, monkeypatch):
     held_ms = median_ms(scaling(tmp_path, 256, cold=False))
     with monkeypatch.context() as patch:
-        patch.setattr("ktui.devices.cuda.instruments.HOLD_FAILURES", 0)
+        patch.setattr("ktui.devices.cuda.timing.timer_and_peaks.HOLD_FAILURES", 0)
         unheld_ms = median_ms(scaling(tmp_path, 256, cold=False))
     print(f"\nwith the stream held {held_ms * 1000:.1f} us, without {unheld_ms * 1000:.1f} us")
     assert held_ms < min(unheld_ms, 0.010)

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from ktui.bench.answer import POISON, Answer, judge_alone
-from ktui.bench.arrays import Slot, float_info, is_float, raw_bytes
-from ktui.bench.comparison import error_type
-from ktui.bench.device_checks import DeviceChecks
-from ktui.bench.guarded import GUARD_BYTES, Guarded
+from ktui.bench.checking.accuracy import POISON, ExpectedOutput, judge_alone
+from ktui.bench.checking.compare_on_device import DeviceChecks
+from ktui.bench.checking.compare_on_host import error_type
+from ktui.bench.checking.guard_bands import GUARD_BYTES, Guarded
+from ktui.bench.inputs.arrays import Slot, float_info, is_float, raw_bytes
 from ktui.devices.cuda.device import CudaDevice
 from ktui.devices.protocol import DeviceOptions, KernelFailure
 
@@ -128,7 +128,7 @@ def compare_verdicts(device, dtypes, examples):
         slot = slot_for(layout, shape, dtype := np.dtype(dtype))
         with np.errstate(all="ignore"):
             expected = expected_values(rng, dtype, int(np.prod(slot.shape))).reshape(slot.shape)
-            answer = Answer("y", expected, dtype, rtol, atol)
+            answer = ExpectedOutput("y", expected, dtype, rtol, atol)
             actual = actual_values(rng, answer, dtype).reshape(slot.shape)
         array = Guarded(device, "y", slot, 0)
         checks.watch([array])
@@ -166,7 +166,7 @@ def test_the_allowance_is_rounded_twice_and_in_the_results_own_type(device, dtyp
     expected = np.random.default_rng(0).uniform(1, 2, 20_000).astype(dtype)
     allowed = dtype(7.3) + dtype(3.7) * expected
     slot, checks = Slot.blank("output", expected.shape, expected.dtype), DeviceChecks(device)
-    array, answer = Guarded(device, "y", slot, 0), Answer("y", expected, expected.dtype, 3.7, 7.3)
+    array, answer = Guarded(device, "y", slot, 0), ExpectedOutput("y", expected, expected.dtype, 3.7, 7.3)
     checks.watch([array])
     for error, wrong in ((allowed, False), (np.nextafter(allowed, dtype(np.inf)), True)):
         reached = (expected - error) - expected == -error

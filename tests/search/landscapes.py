@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from ktui.core.proposal import Guidance, Observation, Prior, SearchSpec
-from ktui.core.space import Space
+from ktui.core.search_protocol import Guidance, Observation, Prior, SearchSpec
+from ktui.core.space.space import Space
 from ktui.search.searcher import Searcher
 
 KNOBS = {

@@ -6,10 +6,10 @@ import sys
 import pytest
 
 from ktui.core.errors import InputError
-from ktui.core.proposal import Guidance, Observation, SearchSpec
+from ktui.core.problem.shape import Shape
 from ktui.core.schedule import schedule_id
-from ktui.core.shape import Shape
-from ktui.core.space import Space
+from ktui.core.search_protocol import Guidance, Observation, SearchSpec
+from ktui.core.space.space import Space
 from ktui.search.searcher import STRATEGIES, Searcher
 from tests.search.landscapes import KNOBS, RULES, bowl, play, spec
 
@@ -146,7 +146,7 @@ def test_an_unknown_strategy_is_named():
 def test_the_first_proposals_need_neither_lightgbm_nor_scipy():
     code = f"""
 import sys
-from ktui.core.proposal import Guidance, SearchSpec
+from ktui.core.search_protocol import Guidance, SearchSpec
 from ktui.search.searcher import Searcher
 searcher = Searcher(SearchSpec({VAST}))
 assert len(searcher.ask(8, [], Guidance())) == 8 and not searcher.insight().warning

@@ -1,7 +1,7 @@
 import pytest
 
-from ktui.engine.client import Study
-from ktui.engine.places import list_studies
+from ktui.client.study import Study
+from ktui.storage.catalog import list_studies
 
 
 @pytest.fixture(autouse=True)

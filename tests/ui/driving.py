@@ -8,10 +8,10 @@ from pathlib import Path
 
 from textual import events
 
-from ktui.engine.messages import Launch
+from ktui.client.protocol import LaunchRequest
 from ktui.ui.app import Ktui
-from ktui.ui.opening import Opening
-from ktui.ui.study_screen import StudyScreen
+from ktui.ui.model.loader import Opening
+from ktui.ui.screens.study import StudyScreen
 from tests.ui import fixed_study
 
 LARGE, SMALL = (120, 36), (80, 24)
@@ -93,7 +93,7 @@ class User:
 @asynccontextmanager
 async def using(launch, size=LARGE, frozen_clock=False, **options):
     """The app on a launch, on a study's folder, or with None on the home screen."""
-    launch = Launch(str(launch)) if isinstance(launch, Path) else launch
+    launch = LaunchRequest(str(launch)) if isinstance(launch, Path) else launch
     app = Ktui(launch and Opening(launch), **{"theme": "dark"} | options)
     if frozen_clock:
         app.now = lambda: fixed_study.NOW

@@ -7,17 +7,17 @@ from contextlib import closing
 
 from msgspec import structs
 
-from ktui.core import actions as a
-from ktui.core import events as e
-from ktui.core.activity import Activity, Job, Worker
-from ktui.core.device import DeviceInfo, Peaks, Telemetry
-from ktui.core.program import Program
+from ktui.core.device_info import DeviceInfo, Peaks, Telemetry
+from ktui.core.problem.program import Program
+from ktui.core.problem.shape import Shape
 from ktui.core.schedule import schedule_id
-from ktui.core.settings import Settings
-from ktui.core.shape import Shape
 from ktui.core.statistics import SAME, Comparison, compare, median, median_interval
-from ktui.core.study import StudyState
-from ktui.engine.store import Log, read_events
+from ktui.core.study import actions as a
+from ktui.core.study import events as e
+from ktui.core.study.live_status import Activity, Job, WorkerStatus
+from ktui.core.study.settings import Settings
+from ktui.core.study.state import StudyState
+from ktui.storage.event_log import EventLog, read_events
 
 NOW = 1_800_000_000.0
 KNOBS = {"BM": [32, 64, 128, 256], "BN": [32, 64, 128], "BK": [8, 16, 32], "TM": [2, 4, 8], "TN": [2, 4, 8, 16]}
@@ -129,13 +129,13 @@ def activity():
         Job(schedule_id(config), SHAPES[0].key, config, stage, since=NOW - 1)
         for config, stage in zip(CONFIGS[-4:], stages, strict=True)
     ]
-    workers = [Worker("cuda:0", "timing", NOW - 2, jobs[0].id, Telemetry(1980, 61, 412.0, 2**31))]
+    workers = [WorkerStatus("cuda:0", "timing", NOW - 2, jobs[0].id, Telemetry(1980, 61, 412.0, 2**31))]
     return Activity(0, "searching", 128.0, jobs, workers)
 
 
 def write(folder, log):
     """Append to the study in `folder`, as its engine would."""
     folder.mkdir(parents=True, exist_ok=True)
-    with closing(Log(folder)) as store:
+    with closing(EventLog(folder)) as store:
         store.append(sum(1 for _ in read_events(folder)), log)
     return folder

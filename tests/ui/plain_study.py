@@ -1,8 +1,8 @@
 """A few trials written into a log, and more added under a running app."""
 
-from ktui.core import events as e
 from ktui.core.schedule import schedule_id
-from ktui.core.settings import Settings
+from ktui.core.study import events as e
+from ktui.core.study.settings import Settings
 from tests.ui import fixed_study
 from tests.ui.fixed_study import CONFIGS, SHAPES
 

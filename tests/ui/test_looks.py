@@ -8,10 +8,10 @@ import pytest
 from rich.color import ColorType
 
 from ktui.core.errors import InputError
-from ktui.ui.commands import COMMANDS, Keymap, reference
-from ktui.ui.preferences import config_folder, load_preferences
-from ktui.ui.sheet import Sheet, width_of, wrap
+from ktui.ui.config import config_folder, load_preferences
+from ktui.ui.keymap import COMMANDS, Keymap, reference
 from ktui.ui.theme import ROLES, chosen_theme, load_theme, theme_files
+from ktui.ui.widgets.cell_grid import Sheet, width_of, wrap
 from tests.support import ROOT
 from tests.ui.driving import SMALL, viewing
 
@@ -22,7 +22,7 @@ def configure(text, name="config.toml"):
 
 
 def test_the_key_reference_is_that_of_the_action_table():
-    assert (ROOT / "docs" / "keys.md").read_text() == reference(), "run: python -m ktui.ui.commands > docs/keys.md"
+    assert (ROOT / "docs" / "keys.md").read_text() == reference(), "run: python -m ktui.ui.keymap > docs/keys.md"
 
 
 def test_no_two_commands_share_a_key():

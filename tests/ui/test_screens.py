@@ -8,13 +8,13 @@ import pytest
 from rich.cells import cell_len
 from textual.events import Paste
 
-from ktui.analysis.profiles import load_profiles
-from ktui.core import events as e
-from ktui.core.kernel import Cuda
-from ktui.core.program import Program
+from ktui.analysis.profiling.profile import load_profiles
+from ktui.core.problem.kernel import Cuda
+from ktui.core.problem.program import Program
 from ktui.core.schedule import defines, schedule_id
 from ktui.core.statistics import SAME
-from ktui.ui.commands import COMMANDS
+from ktui.core.study import events as e
+from ktui.ui.keymap import COMMANDS
 from tests.ui import fixed_study
 from tests.ui.driving import LARGE, SMALL, using, viewing
 from tests.ui.fixed_study import CONFIGS, SHAPES

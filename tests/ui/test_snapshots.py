@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ktui.engine.places import studies_folder
+from ktui.storage.catalog import studies_folder
 from tests.ui import fixed_study
 from tests.ui.driving import LARGE, SMALL, using, viewing
 
@@ -49,7 +49,7 @@ async def test_home(tmp_path, size, monkeypatch):
         fixed_study.write(studies_folder() / name, fixed_study.events(finished))
         os.utime(studies_folder() / name / "study.db", (0, fixed_study.NOW - (300 if finished else 90_000)))
     (examples := tmp_path / ".examples").mkdir()
-    monkeypatch.setattr("ktui.ui.discovery.bundled", lambda _: examples)
+    monkeypatch.setattr("ktui.ui.model.find_problems.bundled", lambda _: examples)
     for path, about in ((tmp_path / "mine.py", "My own kernel."), (examples / "sgemm.py", "An example.")):
         path.write_text(f'"""{about}"""\nimport ktui\nproblem = ktui.Problem()\n')
     async with using(None, size, frozen_clock=True) as user:

@@ -8,12 +8,12 @@ import signal
 import pytest
 
 import ktui
+from ktui.client.spawn import plan_launch
+from ktui.client.study import Study
 from ktui.core.errors import InputError
-from ktui.core.events import Pruned, Steered, Trial
 from ktui.core.schedule import schedule_id
-from ktui.engine.client import Study
-from ktui.engine.launch import plan_launch
-from ktui.engine.store import read_events
+from ktui.core.study.events import Pruned, Steered, Trial
+from ktui.storage.event_log import read_events
 from tests.toy import ENDLESS, edit, write_toy
 from tests.ui.driving import WAIT_FOR_GO, using
 

@@ -6,14 +6,14 @@ import re
 
 import pytest
 
-from ktui.core import events as e
-from ktui.core.actions import ExcludeRule
 from ktui.core.schedule import schedule_id
 from ktui.core.statistics import SAME
-from ktui.core.study import StudyState
-from ktui.ui import ordering
-from ktui.ui.columns import columns
-from ktui.ui.pages.table import Table
+from ktui.core.study import events as e
+from ktui.core.study.actions import ExcludeRule
+from ktui.core.study.state import StudyState
+from ktui.ui.widgets.trial_table import row_index
+from ktui.ui.widgets.trial_table.columns import columns
+from ktui.ui.widgets.trial_table.table import Table
 from tests.ui import fixed_study
 from tests.ui.driving import SMALL, using, viewing
 from tests.ui.fixed_study import CONFIGS
@@ -54,7 +54,7 @@ async def test_freezing_holds_the_rows_and_not_the_study(tmp_path):
 
 @pytest.mark.parametrize("at_once", [10_000, 7], ids=["at once", "in a thread"])
 async def test_every_column_sorts_both_ways(tmp_path, monkeypatch, at_once):
-    monkeypatch.setattr(ordering, "AT_ONCE", at_once)
+    monkeypatch.setattr(row_index, "AT_ONCE", at_once)
     async with viewing(tmp_path / "study") as user:
         await user.press("h")
         every = {row.id for row in listed(user)}
@@ -111,9 +111,9 @@ async def test_a_re_time_s_verdict_is_still_there_after_attaching_again(tmp_path
 
 async def test_only_the_rows_in_view_are_drawn_and_a_burst_is_sorted_in_without_a_rebuild(tmp_path, monkeypatch):
     drawn, keyed = [], []
-    draw_row, key_of = Table._draw_row, ordering.Ordering._key_of
+    draw_row, key_of = Table._draw_row, row_index.Ordering._key_of
     monkeypatch.setattr(Table, "_draw_row", lambda *given: drawn.append(given[2]) or draw_row(*given))
-    monkeypatch.setattr(ordering.Ordering, "_key_of", lambda *given: keyed.append(given[-1]) or key_of(*given))
+    monkeypatch.setattr(row_index.Ordering, "_key_of", lambda *given: keyed.append(given[-1]) or key_of(*given))
     async with using(plain_study(tmp_path, 400), SMALL) as user:
         await user.press("pagedown", "pagedown", "pagedown")
         drawn.clear(), keyed.clear()
@@ -126,7 +126,7 @@ async def test_only_the_rows_in_view_are_drawn_and_a_burst_is_sorted_in_without_
 
 
 async def test_a_rule_that_excludes_nearly_all_is_worked_through_between_keys(tmp_path, monkeypatch):
-    monkeypatch.setattr("ktui.ui.session.VETTED_AT_ONCE", 20)
+    monkeypatch.setattr("ktui.ui.model.session.VETTED_AT_ONCE", 20)
     async with using(plain_study(tmp_path, 400)) as user:
         vetted, is_excluded = [], StudyState.is_excluded
         monkeypatch.setattr(StudyState, "is_excluded", lambda *given: vetted.append(given) or is_excluded(*given))

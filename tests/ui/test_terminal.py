@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from benchmarks.terminal import Terminal
-from ktui.engine.client import Study
+from ktui.client.study import Study
 from tests import fake_gpu
 from tests.support import ROOT, command, need, wait_for
 from tests.toy import ENDLESS, QUICK, edit, fresh, is_alive, write_toy
@@ -143,7 +143,9 @@ def test_redirected_errors_a_stale_size_and_a_latin_1_key_do_no_harm(finished, t
 
 
 def test_a_bug_in_the_app_leaves_the_terminal_as_it_was_with_one_line(finished):
-    code = "from ktui.cli.main import main; from ktui.ui.session import Session; del Session.look_for_edits; main()"
+    code = (
+        "from ktui.cli.main import main; from ktui.ui.model.session import Session; del Session.look_for_edits; main()"
+    )
     with Terminal([sys.executable, "-c", code, str(finished)]) as terminal:
         assert terminal.wait() == 1
         after = terminal.received.rpartition(LEAVE_SCREEN)[2]
@@ -215,7 +217,7 @@ def test_cuda_columns_listings_and_the_profile_key_on_the_test_gpu():
 
 
 def test_the_first_frame_needs_no_heavy_library():
-    code = "import json, sys, ktui.cli.open, ktui.ui.main; early = [*sys.modules]; import ktui.ui.app\n"
+    code = "import json, sys, ktui.cli.open, ktui.ui.run; early = [*sys.modules]; import ktui.ui.app\n"
     printed = subprocess.check_output([sys.executable, "-c", code + "print(json.dumps([early, [*sys.modules]]))"])
     early, all_of_them = json.loads(printed)
     assert "textual" not in early and not {"numpy", "pandas", "lightgbm", "scipy"} & set(all_of_them)

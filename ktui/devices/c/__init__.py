@@ -1,9 +1,9 @@
 """C and C++ functions on the host, built by the system's compiler."""
 
-from ktui.core.device import DeviceInfo
+from ktui.core.device_info import DeviceInfo
 from ktui.core.errors import InputError
-from ktui.core.problem import Problem
-from ktui.core.program import Program
+from ktui.core.problem.problem import Problem
+from ktui.core.problem.program import Program
 from ktui.devices.c.compiler import SystemCompiler
 from ktui.devices.c.device import Processor
 from ktui.devices.protocol import DeviceOptions

@@ -8,13 +8,13 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from ktui.core.device import Build, DeviceInfo, Signature
+from ktui.core.device_info import Build, DeviceInfo, Signature
 from ktui.core.errors import InputError
 from ktui.core.failure import clip
-from ktui.core.kernel import SourceKernel
+from ktui.core.problem.kernel import SourceKernel
 from ktui.core.schedule import Config, Fields
-from ktui.devices import cache
-from ktui.devices.source.units import Source
+from ktui.devices import compile_cache
+from ktui.devices.source.generate_source import Source
 
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".C")
 LIBRARY = "kernel.so"
@@ -36,13 +36,13 @@ class SystemCompiler:
             commands.append(shlex.join(self._command(source, str(file), "-shared", "-o", LIBRARY)))
             try:
                 binaries.append(self._compile(source, file))
-            except cache.Refused as refusal:
+            except compile_cache.Refused as refusal:
                 return Build("compile_error", _first_error(refusal.log), clip(refusal.log), command=commands[-1])
         symbols = [ENTRY if _is_mangled(source) else source.launch.function for source in sources]
         return Build(
             binaries=[str(path) for path in binaries],
             symbols=symbols,
-            digest=cache.digest(symbols, *(path.read_bytes() for path in binaries)),
+            digest=compile_cache.digest(symbols, *(path.read_bytes() for path in binaries)),
             command=" && ".join(commands),
             signatures=[Signature(ignores_extra=True)] * len(sources),
         )
@@ -77,15 +77,15 @@ class SystemCompiler:
             if done.returncode < 0 or "signal terminated program" in done.stdout:
                 raise ChildProcessError("the compiler was killed")
             if done.returncode:
-                raise cache.Refused(done.stdout.replace(str(folder), "."))
+                raise compile_cache.Refused(done.stdout.replace(str(folder), "."))
 
-        key = cache.digest(file.parent.name, source.digest, source.launch.flags, self.identity, self._processor)
-        return cache.entry(key, fill) / LIBRARY
+        key = compile_cache.digest(file.parent.name, source.digest, source.launch.flags, self.identity, self._processor)
+        return compile_cache.entry(key, fill) / LIBRARY
 
 
 def _file(source: Source) -> Path:
     entry = ENTRY_SOURCE.format(function=source.launch.function) if _is_mangled(source) else ""
-    return cache.text_file("kernel.cpp" if _is_cxx(source.launch) else "kernel.c", source.text + entry)
+    return compile_cache.text_file("kernel.cpp" if _is_cxx(source.launch) else "kernel.c", source.text + entry)
 
 
 def _is_cxx(launch: SourceKernel) -> bool:

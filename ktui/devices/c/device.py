@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ktui.core.device import Build, Peaks, Telemetry
+from ktui.core.device_info import Build, Peaks, Telemetry
 from ktui.core.errors import InputError
-from ktui.core.program import Program
+from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.devices.c.compiler import ENTRY
 from ktui.devices.c.peaks import measure_peaks

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ktui.core.device import DeviceInfo, Peaks
-from ktui.core.kernel import C
+from ktui.core.device_info import DeviceInfo, Peaks
+from ktui.core.problem.kernel import C
 from ktui.devices.c.compiler import SystemCompiler
-from ktui.devices.source.units import Unit
+from ktui.devices.source.generate_source import Unit
 
 COPY_BYTES = 128 * 2**20
 FMA_CHAINS = """

@@ -1,8 +1,8 @@
 """NVIDIA GPUs. Compiling needs neither a driver nor PyCUDA, so each half is imported only when it is asked for."""
 
-from ktui.core.device import DeviceInfo
-from ktui.core.problem import Problem
-from ktui.core.program import Program
+from ktui.core.device_info import DeviceInfo
+from ktui.core.problem.problem import Problem
+from ktui.core.problem.program import Program
 from ktui.devices.protocol import Compiler, Device, DeviceOptions
 
 
@@ -19,6 +19,6 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Devi
 
 
 def open_compiler(program: Program, device: DeviceInfo) -> Compiler:
-    from ktui.devices.cuda.program_compiler import ProgramCompiler
+    from ktui.devices.cuda.compiling.host_code_fallback import ProgramCompiler
 
     return ProgramCompiler(program, device)

@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from ktui.core.device import Build, DeviceInfo, Peaks, Telemetry
+from ktui.core.device_info import Build, DeviceInfo, Peaks, Telemetry
 from ktui.core.errors import InputError, did_you_mean
-from ktui.core.kernel import Cuda
-from ktui.core.program import Program
+from ktui.core.problem.kernel import Cuda
+from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
-from ktui.devices.cuda import extended_launch
-from ktui.devices.cuda.arguments import pack, passed_bytes
-from ktui.devices.cuda.binding import bind, launch_geometry
-from ktui.devices.cuda.cubins import Cubin
+from ktui.devices.cuda.compiling.cubin_cache import Cubin
 from ktui.devices.cuda.driver import blaming_device, blaming_kernel, device_uuid, driver_version, load_driver
-from ktui.devices.cuda.instruments import Instruments
-from ktui.devices.cuda.launcher import CudaLauncher
+from ktui.devices.cuda.launching import cooperative_and_cluster
+from ktui.devices.cuda.launching.bind_kernel import bind, launch_geometry
+from ktui.devices.cuda.launching.launcher import CudaLauncher
+from ktui.devices.cuda.launching.pack_arguments import pack, passed_bytes
 from ktui.devices.cuda.limits import Limits
 from ktui.devices.cuda.memory import CudaBuffer
-from ktui.devices.cuda.telemetry import Monitor
+from ktui.devices.cuda.timing.telemetry import Monitor
+from ktui.devices.cuda.timing.timer_and_peaks import DeviceTimer
 from ktui.devices.protocol import Argument, DeviceOptions, KernelFailure, Placed
 
 
@@ -40,7 +40,7 @@ class CudaDevice:
             context = device.retain_primary_context()
             context.push()
             atexit.register(_leave, context)
-            self.instruments = Instruments(self.info, options.cold)
+            self.instruments = DeviceTimer(self.info, options.cold)
         self.monitor = Monitor(self.info.uuid)
 
     def allocate(self, size: int) -> CudaBuffer:
@@ -58,7 +58,7 @@ class CudaDevice:
             entry = next(entry for entry in cubins[path].facts.entries if entry.symbol == symbol)
             kernels.append((launch, entry, launch_geometry(launch, entry, config, fields, arch), path))
         extended = any(launch.cooperative or geometry.cluster for launch, _, geometry, _ in kernels)
-        load_module = extended_launch.Module if extended else cuda.module_from_buffer
+        load_module = cooperative_and_cluster.Module if extended else cuda.module_from_buffer
         launches = []
         with blaming_kernel():
             modules = {path: load_module(cubin.path.read_bytes()) for path, cubin in cubins.items()}

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ktui.core.device import DeviceInfo
-from ktui.devices.cuda.checker import CudaChecker, word_at_even_offsets
+from ktui.core.device_info import DeviceInfo
+from ktui.devices.cuda.checking.checker import CudaChecker, word_at_even_offsets
 from ktui.devices.cuda.driver import blaming_device, load_driver
 from ktui.devices.protocol import Bytes
 

@@ -12,9 +12,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from ktui.devices.cuda.header_folders import headers_for
-from ktui.devices.cuda.stand_in_headers import STAND_IN_HEADERS
-from ktui.devices.cuda.toolchain import Output, Request
+from ktui.devices.cuda.compiling.header_folders import headers_for
+from ktui.devices.cuda.compiling.stand_in_headers import STAND_IN_HEADERS
+from ktui.devices.cuda.compiling.toolchain import Output, Request
 
 WHEELS = ("nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
 MATH_CONSTANTS = ["-DINFINITY=__int_as_float(0x7f800000)", "-DNAN=__int_as_float(0x7fffffff)"]

@@ -1,9 +1,9 @@
 """OpenCL kernels through PyOpenCL, on AMD, Intel, Apple and NVIDIA devices, or on the processor."""
 
-from ktui.core.device import DeviceInfo
+from ktui.core.device_info import DeviceInfo
 from ktui.core.errors import InputError
-from ktui.core.problem import Problem
-from ktui.core.program import Program
+from ktui.core.problem.problem import Problem
+from ktui.core.problem.program import Program
 from ktui.devices.opencl.compiler import DriverCompiler
 from ktui.devices.opencl.device import Queue
 from ktui.devices.opencl.platform import all_devices, describe, is_processor

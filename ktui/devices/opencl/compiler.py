@@ -14,14 +14,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ktui.core.device import Build, DeviceInfo
+from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.failure import clip
-from ktui.core.kernel import OpenCL
+from ktui.core.problem.kernel import OpenCL
 from ktui.core.schedule import Config, Fields
-from ktui.devices import cache
+from ktui.devices import compile_cache
 from ktui.devices.opencl.platform import all_devices, describe, error_name, pyopencl
-from ktui.devices.source.units import Source
+from ktui.devices.source.generate_source import Source
 
 BINARY, FACTS, SOURCE = "program.bin", "facts.json", "kernel.cl"
 REBUILD = (
@@ -47,7 +47,7 @@ class DriverCompiler:
         command = " && ".join(self._command(source) for source in sources)
         try:
             folders = [self._compile(source) for source in sources]
-        except cache.Refused as refusal:
+        except compile_cache.Refused as refusal:
             return Build("compile_error", refusal.reason, clip(refusal.log), command=command)
         facts = [json.loads((folder / FACTS).read_text()) for folder in folders]
         metrics = {name: float(max(fact[name] for fact in facts)) for name in ("shared_bytes", "private_bytes")}
@@ -59,7 +59,7 @@ class DriverCompiler:
             log=clip("\n".join(fact["log"] for fact in facts).strip()),
             binaries=[str(folder / BINARY) for folder in folders],
             symbols=symbols,
-            digest=cache.digest(geometry, symbols, *((folder / BINARY).read_bytes() for folder in folders)),
+            digest=compile_cache.digest(geometry, symbols, *((folder / BINARY).read_bytes() for folder in folders)),
             metrics=metrics,
             command=command,
         )
@@ -68,7 +68,7 @@ class DriverCompiler:
         texts = {"Source": "\n".join(source.text for source in sources)}
         try:
             folders = [self._compile(source) for source in sources]
-        except cache.Refused as refusal:
+        except compile_cache.Refused as refusal:
             return texts | {"Build log": refusal.log}
         if log := "\n".join(json.loads((folder / FACTS).read_text())["log"] for folder in folders).strip():
             texts["Build log"] = log
@@ -118,10 +118,12 @@ class DriverCompiler:
                     program.build(_options(source, folders))
                 except cl.Error as error:
                     log = program.get_build_info(device, cl.program_build_info.LOG)
-                    raise cache.Refused(log, _first_error(log) or error_name(error)) from None
+                    raise compile_cache.Refused(log, _first_error(log) or error_name(error)) from None
             if source.launch.function not in (names := program.kernel_names.split(";")):
                 hint = did_you_mean(source.launch.function, filter(None, names))
-                raise cache.Refused("", f"the source defines no __kernel {source.launch.function}. {hint}".strip())
+                raise compile_cache.Refused(
+                    "", f"the source defines no __kernel {source.launch.function}. {hint}".strip()
+                )
             ask, about = cl.Kernel(program, source.launch.function).get_work_group_info, cl.kernel_work_group_info
             facts = {
                 "shared_bytes": ask(about.LOCAL_MEM_SIZE, device),
@@ -133,12 +135,12 @@ class DriverCompiler:
             (folder / BINARY).write_bytes(program.binaries[0])
 
         launch, info = source.launch, self._info
-        return cache.entry(
-            cache.digest(text, source.digest, launch.function, launch.flags, info.name, info.driver), fill
+        return compile_cache.entry(
+            compile_cache.digest(text, source.digest, launch.function, launch.flags, info.name, info.driver), fill
         )
 
     def _command(self, source: Source) -> str:
-        file = cache.text_file(SOURCE, source.text)
+        file = compile_cache.text_file(SOURCE, source.text)
         quoted = [f'"{folder}"' if " " in folder else folder for folder in source.include_folders]
         return shlex.join([sys.executable, "-c", REBUILD, str(file), *_options(source, quoted)])
 

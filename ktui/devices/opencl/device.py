@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ktui.core.device import Build, DeviceInfo, Peaks, Telemetry
+from ktui.core.device_info import Build, DeviceInfo, Peaks, Telemetry
 from ktui.core.errors import DeviceError
-from ktui.core.kernel import OpenCL
-from ktui.core.program import Program
+from ktui.core.problem.kernel import OpenCL
+from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.devices.opencl.platform import error_name, pyopencl
 from ktui.devices.protocol import Argument, Bytes, KernelFailure, Placed, Sample

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from ktui.core.device import DeviceInfo
+from ktui.core.device_info import DeviceInfo
 from ktui.core.errors import InputError, missing_extra
 
 FLUSH_BYTES = 256 * 2**20

@@ -1,10 +1,10 @@
 """Any Python callable: NumPy, Numba, PyTorch, Triton or CuPy."""
 
-from ktui.core.device import DeviceInfo
+from ktui.core.device_info import DeviceInfo
 from ktui.core.errors import InputError
-from ktui.core.kernel import Python
-from ktui.core.problem import Problem
-from ktui.core.program import Program
+from ktui.core.problem.kernel import Python
+from ktui.core.problem.problem import Problem
+from ktui.core.problem.program import Program
 from ktui.devices.no_compiler import NoCompiler
 from ktui.devices.protocol import DeviceOptions
 from ktui.devices.python.device import PythonDevice

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ktui.core.device import Build, Peaks, Telemetry
+from ktui.core.device_info import Build, Peaks, Telemetry
 from ktui.core.errors import InputError, did_you_mean
-from ktui.core.kernel import Python
-from ktui.core.program import Program
+from ktui.core.problem.kernel import Python
+from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.devices.protocol import Argument, Buffer, KernelFailure, Placed, Sample
 from ktui.devices.python.failures import as_failure

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 from msgspec import structs
 
-from ktui.core.device import DeviceInfo, Peaks, Telemetry
+from ktui.core.device_info import DeviceInfo, Peaks, Telemetry
 from ktui.core.errors import DeviceError, InputError, did_you_mean
 from ktui.devices.c.peaks import measure_peaks
 from ktui.devices.host import HostBuffer, host_array, host_info

@@ -9,10 +9,10 @@ from uuid import UUID
 
 import numpy as np
 
-from ktui.core.device import DeviceInfo, Peaks, Telemetry
+from ktui.core.device_info import DeviceInfo, Peaks, Telemetry
 from ktui.core.errors import DeviceError
-from ktui.devices.cuda.stopwatch import Batch, Stopwatch, TimedStream, Work
-from ktui.devices.cuda.telemetry import Monitor
+from ktui.devices.cuda.timing.batched_samples import Batch, Stopwatch, TimedStream, Work
+from ktui.devices.cuda.timing.telemetry import Monitor
 from ktui.devices.protocol import Bytes, Placed
 from ktui.devices.python.frameworks import Tensors, Timer
 

@@ -6,12 +6,12 @@ from typing import Protocol
 
 from msgspec import structs
 
-from ktui.core.device import Build, Parameter, Signature
-from ktui.core.program import Program
+from ktui.core.device_info import Build, Parameter, Signature
+from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields, source_text
-from ktui.devices.source.clashes import clashes, explanation, is_removable, undefined_names
-from ktui.devices.source.prototypes import declared_types, mangled_types, resolved_type
-from ktui.devices.source.units import Source, units
+from ktui.devices.source.generate_source import Source, units
+from ktui.devices.source.macro_clashes import clashes, explanation, is_removable, undefined_names
+from ktui.devices.source.parameter_types import declared_types, mangled_types, resolved_type
 
 
 class Backend(Protocol):

@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterator
 
 from ktui.analysis.advice import Advice, advise
-from ktui.core.activity import Worker
-from ktui.core.wording import clock
-from ktui.formats.winners import warnings
-from ktui.ui.dialogs import copy
-from ktui.ui.header import telemetry
-from ktui.ui.pages.page import Page
-from ktui.ui.session import Session
-from ktui.ui.sheet import Line, Sheet, cells_in, fitting, wrap
-from ktui.ui.steering import describe_action
-from ktui.ui.view import Hint
+from ktui.core.formatting import clock
+from ktui.core.study.live_status import WorkerStatus
+from ktui.formats.export.winners import warnings
+from ktui.ui.actions.steer import describe_action
+from ktui.ui.modals.base import copy
+from ktui.ui.model.session import Session
+from ktui.ui.pages.base import Page
+from ktui.ui.widgets.base import Hint
+from ktui.ui.widgets.cell_grid import Line, Sheet, cells_in, fitting, wrap
+from ktui.ui.widgets.study_header import telemetry
 
 
 def advice_for(session: Session) -> list[Advice]:
@@ -64,16 +64,16 @@ class AdvicePage(Page):
             row.put(0, 0, self._shown[index].text)
         below.part(2, 1).lines(detail)
 
-    def _workers(self) -> list[Worker]:
+    def _workers(self) -> list[WorkerStatus]:
         """The devices, and one line for all compilers, which shows the oldest compile."""
         if not (activity := self.session.activity) or not activity.workers:
             return []
         compiling = [job for job in activity.jobs if job.stage == "compiling"]
         if oldest := min(compiling, key=lambda job: job.since, default=None):
-            return [*activity.workers, Worker("compilers", oldest.stage, oldest.since, oldest.id)]
-        return [*activity.workers, Worker("compilers", "idle", 0.0)]
+            return [*activity.workers, WorkerStatus("compilers", oldest.stage, oldest.since, oldest.id)]
+        return [*activity.workers, WorkerStatus("compilers", "idle", 0.0)]
 
-    def _draw_workers(self, sheet: Sheet, workers: list[Worker]) -> None:
+    def _draw_workers(self, sheet: Sheet, workers: list[WorkerStatus]) -> None:
         """In as many columns as they need."""
         busy = sum(worker.doing not in ("idle", "lost") for worker in workers)
         inside = sheet.box("Workers", f"{busy} of {len(workers)} busy")

@@ -4,17 +4,17 @@ import shlex
 import sys
 from typing import NamedTuple
 
-from ktui.analysis.failures import failure_groups
-from ktui.core.events import Pruned
+from ktui.analysis.failure_groups import failure_groups
 from ktui.core.failure import cause
-from ktui.core.revision import Candidate
 from ktui.core.schedule import describe
-from ktui.core.study import StudyState
-from ktui.ui.columns import STATUS_WORDS
-from ktui.ui.dialogs import Pager, copy
-from ktui.ui.pages.page import Page
-from ktui.ui.session import Row, Session
-from ktui.ui.sheet import Line, Sheet, width_of, wrap
+from ktui.core.study.events import Pruned
+from ktui.core.study.revision import Candidate
+from ktui.core.study.state import StudyState
+from ktui.ui.modals.base import Pager, copy
+from ktui.ui.model.session import Row, Session
+from ktui.ui.pages.base import Page
+from ktui.ui.widgets.cell_grid import Line, Sheet, width_of, wrap
+from ktui.ui.widgets.trial_table.columns import STATUS_WORDS
 
 DEBUGGERS = {"cuda": "compute-sanitizer", "c": f"gdb --args {shlex.quote(sys.executable)} -m"}
 """gdb cannot load a script, which `ktui` is."""

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from ktui.analysis.history import RevisionResult, history
+from ktui.analysis.revision_diffs import RevisionResult, history
+from ktui.core.formatting import milliseconds
 from ktui.core.schedule import describe
-from ktui.core.wording import milliseconds
-from ktui.ui.dialogs import Pager, copy
-from ktui.ui.pages.page import Page
-from ktui.ui.session import Session
-from ktui.ui.sheet import Line, Sheet, wrap
-from ktui.ui.view import Hint
+from ktui.ui.modals.base import Pager, copy
+from ktui.ui.model.session import Session
+from ktui.ui.pages.base import Page
+from ktui.ui.widgets.base import Hint
+from ktui.ui.widgets.cell_grid import Line, Sheet, wrap
 
 VERDICT_ROLES = {"kept": "good", "reverted": "warn", "failed": "bad", "open": "accent"}
 DIFF_ROLES = {"+++": "strong", "---": "strong", "@@": "accent", "+": "good", "-": "bad", "": "dim"}

@@ -4,16 +4,16 @@ from bisect import bisect_left
 from functools import partial
 from typing import TypeVar
 
-from ktui.analysis.effects import KnobEffect, knob_effects
+from ktui.analysis.knob_effects import KnobEffect, knob_effects
+from ktui.core.formatting import counted
 from ktui.core.schedule import Value
-from ktui.core.study import StudyState
-from ktui.core.wording import counted
-from ktui.ui.charts import bar
-from ktui.ui.figures import ratio_text
-from ktui.ui.pages.page import Page
-from ktui.ui.session import Session
-from ktui.ui.sheet import Sheet, cells_in, fit
+from ktui.core.study.state import StudyState
+from ktui.ui.formatting import ratio_text
+from ktui.ui.model.session import Session
+from ktui.ui.pages.base import Page
 from ktui.ui.theme import HEAT
+from ktui.ui.widgets.cell_grid import Sheet, cells_in, fit
+from ktui.ui.widgets.charts import bar
 
 T = TypeVar("T")
 HEAT_STEPS = (1.02, 1.1, 1.3, 2.0)

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
+from ktui.ui.model.session import Row
+from ktui.ui.pages.base import Page
 from ktui.ui.pages.failures import Failures
-from ktui.ui.pages.page import Page
 from ktui.ui.pages.progress import draw_best_so_far
 from ktui.ui.pages.schedule import draw_glance, draw_strip
-from ktui.ui.pages.table import Table
-from ktui.ui.session import Row
-from ktui.ui.sheet import Sheet
-from ktui.ui.view import Hint
+from ktui.ui.widgets.base import Hint
+from ktui.ui.widgets.cell_grid import Sheet
+from ktui.ui.widgets.trial_table.table import Table
 
 WIDE, TALL = 110, 24
 STRIP_HEIGHT, ROOM_FOR_STRIP = 4, 14

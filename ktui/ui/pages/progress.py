@@ -4,14 +4,14 @@ import itertools
 import math
 from typing import NamedTuple
 
-from ktui.analysis.effects import prediction_quality
-from ktui.analysis.thinning import thin
-from ktui.core.study import StudyState
-from ktui.core.wording import clock, counted
-from ktui.ui.charts import Axis, Plot, Point, count_bins, draw_columns, draw_scale
-from ktui.ui.pages.page import Page
-from ktui.ui.session import Session
-from ktui.ui.sheet import Sheet
+from ktui.analysis.knob_effects import prediction_quality
+from ktui.analysis.subsample import thin
+from ktui.core.formatting import clock, counted
+from ktui.core.study.state import StudyState
+from ktui.ui.model.session import Session
+from ktui.ui.pages.base import Page
+from ktui.ui.widgets.cell_grid import Sheet
+from ktui.ui.widgets.charts import Axis, Plot, Point, count_bins, draw_columns, draw_scale
 
 PLOTTED = 500
 

@@ -3,20 +3,20 @@
 from collections.abc import Callable
 
 from ktui.analysis.roofline import roofline
-from ktui.core.activity import Job
-from ktui.core.events import Pruned
-from ktui.core.revision import Candidate
+from ktui.core.formatting import counted, milliseconds
 from ktui.core.schedule import describe, schedule_id
 from ktui.core.statistics import median_interval, noise
-from ktui.core.wording import counted, milliseconds
-from ktui.ui.charts import draw_samples
-from ktui.ui.columns import note
-from ktui.ui.figures import byte_size, interval_text
+from ktui.core.study.events import Pruned
+from ktui.core.study.live_status import Job
+from ktui.core.study.revision import Candidate
+from ktui.ui.formatting import byte_size, interval_text
+from ktui.ui.model.session import Row, Session
+from ktui.ui.pages.base import Page
 from ktui.ui.pages.failures import failure_report, open_log
-from ktui.ui.pages.page import Page
-from ktui.ui.pages.table import Table
-from ktui.ui.session import Row, Session
-from ktui.ui.sheet import Line, Sheet, Span, fitting, flow, width_of, wrap
+from ktui.ui.widgets.cell_grid import Line, Sheet, Span, fitting, flow, width_of, wrap
+from ktui.ui.widgets.charts import draw_samples
+from ktui.ui.widgets.trial_table.columns import note
+from ktui.ui.widgets.trial_table.table import Table
 
 VERDICT_ROLES = {"faster": "good", "tied": "good", "slower": "text", "unclear": "warn"}
 ORIGINS = {
@@ -184,7 +184,7 @@ def _facts(session: Session, candidate: Candidate, width: int) -> list[Line]:
         lines += wrap(f"disturbed: {trial.disturbed}", width, "warn")
     origin = ORIGINS.get(trial.origin, f"proposed by {trial.origin or 'the search'}")
     predicted = f", predicted {milliseconds(trial.predicted_ms)} ms" if trial.predicted_ms else ""
-    twin = f"; same binary as {trial.twin[:8]}" if trial.twin else ""
+    twin = f"; same binary as {trial.same_binary_as[:8]}" if trial.same_binary_as else ""
     return lines + wrap(f"trial {candidate.number:,}, {origin}{predicted}{twin}", width, "dim")
 
 

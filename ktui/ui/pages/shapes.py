@@ -5,18 +5,18 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ktui.core.outcome import reported_ms
-from ktui.core.portfolio import Portfolio
+from ktui.core.formatting import milliseconds
 from ktui.core.schedule import describe
-from ktui.core.study import StudyState
-from ktui.core.wording import milliseconds
-from ktui.ui.figures import ratio_text
+from ktui.core.study.portfolio import Portfolio
+from ktui.core.study.results import reported_ms
+from ktui.core.study.state import StudyState
+from ktui.ui.formatting import ratio_text
+from ktui.ui.model.session import Row
+from ktui.ui.pages.base import Page
 from ktui.ui.pages.knobs import heat
-from ktui.ui.pages.page import Page
-from ktui.ui.pages.table import Table
-from ktui.ui.session import Row
-from ktui.ui.sheet import Line, Sheet, cells_in, wrap
-from ktui.ui.view import Hint
+from ktui.ui.widgets.base import Hint
+from ktui.ui.widgets.cell_grid import Line, Sheet, cells_in, wrap
+from ktui.ui.widgets.trial_table.table import Table
 
 CELL = 10
 FEWEST_SCHEDULES = 6

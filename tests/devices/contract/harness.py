@@ -2,18 +2,18 @@
 
 import math
 
-from ktui.bench.compilers import open_compiler
-from ktui.bench.orders import Case, Entrant, Setup
-from ktui.bench.problem_source import source_of
+from ktui.bench.compile_pool import open_compiler
+from ktui.bench.loading.problem_source import source_of
+from ktui.bench.protocol import BuiltSchedule, InputSpec, RunnerSetup
 from ktui.bench.runner import Runner
-from ktui.core.settings import Settings
-from ktui.devices.source.files import read_program
+from ktui.core.study.settings import Settings
+from ktui.devices.source.read_sources import read_program
 
 
 class Harness:
     def __init__(self, problem, selector="0"):
         program, self.fields = read_program(problem), problem.sizes[0].fields
-        self.runner = Runner(Setup(source_of(problem), problem.kind, program, Settings(samples=3)), selector)
+        self.runner = Runner(RunnerSetup(source_of(problem), problem.kind, program, Settings(samples=3)), selector)
         self.info = self.runner.info()
         self.compiler = open_compiler(program, self.info)
 
@@ -22,4 +22,4 @@ class Harness:
         build = self.compiler.build(config, self.fields)
         if build.status != "ok":
             return build
-        return self.runner.measure(Case(self.fields), Entrant("id", config, build), math.inf)
+        return self.runner.measure(InputSpec(self.fields), BuiltSchedule("id", config, build), math.inf)

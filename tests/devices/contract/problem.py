@@ -7,7 +7,7 @@ import signal
 import numpy as np
 
 import ktui
-from ktui.core.recording import Record, Recording
+from ktui.core.problem.recording import Record, Recording
 
 STATUSES = {
     "right": "ok",

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 from msgspec import structs
 
-from ktui.bench.compilers import open_compiler
+from ktui.bench.compile_pool import open_compiler
 from ktui.core.errors import InputError
-from ktui.devices.cuda import cubins
+from ktui.devices.cuda.compiling import cubin_cache
+from ktui.devices.cuda.find_tools import toolkit_program
 from ktui.devices.cuda.limits import nominal_device
 from ktui.devices.cuda.nvrtc import Nvrtc
-from ktui.devices.cuda.toolkit import toolkit_program
-from ktui.devices.source.files import read_program
+from ktui.devices.source.read_sources import read_program
 from tests.fake_gpu.bench import problem_in
 from tests.support import need
 
@@ -140,7 +140,7 @@ def test_an_aligned_struct_is_packed_where_the_machine_code_reads_it(compiler_of
     need(toolkit_program("nvdisasm"), "needs nvdisasm: pip install nvidia-cuda-nvdisasm")
     source = "struct alignas(64) S { int at[V / 4]; }; __global__ void k(int* y, S s) { *y = s.at[0]; }"
     built = compiler_of(source, nominal_device(arch))
-    (entry,) = cubins.Cubin.read(Path(built.build({"V": size}, {}).binaries[0])).facts.entries
+    (entry,) = cubin_cache.Cubin.read(Path(built.build({"V": size}, {}).binaries[0])).facts.entries
     # The constant bank holds the launch's own figures, then the parameters. A pointer may be read in two halves.
     read = {int(address, 16) for address in re.findall(r"c\[0x0\]\[(0x\w+)\]", built.listings({"V": size}, {})["SASS"])}
     y, s = sorted(address for address in read if address % 8 == 0)[-2:]
@@ -219,6 +219,6 @@ def test_a_compiler_that_cannot_serve_the_device_is_refused_up_front(compiler_of
 
 
 def test_with_no_compiler_both_remedies_are_named(compiler_of, monkeypatch):
-    monkeypatch.setattr(cubins, "installed", lambda name: "not here")
+    monkeypatch.setattr(cubin_cache, "installed", lambda name: "not here")
     with pytest.raises(InputError, match=r"install_cuda.py.*or install the CUDA toolkit"):
         compiler_of(PLAIN)

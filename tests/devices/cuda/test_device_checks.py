@@ -8,12 +8,12 @@ import pytest
 
 import ktui
 from benchmarks import transfers
-from ktui.bench.orders import Case
+from ktui.bench.protocol import InputSpec
 from ktui.core.failure import Failure
-from ktui.devices.cuda.checker import CudaChecker, request_for
-from ktui.devices.cuda.cubins import installed
+from ktui.devices.cuda.checking.checker import CudaChecker, request_for
+from ktui.devices.cuda.compiling.cubin_cache import installed
 from ktui.devices.cuda.driver import load_driver
-from ktui.devices.cuda.launcher import CudaLauncher
+from ktui.devices.cuda.launching.launcher import CudaLauncher
 from ktui.devices.cuda.memory import CudaBuffer
 from tests import fake_gpu
 from tests.fake_gpu.bench import Bench, problem_in
@@ -50,7 +50,7 @@ class Trials:
         knobs, expected = {"FAULT": 0, "SCRATCH": 0}, {"y": 2 * X, "sum": X + 1}
         problem = problem_in(folder, SOURCE, arguments, expected, knobs=knobs, block=250, grid=N // 250)
         self.bench = Bench(replace(problem, **changes), samples=3, cold=False)
-        self.stage = self.bench.runner._stages.get(Case({}))
+        self.stage = self.bench.runner._stages.get(InputSpec({}))
 
     def reason(self, fault=0, scratch=0):
         outcome = self.bench.measure({"FAULT": fault, "SCRATCH": scratch})

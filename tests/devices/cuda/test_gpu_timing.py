@@ -9,14 +9,15 @@ import numpy as np
 import pytest
 
 import ktui
-from ktui.bench import runner, sampling
-from ktui.bench.orders import Case
+from ktui.bench import runner
+from ktui.bench.protocol import InputSpec
+from ktui.bench.timing import samples as sampling
 from ktui.core.statistics import compare, median
-from ktui.devices.cuda import stopwatch
 from ktui.devices.cuda.driver import load_driver
-from ktui.devices.cuda.instruments import Instruments
-from ktui.formats.winners import winners_document
-from ktui.ui.header import telemetry
+from ktui.devices.cuda.timing import batched_samples
+from ktui.devices.cuda.timing.timer_and_peaks import DeviceTimer
+from ktui.formats.export.winners import winners_document
+from ktui.ui.widgets.study_header import telemetry
 from tests.fake_gpu.bench import Bench, problem_in
 
 CHAIN = """__global__ void k(int* y) {
@@ -34,8 +35,8 @@ def bench(tmp_path, inject, monkeypatch):
     """A kernel of about 8 emulated microseconds. No limit in real time applies."""
     for name in ("TRIAL_S", "WARM_UP_S", "RAMP_S"):
         monkeypatch.setattr(sampling, name, math.inf)
-    monkeypatch.setattr(stopwatch, "SAMPLE_S", math.inf)
-    monkeypatch.setattr(stopwatch, "IDLE_S", math.inf)
+    monkeypatch.setattr(batched_samples, "SAMPLE_S", math.inf)
+    monkeypatch.setattr(batched_samples, "IDLE_S", math.inf)
     monkeypatch.setattr(sampling, "RECOVERY_S", 0)
     problem = problem_in(tmp_path, CHAIN, {"y": ktui.InOut(np.zeros(1, np.int32))}, knobs={"STEPS": 490}, block=1)
     return lambda **settings: Bench(problem, **{"cold": False, "samples": 7} | settings)
@@ -48,12 +49,14 @@ def median_ms(timing):
 
 def race(bench, *steps, rounds=30, first=True):
     field = [bench.entrant({"STEPS": count}, id=str(place)) for place, count in enumerate(steps)]
-    return bench.runner.race(Case({}), field, rounds, math.inf, first)
+    return bench.runner.race(InputSpec({}), field, rounds, math.inf, first)
 
 
 def before_sample(monkeypatch, number, action):
-    counter, sample = itertools.count(1), runner.Loaded.sample
-    monkeypatch.setattr(runner.Loaded, "sample", lambda self: (next(counter) == number and action(), sample(self))[1])
+    counter, sample = itertools.count(1), runner.LoadedSchedule.sample
+    monkeypatch.setattr(
+        runner.LoadedSchedule, "sample", lambda self: (next(counter) == number and action(), sample(self))[1]
+    )
 
 
 def test_kernels_a_quarter_of_a_tick_apart_are_told_apart(bench, monkeypatch):
@@ -65,7 +68,7 @@ def test_kernels_a_quarter_of_a_tick_apart_are_told_apart(bench, monkeypatch):
     assert (compare(slow, quick, paired=True).verdict, compare(twin, quick, paired=True).verdict) == ("slower", "tied")
     assert [median(quick), median(slow)] == pytest.approx(true_ms, rel=0.01)
 
-    monkeypatch.setattr(stopwatch, "MOST_LAUNCHES", 1)
+    monkeypatch.setattr(batched_samples, "MOST_LAUNCHES", 1)
     _, single = race(gpu, 490, 511).samples_ms.values()
     assert median(single) == pytest.approx(0.008192)
 
@@ -75,10 +78,10 @@ def test_launches_whose_period_is_a_whole_number_of_ticks_are_not_all_rounded_al
         (samples,) = race(gpu, steps, rounds=20).samples_ms.values()
         return max(abs(ms / true_ms - 1) for ms in samples)
 
-    gpu, batches, time_each = bench(), [], Instruments.time_each
+    gpu, batches, time_each = bench(), [], DeviceTimer.time_each
     with monkeypatch.context() as fixed:
-        fixed.setattr(stopwatch, "DITHER_CYCLES", 1)
-        fixed.setattr(Instruments, "time_each", lambda *given: batches.append(time_each(*given)) or batches[-1])
+        fixed.setattr(batched_samples, "DITHER_CYCLES", 1)
+        fixed.setattr(DeviceTimer, "time_each", lambda *given: batches.append(time_each(*given)) or batches[-1])
         gpu.measure()
         launches_ms, busy_ms = batches[-1][:2]
         period_ns = round(1e6 * (busy_ms - launches_ms[0]) / (len(launches_ms) - 1))
@@ -90,9 +93,9 @@ def test_launches_whose_period_is_a_whole_number_of_ticks_are_not_all_rounded_al
 
 
 def test_each_launch_of_a_cold_sample_is_cold(bench, monkeypatch):
-    monkeypatch.setattr(stopwatch, "MOST_LAUNCHES", 4)
-    flushes, flush = itertools.count(), Instruments.flush_l2
-    monkeypatch.setattr(Instruments, "flush_l2", lambda self: (next(flushes), flush(self)))
+    monkeypatch.setattr(batched_samples, "MOST_LAUNCHES", 4)
+    flushes, flush = itertools.count(), DeviceTimer.flush_l2
+    monkeypatch.setattr(DeviceTimer, "flush_l2", lambda self: (next(flushes), flush(self)))
     race(bench(cold=True), 490, rounds=2)
     assert next(flushes) == 1 + 2 * 4
 
@@ -109,7 +112,7 @@ def test_a_fault_in_the_middle_of_a_sample_is_the_kernels(bench, monkeypatch):
         monkeypatch.setattr("pycuda.driver.Context.synchronize", staticmethod(lambda: None))
         raise load_driver().LaunchError("cuCtxSynchronize failed: misaligned address")
 
-    monkeypatch.setattr(Instruments, "flush_l2", failing)
+    monkeypatch.setattr(DeviceTimer, "flush_l2", failing)
     assert gpu.measure().reason.startswith("misaligned address")
 
 
@@ -125,7 +128,7 @@ def test_an_idle_gpu_is_warmed_until_its_clock_has_risen_and_a_busy_one_is_not(b
     monkeypatch.setenv("FAKE_GPU_RAMP_MS", "24")
     ctypes.CDLL("libcuda.so.1").fakeGpuIdle()
     assert median_ms(timed(gpu)) > 1.3 * steady_ms  # As far as ktui knows, it has just been busy.
-    monkeypatch.setattr(stopwatch, "IDLE_S", 0)
+    monkeypatch.setattr(batched_samples, "IDLE_S", 0)
     ctypes.CDLL("libcuda.so.1").fakeGpuIdle()
     assert median_ms(timed(gpu)) == pytest.approx(steady_ms)
 

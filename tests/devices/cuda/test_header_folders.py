@@ -1,7 +1,7 @@
 import pytest
 
-from ktui.devices.cuda import header_folders
-from ktui.devices.cuda.header_folders import PARTS, headers_for
+from ktui.devices.cuda.compiling import header_folders
+from ktui.devices.cuda.compiling.header_folders import PARTS, headers_for
 
 
 @pytest.fixture

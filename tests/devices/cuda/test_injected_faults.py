@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import ktui
-from ktui.bench.compilers import open_compiler
-from ktui.bench.orders import Case, Entrant
+from ktui.bench.compile_pool import open_compiler
+from ktui.bench.protocol import BuiltSchedule, InputSpec
 from ktui.bench.worker import LocalWorker, find_selectors
 from ktui.core.errors import DeviceError, InputError
 from tests.fake_gpu.bench import problem_in, setup_of
@@ -32,7 +32,7 @@ async def opened(problem, selector="0"):
 
         async def measure(crash=0):
             build = open_compiler(setup.program, worker.info).build({"CRASH": crash}, {})
-            return await worker.call("measure", Case({}), Entrant("id", {"CRASH": crash}, build), math.inf)
+            return await worker.call("measure", InputSpec({}), BuiltSchedule("id", {"CRASH": crash}, build), math.inf)
 
         yield worker.info, measure
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from ktui.devices.cuda.compiling.toolchain import Request
 from ktui.devices.cuda.nvrtc import Nvrtc
-from ktui.devices.cuda.toolchain import Request
 
 
 @pytest.mark.parametrize("headers", ["cuda.h cudaTypedefs.h", "cuda/barrier cuda.h cuda/ptx", "cuda.h cuda/barrier"])

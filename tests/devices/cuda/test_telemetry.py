@@ -5,14 +5,14 @@ import sys
 import pytest
 
 import ktui
-from ktui.bench.sampling import RETAKES
+from ktui.bench.timing.samples import RETAKES
 from tests.fake_gpu.bench import Bench, problem_in
 
 
 @pytest.fixture
 def timing(tmp_path, inject, monkeypatch):
-    monkeypatch.setattr("ktui.bench.sampling.RECOVERY_S", 0)
-    monkeypatch.setattr("ktui.devices.cuda.stopwatch.MOST_LAUNCHES", 1)
+    monkeypatch.setattr("ktui.bench.timing.samples.RECOVERY_S", 0)
+    monkeypatch.setattr("ktui.devices.cuda.timing.batched_samples.MOST_LAUNCHES", 1)
 
     def measure(faults):
         inject(faults)

@@ -7,11 +7,11 @@ import pytest
 
 from ktui import TensorMap
 from ktui.core.errors import InputError
-from ktui.core.tensor_map import MODES
-from ktui.devices.cuda.arguments import encode_tensor_map
+from ktui.core.problem.tensor_map import MODES
 from ktui.devices.cuda.device import CudaDevice
 from ktui.devices.cuda.driver import load_driver
-from ktui.devices.cuda.tensor_layout import ELEMENT_BITS, ArrayLayout, tensor_layout, tensor_map_fault
+from ktui.devices.cuda.launching.pack_arguments import encode_tensor_map
+from ktui.devices.cuda.launching.tensor_map_layout import ELEMENT_BITS, ArrayLayout, tensor_layout, tensor_map_fault
 from ktui.devices.protocol import DeviceOptions
 from tests import fake_gpu
 

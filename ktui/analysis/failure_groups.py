@@ -1,0 +1,68 @@
+"""Failed trials, grouped by cause, each group with the knob values that set it apart."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from ktui.analysis.failure_patterns import MIN_MEMBERS, Contrast, Row
+from ktui.analysis.subsample import thin
+from ktui.core.failure import cause
+from ktui.core.study.revision import Candidate
+from ktui.core.study.state import StudyState
+
+LEADERS = 10
+"""A pattern never matches this many of each shape's fastest schedules, nor a pin or the default that passed."""
+SAMPLE = 600
+GROUPS_EXPLAINED = 8
+
+_cause = lru_cache(maxsize=2**16)(cause)
+
+
+class FailureGroup(NamedTuple):
+    status: str
+    cause: str
+    """The reason that the members share, with `#` for numbers that differ between them."""
+    example: Candidate
+    members: list[Candidate]
+    pattern: str | None
+    """An expression that holds for the members and for next to no passing trial: a rule for `ExcludeRule`."""
+
+
+def failure_groups(state: StudyState, sample: int = SAMPLE) -> list[FailureGroup]:
+    """Largest first. In a larger study, patterns rest on `sample` members and twice as many passing trials."""
+    if state.current is None:
+        return []
+    shapes = set(state.shapes)
+    by_cause: dict[str, list[Candidate]] = {}
+    for candidate in [c for c in state.revision.trials if c.status != "ok" and c.shape in shapes]:
+        by_cause.setdefault(_cause(candidate.status, candidate.reason), []).append(candidate)
+    groups: list[FailureGroup] = []
+    contrast = None
+    # Where nothing passes, the shape is at fault, and its failures say nothing about knobs.
+    contrasted = {shape for shape in shapes if state.revision.ranking(shape)}
+    for shared, members in sorted(by_cause.items(), key=lambda item: -len(item[1])):
+        example, some, pattern = members[0], thin(members, sample), None
+        if len(members) >= MIN_MEMBERS and len(groups) < GROUPS_EXPLAINED:
+            contrast = contrast or _contrast(state, sample)
+            pattern = contrast.pattern(_rows(state, [c for c in some if c.shape in contrasted]))
+        alike = all(member.reason == example.reason for member in some)
+        text = example.reason if alike else shared.partition(": ")[2]
+        groups.append(FailureGroup(example.status, text, example, members, pattern))
+    return groups
+
+
+def _contrast(state: StudyState, sample: int) -> Contrast:
+    revision, share = state.revision, max(sample // len(state.shapes), LEADERS)
+    protected: list[Candidate] = []
+    others: list[Candidate] = []
+    for shape in state.shapes:
+        ranking = revision.ranking(shape)
+        protected += ranking[:LEADERS] + state.mandatory_finalists(shape)
+        others += ranking[:share] + thin(ranking[share:], share)
+    fields = [revision.fields[shape] for shape in state.shapes]
+    varying = [name for name, value in fields[0].items() if any(other.get(name) != value for other in fields)]
+    passing = list(dict.fromkeys(protected + others))
+    return Contrast(_rows(state, passing), len(set(protected)), [*revision.problem.knobs, *varying])
+
+
+def _rows(state: StudyState, candidates: list[Candidate]) -> list[Row]:
+    return [state.revision.fields[candidate.shape] | candidate.config for candidate in candidates]

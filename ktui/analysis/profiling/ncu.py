@@ -1,0 +1,80 @@
+"""Reading what Nsight Compute prints, and deciding which of its rows belong to a schedule."""
+
+import csv
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ktui.analysis.profiling.counters import METRICS
+from ktui.analysis.profiling.profile import Launch, Status
+
+IMPORT_OPTIONS = ("--csv", "--page", "raw", "--print-units", "base", "--print-kernel-base", "function")
+KERNEL_COLUMN = "Kernel Name"
+NO_PERMISSION = (
+    "The driver keeps this GPU's counters for administrators. Run as root, start the container with "
+    "--cap-add=SYS_ADMIN, or have the driver loaded with NVreg_RestrictProfilingToAdminUsers=0."
+)
+_UNSUPPORTED = re.compile(r"^==ERROR==.*(?:failed to find|unknown|unsupported|invalid) metric.*", re.I | re.M)
+
+
+class Reading(NamedTuple):
+    status: Status
+    message: str = ""
+    launches: Sequence[Launch] = ()
+
+
+def read_failure(output: str) -> Reading:
+    """Of a run of ncu that failed."""
+    if "ERR_NVGPUCTRPERM" in output:
+        return Reading("no_permission", NO_PERMISSION)
+    if unsupported := _UNSUPPORTED.search(output):
+        cause = unsupported[0].removeprefix("==ERROR==").strip()
+        return Reading("unsupported_counter", f"{cause} (try a smaller --set, or a newer Nsight Compute)")
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    errors = [line.removeprefix("==ERROR==").strip() for line in lines if line.startswith(("ktui:", "==ERROR=="))]
+    return Reading("invocation_failed", " ".join(errors[:3] or lines[-1:]) or "ncu failed and printed nothing.")
+
+
+def read_page(text: str, counters: Sequence[str], kernels: Sequence[str]) -> Reading:
+    """Of the raw page. `kernels` are those that one run launches, in order; none means any one kernel."""
+    seen = parse_page(text, counters)
+    ours = [launch for launch in seen if not kernels or launch.kernel in kernels]
+    names = ", ".join(dict.fromkeys(launch.kernel for launch in ours or seen))
+    if not seen:
+        return Reading("no_profile_data", "ncu saw no launch of the kernel.")
+    if not ours:
+        return Reading("no_profile_data", f"ncu saw {names}, but not {', '.join(kernels)}.")
+    if [launch.kernel for launch in ours] != list(kernels or [ours[0].kernel]):
+        remedy = "" if kernels else " Name the kernel with --kernel."
+        message = (
+            f"ncu saw {len(ours)} launches ({names}) where {len(kernels) or 1} should be: which is meant is unclear."
+        )
+        return Reading("no_profile_data", message + remedy)
+    if missing := [name for name in counters if any(launch.counters[name] is None for launch in ours)]:
+        return Reading("unsupported_counter", f"This GPU or this ncu gave no value for {', '.join(missing)}.", ours)
+    return Reading("success", "", ours)
+
+
+def parse_page(text: str, counters: Sequence[str]) -> list[Launch]:
+    """The page has a row of names, a row of units and a row a launch, after any of ncu's own messages."""
+    lines = itertools.dropwhile(lambda line: not line.startswith('"ID",'), text.splitlines())
+    return [
+        Launch(row[KERNEL_COLUMN], {name: _number(row.get(METRICS[name])) for name in counters})
+        for row in csv.DictReader(lines)
+        if row["ID"] and row.get(KERNEL_COLUMN)
+    ]
+
+
+def function_name(name: str) -> str:
+    """A C++ name as ncu prints it: without its namespaces and template arguments."""
+    return name.partition("<")[0].rpartition("::")[2].strip()
+
+
+def _number(text: str | None) -> float | None:
+    try:
+        value = float((text or "").replace(",", ""))
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None

@@ -1,0 +1,60 @@
+"""The opportunity catalog: which bottlenecks turn up across profiles, and how much their schedules lose."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from ktui.analysis.profiling.profile import Profile
+from ktui.core.study.state import StudyState
+
+
+class Opportunity(NamedTuple):
+    tag: str
+    action: str
+    occurrences: int
+    """Schedules that have it, counted once a shape."""
+    winners: int
+    """Those among them that win their shape. Tuning did not get rid of it there, so only an edit will."""
+    regret: float | None
+    """Their time over their shapes' best, less one, averaged by the shapes' weights."""
+    regret_weight: float
+    ids: list[str]
+    shapes: list[str]
+    studies: list[str]
+
+
+def catalog(state: StudyState, profiles: Iterable[Profile], study: str = "") -> list[Opportunity]:
+    """From the profiles of the current revision."""
+    return merge(_sightings(state, profiles, study))
+
+
+def merge(entries: Iterable[Opportunity]) -> list[Opportunity]:
+    """One entry a tag; those that winners have come first."""
+    by_tag: dict[str, list[Opportunity]] = {}
+    for entry in entries:
+        by_tag.setdefault(entry.tag, []).append(entry)
+    return sorted(map(_sum, by_tag.values()), key=lambda entry: (-entry.winners, -entry.occurrences, entry.tag))
+
+
+def _sightings(state: StudyState, profiles: Iterable[Profile], study: str) -> Iterator[Opportunity]:
+    revision = state.revision
+    weights = {shape.key: shape.weight for shape in revision.problem.shapes}
+    current = [p for p in profiles if p.revision == revision.number and p.shape in weights]
+    actions = {(p.id, p.shape, found.tag): found.action for p in current for found in p.bottlenecks()}
+    for (id, shape, tag), action in actions.items():
+        candidate, best = revision.get(shape, id), state.best(shape)
+        regret = max(candidate.median_ms / best.median_ms - 1, 0.0) if candidate and candidate.ok and best else None
+        wins, weight = int(best is not None and best.id == id), 0.0 if regret is None else weights[shape]
+        yield Opportunity(tag, action, 1, wins, regret, weight, [id], [shape], [study] if study else [])
+
+
+def _sum(entries: Sequence[Opportunity]) -> Opportunity:
+    weight = sum(entry.regret_weight for entry in entries)
+    return entries[0]._replace(
+        occurrences=sum(entry.occurrences for entry in entries),
+        winners=sum(entry.winners for entry in entries),
+        regret=sum((entry.regret or 0.0) * entry.regret_weight for entry in entries) / weight if weight else None,
+        regret_weight=weight,
+        ids=sorted({id for entry in entries for id in entry.ids}),
+        shapes=sorted({shape for entry in entries for shape in entry.shapes}),
+        studies=sorted({study for entry in entries for study in entry.studies}),
+    )

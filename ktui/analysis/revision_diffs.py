@@ -1,0 +1,106 @@
+"""The edit loop: what each revision changed, and what came of it."""
+
+import difflib
+from functools import lru_cache
+from pathlib import PurePath
+from typing import NamedTuple
+
+from ktui.core.statistics import Comparison
+from ktui.core.study.events import Opened
+from ktui.core.study.results import reported_ms
+from ktui.core.study.revision import Candidate, Revision
+from ktui.core.study.revision_verdict import verdict
+from ktui.core.study.state import StudyState
+
+MAX_DIFFED_LINES = 20_000
+
+
+class RevisionResult(NamedTuple):
+    number: int
+    verdict: str
+    """"kept", "reverted", "failed" or "open"."""
+    trials: int
+    best: dict[str, Candidate]
+    """By shape, where one has passed."""
+    best_ms: dict[str, float]
+    against: int | None
+    """The best revision before it, which it was raced against."""
+    comparisons: dict[str, Comparison]
+    """By shape; a ratio under 1 means that this revision is the faster."""
+    interleaved: bool
+    changed: list[str]
+    """What differs from the revision that it was raced against, or else the one before it: "source", "flags"..."""
+    diff: str
+    """From that same revision, in unified format."""
+    reason: str
+    """The verdict's grounds, in words."""
+
+
+def history(state: StudyState) -> list[RevisionResult]:
+    """Oldest first."""
+    results, previous = [], None
+    for number, revision in sorted(state.revisions.items()):
+        view, problem, judged = state.at_revision(number), revision.problem, revision.judged
+        best = {shape: winner for shape in view.shapes if (winner := view.best(shape))}
+        raced = state.revisions.get(judged.against) if judged else None
+        before = raced.problem if raced else previous or problem
+        results.append(
+            RevisionResult(
+                number=number,
+                verdict=verdict(revision),
+                trials=len(revision.trials),
+                best=best,
+                best_ms={shape: reported_ms(view, winner) for shape, winner in best.items()},
+                against=judged.against if judged else None,
+                comparisons=judged.comparisons if judged else {},
+                interleaved=bool(judged and judged.interleaved),
+                changed=[
+                    part for part in before.parts | problem.parts if before.parts.get(part) != problem.parts.get(part)
+                ],
+                diff=source_diff(before, problem),
+                reason=_reason(revision),
+            )
+        )
+        previous = problem
+    return results
+
+
+def source_diff(old: Opened, new: Opened) -> str:
+    """Of the kernel's sources, its headers and the problem file."""
+    before, after = _texts(old), _texts(new)
+    return "".join(
+        _diff(PurePath(path).name, before.get(path, ""), after.get(path, ""), old.number, new.number)
+        for path in before | after
+        if before.get(path) != after.get(path)
+    )
+
+
+def _texts(problem: Opened) -> dict[str, str]:
+    """By file name where that is unique, so that moving the project's folder is not shown as an edit."""
+    texts = problem.program.files | ({problem.path: problem.problem_text} if problem.problem_text else {})
+    by_name = {PurePath(path).name: text for path, text in texts.items()}
+    return by_name if len(by_name) == len(texts) else texts
+
+
+@lru_cache(maxsize=256)
+def _diff(name: str, before: str, after: str, old: int, new: int) -> str:
+    labels = f"{name} (revision {old})", f"{name} (revision {new})"
+    if max(before.count("\n"), after.count("\n")) > MAX_DIFFED_LINES:
+        return f"--- {labels[0]}\n+++ {labels[1]}\n@@ changed; over {MAX_DIFFED_LINES:,} lines, so not shown @@\n"
+    lines = difflib.unified_diff(before.splitlines(), after.splitlines(), *labels, lineterm="")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _reason(revision: Revision) -> str:
+    if verdict(revision) == "failed":
+        return f"nothing passed: {revision.trials[0].reason}"
+    if not (judged := revision.judged):
+        return "nothing earlier to race" if revision.finals else "no final yet"
+    outcomes = "; ".join(dict.fromkeys(map(_outcome, judged.comparisons.values()))) or "no shape in common"
+    return f"against revision {judged.against}{'' if judged.interleaved else ' (from stored samples)'}: {outcomes}"
+
+
+def _outcome(versus: Comparison) -> str:
+    if versus.verdict in ("faster", "slower"):
+        return f"{max(versus.ratio, 1 / versus.ratio):.2f}x {versus.verdict}"
+    return f"{'tied' if versus.verdict == 'tied' else 'too close to call'} ({versus.low:.2f}-{versus.high:.2f}x)"

@@ -1,0 +1,124 @@
+"""Comparing what a kernel wrote with what it should have."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ktui.bench.checking.compare_on_host import CHUNK, tally_against, tally_nans
+from ktui.bench.inputs.arrays import Array, float_info, is_float, raw_bytes
+from ktui.devices.checker_protocol import FLIPPED, Tally
+from ktui.devices.checker_protocol import POISON as POISON
+
+TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 2e-2}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    reason: str = ""
+    """Empty when the output is right."""
+    max_abs_error: float = 0.0
+    max_rel_error: float = 0.0
+
+
+class ExpectedOutput:
+    """One result's expected values. An element passes when |actual - expected| <= atol + rtol * |expected|."""
+
+    def __init__(
+        self, name: str, expected: Array, dtype: np.dtype[Any], rtol: float | None, atol: float | None
+    ) -> None:
+        self._name, self.shape, self._dtype = name, expected.shape, dtype
+        self.exact, self._given = not is_float(dtype), (rtol, atol)
+        wide = dtype if self.exact or dtype.itemsize >= 4 else np.dtype(np.float32)
+        with np.errstate(all="ignore"):
+            self.values = np.ascontiguousarray(expected, wide).reshape(-1)
+            """Flat, in row-major order."""
+        self.size_bytes = self.values.nbytes
+        self._scale = 0.0 if dtype.names else _typical_magnitude(self.values)
+        default, floor = 0.0, 0.0
+        if not self.exact:
+            info = float_info(dtype)
+            default, floor = TOLERANCES.get(info.dtype.name, 2 * float(info.eps)), float(info.smallest_subnormal)
+        self.rtol = default if rtol is None else rtol
+        # Rounding errors in a sum go by the size of its terms, so a result near zero needs its neighbours' allowance.
+        self.atol = self.rtol * self._scale + floor if atol is None else atol
+
+    def poison(self) -> Array | None:
+        """Bytes that are wrong in every element, for types that have no NaN."""
+        return raw_bytes(self.values) ^ FLIPPED if self.exact else None
+
+    def moments(self) -> list[float]:
+        if self._dtype.names:
+            return []
+        with np.errstate(all="ignore"):
+            values = np.nan_to_num(self.values.real[:: self.values.size // CHUNK + 1], posinf=0, neginf=0)
+            moments = [np.abs(values).mean(dtype=float), values.max(), values.min()] if values.size else []
+        return [float(np.nan_to_num(moment)) for moment in moments]
+
+    @cached_property
+    def fields(self) -> dict[str, "ExpectedOutput"]:
+        """An answer for each field of a struct; none for other types."""
+        answers = {}
+        for field in self._dtype.names or ():
+            expected = self.values[field]
+            rtol, atol = self._given if is_float(expected.dtype) or expected.dtype.names else (None, None)
+            answers[field] = ExpectedOutput(f"{self._name}.{field}", expected, expected.dtype, rtol, atol)
+        return answers
+
+    def judge(self, actual: Array) -> Verdict:
+        flat = np.ascontiguousarray(actual).reshape(-1)
+        if self._dtype.names:
+            verdicts = (answer.judge(flat[field]) for field, answer in self.fields.items())
+            return next((verdict for verdict in verdicts if verdict.reason), Verdict())
+        return self.verdict(tally_against(flat, self.values, self.rtol, self.atol), flat.__getitem__)
+
+    def verdict(self, tally: Tally, value_at: Callable[[int], Any]) -> Verdict:
+        """Put a tally into words, whoever made it. `value_at` fetches the kernel's value at a row-major index."""
+        if not tally.wrong:
+            return Verdict("", tally.largest, tally.largest / (self._scale or 1))
+        found = _number(value_at(tally.first)) if tally.written else "nothing"
+        reason = f"{_summary(self._name, self.shape, tally)}: expected {_number(self.values[tally.first])}, got {found}"
+        if tally.finite and tally.written:
+            reason += f"; largest absolute error {tally.largest:.3g}, relative {tally.relative:.3g}"
+        return Verdict(reason, tally.largest, min(tally.relative, 1e300))
+
+
+def judge_alone(name: str, actual: Array) -> Verdict:
+    """With nothing to compare with, a float output must at least have been written, and be a number."""
+    if not is_float(actual.dtype):
+        return Verdict()
+    return verdict_alone(name, actual.shape, tally_nans(np.ascontiguousarray(actual).reshape(-1)))
+
+
+def verdict_alone(name: str, shape: tuple[int, ...], tally: Tally) -> Verdict:
+    return Verdict(_summary(name, shape, tally) if tally.wrong else "")
+
+
+def element(name: str, index: int, shape: tuple[int, ...]) -> str:
+    return f"{name}[{', '.join(map(str, np.unravel_index(index, shape or (1,))))}]"
+
+
+def _summary(name: str, shape: tuple[int, ...], tally: Tally) -> str:
+    kind = "never written" if not tally.written else "wrong" if tally.numbers else "NaN"
+    return (
+        f"{name}: {tally.wrong:,} of {math.prod(shape):,} values {kind}; first at {element(name, tally.first, shape)}"
+    )
+
+
+def _number(value: Any) -> str:
+    return f"{value.item():.7g}" if is_float(value.dtype) else str(value)
+
+
+def _typical_magnitude(values: Array) -> float:
+    """The root mean square, unless a few huge values would make it hide errors in all the rest."""
+    sample = values[:: values.size // CHUNK | 1]
+    with np.errstate(invalid="ignore"):  # A signalling NaN.
+        sizes = np.abs(sample if sample.dtype.kind == "c" else sample.astype(float)).astype(float)
+    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+    if not sizes.size:
+        return 0.0
+    with np.errstate(all="ignore"):
+        return float(min(np.sqrt(np.mean(sizes**2)), np.quantile(sizes, 0.9, method="lower")))

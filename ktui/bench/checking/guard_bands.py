@@ -1,0 +1,114 @@
+"""An array in device memory between guard bands, and the checks of what a kernel did to it."""
+
+import math
+
+import numpy as np
+
+from ktui.bench.checking.accuracy import POISON, element
+from ktui.bench.inputs.arrays import Array, Slot, first_true
+from ktui.core.formatting import counted
+from ktui.devices.checker_protocol import CheckableBuffer
+from ktui.devices.protocol import Buffer, Device, KernelFailure, Placed
+
+GUARD_BYTES = 1 << 16
+GUARD_WORD = 0x7FA0
+"""Repeated, it is a signalling NaN, so a stray read spoils the result and a stray `+=` changes the band."""
+
+
+class Guarded:
+    """One array in device memory."""
+
+    def __init__(self, device: Device, name: str, slot: Slot, index: int) -> None:
+        self.name, self.slot = name, slot
+        # Each array has its own pattern, so that copying one band onto another shows.
+        self.word = GUARD_WORD + index % 31
+        self._band = np.full(GUARD_BYTES // 2, self.word, np.uint16).view(np.uint8)
+        self.size_bytes = slot.size_bytes + 2 * GUARD_BYTES
+        self.body = range(GUARD_BYTES, GUARD_BYTES + slot.size_bytes)
+        self.bands = range(GUARD_BYTES), range(self.body.stop, self.size_bytes)
+        self.buffer = device.allocate(self.size_bytes)
+        self.pristine: Buffer | None = None if slot.memory is None else device.allocate(self.size_bytes)
+        """A second copy of what the kernel is to find, with its bands."""
+        self._draw_bands(self.buffer)
+        if self.pristine:
+            self.upload()
+            self.restore()
+        constant = slot.array if slot.role == "constant" else None
+        self.placed = Placed(self.buffer, GUARD_BYTES + slot.origin, slot.shape, slot.dtype, slot.strides, constant)
+
+    @property
+    def has_fixed_bytes(self) -> bool:
+        """Whether the kernel must leave some of it alone: all of an input, or the gaps in a view that is updated."""
+        return self.slot.role == "input" or (self.slot.role == "inout" and not self.slot.order)
+
+    def upload(self) -> None:
+        """Write the second copy from the host's."""
+        assert self.pristine and self.slot.memory is not None
+        self._draw_bands(self.pristine)
+        self.pristine.write(GUARD_BYTES, self.slot.memory)
+
+    def restore(self) -> None:
+        """Put back what the kernel expects to find: an input's values, or a scratch buffer's zeros."""
+        if self.pristine:
+            self.buffer.copy_from(self.pristine)
+        else:
+            self.buffer.fill(GUARD_BYTES, self.slot.size_bytes, 0)
+
+    def reset(self, poison: Array | None = None) -> None:
+        if not self.pristine:
+            self._draw_bands(self.buffer)
+        if self.slot.role != "output":
+            self.restore()
+        elif poison is None:
+            self.buffer.fill(GUARD_BYTES, self.slot.size_bytes, POISON)
+        else:
+            self.buffer.write(GUARD_BYTES, poison)
+
+    def read(self) -> Array:
+        return self.slot.view(self.buffer.read(GUARD_BYTES, self.slot.size_bytes))
+
+    def check_bands(self, on_host: bool) -> None:
+        for side, offset in (("before the start", 0), ("past the end", GUARD_BYTES + self.slot.size_bytes)):
+            if (changed := np.flatnonzero(self.buffer.read(offset, GUARD_BYTES) != self._band)).size:
+                reach = int(changed[-1]) + 1 if offset else GUARD_BYTES - int(changed[0])
+                values = math.ceil(reach / self.slot.dtype.itemsize)
+                reason = f"wrote out of bounds, {side} of {self.name}; up to {counted(values, 'value')} away"
+                raise KernelFailure("wrong", reason, fatal=on_host)
+
+    def check_unchanged(self, within: range | None = None) -> None:
+        """An input must be as it was, and so must what lies between the elements of a view that is updated.
+
+        `within` is a part of the buffer that is known to hold all such changes.
+        """
+        slot = self.slot
+        if not self.has_fixed_bytes:
+            return
+        assert slot.memory is not None
+        if within is None or within == self.body:
+            now = self.buffer.read(GUARD_BYTES, slot.size_bytes)
+        else:
+            now = slot.memory.copy()
+            now[within.start - GUARD_BYTES : within.stop - GUARD_BYTES] = self.buffer.read(within.start, len(within))
+        word = np.uint64 if now.size % 8 == 0 else np.uint8
+        if np.array_equal(now.view(word), slot.memory.view(word)):
+            return
+        if slot.role == "input" and (count := int(np.count_nonzero(changed := slot.differing(now)))):
+            first = element(self.name, first_true(changed), slot.shape)
+            hint = "mark it ktui.InOut or ktui.Output if that is meant"
+            raise KernelFailure(
+                "wrong", f"changed the input {self.name}; {counted(count, 'value')}, first {first}; {hint}"
+            )
+        if stray := int(np.count_nonzero(slot.only_gaps((now != slot.memory).view(np.uint8)))):
+            reason = f"wrote between the elements of the view {self.name}; {counted(stray, 'byte')} changed"
+            raise KernelFailure("wrong", reason)
+
+    def free(self) -> None:
+        for buffer in filter(None, (self.buffer, self.pristine)):
+            buffer.free()
+
+    def _draw_bands(self, buffer: Buffer) -> None:
+        for band in self.bands:
+            if isinstance(buffer, CheckableBuffer):
+                buffer.fill_words(band.start, GUARD_BYTES, self.word)
+            else:
+                buffer.write(band.start, self._band)

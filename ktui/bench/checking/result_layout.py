@@ -1,0 +1,63 @@
+"""Describing a result to a device's checker, which visits its elements in the order that they lie in memory."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ktui.bench.checking.accuracy import ExpectedOutput
+from ktui.bench.inputs.arrays import Array, Slot
+from ktui.devices.checker_protocol import Axis, Elements
+from ktui.devices.protocol import Placed
+
+
+@dataclass(frozen=True)
+class Part:
+    """An array of plain numbers: a whole result, or one field of its structs."""
+
+    placed: Placed
+    answer: ExpectedOutput | None
+
+    @property
+    def elements(self) -> Elements:
+        placed, axes = self.placed, list[Axis]()
+        for index in reversed(self._order):
+            axis = Axis(placed.shape[index], placed.strides[index], math.prod(placed.shape[index + 1 :]))
+            last = axes[-1] if axes else None
+            if last and (axis.stride, axis.step) == (last.size * last.stride, last.size * last.step):
+                axes[-1] = Axis(last.size * axis.size, last.stride, last.step)
+            elif axis.size != 1:
+                axes.append(axis)
+        return Elements(placed.buffer, placed.offset, placed.dtype, (*axes,) or (Axis(1, placed.dtype.itemsize, 1),))
+
+    def expected(self) -> Array | None:
+        """In the order of the visit."""
+        if self.answer is None:
+            return None
+        return np.ascontiguousarray(self.answer.values.reshape(self.placed.shape).transpose(self._order))
+
+    def value_at(self, index: int) -> Any:
+        """Fetch one element, by its row-major index."""
+        placed = self.placed
+        position = np.unravel_index(index, placed.shape)
+        offset = placed.offset + sum(int(i) * stride for i, stride in zip(position, placed.strides, strict=True))
+        return placed.buffer.read(offset, placed.dtype.itemsize).view(placed.dtype)[0]
+
+    @property
+    def _order(self) -> list[int]:
+        """The axes, slowest first."""
+        return sorted(range(len(self.placed.shape)), key=lambda axis: -abs(self.placed.strides[axis]))
+
+
+def parts(placed: Placed, answer: ExpectedOutput | None) -> Iterator[Part]:
+    """In the order that the host judges them."""
+    if answer is None or placed.dtype.fields is None:
+        yield Part(placed, answer)
+        return
+    for name, field in answer.fields.items():
+        dtype, offset = placed.dtype.fields[name][:2]
+        inner = Slot.blank("output", dtype.shape, dtype.base)
+        shape, strides = placed.shape + inner.shape, placed.strides + inner.strides
+        yield from parts(Placed(placed.buffer, placed.offset + offset, shape, inner.dtype, strides), field)

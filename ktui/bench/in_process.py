@@ -1,0 +1,98 @@
+"""Trying schedules with no study: compiling a few, or launching one in this very process."""
+
+import asyncio
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from ktui.bench.compile_pool import Builder, CompilePool
+from ktui.bench.inputs.host_inputs import HostInputs
+from ktui.bench.inputs.parameter_check import mismatch
+from ktui.bench.protocol import STANDARD, BuiltSchedule, InputSpec, RunnerSetup
+from ktui.bench.runner import Runner
+from ktui.core.device_info import Build, DeviceInfo
+from ktui.core.errors import InputError
+from ktui.core.failure import Failure, cause
+from ktui.core.problem.program import Program
+from ktui.core.problem.tensor_map import TensorMap
+from ktui.core.schedule import Config, Fields, schedule_id
+from ktui.core.study.settings import Settings
+from ktui.devices import compile_cache
+from ktui.devices.cuda.launching.tensor_map_layout import ArrayLayout, tensor_map_fault
+from ktui.devices.host import usable_cores
+
+ALIKE_FAILURES = 4
+"""When this many first schedules all fail in one way, the rest would only repeat it."""
+
+
+class NoAnswers(InputError):
+    """The reference kernel or the default schedule failed, so there is nothing to compare with."""
+
+
+def compile_all(
+    program: Program, device: DeviceInfo, configs: Sequence[Config], workload: HostInputs
+) -> tuple[str, list[Build]]:
+    """The compiler's identity, and builds of the schedules, made on all the cores and held to the arguments.
+
+    There are fewer builds than schedules when the first few all fail alike.
+    """
+
+    async def build(pool: CompilePool, config: Config) -> Build:
+        built = await pool.build(config, workload.case.fields)
+        if built.status != "ok":
+            return built
+        reason = mismatch(program, built, workload, config) or _tensor_map_fault(workload, config, device)
+        return structs.replace(built, status="launch_error", reason=reason, log="") if reason else built
+
+    async def build_all() -> tuple[str, list[Build]]:
+        pool = CompilePool(program, device, min(usable_cores(), len(configs)), Settings().compile_timeout_s)
+        try:
+            identity, count = await pool.identity(), max(ALIKE_FAILURES, pool.size)
+            builds = await asyncio.gather(*(build(pool, config) for config in configs[:count]))
+            if builds[0].status in ("ok", "pruned") or len({cause(b.status, b.reason) for b in builds}) > 1:
+                builds += await asyncio.gather(*(build(pool, config) for config in configs[count:]))
+            return identity, builds
+        finally:
+            pool.close()
+
+    compile_cache.trim()
+    return asyncio.run(build_all())
+
+
+def _tensor_map_fault(workload: HostInputs, config: Config, device: DeviceInfo) -> str:
+    for name, marker in workload.arguments.items():
+        if isinstance(marker, TensorMap):
+            slot = workload.resolve(marker.array, config)
+            array = ArrayLayout(slot.shape, slot.strides, slot.dtype, slot.origin)
+            if fault := tensor_map_fault(name, marker, array, config, workload.case.fields, device.arch):
+                return fault
+    return ""
+
+
+class InProcessRunner:
+    """Nothing shields the caller from the kernel. That is the point: a debugger or a sanitizer sees it directly."""
+
+    def __init__(self, setup: RunnerSetup, selector: str = "0") -> None:
+        self._program, self._runner = setup.program, Runner(setup, selector)
+        self.device = self._runner.info()
+        self._builder = Builder(setup.program, self.device) if setup.program.launches else None
+        self.compiler = self._builder.identity() if self._builder else ""
+
+    def build(self, config: Config, fields: Fields, program: Program | None = None) -> BuiltSchedule:
+        build = self._builder.build(config, fields, program) if self._builder else Build()
+        return BuiltSchedule(schedule_id(config), config, build, program)
+
+    def launch(self, entrant: BuiltSchedule, fields: Fields) -> Failure | None:
+        """Once, and nothing else on the device."""
+        return self._runner.launch(InputSpec(fields), entrant)
+
+    def check(self, entrant: BuiltSchedule, fields: Fields, standard: Config | None) -> Failure | None:
+        """Launch it once and check its results; against those of `standard`, where no function gives them."""
+        other = standard and self.build(standard, fields, self._program.reference)
+        what = "The reference kernel" if self._program.reference else "The default schedule, which gives the answers,"
+        if other and other.build.status != "ok":
+            raise NoAnswers(f"{what} fails: {other.build.reason}.")
+        failure = self._runner.check(InputSpec(fields, standard=other or None), entrant, 1)
+        if failure and failure.culprit == STANDARD and (self._program.reference or standard != entrant.config):
+            raise NoAnswers(f"{what} fails: {failure.reason}.")
+        return failure

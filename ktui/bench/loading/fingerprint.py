@@ -1,0 +1,89 @@
+"""A hash of what a Python function does: blind to comments and moves, and alert to the helpers and values it uses."""
+
+import dataclasses
+import functools
+import hashlib
+import os
+import sys
+import sysconfig
+import types
+from pathlib import Path, PurePath
+
+import numpy as np
+
+LIBRARY_FOLDERS = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[2]),
+)
+MAX_DEPTH = 40
+
+
+def fingerprint(*values: object) -> str:
+    walk = _Walk()
+    walk.visit(values, 0)
+    return walk.hashed.hexdigest()[:16]
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.hashed = hashlib.sha256()
+        self._seen: dict[int, object] = {}
+
+    def visit(self, value: object, depth: int) -> None:
+        self.hashed.update(f"<{type(value).__name__}>".encode())
+        if isinstance(value, str | bytes | int | float | complex | range | np.generic | np.dtype | None):
+            self.hashed.update(repr(value).encode(errors="replace"))
+        elif isinstance(value, np.ndarray):
+            self.hashed.update(
+                repr((value.shape, value.dtype)).encode() + (b"" if value.dtype.hasobject else value.tobytes())
+            )
+        elif depth < MAX_DEPTH and id(value) not in self._seen:
+            if not isinstance(value, tuple | frozenset):  # Whether equal constants are shared is the compiler's whim.
+                self._seen[id(value)] = value
+            for part in _parts(value):
+                self.visit(part, depth + 1)
+
+
+def _parts(value: object) -> list[object]:
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    if isinstance(value, dict):
+        return list(value.items())
+    if dataclasses.is_dataclass(value) and not isinstance(value, type) and type(value).__module__.startswith("ktui."):
+        return [getattr(value, field.name) for field in dataclasses.fields(value)]
+    if isinstance(value, PurePath):
+        return [value.name]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, types.CodeType):
+        return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
+    if isinstance(value, types.ModuleType):
+        file = getattr(value, "__file__", None)
+        return [Path(file).read_bytes()] if file and is_users(file) and os.path.isfile(file) else [value.__name__]
+    if isinstance(value, types.FunctionType) and is_users(value.__code__.co_filename):
+        used = [(name, value.__globals__[name]) for name in _names(value.__code__) if name in value.__globals__]
+        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != types.CellType()]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
+    # Decorators such as triton.jit, numba.njit and functools.cache keep the user's function under one of these names.
+    attributes = getattr(value, "__dict__", {})
+    wrapped = [attributes[name] for name in ("fn", "py_func", "__wrapped__", "code") if name in attributes]
+    kind = value if isinstance(value, type) else type(value)
+    if is_users(getattr(sys.modules.get(kind.__module__), "__file__", None) or "") or kind.__module__ == "__main__":
+        return [
+            [item for item in vars(kind).items() if isinstance(item[1], types.FunctionType)],
+            value is kind or attributes,
+        ]
+    return [getattr(value, "__name__", ""), wrapped]
+
+
+def _names(code: types.CodeType) -> list[str]:
+    inner = (name for constant in code.co_consts if isinstance(constant, types.CodeType) for name in _names(constant))
+    return sorted({*code.co_names, *inner})
+
+
+def is_users(file: str) -> bool:
+    return bool(file) and not file.startswith((*LIBRARY_FOLDERS, "<frozen")) and "-packages" not in file

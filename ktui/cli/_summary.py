@@ -1,0 +1,107 @@
+"""A study in a few lines of plain text."""
+
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from ktui.core.expression import parse
+from ktui.core.failure import cause
+from ktui.core.formatting import clock, counted, milliseconds
+from ktui.core.schedule import describe
+from ktui.core.study.live_status import Activity
+from ktui.core.study.revision_verdict import verdict
+from ktui.core.study.state import StudyState
+from ktui.formats.export.winners import winners_document
+
+BAR_CELLS = 20
+MOST_CAUSES = 5
+ENDINGS = {"trials": "the trials are spent", "time": "the time is spent", "exhausted": "nothing is left to try"}
+
+
+def heading(state: StudyState) -> str:
+    problem = state.revision.problem
+    label = "" if problem.device.timing == "measured" else f" ({problem.device.timing} times)"
+    size = ("" if problem.valid_exact else "about ") + counted(problem.valid, "schedule")
+    return f"Tuning {problem.name} on {problem.device.name}{label}: {size}, {counted(len(problem.shapes), 'shape')}."
+
+
+def progress_line(state: StudyState, activity: Activity) -> str:
+    revision, total, seconds = state.revision, state.expected_trials, state.budget.seconds
+    done = min(max(revision.trial_count / total if total else 0, activity.elapsed_s / seconds if seconds else 0), 1)
+    parts = [
+        f"[{'#' * int(done * BAR_CELLS):{BAR_CELLS}}] {activity.phase} {clock(activity.elapsed_s)}",
+        f"{revision.trial_count:,}{f'/{total:,}' if total else ''} tried",
+        f"{len(revision.trials) - revision.statuses['ok']:,} failed",
+    ]
+    if len(state.shapes) == 1 and (best := state.best(state.shapes[0])):
+        parts.append(f"best {labelled_time(state, best.median_ms)}")
+    return ", ".join(parts)
+
+
+def summary(state: StudyState, folder: Path) -> str:
+    revision, document = state.revision, winners_document(state)
+    lines = [line for winner in document["winners"] for line in _winner(state, winner)]
+    if single := document.get("best_single"):
+        lines.append(
+            f"Best for all shapes, {single['weighted_regret']:.1%} behind their own: {describe(single['config'])}"
+        )
+    if chosen := document.get("smallest_set"):
+        ids = ", ".join(schedule["id"][:8] for schedule in chosen["schedules"])
+        lines.append(f"Within {chosen['within_percent']:g}% on every shape: {ids}")
+    if judged := revision.judged:
+        ratios = (
+            ", ".join(f"{1 / c.ratio:.2f}x ({c.verdict})" for c in judged.comparisons.values()) or "no shape in common"
+        )
+        lines.append(f"Revision {revision.number} is {verdict(revision)}. Against revision {judged.against}: {ratios}.")
+        before = state.at_revision(judged.against)
+        if verdict(revision) == "kept" and any(_id(state, shape) != _id(before, shape) for shape in judged.comparisons):
+            lines.append("  Its winner has other knob values, so the gain may be the search's and not the edit's.")
+    reason = document["stop_reason"]
+    lines.append(
+        f"{counted(revision.trial_count, 'trial')} in {clock(revision.elapsed_s)}; {ENDINGS.get(reason, reason)}."
+    )
+    failures = {cause(c.status, c.reason): c for c in reversed(revision.trials) if not c.ok}
+    counts = Counter(cause(c.status, c.reason) for c in revision.trials if not c.ok).most_common()
+    for key, count in counts[:MOST_CAUSES]:
+        lines.append(f"  {count:,} failed like {failures[key].id[:8]}: {failures[key].status}: {failures[key].reason}")
+    if others := sum(count for _, count in counts[MOST_CAUSES:]):
+        lines.append(f"  {others:,} failed in other ways; `ktui export --format csv` has every reason")
+    for pruned in list(revision.pruned.values())[:1]:
+        lines.append(f"  {len(revision.pruned):,} did not fit the device and cost no trial, such as: {pruned.reason}")
+    lines += [f"Warning: {warning}" for warning in document["warnings"]]
+    return "\n".join([*lines, f"Study: {shlex.quote(str(folder))}"])
+
+
+def _id(state: StudyState, shape: str) -> str | None:
+    return best.id if (best := state.best(shape)) else None
+
+
+def _winner(state: StudyState, winner: dict[str, Any]) -> list[str]:
+    where = f" at {describe(winner['shape'])}" if winner["shape"] else ""
+    low, high = map(milliseconds, winner["interval_ms"])
+    facts = [f"{labelled_time(state, winner['median_ms'])} (95% interval {low} to {high})"]
+    if flops := state.revision.problem.flops:
+        rate = float(parse(flops).evaluate(winner["shape"] | winner["config"])) / winner["median_ms"] / 1e6
+        facts.append(f"{rate / 1000:.3g} TFLOP/s" if rate >= 1000 else f"{rate:.3g} GFLOP/s")
+    if gain := winner["gain_over_default"]:
+        facts.append(f"{gain:.2f}x over the default")
+    if known := winner.get("best_known"):
+        beaten = f"{winner['gain_over_known']:.2f}x over the best known schedule"
+        facts.append("itself a known schedule" if known["id"] == winner["id"] else beaten)
+    if speedup := winner["speedup_over_baseline"]:
+        facts.append(f"{speedup:.2f}x the baseline")
+    if winner["ties"]:
+        facts.append(f"tied with {counted(len(winner['ties']), 'other')}")
+    if winner["too_close_to_call"]:
+        facts.append(f"{len(winner['too_close_to_call'])} too close to call")
+    return [
+        f"{'Winner' if winner['final'] else 'Leader'}{where}: {winner['id'][:8]} {describe(winner['config'])}",
+        f"  {', '.join(facts)}",
+    ]
+
+
+def labelled_time(state: StudyState, ms: float) -> str:
+    """Says so where it is recorded, emulated or synthetic."""
+    timing = state.revision.problem.device.timing
+    return f"{milliseconds(ms)} ms{'' if timing == 'measured' else f' {timing}'}"

@@ -1,0 +1,78 @@
+"""Earlier results, as hints for a search."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from ktui.client.study import Study
+from ktui.core.errors import InputError
+from ktui.core.problem.kernel import GridKernel
+from ktui.core.search_protocol import Observation, Prior
+from ktui.core.study.events import Opened
+from ktui.core.study.revision import Revision
+from ktui.storage.catalog import StudySummary, list_studies
+from ktui.storage.event_log import last_event
+
+
+def load_priors(
+    paths: Iterable[str | os.PathLike[str]], warn: Callable[[str], None] = lambda text: None
+) -> list[Prior]:
+    """Each path is a study, of which the current revision is taken, or a recording."""
+    return [prior for path in paths for prior in _read(Path(path).expanduser(), warn)]
+
+
+def revision_prior(revision: Revision, name: str) -> Prior:
+    problem, shapes = revision.problem, {key: index for index, key in enumerate(revision.fields)}
+    observations = [Observation(shapes[c.shape], c.config, c.median_ms if c.ok else None) for c in revision.trials]
+    return Prior(
+        name,
+        problem.device.name,
+        problem.knobs,
+        list(revision.fields.values()),
+        observations,
+        rules=problem.rules,
+        features=problem.features,
+        flops=problem.flops,
+        bytes=problem.bytes,
+        grid=launch_grid(problem),
+        units=problem.device.units,
+        recorded=problem.device.timing != "measured",
+    )
+
+
+def launch_grid(problem: Opened) -> list[str]:
+    return next((list(launch.grid) for launch in problem.program.launches[:1] if isinstance(launch, GridKernel)), [])
+
+
+def matching_studies(folder: Path, problem: Opened) -> list[StudySummary]:
+    """Other finished studies whose knobs have the same names: worth offering as priors."""
+    timings = ("measured", "recorded", problem.device.timing)
+    others = [e for e in list_studies() if e.state == "finished" and e.timing in timings and Path(e.study) != folder]
+    opened = ((entry, last_event(Path(entry.study), "opened")) for entry in others[:50])
+    return [
+        entry for entry, other in opened if isinstance(other, Opened) and other.knobs.keys() == problem.knobs.keys()
+    ]
+
+
+def _read(path: Path, warn: Callable[[str], None]) -> list[Prior]:
+    if not path.is_file() or path.suffix in (".py", ".db"):
+        revision = Study(path).state.revision
+        if not revision.statuses["ok"]:
+            raise InputError(f"The study {path} has no schedule that passed, so there is nothing to learn from it.")
+        return [revision_prior(revision, str(path))]
+    from ktui.formats.recordings.detect import read_recordings
+
+    recordings = read_recordings(path)
+    for warning in dict.fromkeys(warning for recording in recordings for warning in recording.warnings):
+        warn(warning)
+    return [
+        Prior(
+            str(path),
+            recording.device,
+            recording.knobs,
+            [recording.shape],
+            [Observation(0, record.config, record.time_ms) for record in recording.records],
+            recorded=True,
+        )
+        for recording in recordings
+    ]

@@ -1,0 +1,234 @@
+"""Running Nsight Compute on a study's schedules."""
+
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from ktui.analysis.profiling import ncu
+from ktui.analysis.profiling import profile as profiles
+from ktui.analysis.profiling.counters import DEFAULT_SET, METRICS, counters_in
+from ktui.analysis.profiling.profile import Profile
+from ktui.client.selectors import find_by_id, find_shape
+from ktui.client.study import Study
+from ktui.core.errors import InputError, KtuiError
+from ktui.core.failure import clip
+from ktui.core.problem.shape import pick_shapes
+from ktui.core.schedule import schedule_id
+from ktui.core.study.actions import Pause, Undo
+from ktui.core.study.revision import Candidate
+from ktui.core.study.state import StudyState
+from ktui.devices.cuda.find_tools import toolkit_program
+from ktui.formats.files import write_whole
+
+TIMEOUT_S = 300.0
+MAX_PROFILES = 256
+SETTLE_S = 600.0
+"""A final that is under way runs to its end before a pause takes hold."""
+NOT_INSTALLED = "Nsight Compute was not found. Install it, and put ncu on PATH or its path in $KTUI_NCU."
+
+
+def profile(
+    study: Study,
+    ids: Sequence[str],
+    shape: str | None = None,
+    counter_set: str = DEFAULT_SET,
+    *,
+    kernel: str | None = None,
+    device: str | None = None,
+    timeout_s: float = TIMEOUT_S,
+    on_profile: Callable[[Profile], None] = lambda _: None,
+) -> list[Profile]:
+    """Profile each schedule and store the results. This blocks, and may be called from any thread.
+
+    An id may be a prefix, "default", or "best" for each shape's own. With no shape, the study's policy picks them.
+    """
+    counters_in(counter_set)
+    study = Study(study.folder)
+    _require_cuda(study.state)
+    candidates = _choose(study.state, ids, shape)
+    profiler = Profiler(study, counter_set, kernel, device, timeout_s)
+    results = []
+    with _paused(Study(study.folder)) if profiler.program and study.engine else contextlib.nullcontext():
+        for candidate in candidates:
+            results.append(result := profiler.run(candidate))
+            on_profile(result)
+            if result.status in ("tool_unavailable", "no_permission"):
+                break
+    return results
+
+
+class Profiler:
+    def __init__(
+        self, study: Study, counter_set: str, kernel: str | None, device: str | None, timeout_s: float
+    ) -> None:
+        self.program = toolkit_program("ncu")
+        self._study, self._set, self._kernel, self._timeout_s = study, counter_set, kernel, timeout_s
+        self._counters = counters_in(counter_set)
+        self._device = device
+
+    def run(self, candidate: Candidate) -> Profile:
+        folder, revision, at = self._study.folder / profiles.FOLDER, self._study.state.revision.number, time.time()
+        folder.mkdir(exist_ok=True)
+        stem = f"r{revision}-{candidate.id[:8]}-{self._set}-{time.time_ns():x}"
+        # ncu expands macros such as %p in the name that it exports to, so it is never given the study's own path.
+        with tempfile.TemporaryDirectory(prefix="ktui-") as scratch:
+            report = Path(scratch, f"{stem}.ncu-rep")
+            command = self._command(candidate, report)
+            reading, log = self._collect(command, report, self._kernels(candidate))
+            kept = Path(shutil.move(report, folder)).name if report.exists() else ""
+        result = Profile(
+            version=profiles.VERSION,
+            revision=revision,
+            id=candidate.id,
+            shape=candidate.shape,
+            counter_set=self._set,
+            status=reading.status,
+            config=candidate.config,
+            requested=list(self._counters),
+            launches=list(reading.launches),
+            message=clip(reading.message, 1000),
+            at=at,
+            command=clip(shlex.join(command)),
+            report=kept,
+            log=clip(log),
+        )
+        write_whole(folder / f"{stem}.json", profiles.encode(result))
+        return result
+
+    def _kernels(self, candidate: Candidate) -> list[str]:
+        if self._kernel:
+            return [self._kernel]
+        names = [ncu.function_name(launch.function) for launch in self._study.state.revision.problem.program.launches]
+        return [ncu.function_name(str(candidate.config.get(name, name))) for name in names]
+
+    def _command(self, candidate: Candidate, report: Path) -> list[str]:
+        kernels = "|".join(map(re.escape, dict.fromkeys(self._kernels(candidate))))
+        return [
+            self.program or "ncu",
+            *("--clock-control", "none"),
+            *("--cache-control", "all" if self._study.state.settings.cold else "none"),
+            *("--target-processes", "all"),
+            *(("--kernel-name-base", "function", "--kernel-name", f"regex:^({kernels})$") if kernels else ()),
+            *("--metrics", ",".join(METRICS[name] for name in self._counters)),
+            *("--export", str(report)),
+            *(sys.executable, "-P", "-m", "ktui", "reproduce", str(self._study.folder), candidate.id, "--no-check"),
+            *([f"--device={self._device}"] if self._device else []),
+            *([f"--shape={candidate.shape}"] if candidate.shape else []),
+        ]
+
+    def _collect(self, command: list[str], report: Path, kernels: list[str]) -> tuple[ncu.Reading, str]:
+        if not self.program:
+            return ncu.Reading("tool_unavailable", NOT_INSTALLED), ""
+        try:
+            status, log = _run(command, self._timeout_s)
+            page = ""
+            if not status and report.exists():
+                status, page = _run([self.program, "--import", str(report), *ncu.IMPORT_OPTIONS], self._timeout_s)
+        except subprocess.TimeoutExpired:
+            return ncu.Reading(
+                "timeout", f"No result in {self._timeout_s:g} s. Raise --timeout, or use a smaller --set."
+            ), ""
+        except OSError as error:
+            return ncu.Reading(
+                "tool_unavailable", f"{self.program} does not start: {error.strerror}. Reinstall it."
+            ), ""
+        if status or ("==ERROR==" in log and not page):
+            return ncu.read_failure(log + page), log + page
+        return ncu.read_page(page, self._counters, kernels), log
+
+
+def _run(command: list[str], timeout_s: float) -> tuple[int, str]:
+    """In a process group of its own, so that a timeout or Ctrl+C also ends the program that ncu started."""
+    with tempfile.TemporaryFile() as output:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            # In some locales ncu would print decimal commas.
+            env=os.environ | {"LC_NUMERIC": "C"} | ({"LC_ALL": "C.UTF-8"} if "LC_ALL" in os.environ else {}),
+            start_new_session=True,
+        )
+        try:
+            process.wait(timeout_s)
+        finally:
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+        output.seek(0)
+        return process.returncode, output.read().decode(errors="replace")
+
+
+def _require_cuda(state: StudyState) -> None:
+    problem = state.revision.problem
+    if problem.device.kind != "cuda" and (problem.device.kind != "python" or problem.device.on_host):
+        what = "replays a recording" if problem.device.kind == "replay" else f"runs {problem.device.kind} kernels"
+        raise InputError(f"Nsight Compute profiles CUDA kernels; this study {what} ({problem.device.name}).")
+    if not problem.path:
+        raise InputError("This study's problem was built in Python. Put it in a problem file to profile it.")
+
+
+def _choose(state: StudyState, ids: Sequence[str], shape: str | None) -> list[Candidate]:
+    picked = pick_shapes(state.revision.problem.shapes, state.settings.shape_policy)
+    shapes = [each.key for each in picked] if shape is None else [find_shape(state, shape)]
+    chosen: list[Candidate] = []
+    for which in ids:
+        if (config := find_by_id(state, which)) is None:
+            raise InputError(f"{which!r} is not a schedule's id, the start of one, `best` or `default`.")
+        best = which.strip().lower() == "best"
+        found = [state.best(key) if best else state.revision.get(key, schedule_id(config)) for key in shapes]
+        if not (passed := [candidate for candidate in found if candidate and candidate.ok]):
+            where = f" on {' or '.join(shapes)}" if any(shapes) else ""
+            raise InputError(f"{which} has not passed{where}, so it is not profiled. `ktui reproduce` runs it alone.")
+        chosen += passed
+    if len(chosen := list(dict.fromkeys(chosen))) > MAX_PROFILES:
+        raise InputError(f"That would be {len(chosen):,} profiles; the limit is {MAX_PROFILES}. Name a --shape.")
+    return chosen
+
+
+@contextlib.contextmanager
+def _paused(study: Study) -> Iterator[None]:
+    """Keep a running search off the device: each would spoil the other's measurements."""
+    engine, position = study.engine, 0
+    if engine and not study.state.steering.paused:
+        try:
+            position = study.steer(Pause())
+        except InputError:
+            if study.engine:
+                raise
+    idle, done = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        """It goes on after the device is idle, since a paused search that nobody watches gives up."""
+        for activity in study.watch():
+            busy = any(job.stage in ("running", "racing") for job in activity.jobs)
+            if (
+                activity.position >= position
+                and not busy
+                and all(w.doing in ("idle", "lost") for w in activity.workers)
+            ):
+                idle.set()
+            if done.is_set():
+                break
+        idle.set()
+
+    try:
+        threading.Thread(target=watch, daemon=True).start()
+        if not idle.wait(SETTLE_S):
+            raise KtuiError("The search has not let go of the device. Stop it with `ktui stop`, then profile.")
+        yield
+    finally:
+        done.set()
+        study.refresh()
+        if position in study.state.actions and study.state.steering.paused and study.engine == engine:
+            study.steer(Undo() if position == max(study.state.actions) else Pause(on=False))

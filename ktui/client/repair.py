@@ -1,0 +1,65 @@
+"""Saving what is left of a study whose file was cut short or overwritten, as by a copy that failed.
+
+Only the events before the first bad one are kept. Later ones may belong to a revision whose start is lost, and would
+then pass for results of the wrong kernel.
+"""
+
+import contextlib
+import itertools
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from ktui.client.study import Study
+from ktui.core.errors import InputError
+from ktui.core.study.events import Event, Noted
+from ktui.core.study.state import StudyState
+from ktui.storage.event_log import DATABASE, EventLog, salvage_events
+from ktui.storage.lease import Lease
+from ktui.storage.writer import replay
+
+
+class Repair(NamedTuple):
+    trials: int
+    """Kept, over all revisions."""
+    original: Path
+
+
+def repair(folder: Path) -> Repair | None:
+    """None where the study is whole."""
+    with contextlib.suppress(InputError):
+        Study(folder)
+        return None
+    with contextlib.closing(Lease(folder)):
+        events = _sound_events(folder)
+        state = StudyState(events)
+        if state.current is None:
+            raise InputError(f"No result can be read from {folder / DATABASE}. Restore it from a copy.")
+        original = next(p for n in itertools.count(1) if not (p := folder / f"{DATABASE}.damaged-{n}").exists())
+        text = f"The study was repaired: whatever followed event {len(events):,} is only in {original.name}."
+        _rewrite(folder, [*events, Noted(text, at=state.updated_at, elapsed_s=state.revision.elapsed_s)], original)
+        return Repair(sum(len(revision.trials) for revision in state.revisions.values()), original)
+
+
+def _sound_events(folder: Path) -> list[Event]:
+    state, events = StudyState(), []
+    for event in salvage_events(folder):
+        try:
+            replay(folder, state, [event])
+        except InputError:
+            break
+        events.append(event)
+    return events
+
+
+def _rewrite(folder: Path, events: list[Event], original: Path) -> None:
+    """At every moment the folder holds a study.db, the old one or the whole new one."""
+    with tempfile.TemporaryDirectory(prefix=".repair-", dir=folder) as name:
+        with contextlib.closing(EventLog(draft := Path(name))) as log:
+            log.append(0, events)
+        shutil.copymode(folder / DATABASE, draft / DATABASE)
+        shutil.copy2(folder / DATABASE, draft / original.name)
+        os.replace(draft / original.name, original)
+        os.replace(draft / DATABASE, folder / DATABASE)

@@ -1,0 +1,91 @@
+"""Finding the schedules, shapes and knob values that a user's words stand for."""
+
+import math
+import re
+
+from ktui.core.errors import InputError, did_you_mean
+from ktui.core.expression import parse
+from ktui.core.problem.shape import parse_shape
+from ktui.core.schedule import Config, Value, parse_value
+from ktui.core.study.revision import Candidate
+from ktui.core.study.state import StudyState
+
+
+def find_shape(state: StudyState, given: str | None) -> str:
+    """The key of the shape that the user names, by all of its fields or by enough of them; the first by default."""
+    if not given or given in state.shapes:
+        return given or state.shapes[0]
+    wanted = parse_shape(given).fields.items()
+    found = [shape.key for shape in state.revision.problem.shapes if wanted <= shape.fields.items()]
+    if len(found) != 1:
+        count = "several" if found else "none"
+        raise InputError(
+            f"{given} matches {count} of the study's shapes: {'; '.join(state.shapes[:12]) or 'it has none'}."
+        )
+    return found[0]
+
+
+def find_by_id(state: StudyState, which: str) -> Config | None:
+    """The schedule with this id or prefix, or called "best" or "default". None if `which` is an expression instead."""
+    problem, text = state.revision.problem, which.strip().lower()
+    if which in problem.knobs:
+        return None
+    if text in ("best", "default"):
+        best = state.best(state.shapes[0])
+        if config := (problem.default if text == "default" else best and best.config):
+            return config
+        raise InputError(f"The study has no {text} schedule.")
+    if not re.fullmatch("[0-9a-f]+", text):
+        return None
+    known = state.steering.pins | state.steering.excluded | {c.id: c.config for c in state.revision.trials}
+    found = [id for id in known if id.startswith(text)]
+    if len(found) > 1:
+        raise InputError(
+            f"{which} is the start of {len(found)} ids, such as {found[0]} and {found[1]}. Give more of it."
+        )
+    if not found:
+        raise InputError(f"No schedule's id starts with {which}. `ktui export STUDY --format csv` lists them.")
+    return known[found[0]]
+
+
+def select(state: StudyState, which: str) -> list[Candidate]:
+    """The trials that an id, a prefix or an expression stands for, on all of today's shapes."""
+    revision = state.revision
+    trials = [candidate for shape in state.shapes for candidate in revision.by_shape[shape].values()]
+    if config := find_by_id(state, which):
+        found = [candidate for candidate in trials if candidate.config == config]
+    else:
+        require_condition(state, which)
+        found = [c for c in trials if parse(which).holds({**revision.fields[c.shape], **c.config})]
+    if not found:
+        raise InputError(f"No schedule tried so far matches {which!r}. `ktui try` measures a new one.")
+    return found
+
+
+def held_values(state: StudyState, knob: str, text: str) -> list[Value]:
+    """The values that `8`, `4,8` or `4..16` stands for. Either end of a range may be left out."""
+    known = knob_values(state, knob)
+    if ".." not in text:
+        return [parse_value(word) for word in text.split(",") if word.strip()]
+    low, high = (
+        parse_value(end) if end.strip() else limit
+        for end, limit in zip(text.split("..", 1), (-math.inf, math.inf), strict=True)
+    )
+    if isinstance(low, str) or isinstance(high, str):
+        raise InputError(f"Cannot read the range {text!r}. Write it like 4..16.")
+    if not (values := [value for value in known if not isinstance(value, str) and low <= value <= high]):
+        raise InputError(f"{knob} has no value in {text}; it has {', '.join(map(str, known[:20]))}.")
+    return list(values)
+
+
+def knob_values(state: StudyState, knob: str) -> list[Value]:
+    if knob not in (knobs := state.revision.problem.knobs):
+        raise InputError(f"There is no knob {knob}. {did_you_mean(knob, knobs)}")
+    return knobs[knob]
+
+
+def require_condition(state: StudyState, text: str) -> None:
+    problem = state.revision.problem
+    parse(text).check_names([*problem.knobs, *problem.shapes[0].fields], what="expression")
+    if not parse(text).is_condition:
+        raise InputError(f"{text!r} is not a condition. Compare it with something, as in '{text} == 1'.")

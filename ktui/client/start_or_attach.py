@@ -1,0 +1,53 @@
+"""Getting a search under way: by starting an engine, or by finding the one that is already searching the study."""
+
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ktui.client.protocol import LaunchRequest
+from ktui.client.spawn import EngineProcess
+from ktui.storage.catalog import latest_run
+from ktui.storage.lease import holder
+
+if TYPE_CHECKING:
+    from ktui.bench.loading.problem_source import ProblemSource
+
+RETRY_S = 0.1
+WAITING = "waiting for another engine to let go of the study"
+
+
+class StartOrAttach:
+    """The engine starts at once. `step` and `cancel` may be used from another thread than `wait`."""
+
+    def __init__(self, launch: LaunchRequest, source: "ProblemSource | None" = None) -> None:
+        self._launch, self._source = launch, source
+        self._cancelled, self._restarting = threading.Event(), threading.Lock()
+        self._starting: EngineProcess | None = EngineProcess(launch, source)
+
+    @property
+    def step(self) -> str:
+        """What the start is waiting on, such as "opening the device"."""
+        starting = self._starting
+        return starting.step if starting else WAITING
+
+    def wait(self) -> bool:
+        """Whether the engine is ours. Raises what stopped it from starting."""
+        folder = Path(self._launch.folder)
+        while self._starting and self._starting.wait().outcome != "done":
+            self._starting = None
+            # A holder that is starting, ending or on an errand is not the search that was asked for.
+            while holder(folder) and not self._cancelled.is_set():
+                started, stopped = latest_run(folder)
+                if started and not started.requests_only and not stopped:
+                    return False
+                self._cancelled.wait(RETRY_S)
+            with self._restarting:
+                self._starting = None if self._cancelled.is_set() else EngineProcess(self._launch, self._source)
+        return self._starting is not None
+
+    def cancel(self) -> None:
+        """End the engine that this started, if any."""
+        with self._restarting:
+            self._cancelled.set()
+        if starting := self._starting:
+            starting.interrupt()

@@ -1,0 +1,87 @@
+"""Running a search to its end, for `ktui.tune` and `ktui run`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ktui.client.protocol import LaunchRequest
+from ktui.client.spawn import plan_launch, settings_from, study_folder
+from ktui.client.start_or_attach import StartOrAttach
+from ktui.client.study import Study
+from ktui.core.errors import InputError, KtuiError
+from ktui.core.problem.problem import Problem
+from ktui.core.study.live_status import Activity
+from ktui.storage.catalog import default_folder
+
+if TYPE_CHECKING:
+    from ktui.bench.loading.problem_source import ProblemSource
+
+
+def tune(
+    problem: Problem | str | os.PathLike[str],
+    *,
+    study: str | os.PathLike[str] | None = None,
+    detach: bool = False,
+    **options: Any,
+) -> Study:
+    """Tune a problem, a problem file or a recording, or resume a study.
+
+    The options are those of `ktui run`: `trials`, `time`, `seed`, `strategy`, `timeout`, `prior`, `shape` and so on.
+    With `detach` this returns as soon as the search runs. Raises InputError for bad input, and KtuiError when the
+    device fails or no schedule passes.
+    """
+    if "KTUI_RUN" in os.environ:  # Set by an engine for itself and its children, each of which runs the problem file.
+        raise InputError('The problem file calls ktui.tune as it loads. Put that under `if __name__ == "__main__":`.')
+    if not isinstance(problem, Problem):
+        return run(plan_launch(problem, study, **options), detach=detach)
+    from ktui.bench.loading.problem_source import source_of
+
+    launch = problem.launches[0]
+    name = problem.name or str(getattr(function := getattr(launch, "function", ""), "__name__", function))
+    identity = f"{problem.folder or Path.cwd()}:{getattr(launch, 'source', '')}:{name}"
+    folder = study_folder(study) if study else default_folder(name, identity)
+    return run(LaunchRequest(str(folder), options=settings_from(options)), source_of(problem), detach=detach)
+
+
+class ProgressCallback:
+    """Hears how a run goes."""
+
+    def starting(self, claim: StartOrAttach) -> None:
+        pass
+
+    def started(self, study: Study, ours: bool) -> None:
+        pass
+
+    def progressed(self, study: Study, activity: Activity) -> None:
+        pass
+
+
+def run(
+    launch: LaunchRequest,
+    source: "ProblemSource | None" = None,
+    detach: bool = False,
+    follower: ProgressCallback | None = None,
+) -> Study:
+    """Start an engine, or follow the one that has the study. An interrupt stops only an engine that this started."""
+    follower, error = follower or ProgressCallback(), ""
+    claim = StartOrAttach(launch, source)
+    try:
+        follower.starting(claim)
+        ours = claim.wait()
+        follower.started(study := Study(launch.folder, source), ours)
+        if detach:
+            return study
+        for activity in study.watch():
+            if activity.position > study.state.position:
+                study.refresh()
+            error = activity.error
+            follower.progressed(study, activity)
+    except KeyboardInterrupt:
+        claim.cancel()
+        raise
+    study.refresh()
+    if (stopped := study.state.stopped) is None:
+        raise KtuiError(error or "The engine died. Its finished trials are safe: run the same command to resume.")
+    if stopped.reason == "failed":
+        raise KtuiError(stopped.message) from (RuntimeError(stopped.detail) if stopped.detail else None)
+    return study

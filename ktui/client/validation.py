@@ -1,0 +1,78 @@
+"""Checking a steering action against the study before it is stored."""
+
+import math
+
+from msgspec import structs
+
+from ktui.client.selectors import find_shape, knob_values, require_condition
+from ktui.core.errors import InputError
+from ktui.core.expression import parse
+from ktui.core.expression.syntax import MAX_LENGTH
+from ktui.core.problem.problem import complete
+from ktui.core.schedule import Config, Value, describe, schedule_id
+from ktui.core.study import actions as a
+from ktui.core.study.settings import Settings
+from ktui.core.study.state import StudyState
+from ktui.core.study.steering import hold_rule
+
+MAX_RACED = 64
+MAX_PINS = 256
+
+
+def validate_action(state: StudyState, action: a.Action) -> a.Action:
+    """The action as it is to be stored. Raises InputError for one that cannot be carried out."""
+    revision = state.revision
+    knobs = revision.problem.knobs
+    match action:
+        case a.Pin(configs, on) | a.Exclude(configs, on):
+            tried = {id for candidates in revision.by_shape.values() for id in candidates} | revision.known
+            configs = [c if not on or schedule_id(c) in tried else complete(c, knobs, "The schedule") for c in configs]
+            if on and isinstance(action, a.Pin) and len(configs) + len(state.steering.pins) > MAX_PINS:
+                raise InputError(f"That would make more than {MAX_PINS} pins, the limit: each runs in every final.")
+            return structs.replace(action, configs=configs)
+        case a.ExcludeRule(rule, True):
+            require_condition(state, rule)
+        case a.Hold(knob, values):
+            return a.Hold(knob, _holdable(knob, values, knob_values(state, knob)))
+        case a.Retime(ids, shape):
+            if not 0 < len(ids) <= MAX_RACED:
+                raise InputError(f"That is {len(ids):,} schedules; re-time from 1 to {MAX_RACED} at once.")
+            for id in ids:
+                if (candidate := revision.get(find_shape(state, shape), id)) is None:
+                    raise InputError(f"{id[:8]} has not been tried yet, so there is nothing to re-time.")
+                if not candidate.ok or state.is_excluded(candidate):
+                    why = "is excluded" if candidate.ok else f"failed ({candidate.reason})"
+                    raise InputError(f"{id[:8]} {why}, so it is not timed again.")
+            return a.Retime(list(dict.fromkeys(ids)), find_shape(state, shape))
+        case a.Try(configs, shape):
+            shape = find_shape(state, shape)
+            return a.Try([_triable(state, config, shape) for config in configs], shape)
+        case a.AddBudget(trials, seconds):
+            if min(trials, seconds) < 0 or not 0 < trials + seconds < 1e12 or math.isnan(seconds):
+                raise InputError("Add a positive number of trials, or a positive time.")
+        case a.SetStrategy(strategy):
+            Settings(strategy=strategy)
+        case a.Undo() if not state.actions:
+            raise InputError("There is nothing to undo.")
+    return action
+
+
+def _holdable(knob: str, given: list[Value], values: list[Value]) -> list[Value]:
+    spelt = {value: value for value in values}
+    held = [spelt[v] if v in spelt else complete({knob: v}, {knob: values}, "The hold")[knob] for v in given]
+    if len(hold_rule(knob, held, values)) > MAX_LENGTH:
+        raise InputError(f"That lists {len(held):,} values of {knob}, too many for a hold. Give them as a range.")
+    return held
+
+
+def _triable(state: StudyState, given: Config, shape: str) -> Config:
+    revision = state.revision
+    config, fields = complete(given, revision.values, "The schedule"), revision.fields[shape]
+    if schedule_id(config) not in revision.known:
+        complete(config, revision.problem.knobs, "The schedule")
+    for rule in revision.problem.rules:
+        if not parse(rule).holds({**fields, **config}):
+            raise InputError(f"{describe(config)} breaks the rule {rule!r}.")
+    if state.steering.excludes(schedule_id(config), config, fields):
+        raise InputError(f"{describe(config)} is excluded. Lift the exclusion first.")
+    return config

@@ -1,0 +1,79 @@
+"""One device on a node of a cluster: the ordinary runner and compile pool, with a folder of their own."""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import tempfile
+import traceback
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+import ktui
+from ktui.bench.compile_pool import CompilePool, keep_cache_trim, pool_size
+from ktui.bench.worker import LocalWorker
+from ktui.cluster.module_shipping import unpack_modules
+from ktui.cluster.protocol import NodeSetup
+from ktui.core.device_info import Build, DeviceInfo
+from ktui.core.errors import DeviceError, KtuiError
+from ktui.devices import compile_cache
+from ktui.process.supervisor import remove_at_exit
+
+
+class Actor:
+    def __init__(self) -> None:
+        self._cleanup = contextlib.ExitStack()
+
+    async def introduce(self) -> tuple[str, str]:
+        """This node's version of ktui, and the node's own number for the GPU that the cluster has assigned."""
+        given = (os.environ.get(f"{vendor}_VISIBLE_DEVICES") for vendor in ("CUDA", "HIP", "ROCR"))
+        return ktui.__version__, next(filter(None, given), "")
+
+    async def serve(self, method: str, *arguments: object) -> tuple[Any, Exception | None]:
+        """An error comes back as a value, so that an exception always means that the actor is lost."""
+        try:
+            return await getattr(self, method)(*arguments), None
+        except KtuiError as error:
+            return None, error
+        except OSError as error:
+            return None, DeviceError(f"{error}.")
+        except Exception:
+            return None, RuntimeError(traceback.format_exc())
+
+    async def open(self, packed: bytes, cores: int) -> tuple[DeviceInfo, int, str]:
+        """Returns the device, how many builds can run at once, and the compiler's identity."""
+        node_setup: NodeSetup = pickle.loads(packed)
+        scratch = self._make_scratch()
+        # Ray limits threads to the cores that an actor reserves, and one with a GPU reserves none.
+        os.environ.update(TMPDIR=str(scratch), KTUI_RUN=scratch.name, OMP_NUM_THREADS=str(cores))
+        with contextlib.suppress(OSError):
+            os.chdir(node_setup.working_folder)
+        source = structs.replace(node_setup.setup.source, import_path=unpack_modules(node_setup.modules, scratch))
+        setup = structs.replace(node_setup.setup, source=source, scratch=str(scratch))
+        self._worker = worker = LocalWorker(setup, "0")
+        self._cleanup.callback(worker.close)
+        await worker.open()
+        worker.pool = CompilePool(setup.program, worker.info, pool_size(cores, 1), setup.settings.compile_timeout_s)
+        worker.paused_while_timing = worker.pool.children
+        self._cleanup.callback(worker.pool.close)
+        self._cleanup.callback(asyncio.ensure_future(keep_cache_trim()).cancel)
+        # A node that lacks a data file or a library fails here, and not in the middle of someone's trial.
+        compiler, _ = await asyncio.gather(worker.compiler_identity(), worker.call("prepare", node_setup.first_case))
+        return worker.info, worker.compilers, compiler
+
+    async def build(self, *arguments: Any) -> Build:
+        return await self._worker.build(*arguments)
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        return await self._worker.call(method, *arguments)
+
+    async def close(self) -> None:
+        self._cleanup.close()
+
+    def _make_scratch(self) -> Path:
+        scratch = Path(tempfile.mkdtemp(prefix="ktui-"))
+        self._remover = remove_at_exit(scratch, compile_cache.cache_folder() / f".{scratch.name}-")
+        self._cleanup.callback(self._remover.communicate, b"done\n")
+        return scratch

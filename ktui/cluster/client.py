@@ -1,0 +1,158 @@
+"""The devices of a Ray cluster, as workers. ktui joins a cluster that the user has started, and never starts one."""
+
+import asyncio
+import contextlib
+import importlib.util
+import itertools
+import os
+import pickle
+import re
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+from ktui.bench.protocol import InputSpec, RunnerSetup
+from ktui.bench.worker import WorkerLost
+from ktui.cluster.module_shipping import pack_modules
+from ktui.cluster.protocol import RUN_ON_A_NODE, Answer, Call, Connected, Joined, JoinRequest, Lost, NodeSetup, Unusable
+from ktui.core.device_info import Build
+from ktui.core.errors import DeviceError, InputError, KtuiError, missing_extra
+from ktui.core.problem.kernel import Python
+from ktui.core.problem.problem import Problem
+from ktui.core.problem.program import Program
+from ktui.core.schedule import Config, Fields
+from ktui.process.framing import frame, receive
+
+REACH_S = 5.0
+LEAVE_S = 3.0
+HOST_AND_PORT = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})")
+LINK_ENDED = "The connection to the Ray cluster has ended."
+
+
+class Cluster:
+    """Our end of the link, a child process that alone talks to Ray."""
+
+    def __init__(self) -> None:
+        self._tickets = itertools.count()
+        self._waiting: dict[int, asyncio.Future[Answer]] = {}
+        self._process: subprocess.Popen[bytes] | None = None
+        self._ended = False
+
+    async def join(self, problem: Problem, setup: RunnerSetup) -> None:
+        if importlib.util.find_spec("ray") is None:
+            raise missing_extra("ray", "--ray")
+        address = await _reachable(setup.settings.ray)
+        node_setup = NodeSetup(setup, pack_modules(setup.source.text), InputSpec(problem.sizes[0].fields), os.getcwd())
+        self._connection, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "ktui.cluster.ray_driver", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                # Ray puts a driver's working folder on its actors' import path, and looks for `auto` under TMPDIR.
+                cwd=setup.scratch,
+                env=os.environ | {"TMPDIR": str(Path(setup.scratch).parent)},
+            )
+        self._reader, self._writer = await asyncio.open_unix_connection(sock=self._connection)
+        self._writer.write(frame(JoinRequest(address, _gpus(problem), pickle.dumps(node_setup))))
+
+    async def news(self) -> AsyncIterator[Connected | Joined | Unusable | Lost]:
+        """Calls are answered only while someone follows this. It ends by raising why the cluster is out of reach."""
+        # Ray ends a driver outright when it finds no node of the cluster on the driver's machine.
+        silence: KtuiError = InputError(f"Ray gave up joining the cluster. {RUN_ON_A_NODE}.")
+        try:
+            while message := await receive(self._reader):
+                silence = DeviceError(LINK_ENDED)
+                if isinstance(message, KtuiError):
+                    raise message
+                if not isinstance(message, Answer):
+                    yield message
+                elif (answer := self._waiting.pop(message.ticket)) and not answer.done():
+                    answer.set_result(message)
+            raise silence
+        finally:
+            self._ended = True
+            for ticket, answer in self._waiting.items():
+                if not answer.done():
+                    answer.set_result(Answer(ticket, None, WorkerLost(LINK_ENDED)))
+
+    async def ask(self, site: str, method: str, *arguments: object) -> Any:
+        if self._ended:
+            raise WorkerLost(LINK_ENDED)
+        self._waiting[ticket := next(self._tickets)] = asyncio.get_running_loop().create_future()
+        self._writer.write(frame(Call(ticket, site, method, arguments)))
+        answer = await self._waiting[ticket]
+        if answer.error:
+            raise answer.error
+        return answer.value
+
+    def dismiss(self, site: str) -> None:
+        """Give a device back to the cluster."""
+        if not self._ended:
+            self._writer.write(frame(Call(-1, site, "dismiss")))
+
+    def close(self) -> None:
+        self._ended = True
+        if self._process:
+            with contextlib.suppress(OSError):
+                self._connection.shutdown(socket.SHUT_RDWR)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(LEAVE_S)
+            self._process.kill()  # Ray ends the actors of a driver that is gone.
+            self._process.wait()
+
+
+class RemoteWorker:
+    def __init__(self, cluster: Cluster, joined: Joined) -> None:
+        self._cluster, self.compiler = cluster, joined.compiler
+        self.name, self.site, self.info, self.compilers = joined.name, joined.site, joined.info, joined.compilers
+
+    async def compiler_identity(self) -> str:
+        return self.compiler
+
+    async def build(self, config: Config, fields: Fields, earlier: Program | None = None) -> Build:
+        if not self.compilers:
+            return Build()
+        try:
+            build: Build = await self._cluster.ask(self.site, "build", config, fields, earlier)
+        except DeviceError as error:  # Such as a full disk, which is that node's trouble alone.
+            raise WorkerLost(str(error)) from None
+        return build
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        return await self._cluster.ask(self.site, "call", method, *arguments)
+
+    def close(self) -> None:
+        self._cluster.dismiss(self.site)
+
+
+async def _reachable(given: str) -> str:
+    """Ray would start a cluster for the address `local`, and retries a dead one for minutes."""
+    address = given.strip()
+    if address == "auto" and (address := os.environ.get("RAY_ADDRESS") or address) == "auto":
+        return address
+    if not (parts := HOST_AND_PORT.fullmatch(address)) or int(parts[3]) > 65535:
+        raise InputError(
+            f"Cannot use {address!r} as a Ray address. Run ktui on a node of a cluster that you have started, and "
+            "give --ray the HOST:PORT that `ray start` printed, or auto."
+        )
+    try:
+        _, writer = await asyncio.wait_for(asyncio.open_connection(parts[1] or parts[2], int(parts[3])), REACH_S)
+    except (OSError, UnicodeError):
+        raise InputError(
+            f"No Ray cluster answers at {address}. Start one with `ray start --head`, or tune on this machine with "
+            "--ray ''."
+        ) from None
+    writer.close()
+    return address
+
+
+def _gpus(problem: Problem) -> str:
+    kernel = problem.launches[0]
+    if isinstance(kernel, Python):
+        on_host = kernel.device == "cpu" or kernel.framework == "numpy"
+        return "unused" if on_host else "required" if kernel.device == "cuda" else "preferred"
+    return {"cuda": "required", "opencl": "preferred"}.get(problem.kind, "unused")

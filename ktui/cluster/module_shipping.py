@@ -1,0 +1,78 @@
+"""The user's own Python modules that a problem imports, packed for a machine that may not have them."""
+
+import ast
+import contextlib
+import importlib.util
+import sys
+from pathlib import Path
+
+from ktui.bench.loading.fingerprint import is_users
+from ktui.core.errors import InputError
+
+MAX_MODULE_BYTES = 64 * 2**20
+Modules = dict[str, dict[str, bytes]]
+"""For each folder on the import path, its files by relative path."""
+
+
+def pack_modules(problem_text: str) -> Modules:
+    """Those that loading the problem imported into this process, and those that its functions will import."""
+    packed: Modules = {}
+    wanted = {name.partition(".")[0] for name in list(sys.modules)} | _imports(problem_text)
+    seen, size = {"__main__"}, 0
+    while wanted := wanted - seen:
+        seen.add(name := wanted.pop())
+        for root, file in _files(name):
+            if (size := size + file.stat().st_size) > MAX_MODULE_BYTES:
+                raise InputError(
+                    f"The Python modules that the problem imports pass {MAX_MODULE_BYTES >> 20} MiB at {file}, the "
+                    f"limit for sending to a cluster. Install {name} on every node instead."
+                )
+            packed.setdefault(str(root), {})[str(file.relative_to(root))] = data = file.read_bytes()
+            wanted |= _imports(data)
+    return packed
+
+
+def unpack_modules(modules: Modules, folder: Path) -> list[str]:
+    """Returns the folders to import from. An original that is intact here serves, since data may lie beside it."""
+    roots = []
+    for index, (root, files) in enumerate(modules.items()):
+        if all(_holds(Path(root, name), data) for name, data in files.items()):
+            roots.append(root)
+            continue
+        roots.insert(0, str(copy := folder / f"modules-{index}"))
+        for name, data in files.items():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            (copy / name).write_bytes(data)
+    return roots
+
+
+def _files(name: str) -> list[tuple[Path, Path]]:
+    """The source files of a top-level module or package of the user's, each with the folder it is imported from."""
+    try:
+        spec = importlib.util.find_spec(name)
+    except (ImportError, ValueError):
+        return []
+    if spec is None:
+        return []
+    folders = [Path(folder) for folder in spec.submodule_search_locations or [] if is_users(folder)]
+    if spec.origin and spec.origin.endswith(".py") and is_users(spec.origin) and not folders:
+        return [(Path(spec.origin).parent, Path(spec.origin))]
+    return [(folder.parent, file) for folder in folders for file in sorted(folder.rglob("*.py")) if file.is_file()]
+
+
+def _imports(source: str | bytes) -> set[str]:
+    names = []
+    with contextlib.suppress(SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names.append(node.module)
+    return {name.partition(".")[0] for name in names}
+
+
+def _holds(file: Path, data: bytes) -> bool:
+    try:
+        return file.read_bytes() == data
+    except OSError:
+        return False

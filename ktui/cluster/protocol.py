@@ -1,0 +1,67 @@
+"""What passes between the engine, its link to a cluster and the actors. Only the link's end knows Ray."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from ktui.bench.protocol import InputSpec, RunnerSetup
+from ktui.cluster.module_shipping import Modules
+from ktui.core.device_info import DeviceInfo
+
+RUN_ON_A_NODE = "Run ktui on a machine on which `ray start` has run, with the address that it printed"
+
+
+class NodeSetup(Struct, frozen=True):
+    """All that a node needs, short of ktui itself and the user's data files."""
+
+    setup: RunnerSetup
+    modules: Modules
+    first_case: InputSpec
+    working_folder: str
+
+
+class JoinRequest(Struct, frozen=True):
+    """The first message to the link."""
+
+    address: str
+    gpus: str
+    """"required", "preferred" or "unused"."""
+    node_setup: bytes
+    """Pickled, so that an actor can compare versions before it reads any of ktui's classes."""
+
+
+class Call(Struct, frozen=True):
+    ticket: int
+    site: str
+    method: str
+    """Of the actor, or "dismiss"."""
+    arguments: tuple[Any, ...] = ()
+
+
+class Answer(Struct, frozen=True):
+    ticket: int
+    value: Any
+    error: Exception | None
+
+
+class Connected(Struct, frozen=True):
+    devices: int
+    """How many were asked for at first. Each is then heard of once, unless another job holds it."""
+
+
+class Joined(Struct, frozen=True):
+    site: str
+    name: str
+    info: DeviceInfo
+    compilers: int
+    compiler: str
+
+
+class Unusable(Struct, frozen=True):
+    name: str
+    why: str
+
+
+class Lost(Struct, frozen=True):
+    site: str
+    why: str

@@ -1,0 +1,178 @@
+"""The kinds of kernel that a problem can name."""
+
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from msgspec import Struct, structs
+
+from ktui.core.errors import InputError
+from ktui.core.expression import parse
+from ktui.core.problem.recording import Recording
+from ktui.core.schedule import Config, Fields, source_text
+
+IDENTIFIER = re.compile(r"\b([A-Za-z_]\w*)")
+TWO_WORDS = re.compile(r"(?:-X|--)[\w-]+ +\S+")
+"""An option with its value, such as "-Xptxas -O3", which build scripts for PyTorch give as one flag."""
+PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
+
+
+class _Macros(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """A class of its own, because these are given by keyword only."""
+
+    defines: Sequence[str] | None = None
+    """The knobs and shape fields that become macros. When None: every knob that the source does not declare."""
+    overrides: Sequence[str] = ()
+    """Knobs and shape fields whose values replace those that the source gives its own macros and constants."""
+
+
+class SourceKernel(_Macros, frozen=True):
+    """One launch of a function in a source file. It is plain data, so a study can rebuild an old revision."""
+
+    kind: ClassVar[str]
+    source: str
+    function: str
+    flags: Sequence[str] = ()
+    includes: Sequence[str] = ()
+    args: Sequence[str] | None = None
+    """The arguments that this launch takes, in call order; all but the constants when None."""
+
+    def __post_init__(self) -> None:
+        structs.force_setattr(self, "source", os.fspath(self.source))
+        structs.force_setattr(
+            self, "flags", tuple(shlex.split(self.flags) if isinstance(self.flags, str) else self.flags)
+        )
+        includes = [self.includes] if isinstance(self.includes, str | os.PathLike) else self.includes
+        structs.force_setattr(self, "includes", tuple(os.fspath(folder) for folder in includes))
+        for name in ("defines", "overrides"):
+            if (given := getattr(self, name)) is not None:
+                structs.force_setattr(self, name, (given,) if isinstance(given, str) else tuple(given))
+
+    def expressions(self) -> list[str]:
+        return []
+
+    def specialised(self, config: Config, fields: Fields) -> Self:
+        """This launch with values in place of the knobs and shape fields that `function` and `flags` name."""
+        values = {name: source_text(value) for name, value in {**fields, **config}.items()}
+        # A kernel may be named like a field, as `k` is, so before the template's arguments only text stands in.
+        names = {name: values[name] for name in values if name in config or isinstance(fields[name], str)}
+        name, bracket, rest = self.function.partition("<")
+        function = _replaced(IDENTIFIER, name, names) + bracket + _replaced(IDENTIFIER, rest, values)
+        words = (word for flag in self.flags for word in (flag.split() if TWO_WORDS.fullmatch(flag) else [flag]))
+        flags = [_replaced(PLACEHOLDER, word, values) for word in words]
+        return structs.replace(self, function=function, flags=[flag for flag in flags if flag])
+
+    def template_names(self) -> list[str]:
+        """The names that `function` mentions, which may be knobs or shape fields."""
+        return IDENTIFIER.findall(self.function)
+
+    def flag_names(self) -> list[str]:
+        return PLACEHOLDER.findall(" ".join(self.flags))
+
+
+class C(SourceKernel, frozen=True, tag="c"):
+    """A plain `void` function, built by the system's compiler. Arrays arrive as pointers and scalars by value."""
+
+    kind: ClassVar[str] = "c"
+
+
+class GridKernel(SourceKernel, frozen=True):
+    block: Sequence[str] = ("1",)
+    """Threads a block, as one to three expressions of knobs and shape fields."""
+    grid: Sequence[str] = ("1",)
+    """Blocks (work-groups), likewise."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("block", "grid"):
+            self._set_sizes(name)
+
+    def expressions(self) -> list[str]:
+        return [*self.block, *self.grid]
+
+    def geometry(self, config: Config, fields: Fields) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The grid and the block, each in three dimensions. Raises InputError where one is no whole number."""
+        grid, block = ([whole(size, config, fields) for size in sizes] for sizes in (self.grid, self.block))
+        return (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
+
+    def _set_sizes(self, name: str) -> None:
+        given = getattr(self, name)
+        sizes = tuple(map(str, given)) if isinstance(given, list | tuple) else (str(given),)
+        if not 1 <= len(sizes) <= 3:
+            raise InputError(f"The {name} of {self.function} has {len(sizes)} dimensions; give one to three.")
+        structs.force_setattr(self, name, sizes)
+
+
+class Cuda(GridKernel, frozen=True, tag="cuda"):
+    """A `__global__` function. `function` may be a C++ name, and may be a template instance that mentions knobs."""
+
+    kind: ClassVar[str] = "cuda"
+    shared_bytes: str = "0"
+    arch: str | None = None
+    compiler: str = "auto"
+    """"nvrtc", "nvcc", or "auto" for NVRTC where it works."""
+    cooperative: bool = False
+    """Launch all blocks at once, so that `grid.sync()` works."""
+    cluster: Sequence[str] | None = None
+    """Blocks a cluster, as one to three expressions, for a kernel that has no `__cluster_dims__`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        structs.force_setattr(self, "shared_bytes", str(self.shared_bytes))
+        if self.cluster is not None:
+            self._set_sizes("cluster")
+        if self.compiler not in ("auto", "nvrtc", "nvcc"):
+            raise InputError(f"Unknown CUDA compiler {self.compiler!r}; use 'auto', 'nvrtc' or 'nvcc'.")
+
+    def expressions(self) -> list[str]:
+        return [*super().expressions(), self.shared_bytes, *(self.cluster or ())]
+
+
+class OpenCL(GridKernel, frozen=True, tag="opencl"):
+    """A `__kernel` function. `block` is the local size and `grid` the number of work-groups, as in CUDA."""
+
+    kind: ClassVar[str] = "opencl"
+
+
+@dataclass(frozen=True)
+class Python:
+    """Any callable. It gets the arguments in call order, then the knobs as keywords."""
+
+    kind: ClassVar[str] = "python"
+    function: Callable[..., Any]
+    framework: str = "numpy"
+    """What arrays arrive as: "numpy", "torch" or "cupy"."""
+    device: str = "auto"
+    """"cpu", "cuda", or "auto" for the GPU where the framework has one."""
+    args: Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class Replay:
+    kind: ClassVar[str] = "replay"
+    recording: Recording
+    noise: float = 0.0
+    """Synthetic log-normal noise on each sample, drawn around the recorded time; for testing the statistics."""
+    drift: float = 0.0
+    """Synthetic slowing for each sample drawn, as a share of the recorded time."""
+    pace: float = 0.0
+    """A trial waits for this share of the time that it took in the recording."""
+    args: Sequence[str] | None = None
+
+
+Kernel = C | Cuda | OpenCL | Python | Replay
+
+
+def whole(text: str, config: Config, fields: Fields) -> int:
+    """The value of a size expression."""
+    value = parse(text).evaluate({**fields, **config})
+    if isinstance(value, str) or value != int(value):
+        raise InputError(f"The size {text!r} is {value!r}, not a whole number; use // or cdiv.")
+    return int(value)
+
+
+def _replaced(pattern: re.Pattern[str], text: str, values: Mapping[str, str]) -> str:
+    return pattern.sub(lambda name: values.get(name[1], name[0]), text)

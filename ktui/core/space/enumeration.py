@@ -1,0 +1,248 @@
+"""Knobs that rules tie together: counting, listing and sampling their valid combinations.
+
+All three bind one knob at a time and apply each rule as soon as it can prune. A sweep that must stay within a
+width thins its partial schedules at random: the survivors are near uniform, and the thinning gives the count.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ktui.core.space.rule import Mask, Rows, Rule
+
+MAX_ROWS = 2_000_000
+MAX_CELLS = 24_000_000
+"""Rows times knobs. With MAX_ROWS, this keeps a list of schedules under 100 MB."""
+
+_STEP_CELLS = 1 << 19  # candidates tested at once
+_SWEEP_WIDTH = 1 << 15
+_LISTING_WORK = 40_000_000  # Work is counted in candidates tested, not in seconds, so that a seed repeats.
+_COUNTING_WORK = 400_000_000
+_SAMPLING_WORK = 8_000_000
+_FIRST_FIND_WORK = 200_000_000
+_REJECTION_ODDS = 64
+_WALK_STEPS = 48
+_PROBE_ROWS = 256
+
+
+def fits(rows: float, knobs: int) -> bool:
+    return rows <= MAX_ROWS and rows * knobs <= MAX_CELLS
+
+
+def distinct(rows: Rows) -> Rows:
+    """Each row once, in the order first seen."""
+    rows = np.ascontiguousarray(rows)
+    _, firsts = np.unique(rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel(), return_index=True)
+    return rows[np.sort(firsts)]
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    rows: Rows
+    count: int
+    complete: bool
+    work: int
+    full_work: int
+    """An estimate of the work that a sweep with no thinning would take."""
+    listable: bool
+    """Whether a sweep with no thinning is likely to fit in memory and time."""
+
+
+class KnobGroup:
+    """Its rows have one column for each of `axes`, in that order."""
+
+    def __init__(self, axes: Sequence[int], sizes: Sequence[int], rules: Sequence[Rule]) -> None:
+        self.axes = _binding_order(axes, sizes, rules)
+        self._sizes = [sizes[axis] for axis in self.axes]
+        self._rules: list[list[tuple[Rule, list[int]]]] = [[] for _ in self.axes]
+        for rule in rules:
+            columns = [self.axes.index(axis) for axis in rule.axes]
+            self._rules[max(columns)].append((rule, columns))
+            for level in sorted(columns)[:-1] if rule.is_wide else ():
+                if self._prunes_early(rule, columns, level):
+                    self._rules[level].append((rule, columns))
+
+    def _prunes_early(self, rule: Rule, columns: list[int], level: int) -> bool:
+        """Whether the ranges of the knobs after `level` can already rule a partial row out, going by a sample."""
+        rows = _random_rows(np.random.default_rng(0), self._sizes[: level + 1], _PROBE_ROWS)
+        return not rule.can_hold([rows[:, column] if column <= level else None for column in columns]).all()
+
+    @cached_property
+    def rows(self) -> Rows | None:
+        """Every valid row, or None where they are too many or too costly to find."""
+        if self._survey.complete or not self._survey.listable:
+            return self._survey.rows if self._survey.complete else None
+        rows = np.zeros((1, 0), np.int32)
+        for _ in self.axes:
+            parts, total = [np.zeros((0, rows.shape[1] + 1), np.int32)], 0
+            for part in self._children(rows):
+                parts.append(part)
+                if not fits(total := total + len(part), len(self.axes)):
+                    return None
+            rows = np.concatenate(parts)
+        return rows
+
+    @cached_property
+    def count(self) -> int:
+        """Exact where `rows` is not None."""
+        if self.rows is not None:
+            return len(self.rows)
+        sweeps = [self._survey, *self._sweeps(np.random.default_rng(1), _SWEEP_WIDTH, 400 - len(self._survey.rows))]
+        found = any(len(sweep.rows) for sweep in sweeps)
+        return max(sum(sweep.count for sweep in sweeps) // len(sweeps), int(found))
+
+    def count_one_by_one(self) -> int | None:
+        """The exact count, also of rows too many to keep. None where that would take more than seconds."""
+        if self.rows is not None:
+            return len(self.rows)
+        return self._count_below(np.zeros((1, 0), np.int32)) if self._survey.full_work <= _COUNTING_WORK else None
+
+    def _count_below(self, rows: Rows) -> int:
+        if rows.shape[1] + 1 < len(self.axes):
+            return sum(map(self._count_below, self._children(rows)))
+        return sum(int(np.count_nonzero(self._allowed(part))) for part in self._parts(rows))
+
+    def batches(self, start: Rows | None = None) -> Iterator[Rows]:
+        """Every valid row, depth first, in bounded memory."""
+        for part in self._children(np.zeros((1, 0), np.int32) if start is None else start):
+            if part.shape[1] < len(self.axes):
+                yield from self.batches(part)
+            elif len(part):
+                yield part
+
+    def sample(self, rng: np.random.Generator, n: int) -> Rows:
+        """`n` valid rows, which may repeat; none if none can be found."""
+        if self.rows is not None:
+            return self.rows[rng.integers(len(self.rows), size=n)] if len(self.rows) else self.rows
+        if self._survey.count * _REJECTION_ODDS >= math.prod(self._sizes):
+            return self._rejection_sample(rng, n)
+        sweeps = self._sweeps(rng, _SWEEP_WIDTH, n)
+        found = rng.permutation(np.concatenate([sweep.rows for sweep in sweeps]))[:n]
+        if not len(found):
+            return found
+        # Survivors of one sweep are related, and may be too few. A walk parts them and stays uniform.
+        walked = self._walk(rng, found[np.arange(n) % len(found)])
+        return walked if len(found) == n else np.concatenate([found, walked[len(found) :]])
+
+    def _valid(self, rows: Rows) -> Mask:
+        keep = np.ones(len(rows), bool)
+        for level, rules in enumerate(self._rules):
+            for rule, columns in rules:
+                if max(columns) == level:
+                    keep &= rule.holds([rows[:, column] for column in columns])
+        return keep
+
+    def _rejection_sample(self, rng: np.random.Generator, n: int) -> Rows:
+        odds = math.prod(self._sizes) / self._survey.count
+        size = min(int(1.2 * n * odds) + 16, _STEP_CELLS // 4)
+        found, total = [], 0
+        while total < n:
+            rows = _random_rows(rng, self._sizes, size)
+            found.append(rows[self._valid(rows)])
+            total += len(found[-1])
+        return np.concatenate(found)[:n]
+
+    def _walk(self, rng: np.random.Generator, rows: Rows) -> Rows:
+        """Redraw two knobs of each row, and keep the change where it is valid. The move is its own reverse."""
+        everyone, sizes = np.arange(len(rows)), np.array(self._sizes)
+        for _ in range(_WALK_STEPS):
+            moved = rows.copy()
+            for columns in rng.integers(len(sizes), size=(2, len(rows))):
+                moved[everyone, columns] = rng.integers(sizes[columns])
+            rows = np.where(self._valid(moved)[:, None], moved, rows)
+        return rows
+
+    def _allowed(self, rows: Rows) -> Mask:
+        """For each partial row, which values of the next knob break no rule."""
+        level = rows.shape[1]
+        values = np.arange(self._sizes[level])[None, :]
+        allowed = np.ones((len(rows), values.size), bool)
+        bound = [*rows.T[:, :, None], values]
+        for rule, columns in self._rules[level]:
+            if max(columns) == level:
+                allowed &= rule.holds([bound[column] for column in columns])
+            else:
+                allowed &= rule.can_hold([bound[column] if column <= level else None for column in columns])
+        return allowed
+
+    def _parts(self, rows: Rows) -> Iterator[Rows]:
+        step = max(1, _STEP_CELLS // (self._sizes[rows.shape[1]] * (1 + len(self.axes) // 4)))
+        return (rows[start : start + step] for start in range(0, len(rows), step))
+
+    def _children(self, rows: Rows) -> Iterator[Rows]:
+        return (_extended(part, *np.nonzero(self._allowed(part))) for part in self._parts(rows))
+
+    @cached_property
+    def _survey(self) -> _Sweep:
+        return self._sweep(np.random.default_rng(0), _SWEEP_WIDTH)
+
+    def _sweeps(self, rng: np.random.Generator, width: int, wanted: int) -> Iterator[_Sweep]:
+        """Sweeps until they have found `wanted` rows, or have worked long enough."""
+        found = work = 0
+        while found < wanted and work < (_SAMPLING_WORK if found else _FIRST_FIND_WORK):
+            yield (sweep := self._sweep(rng, width))
+            found, work = found + len(sweep.rows), work + sweep.work
+
+    def _room(self, level: int, width: int) -> int:
+        """How many partial rows may meet the knob at `level` at once."""
+        return max(1, min(width, 2 * _STEP_CELLS // self._sizes[level]))
+
+    def _sweep(self, rng: np.random.Generator, width: int) -> _Sweep:
+        rows = np.zeros((1, 0), np.int32)
+        seen = kept = 1  # Each row stands for seen / kept partial schedules.
+        free = self._sizes[: next((level for level, rules in enumerate(self._rules) if rules), 0)]
+        if math.prod(free) > (room := self._room(len(free), width)):
+            # Before the first rule there is nothing to prune, and independent draws beat related survivors.
+            rows, seen, kept = _random_rows(rng, free, room), math.prod(free), room
+        work, full_work, listable = 0, 0, fits(seen, len(self.axes))
+        for level, size in list(enumerate(self._sizes))[rows.shape[1] :]:
+            cells = np.flatnonzero(self._allowed(rows))
+            work += max(len(rows) * size, _SWEEP_WIDTH)
+            full_work += len(rows) * size * seen // kept
+            listable &= fits(len(cells) * seen // kept * 9 // 10, len(self.axes)) and full_work <= _LISTING_WORK
+            room = self._room(min(level + 1, len(self.axes) - 1), width)
+            if len(cells) > room and (level + 1 < len(self.axes) or seen > kept):
+                seen, kept = seen * len(cells), kept * room
+                cells = cells[rng.choice(len(cells), room, replace=False, shuffle=False)]
+            rows = _extended(rows, *np.divmod(cells, size))
+        return _Sweep(rows, len(rows) * seen // kept, seen == kept, work, full_work, listable)
+
+
+def _random_rows(rng: np.random.Generator, sizes: Sequence[int], n: int) -> Rows:
+    return np.array([rng.integers(size, size=n, dtype=np.int32) for size in sizes]).T
+
+
+def _extended(rows: Rows, parents: NDArray[np.intp], values: NDArray[np.intp]) -> Rows:
+    children = np.empty((len(parents), rows.shape[1] + 1), np.int32)
+    children[:, :-1] = rows.take(parents, axis=0)
+    children[:, -1] = values
+    return children
+
+
+def _binding_order(axes: Sequence[int], sizes: Sequence[int], rules: Sequence[Rule]) -> list[int]:
+    """Always complete the rule that is cheapest to complete, so that partial schedules are pruned early."""
+    order: list[int] = []
+    unbound = [set(rule.axes) for rule in rules]
+    while unbound:
+        cheapest = min(unbound, key=lambda missing: math.prod(sizes[axis] for axis in missing))
+        order += sorted(cheapest, key=lambda axis: (sizes[axis], axis))
+        unbound = [left for missing in unbound if (left := missing - cheapest)]
+    return order + [axis for axis in axes if axis not in order]
+
+
+def independent_groups(sizes: Sequence[int], rules: Sequence[Rule]) -> list[KnobGroup]:
+    """The space is the product of these."""
+    label = list(range(len(sizes)))
+    for rule in rules:
+        joined = {label[axis] for axis in rule.axes}
+        label = [min(joined) if old in joined else old for old in label]
+    return [
+        KnobGroup(
+            [a for a, own in enumerate(label) if own == name], sizes, [r for r in rules if label[r.axes[0]] == name]
+        )
+        for name in sorted(set(label))
+    ]

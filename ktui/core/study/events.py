@@ -1,0 +1,210 @@
+"""The entries of a study's log. They are stored as they are: add fields with defaults, and never rename one."""
+
+from msgspec import Struct, field
+
+from ktui.core.device_info import HOST_CLOCK, DeviceInfo, Peaks
+from ktui.core.problem.program import Program
+from ktui.core.problem.shape import Shape
+from ktui.core.schedule import Config, Fields, Value
+from ktui.core.statistics import Comparison
+from ktui.core.study.actions import Action
+from ktui.core.study.settings import Settings
+
+STATUSES = ("ok", "wrong", "compile_error", "launch_error", "crash", "timeout")
+
+
+class Base(Struct, frozen=True, kw_only=True, tag=str.lower, omit_defaults=True, gc=False):
+    at: float = 0.0
+    """Seconds since the epoch."""
+    elapsed_s: float = 0.0
+    """How much of the current revision's time had been spent."""
+
+
+class Started(Base, frozen=True):
+    """An engine took the study, or turned from an errand to searching."""
+
+    settings: Settings
+    host: str = ""
+    version: str = ""
+    environment: dict[str, str] = {}
+    requests_only: bool = field(default=False, name="errand")
+    """It was woken by a request, and not to search."""
+    planned: int = 0
+    """How many schedules its plan has, where it follows one."""
+
+
+class Opened(Base, frozen=True):
+    """The problem as it now stands. What follows belongs to revision `number`, which may have been open before."""
+
+    number: int
+    key: str
+    """A hash of `parts`."""
+    name: str
+    knobs: dict[str, list[Value]]
+    shapes: list[Shape]
+    device: DeviceInfo
+    parts: dict[str, str] = {}
+    """A hash of each thing that results depend on: "source", "flags", "compiler", "arguments", "reference"..."""
+    path: str = ""
+    """The problem file; empty for a problem built in Python."""
+    problem_text: str = ""
+    """The text of a problem file written in Python, for the history's diff. It is never run from here."""
+    program: Program = Program()
+    compiler: str = ""
+    rules: list[str] = []
+    default: Config | None = None
+    edge_shapes: list[Fields] = []
+    verified: str = "none"
+    flops: str | None = None
+    bytes: str | None = None
+    valid: int = 0
+    """Valid schedules of the first shape."""
+    valid_exact: bool = True
+    data: dict[str, str] = {}
+    """A hash of each shape's inputs, which notices a changed data file."""
+    answers: dict[str, list[float]] = {}
+    """A few moments of each shape's reference answer, likewise."""
+    features: list[str] = []
+    known: list[Config] = []
+    reference_config: Config | None = None
+    """The schedule with which a reference kernel is built."""
+    warnings: list[str] = []
+    """Where the kernel is not given what the problem seems to mean."""
+    argument_knobs: list[str] = []
+    """The knobs that the kernel's arguments depend on."""
+
+    @property
+    def standard(self) -> Config | None:
+        """The schedule that is run to get the expected outputs, with the reference kernel where there is one."""
+        return self.default if self.verified in ("default", "verify") else self.reference_config
+
+
+class Trial(Base, frozen=True):
+    id: str
+    shape: str
+    config: Config
+    status: str = "ok"
+    samples_ms: list[float] = []
+    reason: str = ""
+    log: str = ""
+    command: str = ""
+    """For a failure: a shell command that compiles it."""
+    origin: str = ""
+    """Who proposed it: "default", "known", "user", "pin", "plan", "revision", "cross", or a word from the search."""
+    predicted_ms: float | None = None
+    metrics: dict[str, float] = {}
+    """The build's, and `max_abs_error`, `max_rel_error`, `memory_bytes`, `compile_ms`, `other_processes`."""
+    dropped: int = 0
+    """Disturbed samples that were retaken."""
+    disturbed: str = ""
+    """Set when retakes ran out, so that disturbed samples were kept."""
+    digest: str = ""
+    same_binary_as: str = field(default="", name="twin")
+    """The schedule with an identical build whose first timing this one shares."""
+    worker: str = ""
+
+
+class Pruned(Base, frozen=True):
+    """The device's limits rule this schedule out. It is not a trial."""
+
+    id: str
+    shape: str
+    config: Config
+    reason: str
+
+
+class Sampled(Base, frozen=True):
+    """More samples for schedules already tried, taken in interleaved rounds."""
+
+    shape: str
+    samples_ms: dict[str, list[float]]
+    purpose: str
+    """"retime", "watch" (a check on the best during the search), "heat" (picks the finalists) or "final"."""
+
+
+class Rejected(Base, frozen=True):
+    """A schedule that had passed failed a later check, and can no longer win on this shape."""
+
+    id: str
+    shape: str
+    status: str
+    reason: str
+    log: str = ""
+
+
+class Standing(Struct, frozen=True):
+    """A schedule's result in one race, from that race's samples alone."""
+
+    id: str
+    median_ms: float
+    p95_ms: float
+    low_ms: float
+    """With `high_ms`, the 95% interval of the median."""
+    high_ms: float
+    samples_ms: list[float]
+    versus: Comparison
+    """Against the first standing of the race: the winner of a final, or the best schedule in a re-time."""
+
+
+class Raced(Base, frozen=True):
+    shape: str
+    purpose: str
+    """"retime" or "final"."""
+    standings: list[Standing]
+    request: int = 0
+    """The position in the log of the re-time that this answers."""
+    checks: list[str] = []
+    """What the winner of a final was checked on, in words."""
+    stressed: bool = False
+    checked_shapes: list[Fields] = []
+    disturbed: str = ""
+    baseline_ms: float | None = None
+    worker: str = ""
+    unwatched: str = ""
+    """Why the device's clocks could not be read during a final, where it should have some."""
+    capped_mhz: int | None = None
+    """The lowest clock at which the power cap was seen to hold the device. It is a note, and no disturbance."""
+    baseline_timer: str = ""
+    """What gave `baseline_ms`, in the words of `DeviceInfo.timer`; empty means the host's clock."""
+
+    def baseline_caveat(self, device: DeviceInfo) -> str:
+        """Why a speed-up over the baseline is no fair figure; empty where it is one."""
+        timer = self.baseline_timer or HOST_CLOCK
+        if self.baseline_ms is None or timer == device.timer or not device.timer:
+            return ""
+        return f"the baseline was timed by {timer}, and the kernel by {device.timer}"
+
+
+class Judged(Base, frozen=True):
+    """This revision's winner was raced against that of the best revision before it."""
+
+    against: int
+    comparisons: dict[str, Comparison]
+    """By shape; a ratio under 1 means that this revision is faster."""
+    interleaved: bool = True
+    """False where the old kernel could not be run again, and its stored samples stood in."""
+
+
+class Calibrated(Base, frozen=True):
+    peaks: Peaks
+
+
+class Steered(Base, frozen=True):
+    action: Action
+
+
+class Noted(Base, frozen=True):
+    text: str
+    topic: str = "warning"
+    """"drift", "revision", "worker", "search" or "warning"."""
+
+
+class Stopped(Base, frozen=True):
+    reason: str
+    """"trials", "time" or "exhausted" when the search ran its course; else "stopped", "interrupted" or "failed"."""
+    message: str = ""
+    detail: str = ""
+    """A traceback, where the fault was ktui's own."""
+
+
+Event = Started | Opened | Trial | Pruned | Sampled | Rejected | Raced | Judged | Calibrated | Steered | Noted | Stopped

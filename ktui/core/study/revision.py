@@ -1,0 +1,194 @@
+"""The results of one revision: everything in it was measured under the same conditions."""
+
+import math
+from bisect import bisect_left, insort
+from collections import Counter
+
+from ktui.core.device_info import Peaks
+from ktui.core.expression import parse
+from ktui.core.schedule import Config, Fields, Value, schedule_id, with_values_of
+from ktui.core.statistics import quantile
+from ktui.core.study.events import Judged, Opened, Pruned, Raced, Rejected, Sampled, Standing, Trial
+
+FEW_SAMPLES = 100
+"""Up to this many are quicker to insert one by one than to merge."""
+
+
+class Candidate:
+    """A trial, with all that was learnt about it since."""
+
+    __slots__ = (
+        "_ordered",
+        "config",
+        "id",
+        "log",
+        "median_ms",
+        "number",
+        "p95_ms",
+        "reason",
+        "retimed",
+        "samples_ms",
+        "shape",
+        "standing",
+        "status",
+        "trial",
+    )
+
+    def __init__(self, number: int, trial: Trial) -> None:
+        self.number = number
+        """Counted from 1 in its revision, in the order first tried."""
+        self.trial = trial
+        self.id, self.shape, self.config = trial.id, trial.shape, trial.config
+        self.status, self.reason, self.log = trial.status, trial.reason, trial.log
+        self.samples_ms = trial.samples_ms
+        self.standing: Standing | None = None
+        """From the latest re-time or final that it ran in."""
+        self.retimed = False
+        """Whether it ran in a re-time that the user asked for."""
+        self._ordered: list[float] | None = None
+        """Kept for the few that are timed again: a night's search adds to its best schedule thousands of times."""
+        self.median_ms = self.p95_ms = math.inf
+        self.summarise()
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    def add_samples(self, samples_ms: list[float]) -> None:
+        if self._ordered is None:
+            self.samples_ms, self._ordered = list(self.samples_ms), sorted(self.samples_ms)
+        self.samples_ms += samples_ms
+        if len(samples_ms) > FEW_SAMPLES:
+            self._ordered = sorted(self._ordered + samples_ms)
+        else:
+            for ms in samples_ms:
+                insort(self._ordered, ms)
+        self.summarise()
+
+    def summarise(self) -> None:
+        """A failed schedule's times are infinite, whatever samples it has."""
+        if self.status == "ok":
+            ordered = self._ordered or sorted(self.samples_ms)
+            self.median_ms, self.p95_ms = quantile(ordered, 0.5), quantile(ordered, 0.95)
+        else:
+            self.median_ms = self.p95_ms = math.inf
+
+    def __lt__(self, other: "Candidate") -> bool:
+        """The order of rank: by median, then p95, then schedule."""
+        if self.median_ms != other.median_ms:
+            return self.median_ms < other.median_ms
+        return (self.p95_ms, schedule_order(self.config)) < (other.p95_ms, schedule_order(other.config))
+
+
+def schedule_order(config: Config) -> list[tuple[bool, object]]:
+    return [(isinstance(value, str), value) for value in config.values()]
+
+
+class Revision:
+    def __init__(self, opened: Opened) -> None:
+        self.problem = opened
+        """As last opened: knob values, rules and shapes may change within a revision."""
+        self.opened_at = opened.at
+        self.trials: list[Candidate] = []
+        self.by_shape: dict[str, dict[str, Candidate]] = {}
+        self.statuses: Counter[str] = Counter()
+        self.pruned: dict[tuple[str, str], Pruned] = {}
+        self.finals: dict[str, Raced] = {}
+        self.final_trials: dict[str, int] = {}
+        """How many trials each shape had at its final; absent where the terms of that final have changed since."""
+        self.judged: Judged | None = None
+        self.judged_current = False
+        """False once a trial or another final has followed the verdict."""
+        self.peaks: Peaks | None = None
+        self.elapsed_s = 0.0
+        self.fields: dict[str, Fields] = {}
+        """Each shape's fields, by its key, including shapes that the problem no longer names."""
+        self._rankings: dict[str, list[Candidate]] = {}
+        self.reopen(opened)
+
+    @property
+    def number(self) -> int:
+        return self.problem.number
+
+    @property
+    def trial_count(self) -> int:
+        """Trials on the shapes that the problem now names: what the budget counts."""
+        return sum(len(self.by_shape[shape.key]) for shape in self.problem.shapes)
+
+    @property
+    def values(self) -> dict[str, list[Value]]:
+        """Each knob's values, with those that only known schedules have."""
+        return with_values_of(self.problem.known, self.problem.knobs)
+
+    def reopen(self, opened: Opened) -> None:
+        terms = ("knobs", "rules", "default", "known", "shapes", "edge_shapes")
+        if any(getattr(self.problem, term) != getattr(opened, term) for term in terms):
+            self.final_trials.clear()
+        self.problem = opened
+        self.known = {schedule_id(config) for config in opened.known}
+        for shape in opened.shapes:
+            self.fields[shape.key] = shape.fields
+            self.by_shape.setdefault(shape.key, {})
+
+    def get(self, shape: str, id: str) -> Candidate | None:
+        return self.by_shape.get(shape, {}).get(id)
+
+    def ranking(self, shape: str) -> list[Candidate]:
+        """The shape's passing schedules, fastest first, excluded ones too. Kept up to date; do not change it."""
+        if shape not in self._rankings:
+            passing = [candidate for candidate in self.by_shape.get(shape, {}).values() if candidate.ok]
+            passing.sort(key=lambda candidate: candidate.median_ms)  # Leaves the exact sort almost nothing to do.
+            self._rankings[shape] = sorted(passing)
+        return self._rankings[shape]
+
+    def in_space(self, config: Config, shape: str) -> bool:
+        """Whether today's knob values and rules allow a schedule, which may have been tried under yesterday's.
+
+        A known schedule may have any values.
+        """
+        knobs = self.problem.knobs
+        listed = config.keys() == knobs.keys() and all(value in knobs[name] for name, value in config.items())
+        return (listed or schedule_id(config) in self.known) and self.allows(config, self.fields[shape])
+
+    def allows(self, config: Config, fields: Fields) -> bool:
+        values = {**fields, **config}
+        return all(parse(rule).holds(values) for rule in self.problem.rules)
+
+    def add_trial(self, trial: Trial) -> None:
+        candidate = Candidate(len(self.trials) + 1, trial)
+        self.trials.append(candidate)
+        self.by_shape[trial.shape][trial.id] = candidate
+        self.judged_current = False
+        self.statuses[trial.status] += 1
+        self._rank(candidate)
+
+    def add_samples(self, event: Sampled) -> None:
+        for id, samples in event.samples_ms.items():
+            candidate = self._unrank(self.by_shape[event.shape][id])
+            candidate.add_samples(samples)
+            self._rank(candidate)
+
+    def reject(self, event: Rejected) -> None:
+        candidate = self._unrank(self.by_shape[event.shape][event.id])
+        self.statuses[candidate.status] -= 1
+        self.statuses[event.status] += 1
+        candidate.status, candidate.reason, candidate.log = event.status, event.reason, event.log
+        candidate.summarise()
+
+    def add_race(self, event: Raced) -> None:
+        for standing in event.standings:
+            candidate = self.by_shape[event.shape][standing.id]
+            candidate.standing = standing
+            candidate.retimed |= event.purpose == "retime"
+        if event.purpose == "final":
+            self.finals[event.shape], self.judged_current = event, False
+            self.final_trials[event.shape] = len(self.by_shape[event.shape])
+
+    def _rank(self, candidate: Candidate) -> None:
+        if candidate.shape in self._rankings and candidate.ok:
+            insort(self._rankings[candidate.shape], candidate)
+
+    def _unrank(self, candidate: Candidate) -> Candidate:
+        if (ranking := self._rankings.get(candidate.shape)) is not None and candidate.ok:
+            del ranking[bisect_left(ranking, candidate)]
+        return candidate

@@ -1,0 +1,29 @@
+"""How each revision fared against the best one before it."""
+
+from ktui.core.study.revision import Revision
+from ktui.core.study.state import StudyState
+
+
+def verdict(revision: Revision) -> str:
+    """ "kept", "reverted" (not measurably faster), "failed" (nothing passed) or "open" (no final yet)."""
+    if not revision.statuses["ok"]:
+        return "failed" if revision.trials else "open"
+    if revision.judged is None or not revision.judged.comparisons:
+        return "kept" if revision.finals else "open"
+    verdicts = {comparison.verdict for comparison in revision.judged.comparisons.values()}
+    return "kept" if "faster" in verdicts and "slower" not in verdicts else "reverted"
+
+
+def best_earlier_revision(state: StudyState) -> Revision | None:
+    """The best revision before the current one, among those that were timed on the same device model."""
+    current = state.revision
+    earlier = [
+        revision
+        for revision in state.revisions.values()
+        if revision.number < current.number
+        and revision.problem.parts.get("device") == current.problem.parts.get("device")
+        and revision.statuses["ok"]
+    ]
+    # One that was edited before its final has no verdict, and stands in only where none was ever kept.
+    kept = [revision for revision in earlier if verdict(revision) == "kept"] or earlier
+    return kept[-1] if kept else None

@@ -1,0 +1,282 @@
+"""A study's state: a fold over its events, so that the engine, the screen and the exports cannot disagree."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ktui.core.errors import KtuiError
+from ktui.core.schedule import schedule_id
+from ktui.core.study import events as e
+from ktui.core.study.actions import Action, AddBudget, Finish, Pause, Retime, SetStrategy, Try, Undo
+from ktui.core.study.revision import Candidate, Revision
+from ktui.core.study.settings import DEFAULT_TRIALS, TRIALS_PER_EXTRA_SHAPE, Settings
+from ktui.core.study.steering import Steering
+
+FINISHED = ("trials", "time", "exhausted")
+FINAL_SHARE, MOST_KEPT_BACK_S = 0.15, 120.0
+"""Of the time that the user last granted, this share is kept back for the final, up to what a final can use."""
+
+
+class Budget(NamedTuple):
+    """The search ends at the first limit that it reaches; with neither, when the space is used up."""
+
+    trials: int | None
+    seconds: float | None
+
+
+class Entry(NamedTuple):
+    """An action in force, and how far the revision had come when it was given."""
+
+    action: Action
+    trials: int
+    elapsed_s: float
+
+
+class StudyState:
+    def __init__(self, events: Iterable[e.Event] = ()) -> None:
+        self.position = 0
+        """How many events have been applied."""
+        self.settings = Settings()
+        self.started: e.Started | None = None
+        self.stopped: e.Stopped | None = None
+        """None while an engine runs, and after one died."""
+        self.revisions: dict[int, Revision] = {}
+        self.current: Revision | None = None
+        self.actions: dict[int, Entry] = {}
+        """The actions in force, by their position in the log. Undo takes back the last."""
+        self.requests: dict[int, Retime | Try] = {}
+        """Of those, the re-times and tries, which are in force until they have run."""
+        self.steering = Steering()
+        self.widened = False
+        """The search had run out of schedules, and steering has let more in since."""
+        self._eligible: dict[Candidate, bool] = {}
+        """Whether the space and the steering let a schedule win, for as long as neither changes."""
+        self._last_runs: dict[int, tuple[Settings, e.Started | None, e.Stopped | None]] = {}
+        """By revision, the latest run on it that another has followed."""
+        self.notes: list[e.Noted] = []
+        self.updated_at = 0.0
+        for event in events:
+            self.apply(event)
+
+    @property
+    def revision(self) -> Revision:
+        if self.current is None:
+            raise KtuiError("The study holds no results yet. Run its problem first.")
+        return self.current
+
+    @property
+    def shapes(self) -> list[str]:
+        return [shape.key for shape in self.revision.problem.shapes]
+
+    @property
+    def strategy(self) -> str:
+        return self.steering.strategy or self.settings.strategy
+
+    @property
+    def finished(self) -> bool:
+        return self.stopped is not None and self.stopped.reason in FINISHED
+
+    @property
+    def budget(self) -> Budget:
+        return self._limits()[0]
+
+    @property
+    def expected_trials(self) -> int | None:
+        """How many trials the search is heading for; None where only time limits it."""
+        trials, seconds = self.budget
+        planned = self.started.planned if self.started else 0
+        return trials or (None if seconds else (planned or self.revision.problem.valid) * len(self.shapes))
+
+    @property
+    def search_ends_s(self) -> float:
+        """The elapsed time at which the search gives way to the final; infinite with no time budget."""
+        return self._limits()[1]
+
+    def _limits(self) -> tuple[Budget, float]:
+        trials, seconds, granted_s = self.settings.trials, self.settings.seconds, 0.0
+        if trials is None and seconds is None and self.settings.strategy != "exhaustive" and not self.settings.plan:
+            trials = DEFAULT_TRIALS + TRIALS_PER_EXTRA_SHAPE * (len(self.shapes) - 1 if self.current else 0)
+        for action, tried, elapsed_s in self.actions.values():
+            if isinstance(action, Finish):
+                trials, seconds = tried, None
+            elif isinstance(action, AddBudget):
+                replaces = (action.trials and trials is None) or (action.seconds and seconds is None)
+                # The other limit goes too where it has been reached, or the addition would buy nothing.
+                if action.trials:
+                    trials = max(trials or 0, tried) + action.trials
+                elif replaces or tried >= (trials or 0):
+                    trials = None
+                if action.seconds:
+                    seconds, granted_s = max(seconds or 0.0, elapsed_s) + action.seconds, elapsed_s
+                elif replaces or elapsed_s >= _search_ends_s(seconds, granted_s):
+                    seconds = None
+        return Budget(trials, seconds), _search_ends_s(seconds, granted_s)
+
+    def is_excluded(self, candidate: Candidate) -> bool:
+        return self.steering.excludes(candidate.id, candidate.config, self.revision.fields[candidate.shape])
+
+    def can_win(self, candidate: Candidate) -> bool:
+        if (eligible := self._eligible.get(candidate)) is None:
+            eligible = not self.is_excluded(candidate) and self.revision.in_space(candidate.config, candidate.shape)
+            self._eligible[candidate] = eligible
+        return eligible and candidate.ok
+
+    def leaders(self, shape: str) -> Iterator[Candidate]:
+        """The schedules that can win, fastest first by all their samples."""
+        return filter(self.can_win, self.revision.ranking(shape))
+
+    def default(self, shape: str) -> Candidate | None:
+        config = self.revision.problem.default
+        return self.revision.get(shape, schedule_id(config)) if config else None
+
+    def best_known(self, shape: str) -> Candidate | None:
+        """The fastest of the problem's known schedules that passed: by the final, where one of them ran in it."""
+        revision, final = self.revision, self.final(shape)
+        if raced := [s for s in final.standings if s.id in revision.known] if final else []:
+            return revision.get(shape, min(raced, key=lambda standing: standing.versus.ratio).id)
+        return min((c for id in revision.known if (c := revision.get(shape, id)) and c.ok), default=None)
+
+    def final(self, shape: str) -> e.Raced | None:
+        """The shape's final, as long as it stands: no trial has followed it, and its winner can still win."""
+        revision = self.revision
+        final = revision.finals.get(shape)
+        if not final or not final.standings or revision.final_trials.get(shape) != len(revision.by_shape[shape]):
+            return None
+        return final if self.can_win(revision.by_shape[shape][final.standings[0].id]) else None
+
+    def best(self, shape: str) -> Candidate | None:
+        """The winner of the final; without one, the leader."""
+        if final := self.final(shape):
+            return self.revision.by_shape[shape][final.standings[0].id]
+        return next(self.leaders(shape), None)
+
+    def mandatory_finalists(self, shape: str) -> list[Candidate]:
+        """Those who run in a final whatever their times: the pins, the default and the best known schedule."""
+        mandatory_finalists = [*(self.revision.get(shape, id) for id in self.steering.pins), self.default(shape)]
+        mandatory_finalists.append(self.best_known(shape))
+        return [finalist for finalist in mandatory_finalists if finalist and self.can_win(finalist)]
+
+    def needs_final(self, shape: str) -> bool:
+        if (final := self.final(shape)) is None:
+            return self.best(shape) is not None
+        raced = {standing.id for standing in final.standings}
+        return (self.settings.stress and not final.stressed) or any(
+            g.id not in raced for g in self.mandatory_finalists(shape)
+        )
+
+    def has_work_left(self) -> bool:
+        """Whether there is more to search, a shape lacks a final that stands, or a pin has yet to be tried on one."""
+        if self.widened or any(map(self.needs_final, self.shapes)):
+            return True
+        revision = self.revision
+        return any(
+            not revision.get(shape, id) and (shape, id) not in revision.pruned and revision.in_space(config, shape)
+            for id, config in self.steering.pins.items()
+            for shape in self.shapes
+            if not self.steering.excludes(id, config, revision.fields[shape])
+        )
+
+    def at_revision(self, number: int) -> "StudyState":
+        """A view for reading, in which another revision is the current one."""
+        view = StudyState()
+        vars(view).update(vars(self), current=self.revisions[number], _eligible={})
+        if view.current is not self.current and number in self._last_runs:
+            view.settings, view.started, view.stopped = self._last_runs[number]
+        return view
+
+    def apply(self, event: e.Event) -> None:
+        self.position += 1
+        self.updated_at = event.at
+        match event:
+            case e.Trial():
+                self.revision.add_trial(event)
+                self._settle_tries()
+            case e.Pruned():
+                self.revision.pruned[event.shape, event.id] = event
+                self._settle_tries()
+            case e.Sampled():
+                self.revision.add_samples(event)
+            case e.Rejected():
+                self.revision.reject(event)
+            case e.Raced():
+                self.revision.add_race(event)
+                self._retire(event.request)
+            case e.Judged():
+                self.revision.judged, self.revision.judged_current = event, True
+            case e.Calibrated():
+                self.revision.peaks = event.peaks
+            case e.Steered():
+                self._steer(event)
+            case e.Noted():
+                self.notes.append(event)
+            case e.Stopped():
+                self.stopped = event
+                self._forget(Pause)
+            case e.Started():
+                self._start(event)
+                return
+            case e.Opened():
+                self._open(event)
+        if self.current:
+            self.current.elapsed_s = event.elapsed_s
+
+    def _start(self, event: e.Started) -> None:
+        old, new = self.settings, event.settings
+        if self.current:
+            self._last_runs[self.current.number] = old, self.started, self.stopped
+        if (old.trials, old.seconds) != (new.trials, new.seconds):
+            self._forget(AddBudget, Finish)
+        if old.strategy != new.strategy:
+            self._forget(SetStrategy)
+        self._forget(Pause)
+        self.settings, self.started, self.stopped, self.widened = new, event, None, False
+
+    def _open(self, event: e.Opened) -> None:
+        if self.current and (self.current.number != event.number or self.current.problem.shapes != event.shapes):
+            self._forget(AddBudget, Finish, Retime, Try)
+        if event.number in self.revisions:
+            self.revisions[event.number].reopen(event)
+        self.current = self.revisions.setdefault(event.number, Revision(event))
+        self._eligible = {}
+
+    def _steer(self, event: e.Steered) -> None:
+        action, before = event.action, self.steering
+        if isinstance(action, Undo):
+            self._retire(next(reversed(self.actions), 0))
+            self._sum_actions()
+        else:
+            self.actions[self.position] = Entry(action, self.revision.trial_count, event.elapsed_s)
+            self.steering = before.after([action])
+        if isinstance(action, Retime | Try):
+            self.requests = self.requests | {self.position: action}
+            self._settle_tries()
+        self._eligible = {}
+        if self.steering.readmits(before):
+            for revision in self.revisions.values():
+                revision.final_trials.clear()  # A schedule that was kept out of the final may deserve to win it.
+        if self.stopped and self.stopped.reason == "exhausted":
+            self.widened |= self.steering.widens(before)
+
+    def _settle_tries(self) -> None:
+        for position, action in self.requests.items():
+            if isinstance(action, Try):
+                revision, ids = self.revision, map(schedule_id, reversed(action.configs))
+                if all(revision.get(action.shape, id) or (action.shape, id) in revision.pruned for id in ids):
+                    self._retire(position)
+
+    def _forget(self, *kinds: type) -> None:
+        if positions := [at for at, entry in self.actions.items() if isinstance(entry.action, kinds)]:
+            for position in positions:
+                self._retire(position)
+            self._sum_actions()
+
+    def _retire(self, position: int) -> None:
+        self.actions.pop(position, None)
+        self.requests = {at: action for at, action in self.requests.items() if at != position}
+
+    def _sum_actions(self) -> None:
+        self.steering = Steering().after(entry.action for entry in self.actions.values())
+
+
+def _search_ends_s(seconds: float | None, granted_s: float) -> float:
+    return math.inf if seconds is None else seconds - min(FINAL_SHARE * (seconds - granted_s), MOST_KEPT_BACK_S)

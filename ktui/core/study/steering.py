@@ -1,0 +1,72 @@
+"""The sum of a study's steering actions."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from ktui.core.expression import parse
+from ktui.core.schedule import Config, Fields, Value, schedule_id
+from ktui.core.study.actions import Action, Exclude, ExcludeRule, Hold, Pause, Pin, SetStrategy
+
+
+@dataclass
+class Steering:
+    pins: dict[str, Config] = field(default_factory=dict)
+    excluded: dict[str, Config] = field(default_factory=dict)
+    rules: list[str] = field(default_factory=list)
+    holds: dict[str, list[Value]] = field(default_factory=dict)
+    paused: bool = False
+    strategy: str | None = None
+
+    def excludes(self, id: str, config: Config, fields: Fields) -> bool:
+        return id in self.excluded or any(parse(rule).holds({**fields, **config}) for rule in self.rules)
+
+    def allows_proposal(self, id: str, config: Config, fields: Fields) -> bool:
+        held = all(config[knob] in values for knob, values in self.holds.items() if knob in config)
+        return held and not self.excludes(id, config, fields)
+
+    def after(self, actions: Iterable[Action]) -> "Steering":
+        """Pinning a schedule lifts its own exclusion, and excluding it lifts its pin: the later word counts."""
+        steering = replace(self, pins=dict(self.pins), excluded=dict(self.excluded))
+        for action in actions:
+            match action:
+                case Pin(configs, on):
+                    _mark(configs, on, steering.pins, steering.excluded)
+                case Exclude(configs, on):
+                    _mark(configs, on, steering.excluded, steering.pins)
+                case ExcludeRule(rule, on):
+                    steering.rules = [other for other in steering.rules if other != rule] + [rule] * on
+                case Hold(knob, values):
+                    steering.holds = {name: held for name, held in (steering.holds | {knob: values}).items() if held}
+                case Pause(on):
+                    steering.paused = on
+                case SetStrategy(strategy):
+                    steering.strategy = strategy
+        return steering
+
+    def readmits(self, before: "Steering") -> bool:
+        """Whether a schedule that `before` excluded may now win."""
+        return not (before.excluded.keys() <= self.excluded.keys() and set(before.rules) <= set(self.rules))
+
+    def widens(self, before: "Steering") -> bool:
+        """Whether a schedule that `before` kept from the search may now be proposed."""
+        return self.readmits(before) or any(
+            knob not in self.holds or not set(self.holds[knob]) <= set(held) for knob, held in before.holds.items()
+        )
+
+
+def hold_rule(knob: str, held: list[Value], values: list[Value]) -> str:
+    """The condition that a hold bars, given all the knob's values. A range is short however many values it spans."""
+    numbers = [value for value in values if not isinstance(value, str | bool)]
+    if len(numbers) == len(values) and (kept := {value for value in held if not isinstance(value, str)}):
+        low, high = min(kept), max(kept)
+        if all(number in kept for number in numbers if low <= number <= high):
+            return f"{knob} < {low!r} or {knob} > {high!r}"
+    return f"{knob} not in {held!r}"
+
+
+def _mark(configs: list[Config], on: bool, marked: dict[str, Config], opposite: dict[str, Config]) -> None:
+    for config in configs:
+        marked.pop(id := schedule_id(config), None)
+        if on:
+            marked[id] = config
+            opposite.pop(id, None)

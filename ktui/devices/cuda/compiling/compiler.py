@@ -1,0 +1,144 @@
+"""From a schedule to cubins that fit the device, with no CUDA context."""
+
+import math
+import subprocess
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ktui.core.device_info import Build, DeviceInfo, Parameter, Signature
+from ktui.core.errors import InputError
+from ktui.core.problem.kernel import Cuda, SourceKernel, whole
+from ktui.core.schedule import Config, Fields
+from ktui.devices import compile_cache
+from ktui.devices.cuda.compiling import compiler_output
+from ktui.devices.cuda.compiling.cubin_cache import Cubin, choose_toolchains, compile_cubin
+from ktui.devices.cuda.compiling.toolchain import Request
+from ktui.devices.cuda.compiling.unroll_pragmas import unrolling_source
+from ktui.devices.cuda.find_tools import toolkit_program
+from ktui.devices.cuda.limits import Limits, cluster_fault, runs_on, with_own_features
+from ktui.devices.source.generate_source import Source
+
+DISASSEMBLERS = {"nvdisasm": "--print-code", "cuobjdump": "--dump-sass"}
+
+
+class Geometry(NamedTuple):
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared_bytes: int
+    """Dynamic only."""
+    cluster: tuple[int, ...] | None = None
+    """Where the launch gives one."""
+
+    @classmethod
+    def of(cls, launch: Cuda, config: Config, fields: Fields) -> "Geometry":
+        cluster = launch.cluster and (*(whole(size, config, fields) for size in launch.cluster), 1, 1)[:3]
+        return cls(*launch.geometry(config, fields), whole(launch.shared_bytes, config, fields), cluster or None)
+
+
+class CudaCompiler:
+    def __init__(self, launches: Sequence[SourceKernel], device: DeviceInfo) -> None:
+        self._launches = [launch for launch in launches if isinstance(launch, Cuda)]
+        self._limits, self._device = Limits(**device.limits), device
+        self._archs = [launch.arch or with_own_features(device.arch) for launch in self._launches]
+        for launch, arch in zip(self._launches, self._archs, strict=True):
+            if not runs_on(arch, device.arch):
+                raise InputError(
+                    f"{launch.function} is built for {arch}, which does not run on {device.arch}. "
+                    "Remove `arch` from the problem's kernel, or use another GPU."
+                )
+        self._toolchains = [
+            choose_toolchains(launch.compiler, arch, device)
+            for launch, arch in zip(self._launches, self._archs, strict=True)
+        ]
+        self.identity = " or ".join(dict.fromkeys(t.identity for toolchains in self._toolchains for t in toolchains))
+
+    def build(self, sources: Sequence[Source], config: Config, fields: Fields) -> Build:
+        try:
+            geometries = [Geometry.of(launch, config, fields) for launch in self._launches]
+        except InputError as error:
+            return Build("compile_error", str(error))
+        for geometry in geometries:
+            if reason := self._limits.why_not(*geometry[:3]) or self._cluster_fault(geometry.cluster, geometry):
+                return Build("pruned", reason)
+
+        compiled = self._compile(sources)
+        for cubin, _ in compiled:
+            if not cubin.facts.entries:
+                excess = compiler_output.excess_shared(cubin.facts.log)
+                status, reason = (
+                    ("pruned", excess) if excess else ("compile_error", compiler_output.first_error(cubin.facts.log))
+                )
+                return Build(status, reason, cubin.facts.log, command=cubin.command)
+
+        cubins = [cubin for cubin, _ in compiled]
+        entries = [cubin.facts.entries[index] for cubin, index in compiled]
+        launches = list(zip(entries, geometries, strict=True))
+        reason = next(filter(None, map(self._why_not, self._launches, entries, geometries)), "")
+        symbols = [entry.symbol for entry in entries]
+        return Build(
+            "pruned" if reason else "ok",
+            reason,
+            log="\n".join(dict.fromkeys(cubin.facts.log for cubin in cubins)),
+            binaries=[str(cubin.path) for cubin in cubins],
+            symbols=symbols,
+            digest=compile_cache.digest(
+                [cubin.facts.digest for cubin in cubins], symbols, [g if g.cluster else g[:3] for g in geometries]
+            ),
+            metrics=self._metrics(launches),
+            command=" && ".join(dict.fromkeys(cubin.command for cubin in cubins)),
+            signatures=[Signature(parameters=[Parameter("", p.size, p.kind) for p in e.parameters]) for e in entries],
+        )
+
+    def listings(self, sources: Sequence[Source]) -> dict[str, str]:
+        paths = list(dict.fromkeys(cubin.path for cubin, _ in self._compile(sources) if cubin.facts.entries))
+        listings = {"Source": "\n".join(dict.fromkeys(map(unrolling_source, sources)))}
+        if paths:
+            listings["PTX"] = "\n".join(path.with_suffix(".ptx").read_text(encoding="utf-8") for path in paths)
+        for name, option in DISASSEMBLERS.items():
+            if paths and "SASS" not in listings and (program := toolkit_program(name)):
+                runs = [subprocess.run([program, option, path], capture_output=True, text=True) for path in paths]
+                listings["SASS"] = "\n".join(run.stdout or run.stderr for run in runs)
+        return listings
+
+    def _compile(self, sources: Sequence[Source]) -> list[tuple[Cubin, int]]:
+        """Each launch's cubin, and its place among that cubin's entries.
+
+        Launches that are built alike share one cubin, and so share their __device__ variables.
+        """
+        functions = [source.launch.function for source in sources]
+        recipes = [
+            (unrolling_source(source), arch, tuple(source.launch.flags), source.include_folders, launch.compiler)
+            for source, launch, arch in zip(sources, self._launches, self._archs, strict=True)
+        ]
+        compiled = []
+        for function, recipe, toolchains in zip(functions, recipes, self._toolchains, strict=True):
+            together = tuple(dict.fromkeys(f for f, other in zip(functions, recipes, strict=True) if other == recipe))
+            source, arch, flags, folders, _ = recipe
+            cubin = compile_cubin(Request(source, together, arch, flags, folders), toolchains)
+            compiled.append((cubin, together.index(function)))
+        return compiled
+
+    def _why_not(self, launch: Cuda, entry: compiler_output.Entry, geometry: Geometry) -> str:
+        grid, block, dynamic_bytes, cluster = geometry
+        threads, shared_bytes = math.prod(block), entry.shared_bytes + dynamic_bytes
+        if entry.max_threads and threads > entry.max_threads:
+            return f"{threads} threads a block; the kernel's __launch_bounds__ allows {entry.max_threads}"
+        if reason := self._limits.why_not(grid, block, shared_bytes, entry.registers):
+            return reason
+        resident = self._device.units * self._limits.resident_blocks(threads, entry.registers, shared_bytes)
+        if launch.cooperative and 0 < resident < math.prod(grid):
+            return f"{math.prod(grid)} blocks in a cooperative launch; the device holds {resident} at once"
+        return self._cluster_fault(entry.cluster or cluster, geometry)
+
+    def _cluster_fault(self, cluster: Sequence[int] | None, geometry: Geometry) -> str:
+        return cluster_fault(cluster, geometry.grid, self._device.arch) if cluster else ""
+
+    def _metrics(self, launches: list[tuple[compiler_output.Entry, Geometry]]) -> dict[str, float]:
+        """Of several launches, the worst figure of each kind."""
+        needs = [(math.prod(g.block), entry.registers, entry.shared_bytes + g.shared_bytes) for entry, g in launches]
+        return {
+            "registers": max(entry.registers for entry, _ in launches),
+            "spill_bytes": max(entry.spill_bytes for entry, _ in launches),
+            "shared_bytes": max(shared_bytes for _, _, shared_bytes in needs),
+            "occupancy": min(self._limits.occupancy(*need) for need in needs),
+        }

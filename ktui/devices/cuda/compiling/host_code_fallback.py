@@ -1,0 +1,55 @@
+"""Compiling a CUDA program as it stands, or else without its host code."""
+
+import re
+
+from ktui.core.device_info import Build, DeviceInfo
+from ktui.core.problem.program import Program
+from ktui.core.schedule import Config, Fields
+from ktui.devices.cuda.compiling.compiler import CudaCompiler
+from ktui.devices.cuda.compiling.compiler_output import first_error
+from ktui.devices.cuda.compiling.strip_host_code import HOST_HEADERS, device_code, holds_line, implied_headers
+from ktui.devices.source.compiler import SourceCompiler
+from ktui.devices.source.macro_clashes import MISSING_HEADER
+
+LOCATION = re.compile(r"([^\s/]+)[(:](\d+)\b")
+
+
+class ProgramCompiler:
+    def __init__(self, program: Program, device: DeviceInfo) -> None:
+        self._program, self._backend = program, CudaCompiler(program.launches, device)
+        self.identity = self._backend.identity
+        self._whole: SourceCompiler | None = SourceCompiler(program, self._backend)
+        """None once it has turned out to lack a header, as it then does for every schedule."""
+        self._parts: dict[frozenset[str], tuple[Program, SourceCompiler]] = {}
+
+    def build(self, config: Config, fields: Fields) -> Build:
+        return self._build(config, fields)[1]
+
+    def listings(self, config: Config, fields: Fields) -> dict[str, str]:
+        return self._build(config, fields)[0].listings(config, fields)
+
+    def _build(self, config: Config, fields: Fields) -> tuple[SourceCompiler, Build]:
+        if not self._whole:
+            part = self._device_code(config, fields)[1]
+            return part, part.build(config, fields)
+        whole, build = self._whole, self._whole.build(config, fields)
+        if build.status != "compile_error" or not build.log:
+            return whole, build
+        program, part = self._device_code(config, fields)
+        missing, place = MISSING_HEADER.search(first_error(build.log)), LOCATION.match(first_error(build.log))
+        if missing and HOST_HEADERS.fullmatch(missing[1] or missing[2]):
+            self._whole = None
+        elif place and holds_line(program, place[1], int(place[2])) and "is undefined" not in build.reason:
+            return whole, build
+        second = part.build(config, fields)
+        if second.status == "compile_error" and second.reason == build.reason:
+            return whole, build
+        return part, second
+
+    def _device_code(self, config: Config, fields: Fields) -> tuple[Program, SourceCompiler]:
+        """A knob whose values are text may name a function or a type, which must then be kept."""
+        names = frozenset(value for value in {**fields, **config}.values() if isinstance(value, str))
+        if names not in self._parts:
+            program = device_code(self._program, names)
+            self._parts[names] = program, SourceCompiler(program, self._backend, implied_headers(program, names))
+        return self._parts[names]

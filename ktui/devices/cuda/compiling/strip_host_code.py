@@ -1,0 +1,183 @@
+"""Cutting a CUDA program down to the device code that its kernels need.
+
+Kernels often share a file with host code that needs PyTorch, cuBLAS or the C++ library. Line numbers stay as they were.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+
+from msgspec import structs
+
+from ktui.core.problem.kernel import IDENTIFIER
+from ktui.core.problem.program import Program
+from ktui.devices.cuda.compiling.stand_in_headers import CUDA_VERSION
+from ktui.devices.source.name_lookup import code_only
+from ktui.devices.source.read_sources import INCLUDE
+from ktui.devices.source.top_level_declarations import DIRECTIVE, Declaration, macro_bodies, top_level
+
+HOST_HEADERS = re.compile(
+    r"(?:torch|ATen|c10|THC?|pybind11|nanobind|tensorflow|numpy|opencv2?|gtest|benchmark|nvbench|nvtx3|boost|sys|GL)/.*"
+    r"|(?:cublas\w*|cudnn\w*|cufft\w*|cusparse\w*|cusolver\w*|curand|nccl|nvml|nvToolsExt\w*|cuda_profiler_api)\.h"
+    r"|(?:helper_(?:cuda|functions|timer|string|image)|Python|omp|mpi|pthread|unistd|getopt|fcntl|time|string)\.h"
+    r"|(?:cuda_runtime(?:_api)?|device_launch_parameters|malloc|memory|errno|ctype|signal|stdarg|windows)\.h"
+    r"|thrust/(?:host|device)_vector\.h|(?:io|f|s|i|o)stream|iomanip|string(?:_view)?|cstring|ctime|chrono|random|vector"
+    r"|(?:unordered_)?(?:map|set)|list|deque|queue|stack|memory|thread|mutex|stdexcept|exception|filesystem|optional"
+)
+"""Headers that only host code has a use for. Any other that is missing may configure the kernel, and stays an error."""
+HOST_LIBRARIES = "(?:at|c10|torch|py|pybind11|cv|tensorflow|boost)"
+HOST_NAMESPACES = re.compile(rf"\b{HOST_LIBRARIES}\s*::|\bnamespace\s+{HOST_LIBRARIES}\b")
+HOST_MACRO_TEST = re.compile(
+    r"^[ \t]*#[ \t]*(?:if|elif)\w*[^\n]*?\b((?:C10|TORCH|AT|CUBLAS|CUDNN|NCCL|PYBIND11|CV)_\w+)(?=(.*?)#[ \t]*endif)",
+    re.MULTILINE | re.DOTALL,
+)
+ON_DEVICE = re.compile(r"\b(?:__global__|__device__|__constant__|__shared__|__managed__|constexpr|consteval)\b")
+DEFINES_SOMETHING = re.compile(r"\b(?:struct|class|union|enum|typedef|using|namespace|const|static_assert)\b")
+IN_STD = r"\b(?:std::|using\s+namespace\s+std\b[\s\S]*?\b)"
+IMPLIED_HEADERS = {
+    r"\bu?int\d+_t\b": "cstdint",
+    r"\b(?:FLT|DBL)_[A-Z]": "cfloat",
+    r"\b(?:U?INT|U?LONG|U?SHRT|U?CHAR)_M(?:AX|IN)\b": "climits",
+    r"\b(?:__)?half2?\b|2half": "cuda_fp16.h",
+    r"nv_bfloat16|2bfloat16": "cuda_bf16.h",
+    r"__nv_fp8": "cuda_fp8.h",
+    rf"{IN_STD}(?:is_\w+|enable_if|conditional|remove_\w+|decay|integral_constant)": "type_traits",
+    rf"{IN_STD}numeric_limits": "limits",
+    r"\bstd::(?:min|max)\b": "algorithm",
+}
+"""By what the code mentions: the headers that those left out would have brought with them."""
+VERSIONS = f"#ifndef CUDART_VERSION\n#define CUDART_VERSION {CUDA_VERSION}\n#endif\n#include <cuda.h>\n"
+MATH_CONSTANTS = {
+    "M_E": "2.7182818284590452354",
+    "M_LOG2E": "1.4426950408889634074",
+    "M_LN2": "0.69314718055994530942",
+    "M_LN10": "2.30258509299404568402",
+    "M_PI": "3.14159265358979323846",
+    "M_PI_2": "1.57079632679489661923",
+    "M_1_PI": "0.31830988618379067154",
+    "M_2_PI": "0.63661977236758134308",
+    "M_2_SQRTPI": "1.12837916709551257390",
+    "M_SQRT2": "1.41421356237309504880",
+    "M_SQRT1_2": "0.70710678118654752440",
+}
+
+
+def device_code(program: Program, mentioned: Collection[str]) -> Program:
+    """`program` with only what its launches, and these other names, can reach on the device."""
+    codes = {path: code_only(text) for path, text in program.files.items()}
+    macros: dict[str, str] = {}
+    for name, body in (macro for code in codes.values() for macro in macro_bodies(code)):
+        macros[name] = f"{macros.get(name, '')} {body}"
+    found = [(path, declaration) for path, code in codes.items() for declaration in top_level(code, macros)]
+    roots = [*mentioned, *(word for launch in program.launches for word in (launch.function, *launch.flags))]
+    kept = _reachable({key: codes[key[0]][key[1].start : key[1].end] for key in found}, macros, " ".join(roots))
+    files = {
+        path: _without_host_headers(
+            _without(text, codes[path], [d for p, d in found if p == path and (p, d) not in kept])
+        )
+        for path, text in program.files.items()
+    }
+    return structs.replace(program, files=files)
+
+
+def holds_line(program: Program, name: str, line: int) -> bool:
+    """Whether the device code still has anything on this line of the file with this name."""
+    texts = (text for path, text in program.files.items() if Path(path).name == name)
+    return any("".join(text.split("\n")[line - 1 : line]).strip() for text in texts)
+
+
+def _reachable(
+    texts: Mapping[tuple[str, Declaration], str], macros: Mapping[str, str], roots: str
+) -> set[tuple[str, Declaration]]:
+    counts = Counter(name for _, declaration in texts for name in declaration.names)
+    waiting = {key: text for key, text in texts.items() if _suits_the_device(key[1], text, macros, counts)}
+    kept, reached, pastes = set(), set[str](), False
+    fresh = [roots]
+    while fresh:
+        names = {name for text in fresh for name in IDENTIFIER.findall(text)} - reached
+        reached |= names
+        fresh = [macros[name] for name in names if name in macros]
+        pastes = pastes or any("##" in body for body in fresh)  # The names that those make cannot be known.
+        for key in [
+            key for key, text in waiting.items() if pastes or key[1].names & reached or _acts_unnamed(key[1], text)
+        ]:
+            kept.add(key)
+            fresh.append(waiting.pop(key))
+    return kept
+
+
+def _suits_the_device(declaration: Declaration, text: str, macros: Mapping[str, str], counts: Counter[str]) -> bool:
+    if declaration.kind == "macro":
+        body = _expanded(" ".join(declaration.names), macros)
+        opens_a_scope = body.count("{") != body.count("}")
+        defines = ON_DEVICE.search(body) or (DEFINES_SOMETHING.search(body) and "<<<" not in body)
+        return opens_a_scope or bool(defines and not HOST_NAMESPACES.search(body))
+    # One overload among several is for PyTorch's own types, which no launch can then name.
+    is_optional = any(counts[name] > 1 for name in declaration.names) or _acts_unnamed(declaration, text)
+    if is_optional and HOST_NAMESPACES.search(text.partition("{")[0]):
+        return False
+    head = _expanded(declaration.head, macros)
+    if declaration.kind == "function":
+        is_library_macro = any(word not in macros for word in re.findall(r"\b[A-Z]\w*(?:DEVICE|_HD)\w*", head))
+        return bool(ON_DEVICE.search(head)) or is_library_macro
+    return bool(ON_DEVICE.search(head) or DEFINES_SOMETHING.search(head))
+
+
+def _acts_unnamed(declaration: Declaration, text: str) -> bool:
+    """Whether it matters even though nothing names it."""
+    return (
+        declaration.kind == "macro"
+        or "operator" in declaration.names
+        or bool(re.match(r"static_assert\b|using\s+namespace\b", text) or "__constant__" in declaration.head)
+    )
+
+
+def _expanded(text: str, macros: Mapping[str, str]) -> str:
+    """`text`, followed by the bodies of all the macros that it leads to."""
+    parts, seen = [text], set[str]()
+    for part in parts:
+        names = {name for name in IDENTIFIER.findall(part) if name in macros} - seen
+        seen |= names
+        parts += (macros[name] for name in sorted(names))
+    return " ".join(parts)
+
+
+def _without(text: str, code: str, declarations: list[Declaration]) -> str:
+    """Preprocessor lines within a declaration stay, since an #if may reach beyond it. Its pragmas go."""
+    for start, end, *_ in reversed(declarations):
+        lines = [""] * (text.count("\n", start, end) + 1)
+        for directive in DIRECTIVE.finditer(code, start, end):
+            first = text.count("\n", start, directive.start())
+            if not re.match(r"\s*#\s*(?:pragma|include)", directive[0]):
+                lines[first : first + directive[0].count("\n") + 1] = directive[0].split("\n")
+        text = text[:start] + "\n".join(lines) + text[end:]
+    return text
+
+
+def _without_host_headers(text: str) -> str:
+    return INCLUDE.sub(lambda found: "" if HOST_HEADERS.fullmatch(found[1] or found[2] or "") else found[0], text)
+
+
+def implied_headers(program: Program, mentioned: Collection[str]) -> str:
+    """Lines to put above the device code, for what it took from the headers that were left out."""
+    functions = (launch.function for launch in program.launches)
+    code = "\n".join([*mentioned, *functions, *map(code_only, program.files.values())])
+    headers = [f"#include <{header}>\n" for pattern, header in IMPLIED_HEADERS.items() if re.search(pattern, code)]
+    defined = dict(macro_bodies(code))
+    constants = [
+        f"#ifndef {name}\n#define {name} {value}\n#endif\n"
+        for name, value in MATH_CONSTANTS.items()
+        if name in code and name not in defined
+    ]
+    return "".join([VERSIONS, *headers, *constants, *_required_macros(code, defined), "namespace std {}\n"])
+
+
+def _required_macros(code: str, macros: Mapping[str, str]) -> Iterator[str]:
+    """An error for each macro of a host library that decides what the device code is, as it would now be undefined."""
+    used = set(IDENTIFIER.findall(_expanded(DIRECTIVE.sub("", code), macros)))
+    for name, branches in HOST_MACRO_TEST.findall(code):
+        body = branches.partition("\n")[2]
+        if DIRECTIVE.sub("", body).strip() or used & dict(macro_bodies(body)).keys():
+            reason = f"the kernel depends on {name}, from a header that is missing: define it in flags"
+            yield f"#ifndef {name}\n#error {reason}\n#endif\n"

@@ -1,0 +1,99 @@
+"""One timing sample on a GPU, whichever library queues the work."""
+
+import math
+import random
+import statistics
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ktui.devices.cuda.timing.telemetry import Monitor
+from ktui.devices.protocol import THROTTLED, Sample
+
+TICK_MS = 0.001024
+"""The coarsest step in which events are known to count."""
+SAMPLE_MS, MOST_LAUNCHES = 0.2, 32
+"""A sample has as many launches as fit in this time, so that a tick is about 0.5% of their sum."""
+SAMPLE_S = 0.01
+"""It has fewer where restoring and flushing for them all would take the host longer than this."""
+DITHER_CYCLES = 2048
+"""About a tick. Launches at a fixed period could all meet the timer in one phase, and all be rounded the same way."""
+IDLE_S = 0.2
+"""After this long without a sample, the clock is taken to have fallen."""
+SHARED_SLOWDOWN = 1.1
+"""A neighbour that only holds memory disturbs nothing, so it is blamed only for a launch this much over the best."""
+
+Work = Callable[[], object]
+
+
+class Batch(NamedTuple):
+    launches_ms: list[float]
+    busy_ms: float
+    """From the first launch's start to the last one's end."""
+    held: bool
+    """The GPU met each launch only when all of it was queued, so the host's delays are not in the times."""
+    stalled: bool = False
+    """The stream was to be held, but the host took too long."""
+
+
+class TimedStream(ABC):
+    """A GPU's default stream, with one library's events."""
+
+    def __init__(self) -> None:
+        self.last_sample_s = -math.inf
+        self._dither = random.Random(0)
+
+    @abstractmethod
+    def flush_l2(self) -> None:
+        """Does nothing where samples are to be warm."""
+
+    @abstractmethod
+    def time_each(self, launch: Work, count: int = 1, prepare: Work = lambda: None) -> Batch:
+        """Queue `prepare`, a delay and `launch` between its own events, `count` times, and then wait once."""
+
+    def dither_cycles(self) -> int:
+        return self._dither.randrange(DITHER_CYCLES)
+
+
+class Stopwatch:
+    """Samples one schedule. The first sample is one launch, which tells how many the next can have."""
+
+    def __init__(self, stream: TimedStream, monitor: Monitor) -> None:
+        self._stream, self._monitor = stream, monitor
+        self._count = 1
+        self._fastest_ms = self._cheapest_s = math.inf
+        self.ever_held = False
+
+    def sample(self, launch: Work, restore: Work) -> Sample:
+        stream, start_s = self._stream, time.monotonic()
+
+        def prepare() -> None:
+            restore()
+            stream.flush_l2()
+
+        batch = stream.time_each(launch, self._count, prepare)
+        after_idle, stream.last_sample_s = start_s - stream.last_sample_s > IDLE_S, time.monotonic()
+        clock = self._monitor.clock()
+        self._cheapest_s = min(self._cheapest_s, (stream.last_sample_s - start_s) / self._count)
+        self.ever_held |= batch.held
+        kept = self._without_neighbours(batch.launches_ms)
+        ms = statistics.fmean(kept or batch.launches_ms)
+        # An impossible time is the sampler's to report.
+        wanted = min(SAMPLE_MS / ms, SAMPLE_S / max(self._cheapest_s, 1e-9), MOST_LAUNCHES) if ms > 0 else 1
+        self._count = max(int(wanted), self._count)
+        if clock.slowdown:
+            disturbed = f"{THROTTLED} ({clock.slowdown})"
+        elif not kept:
+            disturbed = "GPU shared with another process"
+        else:
+            disturbed = "host stalled" if batch.stalled else ""
+        return Sample(ms, disturbed, batch.busy_ms, after_idle, clock.share)
+
+    def _without_neighbours(self, launches_ms: list[float]) -> list[float]:
+        """The launches that no other process slowed; none if that is under half of them."""
+        self._fastest_ms = min(self._fastest_ms, *launches_ms)
+        quick = [ms for ms in launches_ms if ms <= SHARED_SLOWDOWN * self._fastest_ms + TICK_MS]
+        if len(quick) == len(launches_ms) or not self._monitor.other_processes():
+            return launches_ms
+        return quick if 2 * len(quick) >= len(launches_ms) else []

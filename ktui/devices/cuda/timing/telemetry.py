@@ -1,0 +1,112 @@
+"""Clocks, heat and neighbours, from NVML. Only queries are made, and any of them may fail at no other cost."""
+
+import ctypes
+import os
+import time
+from typing import Any, NamedTuple
+
+from ktui.core.device_info import Telemetry
+from ktui.devices.cuda.driver import device_uuid
+
+PROCESS_POLL_S = 1.0
+"""Listing processes takes milliseconds, far longer than a sample of a small kernel."""
+SLOWDOWNS = {0x40: "hardware thermal", 0x80: "power brake", 0x08: "hardware slowdown", 0x20: "thermal"}
+POWER_CAP = 0x04
+CLOCK_RATE_ATTRIBUTE = 13
+
+
+class Clock(NamedTuple):
+    slowdown: str = ""
+    """Why the GPU is protecting itself. The power cap is no such reason: heavy kernels routinely meet it."""
+    share: float = 1.0
+    """Of the default clock, at most 1."""
+    mhz: int | None = None
+
+
+class Monitor:
+    def __init__(self, uuid: str) -> None:
+        self._nvml: Any = None
+        self._handle = None
+        self._note = ""
+        self._listed = float("-inf")
+        self._capped_mhz: int | None = None
+        self._others: int | None = None
+        try:
+            import pynvml
+        except ImportError:
+            self._note = "no telemetry: pip install nvidia-ml-py"
+            return
+        try:
+            pynvml.nvmlInit()
+            try:
+                self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            except pynvml.NVMLError:  # CUDA does not say whether a device is a slice of a partitioned GPU.
+                self._handle = pynvml.nvmlDeviceGetHandleByUUID(uuid.replace("GPU-", "MIG-"))
+        except pynvml.NVMLError as error:
+            self._note = f"no telemetry: NVML says {str(error)!r}"
+            return
+        self._nvml = pynvml
+        # Not every GPU has application clocks, and NVML deprecates them.
+        self._default_mhz = self._ask("DefaultApplicationsClock", pynvml.NVML_CLOCK_SM) or _rated_mhz(uuid)
+
+    def read(self) -> Telemetry:
+        if self._nvml is None:
+            return Telemetry(note=self._note)
+        clock, milliwatts, memory = self.clock(), self._ask("PowerUsage"), self._ask("MemoryInfo")
+        capped_mhz, self._capped_mhz = self._capped_mhz, None
+        return Telemetry(
+            clock_mhz=clock.mhz,
+            temperature_c=self._ask("Temperature", self._nvml.NVML_TEMPERATURE_GPU),
+            power_w=None if milliwatts is None else milliwatts / 1000,
+            memory_bytes=None if memory is None else memory.used,
+            throttled=clock.slowdown,
+            other_processes=self.other_processes(),
+            note=self._note,
+            capped_mhz=capped_mhz,
+        )
+
+    def clock(self) -> Clock:
+        """Asked afresh each time, so that each sample has its own answer."""
+        if self._nvml is None:
+            return Clock()
+        reasons = self._ask("CurrentClocksEventReasons")
+        if reasons is None:  # Its name before release 535 of the driver.
+            reasons = self._ask("CurrentClocksThrottleReasons")
+        self._note = "no word of throttling: NVML does not report it for this GPU" if reasons is None else ""
+        reasons, mhz = reasons or 0, self._ask("ClockInfo", self._nvml.NVML_CLOCK_SM)
+        if reasons & POWER_CAP:
+            self._capped_mhz = mhz
+        slowdown = next((name for bit, name in SLOWDOWNS.items() if reasons & bit), "")
+        return Clock(slowdown, min(mhz / self._default_mhz, 1.0) if mhz and self._default_mhz else 1.0, mhz)
+
+    def other_processes(self) -> int | None:
+        if self._nvml is None or time.monotonic() < self._listed + PROCESS_POLL_S:
+            return self._others
+        self._listed = time.monotonic()
+        if (processes := self._ask("ComputeRunningProcesses")) is None:
+            self._others = None
+        else:
+            others = [process for process in processes if process.pid != os.getpid()]
+            # In a container NVML may give the host's ids. One of them is then this process.
+            self._others = len(others) if len(others) < len(processes) else max(len(others) - 1, 0)
+        return self._others
+
+    def _ask(self, query: str, *arguments: int) -> Any:
+        try:
+            return getattr(self._nvml, f"nvmlDeviceGet{query}")(self._handle, *arguments)
+        except (self._nvml.NVMLError, AttributeError):
+            return None
+
+
+def _rated_mhz(uuid: str) -> int | None:
+    """The clock that the driver gives as typical of this GPU. Not through PyCUDA, which a Python kernel can lack."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    count, device, khz = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    driver.cuDeviceGetCount(ctypes.byref(count))
+    for index in range(count.value):
+        if device_uuid(index) == uuid and not driver.cuDeviceGet(ctypes.byref(device), index):
+            driver.cuDeviceGetAttribute(ctypes.byref(khz), CLOCK_RATE_ATTRIBUTE, device)
+    return khz.value // 1000 or None

@@ -1,0 +1,122 @@
+"""Measuring on the GPU: events on a held stream, and the device's own ceilings."""
+
+import copy
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from ktui.core.device_info import DeviceInfo, Peaks
+from ktui.core.errors import InputError
+from ktui.devices.cuda.compiling.compiler_output import first_error
+from ktui.devices.cuda.compiling.cubin_cache import choose_toolchains, compile_cubin
+from ktui.devices.cuda.compiling.toolchain import Request
+from ktui.devices.cuda.driver import load_driver
+from ktui.devices.cuda.memory import CudaBuffer
+from ktui.devices.cuda.timing.batched_samples import MOST_LAUNCHES, Batch, TimedStream, Work
+
+HOLD_PATIENCE_NS = 500_000_000
+"""Under the display watchdog's two seconds, and far above what queueing a few launches takes."""
+HOLD_FAILURES = 3
+FLUSH_L2_SIZES = 2
+"""L2 does not evict strictly the oldest line, so a fill of its own size would leave some behind."""
+CHAINS, STEPS, THREADS = 8, 32, 256
+COPY_L2_SIZES = 16
+PEAK_MS, PEAK_PATIENCE_S = 1.0, 0.15
+
+
+class DeviceTimer(TimedStream):
+    def __init__(self, info: DeviceInfo, cold: bool) -> None:
+        super().__init__()
+        cuda = self._cuda = load_driver()
+        self._info = info
+        source = Path(__file__).with_suffix(".cu").read_text(encoding="utf-8")
+        request = Request(source, ("hold",), info.arch, (f"-DCHAINS={CHAINS}", f"-DSTEPS={STEPS}"))
+        cubin = compile_cubin(request, choose_toolchains("auto", info.arch, info))
+        if not cubin.facts.entries:
+            raise InputError(f"The CUDA compiler does not work: {first_error(cubin.facts.log)}. Run `ktui doctor`.")
+        self._module = cuda.module_from_buffer(cubin.path.read_bytes())
+        self._hold = self._module.get_function("hold").prepare("PQii")
+        self._flags = cuda.pagelocked_zeros(2, np.int32, mem_flags=cuda.host_alloc_flags.DEVICEMAP)
+        self._flags_address = self._flags.base.get_device_pointer()
+        # Where launches are synchronous, the host would never get to release the stream.
+        self._holds_left = 0 if os.environ.get("CUDA_LAUNCH_BLOCKING") == "1" else HOLD_FAILURES
+        self._events = [(cuda.Event(), cuda.Event()) for _ in range(MOST_LAUNCHES)]
+        self._flush = CudaBuffer(FLUSH_L2_SIZES * info.cache_bytes if cold else 0)
+
+    def flush_l2(self) -> None:
+        self._flush.fill(0, self._flush.size, 0)
+
+    def time_each(self, launch: Work, count: int = 1, prepare: Work = lambda: None) -> Batch:
+        """A kernel holds the stream until a launch and both its events are queued, so the GPU meets them back to back.
+
+        Each launch has its own hold: behind a single one, a batch could fill the driver's queue and block the host.
+        What is launched must have run once before: a first launch may wait for the device, which would stall.
+        """
+        events, holding = self._events[:count], self._holds_left > 0
+        self._flags[:] = 0
+        for turn, (start, stop) in enumerate(events, 1):
+            prepare()
+            try:
+                if holding:
+                    arguments = self._flags_address, HOLD_PATIENCE_NS, turn, self.dither_cycles()
+                    self._hold.prepared_async_call((1, 1), (1, 1, 1), None, *arguments)
+                start.record()
+                launch()
+                stop.record()
+            finally:
+                self._flags[0] = turn
+        first, last = events[0][0], events[-1][1]
+        last.synchronize()
+        if stalled := bool(self._flags[1]):
+            self._holds_left -= 1  # Several in a row mean that something, such as a profiler, serialises launches.
+        elif holding:
+            self._holds_left = HOLD_FAILURES
+        launches_ms = [float(start.time_till(stop)) for start, stop in events]
+        return Batch(launches_ms, float(first.time_till(last)), holding and not stalled, stalled)
+
+    def for_library_call(self) -> Self:
+        """The same timer, for a function that may itself wait for the GPU. That ends the holds only for this copy."""
+        other = copy.copy(self)
+        other._holds_left = min(self._holds_left, 1)
+        return other
+
+    def peaks(self) -> Peaks:
+        vector_bytes = 16
+        wanted = min(COPY_L2_SIZES * max(self._info.cache_bytes, 2**20), self._cuda.mem_get_info()[0] // 4)
+        copy_blocks = max(wanted // (THREADS * vector_bytes), 1)
+        source, target = (CudaBuffer(copy_blocks * THREADS * vector_bytes) for _ in range(2))
+        # Memory may compress a constant, so the data is random.
+        pattern = np.random.default_rng(0).integers(0, 256, min(source.size, 2**22), np.uint8)
+        for offset in range(0, source.size, pattern.size):
+            source.write(offset, pattern[: source.size - offset])
+        copy_vectors = self._kernel("copy_vectors", "PP", copy_blocks)
+        copy_s = self._fastest_s(lambda: copy_vectors(target.address, source.address))
+
+        blocks, rounds = self._info.units * 2 * self._info.limits["sm_threads"] // THREADS, 1
+        multiply_add = self._kernel("multiply_add", "Pffi", blocks)
+
+        def compute() -> None:
+            multiply_add(target.address, 0.5, 1.0, rounds)
+
+        compute()
+        while self.time_each(compute).busy_ms < PEAK_MS and rounds < 2**20:
+            rounds *= 2
+        flops = 2 * CHAINS * STEPS * rounds * THREADS * blocks
+        method = f"float32 FMA chains, without tensor cores; a {source.size / 2**20:,.0f} MiB copy"
+        return Peaks(flops / self._fastest_s(compute), 2 * source.size / copy_s, method)
+
+    def _kernel(self, name: str, signature: str, blocks: int) -> Callable[..., None]:
+        function = self._module.get_function(name).prepare(signature)
+        return lambda *arguments: function.prepared_async_call((blocks, 1), (THREADS, 1, 1), None, *arguments)
+
+    def _fastest_s(self, launch: Callable[[], object]) -> float:
+        """Repeating for a while lets the clocks rise."""
+        launch()
+        end, fastest_ms = time.monotonic() + PEAK_PATIENCE_S, self.time_each(launch).busy_ms
+        while time.monotonic() < end:
+            fastest_ms = min(fastest_ms, self.time_each(launch).busy_ms)
+        return fastest_ms / 1000

@@ -1,0 +1,89 @@
+"""Reading a kernel's sources, and every header of the user's that they can reach."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec import structs
+
+from ktui.core.errors import InputError, did_you_mean
+from ktui.core.problem.kernel import PLACEHOLDER, C, Cuda, Kernel, OpenCL
+from ktui.core.problem.problem import Problem
+from ktui.core.problem.program import Program
+from ktui.devices.source.name_lookup import definitions
+from ktui.formats.files import read_text
+
+MAX_SOURCE_BYTES = 64 * 2**20
+HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
+INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w+))', re.MULTILINE)
+
+
+def read_program(problem: Problem) -> Program:
+    program = _read(problem, problem.launches)
+    if problem.reference_launches:
+        return structs.replace(program, reference=_read(problem, problem.reference_launches))
+    return program
+
+
+def _read(problem: Problem, kernels: Sequence[Kernel]) -> Program:
+    folder = problem.folder or Path.cwd()
+    launches, files = [], dict[str, str]()
+    for launch in kernels:
+        if not isinstance(launch, C | Cuda | OpenCL):
+            continue
+        source = os.path.abspath(folder / os.path.expanduser(launch.source))
+        if not os.path.isfile(source):
+            nearby = [path.name for path in Path(source).parent.glob(f"*{Path(source).suffix}")]
+            hint = did_you_mean(Path(source).name, nearby) or "Its path is relative to the problem file."
+            raise InputError(f"The kernel's source file {source} does not exist. {hint}")
+        flags, named = _split_include_flags(launch.flags)
+        forced = [flags[i + 1] for i, flag in enumerate(flags[:-1]) if flag in ("-include", "--pre-include")]
+        for path in (path for path in (*named, *forced) if set(PLACEHOLDER.findall(path)) & problem.knobs.keys()):
+            raise InputError(f"The path {path} in `flags` cannot depend on a knob. Use `#include KNOB` in the source.")
+        includes = tuple(os.path.abspath(folder / name) for name in (*launch.includes, *named))
+        launches.append(structs.replace(launch, source=source, includes=includes, flags=flags))
+        search = (os.path.dirname(source), *includes)
+        _collect([source, *(path for name in forced for path in _find(name, search))], search, files)
+        for name in (name for name in launch.overrides if not any(definitions(name, files))):
+            raise InputError(
+                f"`overrides` names {name}, but {Path(source).name} and its headers have no macro or constant of that "
+                "name. Take it out of `overrides`."
+            )
+    macros = {*problem.knobs, *(name for launch in launches for name in launch.defines or ())}
+    return Program(launches, files, sorted(macros) if launches else [])
+
+
+def read_source(path: str) -> str:
+    return read_text(path, MAX_SOURCE_BYTES)
+
+
+def _collect(paths: list[str], search: Sequence[str], files: dict[str, str]) -> None:
+    seen, size = set(), sum(map(len, files.values()))
+    while paths:
+        if (path := paths.pop()) in seen:
+            continue
+        seen.add(path)
+        files[path] = read_source(path)
+        if (size := size + len(files[path])) > MAX_SOURCE_BYTES:
+            raise InputError(f"The kernel's sources and headers pass {MAX_SOURCE_BYTES >> 20} MiB, the limit.")
+        nearby = (os.path.dirname(path), *search)
+        for quoted, angled, computed in INCLUDE.findall(files[path]):
+            if computed:  # A macro, perhaps a knob, names the header: any of them may be meant.
+                paths += (str(p) for f in nearby for p in sorted(Path(f).glob("[!.]*")) if p.suffix in HEADER_SUFFIXES)
+            else:
+                paths += _find(quoted or angled, nearby)
+
+
+def _find(name: str, folders: Sequence[str]) -> Iterator[str]:
+    return (path for folder in folders if os.path.isfile(path := os.path.abspath(os.path.join(folder, name))))
+
+
+def _split_include_flags(given: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:
+    flags, folders, words = [], [], iter(given)
+    for word in words:
+        if word.startswith("-I"):
+            folders.append(word[2:] or next(words, "."))
+        else:
+            flags.append(word)
+    return tuple(flags), folders

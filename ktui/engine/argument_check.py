@@ -1,0 +1,32 @@
+"""Refusing, before any tuning, arguments that do not suit the kernel."""
+
+import asyncio
+
+from ktui.bench.protocol import BuiltSchedule, InputSpec
+from ktui.bench.worker import Worker
+from ktui.core.problem.problem import Problem
+from ktui.core.schedule import Config, schedule_id
+
+SCHEDULES = 4
+"""A knob may choose the parameters' types, so one schedule's mismatch is not yet the problem's."""
+PATIENCE_S = 20.0
+"""A slower compiler does not hold up the start, since every trial checks its own arguments anyway."""
+
+
+async def argument_mismatch(problem: Problem, worker: Worker) -> str:
+    """Why the arguments suit none of a few schedules; empty if they suit one, or none of those compiles."""
+    fields = problem.sizes[0].fields
+
+    async def mismatch(config: Config) -> str | None:
+        building = asyncio.ensure_future(worker.build(config, fields))
+        await asyncio.wait([building], timeout=PATIENCE_S)
+        if not building.done() or (build := building.result()).status != "ok":
+            return None
+        return str(await worker.call("mismatch", InputSpec(fields), BuiltSchedule(schedule_id(config), config, build)))
+
+    if not worker.compilers or not (reason := await mismatch(problem.some_configs(1)[0])):
+        return ""
+    for config in problem.some_configs(SCHEDULES)[1:]:
+        if await mismatch(config) == "":
+            return ""
+    return reason

@@ -1,0 +1,198 @@
+"""The final: the leaders, the pins and the default are checked again and raced on fresh samples."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable
+
+from ktui.bench.protocol import InputSpec
+from ktui.core.device_info import Baseline
+from ktui.core.errors import InputError, KtuiError
+from ktui.core.problem.shape import pick_shapes
+from ktui.core.statistics import Comparison, compare, noise
+from ktui.core.study.events import Judged, Noted, Raced
+from ktui.core.study.revision import Candidate
+from ktui.core.study.revision_verdict import best_earlier_revision
+from ktui.core.study.state import StudyState
+from ktui.engine.racing.race import Race, Superseded
+from ktui.engine.racing.retime import DRIFT, RETIME_S, race_until_clear
+from ktui.engine.racing.verification import FinalistVerifier
+from ktui.engine.schedule_builder import Rig
+from ktui.engine.workers.pool import Priority
+
+FEWEST_ROUNDS, MOST_ROUNDS, GROWTH = 30, 1000, 1.4
+MOST_SAMPLES = 2000
+"""For all the finalists of a shape together: as the slow ones drop out, the rest get their share."""
+PRECISION = 0.004
+"""The final ends early once every contender's ratio to the leader is known this well."""
+HEAT_WIDTH, HEAT_ROUNDS, HEAT_SHARE = 4, 10, 0.25
+LEAST_S, MOST_S, SHARE_OF_SEARCH = 3.0, 60.0, 0.15
+MOST_REJECTIONS = 40
+
+
+def needs_judging(state: StudyState) -> bool:
+    return (
+        not state.revision.judged_current and best_earlier_revision(state) is not None and bool(state.revision.finals)
+    )
+
+
+class Final:
+    def __init__(self, rig: Rig, superseded: Callable[[], bool]) -> None:
+        self._rig, self._state, self._superseded = rig, rig.state, superseded
+        self._worker = rig.pool.first
+        self._verifier = FinalistVerifier(rig, self._worker, superseded)
+        self._rejections: Counter[str] = Counter()
+        self.field: list[Candidate] = []
+
+    async def run(self) -> None:
+        state = self._state
+        while shapes := [shape for shape in state.shapes if state.needs_final(shape)]:
+            await self._decide(shapes[0], self._seconds(len(shapes)))
+        if needs_judging(state):
+            await self._judge()
+
+    def _seconds(self, shapes_left: int) -> float:
+        elapsed_s, budget_s = self._rig.writer.elapsed_s, self._state.budget.seconds
+        allowed_s = min(max(SHARE_OF_SEARCH * elapsed_s, LEAST_S), MOST_S)
+        # The final that an errand calls for comes after the budget, and must be as sound as the one it replaces.
+        if budget_s is not None and not (self._state.started and self._state.started.requests_only):
+            allowed_s = min(allowed_s, max(budget_s - elapsed_s, 0) / 2)  # Checks and the baseline take time too.
+        return allowed_s / shapes_left
+
+    async def _decide(self, shape: str, seconds: float) -> None:
+        state, verifier = self._state, self._verifier
+        order = await self._heats(shape, seconds * HEAT_SHARE)
+        self.field = await self._finalists(shape, order)
+        race = Race(self._rig, self._worker, shape, "final", self._superseded)
+        await race.enter(candidate.config for candidate in self.field)
+        await self._race(race, seconds * (1 - HEAT_SHARE))
+        if not race.running:
+            return
+        winner = state.revision.by_shape[shape][race.ranked()[0]]
+        await verifier.examine([winner], verifier.after_race(shape))
+        if not winner.ok:
+            self._count_rejections([winner], any_passed=False)
+            return  # The shape still needs its final, and gets it again without this schedule.
+        passed = verifier.passed.get((shape, winner.id), [])
+        fields = state.revision.fields[shape]
+        baseline = await self._baseline(shape)
+        event = Raced(
+            shape,
+            "final",
+            race.standings(winner.id),
+            checks=[test.name for test in passed],
+            stressed=state.settings.stress,
+            checked_shapes=[fields, *(test.fields for test in passed if test.fields != fields)] if passed else [],
+            disturbed=race.disturbed,
+            unwatched=race.unwatched,
+            capped_mhz=race.capped_mhz,
+            baseline_ms=baseline.median_ms if baseline else None,
+            baseline_timer=baseline.timer if baseline else "",
+            worker=self._worker.name,
+        )
+        if self._superseded():  # Once stored, it would pass for the final of a field that it never saw.
+            raise Superseded
+        self._rig.writer.record(event)
+
+    async def _heats(self, shape: str, seconds: float) -> list[str]:
+        """Where noise leaves more possible winners than there are places, halve them by racing. Returns their order."""
+        places = self._state.settings.finalists
+        leaders = _distinct(self._state, shape, places * HEAT_WIDTH)
+        if len(leaders) <= places:
+            return []
+        spread = sorted(noise(leader.samples_ms) for leader in leaders)[len(leaders) // 2]
+        contenders = [c for c in leaders if c.median_ms <= leaders[0].median_ms * (1 + DRIFT + 2 * spread)]
+        if len(contenders) <= places:
+            return []
+        self.field = contenders
+        race = Race(self._rig, self._worker, shape, "heat", self._superseded)
+        await race.enter(candidate.config for candidate in contenders)
+        while len(race.running) > places:
+            await race.run_to(race.rounds + HEAT_ROUNDS * places * HEAT_WIDTH // len(race.running), seconds)
+            race.running = [id for id in race.ranked() if id in race.running][: max(len(race.running) // 2, places)]
+        return race.running
+
+    async def _finalists(self, shape: str, favoured: list[str]) -> list[Candidate]:
+        """A finalist that fails its check is dropped, and the next in line takes its place."""
+        state, places = self._state, self._state.settings.finalists
+        while True:
+            first = filter(state.can_win, (state.revision.by_shape[shape][id] for id in favoured))
+            leaders = list(dict.fromkeys([*first, *_distinct(state, shape, places)]))[:places]
+            field = list(dict.fromkeys(leaders + state.mandatory_finalists(shape)))
+            await self._verifier.examine(field, self._verifier.before_race(shape))
+            await self._verifier.examine(field, self._verifier.after_race(shape), known_only=True)
+            failed, passed = [c for c in field if not c.ok], [c for c in field if c.ok]
+            self._count_rejections(failed, any_passed=bool(passed))
+            if not failed or self._rejections[shape] >= MOST_REJECTIONS:
+                return passed
+
+    def _count_rejections(self, failed: list[Candidate], any_passed: bool) -> None:
+        """A flaw in the kernel itself would otherwise have every schedule ever tried go through the final."""
+        self._rejections.update(candidate.shape for candidate in failed)
+        if failed and not any_passed and (count := self._rejections[failed[0].shape]) >= MOST_REJECTIONS:
+            raise KtuiError(f"The {count} fastest schedules failed the final check, such as: {failed[0].reason}.")
+
+    async def _race(self, race: Race, seconds: float) -> None:
+        if fixed := self._state.settings.final_samples:
+            await race.run_to(fixed, float("inf"))
+            return
+        rounds = FEWEST_ROUNDS
+        while True:
+            await race.run_to(rounds, seconds)
+            if not race.running:
+                return
+            leader = race.ranked()[0]
+            against = {id: race.versus(id, leader) for id in race.running}
+            race.running = [id for id, result in against.items() if not _is_beaten(result)]
+            left = (MOST_SAMPLES - sum(map(len, race.samples.values()))) // len(race.running)
+            precise = all(against[id].precision <= PRECISION for id in race.running)
+            if precise or left <= 0 or rounds >= MOST_ROUNDS or race.spent_s >= seconds:
+                return
+            rounds = min(int(rounds * GROWTH), rounds + left, MOST_ROUNDS)
+
+    async def _baseline(self, shape: str) -> Baseline | None:
+        try:
+            async with self._rig.pool.borrow(lambda w: w is self._worker, Priority.RACE, "timing") as worker:
+                timed = await worker.call("baseline", InputSpec(self._state.revision.fields[shape]))
+        except InputError as error:
+            self._rig.writer.record(Noted(str(error)))
+            return None
+        return timed if isinstance(timed, Baseline) else None
+
+    async def _judge(self) -> None:
+        """Race this revision's winners against those of the best revision so far, rebuilt from its stored source."""
+        state, before = self._state, best_earlier_revision(self._state)
+        assert before
+        old_state, interleaved = state.at_revision(before.number), True
+        shared = [shape for shape in state.revision.problem.shapes if shape.key in before.fields]
+        comparisons: dict[str, Comparison] = {}
+        for shape in pick_shapes(shared, state.settings.shape_policy):
+            new, old = state.best(shape.key), old_state.best(shape.key)
+            if not new or not old:
+                continue
+            race = Race(self._rig, self._worker, shape.key, "retime", self._superseded)
+            if before.problem.program.launches:
+                await race.enter([new.config])
+                await race.enter([old.config], before.problem.program)
+                await race_until_clear(race, new.id, RETIME_S)
+            if len(race.running) == 2:
+                comparisons[shape.key] = race.versus(*race.running)
+            else:
+                comparisons[shape.key], interleaved = compare(new.samples_ms, old.samples_ms), False
+        self._rig.writer.record(Judged(before.number, comparisons, interleaved))
+
+
+def _is_beaten(result: Comparison) -> bool:
+    """Slower than the leader beyond its interval. Waiting for a firmer verdict would starve the true contenders."""
+    return result.verdict == "slower" or (result.low > 1 and result.ratio > 1.02)
+
+
+def _distinct(state: StudyState, shape: str, count: int) -> list[Candidate]:
+    """The first leaders, counting identical builds once."""
+    seen: set[str] = set()
+
+    def is_new(candidate: Candidate) -> bool:
+        before = len(seen)
+        seen.add(candidate.trial.digest or candidate.id)
+        return len(seen) > before
+
+    return list(itertools.islice(filter(is_new, state.leaders(shape)), count))

@@ -1,0 +1,110 @@
+"""Timing several schedules in interleaved rounds on one device, so that drift and luck favour none of them."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from ktui.bench.protocol import BuiltSchedule, InputSpec, Timing
+from ktui.bench.worker import Worker
+from ktui.core.failure import Failure, clip, stored_reason
+from ktui.core.problem.program import Program
+from ktui.core.schedule import Config
+from ktui.core.statistics import SAME, Comparison, compare, median, median_interval, quantile
+from ktui.core.study.events import Rejected, Sampled, Standing
+from ktui.core.study.revision import schedule_order
+from ktui.engine.schedule_builder import Rig
+from ktui.engine.workers.pool import Priority
+
+LEAST_ROUNDS = 5
+BATCH_S = 1.0
+"""A device is handed back this often, so that the user's requests never wait long."""
+
+
+class Superseded(Exception):
+    """Steering has changed who should be in the race."""
+
+
+class Race:
+    def __init__(self, rig: Rig, worker: Worker, shape: str, purpose: str, superseded: Callable[[], bool]) -> None:
+        self._rig, self._worker, self._shape, self._purpose = rig, worker, shape, purpose
+        self._superseded = superseded
+        self._fields = rig.state.revision.fields[shape]
+        self.entrants: dict[str, BuiltSchedule] = {}
+        self.samples: dict[str, list[float]] = {}
+        self.running: list[str] = []
+        self.disturbed = self.unwatched = ""
+        self.capped_mhz: int | None = None
+        self.spent_s = 0.0
+
+    @property
+    def rounds(self) -> int:
+        return min((len(self.samples[id]) for id in self.running), default=0)
+
+    async def enter(self, configs: Iterable[Config], earlier: Program | None = None) -> None:
+        for config in configs:
+            entrant = await self._rig.entrant(self._worker, config, self._fields, earlier)
+            if entrant.build.status != "ok":
+                self._disqualify(entrant, Failure("compile_error", entrant.build.reason, entrant.build.log))
+            elif entrant.id not in self.entrants:
+                self.entrants[entrant.id], self.samples[entrant.id] = entrant, []
+                self.running.append(entrant.id)
+
+    async def run_to(self, rounds: int, seconds: float) -> None:
+        """Until everyone still running has `rounds` samples, or the race has taken `seconds` and they have a few."""
+        rig = self._rig
+        case: InputSpec = await rig.case(self._worker, self._fields)
+        while self.running and self.rounds < rounds and (self.spent_s < seconds or self.rounds < LEAST_ROUNDS):
+            priority = Priority.USER if self._purpose == "retime" else Priority.RACE
+            async with rig.pool.borrow(lambda w: w is self._worker, priority, "racing", self.running[0]) as worker:
+                if self._superseded():
+                    raise Superseded
+                start, field = time.monotonic(), [self.entrants[id] for id in self.running]
+                left_s = seconds - self.spent_s
+                goal, batch_s = (rounds, min(BATCH_S, left_s)) if left_s > 0 else (min(rounds, LEAST_ROUNDS), BATCH_S)
+                result = await worker.call("race", case, field, goal - self.rounds, batch_s, self.rounds == 0)
+                self.spent_s += time.monotonic() - start
+            rig.require_standard(case, result)
+            if isinstance(result, Failure):
+                self._disqualify(self.entrants.get(result.culprit, field[0]), result)
+            else:
+                self._take(result)
+
+    def versus(self, id: str, other: str) -> Comparison:
+        return SAME if id == other else compare(self.samples[id], self.samples[other], paired=True)
+
+    def ranked(self) -> list[str]:
+        """Those still running by median, then p95, then schedule; after them, those who were dropped."""
+
+        def place(id: str) -> tuple[object, ...]:
+            ordered = sorted(self.samples[id])
+            summary = quantile(ordered, 0.5), quantile(ordered, 0.95)
+            return id not in self.running, *summary, schedule_order(self.entrants[id].config)
+
+        return sorted((id for id, samples in self.samples.items() if samples), key=place)
+
+    def standings(self, first: str) -> list[Standing]:
+        return [
+            Standing(id, median(ms), quantile(sorted(ms), 0.95), *median_interval(ms), ms, self.versus(id, first))
+            for id in dict.fromkeys([first, *self.ranked()])
+            for ms in [self.samples[id]]
+        ]
+
+    def _take(self, timing: Timing) -> None:
+        for id, samples in timing.samples_ms.items():
+            self.samples[id] += samples
+        self.disturbed = self.disturbed or timing.disturbed
+        self.unwatched = self.unwatched or timing.telemetry.note
+        self.capped_mhz = min(filter(None, (self.capped_mhz, timing.telemetry.capped_mhz)), default=None)
+        self._rig.pool.report(self._worker, timing.telemetry)
+        ours = {id: samples for id, samples in timing.samples_ms.items() if self.entrants[id].program is None}
+        self._rig.writer.record(Sampled(self._shape, ours, self._purpose))
+
+    def _disqualify(self, entrant: BuiltSchedule, failure: Failure) -> None:
+        self.running = [id for id in self.running if id != entrant.id]
+        self.samples.pop(entrant.id, None)
+        if entrant.program is None:
+            reject(self._rig, self._shape, entrant.id, failure, "when timed again")
+
+
+def reject(rig: Rig, shape: str, id: str, failure: Failure, when: str) -> None:
+    reason = stored_reason(f"{failure.reason}; {when}")
+    rig.writer.record(Rejected(id, shape, failure.status, reason, clip(failure.log)))

@@ -1,0 +1,95 @@
+"""The harder check that a schedule must pass to win."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ktui.bench.protocol import STRESSES
+from ktui.bench.worker import Worker
+from ktui.core.errors import InputError
+from ktui.core.failure import Failure
+from ktui.core.schedule import Fields, describe, shape_key
+from ktui.core.study.events import Noted
+from ktui.core.study.revision import Candidate
+from ktui.engine.racing.race import Superseded, reject
+from ktui.engine.schedule_builder import Rig, StandardFailed
+from ktui.engine.workers.pool import Priority
+
+REPEATS = 3
+DISQUALIFYING_ELSEWHERE = ("wrong", "crash")
+"""A schedule may be too slow or too large for another shape. It may not be wrong there."""
+
+
+class Test(NamedTuple):
+    name: str
+    fields: Fields
+    seed: int = 0
+    stress: str = ""
+    repeats: int = 1
+
+
+class FinalistVerifier:
+    def __init__(self, rig: Rig, worker: Worker, superseded: Callable[[], bool]) -> None:
+        self._rig, self._worker, self._superseded = rig, worker, superseded
+        self._outcomes: dict[tuple[str, str, int, str], Failure | bool] = {}
+        self._unusable: set[str] = set()
+        self.passed: dict[tuple[str, str], list[Test]] = {}
+
+    def before_race(self, shape: str) -> list[Test]:
+        """Every finalist takes these."""
+        state = self._rig.state
+        problem, fields, seed = state.revision.problem, state.revision.fields[shape], state.settings.seed % 2**31 + 1
+        if problem.device.kind == "replay":
+            return []
+        tests = [Test(f"fresh random inputs, {REPEATS} times over", fields, seed, repeats=REPEATS)]
+        tests += [Test(f"the edge shape {describe(edge)}", edge, seed) for edge in problem.edge_shapes]
+        return tests + [Test(f"{kind} inputs", fields, seed, kind) for kind in STRESSES if state.settings.stress]
+
+    def after_race(self, shape: str) -> list[Test]:
+        """Only the winner takes these, since there may be many."""
+        others = [other.fields for other in self._rig.state.revision.problem.shapes if other.key != shape]
+        return [Test(f"the shape {describe(fields)}", fields) for fields in others]
+
+    async def examine(self, candidates: list[Candidate], tests: list[Test], known_only: bool = False) -> None:
+        """Reject each candidate that fails a test. Test by test, so that each one's inputs are made once.
+
+        With `known_only`, nothing runs: only tests that a trial on another shape has already answered count.
+        """
+        for test in tests:
+            for candidate in (candidate for candidate in candidates if candidate.ok):
+                key = (candidate.id, shape_key(test.fields), test.seed, test.stress)
+                if known_only and not self._rig.state.revision.get(key[1], candidate.id):
+                    continue
+                if key not in self._outcomes:
+                    self._outcomes[key] = await self._take(candidate, test)
+                outcome = self._outcomes[key]
+                if outcome is True and test not in self.passed.setdefault((candidate.shape, candidate.id), []):
+                    self.passed[candidate.shape, candidate.id].append(test)
+                elsewhere = not test.seed
+                if isinstance(outcome, Failure) and (not elsewhere or outcome.status in DISQUALIFYING_ELSEWHERE):
+                    reject(self._rig, candidate.shape, candidate.id, outcome, f"in the final check, on {test.name}")
+
+    async def _take(self, candidate: Candidate, test: Test) -> Failure | bool:
+        """True for a pass; False where the test does not apply to this schedule."""
+        rig, revision = self._rig, self._rig.state.revision
+        if test.name in self._unusable or not revision.allows(candidate.config, test.fields):
+            return False
+        if not test.seed and (tried := revision.get(shape_key(test.fields), candidate.id)):
+            return tried.ok or Failure(tried.status, tried.reason.partition("; in the final check")[0], tried.log)
+        entrant = await rig.entrant(self._worker, candidate.config, test.fields)
+        if entrant.build.status != "ok":
+            return False
+        try:
+            standard = None if revision.problem.program.reference else revision.problem.standard
+            if standard and not revision.allows(standard, test.fields):
+                raise StandardFailed(test.fields, "the rules forbid it")
+            case = await rig.case(self._worker, test.fields, test.seed, test.stress)
+            async with rig.pool.borrow(lambda w: w is self._worker, Priority.RACE, "checking", candidate.id) as worker:
+                if self._superseded():
+                    raise Superseded
+                failure: Failure | None = await worker.call("check", case, entrant, test.repeats)
+            rig.require_standard(case, failure)
+        except (StandardFailed, InputError) as error:
+            self._unusable.add(test.name)
+            rig.writer.record(Noted(f"The winner could not be checked on {test.name}. {error}"))
+            return False
+        return failure or True

@@ -1,0 +1,155 @@
+"""Deciding which revision the problem now is, so that no result is used under conditions it was not measured in."""
+
+import asyncio
+import importlib.metadata
+import json
+import math
+import platform
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+from msgspec import structs
+
+from ktui.bench.loading.fingerprint import fingerprint
+from ktui.bench.protocol import InputSpec, Prepared, RunnerSetup
+from ktui.bench.worker import Worker
+from ktui.core.device_info import DeviceInfo
+from ktui.core.errors import InputError
+from ktui.core.problem.kernel import Python, Replay
+from ktui.core.problem.problem import Problem
+from ktui.core.problem.program import Program
+from ktui.core.problem.shape import hold_out
+from ktui.core.schedule import describe
+from ktui.core.study.events import Opened
+from ktui.core.study.state import StudyState
+from ktui.devices.compile_cache import digest
+from ktui.devices.source.unused_knobs import unused_knob_warnings
+
+SAME_ANSWER = 1e-5
+"""A reference computed with other threads or another BLAS differs in its last digits, and is still the same."""
+
+
+def check_problem(problem: Problem) -> None:
+    problem.check_expressions()
+    problem.check_space()
+    if not problem.reference and (default := problem.default_config):
+        for shape in problem.sizes:
+            if why := problem.space_for(shape.fields).why_not(default):
+                remedy = "With no `reference`, outputs are compared with the default's, so it must suit every shape"
+                raise InputError(f"The default is outside the space at {describe(shape.fields)}: {why} {remedy}.")
+
+
+async def describe_problem(
+    state: StudyState, problem: Problem, setup: RunnerSetup, worker: Worker, report: Callable[[str], None]
+) -> Opened:
+    """Make every shape's arguments and reference once, which also finds their mistakes before any tuning."""
+    shapes = hold_out(problem.sizes, setup.settings.holdout, setup.settings.seed)
+
+    async def prepare() -> dict[str, Prepared]:
+        prepared = {}
+        for shape in reversed(shapes):  # So that the first shape's workload is the one left ready.
+            report(f"running `args` and `reference`{f' at {describe(shape.fields)}' if shape.fields else ''}")
+            prepared[shape.key] = await worker.call("prepare", InputSpec(shape.fields))
+        report("asking the compiler for its version")
+        return prepared
+
+    compiler, prepared = await asyncio.gather(worker.compiler_identity(), prepare())
+    parts = _parts(problem, setup, worker.info, compiler)
+    count = problem.space_for().count()
+    in_arguments = sorted({knob for ready in prepared.values() for knob in ready.argument_knobs})
+    layouts = dict.fromkeys(warning for ready in prepared.values() for warning in ready.warnings)
+    opened = Opened(
+        number=max(state.revisions, default=0) + 1,
+        key=digest(parts)[:16],
+        name=problem.name or next((launch.function for launch in setup.program.launches), "kernel"),
+        knobs=problem.knobs,
+        shapes=shapes,
+        device=worker.info,
+        parts=parts,
+        path=setup.source.path,
+        problem_text=setup.source.text,
+        program=setup.program,
+        compiler=compiler,
+        rules=list(problem.rules),
+        features=list(problem.features),
+        default=problem.default_config,
+        edge_shapes=problem.edges,
+        verified=problem.verified if any(ready.is_comparable for ready in prepared.values()) else "none",
+        flops=problem.flops,
+        bytes=problem.bytes,
+        valid=min(count.valid, 2**63 - 1),
+        valid_exact=count.exact and count.valid < 2**63,
+        known=problem.known_configs,
+        reference_config=problem.standard if problem.reference_launches else None,
+        warnings=[
+            *unused_knob_warnings(setup.program, problem.knobs, in_arguments),
+            *layouts,
+            *problem.forbidden_known(),
+        ],
+        argument_knobs=in_arguments,
+        data={key: ready.digest for key, ready in prepared.items()},
+        answers={key: ready.moments for key, ready in prepared.items()},
+    )
+    for revision in sorted(state.revisions.values(), key=lambda revision: revision is not state.current):
+        if not differences(old := revision.problem, opened):
+            return structs.replace(
+                opened, number=old.number, data=old.data | opened.data, answers=opened.answers | old.answers
+            )
+    return opened
+
+
+def differences(old: Opened, new: Opened) -> list[str]:
+    changed = [name for name, part in new.parts.items() if old.parts.get(name) != part]
+    if "device" in changed and _model(old.device) == _model(new.device):
+        changed[changed.index("device")] = "cold or warm cache"
+    shared = old.data.keys() & new.data.keys()
+    if not changed and any(old.data[shape] != new.data[shape] for shape in shared):
+        changed.append("input data")
+    pairs = (pair for shape in shared for pair in zip(old.answers[shape], new.answers[shape], strict=False))
+    if not changed and not all(math.isclose(a, b, rel_tol=SAME_ANSWER) for a, b in pairs):
+        changed.append("reference's answer")
+    return changed
+
+
+def environment() -> dict[str, str]:
+    found = {"python": platform.python_version(), "system": platform.platform(terse=True)}
+    return found | {name: importlib.metadata.version(name) for name in ("numpy", "lightgbm")}
+
+
+def _model(device: DeviceInfo) -> list[str]:
+    return [device.kind, device.name, device.arch, device.timing]
+
+
+def _parts(problem: Problem, setup: RunnerSetup, device: DeviceInfo, compiler: str) -> dict[str, str]:
+    source, flags, launches = _placeless(setup.program)
+    for kernel in problem.launches:
+        if isinstance(kernel, Python):
+            source += [fingerprint(kernel.function), kernel.framework, kernel.args]
+        elif isinstance(kernel, Replay):
+            source += [digest(msgspec.msgpack.encode(kernel.recording.records)), kernel.noise, kernel.drift]
+    reference: object = problem.reference or sorted((problem.default_config or {}).items())
+    if setup.program.reference:
+        reference = json.dumps(_placeless(setup.program.reference))
+    parts = {
+        "source": source,
+        "flags": flags,
+        "launch": launches,
+        "knob names": sorted(problem.knobs),
+        "compiler": device.driver if device.kind == "python" else compiler,
+        "arguments": None if problem.kind == "replay" else fingerprint(problem.args),
+        "reference": fingerprint(reference, *filter(None, [problem.verify])),
+        "tolerance": [problem.rtol, problem.atol],
+        "device": [*_model(device), setup.settings.cold and device.cache_bytes > 0],
+    }
+    return {name: digest(part)[:12] for name, part in parts.items()}
+
+
+def _placeless(program: Program) -> tuple[list[object], list[object], list[object]]:
+    """Its files, flags and launches. Files count by name and text, so a project that has moved keeps its results."""
+    launches = [
+        structs.replace(k, source=Path(k.source).name, includes=[Path(p).name for p in k.includes], flags=())
+        for k in program.launches
+    ]
+    files = sorted((Path(path).name, text) for path, text in program.files.items())
+    return [files], [launch.flags for launch in program.launches], msgspec.to_builtins(launches)

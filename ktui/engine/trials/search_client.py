@@ -1,0 +1,123 @@
+"""The engine's side of the search, which runs in a child so that no model can stall or crash the measuring."""
+
+import time
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from ktui.client.priors import launch_grid, revision_prior
+from ktui.core.errors import KtuiError
+from ktui.core.expression import parse
+from ktui.core.problem.problem import Problem
+from ktui.core.search_protocol import Guidance, Insight, Observation, Prior, Proposal, SearchSpec
+from ktui.core.study import events as e
+from ktui.core.study.live_status import Job
+from ktui.core.study.revision_verdict import best_earlier_revision
+from ktui.core.study.state import StudyState
+from ktui.core.study.steering import hold_rule
+from ktui.process.supervisor import ProcessDied, SupervisedProcess
+
+ASK_S = 120.0
+INSIGHT_EVERY_S = 2.0
+FAILURES_BEFORE_RANDOM, MOST_FAILURES = 2, 6
+
+
+class SearchClient:
+    def __init__(self) -> None:
+        one_thread = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+        self.child = SupervisedProcess("ktui.search.server:SearchServer", environment=one_thread)
+        self.insight = Insight()
+        self._untold: set[tuple[str, str]] = set()
+        self._briefed = False
+        self._failures = 0
+        self._next_insight = 0.0
+
+    def open(self, state: StudyState, problem: Problem, opened: e.Opened, seed: int) -> None:
+        """`state` need not have `opened` applied yet."""
+        self._state = state
+        shapes = [shape for shape in opened.shapes if not shape.held_out]
+        self._shapes = {shape.key: index for index, shape in enumerate(shapes)}
+        self._spec = SearchSpec(
+            opened.knobs,
+            opened.rules,
+            shapes,
+            problem.listed,
+            seed,
+            [],
+            opened.features,
+            opened.flops,
+            opened.bytes,
+            launch_grid(opened),
+            opened.device.units,
+        )
+
+    async def adopt(self, priors: list[Prior]) -> None:
+        """Raises InputError for a prior that does not fit, and then takes none."""
+        if priors:
+            await self.child.call("open", spec := structs.replace(self._spec, priors=priors), [])
+            self._spec = spec
+
+    def on_event(self, event: e.Event) -> None:
+        if isinstance(event, e.Trial | e.Pruned | e.Rejected):
+            self._untold.add((event.shape, event.id))
+        elif isinstance(event, e.Sampled):
+            self._untold.update((event.shape, id) for id in event.samples_ms)
+
+    async def ask(self, count: int, pending: Sequence[Job], at_random: bool) -> list[tuple[str, Proposal]]:
+        """Proposals, each with the key of its shape."""
+        flying = [
+            Proposal(self._shapes[job.shape], job.config, job.origin) for job in pending if job.shape in self._shapes
+        ]
+        while True:
+            try:
+                await self._brief()
+                told, self._untold = self._observations(sorted(self._untold)), set()
+                guidance = self._guidance(at_random or self._failures >= FAILURES_BEFORE_RANDOM)
+                proposals: list[Proposal] = await self.child.call(
+                    "step", told, count, flying, guidance, timeout_s=ASK_S
+                )
+                if time.monotonic() > self._next_insight:
+                    self.insight = await self.child.call("insight", timeout_s=ASK_S)
+                    self._next_insight = time.monotonic() + INSIGHT_EVERY_S
+                return [(self._spec.shapes[proposal.shape].key, proposal) for proposal in proposals]
+            except (ProcessDied, RuntimeError) as error:
+                self.child.close()
+                self._failures += not getattr(error, "killed", False)
+                if self._failures >= MOST_FAILURES:
+                    raise KtuiError(f"The search keeps failing, even at random. It last said: {error}") from None
+                if self._failures >= FAILURES_BEFORE_RANDOM:
+                    self.insight = Insight(warning="The model keeps failing, so schedules are picked at random.")
+                    self._next_insight = float("inf")
+
+    async def _brief(self) -> None:
+        if self._briefed and self.child.alive:
+            return
+        revision, before = self._state.revision, best_earlier_revision(self._state)
+        related = before and before.problem.knobs.keys() == revision.problem.knobs.keys()
+        earlier = [revision_prior(before, f"revision {before.number}")] if before and related else []
+        await self.child.call("open", self._spec, earlier)
+        self._untold = {(candidate.shape, candidate.id) for candidate in revision.trials} | revision.pruned.keys()
+        self._briefed = True
+
+    def _observations(self, keys: Sequence[tuple[str, str]]) -> list[Observation]:
+        revision, found = self._state.revision, []
+        for shape, id in (key for key in keys if key[0] in self._shapes):
+            if candidate := revision.get(shape, id):
+                time_ms = candidate.median_ms if candidate.ok else None
+                found.append((candidate.number, Observation(self._shapes[shape], candidate.config, time_ms)))
+            else:
+                found.append((0, Observation(self._shapes[shape], revision.pruned[shape, id].config, None)))
+        return [observation for _, observation in sorted(found, key=lambda pair: pair[0])]
+
+    def _guidance(self, at_random: bool) -> Guidance:
+        state, steering = self._state, self._state.steering
+        knobs, budget = state.revision.problem.knobs, state.budget.trials
+        holds = [hold_rule(knob, held, knobs[knob]) for knob, held in steering.holds.items() if knob in knobs]
+        known = {*knobs, *self._spec.shapes[0].fields}
+        return Guidance(
+            "random" if at_random else state.strategy,
+            list(steering.pins.values()),
+            list(steering.excluded.values()),
+            [rule for rule in steering.rules if parse(rule).names <= known] + holds,
+            None if budget is None else max(budget - state.revision.trial_count, 0),
+        )

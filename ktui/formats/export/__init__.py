@@ -1,0 +1,32 @@
+"""The formats that a study exports to. A new one is a module with `write(state) -> str`, and a line here."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from ktui.core.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from ktui.core.study.state import StudyState
+
+FORMATS = {
+    "winners": "ktui.formats.export.winners",
+    "csv": "ktui.formats.export.trials_csv",
+    "header": "ktui.formats.export.c_header",
+    "t4": "ktui.formats.recordings.t4",
+    "kernel-tuner": "ktui.formats.recordings.kernel_tuner",
+}
+NEED_A_WINNER = ("winners", "header")
+HOLD_ONE_SHAPE = ("t4", "kernel-tuner")
+
+
+def export(state: "StudyState", format: str = "winners", shape: str | None = None) -> str:
+    from ktui.formats.export.winners import require_winner
+
+    if format not in FORMATS:
+        raise InputError(f"There is no format named {format!r}. {did_you_mean(format, FORMATS)}")
+    if shape is not None and format not in HOLD_ONE_SHAPE:
+        raise InputError(f"The {format} format holds every shape; --shape is for {' and '.join(HOLD_ONE_SHAPE)}.")
+    if format in NEED_A_WINNER:
+        require_winner(state)
+    write = import_module(FORMATS[format]).write
+    return str(write(state, shape) if format in HOLD_ONE_SHAPE else write(state))

@@ -1,0 +1,193 @@
+"""Writing the winners file. docs/winners.md describes it, and `winners_file` reads it."""
+
+import json
+from typing import Any
+
+import msgspec
+
+import ktui
+from ktui.core.device_info import HOST_CLOCK
+from ktui.core.errors import KtuiError
+from ktui.core.problem.shape import Shape
+from ktui.core.schedule import Fields, describe
+from ktui.core.statistics import median_interval
+from ktui.core.study.portfolio import Portfolio
+from ktui.core.study.results import cache_state, gain, gain_over_known, standing, stop_reason, strategy_used
+from ktui.core.study.revision import Candidate, Revision
+from ktui.core.study.revision_verdict import best_earlier_revision
+from ktui.core.study.state import StudyState
+from ktui.formats.winners_reader import VERSION
+
+UNVERIFIED = {
+    "default": "There is no reference: outputs were only compared with the default schedule's.",
+    "none": "There is no reference and no default: outputs were not verified.",
+}
+
+
+def write(state: StudyState) -> str:
+    return json.dumps(winners_document(state), indent=2, allow_nan=False) + "\n"
+
+
+def winners_document(state: StudyState) -> dict[str, Any]:
+    revision, problem, steering = state.revision, state.revision.problem, state.steering
+    winners = [_winner(state, shape, best) for shape in problem.shapes if (best := state.best(shape.key))]
+    return {
+        "version": VERSION,
+        "ktui": ktui.__version__,
+        "problem": problem.name,
+        "winners": winners,
+        **(_across_shapes(state) if len(winners) > 1 else {}),
+        "pins": [_pin(state, id) for id in steering.pins],
+        "excluded": [{"id": id, "config": config} for id, config in steering.excluded.items()],
+        "excluded_rules": steering.rules,
+        "held": steering.holds,
+        "retimed": [c.id for c in revision.trials if c.retimed],
+        "rules": problem.rules,
+        "device": {name: getattr(problem.device, name) for name in ("kind", "name", "arch", "driver", "uuid")},
+        "compiler": problem.compiler,
+        "revision": {"number": problem.number, "key": problem.key},
+        "timing_source": problem.device.timing,
+        "timer": problem.device.timer,
+        "cache": cache_state(state),
+        "stop_reason": stop_reason(state),
+        "search": {
+            "strategy": strategy_used(state),
+            "seed": state.settings.seed,
+            "trials": revision.trial_count,
+            "failed": len(revision.trials) - revision.statuses["ok"],
+            "pruned": len(revision.pruned),
+            "valid_schedules": problem.valid,
+            "seconds": round(revision.elapsed_s, 1),
+            "priors": state.settings.priors,
+            "shape_policy": state.settings.shape_policy,
+        },
+        "warnings": warnings(state),
+    }
+
+
+def require_winner(state: StudyState) -> None:
+    if not any(map(state.best, state.shapes)):
+        earlier = best_earlier_revision(state)
+        hint = f" --revision {earlier.number} exports those of the best revision so far." if earlier else ""
+        raise KtuiError(f"No schedule has passed and is free to win, so there is no winner to export.{hint}")
+
+
+def warnings(state: StudyState) -> list[str]:
+    problem = state.revision.problem
+    found = list(problem.warnings)
+    if problem.device.timing != "measured":
+        found.append(f"These times are {problem.device.timing}, not measured on a device by this run.")
+    if problem.verified in UNVERIFIED and problem.device.kind != "replay":
+        found.append(UNVERIFIED[problem.verified])
+    for known in (c for c in state.revision.trials if c.id in state.revision.known and c.status == "wrong"):
+        found.append(f"The known schedule {describe(known.config)} is wrong: {known.reason}.")
+        break
+    finals = [state.final(shape) for shape in state.shapes if state.best(shape)]
+    if None in finals:
+        found.append("The final has not run: these are the leaders so far, without the harder check or a fresh race.")
+    if missing := [shape for shape in state.shapes if not state.best(shape)]:
+        found.append(f"There is no winner{''.join(f' for {shape};' for shape in missing if shape).rstrip(';')}.")
+    disturbances = sorted({final.disturbed for final in finals if final and final.disturbed})
+    found += [f"Samples in the final were disturbed: {why}." for why in disturbances]
+    caveats = sorted({final.baseline_caveat(problem.device) for final in finals if final} - {""})
+    found += [f"The speed-up over the baseline is not a fair figure: {caveat}." for caveat in caveats]
+    if capped := [final.capped_mhz for final in finals if final and final.capped_mhz]:
+        found.append(f"The GPU was at its power cap in the final, at {min(capped):,} MHz.")
+    blind = sorted({final.unwatched for final in finals if final and final.unwatched})
+    return found + [f"Throttling in the final would have gone unnoticed ({why})." for why in blind]
+
+
+def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:
+    problem, final = state.revision.problem, state.final(shape.key)
+    times, versus = _times(state, best), gain(state, shape.key)
+    first_check = [] if problem.device.kind == "replay" else ["the inputs of the search"]
+    return {
+        "shape": shape.fields,
+        "id": best.id,
+        "config": best.config,
+        **times,
+        "verified": problem.verified,
+        "final": final is not None,
+        "checks": first_check + (final.checks if final else []),
+        "checked_shapes": final.checked_shapes if final else [shape.fields] * len(first_check),
+        "failed_shapes": _failed_shapes(state.revision, best.id),
+        "ties": _rivals(state, best, ("tied", "faster")),
+        "too_close_to_call": _rivals(state, best, ("unclear",)),
+        "gain_over_default": versus and versus.ratio,
+        "gain_interval": versus and [versus.low, versus.high],
+        **(_against_known(state, shape.key) if problem.known else {}),
+        "speedup_over_baseline": final.baseline_ms / times["median_ms"] if final and final.baseline_ms else None,
+        "baseline_timer": (final.baseline_timer or HOST_CLOCK) if final and final.baseline_ms else None,
+        "metrics": best.trial.metrics,
+        **(
+            {"weight": shape.weight, "class": shape.label, "held_out": shape.held_out}
+            if len(problem.shapes) > 1
+            else {}
+        ),
+    }
+
+
+def _against_known(state: StudyState, shape: str) -> dict[str, Any]:
+    known, versus = state.best_known(shape), gain_over_known(state, shape)
+    return {
+        "best_known": known and {"id": known.id, "config": known.config, **_times(state, known)},
+        "gain_over_known": versus and versus.ratio,
+        "gain_over_known_interval": versus and [versus.low, versus.high],
+    }
+
+
+def _times(state: StudyState, candidate: Candidate) -> dict[str, Any]:
+    """From the final's own samples where it ran in one."""
+    source = standing(state, candidate) or candidate
+    return {
+        "median_ms": source.median_ms,
+        "p95_ms": source.p95_ms,
+        "interval_ms": list(median_interval(source.samples_ms)),
+        "samples": len(source.samples_ms),
+    }
+
+
+def _failed_shapes(revision: Revision, id: str) -> list[Fields]:
+    return [
+        fields
+        for shape, fields in revision.fields.items()
+        if (shape, id) in revision.pruned or ((tried := revision.get(shape, id)) and not tried.ok)
+    ]
+
+
+def _rivals(state: StudyState, best: Candidate, verdicts: tuple[str, ...]) -> list[dict[str, Any]]:
+    """The other finalists that got one of `verdicts` against the winner."""
+    final, tried = state.final(best.shape), state.revision.by_shape[best.shape]
+    field = [(tried[entry.id], entry.versus) for entry in final.standings] if final else []
+    return [
+        {"id": rival.id, "config": rival.config, **_times(state, rival), "versus_winner": msgspec.to_builtins(versus)}
+        for rival, versus in field
+        if rival is not best and versus.verdict in verdicts and state.can_win(rival)
+    ]
+
+
+def _pin(state: StudyState, id: str) -> dict[str, Any]:
+    results = []
+    for shape in state.revision.problem.shapes:
+        if candidate := state.revision.get(shape.key, id):
+            outcome = _times(state, candidate) if candidate.ok else {"reason": candidate.reason}
+            results.append({"shape": shape.fields, "status": candidate.status, **outcome})
+    return {"id": id, "config": state.steering.pins[id], "results": results}
+
+
+def _across_shapes(state: StudyState) -> dict[str, Any]:
+    portfolio, percent = Portfolio(state), state.settings.within_percent
+    configs = {candidate.id: candidate.config for candidate in state.revision.trials}
+
+    def judged(ids: list[str]) -> dict[str, Any]:
+        regret, held_out = portfolio.weighted_regret(ids), portfolio.weighted_regret(ids, held_out=True)
+        return {"weighted_regret": regret, "held_out_regret": held_out}
+
+    def entry(id: str) -> dict[str, Any]:
+        return {"id": id, "config": configs[id], "regret_by_shape": portfolio.regrets[id]}
+
+    single, chosen = portfolio.best_single(), portfolio.smallest_set(percent / 100)
+    return {
+        "best_single": single and entry(single) | judged([single]),
+        "smallest_set": {"within_percent": percent, "schedules": [entry(id) for id in chosen], **judged(chosen)},
+    }

@@ -1,0 +1,222 @@
+"""What every format of recorded runs shares: units, failures, and the step from records to a recording."""
+
+import json
+import keyword
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, structs
+
+from ktui.core.errors import InputError, did_you_mean
+from ktui.core.problem.recording import Record, Recording
+from ktui.core.schedule import Config, Fields, Value
+from ktui.core.space.knobs import MAX_KNOBS
+from ktui.core.study.events import STATUSES
+from ktui.core.study.state import StudyState
+from ktui.core.versions import refuse_newer
+
+T = TypeVar("T")
+
+VERSION = 1
+SIZE_FIELDS = ("size_x", "size_y", "size_z")
+"""The fields of the shape that stands for Kernel Tuner's `problem_size`."""
+
+_MS_PER_UNIT = {
+    **dict.fromkeys(("ns", "nsec", "nanosecond"), 1e-6),
+    **dict.fromkeys(("us", "μs", "usec", "microsecond"), 1e-3),
+    **dict.fromkeys(("ms", "msec", "millisecond", "milisecond"), 1.0),
+    **dict.fromkeys(("s", "sec", "second"), 1e3),
+}
+_FAILURE_WORDS = (
+    ("compil|build", "compile_error"),
+    ("time.?out|timed", "timeout"),
+    ("wrong|correctness|incorrect|validation|verif|mismatch", "wrong"),
+    ("crash|segv|segfault", "crash"),
+)
+
+
+class Origin(Struct, frozen=True):
+    """What ktui adds, under the key "ktui", to a file in another tool's format."""
+
+    version: int = VERSION
+    name: str = ""
+    device: str = ""
+    timing: str = "measured"
+    verified: str = ""
+    revision: int = 0
+    shape: Fields | None = None
+
+    def warnings(self, path: Path) -> list[str]:
+        if self.timing in ("measured", "recorded"):
+            return []
+        return [f"The times in {path.name} are {self.timing}, not measured on a device."]
+
+
+def origin_of(study: StudyState, shape: str | None, what: str) -> tuple[str, Origin]:
+    """The key of the one shape that a file of `what` can hold, and the note that describes it."""
+    problem, keys = study.revision.problem, study.shapes
+    if shape is None and len(keys) > 1:
+        listed = "; ".join(keys[:8]) + ("; ..." if len(keys) > 8 else "")
+        raise InputError(f"{what} holds one shape, and the study has {len(keys)}. Choose with --shape: {listed}.")
+    key = keys[0] if shape is None else shape
+    if key not in study.revision.fields:
+        raise InputError(f"The study has no shape {key}. {did_you_mean(key, keys)}")
+    device, fields = problem.device, study.revision.fields[key]
+    return key, Origin(VERSION, problem.name, device.name, device.timing, problem.verified, problem.number, fields)
+
+
+def convert(document: Any, kind: type[T], path: Path, what: str) -> T:
+    """`document` as `kind`, or a message that says where it differs."""
+    note = document.get("ktui") if isinstance(document, dict) else None
+    refuse_newer(path, note.get("version") if isinstance(note, dict) else None, VERSION)
+    try:
+        return msgspec.convert(document, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is not a valid {what}: {error}. Mend it there.") from None
+
+
+def ms_per_unit(unit: str) -> float | None:
+    unit = unit.strip().casefold()
+    return _MS_PER_UNIT.get(unit) or _MS_PER_UNIT.get(unit.removesuffix("s"))
+
+
+def required_unit(unit: str, path: Path) -> float:
+    if (scale := ms_per_unit(unit)) is None:
+        raise InputError(f"{path} gives its times in {unit!r:.40}, which is no unit of time. Use ns, us, ms or s.")
+    return scale
+
+
+def plain_word(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().strip(" \t.!")
+
+
+def as_number(value: Any) -> Any:
+    """A time that was saved as text, such as "1.5". Anything else stays as it is."""
+    try:
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
+def failure_status(word: str) -> str:
+    """The trial status for another tool's word for a failure."""
+    word = plain_word(word)
+    if word in STATUSES and word != "ok":
+        return word
+    return next((status for pattern, status in _FAILURE_WORDS if re.search(pattern, word)), "launch_error")
+
+
+def is_time(value: Any) -> bool:
+    return type(value) in (float, int) and 0 < value < 1e100
+
+
+def timed(config: Config, time: Any, samples: Any, scale: float, compile_ms: float = 0.0) -> Record:
+    """The record of a schedule that ran. It counts as failed unless it has a positive, finite time."""
+    usable = [sample * scale for sample in samples if is_time(sample)] if isinstance(samples, list) else []
+    if time is None and usable:
+        return Record(config, "ok", fmean(usable), usable, "", compile_ms)
+    if not is_time(time):
+        reason = "no time was recorded" if time is None else f"the recorded time is {time!s:.40}"
+        return Record(config, "launch_error", reason=reason, compile_ms=compile_ms)
+    return Record(config, "ok", time * scale, usable or [time * scale], "", compile_ms)
+
+
+def duration_ms(value: Any, scale: float) -> float:
+    return value * scale if is_time(value) else 0.0
+
+
+def knob_value(value: Any) -> Value:
+    """A value that is no number, text or truth value, such as a list, stands as its JSON."""
+    if type(value) in (int, str, bool) or (type(value) is float and math.isfinite(value)):
+        return value  # type: ignore[no-any-return]
+    return json.dumps(value)
+
+
+def size_shape(problem_size: Any, knobs: Iterable[str]) -> Fields:
+    sizes = problem_size if isinstance(problem_size, list) else [problem_size]
+    taken = set(knobs)
+    return {
+        f"problem_{name}" if name in taken else name: size
+        for name, size in zip(SIZE_FIELDS, sizes, strict=False)
+        if type(size) is int
+    }
+
+
+def stem(path: Path) -> str:
+    return re.sub(r"(\.(t1|t4|ktt|json|csv|tsv|txt|gz))+$", "", path.name, flags=re.IGNORECASE) or path.name
+
+
+def identifier(name: str) -> str:
+    """A knob's name as rules and filters can spell it: `Block size` becomes `Block_size`."""
+    name = unicodedata.normalize("NFKC", name)  # As the parser of expressions does.
+    if not name.isidentifier():
+        name = re.sub(r"\W+", "_", name).strip("_")
+        name = name if name.isidentifier() else "_" + "".join(c for c in name if f"_{c}".isidentifier())
+    return f"{name}_" if keyword.iskeyword(name) else name
+
+
+def assemble(
+    path: Path,
+    records: Sequence[Record],
+    *,
+    name: str = "",
+    device: str = "",
+    declared: Mapping[str, Sequence[Value]] | None = None,
+    shape: Fields | None = None,
+    warnings: Sequence[str] = (),
+) -> Recording:
+    """One record a schedule, and knobs that have the `declared` values and every other that a record uses."""
+    if not records:
+        raise InputError(f"{path} holds no results. Check that its run got as far as a first schedule.")
+    names = list(records[0].config)
+    if not 1 <= len(names) <= MAX_KNOBS:
+        raise InputError(f"{path} has {len(names):,} knobs. A recording needs from 1 to {MAX_KNOBS}.")
+    repeats: dict[tuple[Value, ...], list[Record]] = {}
+    for number, record in enumerate(records, 1):
+        if odd := record.config.keys() ^ records[0].config.keys():
+            raise InputError(
+                f"Result {number} of {path} differs from the first in the knob {min(odd)}. "
+                "Keep one kernel's results in one file."
+            )
+        repeats.setdefault(tuple(map(record.config.__getitem__, names)), []).append(record)
+    notes = list(warnings)
+    if extra := len(records) - len(repeats):
+        notes.append(f"{path.name} repeats a schedule {extra:,} times; the repeats count as further samples.")
+    if all(record.time_ms is None for record in records):
+        notes.append(f"No schedule in {path.name} passed. The first failed with: {records[0].reason:.100}")
+    safe = list(map(identifier, names))
+    if len(set(safe)) < len(safe):
+        raise InputError(f"Two knobs of {path} have the name {max(safe, key=safe.count)}. Rename one of them.")
+    knobs = {
+        new: _values((declared or {}).get(old, ()), column)
+        for old, new, column in zip(names, safe, zip(*repeats, strict=True), strict=True)
+    }
+    # 1, 1.0 and True are one value here, so every schedule takes the knob's own spelling of it.
+    spellings = [{value: value for value in values} for values in knobs.values()]
+    merged = [
+        structs.replace(_pooled(group), config=dict(zip(safe, map(dict.__getitem__, spellings, key), strict=True)))
+        for key, group in repeats.items()
+    ]
+    return Recording(name or stem(path), device, knobs, merged, shape or {}, notes)
+
+
+def _values(declared: Sequence[Value], used: Sequence[Value]) -> list[Value]:
+    listed, seen = dict.fromkeys(declared), dict.fromkeys(used)
+    if seen.keys() <= listed.keys():
+        return list(listed)
+    return sorted(listed | seen, key=lambda value: (isinstance(value, str), value))
+
+
+def _pooled(group: list[Record]) -> Record:
+    """A schedule that failed once is not one to ship, whatever its other runs say."""
+    failed = [record for record in group if record.time_ms is None]
+    if failed or len(group) == 1:
+        return (failed or group)[0]
+    samples = [sample for record in group for sample in record.samples_ms]
+    return structs.replace(group[0], time_ms=fmean(record.time_ms or 0.0 for record in group), samples_ms=samples)

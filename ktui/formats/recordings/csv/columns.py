@@ -1,0 +1,93 @@
+"""What each column of a table of results holds, going by its heading."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ktui.formats.recordings.common import ms_per_unit
+
+_TIME_WORDS = ("median", "time", "runtime", "duration", "latency", "elapsed", "mean", "avg", "average", "min", "best")
+"""Where a table has several times, the earlier word wins."""
+_QUALIFIERS = {"kernel", "gpu", "device", "exec", "execution", "run", "total", "wall", "measured", "in", "t"}
+_NO_KNOB = re.compile(
+    r"|trial|id|index|idx|row|no|unnamed \d+|timestamp|date|samples|times|runtimes"
+    r"|notes?|comments?|remarks?|description|log|origin|worker"
+    r"|(compile|compilation|benchmark|verification|validation|framework|strategy|search) (time|ms|s)"
+    r"|[kmgt]?flop ?s|[kmgt]?flops s|[kmgt]i?b ?p?s|bandwidth.*|throughput.*|speedup|std ?(dev)?|p\d\d|noise"
+    r"|registers|regs|occupancy|spill bytes|shared bytes|memory bytes|max (abs|rel) error|power w|energy j"
+)
+_ROLES = {
+    "status": ("status", "invalidity", "result", "outcome"),
+    "reason": ("reason", "error", "message"),
+    "compile": ("compile time", "compile ms", "compile time ms"),
+    "samples": ("times", "runtimes", "samples ms"),
+    "device": ("device", "device name", "gpu"),
+    "version": ("ktui format",),
+}
+_EXPORTED = {"compile": "compile ms", "device": "device", "timing": "timing", "version": "ktui format"}
+_EXPORT_ONLY = ("shape", "timing", "pinned", "excluded", "twin", "other processes")
+
+
+@dataclass(frozen=True)
+class Columns:
+    """Positions in a row."""
+
+    time: int
+    ms_per_unit: float | None
+    knobs: list[int]
+    roles: dict[str, int]
+    """Of the columns with a meaning of their own, such as "status" and "device"."""
+    is_export: bool = False
+    """ktui wrote the table, so its knobs are known for certain."""
+
+
+def _words(heading: str) -> list[str]:
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", unicodedata.normalize("NFKC", heading[:200]))
+    return re.findall(r"[^\W_]+", spaced.casefold())
+
+
+def _time_rank(words: list[str]) -> tuple[int, float | None] | None:
+    """How surely a heading names the kernel's time, lowest first, and its unit."""
+    unit = ms_per_unit(words[-1]) if words else None
+    rest = set(words[:-1] if unit else words) - _QUALIFIERS
+    if rest and rest <= set(_TIME_WORDS):
+        last = max(map(_TIME_WORDS.index, rest - {"time"} or rest))
+        return (last, unit) if unit or "time" in rest or last <= _TIME_WORDS.index("mean") else None
+    # A bare S or NS is more likely a knob than a unit, so these count only where nothing else is a time.
+    return (len(_TIME_WORDS) + len(rest), unit) if unit and not _NO_KNOB.fullmatch(" ".join(words)) else None
+
+
+def find_columns(headings: Sequence[str]) -> Columns | None:
+    """None unless one heading names a time."""
+    words = [_words(heading) for heading in headings]
+    names = [" ".join(each) for each in words]
+    if export := _export_columns(names):
+        return export
+    ranks = {at: rank for at, each in enumerate(words) if (rank := _time_rank(each))}
+    if not ranks:
+        return None
+    time = min(ranks, key=lambda at: ranks[at][0])
+    roles = {role: at for at, name in enumerate(names) for role, known in _ROLES.items() if name in known}
+    if "trial" in names and ("id" in names or "shape" in names):  # An export whose columns were moved or removed.
+        roles |= {name: names.index(name) for name in _EXPORT_ONLY if name in names}
+    other_times = {at for at, (rank, _) in ranks.items() if rank < len(_TIME_WORDS)}
+    other_times |= {at for at, each in enumerate(words) if len(each) > 1 and each[-1] in ("ms", "us", "μs")}
+    taken = {time, *other_times, *roles.values()}
+    knobs = [at for at, name in enumerate(names) if at not in taken and not _NO_KNOB.fullmatch(name)]
+    return Columns(time, ranks[time][1], knobs, roles)
+
+
+def _export_columns(names: list[str]) -> Columns | None:
+    """Of ktui's own table, whose knobs lie between two runs of fixed headings. A data frame puts its index first."""
+
+    def places(*run: str) -> list[int]:
+        return [at for at in range(len(names)) if tuple(names[at : at + len(run)]) == run]
+
+    starts, ends = places("trial", "id", "shape"), places("status", "reason", "median ms")
+    if not (starts and ends and starts[0] < ends[-1]):
+        return None
+    shape, end = starts[0] + 2, ends[-1]
+    roles = {"shape": shape, "status": end, "reason": end + 1}
+    roles |= {role: names.index(name, end) for role, name in _EXPORTED.items() if name in names[end:]}
+    return Columns(end + 2, 1.0, list(range(shape + 1, end)), roles, is_export=True)

@@ -1,0 +1,179 @@
+"""Results as CSV or TSV: a column for each knob, and one for the time."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ktui.core.errors import InputError
+from ktui.core.problem.recording import Record, Recording
+from ktui.core.problem.shape import parse_shape
+from ktui.core.schedule import Config, Value
+from ktui.core.versions import refuse_newer
+from ktui.formats.export import trials_csv
+from ktui.formats.recordings import common
+from ktui.formats.recordings.csv.columns import Columns
+from ktui.formats.recordings.csv.layout import Row, Table, find_table
+from ktui.formats.recordings.csv.numbers import decimal_marks, read_number
+
+_PASSED = {"", "ok", "correct", "pass", "passed", "success", "valid", "done", "complete", "completed", "true"}
+_NEVER_RAN = {"invalidconfig", "constraints", "pruned", "skipped"}
+_PLAIN_FAILURE = re.compile(r"fail|err|invalid|false|^no$", re.IGNORECASE)
+
+
+def read(text: str, path: Path) -> list[Recording]:
+    """One recording for each shape and device that the table names."""
+    table = find_table(text, path)
+    if "version" in table.columns.roles:
+        for version in set(table.column(table.columns.roles["version"])):
+            refuse_newer(path, version, trials_csv.VERSION)
+    warnings = list(table.warnings)
+    reader = _RowReader(path, table.columns, _decimal_mark(table, path, warnings))
+    knobs = _knobs(table, reader.decimal_mark, path, warnings)
+    groups: dict[tuple[str, str], list[Record]] = {}
+    for number, row in enumerate(table.rows):
+        if record := reader.record(row, {name: values[number] for name, values in knobs.items()}):
+            groups.setdefault((reader.cell(row, "shape"), reader.cell(row, "device")), []).append(record)
+    warnings += _doubts(table, reader, path)
+    return [
+        common.assemble(path, found, device=device, shape=parse_shape(shape).fields if shape else {}, warnings=warnings)
+        for (shape, device), found in (groups or {("", ""): []}).items()
+    ]
+
+
+def _knobs(table: Table, mark: str, path: Path, warnings: list[str]) -> dict[str, list[Value]]:
+    """Each knob's value in every row."""
+    knobs, measured, exact = dict[str, list[Value]](), [], table.columns.is_export
+    for at in table.columns.knobs:
+        name, values = table.headings[at], _knob_values(table.column(at), mark, exact)
+        words = [(line, value) for (line, _), value in zip(table.rows, values, strict=True) if isinstance(value, str)]
+        if exact:  # An export prefixes a knob that has the name of one of its own columns.
+            name = bare if (bare := name.removeprefix("knob_")) in table.headings else name
+        elif _looks_measured(values):
+            measured.append(name)
+            continue
+        elif 0 < len(words) < len(values) / 2:
+            warnings.append(f"The knob {name} is mostly numbers, but is {words[0][1]!r:.40} on line {words[0][0]}.")
+        if name in knobs:
+            raise InputError(f"{path} has two columns named {name}. Rename or remove one.")
+        knobs[name] = values
+    if measured:
+        listed = ", ".join(measured)
+        warnings.append(f"These columns of {path.name} were taken as measurements, not as knobs: {listed}.")
+    return knobs
+
+
+def _doubts(table: Table, reader: "_RowReader", path: Path) -> Iterator[str]:
+    time = table.columns.time
+    if table.columns.ms_per_unit is None and not any(_split_unit(cell)[1] for cell in table.column(time)):
+        yield f"The column {table.headings[time]} names no unit, so its times are read as milliseconds."
+    if row := next(filter(reader.has_doubtful_status, table.rows), None):
+        yield (
+            f"Line {row[0]} of {path.name} has a time, but its status {reader.cell(row, 'status')!r:.40} is taken as "
+            "a failure. Write ok where a schedule passed."
+        )
+    for timing in sorted({reader.cell(row, "timing") for row in table.rows} - {""}):
+        yield from common.Origin(timing=timing).warnings(path)
+
+
+def _split_unit(cell: str) -> tuple[str, float | None]:
+    match = re.fullmatch(r"(.{0,99}\d)\s*([^\W\d]+)", cell)
+    scale = common.ms_per_unit(match[2]) if match else None
+    return (match[1], scale) if match and scale else (cell, None)
+
+
+def _decimal_mark(table: Table, path: Path, warnings: list[str]) -> str:
+    """The times decide. Where they cannot, semicolons hint at decimal commas, and the knobs may bear that out."""
+    times = [_split_unit(cell)[0] for cell in table.column(table.columns.time)]
+    marks = decimal_marks(times)
+    if len(marks) > 1:
+        raise InputError(f"{path} has times written both as {marks['.']} and as {marks[',']}. Use one decimal mark.")
+    if not marks and table.delimiter == ";":
+        marks = decimal_marks(cell for at in table.columns.knobs for cell in set(table.column(at)))
+    if len(marks) == 1:
+        return next(iter(marks))
+    doubtful = next((time for time in times if read_number(time, ",") != read_number(time, ".")), "")
+    if "," in doubtful and table.delimiter != ";":
+        raise InputError(
+            f"The time {doubtful} in {path} could have a decimal comma or a thousands separator. "
+            "Save the file with decimal points and no thousands separators."
+        )
+    if "." in doubtful and table.delimiter == ";":
+        warnings.append(f"The time {doubtful} in {path.name} is read with a decimal point, not as thousands.")
+    return "," if "," in doubtful else "."
+
+
+def _knob_values(cells: list[str], mark: str, exact: bool) -> list[Value]:
+    values = {cell: _knob_value(cell, mark, exact) for cell in set(cells)}
+    # A data frame writes 32 as 32.0 once its column has held a gap.
+    if not exact and all(isinstance(v, float) and v.is_integer() and abs(v) < 2**53 for v in values.values()):
+        values = {cell: int(value) for cell, value in values.items()}
+    return [values[cell] for cell in cells]
+
+
+def _knob_value(cell: str, mark: str, exact: bool) -> Value:
+    if cell.lower() in ("true", "false"):
+        return cell.lower() == "true"
+    if (number := read_number(cell, mark)) is not None and not (exact and str(number) != cell.replace(mark, ".")):
+        return common.knob_value(number)
+    return _unguarded(cell)
+
+
+def _unguarded(cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running text as a formula."""
+    return cell[1:] if re.match(r"'[-=+@]", cell) else cell
+
+
+def _looks_measured(values: list[Value]) -> bool:
+    """A knob's values repeat from row to row; a measurement's fractions hardly ever do."""
+    fractions = {value for value in values if isinstance(value, float) and not value.is_integer()}
+    return len(values) >= 8 and len(fractions) > 0.7 * len(values)
+
+
+@dataclass(frozen=True)
+class _RowReader:
+    path: Path
+    columns: Columns
+    decimal_mark: str
+
+    def cell(self, row: Row, role: str) -> str:
+        return _unguarded(row[1][self.columns.roles[role]]) if role in self.columns.roles else ""
+
+    def passed(self, row: Row) -> bool:
+        status = self.cell(row, "status")
+        return common.plain_word(status) in _PASSED or read_number(status, self.decimal_mark) is not None
+
+    def has_doubtful_status(self, row: Row) -> bool:
+        """Whether a timed row counts as failed only because its status is an unknown word."""
+        status = self.cell(row, "status")
+        if self.passed(row) or status.lower() in _NEVER_RAN or _PLAIN_FAILURE.search(status):
+            return False
+        timed = read_number(_split_unit(row[1][self.columns.time])[0], self.decimal_mark)
+        return bool(timed) and common.failure_status(status) == "launch_error"
+
+    def record(self, row: Row, config: Config) -> Record | None:
+        line, cells = row
+        text, unit = _split_unit(cells[self.columns.time])
+        status, reason, time = self.cell(row, "status"), self.cell(row, "reason"), read_number(text, self.decimal_mark)
+        if {status.lower(), text.lower(), reason.lower()} & _NEVER_RAN:
+            return None
+        compile_ms = common.duration_ms(read_number(self.cell(row, "compile"), self.decimal_mark), 1.0)
+        passed = self.passed(row)
+        # With no status, "error 700" is a failure; beside "ok", "about 700" is a time that needs mending.
+        if passed and time is None and re.search(r"\d" if status else r"^[-+<>~]?\s*[.,]?\d", text):
+            raise InputError(f"Cannot read the time {text!r:.40} on line {line} of {self.path}. Write a plain number.")
+        if not passed or time is None:
+            word = (text or reason) if passed else status
+            return Record(
+                config,
+                common.failure_status(word),
+                reason=reason or word or "no time was recorded",
+                compile_ms=compile_ms,
+            )
+        samples = None
+        if (listed := self.cell(row, "samples")).startswith("["):
+            with suppress(ValueError, RecursionError):
+                samples = json.loads(listed)
+        return common.timed(config, time, samples, unit or self.columns.ms_per_unit or 1.0, compile_ms)

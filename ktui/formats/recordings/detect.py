@@ -1,0 +1,94 @@
+"""Opening a file of recorded results, in whichever format its contents show it to be."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from ktui.core.errors import InputError
+from ktui.core.problem.recording import Recording
+from ktui.core.schedule import describe
+from ktui.formats.files import decode, parse_json, read_bytes_so_far
+from ktui.formats.recordings import kernel_tuner, ktt, t4
+from ktui.formats.recordings.csv import reader as table
+from ktui.formats.recordings.truncated_json import salvage
+
+READERS: dict[str, Callable[[dict[str, Any], Path], Recording]] = {
+    "cache": kernel_tuner.read,
+    "results": t4.read,
+    "Results": ktt.read,
+}
+"""By the top-level key that marks each JSON format."""
+
+_SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cl", ".h", ".cuh")
+_JSON_START = re.compile(r'\s*+(?:(?://|/\*|#|```).*+\s*+)*+(?:\{|\[\s*[\[{"\]])|\s*$')
+"""Also after a comment or a Markdown fence, so that such a file is refused as JSON and not puzzled over as a table."""
+_OTHER_FILES = {
+    "ConfigurationSpace": "a T1 problem, which holds no results. Run it, and use its study",
+    "instances": "a plan. Measure it with `ktui run FILE --plan`",
+    "winners": "a winners file. Use the study that it came from",
+}
+
+
+def read_recording(path: str | Path) -> Recording:
+    """The file's recording; of a table with several shapes or devices, the first, with a warning."""
+    return first_recording(recordings_in(*read_document(Path(path)), Path(path)), Path(path))
+
+
+def read_recordings(path: str | Path) -> list[Recording]:
+    """One recording for each shape and device in the file."""
+    return recordings_in(*read_document(Path(path)), Path(path))
+
+
+def read_document(path: Path) -> tuple[Any, bool]:
+    """A JSON file's value or a table's text, and whether the file was whole."""
+    if path.suffix.lower() in _SOURCE_SUFFIXES:
+        raise InputError(
+            f"{path.name} is a kernel's source. ktui opens the problem file that names it; see `ktui init`."
+        )
+    data, whole = read_bytes_so_far(path)
+    text = decode(data)
+    del data  # A large file is not held twice while it is parsed.
+    if re.match(r"\s*<", text):
+        raise InputError(f"{path} is XML or a web page. ktui reads JSON and CSV: for KTT, choose its JSON output.")
+    if not _JSON_START.match(text):
+        return (text if whole else text.rpartition("\n")[0]), whole
+    try:
+        return parse_json(text, path), True
+    except InputError:
+        if (document := salvage(text)) is None:
+            raise
+        return document, False
+
+
+def recordings_in(document: Any, whole: bool, path: Path) -> list[Recording]:
+    found = table.read(document, path) if isinstance(document, str) else [_reader(document, path)(document, path)]
+    if whole:
+        return found
+    count = sum(len(recording.records) for recording in found)
+    warning = f"{path.name} was cut off. It is read up to its last whole record, which gives {count:,} schedules."
+    return [structs.replace(recording, warnings=[warning, *recording.warnings]) for recording in found]
+
+
+def first_recording(found: list[Recording], path: Path) -> Recording:
+    first = found[0]
+    if len(found) == 1:
+        return first
+    which = " on ".join(filter(None, [describe(first.shape, ","), first.device]))
+    warning = f"{path.name} holds {len(found)} shapes or devices. Only the first ({which}) is used."
+    return structs.replace(first, warnings=[*first.warnings, warning])
+
+
+def _reader(document: Any, path: Path) -> Callable[[dict[str, Any], Path], Recording]:
+    keys = document if isinstance(document, dict) else ()
+    for key, reader in READERS.items():
+        if key in keys:
+            return reader
+    for key, what in _OTHER_FILES.items():
+        if key in keys:
+            raise InputError(f"{path} is {what}.")
+    raise InputError(
+        f"{path} is JSON, but not a Kernel Tuner cache, a T1 problem, or T4 or KTT results. Check the path."
+    )

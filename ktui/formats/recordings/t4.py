@@ -1,0 +1,111 @@
+"""T4, the autotuning community's format for results."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from ktui.core.problem.recording import Record, Recording
+from ktui.core.study.revision import Candidate
+from ktui.core.study.state import StudyState
+from ktui.core.versions import refuse_newer
+from ktui.formats.recordings import common
+from ktui.formats.recordings.common import Origin
+
+VERSION = 1
+_INVALIDITY = {
+    "ok": "correct",
+    "wrong": "correctness",
+    "compile_error": "compile",
+    "launch_error": "runtime",
+    "crash": "runtime",
+    "timeout": "timeout",
+}
+
+
+class _Measurement(Struct, gc=False):
+    name: str = ""
+    value: Any = None
+    unit: str | None = None
+
+
+class _Result(Struct, gc=False):
+    configuration: dict[str, Any]
+    times: dict[str, Any] = {}
+    invalidity: str = "correct"
+    correctness: bool | float = 1.0
+    measurements: list[_Measurement] = []
+    ktui_status: str = ""
+    ktui_reason: str = ""
+
+
+class _File(Struct):
+    results: list[_Result]
+    metadata: dict[str, Any] = {}
+    ktui: Origin = Origin()
+
+
+def read(document: dict[str, Any], path: Path) -> Recording:
+    refuse_newer(path, document.get("schema_version"), VERSION)
+    file = common.convert(document, _File, path, "T4 file")
+    metadata = {name.lower(): value for name, value in file.metadata.items()}
+    unit = str(metadata.get("timeunit") or "")
+    return common.assemble(
+        path,
+        [_record(result, unit, path) for result in file.results if result.invalidity.lower() != "constraints"],
+        name=file.ktui.name,
+        device=device if isinstance(device := metadata.get("device"), str) else "",
+        shape=file.ktui.shape,
+        warnings=file.ktui.warnings(path),
+    )
+
+
+def _record(result: _Result, file_unit: str, path: Path) -> Record:
+    config = {name: common.knob_value(value) for name, value in result.configuration.items()}
+    time = next((found for found in result.measurements if found.name.lower() == "time"), _Measurement())
+    scale = common.required_unit(file_unit or time.unit or "ms", path)
+    compile_ms = common.duration_ms(result.times.get("compilation", result.times.get("compilation_time")), scale)
+    value = common.as_number(time.value)
+    if (word := common.plain_word(result.invalidity)) == "correct":
+        word = value if isinstance(value, str) else "" if result.correctness else "correctness"
+    if word:
+        status = common.failure_status(result.ktui_status or word)
+        return Record(
+            config, status, reason=result.ktui_reason or f"recorded as a failure: {word}", compile_ms=compile_ms
+        )
+    own_scale = common.required_unit(time.unit, path) if time.unit else scale
+    if isinstance(value, list):
+        return common.timed(config, None, value, own_scale, compile_ms)
+    value = value * (own_scale / scale) if common.is_time(value) else value
+    return common.timed(config, value, result.times.get("runtimes"), scale, compile_ms)
+
+
+def write(study: StudyState, shape: str | None = None) -> str:
+    """One shape of the current revision, one result a line."""
+    key, origin = common.origin_of(study, shape, "A T4 file")
+    header = {
+        "schema_version": f"{VERSION}.0.0",
+        "metadata": {"timeunit": "milliseconds", "device": origin.device},
+        "ktui": msgspec.to_builtins(origin),
+    }
+    lines = ",".join(f"\n{json.dumps(_result(candidate))}" for candidate in study.revision.by_shape[key].values())
+    return f'{json.dumps(header)[:-1]},\n"results": [{lines}\n]}}\n'
+
+
+def _result(candidate: Candidate) -> dict[str, Any]:
+    result = {
+        "timestamp": datetime.fromtimestamp(candidate.trial.at, UTC).isoformat(),
+        "configuration": candidate.config,
+        "times": {
+            "compilation_time": candidate.trial.metrics.get("compile_ms", 0),
+            "runtimes": candidate.samples_ms if candidate.ok else [],
+        },
+        "invalidity": _INVALIDITY[candidate.status],
+        "correctness": int(candidate.ok),
+        "measurements": [{"name": "time", "value": candidate.median_ms, "unit": "ms"}] if candidate.ok else [],
+        "objectives": ["time"],
+    }
+    return result if candidate.ok else {**result, "ktui_status": candidate.status, "ktui_reason": candidate.reason}

@@ -1,0 +1,41 @@
+"""Figures as the pages of reports and comparisons show them. None stays None, which is an empty cell."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ktui.reports.render.document import Table, table
+
+NO_INTERVAL = 100
+"""An interval whose ends are this far apart comes from too few samples to say anything."""
+
+
+def times(ratio: float | None) -> str | None:
+    return None if ratio is None else f"{ratio:.2f}x"
+
+
+def percent(share: float | None, places: int = 1) -> str | None:
+    return None if share is None else f"{share:.{places}%}"
+
+
+def with_interval(ratio: Mapping[str, Any] | None) -> str | None:
+    if ratio is None:
+        return None
+    known = ratio["high"] < NO_INTERVAL * ratio["low"]
+    return f"{ratio['ratio']:.2f}x" + (f" ({ratio['low']:.2f} to {ratio['high']:.2f})" if known else "")
+
+
+def unit(timing_source: str) -> str:
+    return "ms" if timing_source == "measured" else f"ms, {timing_source}"
+
+
+def opportunity_table(opportunities: Sequence[Mapping[str, Any]]) -> Table:
+    return table(
+        {
+            "bottleneck": entry["tag"],
+            "schedules": entry["occurrences"],
+            "winners": entry["winners"],
+            "regret": percent(entry["regret"]),
+            "what to do": entry["action"],
+        }
+        for entry in opportunities
+    )

@@ -1,0 +1,149 @@
+"""A document as a list of blocks, and its Markdown and terminal forms. Text in a block is never markup."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from ktui.core.formatting import plain
+
+_FIGURE = re.compile(r"[-+±]?\d[\d,.]*[x%]?(?: \(.*\)| to [\d,.]+| \w*(?:FLOP|B)/s)?|n/a|")
+_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|:(?=//)|(?<=www)\.|@")
+
+
+class Heading(NamedTuple):
+    text: str
+    level: int = 2
+
+
+class Paragraph(NamedTuple):
+    text: str
+
+
+class Table(NamedTuple):
+    frame: pd.DataFrame
+    """Of strings."""
+
+    def is_figures(self) -> list[bool]:
+        """For each column, whether it lines up on the right. Ids can be all digits, and are not figures."""
+        return [name != "id" and all(map(_FIGURE.fullmatch, cells)) for name, cells in self.frame.items()]
+
+    def rows(self) -> list[list[str]]:
+        """The header first."""
+        return [list(map(str, self.frame.columns)), *self.frame.to_numpy().tolist()]
+
+
+class Item(NamedTuple):
+    text: str
+    detail: str = ""
+    code: str = ""
+
+
+class Items(NamedTuple):
+    items: Sequence[Item]
+
+
+class Listing(NamedTuple):
+    title: str
+    text: str
+    language: str = "text"
+
+
+class Plot(NamedTuple):
+    """Only HTML shows it."""
+
+    caption: str
+    svg: str
+
+
+class Highlights(NamedTuple):
+    figures: Mapping[str, str]
+
+
+class Verdict(NamedTuple):
+    word: str
+    reasons: Sequence[str]
+
+
+Block = Heading | Paragraph | Table | Items | Listing | Plot | Highlights | Verdict
+
+
+def table(records: Iterable[Mapping[str, object]]) -> Table:
+    """None is an empty cell, and a column with only those is left out."""
+    frame = pd.DataFrame([{name: "" if cell is None else str(cell) for name, cell in r.items()} for r in records])
+    frame = frame.fillna("")
+    return Table(frame.loc[:, (frame != "").any()])
+
+
+def to_markdown(blocks: Iterable[Block]) -> str:
+    return "\n\n".join(filter(None, map(_markdown, blocks))) + "\n"
+
+
+def to_text(blocks: Iterable[Block]) -> str:
+    return plain("\n\n".join(filter(None, map(_text, blocks)))) + "\n"
+
+
+def _markdown(block: Block) -> str:
+    match block:
+        case Heading(text, level):
+            return f"{'#' * level} {_escape(text)}"
+        case Paragraph(text):
+            return _escape(text)
+        case Table() if not block.frame.empty:
+            header, *rows = ([_escape(cell, inline=True) for cell in row] for row in block.rows())
+            rule = ["--:" if right else "---" for right in block.is_figures()]
+            return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+        case Items(items):
+            return "\n".join(map(_markdown_item, items))
+        case Listing(title, text, language):
+            fence = _backticks(text := plain(text), 3)
+            return f"{_escape(title)}:\n\n{fence}{language}\n{text.rstrip()}\n{fence}"
+        case Highlights(figures):
+            return "\n".join(f"- {_escape(name)}: **{_escape(value, inline=True)}**" for name, value in figures.items())
+        case Verdict(word, reasons):
+            return f"**{word}**\n\n{_markdown(Items([Item(reason) for reason in reasons]))}".rstrip()
+    return ""
+
+
+def _markdown_item(item: Item) -> str:
+    parts = _escape(item.text), _escape(item.detail), item.code and _code(item.code)
+    return "- " + "\n  - ".join(filter(None, parts))
+
+
+def _text(block: Block) -> str:
+    match block:
+        case Heading(text) | Paragraph(text):
+            return _one_line(text)
+        case Table() if not block.frame.empty:
+            rows = [list(map(_one_line, row)) for row in block.rows()]
+            widths, right = [max(map(len, column)) for column in zip(*rows, strict=True)], block.is_figures()
+            lines = (
+                "  ".join(c.rjust(w) if r else c.ljust(w) for c, w, r in zip(row, widths, right, strict=True))
+                for row in rows
+            )
+            return "\n".join(f"  {line}".rstrip() for line in lines)
+        case Items(items):
+            return "\n".join(f"  - {_one_line(' '.join(item))}" for item in items)
+        case Verdict(word, reasons):
+            return "\n".join([f"  {word}", *(f"  - {_one_line(reason)}" for reason in reasons)])
+    return ""
+
+
+def _one_line(text: str) -> str:
+    return " ".join(plain(text).split())
+
+
+def _escape(text: str, inline: bool = False) -> str:
+    text = _MARKUP.sub(r"\\\g<0>", _one_line(text))
+    text = re.sub(r"<(?![= ])", "&lt;", text)
+    return text if inline else re.sub(r"^(\d+(?=[.)] )|(?=[-+#>=]))", r"\1\\", text)
+
+
+def _code(text: str) -> str:
+    ticks = _backticks(text, 1)
+    return f"`{_one_line(text)}`" if ticks == "`" else f"{ticks} {_one_line(text)} {ticks}"
+
+
+def _backticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])

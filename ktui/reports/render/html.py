@@ -1,0 +1,89 @@
+"""A document as one HTML page that loads nothing and runs nothing."""
+
+import html
+from collections.abc import Sequence
+from importlib.resources import files
+
+from ktui.core.formatting import plain
+from ktui.reports.render import document as d
+from ktui.reports.reportability import REPORTABLE
+
+LONG_CELL = 32
+DIFF_CLASSES = {"+": "added", "-": "removed", "@": "hunk"}
+
+
+def escape(text: object) -> str:
+    return html.escape(plain(str(text)))
+
+
+def to_html(blocks: Sequence[d.Block]) -> str:
+    title = next(block.text for block in blocks if isinstance(block, d.Heading))
+    sections = [(n, block.text) for n, block in enumerate(blocks) if isinstance(block, d.Heading) and block.level == 2]
+    links = "".join(f'<a href="#s{number}">{escape(text)}</a>' for number, text in sections)
+    body = "\n".join(_html(block, number) for number, block in enumerate(blocks))
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{escape(title)}</title>
+<style>
+{files("ktui.reports.render").joinpath("report.css").read_text(encoding="utf-8")}</style>
+</head>
+<body>
+<nav>{links}</nav>
+<main>
+{body}
+</main>
+</body>
+</html>
+"""
+
+
+def _html(block: d.Block, number: int) -> str:
+    match block:
+        case d.Heading(text, level):
+            return f'<h{level} id="s{number}">{escape(text)}</h{level}>'
+        case d.Paragraph(text):
+            return f"<p>{escape(text)}</p>"
+        case d.Table():
+            return "" if block.frame.empty else _table(block)
+        case d.Items(items):
+            return f"<ul>{''.join(map(_item, items))}</ul>"
+        case d.Listing(title, text, language):
+            lines = "".join(_line(line, language) for line in text.splitlines())
+            return f"<details><summary>{escape(title)}</summary><pre>{lines}</pre></details>"
+        case d.Plot(caption, svg):
+            return f'<figure><div class="wide">{svg}</div><figcaption>{escape(caption)}</figcaption></figure>'
+        case d.Highlights(figures):
+            tiles = (f"<div><dt>{escape(name)}</dt><dd>{escape(value)}</dd></div>" for name, value in figures.items())
+            return f"<dl>{''.join(tiles)}</dl>"
+        case d.Verdict(word, reasons):
+            listed = "".join(f"<li>{escape(reason)}</li>" for reason in reasons)
+            tone = "good" if word == REPORTABLE else "doubtful"
+            return f'<div class="verdict {tone}"><strong>{escape(word)}</strong>{listed and f"<ul>{listed}</ul>"}</div>'
+
+
+def _table(table: d.Table) -> str:
+    header, *rows = table.rows()
+    kinds = [
+        "figure" if right else "id" if name == "id" else "long" if max(map(len, cells)) > LONG_CELL else "short"
+        for right, (name, cells) in zip(table.is_figures(), table.frame.items(), strict=True)
+    ]
+
+    def row(tag: str, cells: list[str]) -> str:
+        shown = (f'<{tag} class="{kind}">{escape(cell)}</{tag}>' for kind, cell in zip(kinds, cells, strict=True))
+        return f"<tr>{''.join(shown)}</tr>\n"
+
+    return f'<div class="wide"><table>\n{row("th", header)}{"".join(row("td", cells) for cells in rows)}</table></div>'
+
+
+def _item(item: d.Item) -> str:
+    detail = item.detail and f"<small>{escape(item.detail)}</small>"
+    return f"<li>{escape(item.text)}{detail}{item.code and f'<code>{escape(item.code)}</code>'}</li>"
+
+
+def _line(line: str, language: str) -> str:
+    kind = DIFF_CLASSES.get(line[:1]) if language == "diff" else None
+    return f'<span class="{kind}">{escape(line)}</span>\n' if kind else f"{escape(line)}\n"

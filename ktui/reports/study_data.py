@@ -1,0 +1,227 @@
+"""Everything that a report says, as plain data: `--json` prints it, and the pages are drawn from it."""
+
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from ktui.analysis.advice import advise
+from ktui.analysis.best_so_far import progress
+from ktui.analysis.bootstrap import geometric_gain
+from ktui.analysis.failure_groups import failure_groups
+from ktui.analysis.knob_effects import knob_effects, prediction_quality
+from ktui.analysis.profiling.profile import Profile, availability
+from ktui.analysis.profiling.summary import catalog
+from ktui.analysis.revision_diffs import history
+from ktui.analysis.roofline import roofline
+from ktui.analysis.subsample import thin
+from ktui.core.problem.shape import Shape, pick_shapes
+from ktui.core.statistics import compare, median_interval
+from ktui.core.study import results
+from ktui.core.study.portfolio import Portfolio
+from ktui.core.study.revision import Candidate
+from ktui.core.study.state import StudyState
+from ktui.reports.reportability import Demands, reasons_against, verdict
+
+VERSION = 1
+SAMPLE = 10_000
+"""Trials that the knob effects and the failure patterns rest on: ten times and more what the live app can afford."""
+DETAILED_SHAPES = 6
+LEADERS = 8
+PLOTTED_TRIALS = 1200
+Record = dict[str, Any]
+
+
+def build_report(
+    state: StudyState,
+    study: str,
+    profiles: Sequence[Profile] = (),
+    demands: Demands | None = None,
+    detailed: Sequence[str] = (),
+    is_current: bool = True,
+) -> Record:
+    """Every shape gets its winner. Those in `detailed`, or else those that the study's policy picks, get the rest."""
+    revision, problem = state.revision, state.revision.problem
+    shapes = problem.shapes
+    picked = shapes if len(shapes) <= DETAILED_SHAPES else pick_shapes(shapes, state.settings.shape_policy)
+    profiles = [profile for profile in profiles if profile.revision == revision.number]
+    keys = detailed or [shape.key for shape in picked[:DETAILED_SHAPES]]
+    reasons = reasons_against(state, profiles, demands)
+    winners = [_winner(state, shape, best) for shape in shapes if (best := state.best(shape.key))]
+    report: Record = as_data(
+        {
+            "version": VERSION,
+            "study": study,
+            "problem": problem.name,
+            "revision": revision.number,
+            "timing_source": problem.device.timing,
+            "winners": winners,
+            "across_shapes": _across_shapes(state) if len(winners) > 1 else None,
+            "shapes": [_detail(state, key, study, is_current) for key in keys],
+            "history": [
+                result._asdict() | {"best": {shape: best.id for shape, best in result.best.items()}}
+                for result in history(state)
+            ],
+            "failures": [
+                group._asdict() | {"members": len(group.members), "example": _failure(group.example)}
+                for group in failure_groups(state, SAMPLE)
+            ],
+            "profiles": [msgspec.structs.asdict(p) | {"bottlenecks": p.bottlenecks()} for p in profiles],
+            "counter_availability": availability(profiles),
+            "opportunities": catalog(state, profiles),
+            "search": _search(state),
+            "environment": _environment(state),
+            "notes": _notes(state, is_current),
+            "verdict": verdict(reasons),
+            "reasons": reasons,
+        }
+    )
+    return report
+
+
+def as_data(value: Any) -> Any:
+    """With named tuples and structs as dictionaries."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {key: as_data(item) for key, item in value.items()}
+    return [as_data(item) for item in value] if isinstance(value, list | tuple) else msgspec.to_builtins(value)
+
+
+def _timed(state: StudyState, candidate: Candidate) -> Record:
+    samples = results.reported_samples(state, candidate)
+    return {
+        "id": candidate.id,
+        "config": candidate.config,
+        "median_ms": results.reported_ms(state, candidate),
+        "interval_ms": median_interval(samples),
+        "samples": len(samples),
+    }
+
+
+def _winner(state: StudyState, shape: Shape, best: Candidate) -> Record:
+    final = state.final(shape.key)
+    return {
+        "shape": shape.key,
+        "weight": shape.weight,
+        "class": shape.label,
+        "held_out": shape.held_out,
+        **_timed(state, best),
+        "gain": results.gain(state, shape.key),
+        "final": final is not None,
+        "checks": final.checks if final else [],
+        "metrics": best.trial.metrics,
+        "roofline": roofline(state, best),
+    }
+
+
+def _detail(state: StudyState, shape: str, study: str, is_current: bool) -> Record:
+    advice = advise(state, shape, study)
+    tried, default = list(state.revision.by_shape[shape].values()), state.default(shape)
+    return {
+        "shape": shape,
+        "trials": len(tried),
+        "leaders": _leaders(state, shape),
+        "default": _timed(state, default) | {"roofline": roofline(state, default)} if default and default.ok else None,
+        "progress": progress(state, shape),
+        "some_trials": [
+            (index + 1, tried[index].median_ms if tried[index].ok else None)
+            for index in thin(range(len(tried)), PLOTTED_TRIALS)
+        ],
+        "knob_effects": knob_effects(state, shape, SAMPLE),
+        "prediction_quality": prediction_quality(state, shape),
+        # A command acts on the current revision, so it would not do what the advice on another one says.
+        "advice": advice if is_current else [item._replace(action=None, command=None) for item in advice],
+    }
+
+
+def _notes(state: StudyState, is_current: bool) -> list[str]:
+    following = None if is_current else state.revisions.get(state.revision.number + 1)
+    since, until = state.revision.opened_at, following.opened_at if following else math.inf
+    return list(dict.fromkeys(note.text for note in state.notes if since <= note.at < until))
+
+
+def _leaders(state: StudyState, shape: str) -> list[Record]:
+    """The final's field, or without one the fastest so far."""
+    best, final, default = state.best(shape), state.final(shape), state.default(shape)
+    if best is None:
+        return []
+    if final:
+        field = [(state.revision.by_shape[shape][entry.id], entry.versus) for entry in final.standings]
+    else:
+        fastest = [leader for _, leader in zip(range(LEADERS), state.leaders(shape), strict=False)]
+        field = [
+            (c, compare(c.samples_ms, best.samples_ms))
+            for c in dict.fromkeys(fastest + state.mandatory_finalists(shape))
+        ]
+    return [
+        _timed(state, candidate)
+        | {
+            "samples_ms": thin(results.reported_samples(state, candidate), 100),
+            "versus_winner": None if candidate is best else versus,
+            "default": candidate is default,
+            "pinned": candidate.id in state.steering.pins,
+        }
+        for candidate, versus in field
+        if state.can_win(candidate)
+    ]
+
+
+def _across_shapes(state: StudyState) -> Record:
+    portfolio = Portfolio(state)
+
+    def judged(ids: list[str]) -> Record:
+        regrets = {"regret": portfolio.weighted_regret(ids), "held_out_regret": portfolio.weighted_regret(ids, True)}
+        return {"ids": ids, **regrets}
+
+    single, within = portfolio.best_single(), state.settings.within_percent
+    return {
+        "gain": geometric_gain(state),
+        "best_single": judged([single]) if single else None,
+        "smallest_set": judged(portfolio.smallest_set(within / 100)) | {"within_percent": within},
+    }
+
+
+def _failure(example: Candidate) -> Record:
+    return {name: getattr(example, name) for name in ("id", "shape", "config", "reason", "log")}
+
+
+def _search(state: StudyState) -> Record:
+    revision = state.revision
+    return {
+        "strategy": results.strategy_used(state),
+        "seed": state.settings.seed,
+        "trials": revision.trial_count,
+        "statuses": dict(+revision.statuses),
+        "pruned": len(revision.pruned),
+        "valid_schedules": revision.problem.valid,
+        "seconds": revision.elapsed_s,
+        "stop_reason": results.stop_reason(state),
+        "priors": state.settings.priors,
+        "rules": revision.problem.rules,
+        "excluded": [*state.steering.rules, *state.steering.excluded],
+    }
+
+
+def _environment(state: StudyState) -> dict[str, str]:
+    problem, device, started = state.revision.problem, state.revision.problem.device, state.started
+    facts = {
+        "device": device.name,
+        "kind": device.kind,
+        "architecture": device.arch,
+        "driver": device.driver,
+        "timer": device.timer,
+        "cache": results.cache_state(state),
+        "compiler": problem.compiler,
+        "flags": " ".join(dict.fromkeys(flag for launch in problem.program.launches for flag in launch.flags)),
+        "verified against": problem.verified,
+        "problem file": problem.path,
+        "revision key": problem.key,
+        **({"host": started.host, "ktui": started.version, **started.environment} if started else {}),
+        "last change": f"{datetime.fromtimestamp(state.updated_at, UTC):%Y-%m-%d %H:%M} UTC"
+        if state.updated_at
+        else "",
+    }
+    return {name: fact for name, fact in facts.items() if fact}

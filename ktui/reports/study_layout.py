@@ -1,0 +1,259 @@
+"""A report's data, laid out for reading."""
+
+from collections.abc import Callable, Iterator
+
+from ktui.analysis.profiling.profile import figure
+from ktui.analysis.roofline import rate
+from ktui.core.formatting import clock, counted, milliseconds
+from ktui.core.schedule import describe
+from ktui.reports import plots
+from ktui.reports.formatting import opportunity_table, percent, times, unit, with_interval
+from ktui.reports.render.document import Block, Heading, Highlights, Item, Items, Listing, Paragraph, Verdict, table
+from ktui.reports.study_data import Record
+
+FAILURE_GROUPS, LOGS, NOTES, LISTED_VALUES, COUNTER_COLUMNS = 20, 5, 20, 16, 6
+TRIALS_A_VALUE = 3
+Blocks = Iterator[Block]
+
+
+def report_page(report: Record) -> list[Block]:
+    sections = {
+        "Winners": _winners(report),
+        "Advice": _by_shape(report, _advice),
+        "Search": _by_shape(report, _search),
+        "History": _history(report),
+        "Failures": _failures(report),
+        "Knob effects": _by_shape(report, _effects),
+        "Roofline": _roofline(report),
+        "Profiles": _profiles(report),
+        "Environment": _environment(report),
+        "Verdict": iter([Verdict(report["verdict"], [reason["text"] for reason in report["reasons"]])]),
+    }
+    blocks = list(_summary(report))
+    for title, section in sections.items():
+        if content := list(section):
+            blocks += [Heading(title), *content]
+    return blocks
+
+
+def _by_shape(report: Record, section: Callable[[Record, str], Blocks]) -> Blocks:
+    for detail in report["shapes"]:
+        if content := list(section(detail, unit(report["timing_source"]))):
+            if len(report["winners"]) > 1 or len(report["shapes"]) > 1:
+                yield Heading(detail["shape"], 3)
+            yield from content
+
+
+def _summary(report: Record) -> Blocks:
+    search, winners, timing = report["search"], report["winners"], report["timing_source"]
+    yield Heading(f"Tuning report: {report['problem']}", 1)
+    spent = f"{counted(search['trials'], 'trial')} in {clock(search['seconds'])}"
+    yield Paragraph(
+        f"Revision {report['revision']} on {report['environment'].get('device')}. {spent}, with {timing} times."
+    )
+    figures: dict[str, str | None] = {}
+    if len(winners) == 1:
+        roof = winners[0]["roofline"] or {}
+        figures = {
+            f"Best time, {timing}": f"{milliseconds(winners[0]['median_ms'])} ms",
+            "Gain over the default": with_interval(winners[0]["gain"]),
+            "Of peak": percent(roof.get("share_of_peak"), 0),
+            "Over the baseline": times(roof.get("speedup_over_baseline")),
+        }
+    elif winners:
+        figures = {"Shapes": str(len(winners)), "Geometric-mean gain": with_interval(report["across_shapes"]["gain"])}
+    yield Highlights({name: value for name, value in (figures | {"Verdict": report["verdict"]}).items() if value})
+
+
+def _timed(entry: Record, unit: str) -> Record:
+    interval = " to ".join(map(milliseconds, entry["interval_ms"]))
+    return {"id": entry["id"][:8], unit: milliseconds(entry["median_ms"]), "95% interval": interval}
+
+
+def _winners(report: Record) -> Blocks:
+    winners, across = report["winners"], report["across_shapes"]
+    if not winners:
+        yield Paragraph("No schedule has passed and is free to win.")
+        return
+    yield table(
+        {
+            "shape": winner["shape"].replace(",", " ") + " (held out)" * winner["held_out"],
+            **_timed(winner, unit(report["timing_source"])),
+            "gain over default": with_interval(winner["gain"]),
+            "schedule": describe(winner["config"]),
+        }
+        for winner in winners
+    )
+    if checks := [check for check in winners[0]["checks"] if all(check in winner["checks"] for winner in winners)]:
+        yield Paragraph(f"After the search, {'every' if across else 'the'} winner was checked on: {'; '.join(checks)}.")
+    if across:
+        within = f"fewest within {across['smallest_set']['within_percent']:g}% on every shape"
+        yield table(
+            {
+                "across shapes": name,
+                "id": " ".join(id[:8] for id in pick["ids"][:LOGS]) + " …" * (len(pick["ids"]) > LOGS),
+                "schedules": len(pick["ids"]),
+                "weighted regret": percent(pick["regret"]),
+                "on held-out shapes": percent(pick["held_out_regret"]),
+            }
+            for name, pick in (("best single schedule", across["best_single"]), (within, across["smallest_set"]))
+            if pick
+        )
+
+
+def _advice(detail: Record, _: str) -> Blocks:
+    if detail["advice"]:
+        yield Items([Item(item["text"], item["evidence"], item["command"] or "") for item in detail["advice"]])
+
+
+def _search(detail: Record, unit: str) -> Blocks:
+    if not (leaders := detail["leaders"]):
+        return
+    yield plots.progress_plot(detail, unit)
+    if quality := detail["prediction_quality"]:
+        correlation = f"a rank correlation of {quality['rank_correlation']:.2f} with the times"
+        yield Paragraph(f"The model's last {quality['trials']} predictions had {correlation}.")
+
+    def row(leader: Record) -> Record:
+        versus = leader["versus_winner"]
+        changes = {knob: value for knob, value in leader["config"].items() if value != leaders[0]["config"][knob]}
+        marks = [versus["verdict"] if versus else "best", *(mark for mark in ("default", "pinned") if leader[mark])]
+        return _timed(leader, unit) | {
+            "samples": leader["samples"],
+            "over the best": with_interval(versus),
+            "standing": ", ".join(marks),
+            "differs in": describe(changes),
+        }
+
+    yield table(map(row, leaders))
+    if leaders[0]["samples"] > 1:
+        yield plots.leaders_plot(leaders, unit)
+
+
+def _history(report: Record) -> Blocks:
+    results, ms = report["history"], unit(report["timing_source"])
+    shape = report["winners"][0]["shape"] if report["winners"] else next((s for r in results for s in r["best_ms"]), "")
+    if len(results) > 1 and any(shape in result["best_ms"] for result in results):
+        yield plots.history_plot(results, shape, ms)
+    yield table(
+        {
+            "revision": result["number"],
+            "changed": ", ".join(result["changed"]),
+            "trials": f"{result['trials']:,}",
+            "id": result["best"].get(shape, "")[:8],
+            ms: milliseconds(result["best_ms"][shape]) if shape in result["best_ms"] else None,
+            "verdict": result["verdict"],
+            "why": result["reason"],
+        }
+        for result in results
+    )
+    yield from (Listing(f"What revision {r['number']} changed", r["diff"], "diff") for r in results if r["diff"])
+
+
+def _failures(report: Record) -> Blocks:
+    groups, pruned = report["failures"], report["search"]["pruned"]
+    failed = f"{sum(group['members'] for group in groups):,} of {counted(report['search']['trials'], 'trial')} failed."
+    more = f" The largest {FAILURE_GROUPS} of {len(groups):,} groups follow." if len(groups) > FAILURE_GROUPS else ""
+    yield Paragraph(
+        failed + (f" The device's limits ruled out {counted(pruned, 'schedule')}." if pruned else "") + more
+    )
+    yield table(
+        {"trials": f"{g['members']:,}", "status": g["status"], "cause": g["cause"], "pattern": g["pattern"]}
+        for g in groups[:FAILURE_GROUPS]
+    )
+    for group in groups[:LOGS]:
+        if (example := group["example"])["log"]:
+            yield Listing(
+                f"Log of {example['id'][:8]} ({group['status']})", f"{describe(example['config'])}\n{example['log']}"
+            )
+
+
+def _effects(detail: Record, _: str) -> Blocks:
+    if not (effects := detail["knob_effects"]):
+        return
+    yield plots.effects_plot(effects)
+    trials = sum(value["trials"] for value in effects[0]["values"])
+    rough = trials < TRIALS_A_VALUE * sum(len(effect["values"]) for effect in effects)
+    yield Paragraph(f"Fitted to {trials:,} passing trials{', which is few: take it as a hint' if rough else ''}.")
+
+    def by_value(effect: Record) -> str:
+        listed = ", ".join(f"{value['value']}: {value['ratio']:.2f}x" for value in effect["values"][:LISTED_VALUES])
+        return listed + ", …" * (len(effect["values"]) > LISTED_VALUES)
+
+    yield table(
+        {
+            "knob": e["knob"],
+            "importance": percent(e["importance"], 0),
+            "best on average": e["best"],
+            "time by value": by_value(e),
+        }
+        for e in effects
+    )
+
+
+def _roofline(report: Record) -> Blocks:
+    winners = [winner for winner in report["winners"] if winner["roofline"]]
+    if not winners:
+        if report["winners"]:
+            yield Paragraph("The problem gives neither flops nor bytes, so it has no roofline.")
+        return
+    points = [(winner["shape"] if len(winners) > 1 else "winner", winner["roofline"]) for winner in winners]
+    default = next((detail["default"] for detail in report["shapes"] if detail["shape"] == winners[0]["shape"]), None)
+    if len(winners) == 1 and default and default["roofline"]:
+        points += [("default", default["roofline"])] * (default["id"] != winners[0]["id"])
+    peaks, placed = winners[0]["roofline"]["peaks"], [point for point in points if point[1]["intensity"]]
+    if peaks and placed:
+        yield plots.roofline_plot(peaks, placed)
+    yield table(
+        {
+            "schedule" if len(winners) == 1 else "winner on": label,
+            "arithmetic": roof["flops_per_s"] and rate(roof["flops_per_s"], "FLOP/s"),
+            "traffic": roof["bytes_per_s"] and rate(roof["bytes_per_s"], "B/s"),
+            "operations a byte": roof["intensity"] and f"{roof['intensity']:,.2f}",
+            "bound by": roof["bound"],
+            "of peak": percent(roof["share_of_peak"], 0),
+            "over the baseline": times(roof["speedup_over_baseline"]),
+        }
+        for label, roof in points
+    )
+    ceilings = peaks and f"{rate(peaks['flops_per_s'], 'FLOP/s')} and {rate(peaks['bytes_per_s'], 'B/s')}"
+    timing = f"These rates rest on {report['timing_source']} times."
+    yield Paragraph(f"{timing} " + (f"The device's peaks are {ceilings}." if peaks else "No peaks were measured."))
+
+
+def _profiles(report: Record) -> Blocks:
+    if not (profiles := report["profiles"]):
+        return
+    yield table(
+        {
+            "id": profile["id"][:8],
+            "shape": profile["shape"],
+            "set": profile["counter_set"],
+            "status": profile["status"].replace("_", " "),
+            "findings": "; ".join(filter(None, [*(b["evidence"] for b in profile["bottlenecks"]), profile["message"]])),
+        }
+        for profile in profiles
+    )
+    yield opportunity_table(report["opportunities"])
+    launches = [(profile, launch) for profile in profiles for launch in profile["launches"]][-COUNTER_COLUMNS:]
+    columns = {
+        f"{n}. {p['id'][:8]} {launch['kernel']}": launch["counters"] for n, (p, launch) in enumerate(launches, 1)
+    }
+    yield table(
+        {"counter": name, "available": percent(share, 0)}
+        | {label: figure(counters[name]) if name in counters else None for label, counters in columns.items()}
+        for name, share in report["counter_availability"].items()
+    )
+
+
+def _environment(report: Record) -> Blocks:
+    search = report["search"]
+    facts = report["environment"] | {
+        "study": report["study"],
+        "search": f"{search['strategy']}, seed {search['seed']}; ended by: {search['stop_reason']}",
+        "space": counted(search["valid_schedules"], "valid schedule"),
+        **{name: "; ".join(search[name][:NOTES]) for name in ("rules", "excluded", "priors")},
+    }
+    yield table({"item": name, "value": fact} for name, fact in facts.items() if fact)
+    if report["notes"]:
+        yield Items([Item(note) for note in report["notes"][-NOTES:]])

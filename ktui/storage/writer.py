@@ -1,0 +1,55 @@
+"""The study as its one writer holds it: every change is stored first, and only then takes effect."""
+
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from msgspec import structs
+
+from ktui.core.errors import InputError, KtuiError
+from ktui.core.study.events import Event
+from ktui.core.study.state import StudyState
+from ktui.storage.event_log import DAMAGE_REMEDY, EventLog, bulk_load, read_events
+
+
+def replay(folder: Path, state: StudyState, events: Iterable[Event]) -> None:
+    """Apply stored events. Raises InputError for one that makes no sense where it stands."""
+    for event in events:
+        try:
+            state.apply(event)
+        except (LookupError, ValueError, KtuiError) as error:
+            damage = f"The study {folder} is damaged at event {state.position}: {error!r}"
+            raise InputError(f"{damage}. {DAMAGE_REMEDY}") from None
+
+
+class StudyWriter:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.state = StudyState()
+        with bulk_load():
+            replay(folder, self.state, read_events(folder))
+        self.listeners: list[Callable[[Event], None]] = []
+        self._log: EventLog | None = None
+        self._spent_s = self.state.current.elapsed_s if self.state.current else 0.0
+        self._running_since: float | None = None
+
+    @property
+    def elapsed_s(self) -> float:
+        return self._spent_s + (0.0 if self._running_since is None else time.monotonic() - self._running_since)
+
+    def set_clock(self, running: bool, spent_s: float | None = None) -> None:
+        self._spent_s = self.elapsed_s if spent_s is None else spent_s
+        self._running_since = time.monotonic() if running else None
+
+    def record(self, *events: Event) -> None:
+        stamped = [structs.replace(event, at=time.time(), elapsed_s=round(self.elapsed_s, 4)) for event in events]
+        self._log = self._log or EventLog(self.folder)
+        self._log.append(self.state.position, stamped)
+        for event in stamped:
+            self.state.apply(event)
+            for listener in self.listeners:
+                listener(event)
+
+    def close(self) -> None:
+        if self._log:
+            self._log.close()

@@ -1,0 +1,160 @@
+"""Pausing, stopping and resuming a study's engine, and the banner that says when one of those is called for."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ktui.client.priors import matching_studies
+from ktui.client.protocol import LaunchRequest
+from ktui.client.spawn import settings_from
+from ktui.client.start_or_attach import StartOrAttach
+from ktui.core.errors import InputError
+from ktui.core.study.actions import Finish, Pause
+from ktui.core.study.revision_verdict import verdict
+from ktui.storage.catalog import StudySummary
+from ktui.ui.modals.base import Choice, Question
+from ktui.ui.model.session import Session
+from ktui.ui.widgets.base import View
+from ktui.ui.widgets.cell_grid import Span
+
+OFFER_UNTIL_TRIALS = 40
+ENDINGS = {"trials": "the trials are spent", "time": "the time is spent", "exhausted": "nothing is left to try"}
+
+
+class EngineControls(View):
+    def __init__(self, session: Session) -> None:
+        self._session, self._shell, self._study = session, session.shell, session.study
+        self._matches: list[StudySummary] = []
+        if session.activity and not session.state.settings.priors:
+            self._find_priors(lambda: None)
+
+    @property
+    def _has_engine(self) -> bool:
+        return bool(self._session.activity or self._session.claim)
+
+    def banner(self) -> Span:
+        session, key = self._session, self._shell.keymap.key
+        phase, stopped, resume = session.phase, session.state.stopped, key("resume")
+        if session.claim:
+            return "", "text"
+        if session.edited:
+            names = ", ".join(Path(path).name for path in session.edited)
+            return f"{names} changed. {resume} tunes it as a new revision, from these leaders.", "strong warn"
+        if phase == "dead":
+            return (
+                f"The engine died. {session.trouble or 'Its finished trials are safe.'} {resume} resumes the search.",
+                "bad",
+            )
+        if session.trouble:
+            return session.trouble, "bad"
+        if phase == "failed" and stopped:
+            return f"{stopped.message} {resume} tries again.", "bad"
+        if phase == "stopped" and stopped:
+            return f"{stopped.message or 'The search is stopped.'} {resume} resumes it.", "warn"
+        if phase == "paused":
+            return f"Paused. {key('pause')} lets the search go on.", "warn"
+        if phase == "finished" and stopped:
+            revision = session.state.revision
+            why = f"revision {revision.number} is {verdict(revision)}" if revision.judged else ENDINGS[stopped.reason]
+            more = "" if stopped.reason == "exhausted" else f"; {key('extend')} searches on"
+            return f"Finished: {why}. {key('export')} exports the winners{more}.", "good"
+        early = session.state.revision.trial_count < OFFER_UNTIL_TRIALS
+        if self._matches and early and not session.state.settings.priors:
+            device = self._matches[0].device
+            return f"{key('priors')} warm-starts from a study with the same knobs, on {device}.", "accent"
+        return "", "text"
+
+    def do_pause(self) -> None:
+        if self._session.activity is None:
+            self.do_resume()
+        else:
+            on = not self._session.state.steering.paused
+            self._session.steer(Pause(on), "Paused." if on else "Searching again.")
+
+    def do_finish(self) -> None:
+        if self._session.phase in ("finished", "final"):
+            raise InputError("The search is over already.")
+        if self._session.state.steering.paused:
+            self._session.steer(Pause(on=False), "Searching again.")
+        self._session.steer(Finish(), "Finishing: the final is next.")
+
+    def do_stop(self) -> None:
+        if not self._has_engine:
+            raise InputError("No engine is running.")
+        self._stop()
+
+    def do_resume(self) -> None:
+        session = self._session
+        if self._session.claim:
+            raise InputError("The engine is starting already.")
+        if session.edited or session.activity is None:
+            self._restart("starting the new revision" if session.edited else "resuming")
+        elif session.phase == "paused":
+            self.do_pause()
+        else:
+            raise InputError("The search is running, and its source has not changed.")
+
+    def do_priors(self) -> None:
+        def ask() -> None:
+            used = self._session.state.settings.priors
+            fresh = [match for match in self._matches if match.study not in used][:9]
+            if not fresh:
+                raise InputError("No other finished study here has the same knobs.")
+            choices = [self._prior(Path(m.study).name, f"{m.device} ({m.timing})", [*used, m.study]) for m in fresh]
+            everything = [self._prior("all of them", "", [*used, *(match.study for match in fresh)])] * (len(fresh) > 1)
+            text = "Its results guide this search. They are never shown as measurements."
+            self._shell.open(Question(self._shell, "Warm start from", choices + everything, text))
+
+        self._find_priors(ask)
+
+    def do_quit(self) -> None:
+        shell = self._shell
+        if not self._has_engine:
+            shell.leave()
+            return
+
+        def stop() -> None:
+            self._stop()
+            shell.leave()
+
+        choices = [
+            Choice("Keep it running", shell.leave, "k", "`ktui` attaches again"),
+            Choice("Stop it", stop, "s", "it can be resumed"),
+        ]
+        shell.open(Leaving(shell, "Quit", choices, "The search is under way. Keep it running, or stop it?"))
+
+    def _prior(self, label: str, detail: str, priors: list[str]) -> Choice:
+        return Choice(label, partial(self._restart, "warm-starting", prior=priors), detail=detail)
+
+    def _find_priors(self, then: Callable[[], None]) -> None:
+        def found(matches: list[StudySummary]) -> None:
+            self._matches = matches
+            then()
+
+        self._shell.lanes.run(
+            partial(matching_studies, self._study.folder, self._session.problem), found, lambda _: None
+        )
+
+    def _restart(self, doing: str, **options: Any) -> None:
+        def work() -> None:
+            self._study.stop()
+            self._session.claim = StartOrAttach(LaunchRequest(str(self._study.folder), options=settings_from(options)))
+            try:
+                self._session.claim.wait()
+            finally:
+                self._session.claim = None
+
+        self._session.trouble = ""
+        self._session.request(lambda: f"{doing}: {claim.step}" if (claim := self._session.claim) else doing, work)
+
+    def _stop(self) -> None:
+        if claim := self._session.claim:  # A start that hangs would hold up the request behind it.
+            self._shell.lanes.run(claim.cancel)
+        self._session.request("stopping", self._study.stop)
+
+
+class Leaving(Question):
+    def do_quit(self) -> None:
+        """Quitting twice takes the answer that loses nothing."""
+        self.click(0)

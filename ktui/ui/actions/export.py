@@ -1,0 +1,111 @@
+"""What leaves the app: exports, copies, compiler listings and profiles."""
+
+import json
+import os
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from ktui.client.problem_files import listings
+from ktui.core.errors import InputError
+from ktui.core.schedule import defines
+from ktui.formats.export import FORMATS, HOLD_ONE_SHAPE, export
+from ktui.formats.files import write_whole
+from ktui.ui.modals.base import Choice, Field, Pager, Prompt, Question, copy
+from ktui.ui.model.session import PROFILE_LANE, Row, Session, name_of
+from ktui.ui.widgets.cell_grid import Line, wrap
+
+SUFFIXES = {"csv": ".csv", "header": ".h"}
+SASS_MARGINS = re.compile(r"^ {8}(/\*\w+\*/) {12}", re.MULTILINE)
+"""With them, most instructions would wrap at 80 columns."""
+
+
+def export_path(session: Session, format: str) -> Path:
+    """Named for the study, so that one study's export never replaces another's."""
+    name = session.study.folder.name + SUFFIXES.get(format, f".{format}.json")
+    return Path(name) if os.access(".", os.W_OK) else session.study.folder / name
+
+
+def export_to(session: Session, format: str, path: Path) -> None:
+    shape = session.shape if format in HOLD_ONE_SHAPE else None
+    said = f"Exported {'the winners' if format == 'winners' else format} to {path}"
+
+    def write() -> None:
+        write_whole(path, export(session.current_state(), format, shape))
+
+    # It waits its turn behind steering, so a pin made a moment ago is in the file.
+    session.request("exporting", write, lambda _: session.shell.say(said))
+
+
+def export_as(session: Session) -> None:
+    def ask_where(format: str) -> None:
+        def preview(text: str, width: int) -> list[Line]:
+            path = _path(text)
+            exists = os.path.exists(path)
+            return wrap(
+                f"{'Replaces' if exists else 'Writes'} {os.path.abspath(path)}", width, "warn" if exists else "dim"
+            )
+
+        def accept(text: str) -> None:
+            export_to(session, format, _path(text))
+
+        field = Field(str(export_path(session, format)), selected=True)
+        session.shell.open(Prompt(session.shell, f"Export {format} to", accept, preview, field, "export"))
+
+    session.shell.open(
+        Question(session.shell, "Export as", [Choice(name, partial(ask_where, name)) for name in FORMATS])
+    )
+
+
+def copy_defines(session: Session, rows: list[Row]) -> None:
+    copy(session.shell, name_of(row.id for row in rows), "\n".join(defines(row.config) for row in rows))
+
+
+def copy_json(session: Session, rows: list[Row]) -> None:
+    configs = [row.config for row in rows]
+    copy(session.shell, name_of(row.id for row in rows), json.dumps(configs if len(rows) > 1 else configs[0]))
+
+
+def show_listings(session: Session, rows: list[Row]) -> None:
+    def work() -> dict[str, str]:
+        found = listings(session.problem, rows[0].config, session.state.revision.fields[rows[0].shape])
+        return {title: SASS_MARGINS.sub(r"\1", text) if title == "SASS" else text for title, text in found.items()}
+
+    _read_later(session, f"Schedule {rows[0].id[:8]}", "Compiling…", work)
+
+
+def profile(session: Session, rows: list[Row]) -> None:
+    from ktui.analysis.profiling.counters import COUNTER_SETS
+
+    if session.problem.device.kind != "cuda":
+        raise InputError("Nsight Compute profiles CUDA kernels only.")
+    ids = [row.id for row in rows]
+
+    def work(counter_set: str) -> dict[str, str]:
+        from ktui.analysis.profiling.profile import describe
+        from ktui.client.profile import profile
+
+        profiles = profile(session.study, ids, rows[0].shape, counter_set)
+        return {id[:8]: "\n".join(describe(found)) for id, found in zip(ids, profiles, strict=False)}
+
+    def run(counter_set: str) -> None:
+        meanwhile = "Profiling. Closing this does not stop it: the study keeps the result."
+        _read_later(session, f"Nsight Compute: {counter_set}", meanwhile, partial(work, counter_set), PROFILE_LANE)
+
+    choices = [Choice(name, partial(run, name)) for name in COUNTER_SETS]
+    session.shell.open(Question(session.shell, f"Profile {name_of(ids)}", choices))
+
+
+def _read_later(
+    session: Session, title: str, meanwhile: str, work: Callable[[], dict[str, str]], lane: str = ""
+) -> None:
+    pager = Pager(session.shell, title, {"": meanwhile})
+    session.shell.open(pager)
+    session.shell.lanes.run(work, pager.replace, lambda error: pager.replace({"": str(error)}), lane)
+
+
+def _path(text: str) -> Path:
+    if not text or "\0" in text:
+        raise InputError("Name the file to write.")
+    return Path(os.path.expanduser(text))

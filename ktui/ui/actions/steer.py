@@ -1,0 +1,190 @@
+"""From a key to an action for the engine, with a dialog where the action takes more than a key."""
+
+import random
+from functools import partial
+
+from ktui.client.selectors import held_values
+from ktui.client.validation import validate_action
+from ktui.core.errors import InputError
+from ktui.core.expression import parse
+from ktui.core.formatting import clock, counted, milliseconds
+from ktui.core.schedule import Config, describe, schedule_id
+from ktui.core.study import actions as a
+from ktui.core.study.settings import STRATEGIES, parse_duration
+from ktui.ui.modals.base import Choice, Field, Picker, Prompt, Question
+from ktui.ui.model.session import ENGINE_LANE, Row, Session, name_of
+from ktui.ui.widgets.cell_grid import Line, flow, wrap
+from ktui.ui.widgets.trial_table.columns import is_excluded
+
+PREVIEWED_TRIALS, PREVIEWED_SPACE, PREVIEWED_ROWS = 2000, 500, 5
+STRATEGY_SUMMARIES = {
+    "guided": "a model of the results so far picks each trial",
+    "random": "uniformly from the space",
+    "exhaustive": "every schedule in turn",
+    "de": "differential evolution",
+}
+
+
+def describe_action(action: a.Action) -> str:
+    match action:
+        case a.Pin(configs, on):
+            return f"{'pin' if on else 'unpin'} {name_of(map(schedule_id, configs))}"
+        case a.Exclude(configs, on):
+            return f"{'exclude' if on else 'allow'} {name_of(map(schedule_id, configs))}"
+        case a.ExcludeRule(rule, on):
+            return f"{'exclude' if on else 'allow'} {rule}"
+        case a.Hold(knob, values):
+            return f"hold {knob} at {', '.join(map(str, values))}" if values else f"release {knob}"
+        case a.Retime(ids, _):
+            return f"re-time {name_of(ids)}"
+        case a.Try(configs, _):
+            return f"try {name_of(map(schedule_id, configs))} next"
+        case a.Pause(on):
+            return "pause" if on else "go on"
+        case a.AddBudget(trials, seconds):
+            return f"add {counted(trials, 'trial') if trials else clock(seconds)}"
+        case a.SetStrategy(strategy):
+            return f"search by {strategy}"
+    return "finish now and run the final" if isinstance(action, a.Finish) else "undo"
+
+
+def steer(session: Session, action: a.Action) -> None:
+    """Raises InputError at once for an action that the engine would refuse."""
+    if not isinstance(action, a.Pin | a.Exclude):  # Vetting those walks every trial, and the engine does it anyway.
+        validate_action(session.state, action)
+    session.steer(action, f"Done: {describe_action(action)}.")
+
+
+def pin(session: Session, rows: list[Row]) -> None:
+    on = not all(row.id in session.state.steering.pins for row in rows)
+    session.steer(a.Pin([row.config for row in rows], on), f"{'Pinned' if on else 'Unpinned'} {_named(rows)}.")
+
+
+def exclude(session: Session, rows: list[Row]) -> None:
+    on = not all(row.id in session.state.steering.excluded for row in rows)
+    if on and all(is_excluded(session, row) for row in rows):
+        raise InputError(f"A rule excludes {_named(rows)}. {session.shell.keymap.key('lift')} lifts it.")
+    said = f"{'Excluded' if on else 'Lifted the exclusion of'} {_named(rows)}."
+    session.steer(a.Exclude([row.config for row in rows], on), said)
+
+
+def retime(session: Session, rows: list[Row]) -> None:
+    action = validate_action(session.state, a.Retime([row.id for row in rows], rows[0].shape))
+    session.steer(action, f"Re-timing {_named(rows)}, in turns with the best.")
+
+
+def undo(session: Session) -> None:
+    if not session.shell.lanes.is_idle(ENGINE_LANE):  # The latest action may still be on its way.
+        session.steer(a.Undo(), "Undone.")
+    elif last := next(reversed(session.state.actions.values()), None):
+        session.steer(a.Undo(), f"Undone: {describe_action(last.action)}.")
+    else:
+        raise InputError("There is nothing to undo.")
+
+
+def lift(session: Session) -> None:
+    steering = session.state.steering
+    actions: list[a.Action] = [
+        *(a.ExcludeRule(rule, on=False) for rule in steering.rules),
+        *(a.Hold(knob, []) for knob in steering.holds),
+        *(a.Pin([config], on=False) for config in steering.pins.values()),
+        *(a.Exclude([config], on=False) for config in steering.excluded.values()),
+    ]
+    if not actions:
+        raise InputError("No pin, exclusion or hold is in force.")
+    choices = [Choice(describe_action(action), partial(steer, session, action)) for action in actions]
+    session.shell.open(Picker(session.shell, "Lift", choices))
+
+
+def exclude_by_rule(session: Session, suggested: str) -> None:
+    state, revision = session.state, session.state.revision
+    fields, tried = revision.fields[session.shape], revision.by_shape[session.shape]
+    leaders = revision.ranking(session.shape)[:PREVIEWED_TRIALS]
+    seen = leaders if len(tried) > PREVIEWED_TRIALS else sorted(tried.values())
+    draw = random.Random(0).choice
+    drawn: list[Config] = [{k: draw(v) for k, v in session.problem.knobs.items()} for _ in range(PREVIEWED_SPACE)]
+    valid = [config for config in drawn if revision.allows(config, fields)]
+
+    def preview(text: str, width: int) -> list[Line]:
+        if not text:
+            how = "Schedules that meet the condition are never proposed, raced or exported."
+            return [*wrap(how, width), [], *_knob_list(session, width)]
+        validate_action(state, a.ExcludeRule(text))
+        holds = parse(text).holds
+        found = [candidate for candidate in seen if holds(fields | candidate.config)]
+        among = f"the fastest {len(seen):,}" if len(seen) < len(tried) else f"{len(seen):,} tried"
+        summary = f"Matches {len(found):,} of {among} ({sum(not c.ok for c in found):,} failed)"
+        if len(valid) >= 20:
+            summary += f", and about {sum(holds(fields | config) for config in valid) / len(valid):.0%} of the space"
+        lines = wrap(f"{summary}.", width, "strong")
+        if session.best and holds(fields | session.best.config):
+            lines += wrap("That includes the best.", width, "warn")
+        for c in found[:PREVIEWED_ROWS]:
+            outcome = (f"{milliseconds(c.median_ms):>7} ms", "text") if c.ok else (f"{'failed':>10}", "bad")
+            lines.append([(f"{c.id[:8]} ", "dim"), outcome, (f"  {describe(c.config)}", "dim")])
+        return lines
+
+    def accept(text: str) -> None:
+        session.steer(validate_action(state, a.ExcludeRule(text)), f"Excluded every schedule with {text}.")
+
+    session.shell.open(Prompt(session.shell, "Exclude by rule", accept, preview, Field(suggested), "exclude"))
+
+
+def hold(session: Session, knob: str) -> None:
+    def read(text: str) -> a.Action:
+        name, _, values = text.replace("==", "=").partition("=")
+        if "=" not in text and name.strip() in session.problem.knobs:
+            raise InputError(f"Add = and the values: {name.strip()}={session.problem.knobs[name.strip()][0]}")
+        return validate_action(session.state, a.Hold(name.strip(), held_values(session.state, name.strip(), values)))
+
+    def preview(text: str, width: int) -> list[Line]:
+        how = "Write KNOB=8, KNOB=4,8 or KNOB=4..16. The search then proposes no other value; KNOB= releases it."
+        said = f"Will {describe_action(read(text))}." if "=" in text else how
+        return [*wrap(said, width), [], *_knob_list(session, width)]
+
+    field = Field(f"{knob}=" if knob else "")
+    session.shell.open(
+        Prompt(session.shell, "Hold a knob", lambda text: steer(session, read(text)), preview, field, "hold")
+    )
+
+
+def extend(session: Session) -> None:
+    def read(text: str) -> a.Action:
+        count = text.replace(",", "")
+        is_count = count.isascii() and count.isdigit() and len(count) < 12
+        return validate_action(
+            session.state, a.AddBudget(trials=int(count)) if is_count else a.AddBudget(seconds=parse_duration(text))
+        )
+
+    def preview(text: str, width: int) -> list[Line]:
+        lines: list[Line] = []
+        if text:
+            action, (trials, seconds) = read(text), session.state.budget
+            by_trials = isinstance(action, a.AddBudget) and action.trials
+            replaces = (trials is None and seconds) if by_trials else (seconds is None and trials)
+            instead = f", in place of the {'time' if by_trials else 'trial'} limit" if replaces else ""
+            lines = wrap(f"Will {describe_action(action)}{instead}.", width)
+        return lines + wrap("A number of trials, such as 100, or a time, such as 30s or 5m.", width, "dim")
+
+    field = Field("1m" if session.state.budget.seconds else "100", selected=True)
+    session.shell.open(
+        Prompt(session.shell, "Add to the budget", lambda text: steer(session, read(text)), preview, field, "add")
+    )
+
+
+def change_strategy(session: Session) -> None:
+    choices = [
+        Choice(name, partial(steer, session, a.SetStrategy(name)), name[0], STRATEGY_SUMMARIES.get(name, ""))
+        for name in STRATEGIES
+    ]
+    session.shell.open(Question(session.shell, f"Strategy, now {session.state.strategy}", choices))
+
+
+def _named(rows: list[Row]) -> str:
+    return name_of(row.id for row in rows)
+
+
+def _knob_list(session: Session, width: int) -> list[Line]:
+    knobs = [(name, values) for name, values in session.problem.knobs.items() if len(values) > 1]
+    ends = ("..".join(map(str, (v[0], v[-1]))) if len(v) > 6 else ",".join(map(str, v)) for _, v in knobs)
+    return flow(width, ([(name, "text"), (f" {values}", "dim")] for (name, _), values in zip(knobs, ends, strict=True)))

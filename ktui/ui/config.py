@@ -1,0 +1,55 @@
+"""The user's config.toml: a theme, and keys of their own."""
+
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from ktui.core.errors import InputError, did_you_mean
+from ktui.core.versions import refuse_newer
+from ktui.formats.files import read_text
+from ktui.ui.keymap import Keymap
+
+VERSION = 1
+MAX_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Preferences:
+    theme: str | None = None
+    keymap: Keymap = field(default_factory=Keymap)
+
+
+def config_folder() -> Path:
+    return platformdirs.user_config_path("ktui")
+
+
+def config_file() -> Path:
+    return config_folder() / "config.toml"
+
+
+def load_preferences() -> Preferences:
+    if not (path := config_file()).exists():
+        return Preferences()
+    document = read_toml(path, {"theme": str, "keys": dict})
+    try:
+        return Preferences(document.get("theme"), Keymap(document.get("keys", {})))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def read_toml(path: Path, settings: dict[str, type]) -> dict[str, Any]:
+    text = read_text(path, MAX_BYTES)
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    refuse_newer(path, document.pop("version", None), VERSION)
+    for name, value in document.items():
+        if name not in settings:
+            raise InputError(f"{path}: there is no setting {name}. {did_you_mean(name, settings)}")
+        if not isinstance(value, settings[name]):
+            raise InputError(f"{path}: {name} must be {'a table' if settings[name] is dict else 'text in quotes'}.")
+    return document

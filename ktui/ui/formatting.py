@@ -1,0 +1,27 @@
+"""Figures and paths, worded for a narrow place."""
+
+import os
+
+from ktui.core.formatting import milliseconds
+
+
+def byte_size(count: float) -> str:
+    return f"{count:.0f}" if count < 1024 else f"{count / 1024:.3g}K" if count < 1e6 else f"{count / 2**20:.3g}M"
+
+
+def ratio_text(ratio: float) -> str:
+    return f"{ratio:.2f}x" if ratio < 9.995 else f"{ratio:.1f}x" if ratio < 99.95 else f"{ratio:.0f}x"
+
+
+def interval_text(low_ms: float, high_ms: float) -> str:
+    return f"{milliseconds(low_ms)}-{milliseconds(high_ms)}"
+
+
+def ago(seconds: float) -> str:
+    units = ((86400, "d"), (3600, "h"), (60, "min"))
+    return next((f"{seconds // size:.0f} {unit} ago" for size, unit in units if seconds >= size), "just now")
+
+
+def brief_path(path: str | os.PathLike[str]) -> str:
+    text, home = os.fspath(path), os.path.expanduser("~")
+    return f"~{text.removeprefix(home)}" if text.startswith(f"{home}/") else text

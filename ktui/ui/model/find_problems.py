@@ -1,0 +1,61 @@
+"""Finding problem files by their text: nothing is run until it is chosen."""
+
+import gzip
+import itertools
+import os
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from ktui.client.demo import CPU
+from ktui.core.resources import bundled
+
+DEPTH, MOST_FILES, HEAD_BYTES = 2, 3000, 64_000
+SKIPPED_FOLDERS = ("node_modules", "site-packages", "__pycache__", "build", "tests", "venv")
+PYTHON_PROBLEM = re.compile(r"^\w+ *= *(ktui\.)?Problem\(", re.MULTILINE)
+DATA_PROBLEMS = {'"tune_params_keys"': "a Kernel Tuner cache, to replay", '"ConfigurationSpace"': "a T1 problem"}
+
+
+def nearby_problems() -> dict[Path, str]:
+    """Each with a line about it."""
+    examples = bundled("examples")
+    paths = (path for path in _walk(Path(), DEPTH) if not path.resolve().is_relative_to(examples))
+    return _problems(itertools.islice(paths, MOST_FILES))
+
+
+def example_problems() -> dict[Path, str]:
+    """The one that runs anywhere comes first."""
+    return _problems(sorted(_walk(bundled("examples"), 0), key=lambda path: path.name != CPU))
+
+
+def _walk(folder: Path, depth: int) -> Iterator[Path]:
+    try:
+        with os.scandir(folder) as found:
+            entries = sorted(itertools.islice(found, MOST_FILES), key=lambda entry: entry.name)
+        yield from (Path(entry.path) for entry in entries if entry.is_file())
+        for entry in entries if depth else []:
+            if entry.is_dir(follow_symlinks=False) and entry.name[0] != "." and entry.name not in SKIPPED_FOLDERS:
+                yield from _walk(Path(entry.path), depth - 1)
+    except OSError:
+        return
+
+
+def _problems(paths: Iterable[Path]) -> dict[Path, str]:
+    return {path: about for path in paths if (about := _about(path)) is not None}
+
+
+def _about(path: Path) -> str | None:
+    """None for a file that is no problem."""
+    if not path.name.endswith((".py", ".json", ".json.gz")):
+        return None
+    try:
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+            head = file.read(HEAD_BYTES).decode("utf-8-sig", errors="replace")
+    except (OSError, EOFError, zlib.error):
+        return None
+    if path.suffix != ".py":
+        return next((kind for mark, kind in DATA_PROBLEMS.items() if mark in head), None)
+    if "ktui" not in head or not PYTHON_PROBLEM.search(head):
+        return None
+    return head.partition("\n")[0].strip('"# \r') if head.startswith(('"""', "# ")) else ""

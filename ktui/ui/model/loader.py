@@ -1,0 +1,77 @@
+"""Reaching a study: starting its engine where that is called for, and reading its log."""
+
+import gc
+import time
+
+from ktui.client.protocol import LaunchRequest
+from ktui.client.start_or_attach import StartOrAttach
+from ktui.client.study import Study
+from ktui.core.errors import InputError
+from ktui.core.study.events import Event, Opened, Raced
+from ktui.storage.event_log import bulk_load
+
+RETRY_S = 0.2
+RACES_KEPT = 32
+
+
+class OpenStudy(Study):
+    """Also keeps the revision's latest races, which the state does not: they say who took turns with whom."""
+
+    def __init__(self, folder: str) -> None:
+        self.races: tuple[Raced, ...] = ()
+        """Replaced and never changed: a filter reads them from another thread."""
+        self._revision = 0
+        super().__init__(folder)
+
+    def refresh(self) -> list[Event]:
+        for event in (events := super().refresh()):
+            self.remember(event)
+        return events
+
+    def remember(self, event: Event) -> None:
+        if type(event) is Raced:
+            self.races = (*self.races, event)[-RACES_KEPT:]
+        elif type(event) is Opened and event.number != self._revision:
+            self._revision = event.number
+            self.races = ()
+
+
+class Opening:
+    """A study on its way to the screen. Only a launch with a problem file or options starts an engine."""
+
+    def __init__(self, launch: LaunchRequest) -> None:
+        self.launch = launch
+        self._claim = StartOrAttach(launch) if launch.path or launch.options else None
+        self.starts_engine = self._claim is not None
+        self.options_ignored = False
+        self._later_step = "" if self._claim else "reading the study"
+        self._cancelled = False
+
+    @property
+    def step(self) -> str:
+        """What `wait` is waiting on."""
+        return self._claim.step if self._claim and not self._later_step else self._later_step
+
+    def wait(self) -> OpenStudy:
+        if self._claim and not self._claim.wait():
+            self.options_ignored = bool(self.launch.options)
+        self._later_step = "reading the study"
+        while (study := self._load()).state.current is None and study.engine and not self._cancelled:
+            self._later_step = "waiting for the study's engine to start"
+            time.sleep(RETRY_S)
+        if study.state.current is None:
+            raise InputError(f"The study {study.folder} holds no results yet. Open its problem file instead.")
+        return study
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        if self._claim:
+            self._claim.cancel()
+
+    def _load(self) -> OpenStudy:
+        with bulk_load():
+            study = OpenStudy(self.launch.folder)
+            if study.state.current:
+                next(study.state.leaders(study.state.shapes[0]), None)  # Ranks every trial, off the app's thread.
+            gc.freeze()  # A full collection would walk every trial, and hold up a key for as long.
+        return study

@@ -1,0 +1,47 @@
+"""Which events are worth a word in the status line."""
+
+from ktui.core.formatting import milliseconds
+from ktui.core.study import events as e
+from ktui.core.study.revision_verdict import verdict
+from ktui.ui.formatting import ratio_text
+from ktui.ui.model.session import Session
+
+NEW_BEST = "New best"
+
+
+def tell(session: Session, event: e.Event) -> None:
+    """Called once the event has been applied, and before `session.best` has followed it."""
+    say, best, label = session.shell.say, session.best, f" {session.timing_label}".rstrip()
+    match event:
+        case e.Noted(text=text, topic=topic):
+            say(text, "text" if topic in ("revision", "search") else "warn")
+        case e.Rejected(id=id, reason=reason):
+            say(f"{id[:8]} failed a later check and is out: {reason}", "bad")
+        case e.Trial() if event.shape == session.shape and (tried := session.state.revision.get(event.shape, event.id)):
+            gain = best.median_ms / tried.median_ms if best and tried.ok else 0
+            if event.origin == "user":
+                versus = f", {1 / gain:.2f}x the best's time" if gain else ""
+                outcome = (
+                    f"takes {milliseconds(tried.median_ms)} ms{label}{versus}"
+                    if tried.ok
+                    else f"failed: {tried.reason}"
+                )
+                say(f"Your {event.id[:8]} {outcome}.", "good" if tried.ok else "bad")
+            elif gain > 1 and _may_announce_a_best(session) and tried is session.state.best(session.shape):
+                say(f"{NEW_BEST} {event.id[:8]}, {f'{gain - 1:.1%}' if gain < 2 else ratio_text(gain)} faster.")
+        case e.Raced(purpose="retime", standings=[first, *others]):
+            verdicts = ", ".join(f"{s.id[:8]} {s.versus.verdict} ({s.versus.ratio:.3f}x)" for s in others)
+            alone = f"Re-timed {first.id[:8]}: {milliseconds(first.median_ms)} ms{label}."
+            say(f"Re-timed against {first.id[:8]}: {verdicts}." if others else alone)
+        case e.Judged(against=against, comparisons=comparisons):
+            word, revision = verdict(session.state.revision), session.problem.number
+            speeds = ", ".join(f"{max(c.ratio, 1 / c.ratio):.2f}x {c.verdict}" for c in comparisons.values())
+            say(
+                f"Revision {revision} is {word}. Against revision {against}: {speeds}.",
+                "good" if word == "kept" else "warn",
+            )
+
+
+def _may_announce_a_best(session: Session) -> bool:
+    """It takes the place of the last such message, and of no other."""
+    return session.shell.message is None or session.shell.message[0].startswith(NEW_BEST)

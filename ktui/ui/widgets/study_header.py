@@ -1,0 +1,109 @@
+"""The two lines at the top of a study: what is being tuned, and how far it has come."""
+
+from ktui.analysis.roofline import rate, roofline
+from ktui.core.device_info import Telemetry
+from ktui.core.formatting import clock, milliseconds
+from ktui.core.schedule import describe
+from ktui.core.study.results import cache_state
+from ktui.ui.model.session import Session
+from ktui.ui.widgets.cell_grid import Line, Sheet, fitting, width_of
+from ktui.ui.widgets.charts import gauge
+from ktui.ui.widgets.footer import draw_title
+
+NARROW, WIDE = 60, 100
+PHASE_ROLES = {"finished": "good", "paused": "warn", "stopped": "warn", "failed": "bad", "dead": "bad"}
+
+
+def draw_header(sheet: Sheet, session: Session) -> None:
+    inner = sheet.part(width=sheet.width - 1)
+    draw_title(sheet, _subject(session), _progress(session, sheet.width))
+    counts, *extras = _counts(session, wide=sheet.width >= WIDE)
+    result = fitting(inner.width - width_of(counts) - 3, _result(session))
+    inner.right(1, fitting(inner.width - inner.line(1, result, 1) - 3, [counts, *extras]))
+
+
+def telemetry(readings: Telemetry) -> list[Line]:
+    """What spoils timings comes first."""
+    others = readings.other_processes
+    parts = [
+        (readings.throttled and f"throttled: {readings.throttled}", "warn"),
+        (others and f"shared with {others}", "warn"),
+        (readings.clock_mhz and f"{readings.clock_mhz} MHz", "dim"),
+        (readings.capped_mhz and "at its power cap", "dim"),
+        (readings.temperature_c and f"{readings.temperature_c} C", "dim"),
+        (readings.power_w and f"{readings.power_w:.0f} W", "dim"),
+        (readings.memory_bytes and f"{readings.memory_bytes / 2**30:.1f} GiB", "dim"),
+    ]
+    return [[(str(text), role)] for text, role in parts if text]
+
+
+def _subject(session: Session) -> list[Line]:
+    problem, shapes = session.problem, session.state.shapes
+    fields = session.state.revision.fields[session.shape]
+    same = len(fields) > 1 and len(set(fields.values())) == 1
+    shape = f"{'='.join(fields)}={next(iter(fields.values()))}" if same else describe(fields)
+    place = f"[{shapes.index(session.shape) + 1}/{len(shapes)}] " if len(shapes) > 1 else ""
+    workers = session.activity.workers if session.activity else []
+    readings = telemetry(workers[0].telemetry) if workers else []
+    alarms = [part for worker in workers for part in telemetry(worker.telemetry) if part[0][1] == "warn"][:2]
+    device = f"{len(workers)} x " * (len(workers) > 1) + problem.device.name
+    return [
+        [(problem.name, "strong"), (f" rev {problem.number}" * (len(session.state.revisions) > 1), "dim")],
+        [(place, "key"), (shape, "text")] if shape else [],
+        *alarms,
+        [(device if len(device) <= 32 else f"{device[:31]}…", "dim")],
+        *(part for part in readings if part not in alarms),
+    ]
+
+
+def _progress(session: Session, width: int) -> Line:
+    state, phase = session.state, session.phase
+    seconds, tried = state.budget.seconds, state.revision.trial_count
+    total = state.expected_trials
+    done = max(tried / total if total else 0, session.elapsed_s / seconds if seconds else 0)
+    role = PHASE_ROLES.get(phase, "accent")
+    if width < NARROW:
+        return [(phase.upper(), f"strong {role}"), (f" {done:.0%}" if phase == "searching" else "", "text")]
+    time = clock(session.elapsed_s) + (f" of {clock(seconds)}" if seconds else "")
+    count = f"  {tried:,}/{total:,}" if total and phase != "finished" else ""
+    meter = gauge(1 if phase == "finished" else done, 12 if width >= WIDE else 6, role)
+    return [(f"{phase.upper()} ", f"strong {role}"), *meter, (f" {time}{count}", "text")]
+
+
+def _result(session: Session) -> list[Line]:
+    if (best := session.best) is None:
+        return [[("no result is allowed", "warn") if session.fastest else ("no result yet", "dim")]]
+    word, default = "winner" if session.standings else "best", session.state.default(session.shape)
+    ms = milliseconds(session.timed(best).median_ms)
+    parts: list[Line] = [
+        [(f"{word} ", "dim"), (f"{ms} ms", "strong good"), (f" {session.timing_label}".rstrip(), "warn")]
+    ]
+    if session.problem.verified in ("default", "none") and session.problem.device.kind != "replay":
+        parts[0] = [
+            *parts[0],
+            ("  UNVERIFIED" if session.problem.verified == "none" else "  NO REFERENCE", "strong warn"),
+        ]
+    if (known := session.state.best_known(session.shape)) and (gain := session.ratio(known)):
+        parts.append([(f"{gain:.2f}x", "strong"), (" over known", "dim")])
+    if default and default is not best and (gain := session.ratio(default)):
+        parts.append([(f"{gain:.2f}x", "strong"), (" over default", "dim")])
+    if figures := roofline(session.state, best):
+        speed = figures.bytes_per_s if figures.bound == "memory" or not figures.flops_per_s else None
+        if speed or figures.flops_per_s:
+            parts.append([(rate(speed, "B/s") if speed else rate(figures.flops_per_s or 0, "FLOP/s"), "text")])
+        if figures.share_of_peak:
+            parts.append([(f"{figures.share_of_peak:.0%} of peak", "dim")])
+    return parts
+
+
+def _counts(session: Session, wide: bool) -> list[Line]:
+    state, problem = session.state, session.problem
+    passed = state.revision.statuses["ok"]
+    failed = len(state.revision.trials) - passed
+    tried = f"{passed + failed:,} tried: " if wide else ""
+    return [
+        [(f"{tried}{passed:,} ok, ", "dim"), (f"{failed:,} failed", "bad" if failed else "dim")],
+        [(f"space {'' if problem.valid_exact else '≈'}{problem.valid:,}", "dim")],
+        [(state.strategy, "dim")],
+        [(f"{cache_state(state)} cache", "dim")] if problem.device.cache_bytes else [],
+    ]

@@ -1,0 +1,183 @@
+"""The table's columns: how each is shown, sorted and named in a filter."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from ktui.core.expression import parse
+from ktui.core.formatting import milliseconds
+from ktui.core.schedule import Value
+from ktui.core.statistics import noise
+from ktui.core.study.events import STATUSES, Pruned
+from ktui.core.study.live_status import Job
+from ktui.core.study.revision import Candidate
+from ktui.ui.formatting import byte_size, ratio_text
+from ktui.ui.model.session import Row, Session
+from ktui.ui.widgets.cell_grid import Span, cells_in
+
+ID_WIDTH, WIDEST_KNOB = 8, 18
+NOISY, NOISE_SAMPLES = 0.05, 3
+STATUS_WORDS = {"compile_error": "compile", "launch_error": "launch"}
+
+
+class Column(NamedTuple):
+    name: str
+    """Unique: where a knob has a figure's name, the figure gets a `#` before it."""
+    width: int
+    value: Callable[[Row], Value | None]
+    """For filters, and for sorting unless there is a `rank`. None where the row has none."""
+    text: Callable[[Row], str]
+    rank: Callable[[Row], float | None] | None = None
+    figure: str = ""
+    """Such as "ms"; empty for a knob."""
+
+    @property
+    def is_knob(self) -> bool:
+        return not self.figure
+
+
+METRICS: dict[str, tuple[str, int, Callable[[float], str]]] = {
+    "registers": ("regs", 4, "{:.0f}".format),
+    "spill_bytes": ("spill", 5, byte_size),
+    "shared_bytes": ("smem", 5, byte_size),
+    "occupancy": ("occ", 4, "{:.0%}".format),
+}
+
+
+def columns(session: Session) -> list[Column]:
+    """The id, the time and the ratio come first and the note last; those between them scroll sideways."""
+
+    def figure(name: str, width: int, get: Callable[[Candidate], float | None], show: Callable[[float], str]) -> Column:
+        def value(row: Row) -> float | None:
+            number = get(row) if isinstance(row, Candidate) else None
+            return None if number == math.inf else number
+
+        def text(row: Row) -> str:
+            return "-" if (number := value(row)) is None else show(number)
+
+        return Column(title(name), max(width, len(title(name))), value, text, figure=name)
+
+    def title(name: str) -> str:
+        return f"#{name}" if name in session.problem.knobs else name
+
+    def word(row: Row) -> str:
+        return note(session, row)[0]
+
+    def scatter(candidate: Candidate) -> float | None:
+        samples = session.timed(candidate).samples_ms
+        return noise(samples) if candidate.ok and len(samples) >= NOISE_SAMPLES else None
+
+    def metric(name: str, candidate: Candidate) -> float | None:
+        return candidate.trial.metrics.get(name)
+
+    fastest, knobs = session.fastest, session.problem.knobs
+    least_ms = min([fastest.median_ms if fastest else 1.0, *(s.median_ms for s in session.standings.values())])
+    time_width = max(6, len(milliseconds(least_ms)))
+    in_order = sorted(knobs, key=lambda name: len(knobs[name]) == 1)
+    return [
+        Column(title("id"), ID_WIDTH, lambda row: row.id, lambda r: r.id[:ID_WIDTH], lambda r: int(r.id, 16), "id"),
+        figure("ms", time_width, lambda c: session.timed(c).median_ms, milliseconds),
+        figure("ratio", 6, session.ratio, ratio_text),
+        *(_knob(name, knobs[name]) for name in in_order),
+        *(
+            figure(heading, width, partial(metric, name), show)
+            for name, (heading, width, show) in METRICS.items()
+            if fastest and name in fastest.trial.metrics
+        ),
+        figure("noise", 5, scatter, lambda share: f"{share:.1%}" if share < 0.995 else f"{share:.0%}"),
+        figure("n", 4, lambda c: len(session.timed(c).samples_ms), str),
+        figure("p95", time_width, lambda c: session.timed(c).p95_ms, milliseconds),
+        figure("trial", 6, lambda c: c.number, str),
+        Column(title("note"), 9, word, word, _status_rank, "note"),
+    ]
+
+
+def note(session: Session, row: Row) -> Span:
+    """The one thing most worth knowing about a row."""
+    if isinstance(row, Job):
+        return row.stage, "accent" if row.stage == "running" else "dim"
+    if isinstance(row, Pruned):
+        return "pruned", "dim"
+    if not row.ok:
+        return STATUS_WORDS.get(row.status, row.status), "bad"
+    if is_excluded(session, row):
+        return "excluded", "dim"
+    if any((job.id, job.shape, job.stage) == (row.id, row.shape, "racing") for job in session.jobs):
+        return "in final" if session.phase == "final" else "re-timing", "accent"
+    if row is session.best:
+        return "winner" if session.standings else "best", "good"
+    if verdict := closeness(session, row):
+        return verdict, "good" if verdict == "tied" else "warn"
+    samples = session.timed(row).samples_ms
+    facts = (
+        (not session.state.revision.in_space(row.config, row.shape), "off-space", "dim"),
+        (row.config == session.problem.default, "default", "second"),
+        (row.id in session.state.revision.known, "known", "second"),
+        (row.retimed, "re-timed", "accent"),
+        (row.trial.origin == "user", "yours", "accent"),
+        (row.trial.metrics.get("spill_bytes"), "spills", "warn"),
+        (row.trial.disturbed, "disturbed", "warn"),
+        (len(samples) >= 2 * NOISE_SAMPLES and noise(samples) > NOISY, "noisy", "dim"),
+        (row.trial.same_binary_as, "twin", "dim"),
+    )
+    return next(((word, role) for holds, word, role in facts if holds), ("", "dim"))
+
+
+def closeness(session: Session, candidate: Candidate) -> str:
+    """The verdict "tied" or "unclear" where a race could not separate it from the best; else nothing."""
+    if candidate.standing is None or session.best is None or candidate is session.best:
+        return ""
+    comparison, raced = session.versus(candidate, session.best)
+    return comparison.verdict if raced and comparison.verdict in ("tied", "unclear") else ""
+
+
+def is_excluded(session: Session, row: Row) -> bool:
+    return session.state.steering.excludes(row.id, row.config, session.state.revision.fields[row.shape])
+
+
+def status(row: Row) -> str:
+    return row.status if isinstance(row, Candidate) else "pruned" if isinstance(row, Pruned) else row.stage
+
+
+def filter_names(session: Session) -> dict[str, Callable[[Row], Value | None]]:
+    """A knob keeps its name where a column has the same."""
+    shown, fields = columns(session), session.state.revision.fields[session.shape]
+    return {
+        **{column.name: column.value for column in shown},
+        "status": status,
+        "origin": lambda row: row.trial.origin if isinstance(row, Candidate) else "",
+        "pinned": lambda row: row.id in session.state.steering.pins,
+        "excluded": partial(is_excluded, session),
+        **{name: partial(lambda name, _: fields[name], name) for name in fields},
+        **{column.name: column.value for column in shown if column.is_knob},
+    }
+
+
+def make_filter(session: Session, text: str) -> Callable[[Row], bool]:
+    """Raises InputError. A row that lacks a figure which the filter names does not match."""
+    if not text:
+        return lambda row: True
+    known = filter_names(session)
+    if text not in known and 4 <= len(text) <= 16 and set(text) <= set("0123456789abcdef"):
+        return lambda row: row.id.startswith(text)
+    expression = parse(text)
+    expression.check_names(known, "filter")
+    used = [(name, known[name]) for name in expression.names]
+    return lambda row: expression.holds({name: value for name, get in used if (value := get(row)) is not None})
+
+
+def _knob(name: str, values: list[Value]) -> Column:
+    places = {value: place for place, value in enumerate(sorted(values, key=lambda v: (isinstance(v, str), v)))}
+    width = min(max(cells_in(name), *(cells_in(str(value)) for value in (*values[:64], values[-1]))), WIDEST_KNOB)
+    return Column(
+        name,
+        width,
+        lambda row: row.config.get(name),
+        lambda row: str(row.config.get(name, "-")),
+        lambda row: places.get(row.config.get(name, "")),
+    )
+
+
+def _status_rank(row: Row) -> float:
+    return STATUSES.index(row.status) if isinstance(row, Candidate) else len(STATUSES)

@@ -1,0 +1,252 @@
+"""The table of candidates. Its cursor is a schedule, not a line, so it stays put while rows move."""
+
+from functools import partial
+
+from ktui.core.formatting import clock, counted
+from ktui.core.study.live_status import Job
+from ktui.core.study.revision import Candidate
+from ktui.ui.modals.base import Field, Prompt
+from ktui.ui.model.session import Row, Session
+from ktui.ui.pages.base import Page
+from ktui.ui.widgets.cell_grid import Line, Sheet, fit, wrap
+from ktui.ui.widgets.trial_table.columns import Column, closeness, columns, filter_names, is_excluded, make_filter, note
+from ktui.ui.widgets.trial_table.row_index import Ordering
+
+FIXED = 3
+"""The columns on the left that never scroll."""
+GUTTER = 3
+STAGES = ("running", "ready", "compiling", "queued")
+DRAGS_S = 5.0
+
+
+class Table(Page):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.rows = Ordering(session)
+        self.cursor: str | None = None
+        self.following = True
+        """Until a key moves the cursor or acts on its row, it goes to each new best."""
+        self.marks: dict[str, None] = {}
+        self._column, self._first_scrolled, self._line = 1, FIXED, 0
+        self._frozen_jobs: list[Job] = []
+
+    @property
+    def current(self) -> Row | None:
+        return self.rows.row(self.cursor) if self.cursor else None
+
+    @property
+    def knob(self) -> str:
+        """The one that the column cursor is on, if any."""
+        column = self._selected_column()
+        return column.name if column.is_knob else ""
+
+    def _selected_column(self) -> Column:
+        every = columns(self.session)
+        return every[min(self._column, len(every) - 1)]
+
+    def chosen(self) -> list[Row]:
+        self.following = False
+        return self.marked() or ([row] if (row := self.current) else [])
+
+    def marked(self) -> list[Row]:
+        return [row for id in self.marks if (row := self.rows.row(id))]
+
+    def catch_up(self, follow: bool) -> None:
+        """Only a frame may `follow` the best: a key must find the cursor where the user last saw it."""
+        rows, best = self.rows, self.session.best
+        rows.catch_up()
+        if follow and self.following and not rows.frozen:
+            self.cursor = best.id if best and rows.find(best.id) is not None else None
+            self.index = self.top = 0
+        if rows.sorting and not len(rows):
+            return
+        found = rows.find(self.cursor) if self.cursor else None
+        self.count, self.index = len(rows), min(self.index, len(rows) - 1) if found is None else found
+        self.cursor = rows[max(self.index, 0)].id if self.count else None
+        if self.top:
+            self.top = max(self.index - self._line, 1)
+
+    def draw(self, sheet: Sheet) -> None:
+        session, rows = self.session, self.rows
+        jobs = self._frozen_jobs if rows.frozen else session.jobs
+        foot = self._tally(jobs)
+        inside = sheet.box(self.labelled("Candidates"), self._note(), [(foot, "dim")] * bool(foot), margin=0)
+        shown = self._layout(inside.width)
+        self._draw_heads(inside, shown)
+        queue_height = (4 if inside.height > 16 else 2) if (jobs or session.activity) and inside.height > 7 else 0
+        body, queue = inside.part(y=1).above(inside.height - 1 - queue_height)
+        self.page = max(body.height, 1)
+        self.top = max(min(self.top, self.count - self.page), 0)
+        indexes = list(range(self.top, min(self.top + body.height, self.count)))
+        if indexes and self.index > indexes[-1]:
+            indexes[-1] = self.index  # Results have pushed it down. It docks there, and the leaders stay in view.
+        for y, index in enumerate(indexes):
+            line = body.part(y=y, height=1)
+            line.on_click(partial(self._click_row, rows[index].id))
+            self._draw_row(line, rows[index], shown)
+            if index == self.index:
+                self._line = y
+                line.put(0, 0, "▼" if index >= self.top + body.height else "▸", "accent")
+                line.tint(0, "cursor")
+        if not indexes:
+            body.notice(self._why_empty())
+        queue.put(0, 0, "·" * queue.width, "border")
+        waiting = sorted((job for job in jobs if job.stage in STAGES), key=lambda job: STAGES.index(job.stage))
+        for y, job in enumerate(waiting[: queue.height - 1], 1):
+            self._draw_row(queue.part(y=y, height=1), job, shown)
+
+    def _tally(self, jobs: list[Job]) -> str:
+        """How many are at each stage. Work that drags on shows the age of its oldest."""
+        parts, now = [], self.shell.now()
+        for stage in (*STAGES, "racing"):
+            if ages := [now - (job.since or now) for job in jobs if job.stage == stage]:
+                drags = stage in ("running", "compiling") and max(ages) >= DRAGS_S and not self.rows.frozen
+                parts.append(f"{len(ages)} {stage}" + (f" for {clock(max(ages))}" if drags else ""))
+        return ", ".join(parts)
+
+    def _note(self) -> str:
+        rows = self.rows
+        if rows.sorting:
+            return "sorting"
+        place = f"{self.index + 1:,} of {self.count:,}" if self.count else ""
+        if rows.frozen:
+            return f"FROZEN, {rows.waiting:,} waiting · {place}"
+        return f"following the best · {place}" if self.following and place and self.session.activity else place
+
+    def _why_empty(self) -> str:
+        if self.rows.sorting:
+            return "Sorting…"
+        if self.rows.filter:
+            return f"No row matches the filter. {self.shell.keymap.key('back')} clears it."
+        return "The first results are on their way." if self.session.activity else "Nothing has been tried here."
+
+    def _layout(self, width: int) -> list[tuple[int, int, Column]]:
+        """Each column in view: its index, and where it starts."""
+        every = columns(self.session)
+        last = len(every) - 1
+        self._column = min(self._column, last)
+        right = width - every[last].width - 1
+        if FIXED <= self._column < self._first_scrolled:
+            self._first_scrolled = self._column
+        while True:
+            shown, x = [], GUTTER
+            for index in (*range(FIXED), *range(self._first_scrolled, last)):
+                if x + every[index].width >= right:
+                    break
+                shown.append((index, x, every[index]))
+                x += every[index].width + 1
+            if not shown or self._column == last or self._column <= max(shown[-1][0], self._first_scrolled):
+                break
+            self._first_scrolled += 1
+        air = min((right - x) // max(len(shown), 1), 2)
+        shown = [(index, start + air * place, column) for place, (index, start, column) in enumerate(shown)]
+        return [*shown, (last, min(right + 1, x + air * len(shown) + 1), every[last])]
+
+    def _draw_heads(self, sheet: Sheet, shown: list[tuple[int, int, Column]]) -> None:
+        previous = -1
+        for index, x, column in shown:
+            cell = sheet.part(x, 0, column.width, 1)
+            cell.on_click(partial(self._click_head, index))
+            cell.put(0, 0, _aligned(column.name, column), "key" if index == self._column else "dim")
+            if index != previous + 1:
+                sheet.put(x - 1, 0, "▸" if index == shown[-1][0] else "◂", "accent")
+            if column.name == self.rows.sort or (column.figure == "ms" and not self.rows.sort):
+                sheet.put(x + column.width, 0, "▼" if self.rows.descending else "▲", "accent")
+            previous = index
+
+    def _draw_row(self, sheet: Sheet, row: Row, shown: list[tuple[int, int, Column]]) -> None:
+        session, best = self.session, self.session.best
+        excluded, timed = is_excluded(session, row), isinstance(row, Candidate) and row.ok
+        x = sheet.put(1, 0, "+" if row.id in self.marks else "", "key")
+        if row.id in session.state.steering.pins:
+            sheet.put(x, 0, "*", "pin")
+        elif excluded:
+            sheet.put(x, 0, "x", "bad")
+        elif isinstance(row, Candidate) and closeness(session, row) == "tied":
+            sheet.put(x, 0, "=", "good")
+        for index, x, column in shown[:-1]:
+            role = "good" if row is best else "dim" if excluded or not timed or index == 0 else "text"
+            # What a row shares with the best fades, which leaves how it differs.
+            if role == "text" and column.is_knob and best and column.value(row) == column.value(best):
+                role = "dim"
+            sheet.part(x, 0, column.width).put(0, 0, _aligned(column.text(row), column), role)
+        sheet.put(shown[-1][1], 0, *note(session, row))
+
+    def move_to(self, index: int) -> None:
+        self.following = False
+        if len(self.rows):
+            self.count = len(self.rows)
+            super().move_to(index)
+            self.cursor = self.rows[self.index].id
+            self.top = max(min(self.top, self.index), self.index - self.page + 1)
+            self._line = self.index - self.top
+
+    def go_to(self, id: str) -> None:
+        self.rows.catch_up()
+        self.cursor, self.following = id, False
+        if (index := self.rows.find(id)) is not None:
+            self.move_to(index)
+
+    def _click_row(self, id: str) -> None:
+        if id == self.cursor and not self.following:
+            self.shell.perform("open")
+        else:
+            self.go_to(id)
+
+    def do_best(self) -> None:
+        if best := self.session.best:
+            self.go_to(best.id)
+            if self.rows.filter and self.rows.find(best.id) is None:
+                self.shell.say(f"The filter hides the best. {self.shell.keymap.key('back')} clears it.", "warn")
+        self.following = True
+
+    def do_left(self) -> None:
+        self._column = max(self._column - 1, 0)
+
+    def do_right(self) -> None:
+        self._column = min(self._column + 1, len(columns(self.session)) - 1)
+
+    def do_sort(self) -> None:
+        rows, column = self.rows, self._selected_column()
+        by = "" if column.figure in ("ms", "ratio") else column.name
+        rows.sort, rows.descending, self.top = by, by == rows.sort and not rows.descending, 0
+
+    def _click_head(self, index: int) -> None:
+        self._column = index
+        self.do_sort()
+
+    def do_mark(self) -> None:
+        if self.cursor:
+            if self.cursor in self.marks:
+                del self.marks[self.cursor]
+            else:
+                self.marks[self.cursor] = None
+            self.do_down()
+
+    def do_freeze(self) -> None:
+        self.rows.frozen, self._frozen_jobs = not self.rows.frozen, self.session.jobs
+
+    def do_filter(self) -> None:
+        def preview(text: str, width: int) -> list[Line]:
+            make_filter(self.session, text)
+            names = ", ".join(filter_names(self.session))
+            knob, values = next(iter(self.session.problem.knobs.items()))
+            example = f"Such as {knob} == {values[-1]!r} and ratio < 1.2, or status != 'ok', or the start of an id."
+            return [*wrap(f"{example} Leave it empty for every row.", width), [], *wrap(names, width, "dim")]
+
+        def accept(text: str) -> None:
+            make_filter(self.session, text)
+            self.rows.filter, self.index, self.top = text, 0, 0
+
+        self.shell.open(Prompt(self.shell, "Filter", accept, preview, Field(self.rows.filter), "filter"))
+
+    def do_back(self) -> None:
+        if self.marks:
+            self.shell.say(f"Cleared {counted(len(self.marks), 'mark')}.", "text")
+            self.marks.clear()
+        else:
+            self.rows.filter = ""
+
+
+def _aligned(text: str, column: Column) -> str:
+    return fit(text, column.width, "<" if column.figure in ("id", "note") else ">")

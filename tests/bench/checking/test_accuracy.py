@@ -1,0 +1,101 @@
+import tracemalloc
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from ktui.bench.checking.accuracy import POISON, ExpectedOutput
+from ktui.bench.inputs.arrays import Slot, first_true
+
+
+def judge(expected, actual, **tolerances):
+    expected, actual = np.asarray(expected), np.asarray(actual)
+    return (
+        ExpectedOutput("C", expected, actual.dtype, tolerances.get("rtol"), tolerances.get("atol")).judge(actual).reason
+    )
+
+
+def test_a_float32_gemm_with_k_4096_passes_and_one_lost_term_does_not():
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((96, 4096), dtype=np.float32), rng.standard_normal((4096, 400), dtype=np.float32)
+    c = np.zeros((96, 400), np.float32)
+    for k in range(4096):
+        c += np.outer(a[:, k], b[k])
+    expected = a.astype(np.float64) @ b
+    assert np.abs(c - expected).max() > 3e-4 and not judge(expected, c)
+    c[95, 399] -= 0.05
+    assert judge(expected, c).startswith("C: 1 of 38,400 values wrong; first at C[95, 399]")
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1.0, 1e20])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, ml_dtypes.bfloat16])
+def test_tolerance_follows_the_type_and_the_magnitude(dtype, scale):
+    expected = np.random.default_rng(1).standard_normal(1000) * scale
+    assert not judge(expected, expected.astype(dtype))
+    assert "wrong" in judge(expected, (expected + 0.2 * scale * (np.arange(1000) == 7)).astype(dtype))
+
+
+def test_one_huge_value_hides_no_error_in_the_rest():
+    expected = np.array([1e30] + [1.0] * 99)
+    assert "99 of 100" in judge(expected, np.float32([1e30] + [0.0] * 99))
+
+
+def test_nans_and_infinities_pass_only_where_the_reference_has_them():
+    special = np.float32([np.nan, np.inf, -np.inf, 1])
+    assert not judge(special, special)
+    assert "3 of 4" in judge(special, np.float32([0, 1e38, np.inf, 1]))
+    assert "never written" in judge([np.nan], np.full(4, POISON, np.uint8).view(np.float32))
+    assert not judge([1e6], np.float16([np.inf]))
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint8, np.bool_])
+def test_whole_numbers_are_exact_and_their_poison_is_never_right(dtype):
+    expected = np.array([2**62 + 1, 0, 255]).astype(dtype)
+    answer = ExpectedOutput("C", expected, expected.dtype, None, None)
+    assert not answer.judge(expected).reason
+    assert "3 of 3 values never written" in answer.judge(answer.poison().view(dtype)).reason
+    assert "1 of 3" in answer.judge(expected ^ np.array([1, 0, 0], dtype)).reason
+
+
+def test_the_users_tolerances_replace_the_defaults():
+    assert not judge([1.0, 2.0], np.float32([1.04, 2.0]), atol=0.05)
+    assert judge([1.0], np.float32([1.00001]), rtol=0, atol=0)
+
+
+def test_the_users_tolerances_reach_the_fields_of_a_struct():
+    expected, actual = (np.array([(value, 7)], [("score", "f4"), ("index", "i4")]) for value in (1.0, 1.01))
+    assert judge(expected, actual) and not judge(expected, actual, rtol=0.2)
+    actual["index"] = 8
+    assert judge(expected, actual, rtol=0.2).startswith("C.index")
+
+
+def test_an_unwritten_integer_fails_under_a_tolerance_too():
+    for expected in (np.array([0, -1], np.int32), np.array([127, 128], np.uint8)):
+        answer = ExpectedOutput("C", expected, expected.dtype, None, 1)
+        assert "never written" in answer.judge(answer.poison().view(expected.dtype)).reason
+
+
+def test_a_wrong_output_is_summed_up_across_chunks_in_little_memory():
+    expected = np.ones(1 << 21, np.float32)
+    answer, actual = ExpectedOutput("C", expected, expected.dtype, None, None), expected + 1
+    actual[:40_000], actual[90_000], actual[-1] = 1.00001, 6, np.nan
+    tracemalloc.start()
+    reason = answer.judge(actual).reason
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < actual.nbytes / 4
+    assert reason == (
+        "C: 2,057,152 of 2,097,152 values wrong; first at C[40000]: expected 1, got 2; "
+        "largest absolute error 5, relative 5"
+    )
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.complex128, "3u1,u2"])
+def test_the_first_changed_element_is_the_first_by_rows_in_any_layout(order, dtype):
+    slot = Slot.holding("input", np.zeros((3, 4, 5), dtype, order))
+    now = slot.memory.copy()
+    for index in ((2, 0, 0), (1, 3, 2), (1, 2, 4)):
+        now[np.dot(index, slot.strides) + slot.dtype.itemsize - 1] = 1
+    changed = slot.differing(now)
+    assert changed.sum() == 3 and first_true(changed) == 34

@@ -1,0 +1,60 @@
+"""Kernel sources and problem files as people save them, and the text that a compiler gets."""
+
+import subprocess
+
+import pytest
+
+import ktui
+from ktui.bench.loading.problem_source import read_problem
+from ktui.core.problem.program import Program
+from ktui.devices.source.generate_source import units
+from ktui.devices.source.read_sources import read_program
+from tests.toy import write_toy
+
+
+def unit_of(folder, source="k.c"):
+    return units(read_program(ktui.Problem(ktui.C(source, "k"), {"T": [1]}, dict, folder=folder)))[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "latin-1"])
+def test_a_problem_saved_on_windows_reads_as_the_clean_one(tmp_path, encoding):
+    def read(folder, **saving):
+        problem = write_toy(folder, name="größe")
+        for file in folder.iterdir():
+            remark = "# 5 µs, café\n" if file == problem else "/* 5 µs, café */\n"
+            file.write_text(remark + file.read_text(encoding="utf-8"), **saving)
+        loaded, source = read_problem(problem)
+        return loaded.name, source.text, sorted(read_program(loaded).files.values())
+
+    clean = read(tmp_path / "clean", encoding="utf-8")
+    assert read(tmp_path / "mes données", encoding=encoding, newline="\r\n") == clean
+
+
+def test_a_problem_file_may_declare_its_encoding(tmp_path):
+    problem = write_toy(tmp_path, name="ядро")
+    problem.write_bytes(b"# coding: koi8-r\n" + problem.read_text(encoding="utf-8").encode("koi8-r"))
+    assert read_problem(problem)[0].name == "ядро"
+
+
+def test_messages_keep_their_line_after_a_library_header_in_a_branch_not_taken(tmp_path):
+    text = "#ifdef ABSENT\n#include <absent.h>\n#else\n#warning four\n#endif\n#include <stdio.h>\n#warning seven\n"
+    (tmp_path / "k.c").write_text(f'{text}#include "k.h"\n')
+    (tmp_path / "k.h").write_text(text)
+    unit = unit_of(tmp_path)
+    command = ["cc", "-E", "-xc", "-", *(f"-I{folder}" for folder in unit.include_folders)]
+    log = subprocess.run(
+        command, input=unit.source({"T": 1}, {}).text, capture_output=True, text=True, check=True
+    ).stderr
+    assert all(f"{place}:" in log for place in ("k.c:4", "k.c:7", "k.h:4", "k.h:7"))
+
+
+def test_the_hidden_files_that_macos_leaves_are_no_headers(tmp_path):
+    (tmp_path / "k.c").write_text("#include WHICH\n")
+    (tmp_path / "._k.h").write_bytes(b"\0\5\26\7")
+    assert list(unit_of(tmp_path).files) == [str(tmp_path / "k.c")]
+
+
+def test_paths_in_a_study_cannot_lead_out_of_the_cache(tmp_path):
+    outside = f"{'/..' * 30}{tmp_path}/written.h"
+    units(Program([ktui.C("/k.c", "k")], {"/k.c": "", outside: "text"}, ["T"]))
+    assert not (tmp_path / "written.h").exists()

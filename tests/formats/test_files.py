@@ -1,0 +1,76 @@
+import gzip
+import json
+import os
+
+import pytest
+
+from ktui.core.errors import InputError
+from ktui.formats.files import read_json, read_text, write_whole
+
+TEXT = "größe;time (µs)\n1;2\n"
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_text_as_people_save_it(tmp_path, encoding, newline, pack):
+    (path := tmp_path / "résultats 1").write_bytes(pack(TEXT.replace("\n", newline).encode(encoding)))
+    assert read_text(path) == TEXT
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "is empty"),
+        (b'{\n"a": 1,,\n}', "line 2, column 8"),
+        (b'{"a": [1, ]}', "a comma stands before"),
+        (b'{"a": 1 // one\n}', "no comments"),
+        (b"PK\x03\x04....", "save it as CSV"),
+        (b"\x7fELF\x02\x01\x01\0\0\0", "not a text file"),
+        (gzip.compress(b"[1]" * 1000, mtime=0)[:-12], "cut off"),
+        (b"\x1f\x8b" + b"x" * 50, "damaged gzip"),
+        (b"[" * 100_000, "nested too deeply"),
+        (b" " * (2**21 + 1), "more than 2 MiB"),
+        (gzip.compress(b" " * 2**24, mtime=0), "more than 2 MiB"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_the_cause_is_named(tmp_path, data, message):
+    (path := tmp_path / "file.json").write_bytes(data)
+    with pytest.raises(InputError, match=message):
+        read_json(path, max_bytes=2**21)
+
+
+def test_missing_file_and_folder(tmp_path):
+    with pytest.raises(InputError, match="There is no file"):
+        read_text(tmp_path / "absent")
+    with pytest.raises(InputError, match="is a folder"):
+        read_text(tmp_path)
+    with pytest.raises(InputError, match="folder does not exist"):
+        write_whole(tmp_path / "absent" / "file", "")
+
+
+def test_writing_keeps_links_and_permissions(tmp_path):
+    (target := tmp_path / "target").write_text("old")
+    target.chmod(0o600)
+    (link := tmp_path / "link").symlink_to(target)
+    write_whole(link, "new")
+    assert (link.is_symlink(), target.read_text(), target.stat().st_mode & 0o777) == (True, "new", 0o600)
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    (path := tmp_path / "file").write_text("old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(InputError, match="No space left"):
+        write_whole(path, "new")
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+def test_one_stray_byte_does_not_spoil_the_rest(tmp_path):
+    (tmp_path / "file").write_bytes(TEXT.encode() + b"caf\xe9")
+    assert read_text(tmp_path / "file") == f"{TEXT}café"
+    (tmp_path / "file").write_text(json.dumps(["caf\udce9", "\N{ROCKET}", r"\udce9"]))
+    assert read_json(tmp_path / "file") == ["caf\ufffd", "\N{ROCKET}", r"\udce9"]
