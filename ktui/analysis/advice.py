@@ -14,6 +14,7 @@ from ktui.core.errors import InputError
 from ktui.core.formatting import counted
 from ktui.core.problem.kernel import GridKernel
 from ktui.core.schedule import Config, Value
+from ktui.core.states import StopReason
 from ktui.core.statistics import noise
 from ktui.core.study.actions import Action, AddBudget, ExcludeRule, Finish, Hold, Retime
 from ktui.core.study.results import gain, reported_ms, reported_samples
@@ -59,8 +60,8 @@ class Situation(NamedTuple):
         return self.command(name, *words, *(["--shape", self.shape] if len(self.state.shapes) > 1 else []))
 
     def profile(self, counter_set: str) -> str | None:
-        on_cuda = self.state.revision.problem.device.kind == "cuda"
-        return self.on_shape("profile", self.best.id[:8], "--set", counter_set) if on_cuda else None
+        command = self.on_shape("profile", self.best.id[:8], "--set", counter_set)
+        return command if self.state.revision.problem.names_gpu_kernels else None
 
     def fastest(self, wanted: Callable[[Candidate], bool]) -> Candidate | None:
         leaders = self.state.revision.ranking(self.shape)[:LEADERS_SEARCHED]
@@ -169,7 +170,11 @@ def _roof(at: Situation) -> Iterator[Advice]:
 def _search(at: Situation) -> Iterator[Advice]:
     state, steps = at.state, progress(at.state, at.shape)
     tried = len(state.revision.by_shape[at.shape])
-    if state.strategy == "exhaustive" or state.settings.plan or (state.stopped and state.stopped.reason == "exhausted"):
+    if (
+        state.strategy == "exhaustive"
+        or state.settings.plan
+        or (state.stopped and state.stopped.reason == StopReason.EXHAUSTED)
+    ):
         return
     if any(shape.held_out and shape.key == at.shape for shape in state.revision.problem.shapes):
         return  # It is not searched: its trials are other shapes' leaders.

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ktui.analysis.failure_patterns import MIN_MEMBERS, Contrast, Row
 from ktui.analysis.subsample import thin
 from ktui.core.failure import cause
+from ktui.core.states import Status
 from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
 
@@ -18,7 +19,7 @@ _cause = lru_cache(maxsize=2**16)(cause)
 
 
 class FailureGroup(NamedTuple):
-    status: str
+    status: Status
     cause: str
     """The reason that the members share, with `#` for numbers that differ between them."""
     example: Candidate
@@ -33,7 +34,7 @@ def failure_groups(state: StudyState, sample: int = SAMPLE) -> list[FailureGroup
         return []
     shapes = set(state.shapes)
     by_cause: dict[str, list[Candidate]] = {}
-    for candidate in [c for c in state.revision.trials if c.status != "ok" and c.shape in shapes]:
+    for candidate in [c for c in state.revision.trials if c.status != Status.OK and c.shape in shapes]:
         by_cause.setdefault(_cause(candidate.status, candidate.reason), []).append(candidate)
     groups: list[FailureGroup] = []
     contrast = None

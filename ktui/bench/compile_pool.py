@@ -12,6 +12,7 @@ from ktui.core.errors import InputError, KtuiError
 from ktui.core.problem.kernel import GridKernel
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
+from ktui.core.states import Status
 from ktui.devices import compile_cache, device_kind
 from ktui.devices.protocol import Compiler
 from ktui.process.supervisor import ProcessDied, SupervisedProcess
@@ -50,11 +51,11 @@ class Builder:
                 if isinstance(launch, GridKernel):
                     launch.geometry(config, fields)
         except InputError as error:
-            return Build("launch_error", str(error))
+            return Build(Status.LAUNCH_ERROR, str(error))
         for _ in range(ATTEMPTS - 1):
             with contextlib.suppress(FileNotFoundError):
                 build = self._compile(config, fields, earlier)
-                if build.status != "compile_error" or not MISSING_FILE.search(build.log):
+                if build.status != Status.COMPILE_ERROR or not MISSING_FILE.search(build.log):
                     return build
         return self._compile(config, fields, earlier)
 
@@ -88,7 +89,9 @@ class CompilePool:
         try:
             build: Build = await self._call("build", config, fields, earlier)
         except (ProcessDied, ChildProcessError) as error:
-            return Build("compile_error", f"the compiler did not finish: {_ending(error)}", getattr(error, "log", ""))
+            return Build(
+                Status.COMPILE_ERROR, f"the compiler did not finish: {_ending(error)}", getattr(error, "log", "")
+            )
         compile_ms = round((asyncio.get_running_loop().time() - start) * 1000, 1)
         return structs.replace(build, metrics=build.metrics | {"compile_ms": compile_ms})
 

@@ -16,6 +16,7 @@ from ktui.core.failure import Failure, cause
 from ktui.core.problem.program import Program
 from ktui.core.problem.tensor_map import TensorMap
 from ktui.core.schedule import Config, Fields, schedule_id
+from ktui.core.states import Status
 from ktui.core.study.settings import Settings
 from ktui.devices import compile_cache
 from ktui.devices.cuda.launching.tensor_map_layout import ArrayLayout, tensor_map_fault
@@ -39,17 +40,17 @@ def compile_all(
 
     async def build(pool: CompilePool, config: Config) -> Build:
         built = await pool.build(config, workload.case.fields)
-        if built.status != "ok":
+        if built.status != Status.OK:
             return built
         reason = mismatch(program, built, workload, config) or _tensor_map_fault(workload, config, device)
-        return structs.replace(built, status="launch_error", reason=reason, log="") if reason else built
+        return structs.replace(built, status=Status.LAUNCH_ERROR, reason=reason, log="") if reason else built
 
     async def build_all() -> tuple[str, list[Build]]:
         pool = CompilePool(program, device, min(usable_cores(), len(configs)), Settings().compile_timeout_s)
         try:
             identity, count = await pool.identity(), max(ALIKE_FAILURES, pool.size)
             builds = await asyncio.gather(*(build(pool, config) for config in configs[:count]))
-            if builds[0].status in ("ok", "pruned") or len({cause(b.status, b.reason) for b in builds}) > 1:
+            if builds[0].status in (Status.OK, Status.PRUNED) or len({cause(b.status, b.reason) for b in builds}) > 1:
                 builds += await asyncio.gather(*(build(pool, config) for config in configs[count:]))
             return identity, builds
         finally:
@@ -90,7 +91,7 @@ class InProcessRunner:
         """Launch it once and check its results; against those of `standard`, where no function gives them."""
         other = standard and self.build(standard, fields, self._program.reference)
         what = "The reference kernel" if self._program.reference else "The default schedule, which gives the answers,"
-        if other and other.build.status != "ok":
+        if other and other.build.status != Status.OK:
             raise NoAnswers(f"{what} fails: {other.build.reason}.")
         failure = self._runner.check(InputSpec(fields, standard=other or None), entrant, 1)
         if failure and failure.culprit == STANDARD and (self._program.reference or standard != entrant.config):

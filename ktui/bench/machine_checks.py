@@ -20,6 +20,7 @@ from ktui.core.errors import InputError, KtuiError, missing_extra
 from ktui.core.problem.arguments import Output
 from ktui.core.problem.kernel import C, Cuda, OpenCL
 from ktui.core.problem.problem import Problem
+from ktui.core.states import Status
 from ktui.core.study.settings import Settings
 from ktui.devices import compile_cache
 from ktui.devices.cuda import driver
@@ -57,7 +58,7 @@ def _launch(kernel: C | Cuda | OpenCL, source: str) -> str:
         )
         runner = InProcessRunner(RunnerSetup(source_of(problem), problem.kind, read_program(problem), Settings()))
         entrant = runner.build({"VALUE": 3}, {})
-        failure = runner.check(entrant, {}, None) if entrant.build.status == "ok" else None
+        failure = runner.check(entrant, {}, None) if entrant.build.status == Status.OK else None
     if reason := failure.reason if failure else entrant.build.reason:
         raise InputError(f"A trivial kernel fails on {runner.device.name}: {reason}. Reinstall its compiler or driver.")
     return f"a kernel from {runner.compiler} ran on {runner.device.name}"

@@ -20,6 +20,7 @@ from ktui.bench.protocol import STANDARD, BuiltSchedule, InputSpec, Prepared, Ru
 from ktui.bench.timing.samples import Sampler, raise_clock, warm_up
 from ktui.core.device_info import Baseline, DeviceInfo, Peaks
 from ktui.core.failure import Failure
+from ktui.core.states import Status
 from ktui.devices import device_kind
 from ktui.devices.protocol import Device, DeviceOptions, KernelFailure, Sample
 from ktui.process import deadline
@@ -46,7 +47,7 @@ class LoadedSchedule:
     ) -> None:
         self._id, self._settings = entrant.id, setup.settings
         self._pid, self._first_s = os.getpid(), self._settings.timeout_s
-        if setup.kind == "python" or (entrant.id == STANDARD and entrant.program):
+        if stage.device.info.can.compiles_on_call or (entrant.id == STANDARD and entrant.program):
             # A Python kernel may compile when it is first called, and a reference kernel may be far slower than any.
             self._first_s = max(self._first_s, self._settings.compile_timeout_s)
         self._announce(self._settings.compile_timeout_s)
@@ -54,7 +55,7 @@ class LoadedSchedule:
         self.arguments = ScheduleArguments(stage, entrant.config, expected)
         try:
             if reason := mismatch(program, entrant.build, stage.workload, entrant.config):
-                raise KernelFailure("launch_error", reason)
+                raise KernelFailure(Status.LAUNCH_ERROR, reason)
             program = with_passed_arguments(program, entrant.build, stage.workload)
             self._launcher = stage.device.load(program, entrant.build, entrant.config, fields, self.arguments.values)
         except KernelFailure as failure:
@@ -215,7 +216,7 @@ class Runner:
     def _loaded(self, stage: DeviceInputs, entrant: BuiltSchedule, checked: bool = True) -> Iterator[LoadedSchedule]:
         expected = self._stages.expected(stage, entrant.config) if checked else None
         # Those of `reference` are no kernel's; and a Python kernel's libraries keep compilers of their own running.
-        self._had_children = self._setup.kind == "python" or _has_children()
+        self._had_children = self._problem.can.compiles_on_call or _has_children()
         loaded = LoadedSchedule(self._setup, stage, entrant, expected)
         try:
             yield loaded

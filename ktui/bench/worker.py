@@ -9,11 +9,13 @@ from msgspec import structs
 
 from ktui.bench.compile_pool import ATTEMPTS, CompilePool
 from ktui.bench.protocol import USERS_CODE, BuiltSchedule, InputSpec, RunnerSetup, Timing
+from ktui.core.capabilities import CAPABILITIES
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import DeviceError, InputError
 from ktui.core.failure import Failure
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
+from ktui.core.states import Status
 from ktui.process.supervisor import ProcessDied, SupervisedProcess
 
 START_S = 300.0
@@ -49,7 +51,7 @@ class LocalWorker:
     def __init__(self, setup: RunnerSetup, selector: str) -> None:
         self.name = f"{setup.kind}:{selector}"
         # BLAS threads spin after the reference is done, on the cores that a host kernel is about to be timed on.
-        one_thread = setup.kind in ("c", "python", "replay") and "OPENBLAS_NUM_THREADS" not in os.environ
+        one_thread = CAPABILITIES[setup.kind].gpu == "unused" and "OPENBLAS_NUM_THREADS" not in os.environ
         environment = {"OPENBLAS_NUM_THREADS": "1"} if one_thread else {}
         self._runner = SupervisedProcess("ktui.bench.runner:Runner", setup, selector, environment=environment)
         self._opened = False
@@ -114,7 +116,7 @@ class LocalWorker:
                 await self._runner.start(START_S)
                 break
             except ProcessDied as died:
-                if attempt == ATTEMPTS or died.status == "timeout":
+                if attempt == ATTEMPTS or died.status == Status.TIMEOUT:
                     raise DeviceError(_describe_exit(f"The runner for {self.name} cannot start", died)) from None
             except (DeviceError, InputError) as error:
                 if not self._opened:

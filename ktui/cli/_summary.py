@@ -9,6 +9,7 @@ from ktui.core.expression import parse
 from ktui.core.failure import cause
 from ktui.core.formatting import clock, counted, milliseconds
 from ktui.core.schedule import describe
+from ktui.core.states import Status, StopReason
 from ktui.core.study.live_status import Activity
 from ktui.core.study.revision_verdict import verdict
 from ktui.core.study.state import StudyState
@@ -16,7 +17,11 @@ from ktui.formats.export.winners import winners_document
 
 BAR_CELLS = 20
 MOST_CAUSES = 5
-ENDINGS = {"trials": "the trials are spent", "time": "the time is spent", "exhausted": "nothing is left to try"}
+ENDINGS = {
+    StopReason.TRIALS: "the trials are spent",
+    StopReason.TIME: "the time is spent",
+    StopReason.EXHAUSTED: "nothing is left to try",
+}
 
 
 def heading(state: StudyState) -> str:
@@ -32,7 +37,7 @@ def progress_line(state: StudyState, activity: Activity) -> str:
     parts = [
         f"[{'#' * int(done * BAR_CELLS):{BAR_CELLS}}] {activity.phase} {clock(activity.elapsed_s)}",
         f"{revision.trial_count:,}{f'/{total:,}' if total else ''} tried",
-        f"{len(revision.trials) - revision.statuses['ok']:,} failed",
+        f"{len(revision.trials) - revision.statuses[Status.OK]:,} failed",
     ]
     if len(state.shapes) == 1 and (best := state.best(state.shapes[0])):
         parts.append(f"best {labelled_time(state, best.median_ms)}")

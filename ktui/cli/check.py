@@ -19,17 +19,17 @@ from ktui.cli.space import printable
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.failure import Failure
-from ktui.core.problem.kernel import Cuda, GridKernel, SourceKernel
+from ktui.core.problem.kernel import GridKernel, SourceKernel
 from ktui.core.problem.problem import Problem, complete
 from ktui.core.problem.shape import parse_shape
 from ktui.core.schedule import Config, describe, parse_value, schedule_id, with_values_of
+from ktui.core.states import Status
 from ktui.core.study.settings import Settings
-from ktui.devices.cuda.limits import nominal_device
-from ktui.devices.host import host_info
+from ktui.devices import device_kind
+from ktui.devices.cuda import DEFAULT_ARCH
 from ktui.devices.source.read_sources import read_program
 from ktui.devices.source.unused_knobs import unused_knob_warnings
 
-DEFAULT_ARCH = "sm_90"
 LOG_LINES = 40
 COLUMNS = {
     "registers": ("regs", "{:.0f}"),
@@ -43,7 +43,7 @@ VERIFIED = {
     "default": "Verified {} against the default schedule, as there is no reference",
     "none": "Not verified: there is no reference for {}, in which no float is NaN or unwritten",
 }
-STYLES = {"ok": "green", "pruned": "yellow"}
+STYLES = {Status.OK: "green", Status.PRUNED: "yellow"}
 
 
 @click.command()
@@ -77,10 +77,11 @@ def command(
     problem.check_space()
     fields, program = problem.sizes[0].fields, read_program(problem)
     configs = [_named(problem, knobs)] if knobs else problem.some_configs(1 if run else count, seed)
-    if arch and (run or problem.kind != "cuda"):
-        raise InputError("--arch is for compiling a CUDA kernel with no GPU; leave it out here.")
     if not program.launches:
         raise InputError("This problem has no source to compile; use `ktui run`.")
+    target = None if run else device_kind(problem.kind).compile_target(problem, arch)
+    if arch and not (target and target.arch == arch):
+        raise InputError("--arch is for compiling a CUDA kernel with no GPU; leave it out here.")
     workload = HostInputs(problem, InputSpec(fields))
     unused = unused_knob_warnings(program, problem.knobs, workload.argument_knobs)
     warnings = [*problem.warnings, *unused, *workload.warnings, *problem.forbidden_known()]
@@ -89,14 +90,14 @@ def command(
         runner = InProcessRunner(setup)
         device, compiler, entrant = runner.device, runner.compiler, runner.build(configs[0], fields)
         builds = [entrant.build]
-        if entrant.build.status == "ok":
+        if entrant.build.status == Status.OK:
             failure, verified = _check(runner, entrant, workload, warnings)
             if failure:
                 builds = [structs.replace(builds[0], status=failure.status, reason=failure.reason, log=failure.log)]
             else:
                 launched = _launched(workload, configs[0], device, verified)
     else:
-        device = _target(problem, arch) or InProcessRunner(setup).device
+        device = target or InProcessRunner(setup).device
         compiler, builds = compile_all(program, device, configs, workload)
 
     results = list(zip(configs, builds, strict=False))
@@ -111,17 +112,9 @@ def command(
         for line in [*_launch_lines(launched), *(f"Warning: {warning}" for warning in warnings)]:
             click.echo(printable(line))
     has_default = configs[0] == problem.default_config
-    if all(build.status != "ok" for build in (builds[:1] if has_default else builds)):
+    if all(build.status != Status.OK for build in (builds[:1] if has_default else builds)):
         what = "This schedule" if knobs else "The default schedule" if has_default else "Every schedule"
         raise KtuiError(f"{what} failed: {printable(builds[0].reason)}")
-
-
-def _target(problem: Problem, arch: str | None) -> DeviceInfo | None:
-    """None where only the device itself can tell."""
-    own = [launch.arch for launch in problem.launches if isinstance(launch, Cuda) and launch.arch]
-    if problem.kind == "cuda":
-        return nominal_device(arch or next(iter(own), DEFAULT_ARCH))
-    return host_info("c") if problem.kind == "c" else None
 
 
 def _named(problem: Problem, words: tuple[str, ...]) -> Config:
@@ -198,10 +191,10 @@ def _show(title: str, results: list[tuple[Config, Build]]) -> None:
 
     statuses = Counter(build.status for _, build in results)
     click.echo("\n" + ", ".join(f"{count} {status}" for status, count in statuses.items()))
-    unusable = [(config, build) for config, build in results if build.status != "ok"]
+    unusable = [(config, build) for config, build in results if build.status != Status.OK]
     for reason, count in Counter(build.reason for _, build in unusable).most_common():
         click.echo(f"{count:>5}  {printable(reason)}")
-    if failed := next(((c, b) for c, b in unusable if b.status != "pruned" and b.log), None):
+    if failed := next(((c, b) for c, b in unusable if b.status != Status.PRUNED and b.log), None):
         lines = [
             f"\nThe first failure, {printable(describe(failed[0]))}:",
             *map(printable, failed[1].log.expandtabs().splitlines()[:LOG_LINES]),

@@ -18,6 +18,7 @@ from ktui.client.spawn import plan_launch
 from ktui.client.start_or_attach import StartOrAttach
 from ktui.client.study import Study
 from ktui.core.formatting import clock, plain
+from ktui.core.states import StopReason
 from ktui.core.study.live_status import Activity
 from ktui.formats.export.winners import require_winner
 
@@ -47,7 +48,7 @@ def run_headless(launch: LaunchRequest, detach: bool) -> None:
         click.echo(study.folder)
         return
     click.echo(plain(summary(study.state, study.folder)))
-    if study.state.stopped and study.state.stopped.reason == "interrupted":
+    if study.state.stopped and study.state.stopped.reason == StopReason.INTERRUPTED:
         raise click.Abort  # The engine was signalled, not us; a script must still not take this for a finished search.
     require_winner(study.state)
 

@@ -8,6 +8,7 @@ from ktui.client.study import Study
 from ktui.core.errors import InputError
 from ktui.core.problem.kernel import GridKernel
 from ktui.core.search_protocol import Observation, Prior
+from ktui.core.states import Status
 from ktui.core.study.events import Opened
 from ktui.core.study.revision import Revision
 from ktui.storage.catalog import StudySummary, list_studies
@@ -57,7 +58,7 @@ def matching_studies(folder: Path, problem: Opened) -> list[StudySummary]:
 def _read(path: Path, warn: Callable[[str], None]) -> list[Prior]:
     if not path.is_file() or path.suffix in (".py", ".db"):
         revision = Study(path).state.revision
-        if not revision.statuses["ok"]:
+        if not revision.statuses[Status.OK]:
             raise InputError(f"The study {path} has no schedule that passed, so there is nothing to learn from it.")
         return [revision_prior(revision, str(path))]
     from ktui.formats.recordings.detect import read_recordings

@@ -17,13 +17,14 @@ from pathlib import Path
 from ktui.analysis.profiling import ncu
 from ktui.analysis.profiling import profile as profiles
 from ktui.analysis.profiling.counters import DEFAULT_SET, METRICS, counters_in
-from ktui.analysis.profiling.profile import Profile
+from ktui.analysis.profiling.profile import Profile, ProfileStatus
 from ktui.client.selectors import find_by_id, find_shape
 from ktui.client.study import Study
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.failure import clip
 from ktui.core.problem.shape import pick_shapes
 from ktui.core.schedule import schedule_id
+from ktui.core.states import Stage, WorkerState
 from ktui.core.study.actions import Pause, Undo
 from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
@@ -62,7 +63,7 @@ def profile(
         for candidate in candidates:
             results.append(result := profiler.run(candidate))
             on_profile(result)
-            if result.status in ("tool_unavailable", "no_permission"):
+            if result.status in (ProfileStatus.TOOL_UNAVAILABLE, ProfileStatus.NO_PERMISSION):
                 break
     return results
 
@@ -128,7 +129,7 @@ class Profiler:
 
     def _collect(self, command: list[str], report: Path, kernels: list[str]) -> tuple[ncu.Reading, str]:
         if not self.program:
-            return ncu.Reading("tool_unavailable", NOT_INSTALLED), ""
+            return ncu.Reading(ProfileStatus.TOOL_UNAVAILABLE, NOT_INSTALLED), ""
         try:
             status, log = _run(command, self._timeout_s)
             page = ""
@@ -136,11 +137,11 @@ class Profiler:
                 status, page = _run([self.program, "--import", str(report), *ncu.IMPORT_OPTIONS], self._timeout_s)
         except subprocess.TimeoutExpired:
             return ncu.Reading(
-                "timeout", f"No result in {self._timeout_s:g} s. Raise --timeout, or use a smaller --set."
+                ProfileStatus.TIMEOUT, f"No result in {self._timeout_s:g} s. Raise --timeout, or use a smaller --set."
             ), ""
         except OSError as error:
             return ncu.Reading(
-                "tool_unavailable", f"{self.program} does not start: {error.strerror}. Reinstall it."
+                ProfileStatus.TOOL_UNAVAILABLE, f"{self.program} does not start: {error.strerror}. Reinstall it."
             ), ""
         if status or ("==ERROR==" in log and not page):
             return ncu.read_failure(log + page), log + page
@@ -171,8 +172,8 @@ def _run(command: list[str], timeout_s: float) -> tuple[int, str]:
 
 def _require_cuda(state: StudyState) -> None:
     problem = state.revision.problem
-    if problem.device.kind != "cuda" and (problem.device.kind != "python" or problem.device.on_host):
-        what = "replays a recording" if problem.device.kind == "replay" else f"runs {problem.device.kind} kernels"
+    if not problem.device.can.has_profiler or problem.device.on_host:
+        what = f"runs {problem.device.kind} kernels" if problem.device.can.runs_kernels else "replays a recording"
         raise InputError(f"Nsight Compute profiles CUDA kernels; this study {what} ({problem.device.name}).")
     if not problem.path:
         raise InputError("This study's problem was built in Python. Put it in a problem file to profile it.")
@@ -211,11 +212,11 @@ def _paused(study: Study) -> Iterator[None]:
     def watch() -> None:
         """It goes on after the device is idle, since a paused search that nobody watches gives up."""
         for activity in study.watch():
-            busy = any(job.stage in ("running", "racing") for job in activity.jobs)
+            busy = any(job.stage in (Stage.RUNNING, Stage.RACING) for job in activity.jobs)
             if (
                 activity.position >= position
                 and not busy
-                and all(w.doing in ("idle", "lost") for w in activity.workers)
+                and all(w.doing in (WorkerState.IDLE, WorkerState.LOST) for w in activity.workers)
             ):
                 idle.set()
             if done.is_set():

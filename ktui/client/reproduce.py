@@ -8,6 +8,7 @@ from ktui.bench.protocol import RunnerSetup
 from ktui.core.errors import InputError
 from ktui.core.failure import Failure
 from ktui.core.schedule import Config, Fields
+from ktui.core.states import Status
 from ktui.core.study.state import StudyState
 
 
@@ -17,6 +18,6 @@ def reproduce(state: StudyState, config: Config, fields: Fields, selector: str, 
         raise InputError("This study's problem was built in Python, so there is no file to take its arguments from.")
     problem, source = read_problem(Path(opened.path))
     runner = InProcessRunner(RunnerSetup(source, problem.kind, opened.program, state.settings), selector)
-    if (entrant := runner.build(config, fields)).build.status != "ok":
+    if (entrant := runner.build(config, fields)).build.status != Status.OK:
         return Failure(entrant.build.status, entrant.build.reason, entrant.build.log)
     return runner.check(entrant, fields, opened.standard) if check else runner.launch(entrant, fields)

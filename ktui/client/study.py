@@ -14,6 +14,7 @@ from ktui.client.protocol import LaunchRequest, Reply, Request, Steer, Stop, Wat
 from ktui.client.spawn import EngineProcess, settings_from
 from ktui.client.validation import validate_action
 from ktui.core.errors import InputError, KtuiError
+from ktui.core.states import Phase
 from ktui.core.study import actions as a
 from ktui.core.study.events import Event, Steered
 from ktui.core.study.live_status import Activity
@@ -121,7 +122,7 @@ class Study:
         """Yield whenever the engine reports, and end when there is no engine. Blocks between reports."""
         while engine := self.engine:
             if not engine.here:
-                yield Activity(2**62, "searching", self.state.current.elapsed_s if self.state.current else 0.0)
+                yield Activity(2**62, Phase.SEARCHING, self.state.current.elapsed_s if self.state.current else 0.0)
                 time.sleep(REMOTE_POLL_S)
                 continue
             with contextlib.suppress(OSError, msgspec.DecodeError), _connect(engine, Watch(), None) as notices:

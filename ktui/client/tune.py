@@ -10,6 +10,7 @@ from ktui.client.start_or_attach import StartOrAttach
 from ktui.client.study import Study
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.problem.problem import Problem
+from ktui.core.states import StopReason
 from ktui.core.study.live_status import Activity
 from ktui.storage.catalog import default_folder
 
@@ -82,6 +83,6 @@ def run(
     study.refresh()
     if (stopped := study.state.stopped) is None:
         raise KtuiError(error or "The engine died. Its finished trials are safe: run the same command to resume.")
-    if stopped.reason == "failed":
+    if stopped.reason == StopReason.FAILED:
         raise KtuiError(stopped.message) from (RuntimeError(stopped.detail) if stopped.detail else None)
     return study

@@ -18,6 +18,7 @@ from ktui.bench.protocol import InputSpec, RunnerSetup
 from ktui.bench.worker import WorkerLost
 from ktui.cluster.module_shipping import pack_modules
 from ktui.cluster.protocol import RUN_ON_A_NODE, Answer, Call, Connected, Joined, JoinRequest, Lost, NodeSetup, Unusable
+from ktui.core.capabilities import GpuUse
 from ktui.core.device_info import Build
 from ktui.core.errors import DeviceError, InputError, KtuiError, missing_extra
 from ktui.core.problem.kernel import Python
@@ -150,9 +151,9 @@ async def _reachable(given: str) -> str:
     return address
 
 
-def _gpus(problem: Problem) -> str:
+def _gpus(problem: Problem) -> GpuUse:
     kernel = problem.launches[0]
     if isinstance(kernel, Python):
         on_host = kernel.device == "cpu" or kernel.framework == "numpy"
         return "unused" if on_host else "required" if kernel.device == "cuda" else "preferred"
-    return {"cuda": "required", "opencl": "preferred"}.get(problem.kind, "unused")
+    return problem.can.gpu

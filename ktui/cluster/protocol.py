@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from ktui.bench.protocol import InputSpec, RunnerSetup
 from ktui.cluster.module_shipping import Modules
+from ktui.core.capabilities import GpuUse
 from ktui.core.device_info import DeviceInfo
 
 RUN_ON_A_NODE = "Run ktui on a machine on which `ray start` has run, with the address that it printed"
@@ -24,8 +25,7 @@ class JoinRequest(Struct, frozen=True):
     """The first message to the link."""
 
     address: str
-    gpus: str
-    """"required", "preferred" or "unused"."""
+    gpus: GpuUse
     node_setup: bytes
     """Pickled, so that an actor can compare versions before it reads any of ktui's classes."""
 

@@ -2,6 +2,9 @@
 
 from msgspec import Struct
 
+from ktui.core.capabilities import CAPABILITIES, Capabilities
+from ktui.core.states import Status
+
 HOST_CLOCK = "the host's clock"
 
 
@@ -25,6 +28,10 @@ class DeviceInfo(Struct, frozen=True, omit_defaults=True):
     """The kernel runs on the cores that compile, so everything else stands still while it is timed."""
     limits: dict[str, int] = {}
     """Whatever this kind's compiler needs to prune schedules."""
+
+    @property
+    def can(self) -> Capabilities:
+        return CAPABILITIES[self.kind]
 
 
 class Telemetry(Struct, frozen=True, omit_defaults=True):
@@ -81,8 +88,7 @@ class Signature(Struct, frozen=True):
 class Build(Struct, frozen=True, omit_defaults=True):
     """A compiler's answer for one schedule on one shape."""
 
-    status: str = "ok"
-    """"ok", "compile_error", or "pruned" when it cannot fit the device, which costs no trial."""
+    status: Status = Status.OK
     reason: str = ""
     """One line that an engineer can act on, with no temporary paths, so that like failures group together."""
     log: str = ""

@@ -4,13 +4,15 @@ import re
 
 from msgspec import Struct
 
+from ktui.core.states import Status
+
 MAX_LOG_CHARACTERS = 16_000
 MAX_REASON_CHARACTERS = 600
 _VARIES = re.compile(r"\[[^\]]*\]|(?<![A-Za-z_\d])[-+]?(?:0x[\da-fA-F]+|\d[\d,]*\.?\d*(?:e[-+]?\d+)?|nan\b|inf\b)")
 
 
 class Failure(Struct, frozen=True):
-    status: str
+    status: Status
     reason: str
     log: str = ""
     culprit: str = ""
@@ -19,7 +21,7 @@ class Failure(Struct, frozen=True):
     """The process that ran it can no longer be trusted."""
 
 
-def cause(status: str, reason: str) -> str:
+def cause(status: Status, reason: str) -> str:
     """What failures of the same kind have in common: the reason, less its numbers and whatever follows a semicolon."""
     return f"{status}: {_VARIES.sub('#', reason.split('; ')[0])}"
 

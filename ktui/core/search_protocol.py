@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from ktui.core.problem.shape import Shape
 from ktui.core.schedule import Config, Fields, Value
+from ktui.core.states import Origin
 
 
 class Observation(Struct, frozen=True):
@@ -66,8 +67,7 @@ class Guidance(Struct, frozen=True):
 class Proposal(Struct, frozen=True):
     shape: int
     config: Config
-    origin: str
-    """A word or two for the screen: "start", "model", "near pin", "prior", "random"..."""
+    origin: Origin
     predicted_ms: float | None = None
 
 

@@ -21,6 +21,7 @@ from ktui.core.device_info import Build, DeviceInfo, Peaks, Telemetry
 from ktui.core.problem.program import Program
 from ktui.core.problem.tensor_map import TensorMap
 from ktui.core.schedule import Config, Fields
+from ktui.core.states import Status
 
 Bytes = NDArray[np.uint8]
 
@@ -28,7 +29,7 @@ Bytes = NDArray[np.uint8]
 class KernelFailure(Exception):
     """One schedule's fault. Raise DeviceError instead for what is no schedule's fault, such as no memory for inputs."""
 
-    def __init__(self, status: str, reason: str, log: str = "", fatal: bool = False) -> None:
+    def __init__(self, status: Status, reason: str, log: str = "", fatal: bool = False) -> None:
         super().__init__(status, reason, log, fatal)
         self.status, self.reason, self.log = status, reason, log
         self.fatal = fatal

@@ -12,6 +12,7 @@ from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.core.problem.recording import Record
 from ktui.core.schedule import Config, Fields, defines
+from ktui.core.states import Status
 from ktui.devices.host import HostBuffer
 from ktui.devices.no_compiler import NoCompiler
 from ktui.devices.protocol import Argument, DeviceOptions, KernelFailure, Sample
@@ -48,11 +49,11 @@ class Player:
         self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
     ) -> "Playback":
         if (record := self._records.get(key := self._key(config))) is None:
-            raise KernelFailure("launch_error", "this schedule is not in the recording")
+            raise KernelFailure(Status.LAUNCH_ERROR, "this schedule is not in the recording")
         self._loads[key] += 1
         if self.replay.pace and self._loads[key] == 1:
             time.sleep(self.replay.pace * (record.compile_ms + sum(record.samples_ms)) / 1000)
-        if record.status != "ok":
+        if record.status != Status.OK:
             raise KernelFailure(record.status, record.reason or "recorded as failed")
         return Playback(self, record, random.Random(f"{self._seed}:{key}:{self._loads[key]}"))
 

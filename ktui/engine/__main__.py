@@ -16,6 +16,7 @@ from ktui.bench.loading.problem_source import ProblemSource
 from ktui.client.protocol import LaunchRequest, Reply, line
 from ktui.core.errors import KtuiError
 from ktui.core.failure import clip, stored_reason
+from ktui.core.states import Phase, StopReason
 from ktui.core.study.events import Stopped
 from ktui.core.study.live_status import Activity
 from ktui.devices import compile_cache
@@ -65,7 +66,7 @@ class Process:
         def interrupt() -> None:
             server.stop_requested.set()
             if server.engine:
-                server.engine.stop("interrupted")
+                server.engine.stop(StopReason.INTERRUPTED)
 
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, interrupt)
@@ -79,14 +80,14 @@ class Process:
             return
         server.attach(engine := starting.result())
         if server.stop_requested.is_set():
-            engine.stop("interrupted")
+            engine.stop(StopReason.INTERRUPTED)
         stopped = await self._run(engine)
         error = ""
         try:
             writer.record(stopped)
         except StoreError as failure:
             error = stopped.message or str(failure)
-        server.close(Activity(writer.state.position, "stopping", writer.elapsed_s, error=error))
+        server.close(Activity(writer.state.position, Phase.STOPPING, writer.elapsed_s, error=error))
 
     async def _run(self, engine: Engine) -> Stopped:
         trimming = asyncio.ensure_future(keep_cache_trim())
@@ -96,12 +97,12 @@ class Process:
             return await engine.run()
         except KtuiError as error:
             self._answer(Reply.of(error))
-            return Stopped("failed", clip(str(error)))
+            return Stopped(StopReason.FAILED, clip(str(error)))
         except Exception as error:
             message = (
                 f"ktui failed with {type(error).__name__}, which is a bug. The study is safe; --debug shows where."
             )
-            return Stopped("failed", message, clip(traceback.format_exc()))
+            return Stopped(StopReason.FAILED, message, clip(traceback.format_exc()))
         finally:
             trimming.cancel()
 

@@ -6,6 +6,7 @@ from ktui.bench.protocol import BuiltSchedule, InputSpec
 from ktui.bench.worker import Worker
 from ktui.core.problem.problem import Problem
 from ktui.core.schedule import Config, schedule_id
+from ktui.core.states import Status
 
 SCHEDULES = 4
 """A knob may choose the parameters' types, so one schedule's mismatch is not yet the problem's."""
@@ -20,7 +21,7 @@ async def argument_mismatch(problem: Problem, worker: Worker) -> str:
     async def mismatch(config: Config) -> str | None:
         building = asyncio.ensure_future(worker.build(config, fields))
         await asyncio.wait([building], timeout=PATIENCE_S)
-        if not building.done() or (build := building.result()).status != "ok":
+        if not building.done() or (build := building.result()).status != Status.OK:
             return None
         return str(await worker.call("mismatch", InputSpec(fields), BuiltSchedule(schedule_id(config), config, build)))
 

@@ -13,6 +13,7 @@ from ktui.bench.worker import WorkerLost
 from ktui.client.validation import validate_action
 from ktui.core.errors import DeviceError, KtuiError
 from ktui.core.failure import cause
+from ktui.core.states import Phase, Stage, StopReason
 from ktui.core.study import actions as a
 from ktui.core.study.events import Event, Noted, Steered, Stopped, Trial
 from ktui.core.study.live_status import Activity, Job
@@ -66,7 +67,7 @@ class Engine:
                     async with asyncio.timeout(min(max(seconds_left, 0.05), 10.0) if seconds_left > 0 else 10.0):
                         await self._changed.wait()
         finally:
-            self.ending = self.ending or Stopped("failed")
+            self.ending = self.ending or Stopped(StopReason.FAILED)
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
@@ -85,22 +86,22 @@ class Engine:
             self._scheduler.fill_requests()
         return self._state.position
 
-    def stop(self, reason: str) -> None:
+    def stop(self, reason: StopReason) -> None:
         self.ending = self.ending or Stopped(reason)
         self._wake()
 
     def activity(self) -> Activity:
         state, revision = self._state, self._state.revision
-        phase = "paused" if state.steering.paused else "final" if self._final else "searching"
+        phase = Phase.PAUSED if state.steering.paused else Phase.FINAL if self._final else Phase.SEARCHING
         racing = list(self._final.field) if self._final else []
         for action in state.requests.values():
             if isinstance(action, a.Retime):
                 racing += [revision.by_shape[action.shape][id] for id in action.ids]
         return Activity(
             state.position,
-            "stopping" if self.ending else phase,
+            Phase.STOPPING if self.ending else phase,
             self._rig.writer.elapsed_s,
-            self._scheduler.jobs + [Job(c.id, c.shape, c.config, "racing") for c in racing],
+            self._scheduler.jobs + [Job(c.id, c.shape, c.config, Stage.RACING) for c in racing],
             list(self._rig.pool.shown.values()),
             self._search.insight,
         )
@@ -117,19 +118,21 @@ class Engine:
             self._waiting_since = self._waiting_since or time.monotonic()
             if time.monotonic() - self._waiting_since > ABANDONED_S or (not pool.workers and scheduler.limit_reached):
                 why = "It was paused and unwatched" if pool.workers else "It had no worker"
-                return Stopped("stopped", f"{why} for too long, so it gave up. Run the same command to resume.")
+                return Stopped(
+                    StopReason.STOPPED, f"{why} for too long, so it gave up. Run the same command to resume."
+                )
             return None
         self._waiting_since = None
         if state.steering.paused or not scheduler.idle or self._races:
             return None
         if not scheduler.searching:
-            return Stopped("stopped")
+            return Stopped(StopReason.STOPPED)
         if self._final_done_at != self._epoch or any(map(state.needs_final, state.shapes)):
             self._race("final", self._run_final())
             return None
         if not any(map(state.best, state.shapes)):
             raise KtuiError(self._why_no_winner())
-        return Stopped(scheduler.limit_reached or "exhausted")
+        return Stopped(scheduler.limit_reached or StopReason.EXHAUSTED)
 
     def _start_races(self) -> None:
         state = self._state

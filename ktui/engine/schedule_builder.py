@@ -11,6 +11,7 @@ from ktui.core.errors import KtuiError
 from ktui.core.failure import Failure
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields, describe, schedule_id
+from ktui.core.states import Status
 from ktui.core.study.state import StudyState
 from ktui.devices.compile_cache import IN_USE_S, digest
 from ktui.engine.workers.pool import WorkerPool
@@ -62,7 +63,7 @@ class Rig:
         if standard is None or time.monotonic() > fresh_until:
             standard = await self.entrant(worker, problem.standard, fields, problem.program.reference)
             self._standards[key] = standard, time.monotonic() + IN_USE_S / 2
-        if standard.build.status != "ok":
+        if standard.build.status != Status.OK:
             raise StandardFailed(fields, standard.build.reason, bool(standard.program))
         return InputSpec(fields, seed, stress, standard)
 

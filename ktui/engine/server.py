@@ -8,6 +8,7 @@ import msgspec
 
 from ktui.client.protocol import MAX_LINE_BYTES, Reply, Request, Steer, Stop, line
 from ktui.core.errors import KtuiError
+from ktui.core.states import Phase, StopReason
 from ktui.core.study.live_status import Activity
 from ktui.engine.engine import Engine
 
@@ -46,7 +47,7 @@ class Server:
         self._notify(self._activity())
 
     def _activity(self) -> Activity:
-        return self.engine.activity() if self.engine else Activity(0, "starting")
+        return self.engine.activity() if self.engine else Activity(0, Phase.STARTING)
 
     def _notify(self, activity: Activity) -> None:
         notice = line(activity)
@@ -78,7 +79,8 @@ class Server:
         if isinstance(request, Stop):
             self.stop_requested.set()
             if self.engine:
-                self.engine.stop("interrupted" if request.reason == "interrupted" else "stopped")
+                is_interrupt = request.reason == StopReason.INTERRUPTED
+                self.engine.stop(StopReason.INTERRUPTED if is_interrupt else StopReason.STOPPED)
             return Reply()
         if self.engine is None or self.engine.ending:
             return Reply("busy")

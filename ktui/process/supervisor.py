@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ktui.core.failure import MAX_LOG_CHARACTERS
+from ktui.core.states import Status
 from ktui.process import memory_limit
 from ktui.process.deadline import LAYOUT, SLOW_WORK_S, Deadline
 from ktui.process.framing import HEADER_BYTES, frame
@@ -25,7 +26,7 @@ GROUP_LEADER = "trap '' HUP INT TERM; read _; kill -9 0"
 
 
 class ProcessDied(Exception):
-    def __init__(self, status: str, reason: str, log: str, subject: str, killed: bool = False) -> None:
+    def __init__(self, status: Status, reason: str, log: str, subject: str, killed: bool = False) -> None:
         super().__init__(status, reason, log, subject, killed)
         self.status, self.reason, self.log = status, reason, log
         self.subject = subject
@@ -156,15 +157,19 @@ class SupervisedProcess:
             deadline, allowed_s, subject = self._deadline.read()
             if (code := self._process.poll()) is not None:
                 raise ProcessDied(
-                    "crash", _ending(code), self.output(), subject, code in (-signal.SIGKILL, -signal.SIGTERM)
+                    Status.CRASH, _ending(code), self.output(), subject, code in (-signal.SIGKILL, -signal.SIGTERM)
                 )
             if cut_off_s > 2:
-                raise ProcessDied("crash", "it closed or wrote to ktui's own file descriptors", self.output(), subject)
+                raise ProcessDied(
+                    Status.CRASH, "it closed or wrote to ktui's own file descriptors", self.output(), subject
+                )
             if time.monotonic() > deadline > 0 or (not deadline and spent_s > timeout_s):
-                raise ProcessDied("timeout", f"no result after {allowed_s or timeout_s:g} s", self.output(), subject)
+                raise ProcessDied(
+                    Status.TIMEOUT, f"no result after {allowed_s or timeout_s:g} s", self.output(), subject
+                )
             if (used := memory_limit.resident_bytes(self._process.pid)) > memory_limit.limit_bytes():
                 reason = f"it took {used / 2**30:.1f} GiB of host memory; KTUI_MEMORY_MB sets the limit"
-                raise ProcessDied("crash", reason, self.output(), subject)
+                raise ProcessDied(Status.CRASH, reason, self.output(), subject)
 
     def _drain(self) -> None:
         with contextlib.suppress(BlockingIOError):

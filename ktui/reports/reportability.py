@@ -52,7 +52,7 @@ def measurement_reasons(state: StudyState) -> Iterator[Reason]:
     winners = {shape: best for shape in state.shapes if (best := state.best(shape))}
     if missing := [shape for shape in state.shapes if shape not in winners]:
         yield Reason("no_winner", f"No schedule has passed{_on(missing)}.")
-    if problem.device.kind == "replay":
+    if not problem.device.can.runs_kernels:
         yield Reason("unverified", "A recording holds no outputs, so this study checked none.")
     elif problem.verified in ("default", "none"):
         how = "only compared with the default schedule's" if problem.verified == "default" else "not checked"

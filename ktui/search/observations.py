@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ktui.core.space.space import Rows
+from ktui.core.states import Origin
 
 Floats = NDArray[np.float64]
 _SHORTEST_MS = 1e-9
@@ -17,7 +18,7 @@ class Pick(NamedTuple):
 
     shape: int
     row: Rows
-    origin: str
+    origin: Origin
     predicted_ms: float | None = None
 
 

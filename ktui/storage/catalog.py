@@ -10,8 +10,8 @@ import platformdirs
 from msgspec import Struct, structs
 
 from ktui.core.errors import InputError, did_you_mean
+from ktui.core.states import Phase
 from ktui.core.study.events import Opened, Started, Stopped
-from ktui.core.study.state import FINISHED
 from ktui.storage.event_log import DATABASE, last_event
 from ktui.storage.lease import holder
 
@@ -69,9 +69,7 @@ def find_study(given: str | os.PathLike[str]) -> Path:
 def run_state(folder: Path, stopped: Stopped | None) -> str:
     if holder(folder):
         return "running"
-    if stopped is None:
-        return "dead"
-    return "finished" if stopped.reason in FINISHED else "failed" if stopped.reason == "failed" else "stopped"
+    return stopped.reason.phase if stopped else Phase.DEAD
 
 
 def latest_run(folder: Path) -> tuple[Started | None, Stopped | None]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ktui.analysis.profiling.counters import METRICS
-from ktui.analysis.profiling.profile import Launch, Status
+from ktui.analysis.profiling.profile import Launch, ProfileStatus
 
 IMPORT_OPTIONS = ("--csv", "--page", "raw", "--print-units", "base", "--print-kernel-base", "function")
 KERNEL_COLUMN = "Kernel Name"
@@ -20,7 +20,7 @@ _UNSUPPORTED = re.compile(r"^==ERROR==.*(?:failed to find|unknown|unsupported|in
 
 
 class Reading(NamedTuple):
-    status: Status
+    status: ProfileStatus
     message: str = ""
     launches: Sequence[Launch] = ()
 
@@ -28,13 +28,15 @@ class Reading(NamedTuple):
 def read_failure(output: str) -> Reading:
     """Of a run of ncu that failed."""
     if "ERR_NVGPUCTRPERM" in output:
-        return Reading("no_permission", NO_PERMISSION)
+        return Reading(ProfileStatus.NO_PERMISSION, NO_PERMISSION)
     if unsupported := _UNSUPPORTED.search(output):
         cause = unsupported[0].removeprefix("==ERROR==").strip()
-        return Reading("unsupported_counter", f"{cause} (try a smaller --set, or a newer Nsight Compute)")
+        return Reading(ProfileStatus.UNSUPPORTED_COUNTER, f"{cause} (try a smaller --set, or a newer Nsight Compute)")
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     errors = [line.removeprefix("==ERROR==").strip() for line in lines if line.startswith(("ktui:", "==ERROR=="))]
-    return Reading("invocation_failed", " ".join(errors[:3] or lines[-1:]) or "ncu failed and printed nothing.")
+    return Reading(
+        ProfileStatus.INVOCATION_FAILED, " ".join(errors[:3] or lines[-1:]) or "ncu failed and printed nothing."
+    )
 
 
 def read_page(text: str, counters: Sequence[str], kernels: Sequence[str]) -> Reading:
@@ -43,18 +45,20 @@ def read_page(text: str, counters: Sequence[str], kernels: Sequence[str]) -> Rea
     ours = [launch for launch in seen if not kernels or launch.kernel in kernels]
     names = ", ".join(dict.fromkeys(launch.kernel for launch in ours or seen))
     if not seen:
-        return Reading("no_profile_data", "ncu saw no launch of the kernel.")
+        return Reading(ProfileStatus.NO_PROFILE_DATA, "ncu saw no launch of the kernel.")
     if not ours:
-        return Reading("no_profile_data", f"ncu saw {names}, but not {', '.join(kernels)}.")
+        return Reading(ProfileStatus.NO_PROFILE_DATA, f"ncu saw {names}, but not {', '.join(kernels)}.")
     if [launch.kernel for launch in ours] != list(kernels or [ours[0].kernel]):
         remedy = "" if kernels else " Name the kernel with --kernel."
         message = (
             f"ncu saw {len(ours)} launches ({names}) where {len(kernels) or 1} should be: which is meant is unclear."
         )
-        return Reading("no_profile_data", message + remedy)
+        return Reading(ProfileStatus.NO_PROFILE_DATA, message + remedy)
     if missing := [name for name in counters if any(launch.counters[name] is None for launch in ours)]:
-        return Reading("unsupported_counter", f"This GPU or this ncu gave no value for {', '.join(missing)}.", ours)
-    return Reading("success", "", ours)
+        return Reading(
+            ProfileStatus.UNSUPPORTED_COUNTER, f"This GPU or this ncu gave no value for {', '.join(missing)}.", ours
+        )
+    return Reading(ProfileStatus.SUCCESS, "", ours)
 
 
 def parse_page(text: str, counters: Sequence[str]) -> list[Launch]:

@@ -1,8 +1,8 @@
 """The result of profiling one schedule on one shape, as it is kept in a study's folder."""
 
 from collections.abc import Iterable
+from enum import StrEnum, auto
 from pathlib import Path
-from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -18,15 +18,15 @@ MAX_BYTES = 2**22
 MINOR_LAUNCH = 0.1
 """A launch with less than this share of a schedule's time is not its bottleneck."""
 
-Status = Literal[
-    "success",
-    "tool_unavailable",
-    "no_permission",
-    "timeout",
-    "invocation_failed",
-    "no_profile_data",
-    "unsupported_counter",
-]
+
+class ProfileStatus(StrEnum):
+    SUCCESS = auto()
+    TOOL_UNAVAILABLE = auto()
+    NO_PERMISSION = auto()
+    TIMEOUT = auto()
+    INVOCATION_FAILED = auto()
+    NO_PROFILE_DATA = auto()
+    UNSUPPORTED_COUNTER = auto()
 
 
 class Launch(Struct, frozen=True):
@@ -41,7 +41,7 @@ class Profile(Struct, frozen=True):
     id: str
     shape: str
     counter_set: str
-    status: Status
+    status: ProfileStatus
     config: Config = {}
     requested: list[str] = []
     launches: list[Launch] = []
@@ -95,7 +95,9 @@ def availability(profiles: Iterable[Profile]) -> dict[str, float]:
     """For each counter, the share of profiles that gave it, among those that got as far as reading counters."""
     given: dict[str, list[bool]] = {}
     for profile in profiles:
-        for name in profile.requested if profile.status in ("success", "unsupported_counter") else []:
+        for name in (
+            profile.requested if profile.status in (ProfileStatus.SUCCESS, ProfileStatus.UNSUPPORTED_COUNTER) else []
+        ):
             values = [launch.counters.get(name) for launch in profile.launches]
             given.setdefault(name, []).append(bool(values) and None not in values)
     return {name: sum(marks) / len(marks) for name, marks in given.items()}

@@ -7,6 +7,7 @@ import numpy as np
 from ktui.bench.checking.accuracy import POISON, element
 from ktui.bench.inputs.arrays import Array, Slot, first_true
 from ktui.core.formatting import counted
+from ktui.core.states import Status
 from ktui.devices.checker_protocol import CheckableBuffer
 from ktui.devices.protocol import Buffer, Device, KernelFailure, Placed
 
@@ -73,7 +74,7 @@ class Guarded:
                 reach = int(changed[-1]) + 1 if offset else GUARD_BYTES - int(changed[0])
                 values = math.ceil(reach / self.slot.dtype.itemsize)
                 reason = f"wrote out of bounds, {side} of {self.name}; up to {counted(values, 'value')} away"
-                raise KernelFailure("wrong", reason, fatal=on_host)
+                raise KernelFailure(Status.WRONG, reason, fatal=on_host)
 
     def check_unchanged(self, within: range | None = None) -> None:
         """An input must be as it was, and so must what lies between the elements of a view that is updated.
@@ -96,11 +97,11 @@ class Guarded:
             first = element(self.name, first_true(changed), slot.shape)
             hint = "mark it ktui.InOut or ktui.Output if that is meant"
             raise KernelFailure(
-                "wrong", f"changed the input {self.name}; {counted(count, 'value')}, first {first}; {hint}"
+                Status.WRONG, f"changed the input {self.name}; {counted(count, 'value')}, first {first}; {hint}"
             )
         if stray := int(np.count_nonzero(slot.only_gaps((now != slot.memory).view(np.uint8)))):
             reason = f"wrote between the elements of the view {self.name}; {counted(stray, 'byte')} changed"
-            raise KernelFailure("wrong", reason)
+            raise KernelFailure(Status.WRONG, reason)
 
     def free(self) -> None:
         for buffer in filter(None, (self.buffer, self.pristine)):

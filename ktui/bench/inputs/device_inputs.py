@@ -12,6 +12,7 @@ from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.core.errors import DeviceError, InputError
 from ktui.core.problem.arguments import Alias, Output, Scratch
 from ktui.core.schedule import Config
+from ktui.core.states import Status
 from ktui.devices.protocol import Device, KernelFailure
 
 
@@ -69,7 +70,7 @@ class ScheduleArguments:
                     self._own[name] = stage.place(name, resolved, index)
             except (DeviceError, InputError) as error:
                 what = "the scratch buffer" if isinstance(value, Scratch) else "the argument"
-                raise KernelFailure("launch_error", f"cannot make {what} {name}; {error}", fatal=True) from None
+                raise KernelFailure(Status.LAUNCH_ERROR, f"cannot make {what} {name}; {error}", fatal=True) from None
         self._arrays = stage.arrays | self._own
         for name, value in given.items():
             if isinstance(self.values[name], Slot):
@@ -109,14 +110,14 @@ class ScheduleArguments:
         self._check_memory(findings)
         if workload.problem.verify:
             if reason := call_verify(workload, self._config, self.results(), self._expected):
-                raise KernelFailure("wrong", reason)
+                raise KernelFailure(Status.WRONG, reason)
             return errors
         for name, answer in results.items():
             if (verdict := findings.verdicts.get(name)) is None:
                 actual = self._arrays[name].read()
                 verdict = answer.judge(actual) if answer else judge_alone(name, actual)
             if verdict.reason:
-                raise KernelFailure("wrong", verdict.reason)
+                raise KernelFailure(Status.WRONG, verdict.reason)
             if answer:
                 errors["max_abs_error"] = max(errors.get("max_abs_error", 0.0), verdict.max_abs_error)
                 errors["max_rel_error"] = max(errors.get("max_rel_error", 0.0), verdict.max_rel_error)

@@ -117,10 +117,10 @@ class HostInputs:
             role = {InOut: "inout", Constant: "constant"}.get(type(value), "input")
             return Slot.holding(role, array, strided and role != "constant", self.case.stress)
         if isinstance(value, TensorMap):
-            if self.problem.kind != "cuda":
+            if not self.problem.can.takes_tensor_maps:
                 raise InputError(f"The argument {name} is a ktui.TensorMap, which only a ktui.Cuda kernel can take.")
             self._check_expressions(value.expressions(), f"tensor map {name}'s")
-        if isinstance(value, np.generic | Alias | TensorMap) or self.problem.kind == "python":
+        if isinstance(value, np.generic | Alias | TensorMap) or self.problem.can.takes_any_object:
             return value
         example = {int: f"np.int32({value})", float: f"np.float32({value})"}.get(type(value), "a NumPy array or scalar")
         raise InputError(f"The argument {name} is a Python {type(value).__name__}, of no fixed width. Pass {example}.")

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 
+from ktui.core.states import Status
 from ktui.core.statistics import median, median_interval
 from ktui.devices.protocol import THROTTLED, KernelFailure, Sample
 
@@ -36,7 +37,9 @@ class Sampler:
             if disturbed.startswith(THROTTLED):
                 time.sleep(RECOVERY_S)
         if not (math.isfinite(sample.ms) and sample.ms > 0):
-            raise KernelFailure("launch_error", f"the timer reported {sample.ms} ms, which cannot be a kernel's time")
+            raise KernelFailure(
+                Status.LAUNCH_ERROR, f"the timer reported {sample.ms} ms, which cannot be a kernel's time"
+            )
         self.disturbed = self.disturbed or disturbed
         return sample.ms
 

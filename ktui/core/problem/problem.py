@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
+from ktui.core.capabilities import CAPABILITIES, Capabilities
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression import parse
 from ktui.core.problem.kernel import Kernel, Python, Replay, SourceKernel
@@ -92,6 +93,10 @@ class Problem:
     @property
     def kind(self) -> str:
         return self.launches[0].kind
+
+    @property
+    def can(self) -> Capabilities:
+        return CAPABILITIES[self.kind]
 
     @cached_property
     def knobs(self) -> dict[str, list[Value]]:

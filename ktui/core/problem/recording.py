@@ -3,12 +3,12 @@
 from msgspec import Struct
 
 from ktui.core.schedule import Config, Fields, Value
+from ktui.core.states import Status
 
 
 class Record(Struct, frozen=True, gc=False):
     config: Config
-    status: str = "ok"
-    """A trial status: "ok", "wrong", "compile_error", "launch_error", "crash" or "timeout"."""
+    status: Status = Status.OK
     time_ms: float | None = None
     """The file's own figure for the schedule; None for a failure."""
     samples_ms: list[float] = []

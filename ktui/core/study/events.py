@@ -6,11 +6,10 @@ from ktui.core.device_info import HOST_CLOCK, DeviceInfo, Peaks
 from ktui.core.problem.program import Program
 from ktui.core.problem.shape import Shape
 from ktui.core.schedule import Config, Fields, Value
+from ktui.core.states import Origin, RacePurpose, Status, StopReason
 from ktui.core.statistics import Comparison
 from ktui.core.study.actions import Action
 from ktui.core.study.settings import Settings
-
-STATUSES = ("ok", "wrong", "compile_error", "launch_error", "crash", "timeout")
 
 
 class Base(Struct, frozen=True, kw_only=True, tag=str.lower, omit_defaults=True, gc=False):
@@ -74,6 +73,11 @@ class Opened(Base, frozen=True):
     """The knobs that the kernel's arguments depend on."""
 
     @property
+    def names_gpu_kernels(self) -> bool:
+        """Whether a profiler can be told which kernels are the schedule's, with no help from the user."""
+        return self.device.can.has_profiler and bool(self.program.launches)
+
+    @property
     def standard(self) -> Config | None:
         """The schedule that is run to get the expected outputs, with the reference kernel where there is one."""
         return self.default if self.verified in ("default", "verify") else self.reference_config
@@ -83,14 +87,13 @@ class Trial(Base, frozen=True):
     id: str
     shape: str
     config: Config
-    status: str = "ok"
+    status: Status = Status.OK
     samples_ms: list[float] = []
     reason: str = ""
     log: str = ""
     command: str = ""
     """For a failure: a shell command that compiles it."""
-    origin: str = ""
-    """Who proposed it: "default", "known", "user", "pin", "plan", "revision", "cross", or a word from the search."""
+    origin: Origin = Origin.UNKNOWN
     predicted_ms: float | None = None
     metrics: dict[str, float] = {}
     """The build's, and `max_abs_error`, `max_rel_error`, `memory_bytes`, `compile_ms`, `other_processes`."""
@@ -118,8 +121,7 @@ class Sampled(Base, frozen=True):
 
     shape: str
     samples_ms: dict[str, list[float]]
-    purpose: str
-    """"retime", "watch" (a check on the best during the search), "heat" (picks the finalists) or "final"."""
+    purpose: RacePurpose
 
 
 class Rejected(Base, frozen=True):
@@ -127,7 +129,7 @@ class Rejected(Base, frozen=True):
 
     id: str
     shape: str
-    status: str
+    status: Status
     reason: str
     log: str = ""
 
@@ -148,8 +150,7 @@ class Standing(Struct, frozen=True):
 
 class Raced(Base, frozen=True):
     shape: str
-    purpose: str
-    """"retime" or "final"."""
+    purpose: RacePurpose
     standings: list[Standing]
     request: int = 0
     """The position in the log of the re-time that this answers."""
@@ -200,8 +201,7 @@ class Noted(Base, frozen=True):
 
 
 class Stopped(Base, frozen=True):
-    reason: str
-    """"trials", "time" or "exhausted" when the search ran its course; else "stopped", "interrupted" or "failed"."""
+    reason: StopReason
     message: str = ""
     detail: str = ""
     """A traceback, where the fault was ktui's own."""

@@ -49,4 +49,4 @@ def strategy_used(state: StudyState) -> str:
 
 
 def stop_reason(state: StudyState) -> str:
-    return state.stopped.reason if state.stopped else "unfinished"
+    return str(state.stopped.reason) if state.stopped else "unfinished"

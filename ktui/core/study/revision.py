@@ -7,6 +7,7 @@ from collections import Counter
 from ktui.core.device_info import Peaks
 from ktui.core.expression import parse
 from ktui.core.schedule import Config, Fields, Value, schedule_id, with_values_of
+from ktui.core.states import RacePurpose, Status
 from ktui.core.statistics import quantile
 from ktui.core.study.events import Judged, Opened, Pruned, Raced, Rejected, Sampled, Standing, Trial
 
@@ -52,7 +53,7 @@ class Candidate:
 
     @property
     def ok(self) -> bool:
-        return self.status == "ok"
+        return self.status == Status.OK
 
     def add_samples(self, samples_ms: list[float]) -> None:
         if self._ordered is None:
@@ -67,7 +68,7 @@ class Candidate:
 
     def summarise(self) -> None:
         """A failed schedule's times are infinite, whatever samples it has."""
-        if self.status == "ok":
+        if self.status == Status.OK:
             ordered = self._ordered or sorted(self.samples_ms)
             self.median_ms, self.p95_ms = quantile(ordered, 0.5), quantile(ordered, 0.95)
         else:
@@ -91,7 +92,7 @@ class Revision:
         self.opened_at = opened.at
         self.trials: list[Candidate] = []
         self.by_shape: dict[str, dict[str, Candidate]] = {}
-        self.statuses: Counter[str] = Counter()
+        self.statuses: Counter[Status] = Counter()
         self.pruned: dict[tuple[str, str], Pruned] = {}
         self.finals: dict[str, Raced] = {}
         self.final_trials: dict[str, int] = {}
@@ -179,8 +180,8 @@ class Revision:
         for standing in event.standings:
             candidate = self.by_shape[event.shape][standing.id]
             candidate.standing = standing
-            candidate.retimed |= event.purpose == "retime"
-        if event.purpose == "final":
+            candidate.retimed |= event.purpose == RacePurpose.RETIME
+        if event.purpose == RacePurpose.FINAL:
             self.finals[event.shape], self.judged_current = event, False
             self.final_trials[event.shape] = len(self.by_shape[event.shape])
 

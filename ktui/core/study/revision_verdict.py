@@ -1,12 +1,13 @@
 """How each revision fared against the best one before it."""
 
+from ktui.core.states import Status
 from ktui.core.study.revision import Revision
 from ktui.core.study.state import StudyState
 
 
 def verdict(revision: Revision) -> str:
     """ "kept", "reverted" (not measurably faster), "failed" (nothing passed) or "open" (no final yet)."""
-    if not revision.statuses["ok"]:
+    if not revision.statuses[Status.OK]:
         return "failed" if revision.trials else "open"
     if revision.judged is None or not revision.judged.comparisons:
         return "kept" if revision.finals else "open"
@@ -22,7 +23,7 @@ def best_earlier_revision(state: StudyState) -> Revision | None:
         for revision in state.revisions.values()
         if revision.number < current.number
         and revision.problem.parts.get("device") == current.problem.parts.get("device")
-        and revision.statuses["ok"]
+        and revision.statuses[Status.OK]
     ]
     # One that was edited before its final has no verdict, and stands in only where none was ever kept.
     kept = [revision for revision in earlier if verdict(revision) == "kept"] or earlier

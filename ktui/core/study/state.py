@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from ktui.core.errors import KtuiError
 from ktui.core.schedule import schedule_id
+from ktui.core.states import Phase, StopReason
 from ktui.core.study import events as e
 from ktui.core.study.actions import Action, AddBudget, Finish, Pause, Retime, SetStrategy, Try, Undo
 from ktui.core.study.revision import Candidate, Revision
 from ktui.core.study.settings import DEFAULT_TRIALS, TRIALS_PER_EXTRA_SHAPE, Settings
 from ktui.core.study.steering import Steering
 
-FINISHED = ("trials", "time", "exhausted")
 FINAL_SHARE, MOST_KEPT_BACK_S = 0.15, 120.0
 """Of the time that the user last granted, this share is kept back for the final, up to what a final can use."""
 
@@ -74,7 +74,7 @@ class StudyState:
 
     @property
     def finished(self) -> bool:
-        return self.stopped is not None and self.stopped.reason in FINISHED
+        return self.stopped is not None and self.stopped.reason.phase == Phase.FINISHED
 
     @property
     def budget(self) -> Budget:
@@ -254,7 +254,7 @@ class StudyState:
         if self.steering.readmits(before):
             for revision in self.revisions.values():
                 revision.final_trials.clear()  # A schedule that was kept out of the final may deserve to win it.
-        if self.stopped and self.stopped.reason == "exhausted":
+        if self.stopped and self.stopped.reason == StopReason.EXHAUSTED:
             self.widened |= self.steering.widens(before)
 
     def _settle_tries(self) -> None:

@@ -6,6 +6,7 @@ from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.devices.c.compiler import SystemCompiler
 from ktui.devices.c.device import Processor
+from ktui.devices.host import host_info
 from ktui.devices.protocol import DeviceOptions
 from ktui.devices.source.compiler import SourceCompiler
 
@@ -22,3 +23,7 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Proc
 
 def open_compiler(program: Program, device: DeviceInfo) -> SourceCompiler:
     return SourceCompiler(program, SystemCompiler(program.launches, device))
+
+
+def compile_target(problem: Problem, arch: str | None) -> DeviceInfo:
+    return host_info("c")

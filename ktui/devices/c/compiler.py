@@ -13,6 +13,7 @@ from ktui.core.errors import InputError
 from ktui.core.failure import clip
 from ktui.core.problem.kernel import SourceKernel
 from ktui.core.schedule import Config, Fields
+from ktui.core.states import Status
 from ktui.devices import compile_cache
 from ktui.devices.source.generate_source import Source
 
@@ -37,7 +38,7 @@ class SystemCompiler:
             try:
                 binaries.append(self._compile(source, file))
             except compile_cache.Refused as refusal:
-                return Build("compile_error", _first_error(refusal.log), clip(refusal.log), command=commands[-1])
+                return Build(Status.COMPILE_ERROR, _first_error(refusal.log), clip(refusal.log), command=commands[-1])
         symbols = [ENTRY if _is_mangled(source) else source.launch.function for source in sources]
         return Build(
             binaries=[str(path) for path in binaries],

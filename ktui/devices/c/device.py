@@ -13,6 +13,7 @@ from ktui.core.device_info import Build, Peaks, Telemetry
 from ktui.core.errors import InputError
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
+from ktui.core.states import Status
 from ktui.devices.c.compiler import ENTRY
 from ktui.devices.c.peaks import measure_peaks
 from ktui.devices.host import HostBuffer, host_array, host_info
@@ -55,12 +56,12 @@ class Calls:
         try:
             self._libraries.append(library := ctypes.CDLL(binary))
         except OSError as error:
-            raise KernelFailure("compile_error", str(error).replace(f"{binary}: ", "")) from None
+            raise KernelFailure(Status.COMPILE_ERROR, str(error).replace(f"{binary}: ", "")) from None
         try:
             pointer: Any = library[function]
         except AttributeError:
             reason = f'the source defines no function {function}; it must not be static, and in C++ needs extern "C"'
-            raise KernelFailure("compile_error", reason) from None
+            raise KernelFailure(Status.COMPILE_ERROR, reason) from None
         if function == ENTRY:
             pointer.restype = ctypes.c_void_p
             pointer = ctypes.CFUNCTYPE(None)(pointer())

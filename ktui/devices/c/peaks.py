@@ -8,6 +8,7 @@ import numpy as np
 
 from ktui.core.device_info import DeviceInfo, Peaks
 from ktui.core.problem.kernel import C
+from ktui.core.states import Status
 from ktui.devices.c.compiler import SystemCompiler
 from ktui.devices.source.generate_source import Unit
 
@@ -41,7 +42,7 @@ long fma_chains(long steps) {
 def measure_peaks(host: DeviceInfo) -> Peaks | None:
     """Raises InputError where there is no C compiler."""
     unit = Unit(C("peaks.c", "fma_chains", ["-O3", "-march=native"]), FMA_CHAINS)
-    if (build := SystemCompiler([unit.launch], host).build([unit.source({}, {})], {}, {})).status != "ok":
+    if (build := SystemCompiler([unit.launch], host).build([unit.source({}, {})], {}, {})).status != Status.OK:
         return None
     chains = ctypes.CDLL(build.binaries[0]).fma_chains
     chains.restype, chains.argtypes = ctypes.c_long, [ctypes.c_long]

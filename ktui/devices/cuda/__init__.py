@@ -1,9 +1,13 @@
 """NVIDIA GPUs. Compiling needs neither a driver nor PyCUDA, so each half is imported only when it is asked for."""
 
 from ktui.core.device_info import DeviceInfo
+from ktui.core.problem.kernel import Cuda
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
+from ktui.devices.cuda.limits import nominal_device
 from ktui.devices.protocol import Compiler, Device, DeviceOptions
+
+DEFAULT_ARCH = "sm_90"
 
 
 def find_devices(problem: Problem) -> list[str]:
@@ -22,3 +26,8 @@ def open_compiler(program: Program, device: DeviceInfo) -> Compiler:
     from ktui.devices.cuda.compiling.host_code_fallback import ProgramCompiler
 
     return ProgramCompiler(program, device)
+
+
+def compile_target(problem: Problem, arch: str | None) -> DeviceInfo:
+    own = (launch.arch for launch in problem.launches if isinstance(launch, Cuda) and launch.arch)
+    return nominal_device(arch or next(own, DEFAULT_ARCH))

@@ -15,6 +15,7 @@ from ktui.core.errors import InputError, did_you_mean
 from ktui.core.problem.kernel import Cuda
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
+from ktui.core.states import Status
 from ktui.devices.cuda.compiling.cubin_cache import Cubin
 from ktui.devices.cuda.driver import blaming_device, blaming_kernel, device_uuid, driver_version, load_driver
 from ktui.devices.cuda.launching import cooperative_and_cluster
@@ -111,10 +112,14 @@ def _set_constant(name: str, data: np.ndarray, modules: list[tuple[Any, dict[str
     places = [module.get_global(variables[name]) for module, variables in modules if name in variables]
     if not places:
         hint = did_you_mean(name, [known for _, variables in modules for known in variables if "$" not in known])
-        raise KernelFailure("launch_error", f"the source has no __constant__ variable named {name}. {hint}".strip())
+        raise KernelFailure(
+            Status.LAUNCH_ERROR, f"the source has no __constant__ variable named {name}. {hint}".strip()
+        )
     for address, size in places:
         if data.nbytes > size:
-            raise KernelFailure("launch_error", f"{name} is {data.nbytes} bytes, but its __constant__ holds {size}")
+            raise KernelFailure(
+                Status.LAUNCH_ERROR, f"{name} is {data.nbytes} bytes, but its __constant__ holds {size}"
+            )
         load_driver().memcpy_htod(address, data.tobytes(order="A"))
 
 

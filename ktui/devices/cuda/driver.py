@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any
 
 from ktui.core.errors import DeviceError, InputError, KtuiError
+from ktui.core.states import Status
 from ktui.devices.protocol import KernelFailure
 
 INSTALL_PYCUDA = "in ktui's checkout, run: python scripts/install_pycuda.py"
@@ -158,9 +159,9 @@ def blaming_kernel(hints: Mapping[Code, str] = KERNEL_HINTS) -> Iterator[None]:
             cuda.Context.synchronize()
         except cuda.Error:  # The error is sticky: every later call in this process would fail with it too.
             cuda.Context.get_current().detach()  # Or else PyCUDA warns of each thing that it then cannot free.
-            status = "timeout" if code is Code.LAUNCH_TIMEOUT else "crash"
+            status = Status.TIMEOUT if code is Code.LAUNCH_TIMEOUT else Status.CRASH
             raise KernelFailure(status, reason, str(error), fatal=True) from None
-        raise KernelFailure("launch_error", reason, str(error)) from None
+        raise KernelFailure(Status.LAUNCH_ERROR, reason, str(error)) from None
 
 
 def _device_error(error: Exception, doing: str) -> KtuiError:

@@ -27,3 +27,7 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Queu
 
 def open_compiler(program: Program, device: DeviceInfo) -> SourceCompiler:
     return SourceCompiler(program, DriverCompiler(device))
+
+
+def compile_target(problem: Problem, arch: str | None) -> None:
+    """OpenCL compiles only through a device's driver."""

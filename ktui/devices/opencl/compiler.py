@@ -19,6 +19,7 @@ from ktui.core.errors import InputError, did_you_mean
 from ktui.core.failure import clip
 from ktui.core.problem.kernel import OpenCL
 from ktui.core.schedule import Config, Fields
+from ktui.core.states import Status
 from ktui.devices import compile_cache
 from ktui.devices.opencl.platform import all_devices, describe, error_name, pyopencl
 from ktui.devices.source.generate_source import Source
@@ -41,19 +42,19 @@ class DriverCompiler:
         geometry = [launch.geometry(config, fields) for launch in launches]
         for grid, block in geometry:
             if min(*grid, *block) < 1:
-                return Build("launch_error", f"the launch is empty; grid {grid}, block {block}")
+                return Build(Status.LAUNCH_ERROR, f"the launch is empty; grid {grid}, block {block}")
             if reason := self._too_large(block):
-                return Build("pruned", reason)
+                return Build(Status.PRUNED, reason)
         command = " && ".join(self._command(source) for source in sources)
         try:
             folders = [self._compile(source) for source in sources]
         except compile_cache.Refused as refusal:
-            return Build("compile_error", refusal.reason, clip(refusal.log), command=command)
+            return Build(Status.COMPILE_ERROR, refusal.reason, clip(refusal.log), command=command)
         facts = [json.loads((folder / FACTS).read_text()) for folder in folders]
         metrics = {name: float(max(fact[name] for fact in facts)) for name in ("shared_bytes", "private_bytes")}
         for fact, (_, block) in zip(facts, geometry, strict=True):
             if reason := self._too_hungry(fact, block):
-                return Build("pruned", reason, metrics=metrics, command=command)
+                return Build(Status.PRUNED, reason, metrics=metrics, command=command)
         symbols = [launch.function for launch in launches]
         return Build(
             log=clip("\n".join(fact["log"] for fact in facts).strip()),

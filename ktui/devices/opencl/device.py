@@ -13,6 +13,7 @@ from ktui.core.errors import DeviceError
 from ktui.core.problem.kernel import OpenCL
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
+from ktui.core.states import Status
 from ktui.devices.opencl.platform import error_name, pyopencl
 from ktui.devices.protocol import Argument, Bytes, KernelFailure, Placed, Sample
 
@@ -94,7 +95,7 @@ class Queue:
         for launch, binary, symbol in zip(program.launches, build.binaries, build.symbols, strict=True):
             assert isinstance(launch, OpenCL)
             with (
-                _blamed("compile_error", "the driver refuses its own binary"),
+                _blamed(Status.COMPILE_ERROR, "the driver refuses its own binary"),
                 warnings.catch_warnings(action="ignore"),
             ):
                 built = self._cl.Program(self._context, [self._device], [Path(binary).read_bytes()]).build()
@@ -102,10 +103,12 @@ class Queue:
             names = list(arguments if launch.args is None else launch.args)
             if kernel.num_args != len(names):
                 given = f"gets {len(names)} ({', '.join(names)})"
-                raise KernelFailure("launch_error", f"{launch.function} takes {kernel.num_args} arguments, but {given}")
+                raise KernelFailure(
+                    Status.LAUNCH_ERROR, f"{launch.function} takes {kernel.num_args} arguments, but {given}"
+                )
             values = [_value(name, arguments[name]) for name in names]
             for index, (name, value) in enumerate(zip(names, values, strict=True)):
-                with _blamed("launch_error", f"{name} does not match parameter {index + 1} of {launch.function}"):
+                with _blamed(Status.LAUNCH_ERROR, f"{name} does not match parameter {index + 1} of {launch.function}"):
                     kernel.set_arg(index, value)
             grid, block = launch.geometry(config, fields)
             dimensions = max(len(launch.grid), len(launch.block))
@@ -168,11 +171,11 @@ class Launches:
         # Nothing starts until all is queued, or the gaps between launches would be Python's.
         gate = cl.UserEvent(self._commands.context)
         try:
-            with _blamed("launch_error", "the launch was refused"):
+            with _blamed(Status.LAUNCH_ERROR, "the launch was refused"):
                 events = [cl.enqueue_nd_range_kernel(self._commands, *one, wait_for=[gate]) for one in self._launches]
         finally:
             gate.set_status(cl.command_execution_status.COMPLETE)
-        with _blamed("crash", "the kernel faulted, most often from an access out of bounds"):
+        with _blamed(Status.CRASH, "the kernel faulted, most often from an access out of bounds"):
             cl.wait_for_events(events)
         return events
 
@@ -181,13 +184,13 @@ def _value(name: str, argument: Argument) -> Any:
     if isinstance(argument, np.generic):
         return argument.tobytes()
     assert isinstance(argument, Placed) and isinstance(argument.buffer, Memory)
-    with _blamed("launch_error", f"OpenCL cannot point at the start of the view {name}; pass its whole array"):
+    with _blamed(Status.LAUNCH_ERROR, f"OpenCL cannot point at the start of the view {name}; pass its whole array"):
         return argument.buffer.handle.get_sub_region(argument.offset, argument.buffer.size - argument.offset)
 
 
 @contextmanager
-def _blamed(status: str, what: str) -> Iterator[None]:
+def _blamed(status: Status, what: str) -> Iterator[None]:
     try:
         yield
     except pyopencl().Error as error:
-        raise KernelFailure(status, f"{what}: {error_name(error)}", str(error), fatal=status == "crash") from None
+        raise KernelFailure(status, f"{what}: {error_name(error)}", str(error), fatal=status == Status.CRASH) from None

@@ -10,6 +10,7 @@ from ktui.core.errors import InputError, did_you_mean
 from ktui.core.problem.kernel import Python
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
+from ktui.core.states import Status
 from ktui.devices.protocol import Argument, Buffer, KernelFailure, Placed, Sample
 from ktui.devices.python.failures import as_failure
 from ktui.devices.python.frameworks import Framework
@@ -107,7 +108,7 @@ class Calls:
         target = self._arrays[name]
         got, wanted = tuple(getattr(value, "shape", ())), tuple(target.shape)
         if [size for size in got if size != 1] != [size for size in wanted if size != 1]:
-            raise KernelFailure("wrong", f"returned the wrong shape for {name}; {got}, not {wanted}")
+            raise KernelFailure(Status.WRONG, f"returned the wrong shape for {name}; {got}, not {wanted}")
         self._framework.assign(target, value)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ktui.core.errors import KtuiError
 from ktui.core.failure import MAX_REASON_CHARACTERS, clip
+from ktui.core.states import Status
 from ktui.devices.protocol import KernelFailure
 
 OWN_FILES = (str(Path(__file__).parent), contextlib.__file__)
@@ -28,12 +29,12 @@ def as_failure(wait: Callable[[], None]) -> Iterator[None]:
     except (KernelFailure, KtuiError):
         raise
     except BaseException as error:  # Even sys.exit() is only this schedule's failure.
-        status = "compile_error" if any(map(_is_compile_error, _chain(error))) else "launch_error"
+        status = Status.COMPILE_ERROR if any(map(_is_compile_error, _chain(error))) else Status.LAUNCH_ERROR
         try:
             wait()
         except Exception:
-            status = "crash"
-        raise KernelFailure(status, _reason(error), _log(error), fatal=status == "crash") from None
+            status = Status.CRASH
+        raise KernelFailure(status, _reason(error), _log(error), fatal=status == Status.CRASH) from None
 
 
 def _chain(error: BaseException) -> list[BaseException]:

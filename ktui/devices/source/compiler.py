@@ -9,6 +9,7 @@ from msgspec import structs
 from ktui.core.device_info import Build, Parameter, Signature
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields, source_text
+from ktui.core.states import Status
 from ktui.devices.source.generate_source import Source, units
 from ktui.devices.source.macro_clashes import clashes, explanation, is_removable, undefined_names
 from ktui.devices.source.parameter_types import declared_types, mangled_types, resolved_type
@@ -37,9 +38,9 @@ class SourceCompiler:
 
     def build(self, config: Config, fields: Fields) -> Build:
         sources, build = self._compile(config, fields)
-        if build.status == "ok":
+        if build.status == Status.OK:
             return structs.replace(build, signatures=self._signatures(sources, build))
-        pairs = zip(self._units, sources, strict=True) if build.status == "compile_error" else ()
+        pairs = zip(self._units, sources, strict=True) if build.status == Status.COMPILE_ERROR else ()
         explanations = (explanation(*pair, config, fields, build.reason, build.log) for pair in pairs)
         return structs.replace(build, reason=next(filter(None, explanations), build.reason))
 
@@ -53,7 +54,7 @@ class SourceCompiler:
             sources = [unit.source(config, fields, self._declared) for unit in self._units]
             sources = [source._replace(text=self._prelude + source.text) for source in sources]
             build = self._backend.build(sources, config, fields)
-            if build.status != "compile_error":
+            if build.status != Status.COMPILE_ERROR:
                 return sources, build
             pairs = zip(self._units, sources, strict=True)
             found = {name for unit, s in pairs for name in clashes(unit, s, build.log) if is_removable(unit, name)}

@@ -8,6 +8,7 @@ from ktui.bench.protocol import InputSpec
 from ktui.core.device_info import Baseline
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.problem.shape import pick_shapes
+from ktui.core.states import RacePurpose, WorkerState
 from ktui.core.statistics import Comparison, compare, noise
 from ktui.core.study.events import Judged, Noted, Raced
 from ktui.core.study.revision import Candidate
@@ -62,7 +63,7 @@ class Final:
         state, verifier = self._state, self._verifier
         order = await self._heats(shape, seconds * HEAT_SHARE)
         self.field = await self._finalists(shape, order)
-        race = Race(self._rig, self._worker, shape, "final", self._superseded)
+        race = Race(self._rig, self._worker, shape, RacePurpose.FINAL, self._superseded)
         await race.enter(candidate.config for candidate in self.field)
         await self._race(race, seconds * (1 - HEAT_SHARE))
         if not race.running:
@@ -77,7 +78,7 @@ class Final:
         baseline = await self._baseline(shape)
         event = Raced(
             shape,
-            "final",
+            RacePurpose.FINAL,
             race.standings(winner.id),
             checks=[test.name for test in passed],
             stressed=state.settings.stress,
@@ -104,7 +105,7 @@ class Final:
         if len(contenders) <= places:
             return []
         self.field = contenders
-        race = Race(self._rig, self._worker, shape, "heat", self._superseded)
+        race = Race(self._rig, self._worker, shape, RacePurpose.HEAT, self._superseded)
         await race.enter(candidate.config for candidate in contenders)
         while len(race.running) > places:
             await race.run_to(race.rounds + HEAT_ROUNDS * places * HEAT_WIDTH // len(race.running), seconds)
@@ -151,7 +152,7 @@ class Final:
 
     async def _baseline(self, shape: str) -> Baseline | None:
         try:
-            async with self._rig.pool.borrow(lambda w: w is self._worker, Priority.RACE, "timing") as worker:
+            async with self._rig.pool.borrow(lambda w: w is self._worker, Priority.RACE, WorkerState.TIMING) as worker:
                 timed = await worker.call("baseline", InputSpec(self._state.revision.fields[shape]))
         except InputError as error:
             self._rig.writer.record(Noted(str(error)))
@@ -169,7 +170,7 @@ class Final:
             new, old = state.best(shape.key), old_state.best(shape.key)
             if not new or not old:
                 continue
-            race = Race(self._rig, self._worker, shape.key, "retime", self._superseded)
+            race = Race(self._rig, self._worker, shape.key, RacePurpose.RETIME, self._superseded)
             if before.problem.program.launches:
                 await race.enter([new.config])
                 await race.enter([old.config], before.problem.program)

@@ -8,6 +8,7 @@ from ktui.bench.worker import Worker
 from ktui.core.failure import Failure, clip, stored_reason
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config
+from ktui.core.states import RacePurpose, Status, WorkerState
 from ktui.core.statistics import SAME, Comparison, compare, median, median_interval, quantile
 from ktui.core.study.events import Rejected, Sampled, Standing
 from ktui.core.study.revision import schedule_order
@@ -24,7 +25,9 @@ class Superseded(Exception):
 
 
 class Race:
-    def __init__(self, rig: Rig, worker: Worker, shape: str, purpose: str, superseded: Callable[[], bool]) -> None:
+    def __init__(
+        self, rig: Rig, worker: Worker, shape: str, purpose: RacePurpose, superseded: Callable[[], bool]
+    ) -> None:
         self._rig, self._worker, self._shape, self._purpose = rig, worker, shape, purpose
         self._superseded = superseded
         self._fields = rig.state.revision.fields[shape]
@@ -42,8 +45,8 @@ class Race:
     async def enter(self, configs: Iterable[Config], earlier: Program | None = None) -> None:
         for config in configs:
             entrant = await self._rig.entrant(self._worker, config, self._fields, earlier)
-            if entrant.build.status != "ok":
-                self._disqualify(entrant, Failure("compile_error", entrant.build.reason, entrant.build.log))
+            if entrant.build.status != Status.OK:
+                self._disqualify(entrant, Failure(Status.COMPILE_ERROR, entrant.build.reason, entrant.build.log))
             elif entrant.id not in self.entrants:
                 self.entrants[entrant.id], self.samples[entrant.id] = entrant, []
                 self.running.append(entrant.id)
@@ -53,8 +56,10 @@ class Race:
         rig = self._rig
         case: InputSpec = await rig.case(self._worker, self._fields)
         while self.running and self.rounds < rounds and (self.spent_s < seconds or self.rounds < LEAST_ROUNDS):
-            priority = Priority.USER if self._purpose == "retime" else Priority.RACE
-            async with rig.pool.borrow(lambda w: w is self._worker, priority, "racing", self.running[0]) as worker:
+            priority = Priority.USER if self._purpose == RacePurpose.RETIME else Priority.RACE
+            async with rig.pool.borrow(
+                lambda w: w is self._worker, priority, WorkerState.RACING, self.running[0]
+            ) as worker:
                 if self._superseded():
                     raise Superseded
                 start, field = time.monotonic(), [self.entrants[id] for id in self.running]

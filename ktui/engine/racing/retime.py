@@ -1,5 +1,6 @@
 """Timing schedules again during the search: on the user's request, and to keep an eye on the best."""
 
+from ktui.core.states import RacePurpose
 from ktui.core.statistics import compare
 from ktui.core.study.actions import Retime
 from ktui.core.study.events import Noted, Raced
@@ -33,13 +34,19 @@ async def retime(rig: Rig, position: int, action: Retime) -> None:
     best = state.best(action.shape)
     field = [c for c in (best, *chosen) if c and c.ok and not state.is_excluded(c)]
     race = Race(
-        rig, worker, action.shape, "retime", lambda: position not in state.actions or any(map(state.is_excluded, field))
+        rig,
+        worker,
+        action.shape,
+        RacePurpose.RETIME,
+        lambda: position not in state.actions or any(map(state.is_excluded, field)),
     )
     await race.enter(candidate.config for candidate in field)
     if race.running:
         await race_until_clear(race, race.running[0], RETIME_S)
     standings = race.standings(race.running[0]) if race.running else []
-    rig.writer.record(Raced(action.shape, "retime", standings, position, disturbed=race.disturbed, worker=worker.name))
+    rig.writer.record(
+        Raced(action.shape, RacePurpose.RETIME, standings, position, disturbed=race.disturbed, worker=worker.name)
+    )
 
 
 async def check_drift(rig: Rig, shape: str) -> None:
@@ -47,7 +54,7 @@ async def check_drift(rig: Rig, shape: str) -> None:
     if (best := rig.state.best(shape)) is None:
         return
     before = best.samples_ms[: 2 * WATCH_ROUNDS]
-    race = Race(rig, rig.pool.first, shape, "watch", lambda: rig.state.is_excluded(best))
+    race = Race(rig, rig.pool.first, shape, RacePurpose.DRIFT_CHECK, lambda: rig.state.is_excluded(best))
     await race.enter([best.config])
     await race.run_to(WATCH_ROUNDS, WATCH_S)
     if not race.running:

@@ -8,6 +8,7 @@ from ktui.bench.worker import Worker
 from ktui.core.errors import InputError
 from ktui.core.failure import Failure
 from ktui.core.schedule import Fields, describe, shape_key
+from ktui.core.states import Status, WorkerState
 from ktui.core.study.events import Noted
 from ktui.core.study.revision import Candidate
 from ktui.engine.racing.race import Superseded, reject
@@ -15,7 +16,7 @@ from ktui.engine.schedule_builder import Rig, StandardFailed
 from ktui.engine.workers.pool import Priority
 
 REPEATS = 3
-DISQUALIFYING_ELSEWHERE = ("wrong", "crash")
+DISQUALIFYING_ELSEWHERE = (Status.WRONG, Status.CRASH)
 """A schedule may be too slow or too large for another shape. It may not be wrong there."""
 
 
@@ -38,7 +39,7 @@ class FinalistVerifier:
         """Every finalist takes these."""
         state = self._rig.state
         problem, fields, seed = state.revision.problem, state.revision.fields[shape], state.settings.seed % 2**31 + 1
-        if problem.device.kind == "replay":
+        if not problem.device.can.runs_kernels:
             return []
         tests = [Test(f"fresh random inputs, {REPEATS} times over", fields, seed, repeats=REPEATS)]
         tests += [Test(f"the edge shape {describe(edge)}", edge, seed) for edge in problem.edge_shapes]
@@ -76,14 +77,16 @@ class FinalistVerifier:
         if not test.seed and (tried := revision.get(shape_key(test.fields), candidate.id)):
             return tried.ok or Failure(tried.status, tried.reason.partition("; in the final check")[0], tried.log)
         entrant = await rig.entrant(self._worker, candidate.config, test.fields)
-        if entrant.build.status != "ok":
+        if entrant.build.status != Status.OK:
             return False
         try:
             standard = None if revision.problem.program.reference else revision.problem.standard
             if standard and not revision.allows(standard, test.fields):
                 raise StandardFailed(test.fields, "the rules forbid it")
             case = await rig.case(self._worker, test.fields, test.seed, test.stress)
-            async with rig.pool.borrow(lambda w: w is self._worker, Priority.RACE, "checking", candidate.id) as worker:
+            async with rig.pool.borrow(
+                lambda w: w is self._worker, Priority.RACE, WorkerState.CHECKING, candidate.id
+            ) as worker:
                 if self._superseded():
                     raise Superseded
                 failure: Failure | None = await worker.call("check", case, entrant, test.repeats)

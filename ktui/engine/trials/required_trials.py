@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from ktui.core.schedule import Config, schedule_id
+from ktui.core.states import Origin, Stage
 from ktui.core.study.actions import Try
 from ktui.core.study.live_status import Job
 from ktui.core.study.revision_verdict import best_earlier_revision
@@ -36,19 +37,19 @@ class RequiredTrials:
         """The user's own. These run even when the budget is spent."""
         for action in self._state.requests.values():
             if isinstance(action, Try):
-                yield from self._jobs(((action.shape, config) for config in action.configs), "user")
+                yield from self._jobs(((action.shape, config) for config in action.configs), Origin.USER)
         pins = self._state.steering.pins.values()
-        yield from self._jobs(((shape, config) for config in pins for shape in self._state.shapes), "pin")
+        yield from self._jobs(((shape, config) for config in pins for shape in self._state.shapes), Origin.PIN)
 
     def opening(self) -> Iterator[Job]:
         if default := self._state.revision.problem.default:
-            yield from self._jobs(((shape, default) for shape in self._state.shapes), "default")
+            yield from self._jobs(((shape, default) for shape in self._state.shapes), Origin.DEFAULT)
         known = self._state.revision.problem.known
-        yield from self._jobs(((shape, config) for config in known for shape in self._state.shapes), "known")
-        yield from self._jobs(iter(self._inherited), "revision")
+        yield from self._jobs(((shape, config) for config in known for shape in self._state.shapes), Origin.KNOWN)
+        yield from self._jobs(iter(self._inherited), Origin.REVISION)
         while self._plan and self._is_closed(*self._plan[-1]):
             self._passed_over.append(self._plan.pop())
-        yield from self._jobs(reversed(self._plan), "plan")
+        yield from self._jobs(reversed(self._plan), Origin.PLAN)
 
     def steered(self) -> None:
         """What the plan passed over may be wanted again."""
@@ -64,7 +65,7 @@ class RequiredTrials:
             if not shape.held_out and (best := state.best(shape.key)):
                 configs[best.id], weights[best.id] = best.config, weights.get(best.id, 0.0) + shape.weight
         order = sorted(weights, key=lambda id: (-weights[id], self._mean_ratio(id)))
-        return list(self._jobs(((shape.key, configs[id]) for id in order for shape in shapes), "cross"))
+        return list(self._jobs(((shape.key, configs[id]) for id in order for shape in shapes), Origin.CROSS))
 
     def cross_shape_trials_due(self, wanted: int, trials_left: int | None, elapsed_s: float) -> bool:
         trials, seconds = self._state.budget
@@ -80,20 +81,20 @@ class RequiredTrials:
 
     def still_wanted(self, job: Job) -> bool:
         state = self._state
-        if job.origin == "user":
+        if job.origin == Origin.USER:
             tries = (action for action in state.requests.values() if isinstance(action, Try))
             if not any(job.config in action.configs for action in tries):
                 return False
-        if job.origin == "pin" and job.id not in state.steering.pins:
+        if job.origin == Origin.PIN and job.id not in state.steering.pins:
             return False
         fields = state.revision.fields[job.shape]
-        if job.origin in ("user", "pin", "default", "known", "cross"):
+        if job.origin in (Origin.USER, Origin.PIN, Origin.DEFAULT, Origin.KNOWN, Origin.CROSS):
             return not state.steering.excludes(job.id, job.config, fields)
         return state.steering.allows_proposal(job.id, job.config, fields)
 
-    def _jobs(self, pairs: Iterator[tuple[str, Config]], origin: str) -> Iterator[Job]:
+    def _jobs(self, pairs: Iterator[tuple[str, Config]], origin: Origin) -> Iterator[Job]:
         for shape, config in pairs:
-            job = Job(schedule_id(config), shape, config, "queued", origin)
+            job = Job(schedule_id(config), shape, config, Stage.QUEUED, origin)
             if (
                 not self._is_known(shape, job.id)
                 and self._state.revision.in_space(config, shape)
@@ -102,7 +103,7 @@ class RequiredTrials:
                 yield job
 
     def _is_closed(self, shape: str, config: Config) -> bool:
-        return next(self._jobs(iter([(shape, config)]), "plan"), None) is None
+        return next(self._jobs(iter([(shape, config)]), Origin.PLAN), None) is None
 
     def _is_known(self, shape: str, id: str) -> bool:
         return bool(self._state.revision.get(shape, id)) or (shape, id) in self._state.revision.pruned

@@ -10,6 +10,7 @@ from ktui.bench.worker import WorkerLost
 from ktui.core.errors import KtuiError
 from ktui.core.failure import cause
 from ktui.core.schedule import schedule_id
+from ktui.core.states import Stage, Status, StopReason
 from ktui.core.study.live_status import Job
 from ktui.engine.schedule_builder import Rig
 from ktui.engine.trials.required_trials import RequiredTrials
@@ -39,7 +40,7 @@ class TrialScheduler:
         self._twins = {(c.shape, c.trial.digest): c.id for c in reversed(revision.trials) if c.trial.digest}
         # Whoever runs the study again after that stop means to go on.
         self._watch_early_failures = (
-            len(revision.trials) < HOPELESS_FAILURES and revision.problem.device.kind != "replay"
+            len(revision.trials) < HOPELESS_FAILURES and revision.problem.device.can.runs_kernels
         )
         self.searching = True
         """False on an errand, which serves the user's requests and nothing else."""
@@ -54,13 +55,13 @@ class TrialScheduler:
         return not self._asking and not (self.jobs if self.limit_reached else self._runs)
 
     @property
-    def limit_reached(self) -> str:
-        """ "trials" or "time" once the search has had its share of that; else empty."""
+    def limit_reached(self) -> StopReason | None:
+        """The limit of the budget that the search has reached, if any."""
         trials = self._rig.state.budget.trials
         if trials is not None and self._rig.state.revision.trial_count >= trials:
-            return "trials"
+            return StopReason.TRIALS
         out_of_time = self._required.search_seconds_left(self._rig.writer.elapsed_s) <= 0
-        return "time" if out_of_time and self._rig.state.revision.trial_count else ""
+        return StopReason.TIME if out_of_time and self._rig.state.revision.trial_count else None
 
     def steered(self, rethink: bool) -> None:
         """Drop what the user no longer wants; with `rethink`, every proposal that has not reached a device."""
@@ -69,7 +70,7 @@ class TrialScheduler:
         self._requeued = []
         self._required.steered()
         for run in self._runs.values():
-            waiting = run.job.stage != "running" and run.job.origin not in USERS
+            waiting = run.job.stage != Stage.RUNNING and run.job.origin not in USERS
             run.dropped |= not self._required.still_wanted(run.job) or (waiting and rethink)
 
     def fill_requests(self) -> None:
@@ -92,7 +93,7 @@ class TrialScheduler:
         self.fill_requests()
         if self.limit_reached:
             for run in self._runs.values():
-                run.dropped |= run.job.stage != "running" and run.job.origin not in USERS
+                run.dropped |= run.job.stage != Stage.RUNNING and run.job.origin not in USERS
         if state.steering.paused or not self.searching or self.limit_reached:
             return
         while self._requeued and self._room():
@@ -118,7 +119,7 @@ class TrialScheduler:
     def _room(self) -> int:
         """One job for each device and each compiler, and no more while compiled ones pile up."""
         pool, stages = self._rig.pool, Counter(job.stage for job in self.jobs)
-        if pool.compilers and stages["ready"] >= 2 * len(pool.workers):
+        if pool.compilers and stages[Stage.READY] >= 2 * len(pool.workers):
             return 0
         left = self._trials_left()
         room = len(pool.workers) + (pool.compilers or len(pool.workers) // DEVICES_PER_SPARE) - stages.total()
@@ -135,7 +136,7 @@ class TrialScheduler:
         self._exhausted = not proposals
         left = self._trials_left()
         for shape, proposal in proposals[: None if left is None else max(left, 0)]:
-            job = Job(schedule_id(proposal.config), shape, proposal.config, "queued", proposal.origin)
+            job = Job(schedule_id(proposal.config), shape, proposal.config, Stage.QUEUED, proposal.origin)
             self._start([job], 1, proposal.predicted_ms)
 
     def _start(self, jobs: Iterable[Job], most: int, predicted_ms: float | None = None) -> None:
@@ -174,7 +175,7 @@ class TrialScheduler:
 
     def _alike_failures(self) -> int:
         revision = self._rig.state.revision
-        self._watch_early_failures = self._watch_early_failures and not revision.statuses["ok"]
+        self._watch_early_failures = self._watch_early_failures and not revision.statuses[Status.OK]
         alike = self._watch_early_failures and len({cause(c.status, c.reason) for c in revision.trials}) == 1
         return len(revision.trials) if alike else 0
 

@@ -10,13 +10,14 @@ from msgspec import structs
 from ktui.bench.protocol import BuiltSchedule, Timing
 from ktui.bench.worker import Worker
 from ktui.core.failure import Failure, clip, stored_reason
+from ktui.core.states import Origin, Stage, Status, WorkerState
 from ktui.core.study.events import Pruned, Trial
 from ktui.core.study.live_status import Job
 from ktui.engine.schedule_builder import Rig
 from ktui.engine.workers.pool import Priority
 
-USERS = ("user", "pin")
-TURNS = {"default": 0, "user": 1, "pin": 1, "known": 2}
+USERS = (Origin.USER, Origin.PIN)
+TURNS = {Origin.DEFAULT: 0, Origin.USER: 1, Origin.PIN: 1, Origin.KNOWN: 2}
 """By origin: who reaches a device first, however long they take to compile. The search comes last."""
 
 
@@ -27,14 +28,14 @@ class TrialRun:
         self.dropped = False
         """Set by steering. The run ends at its next step, and leaves no trace."""
 
-    def claim(self, origin: str) -> None:
+    def claim(self, origin: Origin) -> None:
         """The schedule is wanted, or wanted again, while it is already under way."""
         self.job, self.dropped = structs.replace(self.job, origin=origin), False
         self._on_change()
 
     def goes_before(self, other: "TrialRun") -> bool:
         mine, theirs = (TURNS.get(run.job.origin, len(TURNS)) for run in (self, other))
-        return mine < theirs and self.job.stage != "running"
+        return mine < theirs and self.job.stage != Stage.RUNNING
 
     async def run(
         self, builder: Worker, twins: dict[tuple[str, str], str], may_start: Callable[[], Awaitable[None]]
@@ -42,21 +43,23 @@ class TrialRun:
         """`may_start` is awaited between compiling and running, and holds back whatever must not overtake."""
         rig, job = self._rig, self.job
         fields = rig.state.revision.fields[job.shape]
-        self._enter("compiling")
+        self._enter(Stage.COMPILING)
         entrant = await rig.entrant(builder, job.config, fields)
-        self._enter("ready")
+        self._enter(Stage.READY)
         await may_start()
         if self.dropped:
             return
-        if entrant.build.status == "pruned":
+        if entrant.build.status == Status.PRUNED:
             rig.writer.record(Pruned(job.id, job.shape, job.config, entrant.build.reason))
             return
-        if entrant.build.status != "ok":
+        if entrant.build.status != Status.OK:
             self._record(entrant, Failure(entrant.build.status, entrant.build.reason, entrant.build.log))
             return
         case = await rig.case(builder, fields)
         priority = Priority.USER if self.job.origin in USERS else Priority.SEARCH
-        async with rig.pool.borrow(lambda worker: worker.site == builder.site, priority, "timing", job.id) as worker:
+        async with rig.pool.borrow(
+            lambda worker: worker.site == builder.site, priority, WorkerState.TIMING, job.id
+        ) as worker:
             if self.dropped:
                 return
             twin = rig.state.revision.get(job.shape, twins.get((job.shape, entrant.build.digest), ""))
@@ -65,7 +68,7 @@ class TrialRun:
                     entrant, Timing({job.id: twin.trial.samples_ms}, twin.trial.metrics), same_binary_as=twin.id
                 )
                 return
-            self._enter("running")
+            self._enter(Stage.RUNNING)
             best = rig.state.best(job.shape)
             result = await worker.call("measure", case, entrant, best.median_ms if best else math.inf)
             if isinstance(result, Timing):
@@ -78,7 +81,7 @@ class TrialRun:
                     twins.setdefault((job.shape, entrant.build.digest), job.id)
             rig.require_standard(case, result)
 
-    def _enter(self, stage: str) -> None:
+    def _enter(self, stage: Stage) -> None:
         self.job = structs.replace(self.job, stage=stage, since=time.time())
         self._on_change()
 

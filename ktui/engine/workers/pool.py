@@ -12,6 +12,7 @@ from msgspec import structs
 from ktui.bench.worker import Worker, WorkerLost
 from ktui.core.device_info import Telemetry
 from ktui.core.errors import DeviceError
+from ktui.core.states import WorkerState
 from ktui.core.study import live_status
 
 
@@ -52,14 +53,14 @@ class WorkerPool:
 
     def add(self, worker: Worker) -> None:
         self.workers.append(worker)
-        self._show(worker, "idle")
+        self._show(worker, WorkerState.IDLE)
         self._dispatch()
 
     def lose(self, worker: Worker, why: str) -> None:
         if worker in self.workers:
             self.workers.remove(worker)
             worker.close()
-            self._show(worker, "lost")
+            self._show(worker, WorkerState.LOST)
             self.on_loss(f"{worker.name} is lost, and its work goes to the others: {why}")
             self._dispatch()
 
@@ -68,7 +69,7 @@ class WorkerPool:
 
     @asynccontextmanager
     async def borrow(
-        self, wanted: Callable[[Worker], bool], priority: Priority, doing: str, id: str = ""
+        self, wanted: Callable[[Worker], bool], priority: Priority, doing: WorkerState, id: str = ""
     ) -> AsyncIterator[Worker]:
         """Raises WorkerLost when the worker is lost meanwhile, or when none that is wanted is left."""
         turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
@@ -86,7 +87,7 @@ class WorkerPool:
         finally:
             self._busy.discard(worker.name)
             if worker in self.workers:
-                self._show(worker, "idle")
+                self._show(worker, WorkerState.IDLE)
             self._dispatch()
 
     def close(self) -> None:
@@ -104,7 +105,7 @@ class WorkerPool:
                     turn.set_exception(WorkerLost("its worker is gone"))
         self._waiting = [entry for entry in self._waiting if not entry[3].done()]
 
-    def _show(self, worker: Worker, doing: str, id: str = "") -> None:
+    def _show(self, worker: Worker, doing: WorkerState, id: str = "") -> None:
         telemetry = self.shown[worker.name].telemetry if worker.name in self.shown else Telemetry()
         self.shown[worker.name] = live_status.WorkerStatus(worker.name, doing, time.time(), id, telemetry)
         self.on_change()

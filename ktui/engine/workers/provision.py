@@ -34,7 +34,7 @@ class DeviceClass(NamedTuple):
     @classmethod
     def of(cls, device: DeviceInfo, compiler: str = "") -> "DeviceClass":
         # A Python kernel is compiled by its libraries, whose versions stand where a driver's would.
-        return cls(device.name, device.arch, device.driver if device.kind == "python" else compiler)
+        return cls(device.name, device.arch, device.driver if device.can.compiles_on_call else compiler)
 
     def objection(self, worker: str, other: "DeviceClass") -> str:
         theirs, ours = next((a, b) for a, b in zip(other, self, strict=True) if a != b)

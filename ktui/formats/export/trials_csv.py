@@ -51,7 +51,7 @@ def _table(state: StudyState) -> Iterator[list[object]]:
         yield [
             *(c.number, c.id, shapes[c.shape]),
             *map(c.config.get, knobs),
-            *(c.status, c.reason, *times, trial.origin, trial.predicted_ms),
+            *(str(c.status), c.reason, *times, str(trial.origin), trial.predicted_ms),
             *(
                 c.id in state.steering.pins,
                 state.is_excluded(c),

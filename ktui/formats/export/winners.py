@@ -10,6 +10,7 @@ from ktui.core.device_info import HOST_CLOCK
 from ktui.core.errors import KtuiError
 from ktui.core.problem.shape import Shape
 from ktui.core.schedule import Fields, describe
+from ktui.core.states import Status
 from ktui.core.statistics import median_interval
 from ktui.core.study.portfolio import Portfolio
 from ktui.core.study.results import cache_state, gain, gain_over_known, standing, stop_reason, strategy_used
@@ -54,7 +55,7 @@ def winners_document(state: StudyState) -> dict[str, Any]:
             "strategy": strategy_used(state),
             "seed": state.settings.seed,
             "trials": revision.trial_count,
-            "failed": len(revision.trials) - revision.statuses["ok"],
+            "failed": len(revision.trials) - revision.statuses[Status.OK],
             "pruned": len(revision.pruned),
             "valid_schedules": problem.valid,
             "seconds": round(revision.elapsed_s, 1),
@@ -77,9 +78,9 @@ def warnings(state: StudyState) -> list[str]:
     found = list(problem.warnings)
     if problem.device.timing != "measured":
         found.append(f"These times are {problem.device.timing}, not measured on a device by this run.")
-    if problem.verified in UNVERIFIED and problem.device.kind != "replay":
+    if problem.verified in UNVERIFIED and problem.device.can.runs_kernels:
         found.append(UNVERIFIED[problem.verified])
-    for known in (c for c in state.revision.trials if c.id in state.revision.known and c.status == "wrong"):
+    for known in (c for c in state.revision.trials if c.id in state.revision.known and c.status == Status.WRONG):
         found.append(f"The known schedule {describe(known.config)} is wrong: {known.reason}.")
         break
     finals = [state.final(shape) for shape in state.shapes if state.best(shape)]
@@ -100,7 +101,7 @@ def warnings(state: StudyState) -> list[str]:
 def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:
     problem, final = state.revision.problem, state.final(shape.key)
     times, versus = _times(state, best), gain(state, shape.key)
-    first_check = [] if problem.device.kind == "replay" else ["the inputs of the search"]
+    first_check = ["the inputs of the search"] if problem.device.can.runs_kernels else []
     return {
         "shape": shape.fields,
         "id": best.id,

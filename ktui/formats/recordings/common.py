@@ -17,7 +17,7 @@ from ktui.core.errors import InputError, did_you_mean
 from ktui.core.problem.recording import Record, Recording
 from ktui.core.schedule import Config, Fields, Value
 from ktui.core.space.knobs import MAX_KNOBS
-from ktui.core.study.events import STATUSES
+from ktui.core.states import Status
 from ktui.core.study.state import StudyState
 from ktui.core.versions import refuse_newer
 
@@ -34,14 +34,14 @@ _MS_PER_UNIT = {
     **dict.fromkeys(("s", "sec", "second"), 1e3),
 }
 _FAILURE_WORDS = (
-    ("compil|build", "compile_error"),
-    ("time.?out|timed", "timeout"),
-    ("wrong|correctness|incorrect|validation|verif|mismatch", "wrong"),
-    ("crash|segv|segfault", "crash"),
+    ("compil|build", Status.COMPILE_ERROR),
+    ("time.?out|timed", Status.TIMEOUT),
+    ("wrong|correctness|incorrect|validation|verif|mismatch", Status.WRONG),
+    ("crash|segv|segfault", Status.CRASH),
 )
 
 
-class Origin(Struct, frozen=True):
+class Provenance(Struct, frozen=True):
     """What ktui adds, under the key "ktui", to a file in another tool's format."""
 
     version: int = VERSION
@@ -58,7 +58,7 @@ class Origin(Struct, frozen=True):
         return [f"The times in {path.name} are {self.timing}, not measured on a device."]
 
 
-def origin_of(study: StudyState, shape: str | None, what: str) -> tuple[str, Origin]:
+def origin_of(study: StudyState, shape: str | None, what: str) -> tuple[str, Provenance]:
     """The key of the one shape that a file of `what` can hold, and the note that describes it."""
     problem, keys = study.revision.problem, study.shapes
     if shape is None and len(keys) > 1:
@@ -68,7 +68,7 @@ def origin_of(study: StudyState, shape: str | None, what: str) -> tuple[str, Ori
     if key not in study.revision.fields:
         raise InputError(f"The study has no shape {key}. {did_you_mean(key, keys)}")
     device, fields = problem.device, study.revision.fields[key]
-    return key, Origin(VERSION, problem.name, device.name, device.timing, problem.verified, problem.number, fields)
+    return key, Provenance(VERSION, problem.name, device.name, device.timing, problem.verified, problem.number, fields)
 
 
 def convert(document: Any, kind: type[T], path: Path, what: str) -> T:
@@ -104,12 +104,12 @@ def as_number(value: Any) -> Any:
         return value
 
 
-def failure_status(word: str) -> str:
+def failure_status(word: str) -> Status:
     """The trial status for another tool's word for a failure."""
     word = plain_word(word)
-    if word in STATUSES and word != "ok":
-        return word
-    return next((status for pattern, status in _FAILURE_WORDS if re.search(pattern, word)), "launch_error")
+    if word in set(Status) - {Status.OK, Status.PRUNED}:
+        return Status(word)
+    return next((status for pattern, status in _FAILURE_WORDS if re.search(pattern, word)), Status.LAUNCH_ERROR)
 
 
 def is_time(value: Any) -> bool:
@@ -120,11 +120,11 @@ def timed(config: Config, time: Any, samples: Any, scale: float, compile_ms: flo
     """The record of a schedule that ran. It counts as failed unless it has a positive, finite time."""
     usable = [sample * scale for sample in samples if is_time(sample)] if isinstance(samples, list) else []
     if time is None and usable:
-        return Record(config, "ok", fmean(usable), usable, "", compile_ms)
+        return Record(config, Status.OK, fmean(usable), usable, "", compile_ms)
     if not is_time(time):
         reason = "no time was recorded" if time is None else f"the recorded time is {time!s:.40}"
-        return Record(config, "launch_error", reason=reason, compile_ms=compile_ms)
-    return Record(config, "ok", time * scale, usable or [time * scale], "", compile_ms)
+        return Record(config, Status.LAUNCH_ERROR, reason=reason, compile_ms=compile_ms)
+    return Record(config, Status.OK, time * scale, usable or [time * scale], "", compile_ms)
 
 
 def duration_ms(value: Any, scale: float) -> float:

@@ -11,10 +11,11 @@ from msgspec import Struct
 from ktui.core.errors import InputError
 from ktui.core.problem.recording import Record, Recording
 from ktui.core.schedule import Config
+from ktui.core.states import Status
 from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
 from ktui.formats.recordings import common as records
-from ktui.formats.recordings.common import Origin
+from ktui.formats.recordings.common import Provenance
 
 _WHAT = "Kernel Tuner cache"
 _NEVER_RAN = "InvalidConfig"
@@ -30,7 +31,7 @@ class _Cache(Struct):
     device_name: str | None = None
     kernel_name: str | None = None
     problem_size: Any = None
-    ktui: Origin = Origin()
+    ktui: Provenance = Provenance()
 
 
 def read(document: dict[str, Any], path: Path) -> Recording:
@@ -111,5 +112,5 @@ def _result(candidate: Candidate) -> dict[str, Any]:
     if candidate.ok:
         samples = candidate.samples_ms
         return {"time": candidate.median_ms, "times": samples, "benchmark_time": sum(samples), **common}
-    word = "CompilationFailedConfig" if candidate.status == "compile_error" else "RuntimeFailedConfig"
+    word = "CompilationFailedConfig" if candidate.status == Status.COMPILE_ERROR else "RuntimeFailedConfig"
     return {**_failure(word), "ktui_status": candidate.status, "ktui_reason": candidate.reason, **common}

@@ -9,20 +9,21 @@ import msgspec
 from msgspec import Struct
 
 from ktui.core.problem.recording import Record, Recording
+from ktui.core.states import Status
 from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
 from ktui.core.versions import refuse_newer
 from ktui.formats.recordings import common
-from ktui.formats.recordings.common import Origin
+from ktui.formats.recordings.common import Provenance
 
 VERSION = 1
 _INVALIDITY = {
-    "ok": "correct",
-    "wrong": "correctness",
-    "compile_error": "compile",
-    "launch_error": "runtime",
-    "crash": "runtime",
-    "timeout": "timeout",
+    Status.OK: "correct",
+    Status.WRONG: "correctness",
+    Status.COMPILE_ERROR: "compile",
+    Status.LAUNCH_ERROR: "runtime",
+    Status.CRASH: "runtime",
+    Status.TIMEOUT: "timeout",
 }
 
 
@@ -45,7 +46,7 @@ class _Result(Struct, gc=False):
 class _File(Struct):
     results: list[_Result]
     metadata: dict[str, Any] = {}
-    ktui: Origin = Origin()
+    ktui: Provenance = Provenance()
 
 
 def read(document: dict[str, Any], path: Path) -> Recording:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ktui.core.search_protocol import SearchSpec
+from ktui.core.states import Origin
 from ktui.search.candidate_pool import Frontier
 from ktui.search.observations import Pick
 
@@ -32,7 +33,7 @@ class Strategy:
 class Random(Strategy):
     def pick(self, frontier: Frontier) -> Pick | None:
         rows = frontier.sample(self.rng, 1)
-        return Pick(frontier.index, rows[0], "random") if len(rows) else None
+        return Pick(frontier.index, rows[0], Origin.RANDOM) if len(rows) else None
 
 
 class Exhaustive(Strategy):
@@ -42,4 +43,4 @@ class Exhaustive(Strategy):
 
     def pick(self, frontier: Frontier) -> Pick | None:
         rows = frontier.first()
-        return Pick(frontier.index, rows[0], "exhaustive") if len(rows) else None
+        return Pick(frontier.index, rows[0], Origin.EXHAUSTIVE) if len(rows) else None

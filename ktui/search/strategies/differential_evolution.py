@@ -3,6 +3,7 @@
 import numpy as np
 
 from ktui.core.space.space import Rows
+from ktui.core.states import Origin
 from ktui.search.candidate_pool import Frontier
 from ktui.search.observations import Pick
 from ktui.search.strategies.base import Random
@@ -23,7 +24,7 @@ class Evolution(Random):
             if len(population) > 1:
                 children = frontier.open(self._breed(population, np.array(frontier.space.sizes)))
                 if len(children):
-                    return Pick(frontier.index, children[0], "evolved")
+                    return Pick(frontier.index, children[0], Origin.EVOLVED)
         return super().pick(frontier)
 
     def _breed(self, population: Rows, sizes: Rows) -> Rows:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ktui.core.search_protocol import SearchSpec
 from ktui.core.space.space import Rows
+from ktui.core.states import Origin
 from ktui.search.candidate_pool import Frontier
 from ktui.search.observations import Pick
 from ktui.search.strategies.base import Strategy
@@ -62,10 +63,10 @@ class Guided(Strategy):
 
     def pick(self, frontier: Frontier) -> Pick | None:
         if len(frontier.pins) and frontier.spent % _PIN_EVERY == 0 and len(rows := self._near_pins(frontier)):
-            return self._best(frontier, rows, "near pin")
+            return self._best(frontier, rows, Origin.NEAR_PIN)
         rows = frontier.sample(self.rng, _RANDOM_CANDIDATES)
         if len(rows) <= 1:
-            return Pick(frontier.index, rows[0], "random") if len(rows) else None
+            return Pick(frontier.index, rows[0], Origin.RANDOM) if len(rows) else None
         if not self._informed(frontier):
             return self._start(frontier, frontier.open(np.concatenate([self._favoured(frontier), rows[:1]])), rows)
         leaders = frontier.ledger.rows[frontier.leaders(_LEADERS)]
@@ -81,7 +82,7 @@ class Guided(Strategy):
             shortlist,
             rows,
         ]
-        return self._best(frontier, frontier.open(np.concatenate(guesses)), "model")
+        return self._best(frontier, frontier.open(np.concatenate(guesses)), Origin.MODEL)
 
     def _informed(self, frontier: Frontier) -> bool:
         """Whether there is enough to fit a model on, from this shape or another."""
@@ -90,14 +91,14 @@ class Guided(Strategy):
             for each in (frontier, *self.frontiers)
         )
 
-    def _best(self, frontier: Frontier, rows: Rows, origin: str) -> Pick:
+    def _best(self, frontier: Frontier, rows: Rows, origin: Origin) -> Pick:
         if not self._informed(frontier):
             return Pick(frontier.index, rows[self.rng.integers(len(rows))], origin)
         forecast = self._surrogate.forecast(frontier, rows)
         # A shape's first trial takes the safest bet: it sets the scale for its later ones.
         optimism = _OPTIMISM if frontier.spent else 0.0
         order = np.argsort(-(forecast.mean + optimism * forecast.deviation), kind="stable")
-        if origin == "model":
+        if origin == Origin.MODEL:
             hope = forecast.mean + _OPTIMISM * forecast.deviation
             self._promise[frontier.index] = max(float(hope.max()), 0.1) if optimism else math.inf
             self._shortlists[frontier.index] = rows[order[1:_SHORTLIST]]
@@ -117,8 +118,8 @@ class Guided(Strategy):
             # The consensus first, then each prior's own choice in turn.
             turn = frontier.spent % (opinions.shape[1] + 1)
             opinion = opinions[:, turn - 1] if turn else opinions.mean(axis=1)
-            return Pick(frontier.index, rows[np.argmax(opinion * np.minimum(gaps, _PRIOR_GAP))], "prior")
-        return Pick(frontier.index, rows[np.argmax(gaps)], "start")
+            return Pick(frontier.index, rows[np.argmax(opinion * np.minimum(gaps, _PRIOR_GAP))], Origin.PRIOR)
+        return Pick(frontier.index, rows[np.argmax(gaps)], Origin.START)
 
     def _favoured(self, frontier: Frontier) -> Rows:
         """A fixed sample that leans to what the priors like, or else to powers of two and the ends of each range.

@@ -10,6 +10,7 @@ from ktui.client.protocol import LaunchRequest
 from ktui.client.spawn import settings_from
 from ktui.client.start_or_attach import StartOrAttach
 from ktui.core.errors import InputError
+from ktui.core.states import Phase, StopReason
 from ktui.core.study.actions import Finish, Pause
 from ktui.core.study.revision_verdict import verdict
 from ktui.storage.catalog import StudySummary
@@ -19,7 +20,11 @@ from ktui.ui.widgets.base import View
 from ktui.ui.widgets.cell_grid import Span
 
 OFFER_UNTIL_TRIALS = 40
-ENDINGS = {"trials": "the trials are spent", "time": "the time is spent", "exhausted": "nothing is left to try"}
+ENDINGS = {
+    StopReason.TRIALS: "the trials are spent",
+    StopReason.TIME: "the time is spent",
+    StopReason.EXHAUSTED: "nothing is left to try",
+}
 
 
 class EngineControls(View):
@@ -41,23 +46,23 @@ class EngineControls(View):
         if session.edited:
             names = ", ".join(Path(path).name for path in session.edited)
             return f"{names} changed. {resume} tunes it as a new revision, from these leaders.", "strong warn"
-        if phase == "dead":
+        if phase == Phase.DEAD:
             return (
                 f"The engine died. {session.trouble or 'Its finished trials are safe.'} {resume} resumes the search.",
                 "bad",
             )
         if session.trouble:
             return session.trouble, "bad"
-        if phase == "failed" and stopped:
+        if phase == Phase.FAILED and stopped:
             return f"{stopped.message} {resume} tries again.", "bad"
-        if phase == "stopped" and stopped:
+        if phase == Phase.STOPPED and stopped:
             return f"{stopped.message or 'The search is stopped.'} {resume} resumes it.", "warn"
-        if phase == "paused":
+        if phase == Phase.PAUSED:
             return f"Paused. {key('pause')} lets the search go on.", "warn"
-        if phase == "finished" and stopped:
+        if phase == Phase.FINISHED and stopped:
             revision = session.state.revision
             why = f"revision {revision.number} is {verdict(revision)}" if revision.judged else ENDINGS[stopped.reason]
-            more = "" if stopped.reason == "exhausted" else f"; {key('extend')} searches on"
+            more = "" if stopped.reason == StopReason.EXHAUSTED else f"; {key('extend')} searches on"
             return f"Finished: {why}. {key('export')} exports the winners{more}.", "good"
         early = session.state.revision.trial_count < OFFER_UNTIL_TRIALS
         if self._matches and early and not session.state.settings.priors:
@@ -73,7 +78,7 @@ class EngineControls(View):
             self._session.steer(Pause(on), "Paused." if on else "Searching again.")
 
     def do_finish(self) -> None:
-        if self._session.phase in ("finished", "final"):
+        if self._session.phase in (Phase.FINISHED, Phase.FINAL):
             raise InputError("The search is over already.")
         if self._session.state.steering.paused:
             self._session.steer(Pause(on=False), "Searching again.")
@@ -90,7 +95,7 @@ class EngineControls(View):
             raise InputError("The engine is starting already.")
         if session.edited or session.activity is None:
             self._restart("starting the new revision" if session.edited else "resuming")
-        elif session.phase == "paused":
+        elif session.phase == Phase.PAUSED:
             self.do_pause()
         else:
             raise InputError("The search is running, and its source has not changed.")

@@ -78,7 +78,7 @@ def show_listings(session: Session, rows: list[Row]) -> None:
 def profile(session: Session, rows: list[Row]) -> None:
     from ktui.analysis.profiling.counters import COUNTER_SETS
 
-    if session.problem.device.kind != "cuda":
+    if not session.problem.names_gpu_kernels:
         raise InputError("Nsight Compute profiles CUDA kernels only.")
     ids = [row.id for row in rows]
 

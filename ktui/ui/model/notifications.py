@@ -1,6 +1,7 @@
 """Which events are worth a word in the status line."""
 
 from ktui.core.formatting import milliseconds
+from ktui.core.states import Origin, RacePurpose
 from ktui.core.study import events as e
 from ktui.core.study.revision_verdict import verdict
 from ktui.ui.formatting import ratio_text
@@ -19,7 +20,7 @@ def tell(session: Session, event: e.Event) -> None:
             say(f"{id[:8]} failed a later check and is out: {reason}", "bad")
         case e.Trial() if event.shape == session.shape and (tried := session.state.revision.get(event.shape, event.id)):
             gain = best.median_ms / tried.median_ms if best and tried.ok else 0
-            if event.origin == "user":
+            if event.origin == Origin.USER:
                 versus = f", {1 / gain:.2f}x the best's time" if gain else ""
                 outcome = (
                     f"takes {milliseconds(tried.median_ms)} ms{label}{versus}"
@@ -29,7 +30,7 @@ def tell(session: Session, event: e.Event) -> None:
                 say(f"Your {event.id[:8]} {outcome}.", "good" if tried.ok else "bad")
             elif gain > 1 and _may_announce_a_best(session) and tried is session.state.best(session.shape):
                 say(f"{NEW_BEST} {event.id[:8]}, {f'{gain - 1:.1%}' if gain < 2 else ratio_text(gain)} faster.")
-        case e.Raced(purpose="retime", standings=[first, *others]):
+        case e.Raced(purpose=RacePurpose.RETIME, standings=[first, *others]):
             verdicts = ", ".join(f"{s.id[:8]} {s.versus.verdict} ({s.versus.ratio:.3f}x)" for s in others)
             alone = f"Re-timed {first.id[:8]}: {milliseconds(first.median_ms)} ms{label}."
             say(f"Re-timed against {first.id[:8]}: {verdicts}." if others else alone)

@@ -12,12 +12,13 @@ from ktui.client.problem_files import changed_files, watched_files
 from ktui.client.start_or_attach import StartOrAttach
 from ktui.core.errors import KtuiError
 from ktui.core.formatting import counted, milliseconds
+from ktui.core.states import Phase
 from ktui.core.statistics import Comparison, compare
 from ktui.core.study import events as e
 from ktui.core.study.actions import Action
 from ktui.core.study.live_status import Activity, Job
 from ktui.core.study.revision import Candidate
-from ktui.core.study.state import FINISHED, StudyState
+from ktui.core.study.state import StudyState
 from ktui.ui.modals.base import Pager
 from ktui.ui.model.analysis_cache import Findings
 from ktui.ui.model.event_reader import Feed
@@ -42,7 +43,7 @@ class Session:
         self.shell, self.study, self.state = shell, study, study.state
         self.shape = self.state.shapes[0]
         self.findings = Findings(shell, self.state)
-        self.activity = Activity(0, "searching", self.state.revision.elapsed_s) if study.engine else None
+        self.activity = Activity(0, Phase.SEARCHING, self.state.revision.elapsed_s) if study.engine else None
         self._waits: list[Wait] = []
         self.claim: StartOrAttach | None = None
         """The engine that this viewer is starting."""
@@ -71,21 +72,21 @@ class Session:
         return self._waits[0].describe() if self._waits else ""
 
     @property
-    def phase(self) -> str:
-        """The engine's phase; without one, "starting", "finished", "stopped", "failed" or "dead"."""
+    def phase(self) -> Phase:
+        """The engine's phase. The study's own record of a pause is newer than the engine's latest notice."""
+        if self.activity and self.state.steering.paused:
+            return Phase.PAUSED
         if self.activity:
-            return "paused" if self.state.steering.paused else self.activity.phase.replace("paused", "searching")
+            return Phase.SEARCHING if self.activity.phase == Phase.PAUSED else self.activity.phase
         if self.claim:
-            return "starting"
-        if (stopped := self.state.stopped) is None:
-            return "dead"
-        return "finished" if stopped.reason in FINISHED else "failed" if stopped.reason == "failed" else "stopped"
+            return Phase.STARTING
+        return self.state.stopped.reason.phase if self.state.stopped else Phase.DEAD
 
     @property
     def elapsed_s(self) -> float:
-        if self.activity is None or self.activity.phase == "starting":
+        if self.activity is None or self.activity.phase == Phase.STARTING:
             return self.state.revision.elapsed_s
-        return self.activity.elapsed_s + (self.shell.now() - self._heard_at) * (self.phase != "paused")
+        return self.activity.elapsed_s + (self.shell.now() - self._heard_at) * (self.phase != Phase.PAUSED)
 
     @property
     def jobs(self) -> list[Job]:
@@ -210,7 +211,7 @@ class Session:
             if isinstance(event, e.Opened):
                 self.edited = []
             if isinstance(event, e.Started) and self.activity is None:
-                self.hear(Activity(0, "starting"))
+                self.hear(Activity(0, Phase.STARTING))
         trials = [event for event in events if isinstance(event, e.Trial)]
         if self.best and not self.standings and len(trials) == len(events):
             # Only a newcomer can have taken the lead, which spares a walk past whatever is excluded.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ktui.analysis.advice import Advice, advise
 from ktui.core.formatting import clock
+from ktui.core.states import Stage, WorkerState
 from ktui.core.study.live_status import WorkerStatus
 from ktui.formats.export.winners import warnings
 from ktui.ui.actions.steer import describe_action
@@ -68,19 +69,19 @@ class AdvicePage(Page):
         """The devices, and one line for all compilers, which shows the oldest compile."""
         if not (activity := self.session.activity) or not activity.workers:
             return []
-        compiling = [job for job in activity.jobs if job.stage == "compiling"]
+        compiling = [job for job in activity.jobs if job.stage == Stage.COMPILING]
         if oldest := min(compiling, key=lambda job: job.since, default=None):
-            return [*activity.workers, WorkerStatus("compilers", oldest.stage, oldest.since, oldest.id)]
-        return [*activity.workers, WorkerStatus("compilers", "idle", 0.0)]
+            return [*activity.workers, WorkerStatus("compilers", WorkerState.COMPILING, oldest.since, oldest.id)]
+        return [*activity.workers, WorkerStatus("compilers", WorkerState.IDLE, 0.0)]
 
     def _draw_workers(self, sheet: Sheet, workers: list[WorkerStatus]) -> None:
         """In as many columns as they need."""
-        busy = sum(worker.doing not in ("idle", "lost") for worker in workers)
+        busy = sum(worker.doing not in (WorkerState.IDLE, WorkerState.LOST) for worker in workers)
         inside = sheet.box("Workers", f"{busy} of {len(workers)} busy")
         height, names = max(inside.height, 1), max(len(worker.name) for worker in workers)
         width = max(inside.width // math.ceil(len(workers) / height), names + 26)
         for index, worker in enumerate(workers):
-            role = {"lost": "bad", "idle": "dim"}.get(worker.doing, "accent")
+            role = {WorkerState.LOST: "bad", WorkerState.IDLE: "dim"}.get(worker.doing, "accent")
             age = clock(max(self.shell.now() - worker.since, 0)) if worker.since else ""
             doing = [
                 (worker.name.ljust(names), "text"),

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ktui.analysis.failure_groups import failure_groups
 from ktui.core.failure import cause
 from ktui.core.schedule import describe
+from ktui.core.states import Status
 from ktui.core.study.events import Pruned
 from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
@@ -15,9 +16,6 @@ from ktui.ui.model.session import Row, Session
 from ktui.ui.pages.base import Page
 from ktui.ui.widgets.cell_grid import Line, Sheet, width_of, wrap
 from ktui.ui.widgets.trial_table.columns import STATUS_WORDS
-
-DEBUGGERS = {"cuda": "compute-sanitizer", "c": f"gdb --args {shlex.quote(sys.executable)} -m"}
-"""gdb cannot load a script, which `ktui` is."""
 
 
 class Group(NamedTuple):
@@ -35,8 +33,8 @@ def groups_of(state: StudyState) -> list[Group]:
     ]
     pruned: dict[str, list[Pruned]] = {}
     for event in state.revision.pruned.values():
-        pruned.setdefault(cause("pruned", event.reason), []).append(event)
-    return failed + [Group(key, "pruned", members[0].reason, members) for key, members in pruned.items()]
+        pruned.setdefault(cause(Status.PRUNED, event.reason), []).append(event)
+    return failed + [Group(key, Status.PRUNED, members[0].reason, members) for key, members in pruned.items()]
 
 
 class Failures(Page):
@@ -97,7 +95,7 @@ class Failures(Page):
 
     def _box(self, sheet: Sheet, margin: int = 1) -> Sheet:
         revision = self.session.state.revision
-        failed = len(revision.trials) - revision.statuses["ok"]
+        failed = len(revision.trials) - revision.statuses[Status.OK]
         counts = [f"{failed:,} failed"] * bool(failed) + [f"{len(revision.pruned):,} pruned"] * bool(revision.pruned)
         inside = sheet.box("Failures", ", ".join(counts), margin=margin)
         if not self._shown:
@@ -107,7 +105,7 @@ class Failures(Page):
     def _draw_group(self, sheet: Sheet, group: Group) -> None:
         digits = max(len(f"{len(other.members):,}") for other in self._shown)
         count = f"{len(group.members):{digits},} "
-        x = sheet.line(0, [(count, "strong"), (f"{group.word:<8}", "dim" if group.word == "pruned" else "bad")])
+        x = sheet.line(0, [(count, "strong"), (f"{group.word:<8}", "dim" if group.word == Status.PRUNED else "bad")])
         end = sheet.width
         if group.pattern:
             barred = group.pattern in self.session.state.steering.rules
@@ -144,15 +142,14 @@ def open_log(session: Session, failed: Candidate) -> None:
 
 def reproduce_commands(session: Session, failed: Candidate) -> list[str]:
     """The most useful first."""
-    kind, compiles = session.problem.device.kind, [failed.trial.command] * bool(failed.trial.command)
-    if kind == "replay" or (failed.status == "compile_error" and compiles):
+    can, compiles = session.problem.device.can, [failed.trial.command] * bool(failed.trial.command)
+    if not can.runs_kernels or (failed.status == Status.COMPILE_ERROR and compiles):
         return compiles
     where = ["--shape", failed.shape] if failed.shape and len(session.state.shapes) > 1 else []
-    runs = shlex.join(["ktui", "reproduce", str(session.study.folder), failed.id[:8], *where])
-    debugged = []
-    if failed.status in ("crash", "timeout") and kind in DEBUGGERS:
-        debugged = [f"{DEBUGGERS[kind]} {runs}"]
-    return [runs, *debugged, *compiles]
+    runs = ["ktui", "reproduce", str(session.study.folder), failed.id[:8], *where]
+    debugged = [*can.debugger, sys.executable, "-m", *runs]  # gdb cannot load a script, which `ktui` is.
+    is_debuggable = can.debugger and failed.status in (Status.CRASH, Status.TIMEOUT)
+    return [shlex.join(runs), *([shlex.join(debugged)] if is_debuggable else []), *compiles]
 
 
 def failure_report(session: Session, failed: Candidate, width: int, height: int) -> list[Line]:

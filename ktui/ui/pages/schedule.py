@@ -5,6 +5,7 @@ from collections.abc import Callable
 from ktui.analysis.roofline import roofline
 from ktui.core.formatting import counted, milliseconds
 from ktui.core.schedule import describe, schedule_id
+from ktui.core.states import Origin
 from ktui.core.statistics import median_interval, noise
 from ktui.core.study.events import Pruned
 from ktui.core.study.live_status import Job
@@ -20,14 +21,14 @@ from ktui.ui.widgets.trial_table.table import Table
 
 VERDICT_ROLES = {"faster": "good", "tied": "good", "slower": "text", "unclear": "warn"}
 ORIGINS = {
-    "default": "the problem's default",
-    "known": "a known schedule of the problem",
-    "user": "asked for by you",
-    "pin": "tried because it is pinned",
-    "plan": "from the plan",
-    "revision": "a leader of an earlier revision",
-    "cross": "a leader on another shape",
-    "start": "from the space-filling start",
+    Origin.DEFAULT: "the problem's default",
+    Origin.KNOWN: "a known schedule of the problem",
+    Origin.USER: "asked for by you",
+    Origin.PIN: "tried because it is pinned",
+    Origin.PLAN: "from the plan",
+    Origin.REVISION: "a leader of an earlier revision",
+    Origin.CROSS: "a leader on another shape",
+    Origin.START: "from the space-filling start",
 }
 NEIGHBOURS = 16
 SIDE_BY_SIDE = 64
@@ -176,7 +177,7 @@ def _facts(session: Session, candidate: Candidate, width: int) -> list[Line]:
     if problem.verified in ("reference", "verify"):
         error = f"max rel error {metrics['max_rel_error']:.1e}" if "max_rel_error" in metrics else ""
         lines += flow(width, [[("output ok", "good")], [(error, "dim")] * bool(error)], ", ")
-    elif problem.device.kind != "replay":
+    elif problem.device.can.runs_kernels:
         lines += wrap(
             "output matches the default's" if problem.verified == "default" else "output not verified", width, "warn"
         )

@@ -4,6 +4,7 @@ from ktui.analysis.roofline import rate, roofline
 from ktui.core.device_info import Telemetry
 from ktui.core.formatting import clock, milliseconds
 from ktui.core.schedule import describe
+from ktui.core.states import Phase, Status
 from ktui.core.study.results import cache_state
 from ktui.ui.model.session import Session
 from ktui.ui.widgets.cell_grid import Line, Sheet, fitting, width_of
@@ -11,7 +12,13 @@ from ktui.ui.widgets.charts import gauge
 from ktui.ui.widgets.footer import draw_title
 
 NARROW, WIDE = 60, 100
-PHASE_ROLES = {"finished": "good", "paused": "warn", "stopped": "warn", "failed": "bad", "dead": "bad"}
+PHASE_ROLES: dict[str, str] = {
+    Phase.FINISHED: "good",
+    Phase.PAUSED: "warn",
+    Phase.STOPPED: "warn",
+    Phase.FAILED: "bad",
+    Phase.DEAD: "bad",
+}
 
 
 def draw_header(sheet: Sheet, session: Session) -> None:
@@ -63,10 +70,10 @@ def _progress(session: Session, width: int) -> Line:
     done = max(tried / total if total else 0, session.elapsed_s / seconds if seconds else 0)
     role = PHASE_ROLES.get(phase, "accent")
     if width < NARROW:
-        return [(phase.upper(), f"strong {role}"), (f" {done:.0%}" if phase == "searching" else "", "text")]
+        return [(phase.upper(), f"strong {role}"), (f" {done:.0%}" if phase == Phase.SEARCHING else "", "text")]
     time = clock(session.elapsed_s) + (f" of {clock(seconds)}" if seconds else "")
-    count = f"  {tried:,}/{total:,}" if total and phase != "finished" else ""
-    meter = gauge(1 if phase == "finished" else done, 12 if width >= WIDE else 6, role)
+    count = f"  {tried:,}/{total:,}" if total and phase != Phase.FINISHED else ""
+    meter = gauge(1 if phase == Phase.FINISHED else done, 12 if width >= WIDE else 6, role)
     return [(f"{phase.upper()} ", f"strong {role}"), *meter, (f" {time}{count}", "text")]
 
 
@@ -78,7 +85,7 @@ def _result(session: Session) -> list[Line]:
     parts: list[Line] = [
         [(f"{word} ", "dim"), (f"{ms} ms", "strong good"), (f" {session.timing_label}".rstrip(), "warn")]
     ]
-    if session.problem.verified in ("default", "none") and session.problem.device.kind != "replay":
+    if session.problem.verified in ("default", "none") and session.problem.device.can.runs_kernels:
         parts[0] = [
             *parts[0],
             ("  UNVERIFIED" if session.problem.verified == "none" else "  NO REFERENCE", "strong warn"),
@@ -98,7 +105,7 @@ def _result(session: Session) -> list[Line]:
 
 def _counts(session: Session, wide: bool) -> list[Line]:
     state, problem = session.state, session.problem
-    passed = state.revision.statuses["ok"]
+    passed = state.revision.statuses[Status.OK]
     failed = len(state.revision.trials) - passed
     tried = f"{passed + failed:,} tried: " if wide else ""
     return [

@@ -14,7 +14,8 @@ from ktui.core.device_info import DeviceInfo
 from ktui.core.errors import InputError
 from ktui.core.problem.shape import Shape
 from ktui.core.schedule import schedule_id
-from ktui.core.study.events import STATUSES, Opened, Pruned, Trial
+from ktui.core.states import Status
+from ktui.core.study.events import Opened, Pruned, Trial
 from ktui.core.study.state import StudyState
 from ktui.formats.export import trials_csv
 from ktui.formats.load_problem import read_data_problem
@@ -70,7 +71,9 @@ def test_real_files(name, statuses, best_ms):
 
 
 VALUES = st.one_of(st.integers(2, 99), st.sampled_from([0.5, 1e-7, -3, True, "=1+1", "a,b;c", 'é "x"', "}"]))
-TRIALS = st.tuples(st.sampled_from(STATUSES), st.lists(st.floats(1e-6, 1e6), min_size=1, max_size=4))
+TRIALS = st.tuples(
+    st.sampled_from([s for s in Status if s != Status.PRUNED]), st.lists(st.floats(1e-6, 1e6), min_size=1, max_size=4)
+)
 
 
 @pytest.mark.parametrize("format", [kernel_tuner, t4])

@@ -36,7 +36,7 @@ TYPES = {
     "complex64": ("Complex", "Complex", "float"),
     "complex128": ("Complex", "Complex", "double"),
 }
-"""STORED, WIDE and REAL of compare.cu. All floats of one byte share a kernel, which looks their values up in a table."""
+"""STORED, WIDE and REAL of compare.cu. All one-byte floats share a kernel, which looks their values up in a table."""
 
 
 def request_for(type_name: str, arch: str) -> Request:

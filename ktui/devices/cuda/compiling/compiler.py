@@ -9,6 +9,7 @@ from ktui.core.device_info import Build, DeviceInfo, Parameter, Signature
 from ktui.core.errors import InputError
 from ktui.core.problem.kernel import Cuda, SourceKernel, whole
 from ktui.core.schedule import Config, Fields
+from ktui.core.states import Status
 from ktui.devices import compile_cache
 from ktui.devices.cuda.compiling import compiler_output
 from ktui.devices.cuda.compiling.cubin_cache import Cubin, choose_toolchains, compile_cubin
@@ -56,17 +57,19 @@ class CudaCompiler:
         try:
             geometries = [Geometry.of(launch, config, fields) for launch in self._launches]
         except InputError as error:
-            return Build("compile_error", str(error))
+            return Build(Status.COMPILE_ERROR, str(error))
         for geometry in geometries:
             if reason := self._limits.why_not(*geometry[:3]) or self._cluster_fault(geometry.cluster, geometry):
-                return Build("pruned", reason)
+                return Build(Status.PRUNED, reason)
 
         compiled = self._compile(sources)
         for cubin, _ in compiled:
             if not cubin.facts.entries:
                 excess = compiler_output.excess_shared(cubin.facts.log)
                 status, reason = (
-                    ("pruned", excess) if excess else ("compile_error", compiler_output.first_error(cubin.facts.log))
+                    (Status.PRUNED, excess)
+                    if excess
+                    else (Status.COMPILE_ERROR, compiler_output.first_error(cubin.facts.log))
                 )
                 return Build(status, reason, cubin.facts.log, command=cubin.command)
 
@@ -76,7 +79,7 @@ class CudaCompiler:
         reason = next(filter(None, map(self._why_not, self._launches, entries, geometries)), "")
         symbols = [entry.symbol for entry in entries]
         return Build(
-            "pruned" if reason else "ok",
+            Status.PRUNED if reason else Status.OK,
             reason,
             log="\n".join(dict.fromkeys(cubin.facts.log for cubin in cubins)),
             binaries=[str(cubin.path) for cubin in cubins],

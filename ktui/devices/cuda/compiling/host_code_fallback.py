@@ -5,6 +5,7 @@ import re
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
+from ktui.core.states import Status
 from ktui.devices.cuda.compiling.compiler import CudaCompiler
 from ktui.devices.cuda.compiling.compiler_output import first_error
 from ktui.devices.cuda.compiling.strip_host_code import HOST_HEADERS, device_code, holds_line, implied_headers
@@ -33,7 +34,7 @@ class ProgramCompiler:
             part = self._device_code(config, fields)[1]
             return part, part.build(config, fields)
         whole, build = self._whole, self._whole.build(config, fields)
-        if build.status != "compile_error" or not build.log:
+        if build.status != Status.COMPILE_ERROR or not build.log:
             return whole, build
         program, part = self._device_code(config, fields)
         missing, place = MISSING_HEADER.search(first_error(build.log)), LOCATION.match(first_error(build.log))
@@ -42,7 +43,7 @@ class ProgramCompiler:
         elif place and holds_line(program, place[1], int(place[2])) and "is undefined" not in build.reason:
             return whole, build
         second = part.build(config, fields)
-        if second.status == "compile_error" and second.reason == build.reason:
+        if second.status == Status.COMPILE_ERROR and second.reason == build.reason:
             return whole, build
         return part, second
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ktui.core.problem.kernel import Cuda
 from ktui.core.schedule import Config, Fields
+from ktui.core.states import Status
 from ktui.devices.cuda.compiling.compiler import Geometry
 from ktui.devices.cuda.compiling.compiler_output import Entry
 from ktui.devices.cuda.driver import KERNEL_HINTS, Code, blaming_kernel, load_driver
@@ -23,7 +24,7 @@ def launch_geometry(launch: Cuda, entry: Entry, config: Config, fields: Fields, 
     geometry = Geometry.of(launch, config, fields)
     if entry.cluster and geometry.cluster and entry.cluster != geometry.cluster:
         reason = f"`cluster` is {geometry.cluster}, but the kernel's __cluster_dims__ is {entry.cluster}; drop either"
-        raise KernelFailure("launch_error", reason)
+        raise KernelFailure(Status.LAUNCH_ERROR, reason)
     # On earlier GPUs the compiler lets only clusters of one block through, and those are a plain launch.
     return geometry._replace(cluster=(entry.cluster or geometry.cluster) if capability(arch) >= HOPPER else None)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ktui.core.problem.tensor_map import TensorMap
 from ktui.core.schedule import Config, Fields
+from ktui.core.states import Status
 from ktui.devices.cuda.compiling.compiler_output import Parameter
 from ktui.devices.cuda.driver import call
 from ktui.devices.cuda.launching.tensor_map_layout import (
@@ -34,7 +35,7 @@ def passed_bytes(name: str, arguments: Mapping[str, Argument], config: Config, f
     assert isinstance(placed, Placed)
     array = ArrayLayout(placed.shape, placed.strides, placed.dtype, placed.offset)
     if reason := tensor_map_fault(name, argument, array, config, fields, arch):
-        raise KernelFailure("launch_error", reason)
+        raise KernelFailure(Status.LAUNCH_ERROR, reason)
     return encode_tensor_map(tensor_layout(argument, array, config, fields), _address(placed))
 
 

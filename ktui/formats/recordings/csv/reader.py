@@ -11,6 +11,7 @@ from ktui.core.errors import InputError
 from ktui.core.problem.recording import Record, Recording
 from ktui.core.problem.shape import parse_shape
 from ktui.core.schedule import Config, Value
+from ktui.core.states import Status
 from ktui.core.versions import refuse_newer
 from ktui.formats.export import trials_csv
 from ktui.formats.recordings import common
@@ -75,7 +76,7 @@ def _doubts(table: Table, reader: "_RowReader", path: Path) -> Iterator[str]:
             "a failure. Write ok where a schedule passed."
         )
     for timing in sorted({reader.cell(row, "timing") for row in table.rows} - {""}):
-        yield from common.Origin(timing=timing).warnings(path)
+        yield from common.Provenance(timing=timing).warnings(path)
 
 
 def _split_unit(cell: str) -> tuple[str, float | None]:
@@ -151,7 +152,7 @@ class _RowReader:
         if self.passed(row) or status.lower() in _NEVER_RAN or _PLAIN_FAILURE.search(status):
             return False
         timed = read_number(_split_unit(row[1][self.columns.time])[0], self.decimal_mark)
-        return bool(timed) and common.failure_status(status) == "launch_error"
+        return bool(timed) and common.failure_status(status) == Status.LAUNCH_ERROR
 
     def record(self, row: Row, config: Config) -> Record | None:
         line, cells = row

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from ktui.core.expression import parse
 from ktui.core.formatting import milliseconds
 from ktui.core.schedule import Value
+from ktui.core.states import Origin, Phase, Stage, Status
 from ktui.core.statistics import noise
-from ktui.core.study.events import STATUSES, Pruned
+from ktui.core.study.events import Pruned
 from ktui.core.study.live_status import Job
 from ktui.core.study.revision import Candidate
 from ktui.ui.formatting import byte_size, ratio_text
@@ -18,7 +19,7 @@ from ktui.ui.widgets.cell_grid import Span, cells_in
 
 ID_WIDTH, WIDEST_KNOB = 8, 18
 NOISY, NOISE_SAMPLES = 0.05, 3
-STATUS_WORDS = {"compile_error": "compile", "launch_error": "launch"}
+STATUS_WORDS = {Status.COMPILE_ERROR: "compile", Status.LAUNCH_ERROR: "launch"}
 
 
 class Column(NamedTuple):
@@ -96,15 +97,15 @@ def columns(session: Session) -> list[Column]:
 def note(session: Session, row: Row) -> Span:
     """The one thing most worth knowing about a row."""
     if isinstance(row, Job):
-        return row.stage, "accent" if row.stage == "running" else "dim"
+        return row.stage, "accent" if row.stage == Stage.RUNNING else "dim"
     if isinstance(row, Pruned):
-        return "pruned", "dim"
+        return Status.PRUNED, "dim"
     if not row.ok:
         return STATUS_WORDS.get(row.status, row.status), "bad"
     if is_excluded(session, row):
         return "excluded", "dim"
-    if any((job.id, job.shape, job.stage) == (row.id, row.shape, "racing") for job in session.jobs):
-        return "in final" if session.phase == "final" else "re-timing", "accent"
+    if any((job.id, job.shape, job.stage) == (row.id, row.shape, Stage.RACING) for job in session.jobs):
+        return "in final" if session.phase == Phase.FINAL else "re-timing", "accent"
     if row is session.best:
         return "winner" if session.standings else "best", "good"
     if verdict := closeness(session, row):
@@ -115,7 +116,7 @@ def note(session: Session, row: Row) -> Span:
         (row.config == session.problem.default, "default", "second"),
         (row.id in session.state.revision.known, "known", "second"),
         (row.retimed, "re-timed", "accent"),
-        (row.trial.origin == "user", "yours", "accent"),
+        (row.trial.origin == Origin.USER, "yours", "accent"),
         (row.trial.metrics.get("spill_bytes"), "spills", "warn"),
         (row.trial.disturbed, "disturbed", "warn"),
         (len(samples) >= 2 * NOISE_SAMPLES and noise(samples) > NOISY, "noisy", "dim"),
@@ -137,7 +138,7 @@ def is_excluded(session: Session, row: Row) -> bool:
 
 
 def status(row: Row) -> str:
-    return row.status if isinstance(row, Candidate) else "pruned" if isinstance(row, Pruned) else row.stage
+    return row.status if isinstance(row, Candidate) else Status.PRUNED if isinstance(row, Pruned) else row.stage
 
 
 def filter_names(session: Session) -> dict[str, Callable[[Row], Value | None]]:
@@ -180,4 +181,4 @@ def _knob(name: str, values: list[Value]) -> Column:
 
 
 def _status_rank(row: Row) -> float:
-    return STATUSES.index(row.status) if isinstance(row, Candidate) else len(STATUSES)
+    return list(Status).index(row.status if isinstance(row, Candidate) else Status.PRUNED)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 from ktui.core.errors import InputError
+from ktui.core.states import Stage
 from ktui.core.study import events as e
 from ktui.core.study.live_status import Job
 from ktui.core.study.revision import Candidate
@@ -58,7 +59,7 @@ class Ordering:
         state, shape = self._session.state, self._session.shape
         if found := state.revision.get(shape, id) or state.revision.pruned.get((shape, id)):
             return found
-        return Job(id, shape, state.steering.pins[id], "not tried") if id in state.steering.pins else None
+        return Job(id, shape, state.steering.pins[id], Stage.NOT_TRIED) if id in state.steering.pins else None
 
     def find(self, id: str) -> int | None:
         return bisect_left(self._rows, self._keys[id]) if id in self._keys else None

@@ -3,6 +3,7 @@
 from functools import partial
 
 from ktui.core.formatting import clock, counted
+from ktui.core.states import Stage
 from ktui.core.study.live_status import Job
 from ktui.core.study.revision import Candidate
 from ktui.ui.modals.base import Field, Prompt
@@ -15,7 +16,7 @@ from ktui.ui.widgets.trial_table.row_index import Ordering
 FIXED = 3
 """The columns on the left that never scroll."""
 GUTTER = 3
-STAGES = ("running", "ready", "compiling", "queued")
+STAGES = (Stage.RUNNING, Stage.READY, Stage.COMPILING, Stage.QUEUED)
 DRAGS_S = 5.0
 
 
@@ -98,7 +99,7 @@ class Table(Page):
     def _tally(self, jobs: list[Job]) -> str:
         """How many are at each stage. Work that drags on shows the age of its oldest."""
         parts, now = [], self.shell.now()
-        for stage in (*STAGES, "racing"):
+        for stage in (*STAGES, Stage.RACING):
             if ages := [now - (job.since or now) for job in jobs if job.stage == stage]:
                 drags = stage in ("running", "compiling") and max(ages) >= DRAGS_S and not self.rows.frozen
                 parts.append(f"{len(ages)} {stage}" + (f" for {clock(max(ages))}" if drags else ""))

@@ -1,0 +1,31 @@
+"""What each kind of device can do. Code outside `devices` asks this, and never a kind's name."""
+
+from typing import Literal, NamedTuple
+
+GpuUse = Literal["required", "preferred", "unused"]
+
+
+class Capabilities(NamedTuple):
+    runs_kernels: bool = True
+    """False for a recording, which has no arguments and no outputs to check."""
+    compiles_ahead: bool = True
+    """Schedules are built in the compile pool, from source or from the problem's callable."""
+    compiles_on_call: bool = False
+    """Libraries in the runner compile when first called, so their versions stand for the compiler's."""
+    takes_any_object: bool = False
+    takes_tensor_maps: bool = False
+    gpu: GpuUse = "unused"
+    """Whether it needs a GPU of a cluster, unless its kernel says otherwise."""
+    has_profiler: bool = False
+    """Nsight Compute can profile it, where it runs on a GPU."""
+    debugger: tuple[str, ...] = ()
+    """A command to put before `python -m ktui reproduce`."""
+
+
+CAPABILITIES = {
+    "c": Capabilities(debugger=("gdb", "--args")),
+    "cuda": Capabilities(takes_tensor_maps=True, gpu="required", has_profiler=True, debugger=("compute-sanitizer",)),
+    "opencl": Capabilities(gpu="preferred"),
+    "python": Capabilities(compiles_ahead=False, compiles_on_call=True, takes_any_object=True, has_profiler=True),
+    "replay": Capabilities(runs_kernels=False, compiles_ahead=False),
+}
