@@ -29,7 +29,7 @@ def drive(
     while len(seen) < trials and not (seen and until(seen[-1].config)):
         left = trials - len(seen)
         pending += searcher.ask(min(in_flight, left) - len(pending), pending, Guidance(strategy, trials_left=left))
-        if warning := searcher.insight().warning:
+        if warning := searcher.warning:
             raise RuntimeError(warning)
         if not pending:
             break

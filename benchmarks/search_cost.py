@@ -60,7 +60,7 @@ def cost_ms(space: Space, trials: int) -> float:
     for _ in range(WINDOW):
         (proposal,) = searcher.ask(1, [], Guidance())
         searcher.tell([Observation(0, proposal.config, synthetic_ms(proposal.config))])
-        assert not searcher.insight().warning
+        assert not searcher.warning
     return (time.process_time() - start) * 1e3 / WINDOW
 
 

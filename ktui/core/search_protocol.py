@@ -1,5 +1,7 @@
 """What the engine and the search say to each other."""
 
+from typing import Protocol
+
 from msgspec import Struct
 
 from ktui.core.problem.shape import Shape
@@ -71,10 +73,13 @@ class Proposal(Struct, frozen=True):
     predicted_ms: float | None = None
 
 
-class Insight(Struct, frozen=True):
-    """What the search has learnt, for the screen."""
+class SearchService(Protocol):
+    """The search as the engine calls it, in a process of its own."""
 
-    importance: dict[str, float] = {}
-    """Each knob's share, summing to 1; empty until there is a model."""
-    warning: str = ""
-    """Set while a model is failing and proposals are random instead."""
+    def open(self, spec: SearchSpec, earlier: list[Prior]) -> None:
+        """`earlier` are priors that the user did not ask for, so it is no error when they do not fit."""
+
+    def step(
+        self, results: list[Observation], count: int, pending: list[Proposal], guidance: Guidance
+    ) -> tuple[list[Proposal], str]:
+        """The next proposals, and a warning while a model is failing and they are random instead."""

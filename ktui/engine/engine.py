@@ -103,7 +103,7 @@ class Engine:
             self._rig.writer.elapsed_s,
             self._scheduler.jobs + [Job(c.id, c.shape, c.config, Stage.RACING) for c in racing],
             list(self._rig.pool.shown.values()),
-            self._search.insight,
+            self._search.warning,
         )
 
     def _advance(self) -> Stopped | None:

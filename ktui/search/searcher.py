@@ -9,7 +9,7 @@ from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression import parse
 from ktui.core.problem.shape import Shape
 from ktui.core.schedule import Config, Fields, shape_key
-from ktui.core.search_protocol import Guidance, Insight, Observation, Proposal, SearchSpec
+from ktui.core.search_protocol import Guidance, Observation, Proposal, SearchSpec
 from ktui.core.space.space import Rows, Space
 from ktui.search.candidate_pool import Frontier, Region
 from ktui.search.observations import Pick, row_keys
@@ -34,7 +34,7 @@ class Searcher:
         self._regions_now = regions
         rng = np.random.default_rng(spec.seed % 2**64)
         self._strategies = {name: kind(spec, self._frontiers, rng) for name, kind in STRATEGIES.items()}
-        self._warning = ""
+        self.warning = ""
 
     def tell(self, observations: Sequence[Observation]) -> None:
         """Take results in, including ones never proposed and ones outside today's space."""
@@ -64,17 +64,14 @@ class Searcher:
             proposals.append(Proposal(pick.shape, self._space.config(pick.row), pick.origin, pick.predicted_ms))
         return proposals
 
-    def insight(self) -> Insight:
-        return Insight(self._strategies["guided"].importance(), self._warning)
-
     def _pick(self, strategy: Strategy, frontier: Frontier) -> Pick | None:
         try:
             pick = strategy.pick(frontier)
         except Exception as error:  # Whatever breaks in a model or its library, measuring goes on.
             cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.200}"
-            self._warning = f"The model failed ({cause}). Proposals are random until it recovers."
+            self.warning = f"The model failed ({cause}). Proposals are random until it recovers."
             return self._strategies["random"].pick(frontier)
-        self._warning = ""
+        self.warning = ""
         return pick
 
     def _steer(self, pending: Sequence[Proposal], guidance: Guidance) -> None:

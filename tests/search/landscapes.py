@@ -38,7 +38,7 @@ def play(search, trials, measure=bowl, shapes=(), batch=1, **guidance):
         left = trials - len(made)
         if not (proposals := searcher.ask(min(batch, left), [], Guidance(trials_left=left, **guidance))):
             break
-        assert not searcher.insight().warning
+        assert not searcher.warning
         for each in proposals:
             fields = shapes[each.shape].fields if shapes else {}
             searcher.tell([Observation(each.shape, each.config, measure(each.config, fields))])

@@ -149,7 +149,7 @@ import sys
 from ktui.core.search_protocol import Guidance, SearchSpec
 from ktui.search.searcher import Searcher
 searcher = Searcher(SearchSpec({VAST}))
-assert len(searcher.ask(8, [], Guidance())) == 8 and not searcher.insight().warning
+assert len(searcher.ask(8, [], Guidance())) == 8 and not searcher.warning
 print(sorted({{"lightgbm", "scipy", "pandas"}} & sys.modules.keys()))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -4,7 +4,6 @@ from msgspec import Struct
 
 from ktui.core.device_info import Telemetry
 from ktui.core.schedule import Config
-from ktui.core.search_protocol import Insight
 from ktui.core.states import Origin, Phase, Stage, WorkerState
 
 
@@ -36,6 +35,6 @@ class Activity(Struct, frozen=True):
     """When this was sent. The clock runs on from there, except while paused."""
     jobs: list[Job] = []
     workers: list[WorkerStatus] = []
-    insight: Insight = Insight()
+    search_warning: str = ""
     error: str = ""
     """Why the engine is ending, when it could not even write that to the study."""

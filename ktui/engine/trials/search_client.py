@@ -1,6 +1,5 @@
 """The engine's side of the search, which runs in a child so that no model can stall or crash the measuring."""
 
-import time
 from collections.abc import Sequence
 
 from msgspec import structs
@@ -9,7 +8,7 @@ from ktui.client.priors import launch_grid, revision_prior
 from ktui.core.errors import KtuiError
 from ktui.core.expression import parse
 from ktui.core.problem.problem import Problem
-from ktui.core.search_protocol import Guidance, Insight, Observation, Prior, Proposal, SearchSpec
+from ktui.core.search_protocol import Guidance, Observation, Prior, Proposal, SearchSpec
 from ktui.core.study import events as e
 from ktui.core.study.live_status import Job
 from ktui.core.study.revision_verdict import best_earlier_revision
@@ -18,7 +17,6 @@ from ktui.core.study.steering import hold_rule
 from ktui.process.supervisor import ProcessDied, SupervisedProcess
 
 ASK_S = 120.0
-INSIGHT_EVERY_S = 2.0
 FAILURES_BEFORE_RANDOM, MOST_FAILURES = 2, 6
 
 
@@ -26,11 +24,10 @@ class SearchClient:
     def __init__(self) -> None:
         one_thread = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
         self.child = SupervisedProcess("ktui.search.server:SearchServer", environment=one_thread)
-        self.insight = Insight()
+        self.warning = ""
         self._untold: set[tuple[str, str]] = set()
         self._briefed = False
         self._failures = 0
-        self._next_insight = 0.0
 
     def open(self, state: StudyState, problem: Problem, opened: e.Opened, seed: int) -> None:
         """`state` need not have `opened` applied yet."""
@@ -73,12 +70,8 @@ class SearchClient:
                 await self._brief()
                 told, self._untold = self._observations(sorted(self._untold)), set()
                 guidance = self._guidance(at_random or self._failures >= FAILURES_BEFORE_RANDOM)
-                proposals: list[Proposal] = await self.child.call(
-                    "step", told, count, flying, guidance, timeout_s=ASK_S
-                )
-                if time.monotonic() > self._next_insight:
-                    self.insight = await self.child.call("insight", timeout_s=ASK_S)
-                    self._next_insight = time.monotonic() + INSIGHT_EVERY_S
+                proposals, warning = await self.child.call("step", told, count, flying, guidance, timeout_s=ASK_S)
+                self.warning = self.warning or warning
                 return [(self._spec.shapes[proposal.shape].key, proposal) for proposal in proposals]
             except (ProcessDied, RuntimeError) as error:
                 self.child.close()
@@ -86,8 +79,7 @@ class SearchClient:
                 if self._failures >= MOST_FAILURES:
                     raise KtuiError(f"The search keeps failing, even at random. It last said: {error}") from None
                 if self._failures >= FAILURES_BEFORE_RANDOM:
-                    self.insight = Insight(warning="The model keeps failing, so schedules are picked at random.")
-                    self._next_insight = float("inf")
+                    self.warning = "The model keeps failing, so schedules are picked at random."
 
     async def _brief(self) -> None:
         if self._briefed and self.child.alive:

@@ -96,7 +96,7 @@ class AdvicePage(Page):
         session = self.session
         standing = [
             *(session.findings.get(warnings) or []),
-            session.activity.insight.warning if session.activity else "",
+            session.activity.search_warning if session.activity else "",
         ]
         lines = [line for text in filter(None, standing) for line in wrap(text, width, "warn")]
         for note in session.state.notes[:-40:-1]:

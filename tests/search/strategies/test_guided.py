@@ -108,9 +108,9 @@ def test_measuring_goes_on_while_the_model_fails(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Trees, "fit", broken)
         assert [each.origin for each in searcher.ask(3, [], Guidance())] == ["random"] * 3
-        assert "libgomp" in searcher.insight().warning
+        assert "libgomp" in searcher.warning
     assert searcher.ask(1, [], Guidance())[0].origin == "model"
-    assert searcher.insight().warning == ""
+    assert searcher.warning == ""
 
 
 def test_takes_up_a_long_study():
