@@ -1,9 +1,17 @@
 """The figures that a study is quoted by, worked out once so that exports, reports and the app agree."""
 
+from ktui.core.states import StopReason
 from ktui.core.statistics import SAME, Comparison, compare
 from ktui.core.study.events import Standing
 from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
+
+ENDINGS: dict[str, str] = {
+    StopReason.TRIALS: "the trials are spent",
+    StopReason.TIME: "the time is spent",
+    StopReason.EXHAUSTED: "nothing is left to try",
+}
+"""Why a search finished, in words for the user."""
 
 
 def standing(state: StudyState, candidate: Candidate) -> Standing | None:

@@ -12,6 +12,7 @@ from ktui.client.start_or_attach import StartOrAttach
 from ktui.core.errors import InputError
 from ktui.core.states import Phase, StopReason
 from ktui.core.study.actions import Finish, Pause
+from ktui.core.study.results import ENDINGS
 from ktui.core.study.revision_verdict import verdict
 from ktui.storage.catalog import StudySummary
 from ktui.ui.modals.base import Choice, Question
@@ -20,11 +21,6 @@ from ktui.ui.widgets.base import View
 from ktui.ui.widgets.cell_grid import Span
 
 OFFER_UNTIL_TRIALS = 40
-ENDINGS = {
-    StopReason.TRIALS: "the trials are spent",
-    StopReason.TIME: "the time is spent",
-    StopReason.EXHAUSTED: "nothing is left to try",
-}
 
 
 class EngineControls(View):
