@@ -1,16 +1,11 @@
-"""The kinds of device. A new one is a module or a folder that follows `protocol`, and a line here."""
+"""The kinds of device. A new one is a module that follows `protocol.DeviceKind`, listed here and in `CAPABILITIES`."""
 
 from importlib import import_module
-from types import ModuleType
 
-KINDS = {
-    "c": "ktui.devices.c",
-    "cuda": "ktui.devices.cuda",
-    "opencl": "ktui.devices.opencl",
-    "python": "ktui.devices.python",
-    "replay": "ktui.devices.replay",
-}
+from ktui.devices.protocol import DeviceKind
+
+KINDS = {name: f"ktui.devices.{name}" for name in ("c", "cuda", "opencl", "python", "replay")}
 
 
-def device_kind(name: str) -> ModuleType:
+def device_kind(name: str) -> DeviceKind:
     return import_module(KINDS[name])

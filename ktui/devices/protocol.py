@@ -1,13 +1,6 @@
-"""What a kind of device provides. Checking, guard bands, warm-up and statistics are the same for all, in `bench`.
+"""The interfaces that a kind of device implements. Start at `DeviceKind`, at the end of this file.
 
-A kind is a module with three names:
-
-    def find_devices(problem: Problem) -> list[str]     # selectors of the usable devices, such as ["0", "1"]
-    def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Device
-    def open_compiler(program: Program, device: DeviceInfo) -> Compiler
-
-`find_devices` and `open_device` run in a disposable runner, `open_compiler` in a compile worker that never touches the
-device. All three raise InputError where the set-up is lacking (no driver, compiler or extra), with the remedy.
+Checking, guard bands, warm-up and statistics are the same for all kinds, and live in `bench`.
 """
 
 from collections.abc import Callable, Mapping
@@ -18,12 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ktui.core.device_info import Build, DeviceInfo, Peaks, Telemetry
+from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.core.problem.tensor_map import TensorMap
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 
 Bytes = NDArray[np.uint8]
+ProblemLoader = Callable[[], Problem]
 
 
 class KernelFailure(Exception):
@@ -133,3 +128,19 @@ class Compiler(Protocol):
     def build(self, config: Config, fields: Fields) -> Build: ...
     def listings(self, config: Config, fields: Fields) -> dict[str, str]:
         """Texts to show for a schedule, by title: "Source", and such as "PTX", "SASS" or "Assembly"."""
+
+
+class DeviceKind(Protocol):
+    """The functions of a kind's module. Each raises InputError, with the remedy, if a driver or compiler is missing."""
+
+    def find_devices(self, problem: Problem) -> list[str]:
+        """The selectors of the usable devices, such as ["0", "1"]. Like `open_device`, it runs in a child process."""
+
+    def open_device(self, problem: Problem, selector: str, options: DeviceOptions) -> Device: ...
+    def open_compiler(
+        self, program: Program, device: DeviceInfo, load_problem: ProblemLoader | None = None
+    ) -> Compiler:
+        """Runs in a compile worker. A kind that compiles a callable, and not source files, calls `load_problem`."""
+
+    def compile_target(self, problem: Problem, arch: str | None) -> DeviceInfo | None:
+        """The device that `ktui check` compiles for without opening one; None if the kind cannot do that."""

@@ -15,7 +15,7 @@ from ktui.core.schedule import Config, Fields, defines
 from ktui.core.states import Status
 from ktui.devices.host import HostBuffer
 from ktui.devices.no_compiler import NoCompiler
-from ktui.devices.protocol import Argument, DeviceOptions, KernelFailure, Sample
+from ktui.devices.protocol import Argument, DeviceOptions, KernelFailure, ProblemLoader, Sample
 
 
 def find_devices(problem: Problem) -> list[str]:
@@ -28,8 +28,12 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> "Pla
     return Player(problem.kernel, options.seed)
 
 
-def open_compiler(program: Program, device: DeviceInfo) -> NoCompiler:
+def open_compiler(program: Program, device: DeviceInfo, load_problem: ProblemLoader | None = None) -> NoCompiler:
     return NoCompiler(defines)
+
+
+def compile_target(problem: Problem, arch: str | None) -> None:
+    """Nothing is compiled."""
 
 
 class Player:

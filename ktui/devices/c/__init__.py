@@ -7,7 +7,7 @@ from ktui.core.problem.program import Program
 from ktui.devices.c.compiler import SystemCompiler
 from ktui.devices.c.device import Processor
 from ktui.devices.host import host_info
-from ktui.devices.protocol import DeviceOptions
+from ktui.devices.protocol import DeviceOptions, ProblemLoader
 from ktui.devices.source.compiler import SourceCompiler
 
 
@@ -21,7 +21,7 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Proc
     return Processor()
 
 
-def open_compiler(program: Program, device: DeviceInfo) -> SourceCompiler:
+def open_compiler(program: Program, device: DeviceInfo, load_problem: ProblemLoader | None = None) -> SourceCompiler:
     return SourceCompiler(program, SystemCompiler(program.launches, device))
 
 

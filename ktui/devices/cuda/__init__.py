@@ -5,7 +5,7 @@ from ktui.core.problem.kernel import Cuda
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.devices.cuda.limits import nominal_device
-from ktui.devices.protocol import Compiler, Device, DeviceOptions
+from ktui.devices.protocol import Compiler, Device, DeviceOptions, ProblemLoader
 
 DEFAULT_ARCH = "sm_90"
 
@@ -22,7 +22,7 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Devi
     return CudaDevice(selector, options)
 
 
-def open_compiler(program: Program, device: DeviceInfo) -> Compiler:
+def open_compiler(program: Program, device: DeviceInfo, load_problem: ProblemLoader | None = None) -> Compiler:
     from ktui.devices.cuda.compiling.host_code_fallback import ProgramCompiler
 
     return ProgramCompiler(program, device)

@@ -7,7 +7,7 @@ from ktui.core.problem.program import Program
 from ktui.devices.opencl.compiler import DriverCompiler
 from ktui.devices.opencl.device import Queue
 from ktui.devices.opencl.platform import all_devices, describe, is_processor
-from ktui.devices.protocol import DeviceOptions
+from ktui.devices.protocol import DeviceOptions, ProblemLoader
 from ktui.devices.source.compiler import SourceCompiler
 
 
@@ -25,7 +25,7 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Queu
     return Queue(devices[selector], describe(devices[selector]), options.cold)
 
 
-def open_compiler(program: Program, device: DeviceInfo) -> SourceCompiler:
+def open_compiler(program: Program, device: DeviceInfo, load_problem: ProblemLoader | None = None) -> SourceCompiler:
     return SourceCompiler(program, DriverCompiler(device))
 
 

@@ -6,7 +6,7 @@ from ktui.core.problem.kernel import Python
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.devices.no_compiler import NoCompiler
-from ktui.devices.protocol import DeviceOptions
+from ktui.devices.protocol import DeviceOptions, ProblemLoader
 from ktui.devices.python.device import PythonDevice
 from ktui.devices.python.frameworks import count_gpus, open_framework
 
@@ -24,9 +24,13 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Pyth
     return PythonDevice(launches, framework)
 
 
-def open_compiler(program: Program, device: DeviceInfo) -> NoCompiler:
+def open_compiler(program: Program, device: DeviceInfo, load_problem: ProblemLoader | None = None) -> NoCompiler:
     """Whatever a callable compiles, it compiles in the runner, when it is first called."""
     return NoCompiler(lambda config: "".join(f"{name}={value!r},\n" for name, value in config.items()))
+
+
+def compile_target(problem: Problem, arch: str | None) -> None:
+    """Nothing is compiled ahead of time."""
 
 
 def _launches(problem: Problem) -> list[Python]:
