@@ -9,6 +9,7 @@ import argparse
 import asyncio
 import os
 import tempfile
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
@@ -19,10 +20,11 @@ from ktui.bench.runner import Runner
 from ktui.core.device_info import Build
 from ktui.core.problem.program import Program
 from ktui.core.problem.recording import Record, Recording
+from ktui.core.states import RacePurpose
 from ktui.core.study.settings import Settings
 from ktui.engine.racing.race import Race
 from ktui.engine.racing.retime import RETIME_S, race_until_clear
-from ktui.engine.schedule_builder import Rig
+from ktui.engine.workers.dispatcher import Dispatcher
 from ktui.engine.workers.pool import WorkerPool
 from ktui.formats.recordings.detect import read_recording
 from ktui.storage.writer import StudyWriter
@@ -60,11 +62,18 @@ async def races(count: int, scratch: Path) -> None:
         problem = ktui.Problem.from_recording(recording, noise=NOISE, drift=DRIFT / TYPICAL_RACE_SAMPLES)
         folder = ktui.tune(problem, study=scratch / wanted).folder
         verdicts = []
-        with closing(StudyWriter(folder)) as journal:
+        with closing(StudyWriter(folder)) as writer:
             for seed in range(count):
-                crew = WorkerPool()
-                crew.add(worker := InProcess(RunnerSetup(source_of(problem), "replay", Program(), Settings(seed=seed))))
-                race = Race(Rig(journal, crew), worker, "", "retime", lambda: False)
+                pool = WorkerPool(asyncio.Event())
+                pool.add(worker := InProcess(RunnerSetup(source_of(problem), "replay", Program(), Settings(seed=seed))))
+                race = Race(
+                    writer,
+                    Dispatcher(pool, writer.state.revision.problem),
+                    worker,
+                    "",
+                    RacePurpose.RETIME,
+                    lambda: False,
+                )
                 await race.enter(configs)
                 await race_until_clear(race, race.running[0], RETIME_S)
                 verdicts.append(race.versus(race.running[1], race.running[0]).verdict)
@@ -80,8 +89,8 @@ class InProcess:
     async def build(self, *_: object) -> Build:
         return Build()
 
-    async def call(self, method: str, *arguments: object) -> object:
-        return getattr(self._runner, method)(*arguments)
+    async def call(self, method: Callable[..., object], *arguments: object) -> object:
+        return method(self._runner, *arguments)
 
 
 def main() -> None:

@@ -12,6 +12,7 @@ import statistics
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from unittest import mock
@@ -23,12 +24,13 @@ from ktui.bench.protocol import BuiltSchedule, InputSpec, RunnerSetup, Timing
 from ktui.bench.runner import Runner
 from ktui.core.device_info import Build
 from ktui.core.schedule import Config, Fields
+from ktui.core.states import RacePurpose
 from ktui.core.study.settings import Settings
 from ktui.devices.cuda.timing import batched_samples
 from ktui.devices.source.read_sources import read_program
 from ktui.engine.racing.race import Race
 from ktui.engine.racing.retime import RETIME_S, race_until_clear
-from ktui.engine.schedule_builder import Rig
+from ktui.engine.workers.dispatcher import Dispatcher
 from ktui.engine.workers.pool import WorkerPool
 from ktui.storage.writer import StudyWriter
 
@@ -56,8 +58,8 @@ class InProcess:
     async def build(self, config: Config, fields: Fields, *_: object) -> Build:
         return self._compiler.build(config, fields)
 
-    async def call(self, method: str, *arguments: object) -> object:
-        return getattr(self._runner, method)(*arguments)
+    async def call(self, method: Callable[..., object], *arguments: object) -> object:
+        return method(self._runner, *arguments)
 
     def exact_us(self, steps: int) -> float:
         """With no tick and no jitter."""
@@ -80,12 +82,14 @@ def chain_problem(folder: Path, steps: list[int]) -> ktui.Problem:
     return ktui.Problem(kernel, space, lambda rng: {"y": ktui.Output(1, "int32")}, folder=folder)
 
 
-async def races(worker: InProcess, journal: StudyWriter, steps: tuple[int, int], count: int) -> str:
+async def races(worker: InProcess, writer: StudyWriter, steps: tuple[int, int], count: int) -> str:
     verdicts, medians_us = Counter[str](), []
     for _ in range(count):
-        crew = WorkerPool()
-        crew.add(worker)
-        race = Race(Rig(journal, crew), worker, "", "retime", lambda: False)
+        pool = WorkerPool(asyncio.Event())
+        pool.add(worker)
+        race = Race(
+            writer, Dispatcher(pool, writer.state.revision.problem), worker, "", RacePurpose.RETIME, lambda: False
+        )
         await race.enter({"STEPS": number, "SIDE": side} for side, number in enumerate(steps))
         first, second = race.running
         await race_until_clear(race, first, RETIME_S)
@@ -103,11 +107,11 @@ async def compare_samplings(folder: Path, count: int, cold: bool) -> None:
         quick_us, slow_us = (worker.exact_us(steps) + mean_jitter_us for steps in (quick, slow))
         print(f"Kernels of {quick_us:.3f} and {slow_us:.3f} µs (emulated), each launch spread over {jitter_ns} ns")
         ticking = mock.patch.dict(os.environ, FAKE_GPU_TICK_NS=str(TICK_NS), FAKE_GPU_JITTER_NS=str(jitter_ns))
-        with ticking, closing(StudyWriter(study.folder)) as journal:
+        with ticking, closing(StudyWriter(study.folder)) as writer:
             for name, constants in SAMPLINGS.items():
                 with mock.patch.multiple(batched_samples, **constants):
                     for target, second in (("slower in 90%", slow), ("tied in 95%", quick)):
-                        outcome = await races(worker, journal, (quick, second), count)
+                        outcome = await races(worker, writer, (quick, second), count)
                         print(f"  {name}, target {target}: {outcome}", flush=True)
 
 

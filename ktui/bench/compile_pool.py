@@ -3,10 +3,13 @@
 import asyncio
 import contextlib
 import re
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Concatenate
 
 from msgspec import structs
 
+from ktui.bench.loading.problem_source import ProblemSource
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.problem.kernel import GridKernel
@@ -15,32 +18,30 @@ from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices import compile_cache, device_kind
 from ktui.devices.protocol import Compiler
-from ktui.process.supervisor import ProcessDied, SupervisedProcess
+from ktui.process.supervisor import P, ProcessDied, R, SupervisedProcess
 
 TRIM_EVERY_S = 120.0
 ATTEMPTS = 3
-"""A compiler that is killed from outside, as for want of memory, is given the same work again."""
+"""How often a build is tried when its compiler is killed, or misses a file that the cache may have lost."""
 MISSING_FILE = re.compile("No such file|cannot open|could not open|file not found")
-"""So is one that misses a file: someone may have emptied the cache under it."""
 COMPILERS_PER_DEVICE = 8
-"""More would only lengthen the queue, and a long queue is deaf to steering and to what the model learns."""
+"""More would only lengthen the queue, which would then lag behind the user's steering and the model."""
 
 
 def pool_size(cores: int, devices: int) -> int:
     return min(cores, COMPILERS_PER_DEVICE * devices)
 
 
-def open_compiler(program: Program, device: DeviceInfo) -> Compiler:
-    compiler: Compiler = device_kind(device.kind).open_compiler(program, device)
-    return compiler
+def open_compiler(program: Program, device: DeviceInfo, source: ProblemSource | None = None) -> Compiler:
+    return device_kind(device.kind).open_compiler(program, device, source.load if source else None)
 
 
 class Builder:
-    """Lives in a compile worker."""
+    """Builds schedules, in a compile worker."""
 
-    def __init__(self, program: Program, device: DeviceInfo) -> None:
+    def __init__(self, program: Program, device: DeviceInfo, source: ProblemSource | None = None) -> None:
         self._program, self._device = program, device
-        self._compiler = open_compiler(program, device)
+        self._compiler = open_compiler(program, device, source)
 
     def identity(self) -> str:
         return self._compiler.identity
@@ -64,21 +65,19 @@ class Builder:
 
 
 class CompilePool:
-    def __init__(self, program: Program, device: DeviceInfo, size: int, timeout_s: float) -> None:
-        self._timeout_s = timeout_s
-        # Python kernels and recordings have nothing to compile.
-        self.size = size if program.launches else 0
-        environment = {"OPENBLAS_NUM_THREADS": "1"}
-        self.children = [
-            SupervisedProcess(f"{__name__}:Builder", program, device, environment=environment) for _ in range(self.size)
-        ]
-        self._idle: asyncio.LifoQueue[SupervisedProcess] = asyncio.LifoQueue()
+    def __init__(
+        self, program: Program, device: DeviceInfo, size: int, timeout_s: float, source: ProblemSource | None = None
+    ) -> None:
+        self._timeout_s, self.size = timeout_s, size if device.can.compiles_ahead else 0
+        builder = partial(Builder, program, device, source)
+        self.children = [SupervisedProcess(builder, {"OPENBLAS_NUM_THREADS": "1"}) for _ in range(self.size)]
+        self._idle = asyncio.LifoQueue[SupervisedProcess[Builder]]()
         for child in self.children:
             self._idle.put_nowait(child)
 
     async def identity(self) -> str:
         try:
-            return str(await self._call("identity")) if self.size else ""
+            return await self._call(Builder.identity) if self.size else ""
         except (ProcessDied, ChildProcessError) as error:
             raise InputError(f"The compiler does not work: asked for its version, {_ending(error)}.") from None
 
@@ -87,7 +86,7 @@ class CompilePool:
             return Build()
         start = asyncio.get_running_loop().time()
         try:
-            build: Build = await self._call("build", config, fields, earlier)
+            build = await self._call(Builder.build, config, fields, earlier)
         except (ProcessDied, ChildProcessError) as error:
             return Build(
                 Status.COMPILE_ERROR, f"the compiler did not finish: {_ending(error)}", getattr(error, "log", "")
@@ -99,16 +98,17 @@ class CompilePool:
         for child in self.children:
             child.close()
 
-    async def _call(self, method: str, *arguments: object) -> Any:
+    async def _call(self, method: Callable[Concatenate[Builder, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         child = await self._idle.get()
         try:
             for attempt in range(1, ATTEMPTS + 1):
                 try:
                     await child.start(max(self._timeout_s, 30))
-                    return await child.call(method, *arguments, timeout_s=self._timeout_s)
+                    return await child.call_within(self._timeout_s, method, *args, **kwargs)
                 except (ProcessDied, ChildProcessError) as error:
                     if attempt == ATTEMPTS or (isinstance(error, ProcessDied) and not error.killed):
                         raise
+            raise AssertionError("the last attempt returns or raises")
         finally:
             self._idle.put_nowait(child)
 

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module, metadata, util
 from pathlib import Path
 from typing import Any
@@ -195,7 +196,7 @@ PROBES: dict[str, tuple[str, Callable[[], str]]] = {
 
 
 class Prober:
-    """Lives in the child."""
+    """Runs the checks, in a child process."""
 
     def probe(self, name: str) -> str:
         return PROBES[name][1]()
@@ -203,10 +204,10 @@ class Prober:
 
 async def findings() -> AsyncIterator[Finding]:
     yield Finding("Python", ESSENTIAL, True, f"{sys.version.split()[0]} at {sys.executable}")
-    with contextlib.closing(SupervisedProcess(f"{__name__}:Prober")) as child:
+    with contextlib.closing(SupervisedProcess(partial(Prober))) as child:
         for name, (needed_for, _) in PROBES.items():
             try:
-                yield Finding(name, needed_for, True, await child.call("probe", name, timeout_s=PATIENCE_S))
+                yield Finding(name, needed_for, True, await child.call_within(PATIENCE_S, Prober.probe, name))
             except KtuiError as error:
                 yield Finding(name, needed_for, False, str(error))
             except (ProcessDied, ChildProcessError, RuntimeError) as error:

@@ -6,6 +6,7 @@ import os
 import pickle
 import tempfile
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,14 @@ from msgspec import structs
 
 import ktui
 from ktui.bench.compile_pool import CompilePool, keep_cache_trim, pool_size
-from ktui.bench.worker import LocalWorker
+from ktui.bench.runner import Runner
+from ktui.bench.worker import LocalWorker, RunnerProcess
 from ktui.cluster.module_shipping import unpack_modules
 from ktui.cluster.protocol import NodeSetup
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import DeviceError, KtuiError
+from ktui.core.problem.program import Program
+from ktui.core.schedule import Config, Fields
 from ktui.devices import compile_cache
 from ktui.process.supervisor import remove_at_exit
 
@@ -26,7 +30,7 @@ class Actor:
     def __init__(self) -> None:
         self._cleanup = contextlib.ExitStack()
 
-    async def introduce(self) -> tuple[str, str]:
+    async def describe(self) -> tuple[str, str]:
         """This node's version of ktui, and the node's own number for the GPU that the cluster has assigned."""
         given = (os.environ.get(f"{vendor}_VISIBLE_DEVICES") for vendor in ("CUDA", "HIP", "ROCR"))
         return ktui.__version__, next(filter(None, given), "")
@@ -52,22 +56,24 @@ class Actor:
             os.chdir(node_setup.working_folder)
         source = structs.replace(node_setup.setup.source, import_path=unpack_modules(node_setup.modules, scratch))
         setup = structs.replace(node_setup.setup, source=source, scratch=str(scratch))
-        self._worker = worker = LocalWorker(setup, "0")
-        self._cleanup.callback(worker.close)
-        await worker.open()
-        worker.pool = CompilePool(setup.program, worker.info, pool_size(cores, 1), setup.settings.compile_timeout_s)
-        worker.paused_while_timing = worker.pool.children
-        self._cleanup.callback(worker.pool.close)
+        runner = RunnerProcess(setup, "0")
+        self._cleanup.callback(runner.close)
+        info = await runner.open()
+        pool = CompilePool(setup.program, info, pool_size(cores, 1), setup.settings.compile_timeout_s, source)
+        self._cleanup.callback(pool.close)
+        self._worker = worker = LocalWorker(runner, info, pool)
         self._cleanup.callback(asyncio.ensure_future(keep_cache_trim()).cancel)
         # A node that lacks a data file or a library fails here, and not in the middle of someone's trial.
-        compiler, _ = await asyncio.gather(worker.compiler_identity(), worker.call("prepare", node_setup.first_case))
+        compiler, _ = await asyncio.gather(
+            worker.compiler_identity(), worker.call(Runner.prepare, node_setup.first_case)
+        )
         return worker.info, worker.compilers, compiler
 
-    async def build(self, *arguments: Any) -> Build:
-        return await self._worker.build(*arguments)
+    async def build(self, config: Config, fields: Fields, earlier: Program | None) -> Build:
+        return await self._worker.build(config, fields, earlier)
 
-    async def call(self, method: str, *arguments: object) -> Any:
-        return await self._worker.call(method, *arguments)
+    async def call(self, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return await self._worker.call(method, *args, **kwargs)
 
     async def close(self) -> None:
         self._cleanup.close()

@@ -10,22 +10,26 @@ import re
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
-from typing import Any
+from typing import Concatenate, cast
 
 from ktui.bench.protocol import InputSpec, RunnerSetup
+from ktui.bench.runner import Runner
 from ktui.bench.worker import WorkerLost
+from ktui.cluster.actor import Actor
 from ktui.cluster.module_shipping import pack_modules
 from ktui.cluster.protocol import RUN_ON_A_NODE, Answer, Call, Connected, Joined, JoinRequest, Lost, NodeSetup, Unusable
 from ktui.core.capabilities import GpuUse
 from ktui.core.device_info import Build
 from ktui.core.errors import DeviceError, InputError, KtuiError, missing_extra
+from ktui.core.failure import Failure
 from ktui.core.problem.kernel import Python
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.process.framing import frame, receive
+from ktui.process.supervisor import P, R
 
 REACH_S = 5.0
 LEAVE_S = 3.0
@@ -34,7 +38,7 @@ LINK_ENDED = "The connection to the Ray cluster has ended."
 
 
 class Cluster:
-    """Our end of the link, a child process that alone talks to Ray."""
+    """The engine's connection to a cluster, through a child process that is Ray's driver."""
 
     def __init__(self) -> None:
         self._tickets = itertools.count()
@@ -61,7 +65,7 @@ class Cluster:
         self._writer.write(frame(JoinRequest(address, _gpus(problem), pickle.dumps(node_setup))))
 
     async def news(self) -> AsyncIterator[Connected | Joined | Unusable | Lost]:
-        """Calls are answered only while someone follows this. It ends by raising why the cluster is out of reach."""
+        """The cluster's events, until it is out of reach, which raises. Calls are answered only while this is read."""
         # Ray ends a driver outright when it finds no node of the cluster on the driver's machine.
         silence: KtuiError = InputError(f"Ray gave up joining the cluster. {RUN_ON_A_NODE}.")
         try:
@@ -80,15 +84,18 @@ class Cluster:
                 if not answer.done():
                     answer.set_result(Answer(ticket, None, WorkerLost(LINK_ENDED)))
 
-    async def ask(self, site: str, method: str, *arguments: object) -> Any:
+    async def ask(
+        self, site: str, method: Callable[Concatenate[Actor, P], Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        """Call a method of a site's actor. Only positional arguments travel."""
         if self._ended:
             raise WorkerLost(LINK_ENDED)
         self._waiting[ticket := next(self._tickets)] = asyncio.get_running_loop().create_future()
-        self._writer.write(frame(Call(ticket, site, method, arguments)))
+        self._writer.write(frame(Call(ticket, site, method.__name__, args)))
         answer = await self._waiting[ticket]
         if answer.error:
             raise answer.error
-        return answer.value
+        return cast(R, answer.value)
 
     def dismiss(self, site: str) -> None:
         """Give a device back to the cluster."""
@@ -118,13 +125,12 @@ class RemoteWorker:
         if not self.compilers:
             return Build()
         try:
-            build: Build = await self._cluster.ask(self.site, "build", config, fields, earlier)
+            return await self._cluster.ask(self.site, Actor.build, config, fields, earlier)
         except DeviceError as error:  # Such as a full disk, which is that node's trouble alone.
             raise WorkerLost(str(error)) from None
-        return build
 
-    async def call(self, method: str, *arguments: object) -> Any:
-        return await self._cluster.ask(self.site, "call", method, *arguments)
+    async def call(self, method: Callable[Concatenate[Runner, P], R], /, *args: P.args, **kw: P.kwargs) -> R | Failure:
+        return cast("R | Failure", await self._cluster.ask(self.site, Actor.call, method, args, kw))
 
     def close(self) -> None:
         self._cluster.dismiss(self.site)

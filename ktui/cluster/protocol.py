@@ -1,4 +1,4 @@
-"""What passes between the engine, its link to a cluster and the actors. Only the link's end knows Ray."""
+"""The messages between the engine, its Ray driver process and the actors."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ class NodeSetup(Struct, frozen=True):
 
 
 class JoinRequest(Struct, frozen=True):
-    """The first message to the link."""
+    """The first message to the driver."""
 
     address: str
     gpus: GpuUse
@@ -46,7 +46,7 @@ class Answer(Struct, frozen=True):
 
 class Connected(Struct, frozen=True):
     devices: int
-    """How many were asked for at first. Each is then heard of once, unless another job holds it."""
+    """How many devices the cluster has. Each then sends Joined or Unusable, unless another job holds it."""
 
 
 class Joined(Struct, frozen=True):

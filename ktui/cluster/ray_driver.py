@@ -1,4 +1,4 @@
-"""The engine's link to a Ray cluster, and the one module that imports Ray.
+"""The Ray driver, which keeps an actor on each device. It is the one module that imports Ray.
 
 It is a process of its own because Ray takes over a driver's signals, and ends it outright when the cluster goes away.
 """
@@ -166,7 +166,7 @@ class RayDriver:
                 # An idle actor's death shows only in a call. One that never returned would keep it from ending.
                 while True:
                     await asyncio.sleep(LOOK_EVERY_S)
-                    await actor.introduce.remote()
+                    await actor.describe.remote()
             except RayError as death:
                 if site in self._dismissed:
                     return
@@ -174,7 +174,7 @@ class RayDriver:
                 self._send(Lost(site, _gist(death)))
 
     async def _open(self, actor: Any, site: str, slot: Slot) -> Joined:
-        version, gpu = await actor.introduce.remote()
+        version, gpu = await actor.describe.remote()
         if version != ktui.__version__:
             raise InputError(f"it has ktui {version}, and this is {ktui.__version__}. Install one version everywhere.")
         opened, error = await actor.serve.remote("open", self._order.node_setup, slot.cores)

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import pickle
 import shutil
 import signal
+import socket
 import sys
 import tempfile
 import traceback
@@ -23,11 +25,14 @@ from ktui.devices import compile_cache
 from ktui.engine.engine import Engine
 from ktui.engine.server import Server
 from ktui.engine.startup import start_engine
+from ktui.engine.viewers import Viewers
 from ktui.process.supervisor import remove_at_exit
 from ktui.storage import lease
+from ktui.storage.diagnostic_log import log_path, start_logging
 from ktui.storage.event_log import StoreError
 from ktui.storage.writer import StudyWriter
 
+log = logging.getLogger("ktui.engine")
 LONGEST_SOCKET_FOLDER = 70
 """A socket's path may have about 100 bytes."""
 
@@ -35,7 +40,7 @@ LONGEST_SOCKET_FOLDER = 70
 class Process:
     def __init__(self, launch: LaunchRequest, sent: ProblemSource | None, answers: int) -> None:
         self._launch, self._sent, self._answers = launch, sent, answers
-        self._folder = Path(launch.folder)
+        self._folder, self._keeps_log = Path(launch.folder), False
 
     async def run(self) -> None:
         with contextlib.ExitStack() as cleanup:
@@ -49,8 +54,9 @@ class Process:
             except OSError as error:
                 reply = Reply("error", f"The engine cannot start: {error}.")
             except Exception:
-                reply = Reply("bug", clip(traceback.format_exc()))
-        self._answer(reply)  # Only now, so that whoever hears it finds everything cleaned up.
+                log.exception("The engine failed while starting")
+                self._keeps_log, reply = True, Reply("bug", clip(traceback.format_exc()))
+        self._answer(reply)  # Only now, so that whoever reads it finds everything cleaned up.
 
     async def _serve(self, cleanup: contextlib.ExitStack) -> None:
         private = _private_folder(cleanup)
@@ -59,29 +65,21 @@ class Process:
         held = lease.Lease(self._folder, str(private / "socket"))
         cleanup.callback(held.close)
         cleanup.callback(shutil.rmtree, private, ignore_errors=True)  # Before the lease tells others that we are done.
+        start_logging(self._folder)
         writer = cleanup.enter_context(contextlib.closing(StudyWriter(self._folder)))
-        server = Server(str(private / "socket"))
-        await server.open()
-
-        def interrupt() -> None:
-            server.stop_requested.set()
-            if server.engine:
-                server.engine.stop(StopReason.INTERRUPTED)
-
+        listener, viewers = socket.create_server(str(private / "socket"), family=socket.AF_UNIX), Viewers()
+        os.chmod(private / "socket", 0o600)
+        work = start_engine(writer, viewers, self._launch, self._sent, str(private), cleanup, self._report)
+        server = Server(viewers, starting := asyncio.create_task(work))
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, interrupt)
-        work = start_engine(writer, self._launch, self._sent, str(private), cleanup, self._report)
-        starting = asyncio.ensure_future(work)
-        stopping = asyncio.ensure_future(server.stop_requested.wait())
-        await asyncio.wait([starting, stopping], return_when=asyncio.FIRST_COMPLETED)
-        if not starting.done():
-            starting.cancel()
-            await asyncio.gather(starting, return_exceptions=True)
+            asyncio.get_running_loop().add_signal_handler(number, server.stop, StopReason.INTERRUPTED)
+        await server.open(listener)
+        await asyncio.wait([starting])
+        if starting.cancelled():
             return
-        server.attach(engine := starting.result())
-        if server.stop_requested.is_set():
-            engine.stop(StopReason.INTERRUPTED)
+        engine = starting.result()
         stopped = await self._run(engine)
+        log.info("Stopped: %s %s", stopped.reason, stopped.message)
         error = ""
         try:
             writer.record(stopped)
@@ -99,14 +97,15 @@ class Process:
             self._answer(Reply.of(error))
             return Stopped(StopReason.FAILED, clip(str(error)))
         except Exception as error:
-            message = (
-                f"ktui failed with {type(error).__name__}, which is a bug. The study is safe; --debug shows where."
-            )
+            log.exception("The engine failed")
+            cause = f"ktui failed with {type(error).__name__}, which is a bug"
+            message = f"{cause}. The study is safe; {log_path(self._folder)} has the details."
             return Stopped(StopReason.FAILED, message, clip(traceback.format_exc()))
         finally:
             trimming.cancel()
 
     def _report(self, step: str) -> None:
+        log.info("Starting: %s", step)
         with contextlib.suppress(OSError):  # The start goes on when whoever asked for it is gone.
             os.write(self._answers, line(Reply("step", stored_reason(step))))
 
@@ -118,17 +117,19 @@ class Process:
 
     def _remove_if_unused(self) -> None:
         with contextlib.suppress(OSError):
-            if [path.name for path in self._folder.iterdir()] == [lease.FILE] and not lease.holder(self._folder):
-                (self._folder / lease.FILE).unlink()
+            own = {self._folder / lease.FILE, log_path(self._folder)}
+            if own.issuperset(self._folder.iterdir()) and not (self._keeps_log or lease.holder(self._folder)):
+                for path in own:
+                    path.unlink(missing_ok=True)
                 self._folder.rmdir()
 
 
 def _private_folder(cleanup: contextlib.ExitStack) -> Path:
-    """Holds the socket and every child's temporary files, and goes away however this process ends."""
+    """A folder for the socket and the children's temporary files, which is removed however this process ends."""
     base = tempfile.gettempdir()
     private = Path(base if len(os.fsencode(base)) <= LONGEST_SOCKET_FOLDER else "/tmp", f"ktui-{os.urandom(6).hex()}")
-    sweeper = remove_at_exit(private, compile_cache.cache_folder() / f".{private.name}-")
-    cleanup.callback(sweeper.communicate, b"done\n")
+    remover = remove_at_exit(private, compile_cache.cache_folder() / f".{private.name}-")
+    cleanup.callback(remover.communicate, b"done\n")
     private.mkdir(0o700)
     os.environ.update(TMPDIR=str(private), KTUI_RUN=private.name)
     tempfile.tempdir = None

@@ -3,7 +3,8 @@
 import asyncio
 
 from ktui.bench.protocol import BuiltSchedule, InputSpec
-from ktui.bench.worker import Worker
+from ktui.bench.runner import Runner
+from ktui.bench.worker import Worker, without_failure
 from ktui.core.problem.problem import Problem
 from ktui.core.schedule import Config, schedule_id
 from ktui.core.states import Status
@@ -23,7 +24,9 @@ async def argument_mismatch(problem: Problem, worker: Worker) -> str:
         await asyncio.wait([building], timeout=PATIENCE_S)
         if not building.done() or (build := building.result()).status != Status.OK:
             return None
-        return str(await worker.call("mismatch", InputSpec(fields), BuiltSchedule(schedule_id(config), config, build)))
+        return without_failure(
+            await worker.call(Runner.mismatch, InputSpec(fields), BuiltSchedule(schedule_id(config), config, build))
+        )
 
     if not worker.compilers or not (reason := await mismatch(problem.some_configs(1)[0])):
         return ""

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any
 
 from msgspec import structs
@@ -21,48 +21,61 @@ from ktui.engine.peaks import calibrate, needs_calibration
 from ktui.engine.racing import retime
 from ktui.engine.racing.final import Final
 from ktui.engine.racing.race import Superseded
-from ktui.engine.schedule_builder import Rig
 from ktui.engine.trials.required_trials import RequiredTrials
 from ktui.engine.trials.scheduler import TrialScheduler
 from ktui.engine.trials.search_client import SearchClient
+from ktui.engine.viewers import Viewers
+from ktui.engine.workers.dispatcher import Dispatcher
+from ktui.engine.workers.pool import WorkerPool
+from ktui.storage.writer import StudyWriter
 
 ABANDONED_S = 1800.0
 """A paused search that nobody watches gives its device back after this long, as does one with no worker left."""
 
 
 class Engine:
-    def __init__(self, rig: Rig, required: RequiredTrials, search: SearchClient, searching: bool) -> None:
-        self._rig, self._state, self._required, self._search = rig, rig.state, required, search
-        self._changed = asyncio.Event()
-        self._scheduler = TrialScheduler(rig, required, search, self._spawn, self._wake)
-        self._scheduler.searching = searching
+    def __init__(
+        self,
+        writer: StudyWriter,
+        pool: WorkerPool,
+        required: RequiredTrials,
+        search: SearchClient,
+        viewers: Viewers,
+        changed: asyncio.Event,
+        searching: bool,
+    ) -> None:
+        """`changed` wakes the loop. Unless `searching`, it only serves the user's requests."""
+        self._writer, self._state, self._pool, self._required = writer, writer.state, pool, required
+        self._search, self._viewers, self._changed, self._searching = search, viewers, changed, searching
+        self._dispatcher = Dispatcher(pool, self._state.revision.problem)
+        self._scheduler = TrialScheduler(writer, pool, self._dispatcher, required, search, self._spawn, changed)
         self._tasks: set[asyncio.Task[None]] = set()
         self._races: dict[str, asyncio.Task[None]] = {}
         self._final: Final | None = None
         self._final_done_at = -1
         self._epoch = 0
-        """Counts whatever changes who belongs in a final."""
-        self._unwatched_trials = 0
+        """Goes up with each trial or action that may change who belongs in a final."""
+        self._trials_since_drift_check = 0
         self._calibrated = False
         self._waiting_since: float | None = None
         self.ending: Stopped | None = None
-        self.on_change: Callable[[], None] = lambda: None
-        self.is_watched: Callable[[], bool] = lambda: False
-        rig.writer.listeners += [search.on_event, self._on_event]
-        rig.pool.on_change = self._wake
-        rig.pool.on_loss = lambda text: rig.writer.record(Noted(text, "worker"))
+        writer.listeners += [search.on_event, self._on_event]
 
     async def run(self) -> Stopped:
         try:
             while True:
+                if notes := [Noted(text, "worker") for text in self._pool.notes]:
+                    self._pool.notes.clear()
+                    self._writer.record(*notes)
                 self._changed.clear()
+                self._viewers.notify_soon(self.activity)
                 for task in [task for task in self._tasks if task.done()]:
                     self._tasks.remove(task)
                     task.result()
                 self.ending = self.ending or self._advance()
                 if self.ending:
                     return self.ending
-                seconds_left = self._required.search_seconds_left(self._rig.writer.elapsed_s)
+                seconds_left = self._required.search_seconds_left(self._writer.elapsed_s)
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(min(max(seconds_left, 0.05), 10.0) if seconds_left > 0 else 10.0):
                         await self._changed.wait()
@@ -76,19 +89,19 @@ class Engine:
         """Returns the action's position in the log."""
         action = validate_action(self._state, action)
         if a.resumes_search(action) and (started := self._state.started) and started.requests_only:
-            self._rig.writer.record(structs.replace(started, requests_only=False))
-        self._rig.writer.record(Steered(action))
-        self._rig.writer.set_clock(running=not self._state.steering.paused)
+            self._writer.record(structs.replace(started, requests_only=False))
+        self._writer.record(Steered(action))
+        self._writer.set_clock(running=not self._state.steering.paused)
         if not isinstance(action, a.Retime):
             self._epoch += 1
-            self._scheduler.searching |= a.resumes_search(action)
+            self._searching |= a.resumes_search(action)
             self._scheduler.steered(rethink=isinstance(action, a.Pause | a.SetStrategy | a.Finish | a.Undo))
             self._scheduler.fill_requests()
         return self._state.position
 
     def stop(self, reason: StopReason) -> None:
         self.ending = self.ending or Stopped(reason)
-        self._wake()
+        self._changed.set()
 
     def activity(self) -> Activity:
         state, revision = self._state, self._state.revision
@@ -100,24 +113,24 @@ class Engine:
         return Activity(
             state.position,
             Phase.STOPPING if self.ending else phase,
-            self._rig.writer.elapsed_s,
+            self._writer.elapsed_s,
             self._scheduler.jobs + [Job(c.id, c.shape, c.config, Stage.RACING) for c in racing],
-            list(self._rig.pool.shown.values()),
+            list(self._pool.statuses.values()),
             self._search.warning,
         )
 
     def _advance(self) -> Stopped | None:
         """Start whatever can start. Returns how the run ends, once nothing is left to do."""
-        state, scheduler, pool = self._state, self._scheduler, self._rig.pool
-        scheduler.fill()
+        state, scheduler, pool = self._state, self._scheduler, self._pool
+        scheduler.fill(self._searching)
         if pool.workers:
             self._start_races()
         elif not pool.open_to_joiners:
             raise DeviceError("Every worker is lost. Run the same command to resume.")
-        if not pool.workers or (state.steering.paused and not self.is_watched()):
+        if not pool.workers or (state.steering.paused and not self._viewers.connected):
             self._waiting_since = self._waiting_since or time.monotonic()
             if time.monotonic() - self._waiting_since > ABANDONED_S or (not pool.workers and scheduler.limit_reached):
-                why = "It was paused and unwatched" if pool.workers else "It had no worker"
+                why = "It was paused with no viewer" if pool.workers else "It had no worker"
                 return Stopped(
                     StopReason.STOPPED, f"{why} for too long, so it gave up. Run the same command to resume."
                 )
@@ -125,7 +138,7 @@ class Engine:
         self._waiting_since = None
         if state.steering.paused or not scheduler.idle or self._races:
             return None
-        if not scheduler.searching:
+        if not self._searching:
             return Stopped(StopReason.STOPPED)
         if self._final_done_at != self._epoch or any(map(state.needs_final, state.shapes)):
             self._race("final", self._run_final())
@@ -138,18 +151,18 @@ class Engine:
         state = self._state
         retimes = [(position, action) for position, action in state.requests.items() if isinstance(action, a.Retime)]
         if retimes and "retime" not in self._races:
-            self._race("retime", retime.retime(self._rig, *retimes[0]))
+            self._race("retime", retime.retime(self._writer, self._dispatcher, *retimes[0]))
         if not self._calibrated and needs_calibration(state):
             self._calibrated = True
-            self._race("calibration", calibrate(self._rig))
-        due = self._unwatched_trials >= retime.WATCH_EVERY_TRIALS * len(self._rig.pool.workers)
+            self._race("calibration", calibrate(self._writer, self._pool))
+        due = self._trials_since_drift_check >= retime.DRIFT_CHECK_EVERY_TRIALS * len(self._pool.workers)
         if due and "watch" not in self._races and not (self._scheduler.limit_reached or state.steering.paused):
-            self._unwatched_trials = 0
-            self._race("watch", retime.check_drift(self._rig, state.revision.trials[-1].shape))
+            self._trials_since_drift_check = 0
+            self._race("watch", retime.check_drift(self._writer, self._dispatcher, state.revision.trials[-1].shape))
 
     async def _run_final(self) -> None:
         epoch = self._epoch
-        self._final = Final(self._rig, lambda: self._epoch != epoch)
+        self._final = Final(self._writer, self._dispatcher, lambda: self._epoch != epoch)
         try:
             await self._final.run()
             self._final_done_at = epoch
@@ -168,19 +181,15 @@ class Engine:
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(lambda _: self._wake())
+        task.add_done_callback(lambda _: self._changed.set())
         return task
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event, Trial):
             self._epoch += 1
             # A recording cannot drift, and with no races between its trials one seed gives one sequence.
-            self._unwatched_trials += self._state.revision.problem.device.timing != "recorded"
-        self._wake()
-
-    def _wake(self) -> None:
+            self._trials_since_drift_check += self._state.revision.problem.device.timing != "recorded"
         self._changed.set()
-        self.on_change()
 
     def _why_no_winner(self) -> str:
         revision = self._state.revision

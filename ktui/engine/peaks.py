@@ -1,11 +1,13 @@
 """Measuring the device's ceilings, once, early enough for the roofline to advise on the search."""
 
+from ktui.bench.runner import Runner
 from ktui.core.device_info import Peaks
+from ktui.core.failure import Failure
 from ktui.core.states import Status, WorkerState
 from ktui.core.study.events import Calibrated
 from ktui.core.study.state import StudyState
-from ktui.engine.schedule_builder import Rig
-from ktui.engine.workers.pool import Priority
+from ktui.engine.workers.pool import Priority, WorkerPool
+from ktui.storage.writer import StudyWriter
 
 
 def needs_calibration(state: StudyState) -> bool:
@@ -15,13 +17,13 @@ def needs_calibration(state: StudyState) -> bool:
     )
 
 
-async def calibrate(rig: Rig) -> None:
-    device = rig.state.revision.problem.device
-    peaks = next(
-        (old.peaks for old in rig.state.revisions.values() if old.peaks and old.problem.device == device), None
+async def calibrate(writer: StudyWriter, pool: WorkerPool) -> None:
+    device = writer.state.revision.problem.device
+    peaks: Peaks | Failure | None = next(
+        (old.peaks for old in writer.state.revisions.values() if old.peaks and old.problem.device == device), None
     )
     if peaks is None:
-        async with rig.pool.borrow(lambda worker: True, Priority.RACE, WorkerState.TIMING) as worker:
-            peaks = await worker.call("peaks")
+        async with pool.borrow(lambda worker: True, Priority.RACE, WorkerState.TIMING) as worker:
+            peaks = await worker.call(Runner.peaks)
     if isinstance(peaks, Peaks):
-        rig.writer.record(Calibrated(peaks))
+        writer.record(Calibrated(peaks))

@@ -13,7 +13,8 @@ from msgspec import structs
 
 from ktui.bench.loading.fingerprint import fingerprint
 from ktui.bench.protocol import InputSpec, Prepared, RunnerSetup
-from ktui.bench.worker import Worker
+from ktui.bench.runner import Runner
+from ktui.bench.worker import Worker, without_failure
 from ktui.core.device_info import DeviceInfo
 from ktui.core.errors import InputError
 from ktui.core.problem.kernel import Python, Replay
@@ -50,7 +51,7 @@ async def describe_problem(
         prepared = {}
         for shape in reversed(shapes):  # So that the first shape's workload is the one left ready.
             report(f"running `args` and `reference`{f' at {describe(shape.fields)}' if shape.fields else ''}")
-            prepared[shape.key] = await worker.call("prepare", InputSpec(shape.fields))
+            prepared[shape.key] = without_failure(await worker.call(Runner.prepare, InputSpec(shape.fields)))
         report("asking the compiler for its version")
         return prepared
 

@@ -1,4 +1,4 @@
-"""From a launch to an engine that is ready to run. Whatever is wrong with the input shows here, before any tuning."""
+"""Starting an engine. Whatever is wrong with the user's input is raised here, before any tuning."""
 
 import asyncio
 import platform
@@ -31,30 +31,31 @@ from ktui.devices.source.read_sources import read_program
 from ktui.engine.argument_check import argument_mismatch
 from ktui.engine.engine import Engine
 from ktui.engine.revision_identity import check_problem, describe_problem, differences, environment
-from ktui.engine.schedule_builder import Rig
 from ktui.engine.trials.required_trials import RequiredTrials
-from ktui.engine.trials.search_client import SearchClient
+from ktui.engine.trials.search_client import SearchClient, search_process
+from ktui.engine.viewers import Viewers
 from ktui.engine.workers.pool import WorkerPool
-from ktui.engine.workers.provision import open_workers
+from ktui.engine.workers.provision import open_cluster, open_local_devices
 from ktui.storage.catalog import register
 from ktui.storage.writer import StudyWriter
 
 
 async def start_engine(
     writer: StudyWriter,
+    viewers: Viewers,
     launch: LaunchRequest,
     sent: ProblemSource | None,
     scratch: str,
     cleanup: ExitStack,
     report: Callable[[str], None],
 ) -> Engine:
-    """`report` hears each step as it begins."""
+    """Read the problem, open the devices and record the start. `report` is called as each step begins."""
     began, state = time.monotonic(), writer.state
     settings = state.settings.updated(launch.options)
-    search, pool = SearchClient(), WorkerPool()
-    cleanup.callback(search.child.close)
+    process, pool = search_process(), WorkerPool(changed := asyncio.Event())
+    cleanup.callback(process.close)
     cleanup.callback(pool.close)
-    search_started = asyncio.ensure_future(search.child.start())
+    search_started = asyncio.ensure_future(process.start())
     await asyncio.sleep(0)  # Lets the search's process start up while the problem is being read.
     report("reading the problem")
     with _interruptible():
@@ -67,7 +68,10 @@ async def start_engine(
     setup = RunnerSetup(source, problem.kind, read_program(problem), settings, scratch)
     previous = state.current.problem if state.current else None
     report("joining the cluster" if settings.ray else "opening the device")
-    notes += await open_workers(pool, problem, setup, previous, [search.child], cleanup)
+    if setup.settings.ray:
+        await open_cluster(pool, problem, setup, previous, cleanup)
+    else:
+        await open_local_devices(pool, setup, previous, process, cleanup)
     try:
         opened = await describe_problem(state, problem, setup, pool.first, report)
         known = state.revisions.get(opened.number)
@@ -79,9 +83,9 @@ async def start_engine(
         raise DeviceError(f"A worker was lost as the search started; run the same command again. {error}") from None
     report("starting the search")
     await asyncio.gather(search_started, return_exceptions=True)
-    search.open(state, problem, opened, settings.seed)
+    search = SearchClient(process, state, problem, opened, settings.seed)
     with _about_priors(launch, notes):
-        await search.adopt(priors)
+        await search.use_priors(priors)
 
     changes = ", ".join(differences(previous, opened)) if previous else ""
     if launch.requests_only and changes:
@@ -97,19 +101,21 @@ async def start_engine(
     if changes:
         again = "back at" if opened.number in state.revisions else "starting"
         events.append(e.Noted(f"Changed: {changes}; {again} revision {opened.number}.", "revision"))
-    notes += [*problem.warnings, *opened.warnings, *filter(None, (parse(rule).doubt for rule in problem.rules))]
+    notes += [*pool.notes, *problem.warnings, *opened.warnings]
+    pool.notes.clear()
+    notes += filter(None, (parse(rule).doubt for rule in problem.rules))
     if settings.shapes and "shapes" not in launch.options:
         notes.append(f"An earlier --shape is still in force. `--shape {OWN_SHAPES}` goes back to the file's.")
     resumed = known and {shape.key for shape in known.problem.shapes} == {shape.key for shape in opened.shapes}
     writer.set_clock(running=True, spent_s=(known.elapsed_s if known and resumed else 0.0) + time.monotonic() - began)
     writer.record(*events, *(e.Noted(note) for note in notes if not launch.requests_only))
     register(writer.folder)
-    return Engine(Rig(writer, pool), RequiredTrials(state, plan), search, searching)
+    return Engine(writer, pool, RequiredTrials(state, plan), search, viewers, changed, searching)
 
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """The problem file runs on the loop's own thread, so while it does, only a signal can end it."""
+    """Let a signal or a deadline end the problem file, which runs on the event loop's own thread."""
 
     def give_up(number: int, frame: object) -> NoReturn:
         raise _Abandoned(number)
@@ -130,12 +136,12 @@ def _interruptible() -> Iterator[None]:
 
 
 class _Abandoned(BaseException):
-    """Not an Exception, which the user's code might catch."""
+    """Ends the problem file. It is no Exception, which the user's code might catch."""
 
 
 @contextmanager
 def _about_priors(launch: LaunchRequest, notes: list[str]) -> Iterator[None]:
-    """Priors named just now must work. Those that the study only remembers may have gone, or ceased to fit."""
+    """Turn an error in priors into a note where the study only remembers them, since they may have gone."""
     try:
         yield
     except InputError as error:

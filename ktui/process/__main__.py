@@ -1,4 +1,4 @@
-"""The far end of a `Child`: holds one object, and answers calls to it."""
+"""The main loop of a supervised child process, which holds one object and answers calls to it."""
 
 import contextlib
 import ctypes
@@ -8,8 +8,8 @@ import resource
 import socket
 import sys
 import traceback
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from ktui.core.errors import DeviceError, KtuiError
@@ -26,14 +26,13 @@ def main() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     pid, target, requests = os.getpid(), None, link.makefile("rb")
     while size := int.from_bytes(requests.read(HEADER_BYTES)):
-        method, arguments = pickle.loads(requests.read(size))
         reply: tuple[Any, Exception | None]
         try:
+            method, args, kwargs = pickle.loads(requests.read(size))
             if target is None:
-                module, _, name = method.partition(":")
-                target, reply = getattr(import_module(module), name)(*arguments), (None, None)
+                target, reply = (resolve_name(args[0]) if isinstance(args[0], str) else args[0])(), (None, None)
             else:
-                reply = getattr(target, method)(*arguments), None
+                reply = getattr(target, method)(*args, **kwargs), None
         except (KtuiError, ChildProcessError) as error:
             reply = None, error
         except OSError as error:

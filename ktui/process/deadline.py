@@ -1,4 +1,4 @@
-"""A child's word on what it is doing and by when it will be done.
+"""A child process's current deadline, and what it is working on, for its supervisor to read.
 
 It lies in shared memory, so setting it before each launch costs no system call, and it can be read after a crash.
 """
@@ -31,7 +31,7 @@ class Deadline:
 
 
 current = Deadline()
-"""This process's own. A child replaces it with the one that its parent watches."""
+"""This process's deadline. A supervised child replaces it with the one that its parent reads."""
 
 
 @contextmanager

@@ -1,28 +1,33 @@
-"""An object that lives in a disposable process: runners, compilers and the search are all held this way."""
+"""Running an object in a child process that is watched, and replaced when it crashes or hangs."""
 
 import asyncio
 import contextlib
+import logging
 import os
-import pickle
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from ktui.core.failure import MAX_LOG_CHARACTERS
 from ktui.core.states import Status
 from ktui.process import memory_limit
 from ktui.process.deadline import LAYOUT, SLOW_WORK_S, Deadline
-from ktui.process.framing import HEADER_BYTES, frame
+from ktui.process.framing import frame, receive
 
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+log = logging.getLogger(__name__)
 TICK_S = 0.05
 GROUP_LEADER = "trap '' HUP INT TERM; read _; kill -9 0"
-"""Leads the child's process group, and ends all of it when our end of its input closes, however we died."""
+"""A shell that leads the child's process group. It kills the group when its input closes, as it does when we die."""
 
 
 class ProcessDied(Exception):
@@ -30,17 +35,18 @@ class ProcessDied(Exception):
         super().__init__(status, reason, log, subject, killed)
         self.status, self.reason, self.log = status, reason, log
         self.subject = subject
-        """What the child's pulse said that it was working on."""
+        """What the child was working on: a schedule's id, or one of the problem's functions."""
         self.killed = killed
-        """Something outside ended it, so its work may be innocent."""
+        """A signal from outside ended it, so its work may not be at fault."""
 
 
-class SupervisedProcess:
-    """Takes one call at a time. It starts on the first, and again on the first after it died."""
+class SupervisedProcess(Generic[T]):
+    """A child process that holds one object of type T and takes one call at a time. A call starts it if need be."""
 
-    def __init__(self, factory: str, *arguments: object, environment: Mapping[str, str] | None = None) -> None:
-        self._construct = frame((factory, arguments))
-        self._role = factory.partition(":")[2]  # Only so that `ps` shows which child is which.
+    def __init__(self, factory: partial[T] | str, environment: Mapping[str, str] | None = None) -> None:
+        """`factory` makes the object. Name a class as "module:Class" where importing it here would be slow."""
+        self._construct = frame(("", (factory,), {}))
+        self._role = factory.partition(":")[2] if isinstance(factory, str) else factory.func.__name__
         self._environment = dict(environment or {})
         self._process: subprocess.Popen[bytes] | None = None
         self._frozen = False
@@ -62,9 +68,16 @@ class SupervisedProcess:
             self.close()
             raise
 
-    async def call(self, method: str, *arguments: object, timeout_s: float = SLOW_WORK_S) -> Any:
+    async def call(self, method: Callable[Concatenate[T, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Call a method of the object, as in `call(Runner.info)`. Raises ProcessDied."""
+        return await self.call_within(SLOW_WORK_S, method, *args, **kwargs)
+
+    async def call_within(
+        self, timeout_s: float, method: Callable[Concatenate[T, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
         await self.start()
-        return await self._exchange(frame((method, arguments)), timeout_s)
+        result: R = await self._exchange(frame((method.__name__, args, kwargs)), timeout_s)
+        return result
 
     def freeze(self, frozen: bool) -> None:
         """Stop or continue the child and all that it started. Its deadline stands still meanwhile."""
@@ -126,21 +139,25 @@ class SupervisedProcess:
         reply = asyncio.ensure_future(self._receive())
         try:
             await self._supervise(reply, timeout_s)
-        except BaseException:
+        except BaseException as ending:
             reply.cancel()
             self.close()
+            if isinstance(ending, ProcessDied):
+                log.warning("%s ended at %s: %s", self._role, ending.subject or "no schedule", ending.reason)
             raise
+        finally:
+            if printed := self.output().rstrip():
+                log.info("%s printed: %s", self._role, printed)
         value, error = reply.result()
         if error:
+            log.warning("%s raised: %s", self._role, error)
             raise error
         return value
 
     async def _receive(self) -> Any:
-        try:
-            size = int.from_bytes(await self._reader.readexactly(HEADER_BYTES))
-            return pickle.loads(await self._reader.readexactly(size))
-        except Exception:  # Nothing, or rubbish from a kernel: either way the child is finished.
-            return None
+        """None where the child is gone, or a kernel has written rubbish to its socket."""
+        with contextlib.suppress(Exception):
+            return await receive(self._reader)
 
     async def _supervise(self, reply: "asyncio.Future[Any]", timeout_s: float) -> None:
         assert self._process
@@ -190,7 +207,7 @@ def remove_at_exit(*patterns: Path) -> "subprocess.Popen[bytes]":
     # In a subshell, which outlives a parent that kills its own children as it ends, as Ray's workers do.
     script = 'trap "" HUP INT TERM; (read done || sleep 0.3; for start; do rm -rf -- "$start"*; done); exit'
     return subprocess.Popen(
-        ["/bin/sh", "-c", script, "ktui-janitor", *map(str, patterns)],
+        ["/bin/sh", "-c", script, "ktui-cleanup", *map(str, patterns)],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

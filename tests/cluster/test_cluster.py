@@ -28,7 +28,7 @@ GATE = """
     }
 """
 """On a node with GATE set, once that file exists, the kernel writes its schedule there and hangs."""
-OURS = ("ktui.process", "ray::Actor", "ktui-janitor")
+OURS = ("ktui.process", "ray::Actor", "ktui-cleanup")
 
 
 @pytest.fixture(scope="module")

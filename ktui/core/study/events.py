@@ -20,14 +20,14 @@ class Base(Struct, frozen=True, kw_only=True, tag=str.lower, omit_defaults=True,
 
 
 class Started(Base, frozen=True):
-    """An engine took the study, or turned from an errand to searching."""
+    """An engine began to run the study, or turned from serving requests to searching."""
 
     settings: Settings
     host: str = ""
     version: str = ""
     environment: dict[str, str] = {}
     requests_only: bool = field(default=False, name="errand")
-    """It was woken by a request, and not to search."""
+    """It was started to serve a request, such as a re-time, and not to search."""
     planned: int = 0
     """How many schedules its plan has, where it follows one."""
 
@@ -198,6 +198,8 @@ class Noted(Base, frozen=True):
     text: str
     topic: str = "warning"
     """"drift", "revision", "worker", "search" or "warning"."""
+    subject: str = ""
+    """The id of the schedule that it is about, if any."""
 
 
 class Stopped(Base, frozen=True):

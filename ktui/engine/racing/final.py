@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from ktui.bench.protocol import InputSpec
+from ktui.bench.runner import Runner
 from ktui.core.device_info import Baseline
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.problem.shape import pick_shapes
@@ -17,12 +18,13 @@ from ktui.core.study.state import StudyState
 from ktui.engine.racing.race import Race, Superseded
 from ktui.engine.racing.retime import DRIFT, RETIME_S, race_until_clear
 from ktui.engine.racing.verification import FinalistVerifier
-from ktui.engine.schedule_builder import Rig
+from ktui.engine.workers.dispatcher import Dispatcher
 from ktui.engine.workers.pool import Priority
+from ktui.storage.writer import StudyWriter
 
 FEWEST_ROUNDS, MOST_ROUNDS, GROWTH = 30, 1000, 1.4
 MOST_SAMPLES = 2000
-"""For all the finalists of a shape together: as the slow ones drop out, the rest get their share."""
+"""The most samples for all of a shape's finalists together. As the slow ones drop out, the rest get their share."""
 PRECISION = 0.004
 """The final ends early once every contender's ratio to the leader is known this well."""
 HEAT_WIDTH, HEAT_ROUNDS, HEAT_SHARE = 4, 10, 0.25
@@ -31,16 +33,15 @@ MOST_REJECTIONS = 40
 
 
 def needs_judging(state: StudyState) -> bool:
-    return (
-        not state.revision.judged_current and best_earlier_revision(state) is not None and bool(state.revision.finals)
-    )
+    """Whether this revision's winners have yet to be raced against an earlier revision's."""
+    return bool(not state.revision.judged_current and best_earlier_revision(state) and state.revision.finals)
 
 
 class Final:
-    def __init__(self, rig: Rig, superseded: Callable[[], bool]) -> None:
-        self._rig, self._state, self._superseded = rig, rig.state, superseded
-        self._worker = rig.pool.first
-        self._verifier = FinalistVerifier(rig, self._worker, superseded)
+    def __init__(self, writer: StudyWriter, dispatcher: Dispatcher, superseded: Callable[[], bool]) -> None:
+        self._writer, self._dispatcher = writer, dispatcher
+        self._state, self._superseded, self._worker = writer.state, superseded, dispatcher.race_worker
+        self._verifier = FinalistVerifier(writer, dispatcher, self._worker, superseded)
         self._rejections: Counter[str] = Counter()
         self.field: list[Candidate] = []
 
@@ -52,9 +53,9 @@ class Final:
             await self._judge()
 
     def _seconds(self, shapes_left: int) -> float:
-        elapsed_s, budget_s = self._rig.writer.elapsed_s, self._state.budget.seconds
+        elapsed_s, budget_s = self._writer.elapsed_s, self._state.budget.seconds
         allowed_s = min(max(SHARE_OF_SEARCH * elapsed_s, LEAST_S), MOST_S)
-        # The final that an errand calls for comes after the budget, and must be as sound as the one it replaces.
+        # A final that follows a user's request comes after the budget, and must be as sound as the one it replaces.
         if budget_s is not None and not (self._state.started and self._state.started.requests_only):
             allowed_s = min(allowed_s, max(budget_s - elapsed_s, 0) / 2)  # Checks and the baseline take time too.
         return allowed_s / shapes_left
@@ -63,7 +64,7 @@ class Final:
         state, verifier = self._state, self._verifier
         order = await self._heats(shape, seconds * HEAT_SHARE)
         self.field = await self._finalists(shape, order)
-        race = Race(self._rig, self._worker, shape, RacePurpose.FINAL, self._superseded)
+        race = Race(self._writer, self._dispatcher, self._worker, shape, RacePurpose.FINAL, self._superseded)
         await race.enter(candidate.config for candidate in self.field)
         await self._race(race, seconds * (1 - HEAT_SHARE))
         if not race.running:
@@ -90,9 +91,9 @@ class Final:
             baseline_timer=baseline.timer if baseline else "",
             worker=self._worker.name,
         )
-        if self._superseded():  # Once stored, it would pass for the final of a field that it never saw.
+        if self._superseded():  # Once stored, it would pass for the final of a field that has since changed.
             raise Superseded
-        self._rig.writer.record(event)
+        self._writer.record(event)
 
     async def _heats(self, shape: str, seconds: float) -> list[str]:
         """Where noise leaves more possible winners than there are places, halve them by racing. Returns their order."""
@@ -105,7 +106,7 @@ class Final:
         if len(contenders) <= places:
             return []
         self.field = contenders
-        race = Race(self._rig, self._worker, shape, RacePurpose.HEAT, self._superseded)
+        race = Race(self._writer, self._dispatcher, self._worker, shape, RacePurpose.HEAT, self._superseded)
         await race.enter(candidate.config for candidate in contenders)
         while len(race.running) > places:
             await race.run_to(race.rounds + HEAT_ROUNDS * places * HEAT_WIDTH // len(race.running), seconds)
@@ -113,7 +114,7 @@ class Final:
         return race.running
 
     async def _finalists(self, shape: str, favoured: list[str]) -> list[Candidate]:
-        """A finalist that fails its check is dropped, and the next in line takes its place."""
+        """The finalists, once checked. One that fails is dropped, and the next in line takes its place."""
         state, places = self._state, self._state.settings.finalists
         while True:
             first = filter(state.can_win, (state.revision.by_shape[shape][id] for id in favoured))
@@ -127,7 +128,7 @@ class Final:
                 return passed
 
     def _count_rejections(self, failed: list[Candidate], any_passed: bool) -> None:
-        """A flaw in the kernel itself would otherwise have every schedule ever tried go through the final."""
+        """Stop after too many rejections, or a flaw in the kernel would send every schedule through the final."""
         self._rejections.update(candidate.shape for candidate in failed)
         if failed and not any_passed and (count := self._rejections[failed[0].shape]) >= MOST_REJECTIONS:
             raise KtuiError(f"The {count} fastest schedules failed the final check, such as: {failed[0].reason}.")
@@ -152,10 +153,10 @@ class Final:
 
     async def _baseline(self, shape: str) -> Baseline | None:
         try:
-            async with self._rig.pool.borrow(lambda w: w is self._worker, Priority.RACE, WorkerState.TIMING) as worker:
-                timed = await worker.call("baseline", InputSpec(self._state.revision.fields[shape]))
+            async with self._dispatcher.borrow(self._worker, Priority.RACE, WorkerState.TIMING) as worker:
+                timed = await worker.call(Runner.baseline, InputSpec(self._state.revision.fields[shape]))
         except InputError as error:
-            self._rig.writer.record(Noted(str(error)))
+            self._writer.record(Noted(str(error)))
             return None
         return timed if isinstance(timed, Baseline) else None
 
@@ -170,7 +171,7 @@ class Final:
             new, old = state.best(shape.key), old_state.best(shape.key)
             if not new or not old:
                 continue
-            race = Race(self._rig, self._worker, shape.key, RacePurpose.RETIME, self._superseded)
+            race = Race(self._writer, self._dispatcher, self._worker, shape.key, RacePurpose.RETIME, self._superseded)
             if before.problem.program.launches:
                 await race.enter([new.config])
                 await race.enter([old.config], before.problem.program)
@@ -179,11 +180,11 @@ class Final:
                 comparisons[shape.key] = race.versus(*race.running)
             else:
                 comparisons[shape.key], interleaved = compare(new.samples_ms, old.samples_ms), False
-        self._rig.writer.record(Judged(before.number, comparisons, interleaved))
+        self._writer.record(Judged(before.number, comparisons, interleaved))
 
 
 def _is_beaten(result: Comparison) -> bool:
-    """Slower than the leader beyond its interval. Waiting for a firmer verdict would starve the true contenders."""
+    """Whether it is slower than the leader beyond its interval, so that its samples can go to the others."""
     return result.verdict == "slower" or (result.low > 1 and result.ratio > 1.02)
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from ktui.bench.protocol import BuiltSchedule, InputSpec, Timing
+from ktui.bench.runner import Runner
 from ktui.bench.worker import Worker
 from ktui.core.failure import Failure, clip, stored_reason
 from ktui.core.problem.program import Program
@@ -12,8 +13,9 @@ from ktui.core.states import RacePurpose, Status, WorkerState
 from ktui.core.statistics import SAME, Comparison, compare, median, median_interval, quantile
 from ktui.core.study.events import Rejected, Sampled, Standing
 from ktui.core.study.revision import schedule_order
-from ktui.engine.schedule_builder import Rig
+from ktui.engine.workers.dispatcher import Dispatcher, require_standard
 from ktui.engine.workers.pool import Priority
+from ktui.storage.writer import StudyWriter
 
 LEAST_ROUNDS = 5
 BATCH_S = 1.0
@@ -26,12 +28,19 @@ class Superseded(Exception):
 
 class Race:
     def __init__(
-        self, rig: Rig, worker: Worker, shape: str, purpose: RacePurpose, superseded: Callable[[], bool]
+        self,
+        writer: StudyWriter,
+        dispatcher: Dispatcher,
+        worker: Worker,
+        shape: str,
+        purpose: RacePurpose,
+        superseded: Callable[[], bool],
     ) -> None:
-        self._rig, self._worker, self._shape, self._purpose = rig, worker, shape, purpose
+        self._writer, self._dispatcher = writer, dispatcher
+        self._worker, self._shape, self._purpose = worker, shape, purpose
         self._superseded = superseded
-        self._fields = rig.state.revision.fields[shape]
-        self.entrants: dict[str, BuiltSchedule] = {}
+        self._fields = self._writer.state.revision.fields[shape]
+        self.schedules: dict[str, BuiltSchedule] = {}
         self.samples: dict[str, list[float]] = {}
         self.running: list[str] = []
         self.disturbed = self.unwatched = ""
@@ -44,32 +53,29 @@ class Race:
 
     async def enter(self, configs: Iterable[Config], earlier: Program | None = None) -> None:
         for config in configs:
-            entrant = await self._rig.entrant(self._worker, config, self._fields, earlier)
-            if entrant.build.status != Status.OK:
-                self._disqualify(entrant, Failure(Status.COMPILE_ERROR, entrant.build.reason, entrant.build.log))
-            elif entrant.id not in self.entrants:
-                self.entrants[entrant.id], self.samples[entrant.id] = entrant, []
-                self.running.append(entrant.id)
+            schedule = await self._dispatcher.build(self._worker, config, self._fields, earlier)
+            if schedule.build.status != Status.OK:
+                self._disqualify(schedule, Failure(Status.COMPILE_ERROR, schedule.build.reason, schedule.build.log))
+            elif schedule.id not in self.schedules:
+                self.schedules[schedule.id], self.samples[schedule.id] = schedule, []
+                self.running.append(schedule.id)
 
     async def run_to(self, rounds: int, seconds: float) -> None:
         """Until everyone still running has `rounds` samples, or the race has taken `seconds` and they have a few."""
-        rig = self._rig
-        case: InputSpec = await rig.case(self._worker, self._fields)
+        inputs: InputSpec = await self._dispatcher.inputs(self._worker, self._fields)
         while self.running and self.rounds < rounds and (self.spent_s < seconds or self.rounds < LEAST_ROUNDS):
             priority = Priority.USER if self._purpose == RacePurpose.RETIME else Priority.RACE
-            async with rig.pool.borrow(
-                lambda w: w is self._worker, priority, WorkerState.RACING, self.running[0]
-            ) as worker:
+            async with self._dispatcher.borrow(self._worker, priority, WorkerState.RACING, self.running[0]) as worker:
                 if self._superseded():
                     raise Superseded
-                start, field = time.monotonic(), [self.entrants[id] for id in self.running]
+                start, field = time.monotonic(), [self.schedules[id] for id in self.running]
                 left_s = seconds - self.spent_s
                 goal, batch_s = (rounds, min(BATCH_S, left_s)) if left_s > 0 else (min(rounds, LEAST_ROUNDS), BATCH_S)
-                result = await worker.call("race", case, field, goal - self.rounds, batch_s, self.rounds == 0)
+                result = await worker.call(Runner.race, inputs, field, goal - self.rounds, batch_s, self.rounds == 0)
                 self.spent_s += time.monotonic() - start
-            rig.require_standard(case, result)
+            require_standard(inputs, result)
             if isinstance(result, Failure):
-                self._disqualify(self.entrants.get(result.culprit, field[0]), result)
+                self._disqualify(self.schedules.get(result.culprit, field[0]), result)
             else:
                 self._take(result)
 
@@ -82,7 +88,7 @@ class Race:
         def place(id: str) -> tuple[object, ...]:
             ordered = sorted(self.samples[id])
             summary = quantile(ordered, 0.5), quantile(ordered, 0.95)
-            return id not in self.running, *summary, schedule_order(self.entrants[id].config)
+            return id not in self.running, *summary, schedule_order(self.schedules[id].config)
 
         return sorted((id for id, samples in self.samples.items() if samples), key=place)
 
@@ -99,17 +105,17 @@ class Race:
         self.disturbed = self.disturbed or timing.disturbed
         self.unwatched = self.unwatched or timing.telemetry.note
         self.capped_mhz = min(filter(None, (self.capped_mhz, timing.telemetry.capped_mhz)), default=None)
-        self._rig.pool.report(self._worker, timing.telemetry)
-        ours = {id: samples for id, samples in timing.samples_ms.items() if self.entrants[id].program is None}
-        self._rig.writer.record(Sampled(self._shape, ours, self._purpose))
+        self._dispatcher.report(self._worker, timing.telemetry)
+        ours = {id: samples for id, samples in timing.samples_ms.items() if self.schedules[id].program is None}
+        self._writer.record(Sampled(self._shape, ours, self._purpose))
 
-    def _disqualify(self, entrant: BuiltSchedule, failure: Failure) -> None:
-        self.running = [id for id in self.running if id != entrant.id]
-        self.samples.pop(entrant.id, None)
-        if entrant.program is None:
-            reject(self._rig, self._shape, entrant.id, failure, "when timed again")
+    def _disqualify(self, schedule: BuiltSchedule, failure: Failure) -> None:
+        self.running = [id for id in self.running if id != schedule.id]
+        self.samples.pop(schedule.id, None)
+        if schedule.program is None:
+            reject(self._writer, self._shape, schedule.id, failure, "when timed again")
 
 
-def reject(rig: Rig, shape: str, id: str, failure: Failure, when: str) -> None:
+def reject(writer: StudyWriter, shape: str, id: str, failure: Failure, when: str) -> None:
     reason = stored_reason(f"{failure.reason}; {when}")
-    rig.writer.record(Rejected(id, shape, failure.status, reason, clip(failure.log)))
+    writer.record(Rejected(id, shape, failure.status, reason, clip(failure.log)))

@@ -1,22 +1,23 @@
-"""Timing schedules again during the search: on the user's request, and to keep an eye on the best."""
+"""Timing schedules again during the search: when the user asks, and to detect drift in the best one."""
 
 from ktui.core.states import RacePurpose
 from ktui.core.statistics import compare
 from ktui.core.study.actions import Retime
 from ktui.core.study.events import Noted, Raced
 from ktui.engine.racing.race import Race
-from ktui.engine.schedule_builder import Rig
+from ktui.engine.workers.dispatcher import Dispatcher
+from ktui.storage.writer import StudyWriter
 
 FEWEST_ROUNDS, MOST_ROUNDS = 30, 480
 PRECISION = 0.01
 """A tie is raced until the ratio is known this well, either side."""
 RETIME_S = 4.0
-WATCH_EVERY_TRIALS, WATCH_ROUNDS, WATCH_S = 25, 12, 0.5
+DRIFT_CHECK_EVERY_TRIALS, DRIFT_CHECK_ROUNDS, DRIFT_CHECK_S = 25, 12, 0.5
 DRIFT = 0.02
 
 
 async def race_until_clear(race: Race, against: str, seconds: float) -> None:
-    """Race until each entrant's verdict against one of them is clear, or time is up."""
+    """Race until each schedule's verdict against one of them is clear, or time is up."""
     rounds = FEWEST_ROUNDS
     while True:
         await race.run_to(rounds, seconds)
@@ -28,13 +29,14 @@ async def race_until_clear(race: Race, against: str, seconds: float) -> None:
         rounds *= 2
 
 
-async def retime(rig: Rig, position: int, action: Retime) -> None:
-    state, worker = rig.state, rig.pool.first
+async def retime(writer: StudyWriter, dispatcher: Dispatcher, position: int, action: Retime) -> None:
+    state, worker = writer.state, dispatcher.race_worker
     chosen = [state.revision.by_shape[action.shape][id] for id in action.ids]
     best = state.best(action.shape)
     field = [c for c in (best, *chosen) if c and c.ok and not state.is_excluded(c)]
     race = Race(
-        rig,
+        writer,
+        dispatcher,
         worker,
         action.shape,
         RacePurpose.RETIME,
@@ -44,24 +46,31 @@ async def retime(rig: Rig, position: int, action: Retime) -> None:
     if race.running:
         await race_until_clear(race, race.running[0], RETIME_S)
     standings = race.standings(race.running[0]) if race.running else []
-    rig.writer.record(
+    writer.record(
         Raced(action.shape, RacePurpose.RETIME, standings, position, disturbed=race.disturbed, worker=worker.name)
     )
 
 
-async def check_drift(rig: Rig, shape: str) -> None:
+async def check_drift(writer: StudyWriter, dispatcher: Dispatcher, shape: str) -> None:
     """Time the best again. That corrects a lucky first timing, and shows when the device's speed has moved."""
-    if (best := rig.state.best(shape)) is None:
+    if (best := writer.state.best(shape)) is None:
         return
-    before = best.samples_ms[: 2 * WATCH_ROUNDS]
-    race = Race(rig, rig.pool.first, shape, RacePurpose.DRIFT_CHECK, lambda: rig.state.is_excluded(best))
+    before = best.samples_ms[: 2 * DRIFT_CHECK_ROUNDS]
+    race = Race(
+        writer,
+        dispatcher,
+        dispatcher.race_worker,
+        shape,
+        RacePurpose.DRIFT_CHECK,
+        lambda: writer.state.is_excluded(best),
+    )
     await race.enter([best.config])
-    await race.run_to(WATCH_ROUNDS, WATCH_S)
+    await race.run_to(DRIFT_CHECK_ROUNDS, DRIFT_CHECK_S)
     if not race.running:
         return
     now = compare(race.samples[best.id], before)
-    told = any(note.topic == "drift" and best.id[:8] in note.text for note in rig.state.notes)
-    if now.verdict in ("faster", "slower") and abs(now.ratio - 1) > DRIFT and not told:
+    was_reported = any(note.topic == "drift" and note.subject == best.id for note in writer.state.notes)
+    if now.verdict in ("faster", "slower") and abs(now.ratio - 1) > DRIFT and not was_reported:
         change = f"{abs(now.ratio - 1):.1%} {now.verdict}"
         text = f"Drift: {best.id[:8]} now runs {change} than when first timed. The final will allow for that."
-        rig.writer.record(Noted(text, "drift"))
+        writer.record(Noted(text, "drift", best.id))

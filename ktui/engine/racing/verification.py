@@ -1,9 +1,10 @@
-"""The harder check that a schedule must pass to win."""
+"""Checking finalists on fresh inputs, edge shapes and the other shapes, before one may win."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 from ktui.bench.protocol import STRESSES
+from ktui.bench.runner import Runner
 from ktui.bench.worker import Worker
 from ktui.core.errors import InputError
 from ktui.core.failure import Failure
@@ -12,8 +13,9 @@ from ktui.core.states import Status, WorkerState
 from ktui.core.study.events import Noted
 from ktui.core.study.revision import Candidate
 from ktui.engine.racing.race import Superseded, reject
-from ktui.engine.schedule_builder import Rig, StandardFailed
+from ktui.engine.workers.dispatcher import Dispatcher, StandardFailed, require_standard
 from ktui.engine.workers.pool import Priority
+from ktui.storage.writer import StudyWriter
 
 REPEATS = 3
 DISQUALIFYING_ELSEWHERE = (Status.WRONG, Status.CRASH)
@@ -29,15 +31,19 @@ class Test(NamedTuple):
 
 
 class FinalistVerifier:
-    def __init__(self, rig: Rig, worker: Worker, superseded: Callable[[], bool]) -> None:
-        self._rig, self._worker, self._superseded = rig, worker, superseded
+    def __init__(
+        self, writer: StudyWriter, dispatcher: Dispatcher, worker: Worker, superseded: Callable[[], bool]
+    ) -> None:
+        self._writer, self._dispatcher = writer, dispatcher
+        self._worker, self._superseded = worker, superseded
         self._outcomes: dict[tuple[str, str, int, str], Failure | bool] = {}
+        self._rejected: dict[Candidate, Failure] = {}
         self._unusable: set[str] = set()
         self.passed: dict[tuple[str, str], list[Test]] = {}
 
     def before_race(self, shape: str) -> list[Test]:
-        """Every finalist takes these."""
-        state = self._rig.state
+        """The tests that every finalist takes."""
+        state = self._writer.state
         problem, fields, seed = state.revision.problem, state.revision.fields[shape], state.settings.seed % 2**31 + 1
         if not problem.device.can.runs_kernels:
             return []
@@ -46,8 +52,8 @@ class FinalistVerifier:
         return tests + [Test(f"{kind} inputs", fields, seed, kind) for kind in STRESSES if state.settings.stress]
 
     def after_race(self, shape: str) -> list[Test]:
-        """Only the winner takes these, since there may be many."""
-        others = [other.fields for other in self._rig.state.revision.problem.shapes if other.key != shape]
+        """The tests that only the winner takes, since there may be many: the study's other shapes."""
+        others = [other.fields for other in self._writer.state.revision.problem.shapes if other.key != shape]
         return [Test(f"the shape {describe(fields)}", fields) for fields in others]
 
     async def examine(self, candidates: list[Candidate], tests: list[Test], known_only: bool = False) -> None:
@@ -58,7 +64,7 @@ class FinalistVerifier:
         for test in tests:
             for candidate in (candidate for candidate in candidates if candidate.ok):
                 key = (candidate.id, shape_key(test.fields), test.seed, test.stress)
-                if known_only and not self._rig.state.revision.get(key[1], candidate.id):
+                if known_only and not self._writer.state.revision.get(key[1], candidate.id):
                     continue
                 if key not in self._outcomes:
                     self._outcomes[key] = await self._take(candidate, test)
@@ -67,32 +73,33 @@ class FinalistVerifier:
                     self.passed[candidate.shape, candidate.id].append(test)
                 elsewhere = not test.seed
                 if isinstance(outcome, Failure) and (not elsewhere or outcome.status in DISQUALIFYING_ELSEWHERE):
-                    reject(self._rig, candidate.shape, candidate.id, outcome, f"in the final check, on {test.name}")
+                    self._rejected[candidate] = outcome
+                    reject(self._writer, candidate.shape, candidate.id, outcome, f"in the final check, on {test.name}")
 
     async def _take(self, candidate: Candidate, test: Test) -> Failure | bool:
         """True for a pass; False where the test does not apply to this schedule."""
-        rig, revision = self._rig, self._rig.state.revision
+        revision = self._writer.state.revision
         if test.name in self._unusable or not revision.allows(candidate.config, test.fields):
             return False
         if not test.seed and (tried := revision.get(shape_key(test.fields), candidate.id)):
-            return tried.ok or Failure(tried.status, tried.reason.partition("; in the final check")[0], tried.log)
-        entrant = await rig.entrant(self._worker, candidate.config, test.fields)
-        if entrant.build.status != Status.OK:
+            return tried.ok or self._rejected.get(tried, Failure(tried.status, tried.reason, tried.log))
+        schedule = await self._dispatcher.build(self._worker, candidate.config, test.fields)
+        if schedule.build.status != Status.OK:
             return False
         try:
             standard = None if revision.problem.program.reference else revision.problem.standard
             if standard and not revision.allows(standard, test.fields):
                 raise StandardFailed(test.fields, "the rules forbid it")
-            case = await rig.case(self._worker, test.fields, test.seed, test.stress)
-            async with rig.pool.borrow(
-                lambda w: w is self._worker, Priority.RACE, WorkerState.CHECKING, candidate.id
+            inputs = await self._dispatcher.inputs(self._worker, test.fields, test.seed, test.stress)
+            async with self._dispatcher.borrow(
+                self._worker, Priority.RACE, WorkerState.CHECKING, candidate.id
             ) as worker:
                 if self._superseded():
                     raise Superseded
-                failure: Failure | None = await worker.call("check", case, entrant, test.repeats)
-            rig.require_standard(case, failure)
+                failure = await worker.call(Runner.check, inputs, schedule, test.repeats)
+            require_standard(inputs, failure)
         except (StandardFailed, InputError) as error:
             self._unusable.add(test.name)
-            rig.writer.record(Noted(f"The winner could not be checked on {test.name}. {error}"))
+            self._writer.record(Noted(f"The winner could not be checked on {test.name}. {error}"))
             return False
         return failure or True

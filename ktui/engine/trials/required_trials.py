@@ -1,4 +1,4 @@
-"""The schedules that must be tried whatever the search thinks, and when the search has had its share."""
+"""The trials that run whatever the search proposes: the user's, the default, a plan's, and leaders on other shapes."""
 
 import itertools
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ CROSS_SHARE = 0.3
 
 
 class RequiredTrials:
-    """Every list leaves out what has been tried, and what is excluded or outside the space."""
+    """Lists those trials. Every list leaves out what has been tried, and what is excluded or outside the space."""
 
     def __init__(self, state: StudyState, plan: list[Config] | None) -> None:
         self._state, self.has_plan = state, plan is not None
@@ -34,14 +34,14 @@ class RequiredTrials:
                 self._inherited += [(shape, leader.config) for leader in leaders if leader]
 
     def requested(self) -> Iterator[Job]:
-        """The user's own. These run even when the budget is spent."""
+        """The user's tries and pins, which run even when the budget is spent."""
         for action in self._state.requests.values():
             if isinstance(action, Try):
                 yield from self._jobs(((action.shape, config) for config in action.configs), Origin.USER)
         pins = self._state.steering.pins.values()
         yield from self._jobs(((shape, config) for config in pins for shape in self._state.shapes), Origin.PIN)
 
-    def opening(self) -> Iterator[Job]:
+    def first_trials(self) -> Iterator[Job]:
         if default := self._state.revision.problem.default:
             yield from self._jobs(((shape, default) for shape in self._state.shapes), Origin.DEFAULT)
         known = self._state.revision.problem.known
@@ -52,7 +52,7 @@ class RequiredTrials:
         yield from self._jobs(reversed(self._plan), Origin.PLAN)
 
     def steered(self) -> None:
-        """What the plan passed over may be wanted again."""
+        """Put back the plan's schedules that were skipped, which the new steering may allow."""
         self._plan += reversed(self._passed_over)
         self._passed_over.clear()
 

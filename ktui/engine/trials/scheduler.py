@@ -1,9 +1,10 @@
-"""Keeping the compilers and devices supplied, with a queue short enough that steering bites at once."""
+"""Scheduling trials, so that compilers and devices stay busy and the queue is short enough to steer."""
 
 import asyncio
 import itertools
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable
+from functools import partial
 from typing import Any
 
 from ktui.bench.worker import WorkerLost
@@ -12,10 +13,12 @@ from ktui.core.failure import cause
 from ktui.core.schedule import schedule_id
 from ktui.core.states import Stage, Status, StopReason
 from ktui.core.study.live_status import Job
-from ktui.engine.schedule_builder import Rig
 from ktui.engine.trials.required_trials import RequiredTrials
 from ktui.engine.trials.search_client import SearchClient
 from ktui.engine.trials.trial import USERS, TrialRun
+from ktui.engine.workers.dispatcher import Dispatcher
+from ktui.engine.workers.pool import WorkerPool
+from ktui.storage.writer import StudyWriter
 
 SUSPICIOUS_FAILURES, HOPELESS_FAILURES = 5, 10
 """When this many first trials fail alike, the next are picked at random; and when these do too, the search stops."""
@@ -27,23 +30,30 @@ Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
 
 class TrialScheduler:
     def __init__(
-        self, rig: Rig, required: RequiredTrials, search: SearchClient, spawn: Spawn, wake: Callable[[], None]
+        self,
+        writer: StudyWriter,
+        pool: WorkerPool,
+        dispatcher: Dispatcher,
+        required: RequiredTrials,
+        search: SearchClient,
+        spawn: Spawn,
+        changed: asyncio.Event,
     ) -> None:
-        self._rig, self._required, self._search, self._spawn, self._wake = rig, required, search, spawn, wake
+        self._writer, self._pool, self._required, self._search = writer, pool, required, search
+        self._spawn, self._changed = spawn, changed
+        self._new_run = partial(TrialRun, writer, pool, dispatcher, on_change=self._announce_move)
         self._runs: dict[tuple[str, str], TrialRun] = {}
         self._requeued: list[tuple[Job, float | None]] = []
         self._asking: asyncio.Task[None] | None = None
         self._moved = asyncio.Event()
         self._steerings = 0
         self._exhausted = required.has_plan
-        revision = rig.state.revision
-        self._twins = {(c.shape, c.trial.digest): c.id for c in reversed(revision.trials) if c.trial.digest}
-        # Whoever runs the study again after that stop means to go on.
-        self._watch_early_failures = (
+        revision = self._writer.state.revision
+        self._first_by_digest = {(c.shape, c.trial.digest): c.id for c in reversed(revision.trials) if c.trial.digest}
+        # A user who resumes a search that stopped for its first failures wants it to go on.
+        self._checks_early_failures = (
             len(revision.trials) < HOPELESS_FAILURES and revision.problem.device.can.runs_kernels
         )
-        self.searching = True
-        """False on an errand, which serves the user's requests and nothing else."""
 
     @property
     def jobs(self) -> list[Job]:
@@ -51,17 +61,17 @@ class TrialScheduler:
 
     @property
     def idle(self) -> bool:
-        """Past the limit nothing is wanted again, so the final does not wait for a build that was dropped."""
+        """Whether no trial is under way. Once the budget is spent, a build that was dropped does not count."""
         return not self._asking and not (self.jobs if self.limit_reached else self._runs)
 
     @property
     def limit_reached(self) -> StopReason | None:
         """The limit of the budget that the search has reached, if any."""
-        trials = self._rig.state.budget.trials
-        if trials is not None and self._rig.state.revision.trial_count >= trials:
+        trials = self._writer.state.budget.trials
+        if trials is not None and self._writer.state.revision.trial_count >= trials:
             return StopReason.TRIALS
-        out_of_time = self._required.search_seconds_left(self._rig.writer.elapsed_s) <= 0
-        return StopReason.TIME if out_of_time and self._rig.state.revision.trial_count else None
+        out_of_time = self._required.search_seconds_left(self._writer.elapsed_s) <= 0
+        return StopReason.TIME if out_of_time and self._writer.state.revision.trial_count else None
 
     def steered(self, rethink: bool) -> None:
         """Drop what the user no longer wants; with `rethink`, every proposal that has not reached a device."""
@@ -74,51 +84,48 @@ class TrialScheduler:
             run.dropped |= not self._required.still_wanted(run.job) or (waiting and rethink)
 
     def fill_requests(self) -> None:
-        """The user's schedules have a queue of their own, and take over one that the search had in flight."""
-        pool = self._rig.pool
+        """Start the schedules that the user asked for, which have a queue of their own."""
+        pool = self._pool
         room = len(pool.workers) + pool.compilers - sum(job.origin in USERS for job in self.jobs)
         for job in itertools.islice(self._required.requested(), max(room, 0) + len(self._runs)):
-            if flying := self._runs.get((job.shape, job.id)):
-                if flying.dropped or flying.job.origin not in USERS:
-                    flying.claim(job.origin)
+            if running := self._runs.get((job.shape, job.id)):
+                if running.dropped or running.job.origin not in USERS:
+                    running.adopt(job.origin)
             elif room > 0:
                 self._start([job], 1)
                 room -= 1
 
-    def fill(self) -> None:
-        state = self._rig.state
+    def fill(self, searching: bool) -> None:
+        """Start trials until the queue is full; unless `searching`, only those that the user asked for."""
+        state = self._writer.state
         self._stop_if_hopeless()
-        if not self._rig.pool.workers:
+        if not self._pool.workers:
             return
         self.fill_requests()
         if self.limit_reached:
             for run in self._runs.values():
                 run.dropped |= run.job.stage != Stage.RUNNING and run.job.origin not in USERS
-        if state.steering.paused or not self.searching or self.limit_reached:
+        if state.steering.paused or not searching or self.limit_reached:
             return
         while self._requeued and self._room():
             job, predicted_ms = self._requeued.pop()
             self._start([job], 1, predicted_ms)
-        self._start(self._required.opening(), self._room())
+        self._start(self._required.first_trials(), self._room())
         if self._room() and not self._asking:
-            cross_shape_trials = [
-                job for job in self._required.cross_shape_trials() if (job.shape, job.id) not in self._runs
-            ]
-            due = self._required.cross_shape_trials_due(
-                len(cross_shape_trials), self._trials_left(), self._rig.writer.elapsed_s
-            )
-            if cross_shape_trials and (self._exhausted or due):
-                self._start(cross_shape_trials, self._room())
+            cross = [job for job in self._required.cross_shape_trials() if (job.shape, job.id) not in self._runs]
+            due = self._required.cross_shape_trials_due(len(cross), self._trials_left(), self._writer.elapsed_s)
+            if cross and (self._exhausted or due):
+                self._start(cross, self._room())
             elif not self._exhausted:
                 self._asking = self._spawn(self._ask(self._room()))
 
     def _trials_left(self) -> int | None:
-        trials = self._rig.state.budget.trials
-        return None if trials is None else trials - self._rig.state.revision.trial_count - len(self.jobs)
+        trials = self._writer.state.budget.trials
+        return None if trials is None else trials - self._writer.state.revision.trial_count - len(self.jobs)
 
     def _room(self) -> int:
-        """One job for each device and each compiler, and no more while compiled ones pile up."""
-        pool, stages = self._rig.pool, Counter(job.stage for job in self.jobs)
+        """How many more trials may start: one for each device and compiler, and none while builds pile up."""
+        pool, stages = self._pool, Counter(job.stage for job in self.jobs)
         if pool.compilers and stages[Stage.READY] >= 2 * len(pool.workers):
             return 0
         left = self._trials_left()
@@ -140,23 +147,23 @@ class TrialScheduler:
             self._start([job], 1, proposal.predicted_ms)
 
     def _start(self, jobs: Iterable[Job], most: int, predicted_ms: float | None = None) -> None:
-        revision = self._rig.state.revision
+        revision = self._writer.state.revision
         live = {(job.shape, job.id) for job in self.jobs}
         fresh = (j for j in jobs if (j.shape, j.id) not in live and not revision.get(j.shape, j.id))
         for job in itertools.islice(fresh, max(most, 0)):
             if dropped := self._runs.get((job.shape, job.id)):  # Or it would be asked for until its build ends.
-                dropped.claim(job.origin)
+                dropped.adopt(job.origin)
                 continue
-            run = self._runs[job.shape, job.id] = TrialRun(self._rig, job, predicted_ms, self._announce_move)
+            run = self._runs[job.shape, job.id] = self._new_run(job, predicted_ms)
             self._spawn(self._carry(run))
 
     async def _carry(self, run: TrialRun) -> None:
         try:
-            sites, load = self._rig.pool.sites, Counter(other.site for other in self._runs.values())
+            sites, load = self._pool.sites, Counter(other.site for other in self._runs.values())
             if not sites:
                 raise WorkerLost
             run.site = min(sites, key=lambda site: load[site] / len(sites[site]))
-            await run.run(sites[run.site][0], self._twins, lambda: self._wait_for_turn(run))
+            await run.run(sites[run.site][0], self._first_by_digest, lambda: self._wait_for_turn(run))
         except WorkerLost:
             if not run.dropped:
                 self._requeued.append((run.job, run.predicted_ms))
@@ -171,23 +178,23 @@ class TrialScheduler:
     def _announce_move(self) -> None:
         self._moved.set()
         self._moved.clear()
-        self._wake()
+        self._changed.set()
 
     def _alike_failures(self) -> int:
-        revision = self._rig.state.revision
-        self._watch_early_failures = self._watch_early_failures and not revision.statuses[Status.OK]
-        alike = self._watch_early_failures and len({cause(c.status, c.reason) for c in revision.trials}) == 1
+        revision = self._writer.state.revision
+        self._checks_early_failures = self._checks_early_failures and not revision.statuses[Status.OK]
+        alike = self._checks_early_failures and len({cause(c.status, c.reason) for c in revision.trials}) == 1
         return len(revision.trials) if alike else 0
 
     def _stop_if_hopeless(self) -> None:
-        revision = self._rig.state.revision
+        revision = self._writer.state.revision
         if (count := self._alike_failures()) >= HOPELESS_FAILURES and not self.limit_reached:
             first = revision.trials[0]
             raise KtuiError(
                 f"The first {count} trials all failed the same way ({first.status}: {first.reason}), so the search "
                 "stopped. Fix the kernel or the problem, or run the same command to go on regardless."
             )
-        if self._watch_early_failures and not revision.trials and len(revision.pruned) >= HOPELESS_PRUNINGS:
+        if self._checks_early_failures and not revision.trials and len(revision.pruned) >= HOPELESS_PRUNINGS:
             reason = next(iter(revision.pruned.values())).reason
             raise KtuiError(
                 f"None of the first {len(revision.pruned)} schedules fits the device ({reason}). Add a rule."

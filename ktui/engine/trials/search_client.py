@@ -8,7 +8,7 @@ from ktui.client.priors import launch_grid, revision_prior
 from ktui.core.errors import KtuiError
 from ktui.core.expression import parse
 from ktui.core.problem.problem import Problem
-from ktui.core.search_protocol import Guidance, Observation, Prior, Proposal, SearchSpec
+from ktui.core.search_protocol import Guidance, Observation, Prior, Proposal, SearchService, SearchSpec
 from ktui.core.study import events as e
 from ktui.core.study.live_status import Job
 from ktui.core.study.revision_verdict import best_earlier_revision
@@ -18,20 +18,30 @@ from ktui.process.supervisor import ProcessDied, SupervisedProcess
 
 ASK_S = 120.0
 FAILURES_BEFORE_RANDOM, MOST_FAILURES = 2, 6
+"""Both count failures in a row."""
+RANDOM_STEPS = 25
+"""After this many steps at random, the model is tried again."""
+
+
+def search_process() -> SupervisedProcess[SearchService]:
+    one_thread = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+    return SupervisedProcess("ktui.search.server:SearchServer", one_thread)
 
 
 class SearchClient:
-    def __init__(self) -> None:
-        one_thread = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-        self.child = SupervisedProcess("ktui.search.server:SearchServer", environment=one_thread)
-        self.warning = ""
-        self._untold: set[tuple[str, str]] = set()
-        self._briefed = False
-        self._failures = 0
-
-    def open(self, state: StudyState, problem: Problem, opened: e.Opened, seed: int) -> None:
+    def __init__(
+        self,
+        process: SupervisedProcess[SearchService],
+        state: StudyState,
+        problem: Problem,
+        opened: e.Opened,
+        seed: int,
+    ) -> None:
         """`state` need not have `opened` applied yet."""
-        self._state = state
+        self._process, self._state, self.warning = process, state, ""
+        self._unsent: set[tuple[str, str]] = set()
+        self._is_open = False
+        self._failures = self._random_steps = 0
         shapes = [shape for shape in opened.shapes if not shape.held_out]
         self._shapes = {shape.key: index for index, shape in enumerate(shapes)}
         self._spec = SearchSpec(
@@ -48,48 +58,50 @@ class SearchClient:
             opened.device.units,
         )
 
-    async def adopt(self, priors: list[Prior]) -> None:
+    async def use_priors(self, priors: list[Prior]) -> None:
         """Raises InputError for a prior that does not fit, and then takes none."""
         if priors:
-            await self.child.call("open", spec := structs.replace(self._spec, priors=priors), [])
+            await self._process.call(SearchService.open, spec := structs.replace(self._spec, priors=priors), [])
             self._spec = spec
 
     def on_event(self, event: e.Event) -> None:
         if isinstance(event, e.Trial | e.Pruned | e.Rejected):
-            self._untold.add((event.shape, event.id))
+            self._unsent.add((event.shape, event.id))
         elif isinstance(event, e.Sampled):
-            self._untold.update((event.shape, id) for id in event.samples_ms)
+            self._unsent.update((event.shape, id) for id in event.samples_ms)
 
     async def ask(self, count: int, pending: Sequence[Job], at_random: bool) -> list[tuple[str, Proposal]]:
         """Proposals, each with the key of its shape."""
-        flying = [
-            Proposal(self._shapes[job.shape], job.config, job.origin) for job in pending if job.shape in self._shapes
-        ]
+        pending = [job for job in pending if job.shape in self._shapes]
+        under_way = [Proposal(self._shapes[job.shape], job.config, job.origin) for job in pending]
         while True:
+            falls_back = self._failures >= FAILURES_BEFORE_RANDOM
             try:
-                await self._brief()
-                told, self._untold = self._observations(sorted(self._untold)), set()
-                guidance = self._guidance(at_random or self._failures >= FAILURES_BEFORE_RANDOM)
-                proposals, warning = await self.child.call("step", told, count, flying, guidance, timeout_s=ASK_S)
-                self.warning = self.warning or warning
-                return [(self._spec.shapes[proposal.shape].key, proposal) for proposal in proposals]
+                await self._open_search()
+                results, self._unsent = self._observations(sorted(self._unsent)), set()
+                guidance = self._guidance(at_random or falls_back)
+                step = self._process.call_within(ASK_S, SearchService.step, results, count, under_way, guidance)
+                proposals, warning = await step
             except (ProcessDied, RuntimeError) as error:
-                self.child.close()
+                self._process.close()
                 self._failures += not getattr(error, "killed", False)
                 if self._failures >= MOST_FAILURES:
                     raise KtuiError(f"The search keeps failing, even at random. It last said: {error}") from None
-                if self._failures >= FAILURES_BEFORE_RANDOM:
-                    self.warning = "The model keeps failing, so schedules are picked at random."
+                continue
+            self.warning = "The model keeps failing, so schedules are picked at random." if falls_back else warning
+            self._random_steps = self._random_steps + 1 if falls_back else 0
+            self._failures = FAILURES_BEFORE_RANDOM if falls_back and self._random_steps < RANDOM_STEPS else 0
+            return [(self._spec.shapes[proposal.shape].key, proposal) for proposal in proposals]
 
-    async def _brief(self) -> None:
-        if self._briefed and self.child.alive:
+    async def _open_search(self) -> None:
+        if self._is_open and self._process.alive:
             return
         revision, before = self._state.revision, best_earlier_revision(self._state)
         related = before and before.problem.knobs.keys() == revision.problem.knobs.keys()
         earlier = [revision_prior(before, f"revision {before.number}")] if before and related else []
-        await self.child.call("open", self._spec, earlier)
-        self._untold = {(candidate.shape, candidate.id) for candidate in revision.trials} | revision.pruned.keys()
-        self._briefed = True
+        await self._process.call(SearchService.open, self._spec, earlier)
+        self._unsent = {(candidate.shape, candidate.id) for candidate in revision.trials} | revision.pruned.keys()
+        self._is_open = True
 
     def _observations(self, keys: Sequence[tuple[str, str]]) -> list[Observation]:
         revision, found = self._state.revision, []

@@ -1,4 +1,4 @@
-"""One schedule's way from the queue to the log: compile, wait for a device, check and time."""
+"""One trial: compile a schedule, wait for a device, check and time it there, and record the result."""
 
 import math
 import time
@@ -8,28 +8,39 @@ from typing import Any
 from msgspec import structs
 
 from ktui.bench.protocol import BuiltSchedule, Timing
+from ktui.bench.runner import Runner
 from ktui.bench.worker import Worker
 from ktui.core.failure import Failure, clip, stored_reason
 from ktui.core.states import Origin, Stage, Status, WorkerState
 from ktui.core.study.events import Pruned, Trial
 from ktui.core.study.live_status import Job
-from ktui.engine.schedule_builder import Rig
-from ktui.engine.workers.pool import Priority
+from ktui.engine.workers.dispatcher import Dispatcher, require_standard
+from ktui.engine.workers.pool import Priority, WorkerPool
+from ktui.storage.writer import StudyWriter
 
 USERS = (Origin.USER, Origin.PIN)
 TURNS = {Origin.DEFAULT: 0, Origin.USER: 1, Origin.PIN: 1, Origin.KNOWN: 2}
-"""By origin: who reaches a device first, however long they take to compile. The search comes last."""
+"""The order, by origin, in which schedules reach a device, however long they take to compile. The search comes last."""
 
 
 class TrialRun:
-    def __init__(self, rig: Rig, job: Job, predicted_ms: float | None, on_change: Callable[[], None]) -> None:
-        self._rig, self.job, self.predicted_ms, self._on_change = rig, job, predicted_ms, on_change
+    def __init__(
+        self,
+        writer: StudyWriter,
+        pool: WorkerPool,
+        dispatcher: Dispatcher,
+        job: Job,
+        predicted_ms: float | None,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._writer, self._pool, self._dispatcher = writer, pool, dispatcher
+        self.job, self.predicted_ms, self._on_change = job, predicted_ms, on_change
         self.site = ""
         self.dropped = False
         """Set by steering. The run ends at its next step, and leaves no trace."""
 
-    def claim(self, origin: Origin) -> None:
-        """The schedule is wanted, or wanted again, while it is already under way."""
+    def adopt(self, origin: Origin) -> None:
+        """Keep this run under another origin, as when the user asks for a schedule that is already on its way."""
         self.job, self.dropped = structs.replace(self.job, origin=origin), False
         self._on_change()
 
@@ -38,55 +49,57 @@ class TrialRun:
         return mine < theirs and self.job.stage != Stage.RUNNING
 
     async def run(
-        self, builder: Worker, twins: dict[tuple[str, str], str], may_start: Callable[[], Awaitable[None]]
+        self, builder: Worker, first_by_digest: dict[tuple[str, str], str], may_start: Callable[[], Awaitable[None]]
     ) -> None:
         """`may_start` is awaited between compiling and running, and holds back whatever must not overtake."""
-        rig, job = self._rig, self.job
-        fields = rig.state.revision.fields[job.shape]
+        job = self.job
+        fields = self._writer.state.revision.fields[job.shape]
         self._enter(Stage.COMPILING)
-        entrant = await rig.entrant(builder, job.config, fields)
+        schedule = await self._dispatcher.build(builder, job.config, fields)
         self._enter(Stage.READY)
         await may_start()
         if self.dropped:
             return
-        if entrant.build.status == Status.PRUNED:
-            rig.writer.record(Pruned(job.id, job.shape, job.config, entrant.build.reason))
+        if schedule.build.status == Status.PRUNED:
+            self._writer.record(Pruned(job.id, job.shape, job.config, schedule.build.reason))
             return
-        if entrant.build.status != Status.OK:
-            self._record(entrant, Failure(entrant.build.status, entrant.build.reason, entrant.build.log))
+        if schedule.build.status != Status.OK:
+            self._record(schedule, Failure(schedule.build.status, schedule.build.reason, schedule.build.log))
             return
-        case = await rig.case(builder, fields)
+        inputs = await self._dispatcher.inputs(builder, fields)
         priority = Priority.USER if self.job.origin in USERS else Priority.SEARCH
-        async with rig.pool.borrow(
+        async with self._pool.borrow(
             lambda worker: worker.site == builder.site, priority, WorkerState.TIMING, job.id
         ) as worker:
             if self.dropped:
                 return
-            twin = rig.state.revision.get(job.shape, twins.get((job.shape, entrant.build.digest), ""))
-            if twin and twin.ok:
+            same = self._writer.state.revision.get(
+                job.shape, first_by_digest.get((job.shape, schedule.build.digest), "")
+            )
+            if same and same.ok:
                 self._record(
-                    entrant, Timing({job.id: twin.trial.samples_ms}, twin.trial.metrics), same_binary_as=twin.id
+                    schedule, Timing({job.id: same.trial.samples_ms}, same.trial.metrics), same_binary_as=same.id
                 )
                 return
             self._enter(Stage.RUNNING)
-            best = rig.state.best(job.shape)
-            result = await worker.call("measure", case, entrant, best.median_ms if best else math.inf)
+            best = self._writer.state.best(job.shape)
+            result = await worker.call(Runner.measure, inputs, schedule, best.median_ms if best else math.inf)
             if isinstance(result, Timing):
-                rig.pool.report(worker, result.telemetry)
-            if not (case.standard and case.standard.id == job.id):
-                rig.require_standard(case, result)
+                self._pool.report(worker, result.telemetry)
+            if not (inputs.standard and inputs.standard.id == job.id):
+                require_standard(inputs, result)
             if not self.dropped:
-                self._record(entrant, result, worker=worker.name)
-                if entrant.build.digest:
-                    twins.setdefault((job.shape, entrant.build.digest), job.id)
-            rig.require_standard(case, result)
+                self._record(schedule, result, worker=worker.name)
+                if schedule.build.digest:
+                    first_by_digest.setdefault((job.shape, schedule.build.digest), job.id)
+            require_standard(inputs, result)
 
     def _enter(self, stage: Stage) -> None:
         self.job = structs.replace(self.job, stage=stage, since=time.time())
         self._on_change()
 
-    def _record(self, entrant: BuiltSchedule, result: Timing | Failure, **more: Any) -> None:
-        job, build = self.job, entrant.build
+    def _record(self, schedule: BuiltSchedule, result: Timing | Failure, **more: Any) -> None:
+        job, build = self.job, schedule.build
         if isinstance(result, Failure):
             reason = stored_reason(result.reason)
             more |= {"status": result.status, "reason": reason, "log": clip(result.log), "command": build.command}
@@ -94,7 +107,7 @@ class TrialRun:
             more |= {"samples_ms": result.samples_ms[job.id], "dropped": result.dropped, "disturbed": result.disturbed}
         metrics = getattr(result, "metrics", {}) | build.metrics
         predicted = self.predicted_ms
-        self._rig.writer.record(
+        self._writer.record(
             Trial(
                 job.id,
                 job.shape,

@@ -23,12 +23,14 @@ class Priority(IntEnum):
 
 
 class WorkerPool:
-    def __init__(self) -> None:
+    def __init__(self, changed: asyncio.Event) -> None:
+        """`changed` is set whenever a worker comes, goes or takes up other work."""
+        self._changed = changed
         self.workers: list[Worker] = []
-        self.shown: dict[str, live_status.WorkerStatus] = {}
+        self.statuses: dict[str, live_status.WorkerStatus] = {}
         self.open_to_joiners = False
-        self.on_change: Callable[[], None] = lambda: None
-        self.on_loss: Callable[[str], None] = lambda text: None
+        self.notes: list[str] = []
+        """What the user has yet to be told of workers that came, went or were left out."""
         self._busy: set[str] = set()
         self._waiting: list[tuple[Priority, int, Callable[[Worker], bool], asyncio.Future[Worker]]] = []
         self._tickets = itertools.count()
@@ -53,19 +55,24 @@ class WorkerPool:
 
     def add(self, worker: Worker) -> None:
         self.workers.append(worker)
-        self._show(worker, WorkerState.IDLE)
+        self._set_state(worker, WorkerState.IDLE)
         self._dispatch()
 
     def lose(self, worker: Worker, why: str) -> None:
         if worker in self.workers:
             self.workers.remove(worker)
             worker.close()
-            self._show(worker, WorkerState.LOST)
-            self.on_loss(f"{worker.name} is lost, and its work goes to the others: {why}")
+            self._set_state(worker, WorkerState.LOST)
+            self.note(f"{worker.name} is lost, and its work goes to the others: {why}")
             self._dispatch()
 
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+        self._changed.set()
+
     def report(self, worker: Worker, telemetry: Telemetry) -> None:
-        self.shown[worker.name] = structs.replace(self.shown[worker.name], telemetry=telemetry)
+        self.statuses[worker.name] = structs.replace(self.statuses[worker.name], telemetry=telemetry)
 
     @asynccontextmanager
     async def borrow(
@@ -76,7 +83,7 @@ class WorkerPool:
         self._waiting.append((priority, next(self._tickets), wanted, turn))
         self._dispatch()
         worker = await turn
-        self._show(worker, doing, id)
+        self._set_state(worker, doing, id)
         try:
             yield worker
         except (WorkerLost, DeviceError) as error:
@@ -87,7 +94,7 @@ class WorkerPool:
         finally:
             self._busy.discard(worker.name)
             if worker in self.workers:
-                self._show(worker, WorkerState.IDLE)
+                self._set_state(worker, WorkerState.IDLE)
             self._dispatch()
 
     def close(self) -> None:
@@ -105,7 +112,7 @@ class WorkerPool:
                     turn.set_exception(WorkerLost("its worker is gone"))
         self._waiting = [entry for entry in self._waiting if not entry[3].done()]
 
-    def _show(self, worker: Worker, doing: WorkerState, id: str = "") -> None:
-        telemetry = self.shown[worker.name].telemetry if worker.name in self.shown else Telemetry()
-        self.shown[worker.name] = live_status.WorkerStatus(worker.name, doing, time.time(), id, telemetry)
-        self.on_change()
+    def _set_state(self, worker: Worker, doing: WorkerState, id: str = "") -> None:
+        telemetry = self.statuses[worker.name].telemetry if worker.name in self.statuses else Telemetry()
+        self.statuses[worker.name] = live_status.WorkerStatus(worker.name, doing, time.time(), id, telemetry)
+        self._changed.set()

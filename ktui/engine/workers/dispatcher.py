@@ -1,21 +1,21 @@
-"""What trials, races and finals all work with."""
+"""Sending one revision's builds and runs to the workers."""
 
 import time
-from dataclasses import dataclass, field
+from contextlib import AbstractAsyncContextManager
 
 from msgspec import structs
 
 from ktui.bench.protocol import STANDARD, BuiltSchedule, InputSpec
 from ktui.bench.worker import Worker, WorkerLost
+from ktui.core.device_info import Telemetry
 from ktui.core.errors import KtuiError
 from ktui.core.failure import Failure
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields, describe, schedule_id
-from ktui.core.states import Status
-from ktui.core.study.state import StudyState
+from ktui.core.states import Status, WorkerState
+from ktui.core.study.events import Opened
 from ktui.devices.compile_cache import IN_USE_S, digest
-from ktui.engine.workers.pool import WorkerPool
-from ktui.storage.writer import StudyWriter
+from ktui.engine.workers.pool import Priority, WorkerPool
 
 
 class StandardFailed(KtuiError):
@@ -31,43 +31,53 @@ class StandardFailed(KtuiError):
         )
 
 
-@dataclass
-class Rig:
-    writer: StudyWriter
-    pool: WorkerPool
-    _standards: dict[tuple[str, str], tuple[BuiltSchedule, float]] = field(default_factory=dict)
-    """The standard's build, and when to ask for it again so that the cache keeps it."""
+class Dispatcher:
+    def __init__(self, pool: WorkerPool, problem: Opened) -> None:
+        self._pool, self._problem = pool, problem
+        self._standards: dict[tuple[str, str], tuple[BuiltSchedule, float]] = {}
+        """The standard's build for each site and shape, and when to ask for it again so that the cache keeps it."""
 
     @property
-    def state(self) -> StudyState:
-        return self.writer.state
+    def race_worker(self) -> Worker:
+        return self._pool.first
 
-    async def entrant(
+    async def build(
         self, worker: Worker, config: Config, fields: Fields, earlier: Program | None = None
     ) -> BuiltSchedule:
         try:
             build = await worker.build(config, fields, earlier)
         except WorkerLost as error:
-            self.pool.lose(worker, str(error))
+            self._pool.lose(worker, str(error))
             raise
-        if build.digest and (knobs := self.state.revision.problem.argument_knobs) and not earlier:
+        if build.digest and (knobs := self._problem.argument_knobs) and not earlier:
             # The same binary with other arguments is another launch, and shares no timing.
             build = structs.replace(build, digest=digest(build.digest, [config[knob] for knob in knobs]))
         return BuiltSchedule(("old " if earlier else "") + schedule_id(config), config, build, earlier)
 
-    async def case(self, worker: Worker, fields: Fields, seed: int = 0, stress: str = "") -> InputSpec:
-        problem = self.state.revision.problem
+    async def inputs(self, worker: Worker, fields: Fields, seed: int = 0, stress: str = "") -> InputSpec:
+        """Which inputs to run on, with the schedule that gives their right answers where no function does."""
+        problem = self._problem
         if problem.standard is None:
             return InputSpec(fields, seed, stress)
         standard, fresh_until = self._standards.get(key := (worker.site, describe(fields)), (None, 0.0))
         if standard is None or time.monotonic() > fresh_until:
-            standard = await self.entrant(worker, problem.standard, fields, problem.program.reference)
+            standard = await self.build(worker, problem.standard, fields, problem.program.reference)
             self._standards[key] = standard, time.monotonic() + IN_USE_S / 2
         if standard.build.status != Status.OK:
             raise StandardFailed(fields, standard.build.reason, bool(standard.program))
         return InputSpec(fields, seed, stress, standard)
 
-    @staticmethod
-    def require_standard(case: InputSpec, result: object) -> None:
-        if isinstance(result, Failure) and result.culprit == STANDARD:
-            raise StandardFailed(case.fields, result.reason, bool(case.standard and case.standard.program))
+    def borrow(
+        self, worker: Worker, priority: Priority, doing: WorkerState, id: str = ""
+    ) -> AbstractAsyncContextManager[Worker]:
+        """Wait for this very worker, as a race must."""
+        return self._pool.borrow(lambda other: other is worker, priority, doing, id)
+
+    def report(self, worker: Worker, telemetry: Telemetry) -> None:
+        self._pool.report(worker, telemetry)
+
+
+def require_standard(inputs: InputSpec, result: object) -> None:
+    """Raises StandardFailed where a failure was not the schedule's, but that of what it is compared with."""
+    if isinstance(result, Failure) and result.culprit == STANDARD:
+        raise StandardFailed(inputs.fields, result.reason, bool(inputs.standard and inputs.standard.program))
