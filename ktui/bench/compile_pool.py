@@ -25,7 +25,7 @@ ATTEMPTS = 3
 """How often a build is tried when its compiler is killed, or misses a file that the cache may have lost."""
 MISSING_FILE = re.compile("No such file|cannot open|could not open|file not found")
 COMPILERS_PER_DEVICE = 8
-"""More would only lengthen the queue, which would then lag behind the user's steering and the model."""
+"""The most compile workers a device. More would lengthen the queue, which would lag behind the steering."""
 
 
 def pool_size(cores: int, devices: int) -> int:

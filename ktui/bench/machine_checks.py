@@ -1,4 +1,4 @@
-"""Tests of this machine's set-up. Each does the real thing, in a child process, since a bad driver can crash."""
+"""The checks of `ktui doctor`. Each does the real thing, in a child process, since a bad driver can crash."""
 
 import contextlib
 import shutil
@@ -92,7 +92,7 @@ def _driver() -> str:
 
 
 def _driver_version() -> str:
-    """Empty where there is no working driver."""
+    """The driver's version; empty where there is no working driver."""
     try:
         driver.start_driver()
     except KtuiError:

@@ -1,4 +1,4 @@
-"""What passes between an engine and its viewers, as lines of JSON.
+"""The messages between an engine and its clients, as lines of JSON.
 
 Results are not among it. The engine commits them and says how long the log is, and viewers read the log for
 themselves, so a slow one only ever falls behind on notices that the next one replaces.
@@ -17,7 +17,7 @@ MAX_LINE_BYTES = 16 * 2**20
 
 
 class Watch(Struct, frozen=True, tag=True):
-    """Answered with an `Activity` whenever something changes, until the engine ends."""
+    """A request that is answered with an `Activity` whenever something changes, until the engine ends."""
 
 
 class Steer(Struct, frozen=True, tag=True):
@@ -37,7 +37,7 @@ class Reply(Struct, frozen=True):
     engine that is starting, and will say more."""
     text: str = ""
     position: int = 0
-    """Of the action in the log."""
+    """The action's position in the log."""
 
     @classmethod
     def of(cls, error: KtuiError) -> "Reply":

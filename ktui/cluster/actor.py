@@ -36,7 +36,7 @@ class Actor:
         return ktui.__version__, next(filter(None, given), "")
 
     async def serve(self, method: str, *arguments: object) -> tuple[Any, Exception | None]:
-        """An error comes back as a value, so that an exception always means that the actor is lost."""
+        """Call one of these methods. Its error is returned, so that an exception always means that the actor is lost."""
         try:
             return await getattr(self, method)(*arguments), None
         except KtuiError as error:
@@ -47,7 +47,7 @@ class Actor:
             return None, RuntimeError(traceback.format_exc())
 
     async def open(self, packed: bytes, cores: int) -> tuple[DeviceInfo, int, str]:
-        """Returns the device, how many builds can run at once, and the compiler's identity."""
+        """Open the device. Returns it, how many builds can run at once, and the compiler's identity."""
         node_setup: NodeSetup = pickle.loads(packed)
         scratch = self._make_scratch()
         # Ray limits threads to the cores that an actor reserves, and one with a GPU reserves none.

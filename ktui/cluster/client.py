@@ -137,7 +137,7 @@ class RemoteWorker:
 
 
 async def _reachable(given: str) -> str:
-    """Ray would start a cluster for the address `local`, and retries a dead one for minutes."""
+    """The address, once it answers. Ray would start a cluster for `local`, and retry a dead one for minutes."""
     address = given.strip()
     if address == "auto" and (address := os.environ.get("RAY_ADDRESS") or address) == "auto":
         return address

@@ -15,7 +15,7 @@ Modules = dict[str, dict[str, bytes]]
 
 
 def pack_modules(problem_text: str) -> Modules:
-    """Those that loading the problem imported into this process, and those that its functions will import."""
+    """Pack the modules that loading the problem imported, and those that its functions will import."""
     packed: Modules = {}
     wanted = {name.partition(".")[0] for name in list(sys.modules)} | _imports(problem_text)
     seen, size = {"__main__"}, 0
@@ -33,7 +33,7 @@ def pack_modules(problem_text: str) -> Modules:
 
 
 def unpack_modules(modules: Modules, folder: Path) -> list[str]:
-    """Returns the folders to import from. An original that is intact here serves, since data may lie beside it."""
+    """Unpack the modules, and return the folders to import from. An intact original is used, for its data files."""
     roots = []
     for index, (root, files) in enumerate(modules.items()):
         if all(_holds(Path(root, name), data) for name, data in files.items()):

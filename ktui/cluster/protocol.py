@@ -34,7 +34,7 @@ class Call(Struct, frozen=True):
     ticket: int
     site: str
     method: str
-    """Of the actor, or "dismiss"."""
+    """The name of the actor's method, or "dismiss"."""
     arguments: tuple[Any, ...] = ()
 
 

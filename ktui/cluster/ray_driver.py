@@ -28,10 +28,10 @@ from ktui.process.framing import frame, receive
 
 CONNECT_S = 30.0
 RELEASE_S = 8.0
-"""Devices that a run has just given back take a moment to show as free."""
+"""How long to wait for a device, since one that a run has just given back takes a moment to show as free."""
 LOOK_EVERY_S = 1.0
-FAREWELL_S = 2.0
-LIVES = 3
+CLOSE_S = 2.0
+MOST_ACTORS = 3
 """An actor that dies on a node that lives on is replaced, up to this many actors a device."""
 
 
@@ -47,7 +47,7 @@ class Slot(NamedTuple):
 
 
 def slots_in(nodes: list[dict[str, Any]], resource: str) -> list[Slot]:
-    """One for each GPU; or one for each node with all of its cores, so that no other job runs beside a timing."""
+    """A slot for each GPU, or for each node with all of its cores, so that no other job runs beside a timing."""
     slots = []
     for node in (node for node in nodes if node["Alive"]):
         cores, gpus = (int(node["Resources"].get(name, 0)) for name in ("CPU", "GPU"))
@@ -91,7 +91,7 @@ class RayDriver:
         except InputError as error:
             self._send(error)
         except Exception as error:
-            self._send(InputError(f"The Ray cluster at {self._order.address} does not answer. {_gist(error)}"))
+            self._send(InputError(f"The Ray cluster at {self._order.address} does not answer. {_summary(error)}"))
 
     async def relay(self, call: Call) -> None:
         if call.method == "dismiss":
@@ -101,8 +101,8 @@ class RayDriver:
         if actor := self._actors.get(call.site):
             try:
                 value, error = await actor.serve.remote(call.method, *call.arguments)
-            except RayError as death:
-                error = WorkerLost(_gist(death))
+            except RayError as cause:
+                error = WorkerLost(_summary(cause))
                 self._kill(call.site)
         self._send(Answer(call.ticket, value, error))
 
@@ -110,7 +110,7 @@ class RayDriver:
         if actor := self._actors.pop(site, None):
             self._dismissed.add(site)
             with contextlib.suppress(RayError, TimeoutError):
-                await asyncio.wait_for(actor.close.remote(), FAREWELL_S)
+                await asyncio.wait_for(actor.close.remote(), CLOSE_S)
             ray.kill(actor)
 
     async def leave(self) -> None:
@@ -119,7 +119,7 @@ class RayDriver:
         await asyncio.gather(*map(self.dismiss, list(self._actors)), return_exceptions=True)
 
     def _kill(self, site: str) -> None:
-        """An actor that is merely out of reach would go on holding its device."""
+        """Kill an actor that does not answer, which may otherwise go on holding its device."""
         if actor := self._actors.pop(site, None):
             ray.kill(actor)
 
@@ -132,7 +132,7 @@ class RayDriver:
         except TimeoutError:
             raise InputError(f"No Ray cluster answered at {address} within {CONNECT_S:g} s. {RUN_ON_A_NODE}.") from None
         except Exception as error:
-            raise InputError(f"Cannot join a Ray cluster at {address}. {_gist(error)} {RUN_ON_A_NODE}.") from None
+            raise InputError(f"Cannot join a Ray cluster at {address}. {_summary(error)} {RUN_ON_A_NODE}.") from None
 
     async def _require_devices(self, slots: list[Slot], resource: str) -> None:
         cluster = f"The Ray cluster at {self._order.address}"
@@ -152,14 +152,14 @@ class RayDriver:
     async def _keep_filled(self, slot: Slot) -> None:
         place = NodeAffinitySchedulingStrategy(slot.node, soft=False)
         demand = {"num_cpus": 0, f"num_{slot.resource.lower()}s": slot.amount}
-        for life in range(LIVES):
+        for attempt in range(MOST_ACTORS):
             site = next(self._sites)
             self._actors[site] = actor = ray.remote(Actor).options(scheduling_strategy=place, **demand).remote()
             try:
                 self._send(await self._open(actor, site, slot))
             except (RayError, InputError) as error:
-                if not life:
-                    self._send(Unusable(slot.host, str(error) if isinstance(error, InputError) else _gist(error)))
+                if not attempt:
+                    self._send(Unusable(slot.host, str(error) if isinstance(error, InputError) else _summary(error)))
                 await self.dismiss(site)
                 return
             try:
@@ -167,11 +167,11 @@ class RayDriver:
                 while True:
                     await asyncio.sleep(LOOK_EVERY_S)
                     await actor.describe.remote()
-            except RayError as death:
+            except RayError as cause:
                 if site in self._dismissed:
                     return
                 self._kill(site)
-                self._send(Lost(site, _gist(death)))
+                self._send(Lost(site, _summary(cause)))
 
     async def _open(self, actor: Any, site: str, slot: Slot) -> Joined:
         version, gpu = await actor.describe.remote()
@@ -185,8 +185,8 @@ class RayDriver:
         return Joined(site, f"{slot.host}/{info.kind}:{number}", info, compilers, compiler)
 
 
-def _gist(error: Exception) -> str:
-    """Ray's errors run to pages."""
+def _summary(error: Exception) -> str:
+    """One sentence out of a Ray error, which can run to pages."""
     text = str(error).strip()
     if "No module named 'ktui" in text:
         return "ktui is not installed in the Python that runs Ray there."
@@ -203,7 +203,7 @@ async def serve(connection: socket.socket) -> None:
         link.spawn(link.fill_slots())
         while call := await receive(reader):
             link.spawn(link.relay(call))
-        threading.Timer(2 * FAREWELL_S, os._exit, [0]).start()  # Ray's own calls block while its head is away.
+        threading.Timer(2 * CLOSE_S, os._exit, [0]).start()  # Ray's own calls block while its head is away.
         await link.leave()
     os._exit(0)
 

@@ -34,7 +34,7 @@ from ktui.storage.writer import StudyWriter
 
 log = logging.getLogger("ktui.engine")
 LONGEST_SOCKET_FOLDER = 70
-"""A socket's path may have about 100 bytes."""
+"""The longest temporary folder to put the socket in, as its whole path may have about 100 bytes."""
 
 
 class Process:

@@ -10,9 +10,9 @@ from ktui.core.schedule import Config, schedule_id
 from ktui.core.states import Status
 
 SCHEDULES = 4
-"""A knob may choose the parameters' types, so one schedule's mismatch is not yet the problem's."""
+"""How many schedules must mismatch before the problem is refused, since a knob may choose the types."""
 PATIENCE_S = 20.0
-"""A slower compiler does not hold up the start, since every trial checks its own arguments anyway."""
+"""How long the start waits for a build. Every trial checks its own arguments anyway."""
 
 
 async def argument_mismatch(problem: Problem, worker: Worker) -> str:

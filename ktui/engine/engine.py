@@ -30,7 +30,7 @@ from ktui.engine.workers.pool import WorkerPool
 from ktui.storage.writer import StudyWriter
 
 ABANDONED_S = 1800.0
-"""A paused search that nobody watches gives its device back after this long, as does one with no worker left."""
+"""How long an engine waits before it ends, when it is paused with no viewer or has no worker left."""
 
 
 class Engine:
@@ -86,7 +86,7 @@ class Engine:
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def steer(self, action: a.Action) -> int:
-        """Returns the action's position in the log."""
+        """Store and apply an action, and return its position in the log."""
         action = validate_action(self._state, action)
         if a.resumes_search(action) and (started := self._state.started) and started.requests_only:
             self._writer.record(structs.replace(started, requests_only=False))

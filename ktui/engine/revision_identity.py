@@ -28,7 +28,7 @@ from ktui.devices.compile_cache import digest
 from ktui.devices.source.unused_knobs import unused_knob_warnings
 
 SAME_ANSWER = 1e-5
-"""A reference computed with other threads or another BLAS differs in its last digits, and is still the same."""
+"""The relative change in a reference's answer that is ignored, as another BLAS changes its last digits."""
 
 
 def check_problem(problem: Problem) -> None:
@@ -147,7 +147,7 @@ def _parts(problem: Problem, setup: RunnerSetup, device: DeviceInfo, compiler: s
 
 
 def _placeless(program: Program) -> tuple[list[object], list[object], list[object]]:
-    """Its files, flags and launches. Files count by name and text, so a project that has moved keeps its results."""
+    """A program's files, flags and launches. Files count by name and text, so a project that has moved keeps its results."""
     launches = [
         structs.replace(k, source=Path(k.source).name, includes=[Path(p).name for p in k.includes], flags=())
         for k in program.launches

@@ -136,7 +136,7 @@ def _interruptible() -> Iterator[None]:
 
 
 class _Abandoned(BaseException):
-    """Ends the problem file. It is no Exception, which the user's code might catch."""
+    """Raised to end the problem file. It does not derive from Exception, which the user's code might catch."""
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 LAYOUT = struct.Struct("dd48s")
 SLOW_WORK_S = 3600.0
-"""For work with no tighter deadline, such as computing the user's reference."""
+"""The deadline for work that has no tighter one, such as computing the user's reference."""
 
 
 class Deadline:

@@ -155,7 +155,7 @@ class SupervisedProcess(Generic[T]):
         return value
 
     async def _receive(self) -> Any:
-        """None where the child is gone, or a kernel has written rubbish to its socket."""
+        """The child's reply; None where it is gone, or a kernel has written rubbish to its socket."""
         with contextlib.suppress(Exception):
             return await receive(self._reader)
 

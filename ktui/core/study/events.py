@@ -62,13 +62,13 @@ class Opened(Base, frozen=True):
     data: dict[str, str] = {}
     """A hash of each shape's inputs, which notices a changed data file."""
     answers: dict[str, list[float]] = {}
-    """A few moments of each shape's reference answer, likewise."""
+    """A few moments of each shape's reference answer, which notice a changed reference."""
     features: list[str] = []
     known: list[Config] = []
     reference_config: Config | None = None
     """The schedule with which a reference kernel is built."""
     warnings: list[str] = []
-    """Where the kernel is not given what the problem seems to mean."""
+    """Doubts about the problem, such as a knob that cannot change the code."""
     argument_knobs: list[str] = []
     """The knobs that the kernel's arguments depend on."""
 

@@ -19,7 +19,7 @@ from ktui.storage.writer import StudyWriter
 
 LEAST_ROUNDS = 5
 BATCH_S = 1.0
-"""A device is handed back this often, so that the user's requests never wait long."""
+"""How long a race holds its device at a time, so that the user's requests never wait long."""
 
 
 class Superseded(Exception):
@@ -61,7 +61,7 @@ class Race:
                 self.running.append(schedule.id)
 
     async def run_to(self, rounds: int, seconds: float) -> None:
-        """Until everyone still running has `rounds` samples, or the race has taken `seconds` and they have a few."""
+        """Race until each schedule has `rounds` samples, or `seconds` have passed and each has a few."""
         inputs: InputSpec = await self._dispatcher.inputs(self._worker, self._fields)
         while self.running and self.rounds < rounds and (self.spent_s < seconds or self.rounds < LEAST_ROUNDS):
             priority = Priority.USER if self._purpose == RacePurpose.RETIME else Priority.RACE
@@ -83,7 +83,7 @@ class Race:
         return SAME if id == other else compare(self.samples[id], self.samples[other], paired=True)
 
     def ranked(self) -> list[str]:
-        """Those still running by median, then p95, then schedule; after them, those who were dropped."""
+        """The ids by median, then p95, then knob values, with the dropped schedules last."""
 
         def place(id: str) -> tuple[object, ...]:
             ordered = sorted(self.samples[id])

@@ -19,7 +19,7 @@ from ktui.storage.writer import StudyWriter
 
 REPEATS = 3
 DISQUALIFYING_ELSEWHERE = (Status.WRONG, Status.CRASH)
-"""A schedule may be too slow or too large for another shape. It may not be wrong there."""
+"""The failures on another shape that keep a schedule from winning. Being too slow or large there does not."""
 
 
 class Test(NamedTuple):
@@ -77,7 +77,7 @@ class FinalistVerifier:
                     reject(self._writer, candidate.shape, candidate.id, outcome, f"in the final check, on {test.name}")
 
     async def _take(self, candidate: Candidate, test: Test) -> Failure | bool:
-        """True for a pass; False where the test does not apply to this schedule."""
+        """Run one test. Returns True for a pass, and False where it does not apply to this schedule."""
         revision = self._writer.state.revision
         if test.name in self._unusable or not revision.allows(candidate.config, test.fields):
             return False

@@ -24,7 +24,7 @@ SUSPICIOUS_FAILURES, HOPELESS_FAILURES = 5, 10
 """When this many first trials fail alike, the next are picked at random; and when these do too, the search stops."""
 HOPELESS_PRUNINGS = 500
 DEVICES_PER_SPARE = 4
-"""With nothing to compile, a few jobs wait all the same, so that a device does not idle while the search thinks."""
+"""With nothing to compile, one spare job is queued for this many devices, so that none waits for the search."""
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
 
 

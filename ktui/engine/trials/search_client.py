@@ -18,7 +18,7 @@ from ktui.process.supervisor import ProcessDied, SupervisedProcess
 
 ASK_S = 120.0
 FAILURES_BEFORE_RANDOM, MOST_FAILURES = 2, 6
-"""Both count failures in a row."""
+"""Failures in a row of the search's process, before it picks at random and before the run ends."""
 RANDOM_STEPS = 25
 """After this many steps at random, the model is tried again."""
 
@@ -59,7 +59,7 @@ class SearchClient:
         )
 
     async def use_priors(self, priors: list[Prior]) -> None:
-        """Raises InputError for a prior that does not fit, and then takes none."""
+        """Give the search its priors. Raises InputError for one that does not fit, and then takes none."""
         if priors:
             await self._process.call(SearchService.open, spec := structs.replace(self._spec, priors=priors), [])
             self._spec = spec

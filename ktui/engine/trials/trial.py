@@ -51,7 +51,7 @@ class TrialRun:
     async def run(
         self, builder: Worker, first_by_digest: dict[tuple[str, str], str], may_start: Callable[[], Awaitable[None]]
     ) -> None:
-        """`may_start` is awaited between compiling and running, and holds back whatever must not overtake."""
+        """Run the trial. `may_start` is awaited after compiling, until those that go before it have a device."""
         job = self.job
         fields = self._writer.state.revision.fields[job.shape]
         self._enter(Stage.COMPILING)

@@ -78,7 +78,7 @@ class WorkerPool:
     async def borrow(
         self, wanted: Callable[[Worker], bool], priority: Priority, doing: WorkerState, id: str = ""
     ) -> AsyncIterator[Worker]:
-        """Raises WorkerLost when the worker is lost meanwhile, or when none that is wanted is left."""
+        """Wait for a free worker that is `wanted`, and hold it. Raises WorkerLost if it is lost, or none is left."""
         turn: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
         self._waiting.append((priority, next(self._tickets), wanted, turn))
         self._dispatch()
