@@ -16,7 +16,7 @@ from ktui.client.study import Study
 from ktui.core.errors import InputError
 from ktui.core.study.events import Event, Noted
 from ktui.core.study.state import StudyState
-from ktui.storage.event_log import DATABASE, EventLog, salvage_events
+from ktui.storage.event_log import BACKLOG, DATABASE, EventLog, salvage_events
 from ktui.storage.lease import Lease
 from ktui.storage.writer import replay
 
@@ -63,3 +63,5 @@ def _rewrite(folder: Path, events: list[Event], original: Path) -> None:
         shutil.copy2(folder / DATABASE, draft / original.name)
         os.replace(draft / original.name, original)
         os.replace(draft / DATABASE, folder / DATABASE)
+    with contextlib.suppress(FileNotFoundError):
+        os.replace(folder / BACKLOG, f"{original}.{BACKLOG}")

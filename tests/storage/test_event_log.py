@@ -23,7 +23,7 @@ from ktui.core.study.settings import Settings
 from ktui.core.study.state import StudyState
 from ktui.formats.export import export
 from ktui.storage import event_log
-from ktui.storage.event_log import EventLog, StoreError, read_events
+from ktui.storage.event_log import DATABASE, EventLog, StoreError, read_events
 from ktui.storage.writer import StudyWriter
 
 VALUES = [1, 2, 2.5, "x", "'; DROP TABLE events; --"]
@@ -57,14 +57,14 @@ def event_for(state, step):
 @given(steps)
 def test_the_stored_log_folds_to_the_writers_state(steps):
     with tempfile.TemporaryDirectory() as folder:
-        journal = StudyWriter(Path(folder))
-        journal.record(*OPENING)
+        writer = StudyWriter(Path(folder))
+        writer.record(*OPENING)
         for step in steps:
-            journal.record(event_for(journal.state, step))
-            best = journal.state.best("")
-            assert best is None or (best.ok and not journal.state.is_excluded(best))
-        journal.close()
-        written, read = journal.state, StudyState(read_events(Path(folder)))
+            writer.record(event_for(writer.state, step))
+            best = writer.state.best("")
+            assert best is None or (best.ok and not writer.state.is_excluded(best))
+        writer.close()
+        written, read = writer.state, StudyState(read_events(Path(folder)))
     assert export(read, "csv") == export(written, "csv")
     assert (read.steering, read.budget) == (written.steering, written.budget)
     assert [c.id for c in read.revision.ranking("")] == [c.id for c in written.revision.ranking("")]
@@ -93,6 +93,8 @@ def values_of(kind):
             return st.builds(Program, st.just([C("k.c", "k", "-O3"), Cuda("k.cu", "k", block=(8, "T"))]))
         case inspect.StructType():
             return st.builds(kind.cls, **{field.name: values_of(field.type) for field in kind.fields})
+        case inspect.EnumType():
+            return st.sampled_from(kind.cls)
         case inspect.UnionType():
             return st.one_of(*map(values_of, kind.types))
         case inspect.ListType():
@@ -145,7 +147,7 @@ def test_a_study_stops_growing_at_its_limit_and_stays_readable(tmp_path, monkeyp
 def test_damage_is_placed_after_the_last_sound_event(tmp_path):
     with closing(EventLog(tmp_path)) as log:
         log.append(0, OPENING)
-    with closing(sqlite3.connect(tmp_path / event_log.DATABASE)) as database, database:
+    with closing(sqlite3.connect(tmp_path / DATABASE)) as database, database:
         database.execute("INSERT INTO events VALUES (3, ?)", [b'{"type":"noted","text":"\xe9"}'])
     with pytest.raises(InputError, match="past event 2"):
         list(read_events(tmp_path))
