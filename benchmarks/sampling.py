@@ -25,7 +25,7 @@ BUDGETS = (50, 500, 8000)
 
 def smallest_manhattan(space: Space, rows: Rows) -> float:
     """With each knob's values scaled linearly to 0..1: a second opinion, since the sampler goes by rank."""
-    columns = [column for column, size in zip(space.columns(rows).values(), space.sizes, strict=True) if size > 1]
+    columns = [np.array(values)[at] for values, at in zip(space.knobs.values(), rows.T, strict=True) if len(values) > 1]
     spans = [max(values) - min(values) for values in space.knobs.values() if len(values) > 1]
     points = np.column_stack(columns) / spans
     return float(KDTree(points).query(points, k=2, p=1)[0][:, 1].min())

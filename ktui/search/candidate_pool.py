@@ -1,14 +1,11 @@
 """What may still be proposed on one shape: valid, untried, not in flight and not excluded."""
 
-import ast
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from ktui.core.expression import parse
 from ktui.core.problem.shape import Shape
-from ktui.core.space.rule import Mask
 from ktui.core.space.space import Rows, Space
 from ktui.search.observations import ObservationTable, row_keys
 
@@ -22,48 +19,29 @@ class Region:
     """A space less the user's excluded rules. Shapes that agree on the fields in the rules share one."""
 
     def __init__(self, space: Space, excluded_rules: Sequence[str]) -> None:
-        self.space = space
-        known = {*space.names, *space.fields}
-        self._excluded = [rule for rule in map(parse, excluded_rules) if rule.names <= known]
+        self.space = space.excluding(excluded_rules) if excluded_rules else space
+        self._whole = space
         self._stock: Rows | None = None
         self._draws = 0
 
-    def permits(self, rows: Rows) -> Mask:
-        return self.space.valid(rows) & ~self._excludes(rows)
-
-    def _excludes(self, rows: Rows) -> Mask:
-        hit = np.zeros(len(rows), bool)
-        if self._excluded and len(rows):
-            columns = {**self.space.fields, **self.space.columns(rows)}
-            for rule in self._excluded:
-                hit |= rule.holds_columns(columns, len(rows))
-        return hit
-
     @cached_property
     def rows(self) -> Rows | None:
-        """All of the region, unless it is too large to list."""
-        rows = self.space.rows()
-        if rows is None:
-            return self._narrowed.rows()
-        return rows[~self._excludes(rows)] if self._excluded else rows
-
-    @cached_property
-    def _narrowed(self) -> Space:
-        """Holding a few knobs can leave too little of a vast space to find by rejection, so they become rules."""
-        return self.space.restricted([f"not ({ast.unparse(rule.tree)})" for rule in self._excluded])
+        """Every allowed row, or None if they are too many to list."""
+        rows = self._whole.rows()  # Filtering a list that is at hand is faster than listing again.
+        return self.space.rows() if rows is None or self.space is self._whole else rows[self.space.valid(rows)]
 
     def sample(self, rng: np.random.Generator, count: int) -> Rows:
         source = self.rows
         if source is None:
             # Sampling a sparse space is costly, so one draw serves several proposals.
             if self._stock is None or self._draws % _DRAWS_PER_STOCK == 0 or len(self._stock) < count:
-                self._stock = self._narrowed.sample(rng, max(2 * count, 256))
+                self._stock = self.space.sample(rng, max(2 * count, 256))
             self._draws += 1
             source = self._stock
         return source[rng.choice(len(source), min(count, len(source)), replace=False)]
 
     def batches(self) -> Iterator[Rows]:
-        for batch in self._narrowed.batches() if self.rows is None else [self.rows]:
+        for batch in self.space.batches() if self.rows is None else [self.rows]:
             yield from (batch[start : start + _SCAN_ROWS] for start in range(0, len(batch), _SCAN_ROWS))
 
 
@@ -111,7 +89,7 @@ class Frontier:
 
     def open(self, rows: Rows) -> Rows:
         """Of any `rows`, those that may be proposed."""
-        return self.untaken(rows[self._region.permits(rows)])
+        return self.untaken(rows[self._region.space.valid(rows)])
 
     def first(self) -> Rows:
         """The next few open rows in the space's own order. Empty only when nothing at all is left."""
@@ -137,7 +115,7 @@ class Frontier:
         for depth in (4 * count + len(self._excluded), len(self.ledger)):
             places = self.ledger.fastest(depth)
             rows = self.ledger.rows[places]
-            fit = self._region.permits(rows) & np.isfinite(self.ledger.times_ms[places])
+            fit = self._region.space.valid(rows) & np.isfinite(self.ledger.times_ms[places])
             places = places[fit][: count + len(self._excluded)]
             found = [int(at) for at in places if self.ledger.rows[at].tobytes() not in self._excluded]
             if len(found) >= count:

@@ -9,7 +9,9 @@ from ktui.core.errors import InputError
 from ktui.core.problem.shape import Shape
 from ktui.core.schedule import schedule_id
 from ktui.core.search_protocol import Guidance, Observation, SearchSpec
+from ktui.core.space import enumeration
 from ktui.core.space.space import Space
+from ktui.core.study.steering import Steering
 from ktui.search.searcher import STRATEGIES, Searcher
 from tests.search.landscapes import KNOBS, RULES, bowl, play, spec
 
@@ -92,9 +94,18 @@ def test_exclusions_bite_at_once_and_can_be_lifted(strategy):
     assert sorted(ids(before + during + after)) == everything(Space(SMALL))
 
 
-def test_an_exclusion_that_cannot_be_evaluated_excludes_nothing(strategy):
-    made = play(SearchSpec(SMALL), 99, anything, strategy=strategy, excluded_rules=["a // c > 0", "ABSENT > 1"])
-    assert sorted(ids(made)) == everything(Space(SMALL, ["c == 0"]))
+@pytest.mark.parametrize("max_rows", [100, 4], ids=["listed", "too large to list"])
+@pytest.mark.parametrize(
+    ("rules", "left"), [(["a // c > 0", "ABSENT > 1"], 15), (["b > 1"], 30), (["a > 2 or ABSENT > 1"], 12)]
+)
+def test_an_exclusion_removes_nothing_where_it_cannot_be_evaluated(strategy, monkeypatch, max_rows, rules, left):
+    space, steering = Space(SMALL), Steering(rules=rules)
+    allowed = [config for config in map(space.config, space.rows()) if not steering.excludes("", config, {})]
+    monkeypatch.setattr(enumeration, "MAX_ROWS", max_rows)
+    assert (Space(SMALL).rows() is None) == (max_rows < 30)
+    made = play(SearchSpec(SMALL), 99, anything, strategy=strategy, excluded_rules=rules)
+    assert sorted(ids(made)) == sorted(map(schedule_id, allowed))
+    assert len(made) == left
 
 
 def test_results_from_elsewhere_count_and_strangers_are_ignored(strategy):

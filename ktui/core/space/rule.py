@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ktui.core.expression import Expression
 from ktui.core.expression.intervals import Range, can_hold
-from ktui.core.schedule import Value
+from ktui.core.schedule import Fields
 
 Rows = NDArray[np.int32]
 """Schedules, one a row: for each knob, an index into its values."""
@@ -20,10 +20,15 @@ _MAX_TABLE_CELLS = 1 << 16
 
 
 class Rule:
-    """One condition. `axes` are the positions of the knobs on which its outcome depends."""
+    """One condition on knobs. `axes` are the positions of the knobs on which its outcome depends.
 
-    def __init__(self, expression: Expression, values: Mapping[str, NDArray[Any]], fields: Mapping[str, Value]):
-        self._expression = expression
+    A `negated` rule holds wherever its expression does not, which includes wherever that cannot be evaluated.
+    """
+
+    def __init__(
+        self, expression: Expression, values: Mapping[str, NDArray[Any]], fields: Fields, negated: bool = False
+    ) -> None:
+        self._expression, self._negated = expression, negated
         used = [(axis, name) for axis, name in enumerate(values) if name in expression.names]
         self._constants = {**fields, **{name: values[name].item() for _, name in used if len(values[name]) == 1}}
         # A rule on the shape alone keeps or removes everything, so any one knob can carry it.
@@ -43,7 +48,7 @@ class Rule:
         for (name, values), index in zip(self._values.items(), indices, strict=True):
             if index is not None and name in ranges:
                 ranges[name] = (values.astype(float)[index],) * 2
-        return np.asarray(can_hold(self._expression.tree, ranges))
+        return np.asarray(self._negated or can_hold(self._expression.tree, ranges))
 
     @cached_property
     def _ranges(self) -> dict[str, Range]:
@@ -58,4 +63,4 @@ class Rule:
     def _evaluate(self, indices: Sequence[NDArray[Any]]) -> Mask:
         columns = {name: values[index] for (name, values), index in zip(self._values.items(), indices, strict=True)}
         shape = np.broadcast_shapes(*(index.shape for index in indices))
-        return self._expression.holds_columns({**self._constants, **columns}, shape)
+        return self._expression.holds_columns({**self._constants, **columns}, shape) ^ self._negated

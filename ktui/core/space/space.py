@@ -61,26 +61,23 @@ class Space:
         self.fields = dict(fields)
         for name in self.fields.keys() & self.knobs.keys():
             raise InputError(f"{name} is both a knob and a field of a shape. Rename one of them.")
-        self.rules = self._checked(rules)
-        self._listed = listed
-
-    def _checked(self, rules: Sequence[str]) -> tuple[str, ...]:
-        rules = (rules,) if isinstance(rules, str) else tuple(rules)
-        if len(rules) > MAX_RULES:
-            raise InputError(f"There are {len(rules):,} rules, and the limit is {MAX_RULES:,}. Merge some.")
-        for rule in rules:
-            if not isinstance(rule, str):
-                raise InputError(f'A rule must be a string, such as "BM * BN <= 4096", not a {type(rule).__name__}.')
+        self.rules = (rules,) if isinstance(rules, str) else tuple(rules)
+        if len(self.rules) > MAX_RULES:
+            raise InputError(f"There are {len(self.rules):,} rules, and the limit is {MAX_RULES:,}. Merge some.")
+        for rule in self.rules:
             parse(rule).check_names([*self.names, *self.fields])
-        return rules
+        self._listed = listed
+        self._exclusions: tuple[str, ...] = ()
 
     @property
     def depends_on_shape(self) -> bool:
         return any(not parse(rule).names.isdisjoint(self.fields) for rule in self.rules)
 
-    def restricted(self, extra_rules: Sequence[str]) -> "Space":
-        extra = self._checked(extra_rules)
-        return self._with_rules(self.rules + extra) if extra else self
+    def excluding(self, conditions: Sequence[str]) -> "Space":
+        """This space less the schedules for which a condition holds. One that cannot be evaluated removes nothing."""
+        other = self._with_rules(self.rules)
+        other._exclusions = (*self._exclusions, *conditions)
+        return other
 
     def _with_rules(self, rules: tuple[str, ...]) -> "Space":
         other = copy(self)
@@ -97,10 +94,6 @@ class Space:
         """None unless `config` gives exactly the knobs, each a listed value. Rules are not consulted."""
         indices = self._indices(config)
         return None if indices is None else np.array(indices, np.int32)
-
-    def columns(self, rows: Rows) -> dict[str, NDArray[Any]]:
-        """Each knob's values in `rows`. A knob of mixed types gives an array of objects."""
-        return {name: values[rows[:, axis]] for axis, (name, values) in enumerate(self._values.items())}
 
     def keys(self, rows: Rows) -> NDArray[Any]:
         """Each row's place in the lexicographic order of all combinations: Python ints where int64 is too small."""
@@ -219,10 +212,6 @@ class Space:
         return effects
 
     @cached_property
-    def _values(self) -> dict[str, NDArray[Any]]:
-        return {name: as_column(values) for name, values in self.knobs.items()}
-
-    @cached_property
     def _places(self) -> dict[str, dict[Any, int]]:
         """1, 1.0 and True are different values of a knob, yet each finds another where it is not listed itself."""
         return {
@@ -243,7 +232,9 @@ class Space:
 
     @cached_property
     def _rules(self) -> list[Rule]:
-        return [Rule(part, self._values, self.fields) for rule in self.rules for part in parse(rule).conjuncts]
+        values = {name: as_column(listed) for name, listed in self.knobs.items()}
+        rules = [Rule(part, values, self.fields) for rule in self.rules for part in parse(rule).conjuncts]
+        return rules + [Rule(parse(text), values, self.fields, negated=True) for text in self._exclusions]
 
     @cached_property
     def _groups(self) -> list[KnobGroup]:

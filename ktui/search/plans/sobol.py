@@ -74,7 +74,7 @@ def _rare_values(space: Space, rng: np.random.Generator, pool: Rows) -> Rows:
             found.append(everything[firsts[np.isin(values, indices)]])
     else:
         wanted = [(name, space.knobs[name][at]) for name, ats in zip(space.names, missing, strict=True) for at in ats]
-        found += [space.restricted([f"{name} == {value!r}"]).sample(rng, 1) for name, value in wanted[:_MAX_LOOKUPS]]
+        found += [space.excluding([f"{name} != {value!r}"]).sample(rng, 1) for name, value in wanted[:_MAX_LOOKUPS]]
     return np.concatenate(found)
 
 

@@ -100,7 +100,7 @@ def test_listed_schedules_are_the_only_ones():
     space = Space(KNOBS, listed=listed)
     assert [space.config(row) for row in space.rows()] == listed[::-1]
     assert "recording" in space.why_not({"BM": 32, "TM": 2, "layout": "nn"})
-    assert space.restricted(["BM > 32"]).count() == (1, True)
+    assert space.excluding(["BM <= 32"]).count() == (1, True)
     assert space.count() == (2, True)
 
 
