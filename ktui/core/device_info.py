@@ -1,4 +1,4 @@
-"""Facts about a device, and about one schedule built for it."""
+"""Plain data that devices report: their description, telemetry, peak rates and the results of builds."""
 
 from msgspec import Struct
 
@@ -11,11 +11,11 @@ HOST_CLOCK = "the host's clock"
 class DeviceInfo(Struct, frozen=True, omit_defaults=True):
     kind: str
     name: str
-    """The model. Times are ranked together only when this is the same."""
+    """The device's model name. Times are ranked together only when this is the same."""
     timing: str = "measured"
     """Where times come from: "measured", "recorded", "emulated" or "synthetic"."""
     timer: str = ""
-    """Such as "CUDA events"."""
+    """What measures the times, such as "CUDA events"."""
     uuid: str = ""
     arch: str = ""
     driver: str = ""
@@ -25,9 +25,9 @@ class DeviceInfo(Struct, frozen=True, omit_defaults=True):
     cache_bytes: int = 0
     """The cache that a cold sample flushes; 0 where samples are always warm."""
     on_host: bool = False
-    """The kernel runs on the cores that compile, so everything else stands still while it is timed."""
+    """Whether the kernel runs on the cores that compile, so that other work must pause while it is timed."""
     limits: dict[str, int] = {}
-    """Whatever this kind's compiler needs to prune schedules."""
+    """The hardware limits that this kind's compiler needs in order to prune schedules."""
 
     @property
     def can(self) -> Capabilities:
@@ -35,7 +35,7 @@ class DeviceInfo(Struct, frozen=True, omit_defaults=True):
 
 
 class Telemetry(Struct, frozen=True, omit_defaults=True):
-    """None marks a figure that is unavailable."""
+    """One reading of a device's clock, temperature, power and load. None marks a figure that is unavailable."""
 
     clock_mhz: int | None = None
     temperature_c: int | None = None
@@ -43,7 +43,7 @@ class Telemetry(Struct, frozen=True, omit_defaults=True):
     memory_bytes: int | None = None
     """Device memory in use, as the driver reports it."""
     throttled: str = ""
-    """The reason, while clocks are held down."""
+    """Why the clocks are throttled; empty when they are not."""
     other_processes: int | None = None
     note: str = ""
     """Why figures are missing."""
@@ -52,16 +52,16 @@ class Telemetry(Struct, frozen=True, omit_defaults=True):
 
 
 class Peaks(Struct, frozen=True):
-    """What simple kernels reached on this very device."""
+    """The peak arithmetic rate and memory bandwidth that simple kernels reached on this device."""
 
     flops_per_s: float
     bytes_per_s: float
     method: str
-    """Such as "float32 FMA chains; a 256 MiB copy"."""
+    """How the peaks were measured, such as "float32 FMA chains; a 256 MiB copy"."""
 
 
 class Baseline(Struct, frozen=True):
-    """The time of what the user would call in place of the kernel."""
+    """The time of the library call that the user would make in place of the kernel."""
 
     median_ms: float
     timer: str
@@ -71,9 +71,9 @@ class Parameter(Struct, frozen=True):
     """A parameter of a compiled kernel. What is not known of it is empty."""
 
     type: str = ""
-    """In C, without qualifiers, such as "float*"."""
+    """The C type without qualifiers, such as "float*"."""
     size: int = 0
-    """In bytes, where a value of any other size would shift the parameters after it."""
+    """The size in bytes, given only where a value of another size would shift the parameters after it."""
     kind: str = ""
     """PTX's letter: "f" is floating point, "u" or "s" an integer or a pointer, "b" plain bytes."""
 
@@ -86,7 +86,7 @@ class Signature(Struct, frozen=True):
 
 
 class Build(Struct, frozen=True, omit_defaults=True):
-    """A compiler's answer for one schedule on one shape."""
+    """The result of compiling one schedule for one shape."""
 
     status: Status = Status.OK
     reason: str = ""
@@ -96,7 +96,7 @@ class Build(Struct, frozen=True, omit_defaults=True):
     """Files in the compile cache, in whatever arrangement this kind's device loads."""
     symbols: list[str] = []
     digest: str = ""
-    """Of the binaries and the launch geometry. Schedules with the same one share a first timing; empty never shares."""
+    """A hash of the binaries and launch geometry. Schedules with the same one, if not empty, share a first timing."""
     metrics: dict[str, float] = {}
     """Columns for the table: `registers`, `spill_bytes`, `shared_bytes`, `occupancy` (0 to 1)."""
     command: str = ""

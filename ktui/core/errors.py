@@ -1,11 +1,13 @@
-"""Errors that reach the user as one sentence, with the cause and the remedy."""
+"""The exceptions that ktui shows to the user as one message, with the cause and the remedy."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from ktui.core.formatting import listing
+
 
 class KtuiError(Exception):
-    """The run cannot go on. The command prints the message and exits with `exit_status`."""
+    """An error that ends the command, which prints the message and exits with `exit_status`."""
 
     exit_status = 1
 
@@ -26,7 +28,7 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     by_lower = {name.lower(): name for name in names}
     if close := get_close_matches(word.lower(), by_lower, n=1, cutoff=0.5):
         return f"Did you mean {by_lower[close[0]]}?"
-    return f"Known names: {', '.join(names[:40])}{', ...' if len(names) > 40 else ''}." if names else ""
+    return f"Known names: {listing(names, 40)}." if names else ""
 
 
 def missing_extra(extra: str, purpose: str) -> InputError:

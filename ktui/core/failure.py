@@ -1,4 +1,4 @@
-"""Why a schedule failed."""
+"""The record of a failed trial, and helpers that shorten and group its reason and log."""
 
 import re
 
@@ -18,21 +18,21 @@ class Failure(Struct, frozen=True):
     culprit: str = ""
     """The id of the schedule at fault, where several were running in turn."""
     fatal: bool = False
-    """The process that ran it can no longer be trusted."""
+    """Whether the process that ran it may be corrupted, and must be replaced."""
 
 
 def cause(status: Status, reason: str) -> str:
-    """What failures of the same kind have in common: the reason, less its numbers and whatever follows a semicolon."""
+    """A key to group failures by: the status and reason, without numbers or anything after a semicolon."""
     return f"{status}: {_VARIES.sub('#', reason.split('; ')[0])}"
 
 
 def clip(text: str, limit: int = MAX_LOG_CHARACTERS) -> str:
-    """Text fit to store: both ends of it, where compilers put the first error and programs their last words."""
+    """Shorten text for storage, keeping both ends: compilers put the first error at the start, and crashes end it."""
     if len(text) > limit:
         text = f"{text[: limit // 2]} [... {len(text) - limit:,} characters left out ...] {text[-limit // 2 :]}"
     return text.encode(errors="replace").decode()
 
 
 def stored_reason(reason: str) -> str:
-    """On one line, and short enough for a table."""
+    """A failure's reason on one line, short enough for a table."""
     return clip(" ".join(reason.split()), MAX_REASON_CHARACTERS)

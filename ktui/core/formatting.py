@@ -1,17 +1,18 @@
-"""Figures and users' text as they are shown to people."""
+"""Formats times, counts, lists and untrusted text for display."""
 
 import re
+from collections.abc import Collection
 
 _CONTROLS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def plain(text: str) -> str:
-    """Without anything that a terminal would obey: colour codes go, and other controls become a visible mark."""
+    """Make text safe for a terminal: colour codes are removed, and other control characters become "?"."""
     return _CONTROLS.sub(lambda found: "" if len(found[0]) > 1 or found[0] == "\r" else "?", text)
 
 
 def milliseconds(ms: float) -> str:
-    """Four significant digits, without an exponent."""
+    """A time with four significant digits, and no exponent."""
     return f"{ms:,.0f}" if ms >= 1000 else f"{ms:.{3 - int(f'{ms:.3e}'.partition('e')[2])}f}"
 
 
@@ -22,3 +23,7 @@ def clock(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listing(values: Collection[object], limit: int = 12) -> str:
+    return ", ".join(map(str, list(values)[:limit])) + (", ..." if len(values) > limit else "")

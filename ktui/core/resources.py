@@ -1,4 +1,4 @@
-"""Where the examples and themes are: inside the package when installed, beside it in a checkout."""
+"""Finds the bundled examples and themes: inside the package when installed, beside it in a checkout."""
 
 from pathlib import Path
 

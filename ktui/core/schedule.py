@@ -1,4 +1,4 @@
-"""Schedules and shapes: plain dictionaries, and the names they go by."""
+"""The types of schedules and shapes, which are plain dictionaries, with their ids and text forms."""
 
 import hashlib
 import json
@@ -36,7 +36,7 @@ def shape_key(fields: Mapping[str, Value]) -> str:
 
 
 def source_text(value: Value) -> str:
-    """A value as a compiler gets it."""
+    """A value as it is written in source code."""
     return str(int(value) if isinstance(value, bool) else value)
 
 

@@ -1,4 +1,4 @@
-"""What the engine and the search say to each other."""
+"""The messages and calls between the engine and the search process."""
 
 from typing import Protocol
 
@@ -10,7 +10,7 @@ from ktui.core.states import Origin
 
 
 class Observation(Struct, frozen=True):
-    """The latest word on a schedule and a shape. A later one for the same pair replaces it."""
+    """The result of one schedule on one shape. A later one for the same pair replaces it."""
 
     shape: int
     """Index into the shapes of the `SearchSpec` or `Prior`."""
@@ -20,7 +20,7 @@ class Observation(Struct, frozen=True):
 
 
 class Prior(Struct, frozen=True):
-    """Results from elsewhere: another device, shape or revision. They guide, and are never shown as measurements."""
+    """Results from another device, shape or revision. They guide the search, and are never shown as measurements."""
 
     name: str
     device: str
@@ -56,7 +56,7 @@ class SearchSpec(Struct, frozen=True):
 
 
 class Guidance(Struct, frozen=True):
-    """The user's steering, whole. It replaces the one before and governs the very next proposal."""
+    """The user's current steering. It replaces the previous one, and applies from the very next proposal."""
 
     strategy: str = "guided"
     pins: list[Config] = []
@@ -77,9 +77,9 @@ class SearchService(Protocol):
     """The search as the engine calls it, in a process of its own."""
 
     def open(self, spec: SearchSpec, earlier: list[Prior]) -> None:
-        """`earlier` are priors that the user did not ask for, so it is no error when they do not fit."""
+        """Start a search. `earlier` are priors that the user did not ask for, and are dropped if they do not fit."""
 
     def step(
         self, results: list[Observation], count: int, pending: list[Proposal], guidance: Guidance
     ) -> tuple[list[Proposal], str]:
-        """The next proposals, and a warning while a model is failing and they are random instead."""
+        """Take `results`, and return the next proposals with a warning that is empty unless the model is failing."""

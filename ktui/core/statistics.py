@@ -7,9 +7,9 @@ from msgspec import Struct
 
 Z95 = 1.96
 Z_DECIDE = 3.0
-"""A race looks at its samples after every round, so calling a difference takes more than a 95% interval."""
+"""The z-score that decides a race. It is above Z95 because a race tests its samples after every round."""
 NEGLIGIBLE = 0.005
-"""Schedules this close are tied however exactly they are measured."""
+"""Schedules whose times differ by less than this share are tied, however exactly they are measured."""
 TIE_PRECISION = 0.02
 """A tie is only called when the 95% interval of the ratio is at most this far either side."""
 TRIM = 0.2
@@ -19,7 +19,7 @@ class Comparison(Struct, frozen=True):
     verdict: str
     """"faster", "tied", "slower" or "unclear"."""
     ratio: float
-    """This schedule's time over the other's."""
+    """This schedule's time divided by the other's."""
     low: float
     """With `high`, the 95% interval of the ratio."""
     high: float
@@ -33,7 +33,7 @@ SAME = Comparison("tied", 1.0, 1.0, 1.0)
 
 
 def quantile(ordered: Sequence[float], share: float) -> float:
-    """Of sorted values, interpolated, so that the p95 of a few samples is not simply their maximum."""
+    """A quantile of sorted values, interpolated so that the p95 of a few samples is not simply their maximum."""
     position = (len(ordered) - 1) * share
     below = int(position)
     if below == position:
@@ -59,7 +59,7 @@ def median_interval(samples: Sequence[float]) -> tuple[float, float]:
 
 
 def compare(these: Sequence[float], those: Sequence[float], paired: bool = False) -> Comparison:
-    """Judge `these` against `those`. Paired samples come from the same rounds, so drift cancels between them."""
+    """Test whether `these` times differ from `those`. Paired samples come from the same rounds, so drift cancels."""
     if paired:
         centre, error, count = _trimmed_mean([math.log(a / b) for a, b in zip(these, those, strict=False)])
     else:

@@ -1,4 +1,4 @@
-"""Expressions in rules, launch geometry, filters and exclusions. Their text is never run as Python."""
+"""Parses and evaluates the expressions in rules, launch sizes, filters and exclusions, never as Python code."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Expression:
 
     @property
     def doubt(self) -> str | None:
-        """A warning, where this is given as a rule but is no condition."""
+        """A warning for a rule that compares nothing; None for a proper condition."""
         if self.is_condition:
             return None
         return f"The rule {quote(self.text)} compares nothing, so it holds unless it is 0. Add a test, such as == 0."
@@ -85,7 +85,7 @@ class Expression:
         return result
 
     def holds(self, values: Mapping[str, Value]) -> bool:
-        """False also where evaluation fails or needs a name that is absent."""
+        """Whether the expression is true. False also if evaluation fails or needs a name that is absent."""
         try:
             return bool(self._closure(values))
         except FAILURES:
@@ -120,7 +120,7 @@ def parse(text: str) -> Expression:
 
 
 def evaluate_data(text: str, names: Mapping[str, Any] | None = None) -> Any:
-    """A value or a list of them as a T1 file spells it, such as `[2**i for i in range(6)]` or `ProblemSize[0]`."""
+    """Evaluate a value or list from a T1 file, such as `[2**i for i in range(6)]` or `ProblemSize[0]`."""
     tree = read_tree(text, DATA_FUNCTIONS, data=True)
     scope = {name: list(value) if isinstance(value, tuple) else value for name, value in (names or {}).items()}
     try:

@@ -1,28 +1,25 @@
-"""Whether a condition can still hold when some of its names are only known to lie in a range.
+"""Interval arithmetic: whether a condition can still hold when some names are only known to lie in a range.
 
 This lets a rule such as `a * b * c * d <= 4096` prune before all its knobs are bound. It errs only toward "it can".
 """
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from ktui.core.expression.scalar import ARITHMETIC
+
 Range = tuple[Any, Any]
 """The least and the greatest that a value can be, as floats or arrays of them."""
 
 _EXACT = 2.0**52
-_CORNERED: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
-    ast.Mult: np.multiply,
-    ast.Div: np.divide,
-    ast.FloorDiv: np.floor_divide,
-}
 
 
 class _Unknown(Exception):
-    """The range of this part cannot be told."""
+    """The range of this subexpression cannot be computed."""
 
 
 def can_hold(node: ast.expr, ranges: Mapping[str, Range]) -> Any:
@@ -92,5 +89,5 @@ def _combined(operator: type[ast.AST], a: Range, b: Range) -> Range:
         return a[0] - b[1], a[1] - b[0]
     if operator is not ast.Mult and not np.all(b[0] > 0):
         raise _Unknown
-    corners = [_CORNERED[operator](x, y) for x in a for y in b]
+    corners = [ARITHMETIC[operator](x, y) for x in a for y in b]
     return reduce(np.minimum, corners), reduce(np.maximum, corners)

@@ -1,4 +1,4 @@
-"""What an expression means: a checked syntax tree becomes nested closures over one set of values."""
+"""Evaluates an expression on one set of values, by compiling its syntax tree into nested closures."""
 
 import ast
 import math
@@ -11,7 +11,7 @@ from ktui.core.expression.syntax import LISTS
 MAX_BITS = 512
 MAX_LIST_ITEMS = 100_000
 MAX_STEPS = 1_000_000
-"""All the operations and list items that evaluating one list may take."""
+"""The most operations and list items that evaluating one list may take."""
 
 Closure = Callable[[Mapping[str, Any]], Any]
 FAILURES = (ArithmeticError, TypeError, ValueError, LookupError)
@@ -57,20 +57,25 @@ def _round(value: Any, digits: Any = None) -> Any:
 
 
 def _numeric(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *arguments: _bounded(function(*map(_number, arguments)))
+    def call(*arguments: Any) -> Any:
+        numbers = [_number(argument) for argument in arguments]
+        try:
+            return _bounded(function(*numbers))
+        except TypeError:
+            raise TypeError("a function has the wrong number of arguments, or needs whole numbers") from None
+        except ValueError:
+            raise ValueError("a function's argument is out of its range") from None
+
+    return call
 
 
-def _extreme(function: Callable[..., Any]) -> Callable[..., Any]:
+def _min_or_max(function: Callable[..., Any]) -> Callable[..., Any]:
     def pick(*arguments: Any) -> Any:
         items = arguments[0] if len(arguments) == 1 and isinstance(arguments[0], list | range) else arguments
         # A rule runs once for each schedule, so it must not walk through a range.
         return function(map(_number, [*items[:1], *items[-1:]] if isinstance(items, range) else items))
 
     return pick
-
-
-def _range(*arguments: Any) -> range:
-    return range(*map(_number, arguments))
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -86,8 +91,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "lcm": _numeric(lambda a, b: math.lcm(a, b)),
     "log": _numeric(math.log),
     "log2": _numeric(math.log2),
-    "max": _extreme(max),
-    "min": _extreme(min),
+    "max": _min_or_max(max),
+    "min": _min_or_max(min),
     "next_pow2": _numeric(lambda x: 1 << max(math.ceil(x) - 1, 0).bit_length()),
     "pow": _numeric(_power),
     "round": _numeric(_round),
@@ -98,9 +103,9 @@ DATA_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **FUNCTIONS,
     "len": len,
     "list": list,
-    "range": _range,
-    "sorted": lambda items: sorted(map(_number, items)),
-    "sum": lambda items: _bounded(sum(map(_number, items))),
+    "range": lambda *bounds: range(*map(_number, bounds)),
+    "sorted": lambda *arguments: sorted(map(_number, list(*arguments))),
+    "sum": lambda *arguments: _bounded(sum(map(_number, list(*arguments)))),
 }
 
 ARITHMETIC: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
@@ -149,11 +154,7 @@ def cause_of(failure: Exception) -> str:
         return "division by zero"
     if isinstance(failure, KeyError):
         return f"{failure.args[0]} has no value"
-    if isinstance(failure, OverflowError):
-        return _TOO_LARGE
-    if "<lambda>" in str(failure):
-        return "a function has the wrong number of arguments"
-    return str(failure).replace("math domain error", "a function's argument is out of its range")
+    return _TOO_LARGE if isinstance(failure, OverflowError) else str(failure)
 
 
 class ClosureCompiler:
@@ -195,7 +196,7 @@ class ClosureCompiler:
     def _call(self, name: str, arguments: list[Closure]) -> Closure:
         function = DATA_FUNCTIONS[name]
         if name in ("min", "max"):
-            return lambda values: function(*[_short(argument(values)) for argument in arguments])
+            return lambda values: function(*[_checked_length(argument(values)) for argument in arguments])
         return lambda values: function(*[argument(values) for argument in arguments])
 
     def _logic(self, node: ast.BoolOp) -> Closure:
@@ -224,17 +225,17 @@ class ClosureCompiler:
         return comparison
 
 
-def _short(value: Any) -> Any:
+def _checked_length(value: Any) -> Any:
     if isinstance(value, list | range) and value[MAX_LIST_ITEMS : MAX_LIST_ITEMS + 1]:
         raise ValueError(f"a list passes {MAX_LIST_ITEMS:,} items, which is the limit")
     return value
 
 
 class DataClosureCompiler(ClosureCompiler):
-    """Adds lists, subscripts and comprehensions. Its closure is for one use: all of them share one allowance."""
+    """A compiler that adds lists, subscripts and comprehensions. Use its closure once: it has one budget of steps."""
 
     def __init__(self) -> None:
-        self._allowance = MAX_STEPS
+        self._steps_left = MAX_STEPS
 
     def build(self, node: ast.expr) -> Closure:
         if isinstance(node, ast.Subscript):
@@ -244,12 +245,12 @@ class DataClosureCompiler(ClosureCompiler):
             closure = self._comprehension(node)
         else:
             closure = super().build(node)
-        return lambda values: self._charged(closure(values))
+        return lambda values: self._counted(closure(values))
 
-    def _charged(self, value: Any) -> Any:
-        """Every step and every list that passes through one is paid for, so time and memory are both bounded."""
-        self._allowance -= 1 + (len(_short(value)) if isinstance(value, list | range | str) else 0)
-        if self._allowance < 0:
+    def _counted(self, value: Any) -> Any:
+        """Count one step, and one for each item of a list, against MAX_STEPS. This bounds both time and memory."""
+        self._steps_left -= 1 + (len(_checked_length(value)) if isinstance(value, list | range | str) else 0)
+        if self._steps_left < 0:
             raise ValueError(f"it takes more than {MAX_STEPS:,} steps, which is the limit")
         if isinstance(value, list) and any(isinstance(item, list | range) for item in value):
             raise ValueError("a list cannot hold lists")

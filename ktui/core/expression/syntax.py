@@ -1,9 +1,10 @@
-"""What an expression may say: text in, a checked syntax tree out."""
+"""Parses an expression's text into a syntax tree, and refuses whatever the language does not allow."""
 
 import ast
 import re
 import warnings
 from collections.abc import Collection
+from itertools import accumulate
 
 from ktui.core.errors import InputError, did_you_mean
 
@@ -20,7 +21,6 @@ _PLAIN = (
 )
 LISTS = (ast.List, ast.Tuple, ast.Set)
 _DATA = (*LISTS, ast.Subscript, ast.ListComp, ast.GeneratorExp, ast.comprehension, ast.Store)
-_TAKES_A_LIST = ("min", "max")
 
 _REFUSALS: dict[type[ast.AST], str] = {
     ast.Attribute: "attributes are not allowed. Write a function by its bare name, such as log2(x)",
@@ -49,7 +49,7 @@ def quote(text: str) -> str:
 
 
 def python_source(text: str) -> str:
-    """Brackets let an expression run over several lines, each of which may end in a comment."""
+    """The text as Python parses it: in brackets if it has several lines, each of which may end in a comment."""
     source = text.strip()
     return f"({source}\n)" if "\n" in source or "\r" in source else source
 
@@ -69,9 +69,9 @@ def read_tree(text: str, functions: Collection[str], *, data: bool = False) -> a
     except (RecursionError, MemoryError):
         raise _too_deep(text) from None
     except (SyntaxError, ValueError) as error:
-        cause = str(getattr(error, "msg", error)).split(". ")[0]
-        if "too many nested" in cause:
+        if max(accumulate((c in "([{") - (c in ")]}") for c in text)) > MAX_NESTING:
             raise _too_deep(text) from None
+        cause = str(getattr(error, "msg", error)).split(". ")[0]
         hint = next((hint for pattern, hint in _SYNTAX_HINTS if re.search(pattern, text)), "")
         raise InputError(f"Cannot read {quote(text)}: {cause}. {hint}".strip()) from None
     _check(tree, text, functions, data)
@@ -103,7 +103,7 @@ def _collections(node: ast.AST) -> list[ast.expr]:
     match node:
         case ast.Compare(ops=[*_, ast.In() | ast.NotIn()]):
             return node.comparators[-1:]
-        case ast.Call(func=ast.Name(id=name), args=[only]) if name in _TAKES_A_LIST:
+        case ast.Call(func=ast.Name(id="min" | "max"), args=[only]):
             return [only]
     return []
 

@@ -1,4 +1,4 @@
-"""An expression over whole columns, with exactly the results of evaluating it row by row.
+"""Evaluates an expression on NumPy columns, with exactly the results of evaluating it row by row.
 
 NumPy does the work wherever it provably agrees with Python: on booleans, text, and numbers below 2**53. Larger
 integers are carried as Python's own. Anything else goes to the scalar closures, once for each distinct combination of
@@ -34,7 +34,7 @@ class _Inexact(Exception):
 
 
 def as_column(values: Sequence[Any]) -> Array:
-    """An array that gives each value back unchanged: of objects, where the values are mixed or huge."""
+    """`values` as an array that keeps each unchanged: an array of objects if they are mixed or huge."""
     kinds = set(map(type, values))
     if kinds in ({bool}, {float}) or (kinds == {int} and max(map(abs, values)) < 2**63):
         return np.array(values)

@@ -1,4 +1,4 @@
-"""The markers that say what a kernel does with an argument."""
+"""Markers for a problem's `args`, which say how the kernel uses each argument: as an output, in place, and so on."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ Sizes = int | str | Sequence[int | str] | Callable[..., Any]
 
 @dataclass(frozen=True)
 class Output:
-    """The kernel writes every element. It is poisoned before each check."""
+    """An array that the kernel writes in full. It is filled with a poison value before each check."""
 
     shape: Sizes
     dtype: Any = "float32"
@@ -18,7 +18,7 @@ class Output:
 
 @dataclass(frozen=True)
 class InOut:
-    """The kernel updates this array, or this Strided view, in place. It is restored before every launch."""
+    """An array, or a Strided view, that the kernel updates in place. It is restored before every launch."""
 
     array: Any
 

@@ -1,4 +1,4 @@
-"""The kinds of kernel that a problem can name."""
+"""The kinds of kernel that a problem can tune: C, CUDA, OpenCL, a Python callable, or the replay of a recording."""
 
 import os
 import re
@@ -21,7 +21,7 @@ PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
 
 
 class _Macros(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """A class of its own, because these are given by keyword only."""
+    """The macro options of a source kernel. They are in a base class so that they can be keyword-only."""
 
     defines: Sequence[str] | None = None
     """The knobs and shape fields that become macros. When None: every knob that the source does not declare."""
@@ -42,9 +42,8 @@ class SourceKernel(_Macros, frozen=True):
 
     def __post_init__(self) -> None:
         structs.force_setattr(self, "source", os.fspath(self.source))
-        structs.force_setattr(
-            self, "flags", tuple(shlex.split(self.flags) if isinstance(self.flags, str) else self.flags)
-        )
+        flags = shlex.split(self.flags) if isinstance(self.flags, str) else self.flags
+        structs.force_setattr(self, "flags", tuple(flags))
         includes = [self.includes] if isinstance(self.includes, str | os.PathLike) else self.includes
         structs.force_setattr(self, "includes", tuple(os.fspath(folder) for folder in includes))
         for name in ("defines", "overrides"):
@@ -57,7 +56,7 @@ class SourceKernel(_Macros, frozen=True):
     def specialised(self, config: Config, fields: Fields) -> Self:
         """This launch with values in place of the knobs and shape fields that `function` and `flags` name."""
         values = {name: source_text(value) for name, value in {**fields, **config}.items()}
-        # A kernel may be named like a field, as `k` is, so before the template's arguments only text stands in.
+        # A kernel may share its name with a numeric field, such as `k`, so those are replaced only inside <...>.
         names = {name: values[name] for name in values if name in config or isinstance(fields[name], str)}
         name, bracket, rest = self.function.partition("<")
         function = _replaced(IDENTIFIER, name, names) + bracket + _replaced(IDENTIFIER, rest, values)
@@ -81,9 +80,9 @@ class C(SourceKernel, frozen=True, tag="c"):
 
 class GridKernel(SourceKernel, frozen=True):
     block: Sequence[str] = ("1",)
-    """Threads a block, as one to three expressions of knobs and shape fields."""
+    """Threads per block, as one to three expressions of knobs and shape fields."""
     grid: Sequence[str] = ("1",)
-    """Blocks (work-groups), likewise."""
+    """The number of blocks (work-groups), as one to three such expressions."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -117,7 +116,7 @@ class Cuda(GridKernel, frozen=True, tag="cuda"):
     cooperative: bool = False
     """Launch all blocks at once, so that `grid.sync()` works."""
     cluster: Sequence[str] | None = None
-    """Blocks a cluster, as one to three expressions, for a kernel that has no `__cluster_dims__`."""
+    """Blocks per cluster, as one to three expressions, for a kernel that has no `__cluster_dims__`."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,4 +1,4 @@
-"""What the user asks to have tuned."""
+"""The `Problem` class: the user's description of what to tune, and its validation."""
 
 import dataclasses
 import keyword
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from ktui.core.capabilities import CAPABILITIES, Capabilities
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression import parse
+from ktui.core.formatting import listing
 from ktui.core.problem.kernel import Kernel, Python, Replay, SourceKernel
 from ktui.core.problem.recording import Recording
 from ktui.core.problem.shape import Shape, make_shape
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 MAX_SHAPES = MAX_KNOWN = 10_000
 Tolerance = float | Mapping[str, float] | None
-"""One number, or one for each output that it names."""
+"""A tolerance: one number for all outputs, or a mapping from output names to numbers."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Problem:
     folder: Path | None = None
     """What source paths are relative to: the problem file's folder, or else the working folder."""
     warnings: Sequence[str] = ()
-    """What reading its file left in doubt. A search shows them."""
+    """Warnings from reading the problem's file, which a run shows."""
     verify: Callable[..., Any] | None = None
     known: Sequence[Mapping[str, Any]] = ()
 
@@ -85,7 +86,7 @@ class Problem:
 
     @property
     def reference_launches(self) -> list[Kernel]:
-        """Empty unless the reference is itself a kernel."""
+        """The reference's launches; empty unless the reference is itself a kernel."""
         if self.reference is None or callable(self.reference):
             return []
         return list(self.reference) if isinstance(self.reference, list | tuple) else [cast(Kernel, self.reference)]
@@ -132,14 +133,14 @@ class Problem:
         return list({schedule_id(config): config for config in configs}.values())
 
     def forbidden_known(self) -> list[str]:
-        """A warning, where the rules keep known schedules from being tried on any shape."""
+        """A warning if some known schedules break a rule on every shape, and so are never tried."""
 
         def broken_rule(config: Config, shape: Shape) -> str:
             return next((rule for rule in self.rules if not parse(rule).holds(shape.fields | config)), "")
 
         if not (barred := [c for c in self.known_configs if all(broken_rule(c, shape) for shape in self.sizes)]):
             return []
-        others = f" So it is with {len(barred) - 1} more." if len(barred) > 1 else ""
+        others = f" The same goes for {len(barred) - 1} more." if len(barred) > 1 else ""
         rule = broken_rule(barred[0], self.sizes[0])
         return [f"The known schedule {describe(barred[0])} breaks the rule {rule!r}, and is not tried.{others}"]
 
@@ -161,7 +162,7 @@ class Problem:
 
     @property
     def verified(self) -> str:
-        """What outputs are held to. A `verify` that has a reference to compare with counts as "reference"."""
+        """What outputs are checked against: "reference" (also with a `verify`), "verify", "default" or "none"."""
         if self.reference or self.verify:
             return "reference" if self.reference else "verify"
         return "none" if self.default is None else "default"
@@ -175,17 +176,16 @@ class Problem:
 
     def space_for(self, fields: Fields | None = None) -> "Space":
         """The valid schedules of one shape; of the first when none is given."""
-        from ktui.core.space.space import Space
-
-        if fields is not None and fields != self.sizes[0].fields:
-            return Space(self.knobs, self.rules, fields, self.listed)
-        return self._first_space
+        return self._first_space if fields is None or fields == self.sizes[0].fields else self._new_space(fields)
 
     @cached_property
     def _first_space(self) -> "Space":
+        return self._new_space(self.sizes[0].fields)
+
+    def _new_space(self, fields: Fields) -> "Space":
         from ktui.core.space.space import Space
 
-        return Space(self.knobs, self.rules, self.sizes[0].fields, self.listed)
+        return Space(self.knobs, self.rules, fields, self.listed)
 
     def with_shapes(self, shapes: Sequence[Shape]) -> Self:
         """This problem on other shapes. A field that one leaves out keeps the first declared shape's value."""
@@ -198,8 +198,7 @@ class Problem:
     def check_space(self) -> None:
         """Refuse a space that the rules leave empty, or a default that they forbid on every shape."""
         spaces = [self.space_for(shape.fields) for shape in self.sizes]
-        shape_matters = any(parse(rule).names - self.knobs.keys() for rule in self.rules)
-        for space in spaces if shape_matters else spaces[:1]:
+        for space in spaces if spaces[0].depends_on_shape else spaces[:1]:
             space.require_nonempty()
         if (default := self.default_config) and all(space.why_not(default) for space in spaces):
             raise InputError(f"The default ({describe(default)}) is outside the space: {spaces[0].why_not(default)}")
@@ -238,9 +237,8 @@ class Problem:
                 raise InputError(f"Every shape needs the same fields, but {shape.key} differs from {describe(fields)}.")
         for name in self.knobs.keys() & fields.keys():
             raise InputError(f"{name} is both a knob and a field of the shapes; rename one of them.")
-        if not self.shapes:
-            return  # Shapes may yet come from the command line; check_expressions() runs once they are known.
-        self.check_expressions()
+        if self.shapes:  # Otherwise they may come from the command line, and expressions are checked then.
+            self.check_expressions()
 
     def check_expressions(self) -> None:
         known = [*self.knobs, *self.sizes[0].fields]
@@ -271,7 +269,7 @@ def complete(given: Mapping[str, Value], knobs: Mapping[str, Sequence[Value]], w
         wanted = given.get(name, values[0])
         matches = [value for value in values if value == wanted or str(value) == str(wanted)]
         if not matches:
-            listed = ", ".join(map(str, values[:20])) + (", ..." if len(values) > 20 else "")
+            listed = listing(values, 20)
             raise InputError(f"{what} is outside the space: {name}={wanted} is not among its values ({listed}).")
         config[name] = matches[0]
     return config

@@ -1,4 +1,4 @@
-"""A kernel's source code as it stood when a revision began."""
+"""A snapshot of a kernel's source code, taken when a revision begins."""
 
 from msgspec import Struct
 
@@ -6,10 +6,10 @@ from ktui.core.problem.kernel import C, Cuda, OpenCL
 
 
 class Program(Struct, frozen=True, omit_defaults=True):
-    """Everything is compiled from this copy, so an edit made during a search cannot leak into its results."""
+    """The copy of the sources that all builds use, so that an edit during a search cannot affect its results."""
 
     launches: list[C | Cuda | OpenCL] = []
-    """With absolute `source` and `includes`, the -I flags among the latter. Empty for Python kernels and replays."""
+    """The launches, with absolute paths and -I flags moved to `includes`. Empty for Python kernels and replays."""
     files: dict[str, str] = {}
     """The text of each source file and of each of the user's headers that it can reach, by absolute path."""
     knobs: list[str] = []

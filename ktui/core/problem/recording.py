@@ -1,4 +1,4 @@
-"""A tuning run that was measured elsewhere, whatever format it came in."""
+"""A recording: the results of a tuning run measured elsewhere, in one form for all file formats."""
 
 from msgspec import Struct
 
@@ -10,7 +10,7 @@ class Record(Struct, frozen=True, gc=False):
     config: Config
     status: Status = Status.OK
     time_ms: float | None = None
-    """The file's own figure for the schedule; None for a failure."""
+    """The time that the file gives for the schedule; None for a failure."""
     samples_ms: list[float] = []
     """The recorded samples; where a file has none, just `time_ms`."""
     reason: str = ""
@@ -21,7 +21,7 @@ class Recording(Struct, frozen=True):
     name: str
     """The kernel's name, or else the file's."""
     device: str
-    """Empty when the file does not say."""
+    """The device's name; empty when the file does not say."""
     knobs: dict[str, list[Value]]
     records: list[Record]
     shape: Fields = {}

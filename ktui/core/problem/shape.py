@@ -19,7 +19,7 @@ class Shape(Struct, frozen=True, omit_defaults=True):
     label: str = ""
     """The shape's class, such as "skinny"."""
     held_out: bool = False
-    """A held-out shape only judges: the search never sees it."""
+    """Whether the shape is only used to evaluate the winners, and is never searched."""
 
     @property
     def key(self) -> str:

@@ -1,4 +1,4 @@
-"""The marker for a TMA descriptor."""
+"""The `TensorMap` argument marker, which describes a descriptor for CUDA's Tensor Memory Accelerator (TMA)."""
 
 import re
 from collections.abc import Sequence
@@ -50,9 +50,7 @@ class TensorMap:
                 sizes = given if isinstance(given, list | tuple) else [given]
                 object.__setattr__(self, name, tuple(map(str, sizes)))
         if self.strides is not None and len(self.strides) != len(self.shape or ()) - 1:
-            raise InputError(
-                "A tensor map's `strides` need its `shape`, and have one entry for each axis but the last."
-            )
+            raise InputError("A tensor map's `strides` need its `shape`, and one entry for each axis but the last.")
         for option in MODES:
             if not _is_expression(option, given := getattr(self, option)):
                 _mode_index(option, given)

@@ -1,4 +1,4 @@
-"""Knobs that rules tie together: counting, listing and sampling their valid combinations.
+"""Counts, lists and samples the valid combinations of a group of knobs that rules tie together.
 
 All three bind one knob at a time and apply each rule as soon as it can prune. A sweep that must stay within a
 width thins its partial schedules at random: the survivors are near uniform, and the thinning gives the count.
@@ -16,7 +16,7 @@ from ktui.core.space.rule import Mask, Rows, Rule
 
 MAX_ROWS = 2_000_000
 MAX_CELLS = 24_000_000
-"""Rows times knobs. With MAX_ROWS, this keeps a list of schedules under 100 MB."""
+"""The limit on rows times knobs. With MAX_ROWS, it keeps a list of schedules under 100 MB."""
 
 _STEP_CELLS = 1 << 19  # candidates tested at once
 _SWEEP_WIDTH = 1 << 15
@@ -53,7 +53,7 @@ class _Sweep:
 
 
 class KnobGroup:
-    """Its rows have one column for each of `axes`, in that order."""
+    """Knobs that rules tie together. Its rows have one column for each of `axes`, in that order."""
 
     def __init__(self, axes: Sequence[int], sizes: Sequence[int], rules: Sequence[Rule]) -> None:
         self.axes = _binding_order(axes, sizes, rules)
@@ -74,8 +74,8 @@ class KnobGroup:
     @cached_property
     def rows(self) -> Rows | None:
         """Every valid row, or None where they are too many or too costly to find."""
-        if self._survey.complete or not self._survey.listable:
-            return self._survey.rows if self._survey.complete else None
+        if self._first_sweep.complete or not self._first_sweep.listable:
+            return self._first_sweep.rows if self._first_sweep.complete else None
         rows = np.zeros((1, 0), np.int32)
         for _ in self.axes:
             parts, total = [np.zeros((0, rows.shape[1] + 1), np.int32)], 0
@@ -88,10 +88,10 @@ class KnobGroup:
 
     @cached_property
     def count(self) -> int:
-        """Exact where `rows` is not None."""
+        """The number of valid rows: exact if `rows` is not None, and otherwise an estimate."""
         if self.rows is not None:
             return len(self.rows)
-        sweeps = [self._survey, *self._sweeps(np.random.default_rng(1), _SWEEP_WIDTH, 400 - len(self._survey.rows))]
+        sweeps = [self._first_sweep, *self._sweeps(np.random.default_rng(1), 400 - len(self._first_sweep.rows))]
         found = any(len(sweep.rows) for sweep in sweeps)
         return max(sum(sweep.count for sweep in sweeps) // len(sweeps), int(found))
 
@@ -99,7 +99,7 @@ class KnobGroup:
         """The exact count, also of rows too many to keep. None where that would take more than seconds."""
         if self.rows is not None:
             return len(self.rows)
-        return self._count_below(np.zeros((1, 0), np.int32)) if self._survey.full_work <= _COUNTING_WORK else None
+        return self._count_below(np.zeros((1, 0), np.int32)) if self._first_sweep.full_work <= _COUNTING_WORK else None
 
     def _count_below(self, rows: Rows) -> int:
         if rows.shape[1] + 1 < len(self.axes):
@@ -118,13 +118,13 @@ class KnobGroup:
         """`n` valid rows, which may repeat; none if none can be found."""
         if self.rows is not None:
             return self.rows[rng.integers(len(self.rows), size=n)] if len(self.rows) else self.rows
-        if self._survey.count * _REJECTION_ODDS >= math.prod(self._sizes):
+        if self._first_sweep.count * _REJECTION_ODDS >= math.prod(self._sizes):
             return self._rejection_sample(rng, n)
-        sweeps = self._sweeps(rng, _SWEEP_WIDTH, n)
+        sweeps = self._sweeps(rng, n)
         found = rng.permutation(np.concatenate([sweep.rows for sweep in sweeps]))[:n]
         if not len(found):
             return found
-        # Survivors of one sweep are related, and may be too few. A walk parts them and stays uniform.
+        # Rows of one sweep are correlated, and may be too few. A random walk mixes them and stays uniform.
         walked = self._walk(rng, found[np.arange(n) % len(found)])
         return walked if len(found) == n else np.concatenate([found, walked[len(found) :]])
 
@@ -137,7 +137,7 @@ class KnobGroup:
         return keep
 
     def _rejection_sample(self, rng: np.random.Generator, n: int) -> Rows:
-        odds = math.prod(self._sizes) / self._survey.count
+        odds = math.prod(self._sizes) / self._first_sweep.count
         size = min(int(1.2 * n * odds) + 16, _STEP_CELLS // 4)
         found, total = [], 0
         while total < n:
@@ -177,37 +177,37 @@ class KnobGroup:
         return (_extended(part, *np.nonzero(self._allowed(part))) for part in self._parts(rows))
 
     @cached_property
-    def _survey(self) -> _Sweep:
-        return self._sweep(np.random.default_rng(0), _SWEEP_WIDTH)
+    def _first_sweep(self) -> _Sweep:
+        return self._sweep(np.random.default_rng(0))
 
-    def _sweeps(self, rng: np.random.Generator, width: int, wanted: int) -> Iterator[_Sweep]:
+    def _sweeps(self, rng: np.random.Generator, wanted: int) -> Iterator[_Sweep]:
         """Sweeps until they have found `wanted` rows, or have worked long enough."""
         found = work = 0
         while found < wanted and work < (_SAMPLING_WORK if found else _FIRST_FIND_WORK):
-            yield (sweep := self._sweep(rng, width))
+            yield (sweep := self._sweep(rng))
             found, work = found + len(sweep.rows), work + sweep.work
 
-    def _room(self, level: int, width: int) -> int:
-        """How many partial rows may meet the knob at `level` at once."""
-        return max(1, min(width, 2 * _STEP_CELLS // self._sizes[level]))
+    def _max_rows_at(self, level: int) -> int:
+        """How many partial rows may be extended at once by the knob at `level`."""
+        return max(1, min(_SWEEP_WIDTH, 2 * _STEP_CELLS // self._sizes[level]))
 
-    def _sweep(self, rng: np.random.Generator, width: int) -> _Sweep:
+    def _sweep(self, rng: np.random.Generator) -> _Sweep:
         rows = np.zeros((1, 0), np.int32)
         seen = kept = 1  # Each row stands for seen / kept partial schedules.
         free = self._sizes[: next((level for level, rules in enumerate(self._rules) if rules), 0)]
-        if math.prod(free) > (room := self._room(len(free), width)):
+        if math.prod(free) > (limit := self._max_rows_at(len(free))):
             # Before the first rule there is nothing to prune, and independent draws beat related survivors.
-            rows, seen, kept = _random_rows(rng, free, room), math.prod(free), room
+            rows, seen, kept = _random_rows(rng, free, limit), math.prod(free), limit
         work, full_work, listable = 0, 0, fits(seen, len(self.axes))
         for level, size in list(enumerate(self._sizes))[rows.shape[1] :]:
             cells = np.flatnonzero(self._allowed(rows))
             work += max(len(rows) * size, _SWEEP_WIDTH)
             full_work += len(rows) * size * seen // kept
             listable &= fits(len(cells) * seen // kept * 9 // 10, len(self.axes)) and full_work <= _LISTING_WORK
-            room = self._room(min(level + 1, len(self.axes) - 1), width)
-            if len(cells) > room and (level + 1 < len(self.axes) or seen > kept):
-                seen, kept = seen * len(cells), kept * room
-                cells = cells[rng.choice(len(cells), room, replace=False, shuffle=False)]
+            limit = self._max_rows_at(min(level + 1, len(self.axes) - 1))
+            if len(cells) > limit and (level + 1 < len(self.axes) or seen > kept):
+                seen, kept = seen * len(cells), kept * limit
+                cells = cells[rng.choice(len(cells), limit, replace=False, shuffle=False)]
             rows = _extended(rows, *np.divmod(cells, size))
         return _Sweep(rows, len(rows) * seen // kept, seen == kept, work, full_work, listable)
 
@@ -224,7 +224,7 @@ def _extended(rows: Rows, parents: NDArray[np.intp], values: NDArray[np.intp]) -
 
 
 def _binding_order(axes: Sequence[int], sizes: Sequence[int], rules: Sequence[Rule]) -> list[int]:
-    """Always complete the rule that is cheapest to complete, so that partial schedules are pruned early."""
+    """The order in which to bind knobs: always complete the cheapest rule next, so that pruning comes early."""
     order: list[int] = []
     unbound = [set(rule.axes) for rule in rules]
     while unbound:
@@ -235,7 +235,7 @@ def _binding_order(axes: Sequence[int], sizes: Sequence[int], rules: Sequence[Ru
 
 
 def independent_groups(sizes: Sequence[int], rules: Sequence[Rule]) -> list[KnobGroup]:
-    """The space is the product of these."""
+    """Split the knobs into groups that share no rule. The space is the product of the groups."""
     label = list(range(len(sizes)))
     for rule in rules:
         joined = {label[axis] for axis in rule.axes}

@@ -1,4 +1,4 @@
-"""What may be a knob, and a value of one."""
+"""Validates the names and values of knobs."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping

@@ -1,4 +1,4 @@
-"""A rule as a test on value indices."""
+"""Evaluates one rule on arrays of value indices, by a lookup table where its knobs have few combinations."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -36,7 +36,7 @@ class Rule:
         self.axes = tuple(axis for axis, _ in varying)
         self._values = {name: values[name] for _, name in varying}
         self.is_wide = math.prod(map(len, self._values.values())) > _MAX_TABLE_CELLS
-        """Its knobs have too many combinations to work out in advance."""
+        """Whether its knobs have too many combinations for a lookup table."""
 
     def holds(self, indices: Sequence[NDArray[Any]]) -> Mask:
         """Where the rule holds, given an array of indices for each of `axes`. The arrays broadcast."""

@@ -14,6 +14,7 @@ from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression import parse
 from ktui.core.expression.syntax import quote
 from ktui.core.expression.vectorized import as_column
+from ktui.core.formatting import listing
 from ktui.core.schedule import Config, Value, describe
 from ktui.core.space.enumeration import KnobGroup, distinct, fits, independent_groups
 from ktui.core.space.knobs import checked_knobs
@@ -35,13 +36,13 @@ class RuleEffect(NamedTuple):
     removes: int
     """The combinations that break this rule."""
     removes_alone: int
-    """Those that break no other: what dropping the rule would add to the space."""
+    """The combinations that break only this rule: what dropping it would add to the space."""
     exact: bool
     is_condition: bool
 
 
 class Space:
-    """A schedule is a `Config`, or a row of int32 indices into each knob's values.
+    """The valid schedules of one shape. A schedule is a `Config`, or a row of int32 indices into the knobs' values.
 
     Rules may mention `fields`, those of one shape. Where a rule cannot be evaluated, it does not hold. With `listed`,
     as for a recording, no other schedule is valid.
@@ -91,12 +92,12 @@ class Space:
         return {name: values[index] for (name, values), index in zip(self.knobs.items(), indices, strict=True)}
 
     def row(self, config: Mapping[str, Value]) -> Rows | None:
-        """None unless `config` gives exactly the knobs, each a listed value. Rules are not consulted."""
+        """`config` as a row; None unless it gives exactly the knobs, each a listed value. Rules are not checked."""
         indices = self._indices(config)
         return None if indices is None else np.array(indices, np.int32)
 
     def keys(self, rows: Rows) -> NDArray[Any]:
-        """Each row's place in the lexicographic order of all combinations: Python ints where int64 is too small."""
+        """Each row's rank in the lexicographic order of all combinations: Python ints where int64 is too small."""
         keys = np.zeros(len(rows), np.int64 if self.cartesian < 2**63 else object)
         for axis, size in enumerate(self.sizes):
             if size > 1:
@@ -106,7 +107,7 @@ class Space:
     def valid(self, rows: Rows) -> Mask:
         keep = np.ones(len(rows), bool)
         if self._listed is not None:
-            known, keys = self._listing[1], self.keys(rows)
+            known, keys = self._recorded[1], self.keys(rows)
             keep = np.searchsorted(known, keys, "right") > np.searchsorted(known, keys, "left")
         for rule in self._rules:
             keep &= rule.holds([rows[:, axis] for axis in rule.axes])
@@ -118,11 +119,10 @@ class Space:
             if name not in self.knobs:
                 return f"There is no knob {name}. {did_you_mean(name, self.names)}"
         for name, values in self.knobs.items():
-            listing = ", ".join(map(str, values[:20])) + (", ..." if len(values) > 20 else "")
             if name not in config:
-                return f"The knob {name} has no value. Give it one of {listing}."
+                return f"The knob {name} has no value. Give it one of {listing(values, 20)}."
             if self._index(name, config[name]) is None:
-                return f"{name}={config[name]} is not among the knob's values, which are {listing}."
+                return f"{name}={config[name]} is not among the knob's values, which are {listing(values, 20)}."
         rows = np.array([self._indices(config)], np.int32)
         scope = {**self.fields, **self.config(rows[0])}
         for rule in map(parse, self.rules):
@@ -134,7 +134,7 @@ class Space:
         return None
 
     def rows(self) -> Rows | None:
-        """Every valid row in lexicographic order, read-only. None past `space_group.MAX_ROWS` or `MAX_CELLS`."""
+        """Every valid row in lexicographic order, read-only. None past `enumeration.MAX_ROWS` or `MAX_CELLS`."""
         return self._rows
 
     def batches(self) -> Iterator[Rows]:
@@ -163,14 +163,14 @@ class Space:
 
     def count(self) -> Count:
         if self._listed is not None:
-            return Count(int(self.valid(self._listing[0]).sum()), exact=True)
+            return Count(int(self.valid(self._recorded[0]).sum()), exact=True)
         if any(group.rows is not None and not len(group.rows) for group in self._groups):
             return Count(0, exact=True)
         exact = all(group.rows is not None for group in self._groups)
         return Count(math.prod(group.count for group in self._groups), exact)
 
     def count_patiently(self) -> Count:
-        """`count`, but it may spend seconds to be exact."""
+        """Like `count`, but it may spend seconds to be exact."""
         if (quick := self.count()).exact:
             return quick
         counts = [count for group in self._groups if (count := group.count_one_by_one()) is not None]
@@ -212,17 +212,17 @@ class Space:
         return effects
 
     @cached_property
-    def _places(self) -> dict[str, dict[Any, int]]:
-        """1, 1.0 and True are different values of a knob, yet each finds another where it is not listed itself."""
+    def _value_indices(self) -> dict[str, dict[Any, int]]:
+        """Each knob's value-to-index map. 1, 1.0 and True are distinct, but one that is not listed matches another."""
         return {
             name: {key: at for at, value in enumerate(values) for key in (value, (type(value), value))}
             for name, values in self.knobs.items()
         }
 
     def _index(self, name: str, value: Value | None) -> int | None:
-        places = self._places[name]
+        indices = self._value_indices[name]
         try:
-            return places.get((type(value), value), places.get(value))
+            return indices.get((type(value), value), indices.get(value))
         except TypeError:
             return None
 
@@ -241,8 +241,8 @@ class Space:
         return independent_groups(self.sizes, self._rules)
 
     @cached_property
-    def _listing(self) -> tuple[Rows, NDArray[Any]]:
-        """The listed rows and their keys, in order."""
+    def _recorded(self) -> tuple[Rows, NDArray[Any]]:
+        """The recording's rows and their keys, in order."""
         found = [indices for config in self._listed or () if (indices := self._indices(config)) is not None]
         rows = np.array(found, np.int32).reshape(-1, len(self.sizes))
         keys, firsts = np.unique(self.keys(rows), return_index=True)
@@ -250,7 +250,7 @@ class Space:
 
     @cached_property
     def _rows(self) -> Rows | None:
-        rows = self._product() if self._listed is None else self._listing[0][self.valid(self._listing[0])]
+        rows = self._product() if self._listed is None else self._recorded[0][self.valid(self._recorded[0])]
         if rows is not None:
             rows.flags.writeable = False
         return rows
