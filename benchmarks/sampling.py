@@ -16,11 +16,17 @@ from scipy.spatial import KDTree
 
 from ktui.core.space.space import Rows, Space
 from ktui.formats.load_problem import read_data_spaces
-from ktui.search.plans.maximin import smallest_distance
+from ktui.search.plans.maximin import SIDE, embed
 from ktui.search.plans.sobol import count_values, make_plan
 
 SEEDS = range(3)
 BUDGETS = (50, 500, 8000)
+
+
+def smallest_distance(space: Space, rows: Rows) -> float:
+    """The distance between the two closest rows, as the sampler measures it, with each knob spanning 1."""
+    points = embed(space, rows)
+    return float(KDTree(points).query(points, k=2)[0][:, 1].min()) / SIDE
 
 
 def smallest_manhattan(space: Space, rows: Rows) -> float:

@@ -1,4 +1,4 @@
-"""The search as the engine sees it: results in, proposals out."""
+"""The search's ask-and-tell interface: it takes trial results, and proposes the next schedules to try."""
 
 import math
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from ktui.core.problem.shape import Shape
 from ktui.core.schedule import Config, Fields, shape_key
 from ktui.core.search_protocol import Guidance, Observation, Proposal, SearchSpec
 from ktui.core.space.space import Rows, Space
-from ktui.search.candidate_pool import Frontier, Region
-from ktui.search.observations import Pick, row_keys
+from ktui.search.candidate_pool import AllowedSpace, CandidatePool
+from ktui.search.observations import row_keys
 from ktui.search.strategies.base import Exhaustive, Random, Strategy
 from ktui.search.strategies.differential_evolution import Evolution
 from ktui.search.strategies.guided import Guided
@@ -21,27 +21,26 @@ STRATEGIES: dict[str, type[Strategy]] = {"guided": Guided, "random": Random, "ex
 
 
 class Searcher:
-    """Raises InputError for a prior or a feature that does not fit the problem."""
+    """Runs the chosen strategy over all shapes. Raises InputError for a prior or feature that does not fit."""
 
     def __init__(self, spec: SearchSpec) -> None:
         self._spec = spec
         self._spaces: dict[str, Space] = {}
         self._excluded_rules: list[str] = []
         shapes = spec.shapes or [Shape()]
-        regions = self._regions(shapes)
-        self._frontiers = [Frontier(at, shape, regions[at]) for at, shape in enumerate(shapes)]
-        self._space = regions[0].space
-        self._regions_now = regions
+        self._allowed = self._allowed_spaces(shapes)
+        self._pools = [CandidatePool(at, shape, self._allowed[at]) for at, shape in enumerate(shapes)]
+        self._space = self._allowed[0].space
         rng = np.random.default_rng(spec.seed % 2**64)
-        self._strategies = {name: kind(spec, self._frontiers, rng) for name, kind in STRATEGIES.items()}
+        self._strategies = {name: kind(spec, self._pools, rng) for name, kind in STRATEGIES.items()}
         self.warning = ""
 
     def tell(self, observations: Sequence[Observation]) -> None:
-        """Take results in, including ones never proposed and ones outside today's space."""
+        """Record results, also of schedules that were never proposed or that break the current rules."""
         for observation in observations:
             row = self._space.row(observation.config)
-            if row is not None and 0 <= observation.shape < len(self._frontiers):
-                self._frontiers[observation.shape].ledger.record(row, observation.time_ms)
+            if row is not None and 0 <= observation.shape < len(self._pools):
+                self._pools[observation.shape].results.record(row, observation.time_ms)
 
     def ask(self, count: int, pending: Sequence[Proposal], guidance: Guidance) -> list[Proposal]:
         """Up to `count` valid schedules, none observed, pending or excluded; none only when none is left.
@@ -52,51 +51,50 @@ class Searcher:
             raise InputError(f"There is no strategy {guidance.strategy}. {did_you_mean(guidance.strategy, STRATEGIES)}")
         self._steer(pending, guidance)
         strategy = self._strategies[guidance.strategy]
-        frontiers = list(self._frontiers)
+        pools = list(self._pools)
         proposals: list[Proposal] = []
-        while frontiers and len(proposals) < count:
+        while pools and len(proposals) < count:
             budget = math.inf if guidance.trials_left is None else guidance.trials_left
-            frontier = strategy.choose_shape(frontiers, budget - len(pending) - len(proposals))
-            if (pick := self._pick(strategy, frontier)) is None:
-                frontiers.remove(frontier)
-                continue
-            frontier.pending[pick.row.tobytes()] = pick.row
-            proposals.append(Proposal(pick.shape, self._space.config(pick.row), pick.origin, pick.predicted_ms))
+            pool = strategy.choose_shape(pools, budget - len(pending) - len(proposals))
+            if (proposal := self._pick(strategy, pool)) is None:
+                pools.remove(pool)
+            else:
+                proposals.append(proposal)
         return proposals
 
-    def _pick(self, strategy: Strategy, frontier: Frontier) -> Pick | None:
+    def _pick(self, strategy: Strategy, pool: CandidatePool) -> Proposal | None:
         try:
-            pick = strategy.pick(frontier)
-        except Exception as error:  # Whatever breaks in a model or its library, measuring goes on.
+            proposal = strategy.pick(pool)
+        except Exception as error:  # A fault in a model or its library must not stop the search.
             cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]:.200}"
             self.warning = f"The model failed ({cause}). Proposals are random until it recovers."
-            return self._strategies["random"].pick(frontier)
+            return self._strategies["random"].pick(pool)
         self.warning = ""
-        return pick
+        return proposal
 
     def _steer(self, pending: Sequence[Proposal], guidance: Guidance) -> None:
         if guidance.excluded_rules != self._excluded_rules:
-            self._regions_now = self._regions([f.shape for f in self._frontiers], guidance.excluded_rules)
+            self._allowed = self._allowed_spaces([pool.shape for pool in self._pools], guidance.excluded_rules)
             self._excluded_rules = list(guidance.excluded_rules)
         excluded, pins = set(row_keys(self._rows(guidance.excluded))), self._rows(guidance.pins)
-        for frontier, region in zip(self._frontiers, self._regions_now, strict=True):
-            frontier.steer(region, excluded, pins)
-            rows = self._rows([proposal.config for proposal in pending if proposal.shape == frontier.index])
+        for pool, allowed in zip(self._pools, self._allowed, strict=True):
+            pool.steer(allowed, excluded, pins)
+            rows = self._rows([proposal.config for proposal in pending if proposal.shape == pool.index])
             in_flight = zip(row_keys(rows), rows, strict=True)
-            frontier.pending = {key: row for key, row in in_flight if key not in frontier.ledger.places}
+            pool.pending = {key: row for key, row in in_flight if key not in pool.results.index_of}
 
     def _rows(self, configs: Sequence[Config]) -> Rows:
         rows = [row for row in map(self._space.row, configs) if row is not None]
         return np.array(rows, np.int32).reshape(-1, len(self._space.names))
 
-    def _regions(self, shapes: Sequence[Shape], excluded_rules: Sequence[str] = ()) -> list[Region]:
-        """One for each shape. Listing a space is costly, so shapes that the rules cannot tell apart share theirs."""
+    def _allowed_spaces(self, shapes: Sequence[Shape], excluded_rules: Sequence[str] = ()) -> list[AllowedSpace]:
+        """Each shape's allowed space. Listing is costly, so shapes that the rules cannot tell apart share one."""
         spec = self._spec
         mentioned = {name for rule in [*spec.rules, *excluded_rules] for name in parse(rule).names}
         seen: list[Fields] = [{k: v for k, v in shape.fields.items() if k in mentioned} for shape in shapes]
-        regions = {}
+        allowed = {}
         for key, fields in {shape_key(fields): fields for fields in seen}.items():
             if key not in self._spaces:
                 self._spaces[key] = Space(spec.knobs, spec.rules, fields, spec.listed)
-            regions[key] = Region(self._spaces[key], excluded_rules)
-        return [regions[shape_key(fields)] for fields in seen]
+            allowed[key] = AllowedSpace(self._spaces[key], excluded_rules)
+        return [allowed[shape_key(fields)] for fields in seen]

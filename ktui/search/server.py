@@ -1,4 +1,4 @@
-"""The search as the engine's child process holds it."""
+"""Serves the engine's calls to the search, inside the search's own process."""
 
 import sys
 

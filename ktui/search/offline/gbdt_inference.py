@@ -1,4 +1,4 @@
-"""Predicts from LightGBM's text without LightGBM.
+"""Evaluates trees saved in LightGBM's text format, using only NumPy.
 
 Importing the library takes longer than all the rest of a suggestion, and its own reader trusts the text it is given.
 """
@@ -12,7 +12,7 @@ _CATEGORICAL_OR_ZERO_IS_MISSING = 0b0101
 
 
 class Forest:
-    """Regression trees with numeric splits, for rows with no NaN. Raises ValueError for text that is not such."""
+    """Regression trees with numeric splits, for rows with no NaN. Raises ValueError for any other text."""
 
     def __init__(self, text: str, width: int) -> None:
         body, end, _ = text.partition("end of trees")
@@ -38,7 +38,7 @@ class Forest:
 
 
 def _nodes(block: str, width: int) -> tuple[NDArray[np.int64], Floats, NDArray[np.int64]]:
-    """Splits, then leaves: each one's column (-1 for a leaf), its threshold or value, and its two children."""
+    """Parse a tree into nodes, splits first: each one's column (-1 for a leaf), threshold or value, and children."""
     lines = {key: value.split() for key, _, value in (line.partition("=") for line in block.splitlines())}
     try:
         columns, kinds, left, right = (

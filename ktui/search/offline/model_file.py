@@ -1,4 +1,4 @@
-"""A trained model of speed over knobs and shapes, and its file."""
+"""The model file that `ktui train` writes: its format, saving and loading, and predictions from it."""
 
 from pathlib import Path
 
@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from ktui.core.errors import InputError, did_you_mean
+from ktui.core.formatting import listing
 from ktui.core.schedule import Config, Fields
 from ktui.core.space.space import Rows, Space
 from ktui.core.versions import refuse_newer
@@ -29,7 +30,7 @@ class Source(Struct, frozen=True):
 
 
 class Winner(Struct, frozen=True):
-    """The best that training saw on a shape."""
+    """The fastest schedule of one shape in the training data."""
 
     shape: Fields
     config: Config
@@ -37,7 +38,7 @@ class Winner(Struct, frozen=True):
 
 
 class Efficiency(Struct, frozen=True):
-    """Over shapes: the best time divided by that of the pick."""
+    """The best time divided by the picked schedule's time, summarised over shapes."""
 
     mean: float
     p10: float
@@ -52,7 +53,7 @@ class Validation(Struct, frozen=True):
     top_1: Efficiency
     top_k: Efficiency
     best_single: Efficiency
-    """The one schedule that did best on the other folds: what a model has to beat."""
+    """The baseline to beat: always picking the one schedule that did best on the other folds."""
 
 
 class Model(Struct, frozen=True, kw_only=True):
@@ -61,16 +62,16 @@ class Model(Struct, frozen=True, kw_only=True):
     sources: list[Source]
     spec: FeatureSpec
     order: list[str]
-    """Of the knobs and then the fields. The columns follow it, and tools that rewrite JSON may not keep it."""
+    """Knob names, then field names, in column order. Tools that rewrite JSON may not keep the order of keys."""
     features: list[str]
     units: int
     listed: list[list[int]] | None
-    """A recording has no rules, so only its own schedules are known to be valid. They are indices of knob values."""
+    """The valid schedules, as indices of knob values, when the sources are recordings and so have no rules."""
     winners: list[Winner]
-    """On the first source's device, for which times are predicted."""
+    """Each shape's best on the first source's device, which is the one that times are predicted for."""
     validation: Validation | None
     trees: str
-    """In LightGBM's text format. They predict speed relative to the shape's best."""
+    """The trees, in LightGBM's text format. They predict speed relative to the shape's best."""
 
 
 def model_matrix(features: Features, rows: Rows, fields: Fields, units: int) -> Floats:
@@ -104,7 +105,7 @@ def _in_order(model: Model) -> Model:
 
 
 class Predictor:
-    """Raises ValueError where the parts of a model do not fit together."""
+    """Predicts speeds and times from a model. Raises ValueError if the model's parts are inconsistent."""
 
     def __init__(self, model: Model) -> None:
         self.model = model
@@ -132,7 +133,7 @@ class Predictor:
                 raise InputError(f"The model knows no shape field {name}. {hint}")
             labelled = any(isinstance(known, str) for known in trained[name])
             if value not in trained[name] and (labelled or isinstance(value, str)):
-                known = ", ".join(map(str, trained[name][:12]))
+                known = listing(trained[name])
                 raise InputError(f"The model never saw {name}={value}, only {known}. Train it on such a shape too.")
             if not labelled and not isinstance(value, str) and value <= 0 < min(map(float, trained[name])):
                 raise InputError(f"The shape field {name} must be positive, as in training, not {value}.")
@@ -150,7 +151,7 @@ class Predictor:
         return self._forest.predict(model_matrix(self._features, rows, fields, self.model.units))
 
     def best_ms(self, fields: Fields) -> float:
-        """A power law in the shape's sizes, corrected by its errors on the nearest shapes of training."""
+        """Predict a shape's best time: a power law in its sizes, corrected by the nearest training shapes' errors."""
         winners, names = self.model.winners, self._numeric()
         shapes = [fields, *(winner.shape for winner in winners)]
         logs = np.array([[np.log(max(abs(float(shape[name])), 1e-3)) for name in names] for shape in shapes])
@@ -159,9 +160,9 @@ class Predictor:
         # With no evidence on a size, time is taken to grow in proportion to it.
         rest = times - times.mean() - logs[1:].sum(axis=1)
         powers = 1 + np.linalg.solve(logs[1:].T @ logs[1:] + _RIDGE * np.eye(len(names)), logs[1:].T @ rest)
-        unlike = [sum(w.shape[name] != value for name, value in fields.items() if name not in names) for w in winners]
-        nearness = 1 / (((logs[1:] - logs[0]) ** 2).sum(axis=1) + 10 * np.array(unlike) + 1e-6) ** 2
-        return float(np.exp(logs[0] @ powers + np.average(times - logs[1:] @ powers, weights=nearness)))
+        differ = [sum(w.shape[name] != value for name, value in fields.items() if name not in names) for w in winners]
+        weights = 1 / (((logs[1:] - logs[0]) ** 2).sum(axis=1) + 10 * np.array(differ) + 1e-6) ** 2
+        return float(np.exp(logs[0] @ powers + np.average(times - logs[1:] @ powers, weights=weights)))
 
     def _numeric(self) -> list[str]:
         return [name for name, seen in self.model.spec.fields.items() if not any(isinstance(v, str) for v in seen)]

@@ -1,4 +1,4 @@
-"""Schedules for a new shape, found by searching a trained model instead of a device."""
+"""Suggests schedules for a new shape (`ktui suggest`) by searching a trained model instead of a device."""
 
 import numpy as np
 from msgspec import Struct

@@ -1,4 +1,4 @@
-"""How many schedules a plan may have, and how several problems share them."""
+"""Parses the budget and seed of a sampling plan, and divides a budget among several problems."""
 
 import hashlib
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ TIERS = {"daily": 8000, "weekly": None}
 
 
 def parse_budget(text: str) -> int | None:
-    """A number of schedules, or None for all of them."""
+    """Parse a budget or tier into a number of schedules, or None for all of them."""
     word = text.strip().lower().replace(",", "").replace("_", "")
     if word in TIERS:
         return TIERS[word]
@@ -21,7 +21,7 @@ def parse_budget(text: str) -> int | None:
 
 
 def parse_seed(text: str, today: date) -> int:
-    """A number, or for `today` one that every job of a day shares, so that daily plans differ from day to day."""
+    """Parse a seed. The word `today` gives one that all jobs of a day share, and that changes daily."""
     if text.strip().lower() == "today":
         return int(hashlib.sha256(today.isoformat().encode()).hexdigest()[-8:], 16)
     if not (text.strip().isdecimal() and len(text) < 19):
@@ -30,7 +30,7 @@ def parse_seed(text: str, today: date) -> int:
 
 
 def allocate(budget: int, weights: Mapping[str, float], sizes: Mapping[str, int]) -> dict[str, int]:
-    """Shares rounded down, the rest one each from the heaviest. What a small space cannot use goes to the others."""
+    """Divide `budget` by weight, the remainder to the heaviest. What a small space cannot use goes to the others."""
     # From the decimal text, so that 0.35 of 8,000 is 2,800 and not one less.
     waiting = {
         name: Fraction(str(weight)) if any(weights.values()) else Fraction(1) for name, weight in weights.items()

@@ -1,4 +1,4 @@
-"""A space-filling subset of a space: scrambled Sobol points, every knob value covered, then pushed apart."""
+"""Makes a plan, a space-filling subset of a space: Sobol points, with every knob value covered, spread by maximin."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ _MAX_LOOKUPS = 200
 
 class Plan(NamedTuple):
     rows: Rows
-    """In random order, so that any stretch or stride of them is a fair sample."""
+    """The schedules, in random order, so that any stretch or stride of them is a fair sample."""
     method: str
     values_covered: int
     values_feasible: int
@@ -27,7 +27,7 @@ class Plan(NamedTuple):
 
 
 def make_plan(space: Space, budget: int | None, seed: int) -> Plan:
-    """`budget` valid schedules; all of them where it is None or there are no more."""
+    """A plan of `budget` valid schedules, or of all if the budget is None or covers the space."""
     space.require_nonempty()
     rng, count = np.random.default_rng(seed), space.count()
     size = count.valid if budget is None else min(budget, count.valid)
@@ -79,7 +79,7 @@ def _rare_values(space: Space, rng: np.random.Generator, pool: Rows) -> Rows:
 
 
 def _cover(space: Space, candidates: Rows, size: int) -> Rows:
-    """Few rows that between them have every value of every knob, as far as `size` rows can."""
+    """Greedy set cover: up to `size` rows that together have every value of every knob."""
     starts = np.cumsum([0, *space.sizes[:-1]])
     values = candidates + starts  # One numbering for the values of all knobs.
     holders = np.argsort(values.ravel(), kind="stable") // len(starts)

@@ -1,46 +1,41 @@
-"""What a strategy is, and the two that learn nothing."""
+"""The base class of search strategies, and the random and exhaustive strategies."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from ktui.core.search_protocol import SearchSpec
+from ktui.core.search_protocol import Proposal, SearchSpec
 from ktui.core.states import Origin
-from ktui.search.candidate_pool import Frontier
-from ktui.search.observations import Pick
+from ktui.search.candidate_pool import CandidatePool
 
 
 class Strategy:
-    """Picks one schedule at a time. The frontiers hold all results, so a strategy can take over at any point."""
+    """Picks one schedule at a time. The pools hold all results, so strategies can be switched during a run."""
 
-    def __init__(self, spec: SearchSpec, frontiers: Sequence[Frontier], rng: np.random.Generator) -> None:
-        self.spec = spec
-        self.frontiers = frontiers
+    def __init__(self, spec: SearchSpec, pools: Sequence[CandidatePool], rng: np.random.Generator) -> None:
+        self.pools = pools
         self.rng = rng
 
-    def choose_shape(self, frontiers: Sequence[Frontier], trials_left: float) -> Frontier:
-        """Shares trials out by weight among `frontiers`, those not known to be used up."""
-        return min(frontiers, key=lambda frontier: frontier.spent / frontier.shape.weight)
+    def choose_shape(self, pools: Sequence[CandidatePool], trials_left: float) -> CandidatePool:
+        """The shape for the next trial, by weight, from the `pools` that are not known to be exhausted."""
+        return min(pools, key=lambda pool: pool.spent / pool.shape.weight)
 
-    def pick(self, frontier: Frontier) -> Pick | None:
-        """None only when the frontier has nothing left."""
+    def pick(self, pool: CandidatePool) -> Proposal | None:
+        """Propose one schedule from `pool`. None only when it is exhausted."""
         raise NotImplementedError
-
-    def importance(self) -> dict[str, float]:
-        return {}
 
 
 class Random(Strategy):
-    def pick(self, frontier: Frontier) -> Pick | None:
-        rows = frontier.sample(self.rng, 1)
-        return Pick(frontier.index, rows[0], Origin.RANDOM) if len(rows) else None
+    def pick(self, pool: CandidatePool) -> Proposal | None:
+        rows = pool.sample(self.rng, 1)
+        return pool.propose(rows[0], Origin.RANDOM) if len(rows) else None
 
 
 class Exhaustive(Strategy):
-    def choose_shape(self, frontiers: Sequence[Frontier], trials_left: float) -> Frontier:
-        """Keeps the shapes in step whatever their weights, so that a binary is used on all while it is at hand."""
-        return min(frontiers, key=lambda frontier: frontier.spent)
+    def choose_shape(self, pools: Sequence[CandidatePool], trials_left: float) -> CandidatePool:
+        """Take the shapes in turn whatever their weights, so that each compiled schedule is reused on all at once."""
+        return min(pools, key=lambda pool: pool.spent)
 
-    def pick(self, frontier: Frontier) -> Pick | None:
-        rows = frontier.first()
-        return Pick(frontier.index, rows[0], Origin.EXHAUSTIVE) if len(rows) else None
+    def pick(self, pool: CandidatePool) -> Proposal | None:
+        rows = pool.next_in_order()
+        return pool.propose(rows[0], Origin.EXHAUSTIVE) if len(rows) else None

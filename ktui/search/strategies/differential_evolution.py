@@ -1,11 +1,11 @@
-"""Differential evolution on the indices of knob values."""
+"""The `de` strategy: differential evolution on the indices of knob values."""
 
 import numpy as np
 
+from ktui.core.search_protocol import Proposal
 from ktui.core.space.space import Rows
 from ktui.core.states import Origin
-from ktui.search.candidate_pool import Frontier
-from ktui.search.observations import Pick
+from ktui.search.candidate_pool import CandidatePool
 from ktui.search.strategies.base import Random
 
 POPULATION = 16
@@ -16,16 +16,16 @@ _BROOD = 64
 
 
 class Evolution(Random):
-    """Steady state: the population is the pins and the fastest results so far, so nothing waits for a generation."""
+    """Steady-state evolution: the population is the pins and the fastest results, with no generations to wait for."""
 
-    def pick(self, frontier: Frontier) -> Pick | None:
-        if frontier.spent >= POPULATION:
-            population = np.concatenate([frontier.pins, frontier.ledger.rows[frontier.leaders(POPULATION)]])
+    def pick(self, pool: CandidatePool) -> Proposal | None:
+        if pool.spent >= POPULATION:
+            population = np.concatenate([pool.pins, pool.results.rows[pool.leaders(POPULATION)]])
             if len(population) > 1:
-                children = frontier.open(self._breed(population, np.array(frontier.space.sizes)))
+                children = pool.proposable(self._breed(population, np.array(pool.space.sizes)))
                 if len(children):
-                    return Pick(frontier.index, children[0], Origin.EVOLVED)
-        return super().pick(frontier)
+                    return pool.propose(children[0], Origin.EVOLVED)
+        return super().pick(pool)
 
     def _breed(self, population: Rows, sizes: Rows) -> Rows:
         rng, shape = self.rng, (_BROOD, len(sizes))

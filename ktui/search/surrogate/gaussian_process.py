@@ -1,4 +1,4 @@
-"""A Gaussian process, for what trees lack: a measure of how little is known about a schedule."""
+"""Gaussian process regression, which gives the search what trees cannot: the uncertainty of a prediction."""
 
 from collections.abc import Sequence
 
@@ -6,76 +6,75 @@ import numpy as np
 
 from ktui.search.observations import Floats
 
-_TYPICAL_NOISE = 0.01
-_LOG_SPREAD = 0.6
-"""How far the logarithm of a weight is expected to stray. A few dozen trials overfit anything looser."""
-_STEP = 0.25
+_INITIAL_NOISE = 0.01
+_LOG_PRIOR_SD = 0.6
+"""Of the normal prior on each log hyperparameter. A few dozen trials overfit a wider one."""
+_LEARNING_RATE = 0.25
 
 
 class GaussianProcess:
-    """The covariance is exp(-weighted squared distance), with a weight for each axis, plus noise.
+    """A squared-exponential kernel with a length scale for each input, plus a linear kernel and noise.
 
-    Places span about 1 on each axis. Beneath the process lie straight lines along `trends`, whose slopes start at
-    `slopes` and follow the results as far as `spreads` lets them. Trends and target have a mean of 0.
+    An input spans about 1, and its relevance is 1 / length scale squared. The linear part is over `trends`, with a
+    normal prior on each slope: mean `slopes`, standard deviation `slope_sds`. Trends and target have a mean of 0.
     """
 
-    def __init__(self, weights: Sequence[float], slopes: Sequence[float], spreads: Sequence[float]) -> None:
-        self._slopes, self._spreads = np.array(slopes), np.array(spreads)
-        self._typical = np.log([*weights, _TYPICAL_NOISE])
-        self._logs = self._typical.copy()
-        self._momentum = np.zeros(len(self._logs))
-        self._energy = np.zeros(len(self._logs))
+    def __init__(self, relevances: Sequence[float], slopes: Sequence[float], slope_sds: Sequence[float]) -> None:
+        self._slopes, self._slope_sds = np.array(slopes), np.array(slope_sds)
+        self._log_prior_mean = np.log([*relevances, _INITIAL_NOISE])
+        self._log_params = self._log_prior_mean.copy()
+        self._moment1, self._moment2 = np.zeros((2, len(self._log_params)))
         self._steps = 0
 
-    def adapt(self, places: Floats, trends: Floats, target: Floats, steps: int) -> None:
-        """Move the weights and the noise toward their most probable values, by Adam from where they last were."""
-        count = len(target)
-        residual, lines = target - trends @ self._slopes, trends * self._spreads
+    def fit_hyperparameters(self, x: Floats, trends: Floats, y: Floats, steps: int) -> None:
+        """Take Adam steps on the length scales and noise, up the gradient of the log marginal likelihood and prior."""
+        residual, linear = y - trends @ self._slopes, trends * self._slope_sds
         for _ in range(steps):
-            weights, noise = np.exp(self._logs[:-1]), np.exp(self._logs[-1])
-            nearness = _nearness(places, places, weights)
-            whitener = _whitener(nearness + lines @ lines.T, noise)
-            precision = whitener.T @ whitener
-            pull = precision @ residual
-            misfit = (np.outer(pull, pull) / max(residual @ pull / count, 1e-6) - precision) / 2
-            strain = misfit * nearness
-            by_weight = 2 * weights * ((places * (strain @ places)).sum(axis=0) - strain.sum(axis=1) @ places**2)
-            slope = np.append(by_weight, np.trace(misfit) * noise) - (self._logs - self._typical) / _LOG_SPREAD**2
+            relevances, noise = np.exp(self._log_params[:-1]), np.exp(self._log_params[-1])
+            kernel = _rbf_kernel(x, x, relevances)
+            inv_cholesky = _inverse_cholesky(kernel + linear @ linear.T, noise)
+            precision = inv_cholesky.T @ inv_cholesky
+            alpha = precision @ residual
+            # d_x is the log marginal likelihood's gradient by x, with the signal variance at its most likely value.
+            d_kernel = (np.outer(alpha, alpha) / max(residual @ alpha / len(y), 1e-6) - precision) / 2
+            d_log_kernel = d_kernel * kernel
+            d_relevances = 2 * relevances * ((x * (d_log_kernel @ x)).sum(axis=0) - d_log_kernel.sum(axis=1) @ x**2)
+            gradient = np.append(d_relevances, np.trace(d_kernel) * noise)
+            gradient -= (self._log_params - self._log_prior_mean) / _LOG_PRIOR_SD**2
             self._steps += 1
-            self._momentum += 0.3 * (slope - self._momentum)
-            self._energy += 0.05 * (slope**2 - self._energy)
-            self._logs += _STEP * self._momentum / (np.sqrt(self._energy / (1 - 0.95**self._steps)) + 0.3)
+            self._moment1 += 0.3 * (gradient - self._moment1)
+            self._moment2 += 0.05 * (gradient**2 - self._moment2)
+            rms = np.sqrt(self._moment2 / (1 - 0.95**self._steps))
+            self._log_params += _LEARNING_RATE * self._moment1 / (rms + 0.3)
 
-    def predict(self, places: Floats, trends: Floats, target: Floats, own: int, pending: int) -> tuple[Floats, Floats]:
-        """The mean and standard deviation of the rows that follow those with a target and `pending` more.
+    def predict(self, x: Floats, trends: Floats, y: Floats, own: int, pending: int) -> tuple[Floats, Floats]:
+        """The posterior mean and standard deviation of the test rows. `x` holds training, `pending`, then test rows.
 
-        Trials in flight leave the mean as it is and shrink the deviation around them, which spreads a batch out.
-        The last `own` targets are akin to those sought: the more they surprise, the wider the deviation.
+        Pending trials leave the mean as it is and shrink the deviation around them, which spreads a batch out.
+        The signal variance is estimated mostly from the last `own` targets, which are of the test rows' shape.
         """
-        count, known = len(target), len(target) + pending
-        weights, noise = np.exp(self._logs[:-1]), np.exp(self._logs[-1])
-        lines, expected = trends * self._spreads, trends @ self._slopes
-        covariance = _nearness(places, places[:known], weights) + lines @ lines[:known].T
-        whitener = _whitener(covariance[:known], noise)
-        white = whitener[:count, :count] @ (target - expected[:count])
-        explained = covariance[known:] @ whitener.T
-        unexplained = 1 + noise + (lines[known:] ** 2).sum(axis=1) - np.einsum("ij,ij->i", explained, explained)
-        surprise = (2 * np.mean(white**2) + np.sum(white[count - own :] ** 2)) / (2 + own)
-        variance = max(surprise, 1e-6) * np.maximum(unexplained, 1e-6)
-        return expected[known:] + explained[:, :count] @ white, np.sqrt(variance)
+        count, known = len(y), len(y) + pending
+        relevances, noise = np.exp(self._log_params[:-1]), np.exp(self._log_params[-1])
+        linear, prior_mean = trends * self._slope_sds, trends @ self._slopes
+        covariance = _rbf_kernel(x, x[:known], relevances) + linear @ linear[:known].T
+        inv_cholesky = _inverse_cholesky(covariance[:known], noise)
+        whitened = inv_cholesky[:count, :count] @ (y - prior_mean[:count])
+        v = covariance[known:] @ inv_cholesky.T
+        unit_variance = 1 + noise + (linear[known:] ** 2).sum(axis=1) - np.einsum("ij,ij->i", v, v)
+        signal_variance = (2 * np.mean(whitened**2) + np.sum(whitened[count - own :] ** 2)) / (2 + own)
+        variance = max(signal_variance, 1e-6) * np.maximum(unit_variance, 1e-6)
+        return prior_mean[known:] + v[:, :count] @ whitened, np.sqrt(variance)
 
 
-def _nearness(these: Floats, those: Floats, weights: Floats) -> Floats:
-    exponent: Floats = these @ (2 * weights * those).T
-    exponent -= (these**2 @ weights)[:, None]
-    exponent -= those**2 @ weights
+def _rbf_kernel(a: Floats, b: Floats, relevances: Floats) -> Floats:
+    exponent: Floats = a @ (2 * relevances * b).T
+    exponent -= (a**2 @ relevances)[:, None]
+    exponent -= b**2 @ relevances
     return np.exp(exponent, out=exponent)
 
 
-def _whitener(covariance: Floats, noise: float) -> Floats:
-    """The inverse of the Cholesky factor."""
+def _inverse_cholesky(covariance: Floats, noise: float) -> Floats:
     from scipy.linalg import cholesky, lapack
 
     factor = cholesky(covariance + (noise + 1e-4) * np.eye(len(covariance)), lower=True)
-    inverse: Floats = lapack.dtrtri(factor, lower=True)[0]
-    return inverse
+    return np.asarray(lapack.dtrtri(factor, lower=True)[0])

@@ -1,4 +1,4 @@
-"""Gradient-boosted trees: the one module that talks to LightGBM, which it imports on first use."""
+"""Trains gradient-boosted decision trees. This is the only module that uses LightGBM, imported on first use."""
 
 from __future__ import annotations
 
@@ -12,17 +12,17 @@ if TYPE_CHECKING:
     from lightgbm import Booster
 
 
-class Growth(NamedTuple):
+class Settings(NamedTuple):
     trees: int
     leaves: int
-    rate: float
+    learning_rate: float
     rows_per_leaf: int = 2
 
 
-ONLINE = Growth(trees=25, leaves=12, rate=0.2)
+ONLINE = Settings(trees=25, leaves=12, learning_rate=0.2)
 """For a study's own trials: few rows, refitted often."""
-PRIOR = Growth(trees=80, leaves=16, rate=0.12)
-OFFLINE = Growth(trees=400, leaves=48, rate=0.04, rows_per_leaf=3)
+PRIOR = Settings(trees=80, leaves=16, learning_rate=0.12)
+OFFLINE = Settings(trees=400, leaves=48, learning_rate=0.04, rows_per_leaf=3)
 
 
 class Trees:
@@ -30,14 +30,14 @@ class Trees:
         self._booster = booster
 
     @classmethod
-    def fit(cls, matrix: Floats, target: Floats, growth: Growth, seed: int, weights: Floats | None = None) -> Trees:
+    def fit(cls, matrix: Floats, target: Floats, settings: Settings, seed: int, weights: Floats | None = None) -> Trees:
         import lightgbm
 
-        settings = {
+        parameters = {
             "objective": "l2",
-            "num_leaves": growth.leaves,
-            "learning_rate": growth.rate,
-            "min_data_in_leaf": growth.rows_per_leaf,
+            "num_leaves": settings.leaves,
+            "learning_rate": settings.learning_rate,
+            "min_data_in_leaf": settings.rows_per_leaf,
             "min_data_in_bin": 1,
             "max_bin": 63,
             "feature_fraction": 0.5,
@@ -50,7 +50,7 @@ class Trees:
             "verbose": -1,
         }
         data = lightgbm.Dataset(matrix, target, weight=weights)
-        return cls(lightgbm.train(settings, data, growth.trees, keep_training_booster=True))
+        return cls(lightgbm.train(parameters, data, settings.trees, keep_training_booster=True))
 
     def text(self) -> str:
         return self._booster.model_to_string()
@@ -59,6 +59,3 @@ class Trees:
         if not len(matrix):
             return np.zeros(0)
         return np.asarray(self._booster.predict(np.ascontiguousarray(matrix), num_threads=1), float)
-
-    def gains(self) -> Floats:
-        return np.asarray(self._booster.feature_importance("gain"), float)

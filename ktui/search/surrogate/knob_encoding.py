@@ -1,4 +1,4 @@
-"""What hardware cares about in a knob's value, as numbers from 0 to 1."""
+"""Encodes knob values for the models as columns from 0 to 1: position, power-of-two alignment, or label."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -11,15 +11,15 @@ from ktui.core.space.space import Rows
 from ktui.search.observations import Floats
 
 _MAX_LABELS = 32
-"""A knob with more labels than this has them folded onto the bits of their index."""
+"""A knob with more labels than this is encoded by the bits of the label's index, instead of one-hot."""
 
 
-class Trait(NamedTuple):
+class KnobColumn(NamedTuple):
     name: str
     axis: int
     kind: str
     table: Floats
-    """The trait of each of the knob's values."""
+    """The column's value for each of the knob's values."""
 
 
 def is_size(values: Sequence[Value]) -> bool:
@@ -27,11 +27,11 @@ def is_size(values: Sequence[Value]) -> bool:
     return all(isinstance(value, int) and not isinstance(value, bool) and 0 < value < 2**62 for value in values)
 
 
-class Traits:
-    """A value's position, whether it is a power of two and its largest power-of-two factor; or else its label."""
+class KnobEncoding:
+    """Encodes a number by its position, being a power of two and its largest power-of-two factor; text by label."""
 
     def __init__(self, knobs: Mapping[str, Sequence[Value]]) -> None:
-        self.traits: list[Trait] = []
+        self.columns: list[KnobColumn] = []
         for axis, (knob, values) in enumerate(knobs.items()):
             kept: list[Floats] = []
             for kind, name, table in _tables(knob, values):
@@ -39,7 +39,7 @@ class Traits:
                     table = (table - table.min()) / np.ptp(table)
                     if not any(np.allclose(table, other) or np.allclose(1 - table, other) for other in kept):
                         kept.append(table)
-                        self.traits.append(Trait(name, axis, kind, table))
+                        self.columns.append(KnobColumn(name, axis, kind, table))
         self._irregular = [
             (axis, np.array([int(v) & (int(v) - 1) != 0 for v in values], float))
             for axis, values in enumerate(knobs.values())
@@ -47,24 +47,24 @@ class Traits:
         ]
 
     def matrix(self, rows: Rows, kinds: Sequence[str] | None = None) -> Floats:
-        traits = [trait for trait in self.traits if kinds is None or trait.kind in kinds]
-        matrix = np.empty((len(rows), len(traits)))
-        for column, trait in enumerate(traits):
-            matrix[:, column] = trait.table[rows[:, trait.axis]]
+        columns = [column for column in self.columns if kinds is None or column.kind in kinds]
+        matrix = np.empty((len(rows), len(columns)))
+        for at, column in enumerate(columns):
+            matrix[:, at] = column.table[rows[:, column.axis]]
         return matrix
 
     def irregularity(self, rows: Rows) -> Floats:
-        """How many of each row's sizes are no power of two, as warps, vectors and cache lines all are."""
+        """How many of each row's sizes are not powers of two. Warps, vectors and cache lines favour those that are."""
         return sum((table[rows[:, axis]] for axis, table in self._irregular), np.zeros(len(rows)))
 
 
 def _tables(knob: str, values: Sequence[Value]) -> list[tuple[str, str, Floats]]:
-    places = np.arange(len(values))
+    indices = np.arange(len(values))
     numbers = [value for value in values if not isinstance(value, str)]
     if len(numbers) < len(values):
         if len(values) > _MAX_LABELS:
-            return [("label", f"bit{b}({knob})", (places >> b & 1) * 1.0) for b in range(len(values).bit_length())]
-        return [("label", f"{knob}=={value!r}", (places == at) * 1.0) for at, value in enumerate(values)]
+            return [("label", f"bit{b}({knob})", (indices >> b & 1) * 1.0) for b in range(len(values).bit_length())]
+        return [("label", f"{knob}=={value!r}", (indices == at) * 1.0) for at, value in enumerate(values)]
     if min(numbers) > 0:
         tables = [("position", knob, np.array([math.log2(number) for number in numbers]))]
     else:

@@ -3,10 +3,11 @@ from datetime import date
 import numpy as np
 import pytest
 
+from benchmarks.sampling import smallest_distance
 from ktui.core.errors import InputError
 from ktui.core.space.space import Space
 from ktui.search.plans.budget import allocate, parse_budget, parse_seed
-from ktui.search.plans.maximin import embed, smallest_distance
+from ktui.search.plans.maximin import embed
 from ktui.search.plans.sobol import count_values, make_plan
 
 SPACE = Space(

@@ -53,16 +53,13 @@ def test_learns_where_schedules_fail():
     assert np.mean([best_ms(run, fragile) for run in runs]) < 1.15
 
 
-def test_reports_which_knobs_matter_and_what_it_expects():
+def test_learns_which_knob_matters_and_predicts_times():
     def lopsided(config, fields=None):
         return 1 + config["UNROLL"] + 0.1 * config["TM"]
 
-    searcher = Searcher(spec())
-    assert searcher.insight().importance == {}
-    made = play(searcher, 40, lopsided)
-    importance = searcher.insight().importance
-    assert max(importance, key=importance.get) == "UNROLL"
-    assert sum(importance.values()) == pytest.approx(1)
+    made = play(spec(), 40, lopsided)
+    assert np.mean([each.config["UNROLL"] == 1 for each in made[20:]]) > 0.8
+    assert len({each.config["BM"] for each in made[20:]}) > 2
     assert np.median([abs(each.predicted_ms / lopsided(each.config) - 1) for each in made[20:]]) < 0.1
 
 

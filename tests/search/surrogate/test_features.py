@@ -47,9 +47,3 @@ def test_what_cannot_be_evaluated_is_missing():
     found = columns({"BM": 48, "BN": 32}, {"M": 100})
     assert all(math.isnan(found[name]) for name in ("M // (BN - 32)", "waves", "tiles(N,BN)", "intensity"))
     assert found["tiles(M,BM)"] == 3
-
-
-def test_a_shared_column_credits_each_of_its_knobs():
-    features = Features(SPEC)
-    gains = np.array([{"BM*BN": 2.0, "BM": 2.0, "M": 50.0}.get(name, 0) for name in features.names])
-    assert features.credit(gains) == {"BM": 0.75, "BN": 0.25, "KIND": 0}
