@@ -1,16 +1,14 @@
-"""Text files as people save them, and files written whole or not at all."""
+"""Reading text and JSON files, plain or gzip, and writing files atomically."""
 
-import codecs
 import json
+import math
 import os
 import re
 import secrets
 import stat
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 from gzip import BadGzipFile, GzipFile
-from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -22,14 +20,9 @@ MAX_BYTES = 1 << 29
 """After unpacking. A recording of 100,000 schedules with 32 samples each takes about 110 MB."""
 
 _CHUNK_BYTES = 1 << 22
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_STRAY_BYTES = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(256)}
-_HALF_CHARACTER = re.compile(r"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f]\w\w))", re.IGNORECASE)
+_NARROW_ENCODINGS = ["utf_8", "cp1252", "utf_16"]  # The last counts only after a byte-order mark.
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+_LONE_SURROGATE = re.compile(r"\\(?:\\|ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f]\w\w))", re.IGNORECASE)
 """Group 1 is a lone surrogate, which is how Python writes a stray byte in JSON. No study could store one."""
 _NOT_TEXT = {
     b"PK\x03\x04": "is a zip archive or a spreadsheet. Unpack it, or save it as CSV",
@@ -43,8 +36,7 @@ _NOT_TEXT = {
 
 
 def read_text(path: str | Path, max_bytes: int = MAX_BYTES) -> str:
-    """The text of a file, plain or gzip, however it was saved: see `decode`."""
-    return decode(read_bytes(path, max_bytes))
+    return decode(read_bytes(path, max_bytes), path)
 
 
 def read_bytes(path: str | Path, max_bytes: int = MAX_BYTES) -> bytearray:
@@ -55,15 +47,17 @@ def read_bytes(path: str | Path, max_bytes: int = MAX_BYTES) -> bytearray:
 
 
 def read_bytes_so_far(path: str | Path, max_bytes: int = MAX_BYTES) -> tuple[bytearray, bool]:
-    """What a text file holds, unpacked. A gzip file that was cut off gives what it can, and False."""
+    """A text file's bytes, unpacked, and whether they are complete. Only a gzip file can show that it was cut off."""
     data = bytearray()
     try:
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size > max_bytes:
                 raise _too_large(path, max_bytes)
-            for chunk in _chunks(file):
-                if not data:
-                    _require_text(path, chunk)
+            source = GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+            # read1 hands over what a gzip stream has yielded before it raises on a missing end.
+            while chunk := source.read1(_CHUNK_BYTES):
+                if not data and (magic := next(filter(chunk.startswith, _NOT_TEXT), None)):
+                    raise InputError(f"{path} {_NOT_TEXT[magic]}.")
                 data += chunk
                 if len(data) > max_bytes:
                     raise _too_large(path, max_bytes)
@@ -80,49 +74,28 @@ def read_bytes_so_far(path: str | Path, max_bytes: int = MAX_BYTES) -> tuple[byt
     return data, True
 
 
-def decode(data: bytearray, encoding: str = "utf-8") -> str:
-    """Text with `\\n` ending its lines, and no byte-order mark.
+def decode(data: bytes | bytearray, path: str | Path) -> str:
+    """A file's bytes as text, with `\\n` ending its lines and no byte-order mark."""
+    from charset_normalizer import from_bytes
 
-    UTF-16 and UTF-32 are told from the bytes. A byte that `encoding` has no place for is read as Windows-1252, which
-    also serves a file that is all Latin-1.
-    """
-    if wide := _wide_encoding(data):
-        text = data.decode(wide, "replace")
-    else:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            text = data.decode(encoding, "surrogateescape").translate(_STRAY_BYTES)
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _chunks(file: BufferedReader) -> Iterator[bytes]:
-    source = GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-    # read1 hands over what a gzip stream has yielded before it raises on a missing end.
-    while chunk := source.read1(_CHUNK_BYTES):
-        yield chunk
+    wide = b"\0" in data[:64]
+    encodings = _WIDE_ENCODINGS if wide else _NARROW_ENCODINGS
+    # The library ranks readings by how much they look like prose. Code and tables do not, so its ranking is not used.
+    matches = from_bytes(data, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
+    # In the wrong width, text has NULs. In the wrong byte order, it does not start with a Latin character.
+    readable = (m for m in matches if "\0" not in str(m)[:64] and (m.bom or not wide or str(m) < "\u0100"))
+    match = min(readable, key=lambda m: m.encoding == "cp1252", default=None)
+    # Windows-1252 would garble any part of the file that is UTF-8.
+    if match is None or (match.encoding == "cp1252" and not data.decode("utf-8", "ignore").isascii()):
+        raise InputError(
+            f"{path} is not a text file in UTF-8, UTF-16, UTF-32 or Windows-1252: it is binary, has another encoding, "
+            "mixes two, or ends in the middle of a character. Check the path, or save it as UTF-8."
+        )
+    return str(match).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _too_large(path: str | Path, max_bytes: int) -> InputError:
     return InputError(f"{path} holds more than {max_bytes >> 20:,} MiB, which is the limit. Split it or trim it.")
-
-
-def _require_text(path: str | Path, start: bytes) -> None:
-    for magic, what in _NOT_TEXT.items():
-        if start.startswith(magic):
-            raise InputError(f"{path} {what}.")
-    if _wide_encoding(start) is None and b"\0" in start[:64]:
-        raise InputError(f"{path} is not a text file. Check the path.")
-
-
-def _wide_encoding(data: bytes | bytearray) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    even, odd = data[0:16:2], data[1:16:2]
-    if all(even) and odd and not any(odd):
-        return "utf-16-le"
-    return "utf-16-be" if all(odd) and odd and not any(even) else None
 
 
 def read_json(path: str | Path, max_bytes: int = MAX_BYTES) -> Any:
@@ -136,15 +109,15 @@ def parse_json(text: str, path: str | Path) -> Any:
         return msgspec.json.decode(text)
     try:
         # Slower, but it reads the NaN and Infinity that Python programs write, and places an error by line.
-        return json.loads(_HALF_CHARACTER.sub(lambda found: r"\ufffd" if found[1] else found[0], text))
+        return json.loads(_LONE_SURROGATE.sub(lambda found: r"\ufffd" if found[1] else found[0], text))
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"{path} is not valid JSON at {where}: {_json_fault(error)}. Mend it there.") from None
+        raise InputError(f"{path} is not valid JSON at {where}: {_json_error_cause(error)}. Fix it there.") from None
     except (RecursionError, ValueError):
         raise InputError(f"{path} is nested too deeply, or holds a number too long, to be a file for ktui.") from None
 
 
-def _json_fault(error: json.JSONDecodeError) -> str:
+def _json_error_cause(error: json.JSONDecodeError) -> str:
     if error.doc.startswith(("//", "/*", "#"), error.pos):
         return "JSON has no comments"
     if error.doc.startswith(("}", "]"), error.pos) and error.doc[: error.pos].rstrip().endswith(","):

@@ -27,6 +27,11 @@ def test_text_as_people_save_it(tmp_path, encoding, newline, pack):
         (b'{"a": 1 // one\n}', "no comments"),
         (b"PK\x03\x04....", "save it as CSV"),
         (b"\x7fELF\x02\x01\x01\0\0\0", "not a text file"),
+        (b"int a;\0int b;\n", "not a text file"),
+        (TEXT.encode() + b"caf\xe9", "mixes two"),
+        ("// 核函数计算矩阵乘法的结果\n".encode("gbk"), "another encoding"),
+        ("time (µs), café".encode()[:-1], "middle of a character"),
+        (TEXT.encode("utf-16")[:-1], "middle of a character"),
         (gzip.compress(b"[1]" * 1000, mtime=0)[:-12], "cut off"),
         (b"\x1f\x8b" + b"x" * 50, "damaged gzip"),
         (b"[" * 100_000, "nested too deeply"),
@@ -69,8 +74,15 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypat
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
 
 
-def test_one_stray_byte_does_not_spoil_the_rest(tmp_path):
-    (tmp_path / "file").write_bytes(TEXT.encode() + b"caf\xe9")
-    assert read_text(tmp_path / "file") == f"{TEXT}café"
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
+@pytest.mark.parametrize(
+    "text", ["", "a", "{}", "µ", "±×÷§¶", "{[(<>)]};;!%é", "// 核函数\n", "# 🚀✓→≤\n", "// ┌─┬─┐\n" * 400], ids=range(9)
+)
+def test_short_text_and_text_that_is_not_prose(tmp_path, text, encoding):
+    (tmp_path / "file").write_bytes(text.encode(encoding))
+    assert read_text(tmp_path / "file") == text
+
+
+def test_a_lone_surrogate_in_json_does_not_spoil_the_rest(tmp_path):
     (tmp_path / "file").write_text(json.dumps(["caf\udce9", "\N{ROCKET}", r"\udce9"]))
     assert read_json(tmp_path / "file") == ["caf\ufffd", "\N{ROCKET}", r"\udce9"]

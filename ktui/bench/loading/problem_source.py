@@ -7,6 +7,7 @@ import pickle
 import sys
 import tokenize
 import types
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -101,10 +102,9 @@ def read_problem(path: Path) -> tuple[Problem, ProblemSource]:
 
 def read_python(path: Path) -> str:
     data = read_bytes(path, MAX_PROBLEM_BYTES)
-    try:
-        return decode(data, tokenize.detect_encoding(io.BytesIO(data).readline)[0])
-    except (SyntaxError, LookupError):  # It declares no encoding that fits it.
-        return decode(data)
+    with suppress(SyntaxError, LookupError, UnicodeError):  # The coding that the file declares counts, if it fits.
+        data = bytearray(data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0]), "utf-8")
+    return decode(data, path)
 
 
 def _run(path: Path, text: str) -> Problem:

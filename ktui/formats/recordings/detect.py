@@ -49,7 +49,7 @@ def read_document(path: Path) -> tuple[Any, bool]:
             f"{path.name} is a kernel's source. ktui opens the problem file that names it; see `ktui init`."
         )
     data, whole = read_bytes_so_far(path)
-    text = decode(data)
+    text = decode(data, path)
     del data  # A large file is not held twice while it is parsed.
     if re.match(r"\s*<", text):
         raise InputError(f"{path} is XML or a web page. ktui reads JSON and CSV: for KTT, choose its JSON output.")
