@@ -1,4 +1,4 @@
-"""What to try next. Each rule looks at one shape of a study, and speaks only when it has evidence."""
+"""Advice on what to try next. Each rule looks at one shape of a study, and gives advice only when it has evidence."""
 
 import itertools
 import math
@@ -31,7 +31,7 @@ NEAR_ROOF, ABOVE_ROOF = 0.9, 1.1
 MEMORY_BYTES, MEMORY_SHARE = 10e9, 0.8
 EDGE_GAIN = 0.02
 BLOCK_THREADS = 1024
-"""The most on any CUDA device. An OpenCL device states its own."""
+"""The largest block on any CUDA device. An OpenCL device states its own limit."""
 LOW_OCCUPANCY = 0.25
 NOISY, NOISE_SAMPLES = 0.05, 5
 RIVALS, LEADERS_SEARCHED = 4, 2000
@@ -42,12 +42,12 @@ class Advice(NamedTuple):
     text: str
     evidence: str
     action: Action | None = None
-    """What a key can do about it."""
+    """The action that follows the advice from within the app."""
     command: str | None = None
-    """What a shell can do about it."""
+    """The shell command that follows the advice."""
 
 
-class Situation(NamedTuple):
+class ShapeContext(NamedTuple):
     state: StudyState
     shape: str
     best: Candidate
@@ -67,24 +67,23 @@ class Situation(NamedTuple):
         leaders = self.state.revision.ranking(self.shape)[:LEADERS_SEARCHED]
         return next((c for c in leaders if wanted(c) and self.state.can_win(c)), None)
 
-    def behind(self, other: Candidate) -> str:
+    def slowdown(self, other: Candidate) -> str:
         return f"{other.id[:8]}, takes {other.median_ms / self.best.median_ms:.2f}x as long"
 
 
 def advise(state: StudyState, shape: str, study: str = "STUDY") -> list[Advice]:
-    """Most pressing first. `study` is what the commands call the study."""
+    """The advice for one shape, most urgent first. `study` is the study's name in the suggested commands."""
     if state.current is None or not state.revision.by_shape.get(shape):
         text = "Nothing has been tried on this shape yet." if state.current and state.revision.trials else None
         return [Advice("empty", text or "Nothing has been tried yet.", "0 trials")]
     advice = [*_failures(state, shape, study), *_stalled_edits(state)]
     if best := state.best(shape):
-        situation = Situation(state, shape, best, study)
-        advice += [item for rule in RULES for item in rule(situation)]
+        advice += [item for rule in RULES for item in rule(ShapeContext(state, shape, best, study))]
     return advice
 
 
 def _timing_noise(state: StudyState, candidate: Candidate) -> float | None:
-    """The spread of its samples, where that is too wide to rank it by and no final has ranked it all the same."""
+    """The spread of a schedule's samples, if that is too wide to rank it and no final has ranked it anyway."""
     samples, final = reported_samples(state, candidate), state.final(candidate.shape)
     if len(samples) < NOISE_SAMPLES or (spread := noise(samples)) <= NOISY:
         return None
@@ -114,7 +113,7 @@ def _failures(state: StudyState, shape: str, study: str) -> Iterator[Advice]:
 
 
 def _failure_groups_on(state: StudyState, shape: str) -> list[FailureGroup]:
-    """Largest first, with only this shape's members. Their patterns still rest on all shapes."""
+    """The failure groups with only this shape's members, largest first. Their patterns still rest on all shapes."""
     groups = []
     for group in failure_groups(state):
         if members := [member for member in group.members if member.shape == shape]:
@@ -134,7 +133,7 @@ def _stalled_edits(state: StudyState) -> Iterator[Advice]:
         yield Advice("plateau", f"The last {len(lost)} edits were not kept. {back} another approach.", evidence)
 
 
-def _noise(at: Situation) -> Iterator[Advice]:
+def _noise(at: ShapeContext) -> Iterator[Advice]:
     if spread := _timing_noise(at.state, at.best):
         ids = [leader.id for leader in itertools.islice(at.state.leaders(at.shape), RIVALS)]
         text = "Timings are too noisy to rank the leaders. Re-time them, on a quiet device if you can."
@@ -143,7 +142,7 @@ def _noise(at: Situation) -> Iterator[Advice]:
         yield Advice("noise", text, evidence, Retime(ids, at.shape), at.on_shape("retime", rival[:8]))
 
 
-def _memory(at: Situation) -> Iterator[Advice]:
+def _memory(at: ShapeContext) -> Iterator[Advice]:
     total = at.state.revision.problem.device.memory_bytes
     used = at.best.trial.metrics.get("memory_bytes", 0)
     if used:  # A device that reports none for the best reports none at all, and needs no scan.
@@ -154,7 +153,7 @@ def _memory(at: Situation) -> Iterator[Advice]:
         yield Advice("memory", text, f"{used / 1e9:.1f} GB in use at the peak{of_total}")
 
 
-def _roof(at: Situation) -> Iterator[Advice]:
+def _near_roofline(at: ShapeContext) -> Iterator[Advice]:
     roof = roofline(at.state, at.best)
     if not roof or not roof.peaks or not roof.share_of_peak or roof.share_of_peak < NEAR_ROOF:
         return
@@ -167,14 +166,11 @@ def _roof(at: Situation) -> Iterator[Advice]:
         yield Advice("roofline", text, evidence, _finish(at.state))
 
 
-def _search(at: Situation) -> Iterator[Advice]:
+def _convergence(at: ShapeContext) -> Iterator[Advice]:
     state, steps = at.state, progress(at.state, at.shape)
     tried = len(state.revision.by_shape[at.shape])
-    if (
-        state.strategy == "exhaustive"
-        or state.settings.plan
-        or (state.stopped and state.stopped.reason == StopReason.EXHAUSTED)
-    ):
+    exhausted = state.stopped and state.stopped.reason == StopReason.EXHAUSTED
+    if state.strategy == "exhaustive" or state.settings.plan or exhausted:
         return
     if any(shape.held_out and shape.key == at.shape for shape in state.revision.problem.shapes):
         return  # It is not searched: its trials are other shapes' leaders.
@@ -190,7 +186,7 @@ def _search(at: Situation) -> Iterator[Advice]:
         yield Advice("improving", text, evidence, AddBudget(trials=more), at.command("extend", "--trials", str(more)))
 
 
-def _edges(at: Situation) -> Iterator[Advice]:
+def _range_ends(at: ShapeContext) -> Iterator[Advice]:
     revision, effects = at.state.revision, None
     margin = 1 + max(EDGE_GAIN, noise(at.best.samples_ms))
     longest = max((size for size in revision.fields[at.shape].values() if type(size) is int), default=None)
@@ -212,11 +208,11 @@ def _edges(at: Situation) -> Iterator[Advice]:
         ratios = {v.value: v.ratio for effect in effects if effect.knob == knob for v in effect.values}
         if ratios.get(inward[0], 0) <= ratios.get(inward[1], math.inf):
             text = f"The best has the {end} {knob}, {inward[0]}. Add {beyond} to the space."
-            yield Advice("edge", text, f"the fastest with another {knob}, {at.behind(rival)}")
+            yield Advice("edge", text, f"the fastest with another {knob}, {at.slowdown(rival)}")
 
 
-def _could_run(at: Situation, config: Config) -> bool:
-    """As far as can be told without compiling: by the rules, the exclusions and the size of a block."""
+def _could_run(at: ShapeContext, config: Config) -> bool:
+    """Whether the rules, the exclusions and the block size allow a schedule. This compiles nothing."""
     problem, fields = at.state.revision.problem, at.state.revision.fields[at.shape]
     if not at.state.revision.allows(config, fields) or at.state.steering.excludes("", config, fields):
         return False
@@ -228,7 +224,7 @@ def _could_run(at: Situation, config: Config) -> bool:
 
 
 def _next_value(last: float, second: float, third: float) -> Value | None:
-    """The step past `last`, by the ratio where the values go by ratios. None where a size would drop below one."""
+    """The next value past `last` in an arithmetic or geometric series. None if a size would drop below one."""
     geometric = min(last, second, third) > 0 and abs(last * third - second**2) <= 0.2 * second**2
     by_ratio = geometric and last - second != second - third
     beyond = last * last / second if by_ratio else 2 * last - second
@@ -237,17 +233,17 @@ def _next_value(last: float, second: float, third: float) -> Value | None:
     return None if beyond == last or (beyond <= 0 <= last) else beyond if isinstance(beyond, int) else round(beyond, 9)
 
 
-def _spills(at: Situation) -> Iterator[Advice]:
+def _spills(at: ShapeContext) -> Iterator[Advice]:
     metrics = at.best.trial.metrics
     if spilled := metrics.get("spill_bytes"):
         clean = at.fastest(lambda c: c.trial.metrics.get("spill_bytes") == 0)
         evidence = f"{spilled:,.0f} bytes spilled at {metrics.get('registers', 0):.0f} registers a thread"
-        evidence += f"; the fastest without spills, {at.behind(clean)}" if clean else ""
+        evidence += f"; the fastest without spills, {at.slowdown(clean)}" if clean else ""
         text = "The best spills registers. Keep fewer values live: less unrolling, or a smaller tile a thread."
         yield Advice("spills", text, evidence, None, at.profile("memory"))
 
 
-def _occupancy(at: Situation) -> Iterator[Advice]:
+def _occupancy(at: ShapeContext) -> Iterator[Advice]:
     metrics = at.best.trial.metrics
     if (occupancy := metrics.get("occupancy", 1.0)) < LOW_OCCUPANCY:
         text = "The best has low occupancy. That only matters if its warps wait on memory: profile it to see."
@@ -255,7 +251,7 @@ def _occupancy(at: Situation) -> Iterator[Advice]:
         yield Advice("occupancy", text, f"{occupancy:.0%} occupancy, with {needs}", None, at.profile("overview"))
 
 
-def _idle(at: Situation) -> Iterator[Advice]:
+def _idle_knobs(at: ShapeContext) -> Iterator[Advice]:
     for knob, matches, spread in idle_knobs(at.state, at.shape):
         if knob not in at.state.steering.holds:
             value = at.best.config[knob]
@@ -264,7 +260,7 @@ def _idle(at: Situation) -> Iterator[Advice]:
             yield Advice("idle_knob", text, evidence, Hold(knob, [value]), at.command("hold", knob, str(value)))
 
 
-def _gain(at: Situation) -> Iterator[Advice]:
+def _gain_size(at: ShapeContext) -> Iterator[Advice]:
     if not (versus := gain(at.state, at.shape)) or len(at.state.revision.ranking(at.shape)) < 2:
         return
     if versus.ratio < SMALL_GAIN:
@@ -282,8 +278,8 @@ def _gain(at: Situation) -> Iterator[Advice]:
 
 
 def _finish(state: StudyState) -> Finish | None:
-    """Finishing ends the search on every shape, so one shape's evidence is only enough where there is one."""
+    """The Finish action, offered only to a running study of one shape, since it ends the search on every shape."""
     return Finish() if state.stopped is None and len(state.shapes) == 1 else None
 
 
-RULES = (_noise, _memory, _roof, _search, _edges, _spills, _occupancy, _idle, _gain)
+RULES = (_noise, _memory, _near_roofline, _convergence, _range_ends, _spills, _occupancy, _idle_knobs, _gain_size)

@@ -1,4 +1,4 @@
-"""A geometric-mean speed-up over shapes, and how far to trust it."""
+"""Geometric-mean speed-ups over shapes, with bootstrap confidence intervals."""
 
 from collections.abc import Sequence
 from statistics import geometric_mean
@@ -23,7 +23,7 @@ class Speedup(NamedTuple):
 
 
 def geometric_speedup(pairs: Sequence[tuple[Sequence[float], Sequence[float]]]) -> Speedup | None:
-    """From each shape's samples, before and after. Both the shapes and their samples are drawn again."""
+    """The speed-up from each shape's (before, after) samples. The bootstrap resamples both shapes and samples."""
     if not pairs:
         return None
     rng = np.random.default_rng(0)
@@ -32,7 +32,7 @@ def geometric_speedup(pairs: Sequence[tuple[Sequence[float], Sequence[float]]]) 
 
 
 def geometric_gain(state: StudyState) -> Speedup | None:
-    """Over the default, from each shape's own gain: that rests on paired samples, which drift does not move."""
+    """The speed-up over the default. It uses each shape's own gain, whose paired samples are immune to drift."""
     if not (gains := [versus for shape in state.shapes if (versus := gain(state, shape))]):
         return None
     rng = np.random.default_rng(0)
@@ -48,7 +48,7 @@ def _over_shapes(ratios: list[float], log_draws: list[NDArray[np.float64]], rng:
 
 
 def _medians(samples: Sequence[float], rng: np.random.Generator) -> NDArray[np.float64]:
-    """The middle one of n uniform draws has a beta distribution, so no resample need be made to get its median."""
+    """Bootstrap medians of `samples`, drawn directly: the median of n uniform draws has a beta distribution."""
     middle = (len(samples) + 1) / 2
     ranks = (rng.beta(middle, middle, DRAWS) * len(samples)).astype(int)
     return np.sort(np.asarray(samples, np.float64)).take(ranks, mode="clip")

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from ktui.analysis.failure_patterns import MIN_MEMBERS, Contrast, Row
+from ktui.analysis.failure_patterns import MIN_MEMBERS, PatternFinder, Row
 from ktui.analysis.subsample import thin
 from ktui.core.failure import cause
 from ktui.core.states import Status
@@ -29,7 +29,7 @@ class FailureGroup(NamedTuple):
 
 
 def failure_groups(state: StudyState, sample: int = SAMPLE) -> list[FailureGroup]:
-    """Largest first. In a larger study, patterns rest on `sample` members and twice as many passing trials."""
+    """The groups, largest first. In a large study, patterns use `sample` members and twice as many passing trials."""
     if state.current is None:
         return []
     shapes = set(state.shapes)
@@ -37,21 +37,21 @@ def failure_groups(state: StudyState, sample: int = SAMPLE) -> list[FailureGroup
     for candidate in [c for c in state.revision.trials if c.status != Status.OK and c.shape in shapes]:
         by_cause.setdefault(_cause(candidate.status, candidate.reason), []).append(candidate)
     groups: list[FailureGroup] = []
-    contrast = None
+    finder = None
     # Where nothing passes, the shape is at fault, and its failures say nothing about knobs.
-    contrasted = {shape for shape in shapes if state.revision.ranking(shape)}
+    with_passes = {shape for shape in shapes if state.revision.ranking(shape)}
     for shared, members in sorted(by_cause.items(), key=lambda item: -len(item[1])):
         example, some, pattern = members[0], thin(members, sample), None
         if len(members) >= MIN_MEMBERS and len(groups) < GROUPS_EXPLAINED:
-            contrast = contrast or _contrast(state, sample)
-            pattern = contrast.pattern(_rows(state, [c for c in some if c.shape in contrasted]))
+            finder = finder or _pattern_finder(state, sample)
+            pattern = finder.pattern(_rows(state, [c for c in some if c.shape in with_passes]))
         alike = all(member.reason == example.reason for member in some)
         text = example.reason if alike else shared.partition(": ")[2]
         groups.append(FailureGroup(example.status, text, example, members, pattern))
     return groups
 
 
-def _contrast(state: StudyState, sample: int) -> Contrast:
+def _pattern_finder(state: StudyState, sample: int) -> PatternFinder:
     revision, share = state.revision, max(sample // len(state.shapes), LEADERS)
     protected: list[Candidate] = []
     others: list[Candidate] = []
@@ -62,7 +62,7 @@ def _contrast(state: StudyState, sample: int) -> Contrast:
     fields = [revision.fields[shape] for shape in state.shapes]
     varying = [name for name, value in fields[0].items() if any(other.get(name) != value for other in fields)]
     passing = list(dict.fromkeys(protected + others))
-    return Contrast(_rows(state, passing), len(set(protected)), [*revision.problem.knobs, *varying])
+    return PatternFinder(_rows(state, passing), len(set(protected)), [*revision.problem.knobs, *varying])
 
 
 def _rows(state: StudyState, candidates: list[Candidate]) -> list[Row]:

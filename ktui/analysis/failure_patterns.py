@@ -1,11 +1,11 @@
-"""The simplest condition that tells failed schedules from passing ones. Sets of rows are integers, a bit a row."""
+"""Finding the simplest condition that separates failed schedules from passing ones. Sets of rows are bit masks."""
 
 import itertools
 import keyword
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -14,8 +14,8 @@ from ktui.core.schedule import Value
 Row = Mapping[str, Value]
 MIN_MEMBERS = 3
 MAX_CHANCE = 0.02
-"""How often a pattern this clean may turn up among unrelated failures, given all the patterns that were tried."""
-STRAY_SHARE = 0.05
+"""The highest accepted probability that a pattern fits unrelated failures by chance, over all patterns tried."""
+FALSE_MATCH_SHARE = 0.05
 """A pattern may match this many passing rows for each failed one, as long as none of them is protected."""
 MAX_LISTED = 4
 MAX_VALUE_PAIRS = 400
@@ -34,13 +34,13 @@ class Term(NamedTuple):
     """How many conditions of its form there are: the more, the easier it is for one to fit by chance."""
 
 
-class Contrast:
-    """The passing rows that patterns must avoid. The first `protected` of them may never match."""
+class PatternFinder:
+    """Finds conditions that match failed rows but few `passing` ones, and never the first `protected` of those."""
 
     def __init__(self, passing: Sequence[Row], protected: int, names: Sequence[str]) -> None:
         self._names = [name for name in names if name.isidentifier() and not keyword.iskeyword(name)]
         self._count = len(passing)
-        self._everyone, self._protected = (1 << len(passing)) - 1, (1 << protected) - 1
+        self._all_rows, self._protected = (1 << len(passing)) - 1, (1 << protected) - 1
         self._rows = {name: _rows_by_value(passing, name) for name in self._names}
 
     def pattern(self, failed: Sequence[Row]) -> str | None:
@@ -48,14 +48,14 @@ class Contrast:
             return None
         rows = {name: seen for name in self._names if None not in (seen := _rows_by_value(failed, name))}
         terms = [term for name in rows for term in self._single_terms(name, list(rows[name]))]
-        if found := self._best([(term,) for term in terms], len(failed), strays=0):
+        if found := self._best([(term,) for term in terms], len(failed), false_matches=0):
             return found
         terms = sorted([*terms, *self._pair_terms(rows)], key=lambda term: (term.passing.bit_count(), term.choices))
-        terms = [term for term in terms if term.passing != self._everyone][:TERMS_COMBINED]
+        terms = [term for term in terms if term.passing != self._all_rows][:TERMS_COMBINED]
         groups = [group for size in range(1, MAX_TERMS + 1) for group in itertools.combinations(terms, size)]
-        return self._best(groups, len(failed), strays=int(STRAY_SHARE * len(failed)))
+        return self._best(groups, len(failed), false_matches=int(FALSE_MATCH_SHARE * len(failed)))
 
-    def _best(self, groups: Sequence[Sequence[Term]], members: int, strays: int) -> str | None:
+    def _best(self, groups: Sequence[Sequence[Term]], members: int, false_matches: int) -> str | None:
         """Of the conjunctions that fit, the one with the fewest names and then the least arithmetic.
 
         One that matches no passing row goes before any that does.
@@ -64,7 +64,7 @@ class Contrast:
         for group in groups:
             matched = reduce(operator.and_, (term.passing for term in group))
             count = matched.bit_count()
-            if count > strays or matched & self._protected:
+            if count > false_matches or matched & self._protected:
                 continue
             tried = math.prod(term.choices for term in group) / math.factorial(len(group))
             log_chance = _log_choose(members + count, members) - _log_choose(members + self._count, members)
@@ -85,7 +85,7 @@ class Contrast:
         if len(seen) == 1:
             yield term(f"== {seen[0]!r}", lambda value: value == seen[0], choices)
             return
-        if _numbers(values):
+        if not any(isinstance(value, str | bool) for value in values):
             yield term(f">= {min(seen)!r}", lambda value: value >= min(seen), 2 * choices)
             yield term(f"<= {max(seen)!r}", lambda value: value <= max(seen), 2 * choices)
         if len(others := values.difference(seen)) == 1:
@@ -95,9 +95,9 @@ class Contrast:
             yield term(f"in {listed!r}", seen.__contains__, 2 * choices * math.comb(len(values), len(seen)))
 
     def _pair_terms(self, failed: Mapping[str, Mapping[Any, int]]) -> Iterator[Term]:
-        """What kernels' limits are usually made of: a tile's area, and one size that must divide another."""
+        """Conditions on two sizes, of the forms that limits usually take: a product, or one dividing the other."""
         values = {name: {*failed[name], *self._rows[name]} for name in failed}
-        sizes = [name for name in failed if len(values[name]) > 1 and all(_is_size(v) for v in values[name])]
+        sizes = [name for name, own in values.items() if len(own) > 1 and all(type(v) is int and v > 0 for v in own)]
         for a, b in itertools.combinations(sizes, 2):
             if len(values[a]) * len(values[b]) > MAX_VALUE_PAIRS:
                 continue
@@ -124,14 +124,6 @@ def _rows_by_pair(first: Mapping[Any, int], second: Mapping[Any, int]) -> dict[t
 
 def _union(sets: Iterator[int]) -> int:
     return reduce(operator.or_, sets, 0)
-
-
-def _numbers(values: Collection[Any]) -> bool:
-    return not any(isinstance(value, str | bool) for value in values)
-
-
-def _is_size(value: Any) -> bool:
-    return type(value) is int and value > 0
 
 
 def _log_choose(n: int, k: int) -> float:

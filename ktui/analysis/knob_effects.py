@@ -1,4 +1,4 @@
-"""What each knob does to the time, and how well the search's model foresaw it."""
+"""Estimating each knob's effect on the time, and how well the search's model predicted the times."""
 
 import itertools
 import math
@@ -16,7 +16,7 @@ MIN_TRIALS = 8
 SAMPLE = 800
 SWEEPS = 8
 SHRINKAGE = 1.0
-"""Each value starts with this many trials that say "no effect", so that one stray trial cannot make it matter."""
+"""The ridge penalty, as a number of trials with no effect, so that one outlier cannot make a value matter."""
 RECENT_PREDICTIONS = 200
 NEIGHBOURHOOD = 400
 MIN_MATCHES = 5
@@ -29,7 +29,7 @@ class ValueEffect(NamedTuple):
     ratio: float
     """The time with this value over the time with the knob's best value, other knobs being equal."""
     trials: int
-    """Of those that the estimate rests on."""
+    """How many trials the estimate rests on."""
 
 
 class KnobEffect(NamedTuple):
@@ -49,13 +49,13 @@ class PredictionQuality(NamedTuple):
 class IdleKnob(NamedTuple):
     knob: str
     matches: int
-    """Sets of schedules that differ in this knob alone."""
+    """How many sets of schedules differ in this knob alone."""
     spread: float
     """The largest difference in time within such a set, as a share, leaving out the worst tenth of the sets."""
 
 
 def knob_effects(state: StudyState, shape: str, sample: int = SAMPLE) -> list[KnobEffect]:
-    """Most important first; empty until a few trials have passed.
+    """Each knob's effect, most important first. Empty until a few trials have passed.
 
     A search pairs good values with each other, so a plain average by value credits a knob with its companions' work.
     All knobs are therefore fitted together, as a sum on log time, and values count equally however often tried.

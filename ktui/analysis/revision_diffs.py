@@ -1,4 +1,4 @@
-"""The edit loop: what each revision changed, and what came of it."""
+"""What each revision of a study changed in the source, and whether that made it faster."""
 
 import difflib
 from functools import lru_cache
@@ -21,7 +21,7 @@ class RevisionResult(NamedTuple):
     """"kept", "reverted", "failed" or "open"."""
     trials: int
     best: dict[str, Candidate]
-    """By shape, where one has passed."""
+    """The winner of each shape that has one."""
     best_ms: dict[str, float]
     against: int | None
     """The best revision before it, which it was raced against."""
@@ -31,42 +31,39 @@ class RevisionResult(NamedTuple):
     changed: list[str]
     """What differs from the revision that it was raced against, or else the one before it: "source", "flags"..."""
     diff: str
-    """From that same revision, in unified format."""
+    """The source diff from that same revision, in unified format."""
     reason: str
-    """The verdict's grounds, in words."""
+    """The reason for the verdict, in words."""
 
 
 def history(state: StudyState) -> list[RevisionResult]:
-    """Oldest first."""
+    """The result of each revision, oldest first."""
     results, previous = [], None
     for number, revision in sorted(state.revisions.items()):
         view, problem, judged = state.at_revision(number), revision.problem, revision.judged
         best = {shape: winner for shape in view.shapes if (winner := view.best(shape))}
         raced = state.revisions.get(judged.against) if judged else None
         before = raced.problem if raced else previous or problem
-        results.append(
-            RevisionResult(
-                number=number,
-                verdict=verdict(revision),
-                trials=len(revision.trials),
-                best=best,
-                best_ms={shape: reported_ms(view, winner) for shape, winner in best.items()},
-                against=judged.against if judged else None,
-                comparisons=judged.comparisons if judged else {},
-                interleaved=bool(judged and judged.interleaved),
-                changed=[
-                    part for part in before.parts | problem.parts if before.parts.get(part) != problem.parts.get(part)
-                ],
-                diff=source_diff(before, problem),
-                reason=_reason(revision),
-            )
+        result = RevisionResult(
+            number=number,
+            verdict=verdict(revision),
+            trials=len(revision.trials),
+            best=best,
+            best_ms={shape: reported_ms(view, winner) for shape, winner in best.items()},
+            against=judged.against if judged else None,
+            comparisons=judged.comparisons if judged else {},
+            interleaved=bool(judged and judged.interleaved),
+            changed=[key for key in before.parts | problem.parts if before.parts.get(key) != problem.parts.get(key)],
+            diff=source_diff(before, problem),
+            reason=_reason(revision),
         )
+        results.append(result)
         previous = problem
     return results
 
 
 def source_diff(old: Opened, new: Opened) -> str:
-    """Of the kernel's sources, its headers and the problem file."""
+    """A unified diff of the kernel's sources, its headers and the problem file."""
     before, after = _texts(old), _texts(new)
     return "".join(
         _diff(PurePath(path).name, before.get(path, ""), after.get(path, ""), old.number, new.number)
@@ -76,7 +73,7 @@ def source_diff(old: Opened, new: Opened) -> str:
 
 
 def _texts(problem: Opened) -> dict[str, str]:
-    """By file name where that is unique, so that moving the project's folder is not shown as an edit."""
+    """The source texts, by file name if that is unique, so that moving the project is not shown as an edit."""
     texts = problem.program.files | ({problem.path: problem.problem_text} if problem.problem_text else {})
     by_name = {PurePath(path).name: text for path, text in texts.items()}
     return by_name if len(by_name) == len(texts) else texts

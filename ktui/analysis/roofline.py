@@ -1,4 +1,4 @@
-"""How much of the device a schedule uses, by the problem's own `flops` and `bytes` and peaks measured on the device."""
+"""Roofline analysis: a schedule's throughput, from the problem's `flops` and `bytes`, against the device's peaks."""
 
 import math
 from typing import NamedTuple
@@ -14,21 +14,21 @@ RATE_PREFIXES = ((1e15, "P"), (1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"))
 
 
 class Roofline(NamedTuple):
-    """None marks a figure that needs an expression which the problem lacks, or peaks not yet measured."""
+    """A schedule's place on the roofline. A figure is None if the problem or the measured peaks cannot give it."""
 
     flops_per_s: float | None
     bytes_per_s: float | None
     intensity: float | None
-    """Operations a byte."""
+    """Arithmetic intensity, in operations per byte."""
     bound: str | None
     """"memory" or "compute": the lower roof at this intensity."""
     share_of_peak: float | None
-    """Of the lower roof. Over 1 where the kernel uses what the peaks do not: tensor cores, a cache, more cores."""
+    """Throughput over the lower roof. Above 1 if the kernel uses what the peaks do not, such as tensor cores."""
     peaks: Peaks | None
     speedup_over_baseline: float | None
 
     def describe(self) -> str:
-        """Such as "45.6 TFLOP/s, 210 GB/s, compute-bound, 72% of peak"."""
+        """A one-line summary, such as "45.6 TFLOP/s, 210 GB/s, compute-bound, 72% of peak"."""
         parts = [
             self.flops_per_s and rate(self.flops_per_s, "FLOP/s"),
             self.bytes_per_s and rate(self.bytes_per_s, "B/s"),
@@ -40,7 +40,7 @@ class Roofline(NamedTuple):
 
 
 def roofline(state: StudyState, candidate: Candidate) -> Roofline | None:
-    """None for a failed schedule, and for a problem with no `flops`, `bytes` or baseline."""
+    """A schedule's roofline figures. None if it failed, or if the problem has no `flops`, `bytes` or baseline."""
     if not candidate.ok:
         return None
     problem, final = state.revision.problem, state.final(candidate.shape)
@@ -74,7 +74,7 @@ def _amount(state: StudyState, candidate: Candidate, text: str | None) -> float 
 
 
 def _peaks(state: StudyState) -> Peaks | None:
-    """They are measured after the final; until then, another revision's on the same device will do."""
+    """The device's peaks. They are measured after the final; until then, another revision's on it will do."""
     device = state.revision.problem.device.name
     revisions = (state.revision, *reversed(state.revisions.values()))
     return next((r.peaks for r in revisions if r.peaks and r.problem.device.name == device), None)

@@ -1,4 +1,4 @@
-"""Keeping the cost of an analysis flat as a study grows."""
+"""Even subsampling, which keeps the cost of an analysis flat as a study grows."""
 
 from collections.abc import Sequence
 from typing import TypeVar

@@ -1,16 +1,16 @@
-"""Problems that are data, not Python: T1 files and recordings."""
+"""Loading a problem from a data file: a T1 file or a recording."""
 
 from pathlib import Path
 from typing import NamedTuple
 
 from ktui.core.problem.problem import Problem
 from ktui.core.space.space import Space
-from ktui.formats.recordings.detect import first_recording, read_document, recordings_in
-from ktui.formats.t1 import problem
+from ktui.formats.recordings.detect import first_recording, read_document
+from ktui.formats.t1.problem import is_t1, read_t1_problem, read_t1_space
 
 
 class Spaces(NamedTuple):
-    """As much of a problem as it takes to count or sample its schedules."""
+    """A problem's name and its space on each shape, which is enough to count or sample schedules."""
 
     name: str
     by_shape: list[Space]
@@ -20,17 +20,17 @@ class Spaces(NamedTuple):
 def read_data_problem(path: str | Path) -> Problem:
     path = Path(path)
     document, whole = read_document(path)
-    if problem.is_t1(document):
-        return problem.read(document, path)
-    return Problem.from_recording(first_recording(recordings_in(document, whole, path), path))
+    if is_t1(document):
+        return read_t1_problem(document, path)
+    return Problem.from_recording(first_recording(document, whole, path))
 
 
 def read_data_spaces(path: str | Path) -> Spaces:
-    """This works also for a T1 file whose kernel is missing or cannot be launched."""
+    """The spaces of a data file. This works even for a T1 file whose kernel is missing or cannot be launched."""
     path = Path(path)
     document, whole = read_document(path)
-    if problem.is_t1(document):
-        name, space, warnings = problem.read_space(document, path)
+    if is_t1(document):
+        name, space, warnings = read_t1_space(document, path)
         return Spaces(name, [space], warnings)
-    recording = first_recording(recordings_in(document, whole, path), path)
+    recording = first_recording(document, whole, path)
     return Spaces(recording.name, [Problem.from_recording(recording).space_for()], recording.warnings)

@@ -1,4 +1,4 @@
-"""A plan's `chosen_instances` manifest, and the files that share one budget among several plans."""
+"""Reading and writing a sampling plan's manifest, and the files that divide one budget among several plans."""
 
 import hashlib
 import json
@@ -70,22 +70,21 @@ def read_plan(path: str | Path, problem: Problem, shard: tuple[int, int] | None 
         raise InputError(f"There is no shard {index}/{count}. Count from 0: the last of {count} is {count - 1}.")
     configs, spaces = _read_instances(Path(path)), [problem.space_for(shape.fields) for shape in problem.sizes]
 
-    def misfit(at: int) -> InputError:
-        return InputError(
-            f"Schedule {at + 1} of the plan {path} does not fit the problem. {spaces[0].why_not(configs[at])} {_REMEDY}"
-        )
+    def invalid_schedule(at: int) -> InputError:
+        why = spaces[0].why_not(configs[at])
+        return InputError(f"Schedule {at + 1} of the plan {path} does not fit the problem. {why} {_REMEDY}")
 
     rows = np.empty((len(configs), len(spaces[0].names)), np.int32)
     for at, config in enumerate(configs):
         if (row := spaces[0].row(config)) is None:
-            raise misfit(at)
+            raise invalid_schedule(at)
         rows[at] = row
     invalid = np.arange(len(rows))
     for space in spaces:
         invalid = invalid[~space.valid(rows[invalid])]
         if not len(invalid):
             return [space.config(row) for row in rows[index::count]]
-    raise misfit(int(invalid[0]))
+    raise invalid_schedule(int(invalid[0]))
 
 
 def _read_instances(path: Path) -> list[Config]:
@@ -121,10 +120,8 @@ def read_weights(path: Path, names: Sequence[str]) -> dict[str, float]:
     weights = convert(document, _Weights, path, "weights file").weights
     for name in names:
         if name not in weights:
-            hint = did_you_mean(name, weights.keys() - names)
-            raise InputError(
-                f'The problem {name} has no weight in {path}. Add "{name}" under "weights". {hint}'.strip()
-            )
+            remedy = f'Add "{name}" under "weights". {did_you_mean(name, weights.keys() - names)}'.strip()
+            raise InputError(f"The problem {name} has no weight in {path}. {remedy}")
     return {name: weights[name] for name in names}
 
 

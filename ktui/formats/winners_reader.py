@@ -1,4 +1,4 @@
-"""Serving winners to an application. This imports neither the app nor the model."""
+"""Reading a winners file and picking a schedule for a shape, without importing the UI or the search."""
 
 import math
 import os
@@ -25,7 +25,7 @@ class Winner(Struct, frozen=True):
     verified: str = "none"
     id: str = ""
     failed_shapes: list[Fields] = []
-    """Where this schedule was tried and failed, or did not fit the device."""
+    """The shapes on which this schedule failed, or did not fit the device."""
 
     def __post_init__(self) -> None:
         for name, value in self.shape.items():
@@ -37,7 +37,7 @@ class Pick(Struct, frozen=True):
     shape: Fields
     """The shape that this schedule won on."""
     exact: bool
-    """False where that is only the nearest to the one asked for."""
+    """False if `shape` is only the nearest to the one asked for."""
     median_ms: float
     id: str
 
@@ -107,5 +107,5 @@ def _distance(tuned: Mapping[str, Value], wanted: Mapping[str, Value]) -> float:
 
 
 def _log_size(size: float) -> float:
-    """A logarithm that also takes zero and less. The C header has the same one."""
+    """A signed logarithm that is defined for zero and negative sizes. The C header has the same one."""
     return math.copysign(math.log1p(abs(size)), size)

@@ -1,4 +1,4 @@
-"""Several studies side by side, as plain data. The first is the baseline."""
+"""The data of `ktui compare`: several studies side by side, with the first as the baseline."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from ktui.analysis.profiling.profile import Profile
 from ktui.analysis.profiling.summary import catalog, merge
 from ktui.core.study.results import cache_state, reported_ms, reported_samples, strategy_used
 from ktui.core.study.state import StudyState
-from ktui.reports.reportability import Reason, budgets_match, measurement_reasons, spending, verdict
+from ktui.reports.reportability import Reason, budgets_match, describe_budget, measurement_reasons, verdict
 from ktui.reports.study_data import Record, as_data
 
 VERSION = 1
@@ -27,38 +27,36 @@ class ComparedStudy(NamedTuple):
     profiles: Sequence[Profile] = ()
 
 
-def compare_studies(entrants: Sequence[ComparedStudy]) -> Record:
-    """A study that cannot be compared with the baseline is listed with its winners, and left out of every ratio."""
-    baseline = entrants[0]
-    obstacles = {entrant.name: list(_obstacles(baseline, entrant)) for entrant in entrants}
-    peers = [entrant for entrant in entrants if not obstacles[entrant.name]]
-    winners = _winners(entrants, peers)
+def compare_studies(studies: Sequence[ComparedStudy]) -> Record:
+    """Compare studies with the first. One that is not comparable is listed with its winners, but is in no ratio."""
+    baseline = studies[0]
+    differences = {study.name: list(_differences(baseline, study)) for study in studies}
+    peers = [study for study in studies if not differences[study.name]]
+    winners = _winners(studies, peers)
     ranked = winners.dropna(subset="regret")
     # Each study's regret is over the same shapes, or lacking a hard shape would improve it.
     common = ranked.groupby("shape").filter(lambda rows: len(rows) == len(peers))
-    reasons = [*itertools.chain(*obstacles.values()), *_budgets(peers)]
-    reasons += [Reason(code, f"{e.name}: {text}") for e in entrants for code, text in measurement_reasons(e.state)]
-    comparison: Record = as_data(
-        {
-            "version": VERSION,
-            "baseline": baseline.name,
-            "comparable": len(peers) == len(entrants),
-            "studies": [_summary(e, baseline, common, not obstacles[e.name]) for e in entrants],
-            "winners": _records(winners.drop(columns="weight")),
-            "strategies": _strategies(peers),
-            "agreement": _agreement(ranked),
-            "opportunities": merge(entry for e in entrants for entry in catalog(e.state, e.profiles, e.name)),
-            "verdict": verdict(reasons),
-            "reasons": reasons,
-        }
-    )
-    return comparison
+    reasons = [*itertools.chain(*differences.values()), *_budgets(peers)]
+    reasons += [Reason(code, f"{e.name}: {text}") for e in studies for code, text in measurement_reasons(e.state)]
+    comparison = {
+        "version": VERSION,
+        "baseline": baseline.name,
+        "comparable": len(peers) == len(studies),
+        "studies": [_summary(e, baseline, common, not differences[e.name]) for e in studies],
+        "winners": _records(winners.drop(columns="weight")),
+        "strategies": _strategies(peers),
+        "agreement": _agreement(ranked),
+        "opportunities": merge(entry for e in studies for entry in catalog(e.state, e.profiles, e.name)),
+        "verdict": verdict(reasons),
+        "reasons": reasons,
+    }
+    return dict(as_data(comparison))
 
 
-def regressions(entrants: Sequence[ComparedStudy], percent: float) -> list[Record]:
+def regressions(studies: Sequence[ComparedStudy], percent: float) -> list[Record]:
     """Each shape on which a study is over `percent` slower than the baseline, or has lost its winner."""
-    baseline, found = entrants[0].state, []
-    for (name, state, _), shape in itertools.product(entrants[1:], baseline.shapes):
+    baseline, found = studies[0].state, []
+    for (name, state, _), shape in itertools.product(studies[1:], baseline.shapes):
         if before := baseline.best(shape):
             after = state.best(shape) if shape in state.shapes else None
             slower = (reported_ms(state, after) / reported_ms(baseline, before) - 1) * 100 if after else None
@@ -67,22 +65,22 @@ def regressions(entrants: Sequence[ComparedStudy], percent: float) -> list[Recor
     return found
 
 
-def _obstacles(baseline: ComparedStudy, entrant: ComparedStudy) -> Iterator[Reason]:
-    ours, theirs = entrant.state.revision.problem, baseline.state.revision.problem
+def _differences(baseline: ComparedStudy, study: ComparedStudy) -> Iterator[Reason]:
+    ours, theirs = study.state.revision.problem, baseline.state.revision.problem
     facts = {
         "device": (ours.device.name, theirs.device.name),
         "timing_source": (ours.device.timing, theirs.device.timing),
-        "cache": (cache_state(entrant.state), cache_state(baseline.state)),
+        "cache": (cache_state(study.state), cache_state(baseline.state)),
     }
     # Two kernels may have different names and still do the same job, which a shared reference shows.
     reference = ours.verified == "reference" and ours.parts.get("reference")
     if not reference or reference != theirs.parts.get("reference"):
         facts["problem"] = (ours.name, theirs.name)
-    opening = f"{entrant.name} is not comparable with {baseline.name}:"
+    opening = f"{study.name} is not comparable with {baseline.name}:"
     for what, (this, that) in facts.items():
         if this != that:
             yield Reason(f"different_{what}", f"{opening} its {what.replace('_', ' ')} is {this}, not {that}.")
-    if set(entrant.state.shapes).isdisjoint(baseline.state.shapes):
+    if set(study.state.shapes).isdisjoint(baseline.state.shapes):
         yield Reason("different_shapes", f"{opening} they have no shape in common.")
 
 
@@ -90,17 +88,17 @@ def _budgets(peers: Sequence[ComparedStudy]) -> Iterator[Reason]:
     first = peers[0].state.revision
     for name, state, _ in peers[1:]:
         if not budgets_match(first, state.revision):
-            text = f"{name} had {spending(state.revision)}, and {peers[0].name} had {spending(first)}."
+            text = f"{name} had {describe_budget(state.revision)}, and {peers[0].name} had {describe_budget(first)}."
             yield Reason("unmatched_budgets", text)
 
 
-def _winners(entrants: Sequence[ComparedStudy], peers: Sequence[ComparedStudy]) -> pd.DataFrame:
-    """A shape weighs what the first study that has it says, so that all are scored alike."""
-    weights = {shape.key: shape.weight for e in reversed(entrants) for shape in e.state.revision.problem.shapes}
+def _winners(studies: Sequence[ComparedStudy], peers: Sequence[ComparedStudy]) -> pd.DataFrame:
+    """A row for each study's winner on each shape. A shape takes its weight from the first study that has it."""
+    weights = {shape.key: shape.weight for e in reversed(studies) for shape in e.state.revision.problem.shapes}
     rows = [
         (name, shape, weights[shape], best.id, best.config, reported_ms(state, best))
-        for shape in dict.fromkeys(shape for entrant in entrants for shape in entrant.state.shapes)
-        for name, state, _ in entrants
+        for shape in dict.fromkeys(shape for study in studies for shape in study.state.shapes)
+        for name, state, _ in studies
         if shape in state.shapes and (best := state.best(shape))
     ]
     frame = pd.DataFrame(rows, columns=WINNER_COLUMNS).astype({"median_ms": float})
@@ -108,9 +106,9 @@ def _winners(entrants: Sequence[ComparedStudy], peers: Sequence[ComparedStudy]) 
     return frame.assign(regret=comparable / comparable.groupby(frame["shape"]).transform("min") - 1)
 
 
-def _summary(entrant: ComparedStudy, baseline: ComparedStudy, common: pd.DataFrame, comparable: bool) -> Record:
-    state, rows = entrant.state, common[common["study"] == entrant.name]
-    judged = comparable and entrant is not baseline
+def _summary(study: ComparedStudy, baseline: ComparedStudy, common: pd.DataFrame, comparable: bool) -> Record:
+    state, rows = study.state, common[common["study"] == study.name]
+    judged = comparable and study is not baseline
     over_baseline = [
         (reported_samples(baseline.state, before), reported_samples(state, after))
         for shape in state.shapes
@@ -118,7 +116,7 @@ def _summary(entrant: ComparedStudy, baseline: ComparedStudy, common: pd.DataFra
         if (before := baseline.state.best(shape)) and (after := state.best(shape))
     ]
     return {
-        "study": entrant.name,
+        "study": study.name,
         "problem": state.revision.problem.name,
         "device": state.revision.problem.device.name,
         "timing_source": state.revision.problem.device.timing,
@@ -140,7 +138,7 @@ def _strategy(state: StudyState) -> str:
 def _strategies(peers: Sequence[ComparedStudy]) -> list[Record]:
     """What each strategy had found by the time the shortest search ended, among searches of the baseline's kernel."""
     first = peers[0].state.revision.problem
-    searches = [peer for peer in peers if _task(peer.state) == _task(peers[0].state)]
+    searches = [peer for peer in peers if _problem_identity(peer.state) == _problem_identity(peers[0].state)]
     shapes = [s for s in first.shapes if all(s.key in e.state.shapes and e.state.best(s.key) for e in searches)]
     if len(searches) < 2 or not shapes:
         return []
@@ -155,7 +153,7 @@ def _strategies(peers: Sequence[ComparedStudy]) -> list[Record]:
     return _records(summary.assign(trials=sum(budgets.values())).sort_values("mean_regret"))
 
 
-def _task(state: StudyState) -> tuple[object, ...]:
+def _problem_identity(state: StudyState) -> tuple[object, ...]:
     problem = state.revision.problem
     return problem.key, problem.knobs, problem.rules
 
@@ -180,7 +178,7 @@ def _agreement(ranked: pd.DataFrame) -> list[Record]:
 
 
 def _records(frame: pd.DataFrame) -> list[Record]:
-    """JSON has no infinity and no NaN."""
+    """A frame's rows as dictionaries, with None for infinity and NaN, which JSON lacks."""
     return [
         {str(name): None if isinstance(cell, float) and not np.isfinite(cell) else cell for name, cell in row.items()}
         for row in frame.to_dict("records")

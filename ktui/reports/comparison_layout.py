@@ -1,4 +1,4 @@
-"""A comparison's data, laid out for reading."""
+"""Laying out a comparison's data as headings and tables."""
 
 from ktui.core.formatting import milliseconds
 from ktui.reports.comparison_data import COMPETITIVE

@@ -1,4 +1,4 @@
-"""Figures as the pages of reports and comparisons show them. None stays None, which is an empty cell."""
+"""Formatting numbers for reports and comparisons. None stays None, which is an empty cell."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from ktui.reports.render.document import Table, table
 
 NO_INTERVAL = 100
-"""An interval whose ends are this far apart comes from too few samples to say anything."""
+"""An interval whose ends differ by this factor rests on too few samples, and is not shown."""
 
 
 def times(ratio: float | None) -> str | None:

@@ -1,4 +1,4 @@
-"""A report's plots, each drawn from its part of the report's data."""
+"""The SVG plots of a study's report."""
 
 import math
 from collections.abc import Sequence
@@ -18,9 +18,8 @@ CHARACTER_WIDTH = 7
 
 def progress_plot(detail: Record, unit: str) -> Plot:
     steps, trials, default = detail["progress"], detail["some_trials"], detail["default"]
-    times = (
-        [ms for _, ms in trials if ms] + [step["ms"] for step in steps] + ([default["median_ms"]] if default else [])
-    )
+    times = [ms for _, ms in trials if ms] + [step["ms"] for step in steps]
+    times += [default["median_ms"]] if default else []
     x, y = Scale(0, detail["trials"] * 1.01 + 0.5), Scale.around(times)
     canvas = Canvas("Each trial's time, and the best so far", 300, x, y)
     canvas.y_axis(unit)
@@ -38,16 +37,15 @@ def progress_plot(detail: Record, unit: str) -> Plot:
     corners = [(trial, step["ms"]) for step, end in zip(steps, ends, strict=True) for trial in (step["trial"], end)]
     canvas.line([canvas.at(*corner) for corner in corners], "accent")
     for step in thin(steps, 60):
-        canvas.dot(
-            canvas.at(step["trial"], step["ms"]), "accent", 3.5, f"trial {step['trial']}: {milliseconds(step['ms'])}"
-        )
+        hint = f"trial {step['trial']}: {milliseconds(step['ms'])}"
+        canvas.dot(canvas.at(step["trial"], step["ms"]), "accent", 3.5, hint)
     shown = "Each trial" if len(trials) == detail["trials"] else f"{len(trials):,} of {detail['trials']:,} trials"
     failures = " Red ticks are failures." if any(ms is None for _, ms in trials) else ""
     return Plot(f"{shown}, and the best so far.{failures}", canvas.svg())
 
 
 def leaders_plot(leaders: Sequence[Record], unit: str) -> Plot:
-    """The axis leaves out the slowest samples and schedules, which would squeeze the close ones together."""
+    """A strip plot of the leaders' samples, without the slowest ones, which would squeeze the rest together."""
     close = [leader for leader in leaders if leader["median_ms"] <= 1.5 * leaders[0]["median_ms"]][:12]
     samples = sorted(ms for leader in close for ms in leader["samples_ms"])
     fence = min(samples[-1], 3 * quantile(samples, 0.75) - 2 * quantile(samples, 0.25))
@@ -62,9 +60,8 @@ def leaders_plot(leaders: Sequence[Record], unit: str) -> Plot:
                 canvas.dot(canvas.at(ms, row + (index % 7 - 3) / 14), f"{style} faint", 2)
         canvas.line([canvas.at(ms, row) for ms in leader["interval_ms"]], "ink")
         canvas.dot(canvas.at(leader["median_ms"], row), "ink", 4, milliseconds(leader["median_ms"]))
-    return Plot(
-        "The closest leaders' samples, with each median and its 95% interval. Far outliers are cut off.", canvas.svg()
-    )
+    caption = "The closest leaders' samples, with each median and its 95% interval. Far outliers are cut off."
+    return Plot(caption, canvas.svg())
 
 
 def history_plot(results: Sequence[Record], shape: str, unit: str) -> Plot:
@@ -75,9 +72,8 @@ def history_plot(results: Sequence[Record], shape: str, unit: str) -> Plot:
     canvas.x_axis("revision", least_step=1, grid=False)
     kept = [(r["number"], r["best_ms"][shape]) for r in results if r["verdict"] == "kept" and shape in r["best_ms"]]
     ends = [number for number, _ in kept[1:]] + [x.high]
-    canvas.line(
-        [canvas.at(n, ms) for (start, ms), end in zip(kept, ends, strict=False) for n in (start, end)], "kept dashed"
-    )
+    corners = [(number, ms) for (start, ms), end in zip(kept, ends, strict=False) for number in (start, end)]
+    canvas.line([canvas.at(*corner) for corner in corners], "kept dashed")
     for result in results:
         across, up = canvas.at(result["number"], result["best_ms"].get(shape, y.low))
         canvas.dot((across, up), result["verdict"], 5, result["reason"])
@@ -87,12 +83,11 @@ def history_plot(results: Sequence[Record], shape: str, unit: str) -> Plot:
 
 
 def effects_plot(effects: Sequence[Record]) -> Plot:
-    """A panel a knob, all to one scale."""
+    """A bar chart for each knob, all to one scale."""
     effects = effects[:PANELS]
     tallest = max(math.log(value["ratio"]) for effect in effects for value in effect["values"]) or 1.0
-    canvas = Canvas(
-        "Each knob's effect", PANEL_HEIGHT * math.ceil(len(effects) / PANELS_ACROSS), Scale(0, 1), Scale(0, 1)
-    )
+    rows = math.ceil(len(effects) / PANELS_ACROSS)
+    canvas = Canvas("Each knob's effect", PANEL_HEIGHT * rows, Scale(0, 1), Scale(0, 1))
     for index, effect in enumerate(effects):
         row, column = divmod(index, PANELS_ACROSS)
         left, top, width = column * WIDTH / PANELS_ACROSS, row * PANEL_HEIGHT, WIDTH / PANELS_ACROSS - 28
@@ -106,19 +101,15 @@ def effects_plot(effects: Sequence[Record]) -> Plot:
             middle, height = left + (place + 0.5) * slot, 3 + math.log(value["ratio"]) / tallest * (PANEL_HEIGHT - 78)
             best, thickness = value["value"] == effect["best"], min(slot * 0.7, 36)
             hint = f"{value['value']}: {value['ratio']:.2f}x, from {value['trials']:,} trials"
-            canvas.bar(
-                (middle - thickness / 2, floor - height), thickness, height, "accent" if best else "plain faint", hint
-            )
+            style = "accent" if best else "plain faint"
+            canvas.bar((middle - thickness / 2, floor - height), thickness, height, style, hint)
             if place % every == 0:
-                canvas.text(
-                    (middle, floor + 15), _short(str(value["value"]), int(slot * every / CHARACTER_WIDTH)), "middle"
-                )
+                room = int(slot * every / CHARACTER_WIDTH)
+                canvas.text((middle, floor + 15), _short(str(value["value"]), room), "middle")
             if slot >= 33:
                 label = "best" if best else f"{value['ratio']:.2f}"
                 canvas.text((middle, floor - height - 5), label, "middle", "accent" if best else "plain")
-    caption = (
-        "The time with each value over the time with the knob's best; lower is better. Percentages are importance."
-    )
+    caption = "The time with each value over that with the knob's best; lower is better. Percentages are importance."
     return Plot(caption, canvas.svg())
 
 
@@ -130,7 +121,7 @@ def roofline_plot(peaks: Record, points: Sequence[tuple[str, Record]]) -> Plot:
     y = Scale(min(x.low * bandwidth, min(speeds) / 2), max(flops, *speeds) * 2, log=True)
     canvas = Canvas("Roofline", 320, x, y, left=96)
     canvas.y_axis("", lambda tick: rate(tick, "FLOP/s"))
-    canvas.x_axis("operations a byte")
+    canvas.x_axis("operations per byte")
     canvas.line([canvas.at(x.low, x.low * bandwidth), canvas.at(ridge, flops), canvas.at(x.high, flops)], "ink")
     canvas.text((canvas.right - 6, canvas.at(x.high, flops)[1] - 8), rate(flops, "FLOP/s"), "end", "ink")
     across, up = canvas.at(x.low * 2, x.low * 2 * bandwidth)

@@ -1,4 +1,4 @@
-"""Whether a study's figures can be quoted, with every reason why not."""
+"""Deciding whether a study's results are sound enough to publish, with every reason why not."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -25,9 +25,9 @@ class Reason(NamedTuple):
 
 class Demands(NamedTuple):
     min_held_out: int | None = None
-    """When None: one where there are several shapes, since a pick across shapes is a claim about unseen ones."""
+    """The fewest held-out shapes. None means one if there are several shapes, to test the pick across them."""
     counter_sets: Sequence[str] = ()
-    """Sets that must have been collected, besides those that were attempted."""
+    """Counter sets that must have been collected, besides those that were attempted."""
 
 
 def verdict(reasons: Sequence[Reason]) -> str:
@@ -47,7 +47,7 @@ def reasons_against(
 
 
 def measurement_reasons(state: StudyState) -> Iterator[Reason]:
-    """Those that put the winners' own times in doubt."""
+    """The reasons to doubt the winners' measured times."""
     problem = state.revision.problem
     winners = {shape: best for shape in state.shapes if (best := state.best(shape))}
     if missing := [shape for shape in state.shapes if shape not in winners]:
@@ -86,7 +86,7 @@ def budgets_match(first: Revision, second: Revision) -> bool:
     return whole or any(a > 0 and math.isclose(a, b, rel_tol=BUDGET_TOLERANCE) for a, b in spent)
 
 
-def spending(revision: Revision) -> str:
+def describe_budget(revision: Revision) -> str:
     return f"{counted(revision.trial_count, 'trial')} in {clock(revision.elapsed_s)}"
 
 
@@ -105,8 +105,8 @@ def _held_out(state: StudyState, minimum: int | None) -> Iterator[Reason]:
 def _budgets(state: StudyState) -> Iterator[Reason]:
     this = state.revision
     if this.judged and (other := state.revisions.get(this.judged.against)) and not budgets_match(this, other):
-        text = f"This revision had {spending(this)}, but revision {other.number}, which it is compared with, had"
-        yield Reason("unmatched_budgets", f"{text} {spending(other)}.")
+        text = f"This revision had {describe_budget(this)}, but revision {other.number}, which it is compared with, had"
+        yield Reason("unmatched_budgets", f"{text} {describe_budget(other)}.")
 
 
 def _counters(profiles: Sequence[Profile], demanded: Sequence[str]) -> Iterator[Reason]:

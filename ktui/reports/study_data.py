@@ -1,8 +1,9 @@
-"""Everything that a report says, as plain data: `--json` prints it, and the pages are drawn from it."""
+"""The data of a study's report. `ktui report --json` prints it, and the pages are drawn from it."""
 
 import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -27,7 +28,7 @@ from ktui.reports.reportability import Demands, reasons_against, verdict
 
 VERSION = 1
 SAMPLE = 10_000
-"""Trials that the knob effects and the failure patterns rest on: ten times and more what the live app can afford."""
+"""How many trials the knob effects and failure patterns use: over ten times what the live app can afford."""
 DETAILED_SHAPES = 6
 LEADERS = 8
 PLOTTED_TRIALS = 1200
@@ -42,7 +43,7 @@ def build_report(
     detailed: Sequence[str] = (),
     is_current: bool = True,
 ) -> Record:
-    """Every shape gets its winner. Those in `detailed`, or else those that the study's policy picks, get the rest."""
+    """The report: every shape's winner, and details for the shapes in `detailed` or else those the policy picks."""
     revision, problem = state.revision, state.revision.problem
     shapes = problem.shapes
     picked = shapes if len(shapes) <= DETAILED_SHAPES else pick_shapes(shapes, state.settings.shape_policy)
@@ -50,39 +51,37 @@ def build_report(
     keys = detailed or [shape.key for shape in picked[:DETAILED_SHAPES]]
     reasons = reasons_against(state, profiles, demands)
     winners = [_winner(state, shape, best) for shape in shapes if (best := state.best(shape.key))]
-    report: Record = as_data(
-        {
-            "version": VERSION,
-            "study": study,
-            "problem": problem.name,
-            "revision": revision.number,
-            "timing_source": problem.device.timing,
-            "winners": winners,
-            "across_shapes": _across_shapes(state) if len(winners) > 1 else None,
-            "shapes": [_detail(state, key, study, is_current) for key in keys],
-            "history": [
-                result._asdict() | {"best": {shape: best.id for shape, best in result.best.items()}}
-                for result in history(state)
-            ],
-            "failures": [
-                group._asdict() | {"members": len(group.members), "example": _failure(group.example)}
-                for group in failure_groups(state, SAMPLE)
-            ],
-            "profiles": [msgspec.structs.asdict(p) | {"bottlenecks": p.bottlenecks()} for p in profiles],
-            "counter_availability": availability(profiles),
-            "opportunities": catalog(state, profiles),
-            "search": _search(state),
-            "environment": _environment(state),
-            "notes": _notes(state, is_current),
-            "verdict": verdict(reasons),
-            "reasons": reasons,
-        }
-    )
-    return report
+    report = {
+        "version": VERSION,
+        "study": study,
+        "problem": problem.name,
+        "revision": revision.number,
+        "timing_source": problem.device.timing,
+        "winners": winners,
+        "across_shapes": _across_shapes(state) if len(winners) > 1 else None,
+        "shapes": [_detail(state, key, study, is_current) for key in keys],
+        "history": [
+            result._asdict() | {"best": {shape: best.id for shape, best in result.best.items()}}
+            for result in history(state)
+        ],
+        "failures": [
+            group._asdict() | {"members": len(group.members), "example": _example(group.example)}
+            for group in failure_groups(state, SAMPLE)
+        ],
+        "profiles": [msgspec.structs.asdict(p) | {"bottlenecks": p.bottlenecks()} for p in profiles],
+        "counter_availability": availability(profiles),
+        "opportunities": catalog(state, profiles),
+        "search": _search(state),
+        "environment": _environment(state),
+        "notes": _notes(state, is_current),
+        "verdict": verdict(reasons),
+        "reasons": reasons,
+    }
+    return dict(as_data(report))
 
 
 def as_data(value: Any) -> Any:
-    """With named tuples and structs as dictionaries."""
+    """`value` as JSON-ready data, with named tuples and structs as dictionaries."""
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict):
@@ -144,18 +143,15 @@ def _notes(state: StudyState, is_current: bool) -> list[str]:
 
 
 def _leaders(state: StudyState, shape: str) -> list[Record]:
-    """The final's field, or without one the fastest so far."""
+    """The finalists or, before the final, the fastest schedules so far."""
     best, final, default = state.best(shape), state.final(shape), state.default(shape)
     if best is None:
         return []
     if final:
-        field = [(state.revision.by_shape[shape][entry.id], entry.versus) for entry in final.standings]
+        leaders = [(state.revision.by_shape[shape][entry.id], entry.versus) for entry in final.standings]
     else:
-        fastest = [leader for _, leader in zip(range(LEADERS), state.leaders(shape), strict=False)]
-        field = [
-            (c, compare(c.samples_ms, best.samples_ms))
-            for c in dict.fromkeys(fastest + state.mandatory_finalists(shape))
-        ]
+        fastest = [*islice(state.leaders(shape), LEADERS), *state.mandatory_finalists(shape)]
+        leaders = [(c, compare(c.samples_ms, best.samples_ms)) for c in dict.fromkeys(fastest)]
     return [
         _timed(state, candidate)
         | {
@@ -164,7 +160,7 @@ def _leaders(state: StudyState, shape: str) -> list[Record]:
             "default": candidate is default,
             "pinned": candidate.id in state.steering.pins,
         }
-        for candidate, versus in field
+        for candidate, versus in leaders
         if state.can_win(candidate)
     ]
 
@@ -184,8 +180,8 @@ def _across_shapes(state: StudyState) -> Record:
     }
 
 
-def _failure(example: Candidate) -> Record:
-    return {name: getattr(example, name) for name in ("id", "shape", "config", "reason", "log")}
+def _example(failed: Candidate) -> Record:
+    return {name: getattr(failed, name) for name in ("id", "shape", "config", "reason", "log")}
 
 
 def _search(state: StudyState) -> Record:
@@ -207,6 +203,7 @@ def _search(state: StudyState) -> Record:
 
 def _environment(state: StudyState) -> dict[str, str]:
     problem, device, started = state.revision.problem, state.revision.problem.device, state.started
+    updated = state.updated_at and datetime.fromtimestamp(state.updated_at, UTC)
     facts = {
         "device": device.name,
         "kind": device.kind,
@@ -220,8 +217,6 @@ def _environment(state: StudyState) -> dict[str, str]:
         "problem file": problem.path,
         "revision key": problem.key,
         **({"host": started.host, "ktui": started.version, **started.environment} if started else {}),
-        "last change": f"{datetime.fromtimestamp(state.updated_at, UTC):%Y-%m-%d %H:%M} UTC"
-        if state.updated_at
-        else "",
+        "last change": f"{updated:%Y-%m-%d %H:%M} UTC" if updated else "",
     }
     return {name: fact for name, fact in facts.items() if fact}

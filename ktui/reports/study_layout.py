@@ -1,4 +1,4 @@
-"""A report's data, laid out for reading."""
+"""Laying out a study's report data as headings, tables and plots."""
 
 from collections.abc import Callable, Iterator
 
@@ -48,9 +48,8 @@ def _summary(report: Record) -> Blocks:
     search, winners, timing = report["search"], report["winners"], report["timing_source"]
     yield Heading(f"Tuning report: {report['problem']}", 1)
     spent = f"{counted(search['trials'], 'trial')} in {clock(search['seconds'])}"
-    yield Paragraph(
-        f"Revision {report['revision']} on {report['environment'].get('device')}. {spent}, with {timing} times."
-    )
+    device = report["environment"].get("device")
+    yield Paragraph(f"Revision {report['revision']} on {device}. {spent}, with {timing} times.")
     figures: dict[str, str | None] = {}
     if len(winners) == 1:
         roof = winners[0]["roofline"] or {}
@@ -154,18 +153,16 @@ def _failures(report: Record) -> Blocks:
     groups, pruned = report["failures"], report["search"]["pruned"]
     failed = f"{sum(group['members'] for group in groups):,} of {counted(report['search']['trials'], 'trial')} failed."
     more = f" The largest {FAILURE_GROUPS} of {len(groups):,} groups follow." if len(groups) > FAILURE_GROUPS else ""
-    yield Paragraph(
-        failed + (f" The device's limits ruled out {counted(pruned, 'schedule')}." if pruned else "") + more
-    )
+    ruled_out = f" The device's limits ruled out {counted(pruned, 'schedule')}." if pruned else ""
+    yield Paragraph(failed + ruled_out + more)
     yield table(
         {"trials": f"{g['members']:,}", "status": g["status"], "cause": g["cause"], "pattern": g["pattern"]}
         for g in groups[:FAILURE_GROUPS]
     )
     for group in groups[:LOGS]:
         if (example := group["example"])["log"]:
-            yield Listing(
-                f"Log of {example['id'][:8]} ({group['status']})", f"{describe(example['config'])}\n{example['log']}"
-            )
+            title = f"Log of {example['id'][:8]} ({group['status']})"
+            yield Listing(title, f"{describe(example['config'])}\n{example['log']}")
 
 
 def _effects(detail: Record, _: str) -> Blocks:
@@ -209,7 +206,7 @@ def _roofline(report: Record) -> Blocks:
             "schedule" if len(winners) == 1 else "winner on": label,
             "arithmetic": roof["flops_per_s"] and rate(roof["flops_per_s"], "FLOP/s"),
             "traffic": roof["bytes_per_s"] and rate(roof["bytes_per_s"], "B/s"),
-            "operations a byte": roof["intensity"] and f"{roof['intensity']:,.2f}",
+            "operations per byte": roof["intensity"] and f"{roof['intensity']:,.2f}",
             "bound by": roof["bound"],
             "of peak": percent(roof["share_of_peak"], 0),
             "over the baseline": times(roof["speedup_over_baseline"]),
@@ -236,9 +233,7 @@ def _profiles(report: Record) -> Blocks:
     )
     yield opportunity_table(report["opportunities"])
     launches = [(profile, launch) for profile in profiles for launch in profile["launches"]][-COUNTER_COLUMNS:]
-    columns = {
-        f"{n}. {p['id'][:8]} {launch['kernel']}": launch["counters"] for n, (p, launch) in enumerate(launches, 1)
-    }
+    columns = {f"{n}. {p['id'][:8]} {run['kernel']}": run["counters"] for n, (p, run) in enumerate(launches, 1)}
     yield table(
         {"counter": name, "available": percent(share, 0)}
         | {label: figure(counters[name]) if name in counters else None for label, counters in columns.items()}

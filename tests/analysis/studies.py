@@ -12,7 +12,7 @@ from msgspec import structs
 
 from ktui.analysis.profiling import ncu
 from ktui.analysis.profiling.counters import COUNTER_SETS
-from ktui.analysis.profiling.profile import VERSION, Launch, Profile
+from ktui.analysis.profiling.profile import VERSION, Launch, Profile, ProfileStatus
 from ktui.core.device_info import DeviceInfo
 from ktui.core.problem.shape import make_shape
 from ktui.core.schedule import schedule_id
@@ -117,7 +117,7 @@ def device(**changes):
     return structs.replace(GPU, **changes)
 
 
-def profile_of(config=BEST, status="success", shape=SHAPE, revision=1, at=0.0, **counters):
+def profile_of(config=BEST, status=ProfileStatus.SUCCESS, shape=SHAPE, revision=1, at=0.0, **counters):
     """With the overview counters, at values that show no bottleneck unless `counters` says otherwise."""
     requested = list(COUNTER_SETS["overview"])
     launches = [Launch("gemm", dict.fromkeys(requested, 65.0) | counters)] if status == "success" or counters else []

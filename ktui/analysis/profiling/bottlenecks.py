@@ -1,4 +1,4 @@
-"""What a launch's counters say holds it back. Thresholds are absolute, so a good kernel can come out with no tag."""
+"""Diagnosing a launch's bottlenecks from its hardware counters. Thresholds are absolute: a good kernel has none."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ktui.core.expression import parse
 
 BUSY, SLACK = 75, 60
-"""Percent of a unit's peak: from where it is the limit, and below where it has room."""
+"""Percentages of a unit's peak: from BUSY up it is the limit, and below SLACK it has room."""
 MAX_SECTORS = 16
 """A warp that reads 16 bytes a thread from adjacent addresses touches this many 32-byte sectors."""
 WAITING = f"issue_percent < {SLACK} and max(sm_percent, dram_percent) < {BUSY}"
@@ -20,12 +20,12 @@ class Bottleneck(NamedTuple):
 
 
 class Sign(NamedTuple):
-    """It shows where `figure` followed by `test`, an expression of the counters, holds."""
+    """A bottleneck's test. It is present if the expression `figure`, followed by the comparison `test`, holds."""
 
     figure: str
     test: str
     evidence: str
-    """A format for the figure."""
+    """A format string for the figure's value."""
     action: str
 
 
@@ -124,7 +124,7 @@ SIGNS = {
 
 
 def bottlenecks(counters: Mapping[str, float | None]) -> list[Bottleneck]:
-    """Causes first, then the unit that is the limit. A sign whose counters are missing does not hold."""
+    """The bottlenecks that the counters show: causes, then the limiting unit. A test with missing counters fails."""
     known = {name: value for name, value in counters.items() if value is not None}
     return [
         Bottleneck(tag, sign.evidence.format(parse(sign.figure).evaluate(known)), sign.action)

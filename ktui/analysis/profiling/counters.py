@@ -7,7 +7,7 @@ def _stall(reason: str) -> str:
     return f"smsp__average_warps_issue_stalled_{reason}_per_issue_active.ratio"
 
 
-METRICS = {
+_OVERVIEW = {
     "duration_ns": "gpu__time_duration.sum",
     "sm_percent": "sm__throughput.avg.pct_of_peak_sustained_elapsed",
     "memory_percent": "gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed",
@@ -15,6 +15,8 @@ METRICS = {
     "occupancy_percent": "sm__warps_active.avg.pct_of_peak_sustained_active",
     "issue_percent": "smsp__issue_active.avg.pct_of_peak_sustained_active",
     "waves": "launch__waves_per_multiprocessor",
+}
+METRICS = _OVERVIEW | {
     "fma_percent": "sm__pipe_fma_cycles_active.avg.pct_of_peak_sustained_active",
     "fp64_percent": "sm__pipe_fp64_cycles_active.avg.pct_of_peak_sustained_active",
     "tensor_percent": "sm__pipe_tensor_cycles_active.avg.pct_of_peak_sustained_active",
@@ -35,19 +37,10 @@ METRICS = {
     "math_wait_cycles": _stall("math_pipe_throttle"),
     "barrier_wait_cycles": _stall("barrier"),
 }
-"""The `_cycles` are a warp's, for each instruction that it issues: `warp_cycles` in all, and its stalled parts."""
+"""ncu's metric for each short name. `_cycles` are per warp and instruction: `warp_cycles` in all, the rest stalled."""
 
-_OVERVIEW = (
-    "duration_ns",
-    "sm_percent",
-    "memory_percent",
-    "dram_percent",
-    "occupancy_percent",
-    "issue_percent",
-    "waves",
-)
 COUNTER_SETS: dict[str, tuple[str, ...]] = {
-    "overview": _OVERVIEW,
+    "overview": tuple(_OVERVIEW),
     "compute": (
         *_OVERVIEW,
         *("fma_percent", "fp64_percent", "tensor_percent", "threads_per_instruction"),

@@ -26,7 +26,7 @@ class Reading(NamedTuple):
 
 
 def read_failure(output: str) -> Reading:
-    """Of a run of ncu that failed."""
+    """Classify the output of an ncu run that failed."""
     if "ERR_NVGPUCTRPERM" in output:
         return Reading(ProfileStatus.NO_PERMISSION, NO_PERMISSION)
     if unsupported := _UNSUPPORTED.search(output):
@@ -34,13 +34,12 @@ def read_failure(output: str) -> Reading:
         return Reading(ProfileStatus.UNSUPPORTED_COUNTER, f"{cause} (try a smaller --set, or a newer Nsight Compute)")
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     errors = [line.removeprefix("==ERROR==").strip() for line in lines if line.startswith(("ktui:", "==ERROR=="))]
-    return Reading(
-        ProfileStatus.INVOCATION_FAILED, " ".join(errors[:3] or lines[-1:]) or "ncu failed and printed nothing."
-    )
+    message = " ".join(errors[:3] or lines[-1:]) or "ncu failed and printed nothing."
+    return Reading(ProfileStatus.INVOCATION_FAILED, message)
 
 
 def read_page(text: str, counters: Sequence[str], kernels: Sequence[str]) -> Reading:
-    """Of the raw page. `kernels` are those that one run launches, in order; none means any one kernel."""
+    """Read ncu's raw page. `kernels` are those that one run launches, in order; empty means any one kernel."""
     seen = parse_page(text, counters)
     ours = [launch for launch in seen if not kernels or launch.kernel in kernels]
     names = ", ".join(dict.fromkeys(launch.kernel for launch in ours or seen))
@@ -50,19 +49,15 @@ def read_page(text: str, counters: Sequence[str], kernels: Sequence[str]) -> Rea
         return Reading(ProfileStatus.NO_PROFILE_DATA, f"ncu saw {names}, but not {', '.join(kernels)}.")
     if [launch.kernel for launch in ours] != list(kernels or [ours[0].kernel]):
         remedy = "" if kernels else " Name the kernel with --kernel."
-        message = (
-            f"ncu saw {len(ours)} launches ({names}) where {len(kernels) or 1} should be: which is meant is unclear."
-        )
+        message = f"ncu saw {len(ours)} launches ({names}) instead of {len(kernels) or 1}: which is meant is unclear."
         return Reading(ProfileStatus.NO_PROFILE_DATA, message + remedy)
-    if missing := [name for name in counters if any(launch.counters[name] is None for launch in ours)]:
-        return Reading(
-            ProfileStatus.UNSUPPORTED_COUNTER, f"This GPU or this ncu gave no value for {', '.join(missing)}.", ours
-        )
+    if missing := ", ".join(name for name in counters if any(launch.counters[name] is None for launch in ours)):
+        return Reading(ProfileStatus.UNSUPPORTED_COUNTER, f"This GPU or this ncu gave no value for {missing}.", ours)
     return Reading(ProfileStatus.SUCCESS, "", ours)
 
 
 def parse_page(text: str, counters: Sequence[str]) -> list[Launch]:
-    """The page has a row of names, a row of units and a row a launch, after any of ncu's own messages."""
+    """The launches on a raw page, which has ncu's messages, a row of names, a row of units and a row per launch."""
     lines = itertools.dropwhile(lambda line: not line.startswith('"ID",'), text.splitlines())
     return [
         Launch(row[KERNEL_COLUMN], {name: _number(row.get(METRICS[name])) for name in counters})

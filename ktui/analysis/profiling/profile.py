@@ -63,7 +63,7 @@ class Profile(Struct, frozen=True):
 
 
 def describe(profile: Profile) -> list[str]:
-    """Lines for a terminal. They hold users' text, such as the kernel's name."""
+    """A profile as lines for a terminal. They hold unescaped text from the user, such as the kernel's name."""
     where = f" on {profile.shape}" if profile.shape else ""
     lines = [f"{profile.id[:8]}{where}, {profile.counter_set} counters: {profile.status.replace('_', ' ')}"]
     lines += [f"  {profile.message}"] if profile.message else []
@@ -84,7 +84,7 @@ def encode(profile: Profile) -> str:
 
 
 def load_profiles(study_folder: Path) -> list[Profile]:
-    """The latest for each revision, schedule, shape and set. A failed attempt does not displace one with counters."""
+    """The latest profile of each revision, schedule, shape and set. One with counters wins over a later failure."""
     stored = [_read(path) for path in sorted((study_folder / FOLDER).glob("[!.]*.json"))]
     stored.sort(key=lambda profile: (bool(profile.launches), profile.at))
     latest = {(p.revision, p.id, p.shape, p.counter_set): p for p in stored}
@@ -94,10 +94,8 @@ def load_profiles(study_folder: Path) -> list[Profile]:
 def availability(profiles: Iterable[Profile]) -> dict[str, float]:
     """For each counter, the share of profiles that gave it, among those that got as far as reading counters."""
     given: dict[str, list[bool]] = {}
-    for profile in profiles:
-        for name in (
-            profile.requested if profile.status in (ProfileStatus.SUCCESS, ProfileStatus.UNSUPPORTED_COUNTER) else []
-        ):
+    for profile in (p for p in profiles if p.status in (ProfileStatus.SUCCESS, ProfileStatus.UNSUPPORTED_COUNTER)):
+        for name in profile.requested:
             values = [launch.counters.get(name) for launch in profile.launches]
             given.setdefault(name, []).append(bool(values) and None not in values)
     return {name: sum(marks) / len(marks) for name, marks in given.items()}

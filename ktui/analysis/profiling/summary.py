@@ -1,4 +1,4 @@
-"""The opportunity catalog: which bottlenecks turn up across profiles, and how much their schedules lose."""
+"""Summarising profiles: which bottlenecks occur, and how much slower than the best their schedules are."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -11,9 +11,9 @@ class Opportunity(NamedTuple):
     tag: str
     action: str
     occurrences: int
-    """Schedules that have it, counted once a shape."""
+    """How many schedules have this bottleneck, counted once per shape."""
     winners: int
-    """Those among them that win their shape. Tuning did not get rid of it there, so only an edit will."""
+    """How many of them win their shape. Tuning did not remove the bottleneck there, so only an edit will."""
     regret: float | None
     """Their time over their shapes' best, less one, averaged by the shapes' weights."""
     regret_weight: float
@@ -23,19 +23,19 @@ class Opportunity(NamedTuple):
 
 
 def catalog(state: StudyState, profiles: Iterable[Profile], study: str = "") -> list[Opportunity]:
-    """From the profiles of the current revision."""
-    return merge(_sightings(state, profiles, study))
+    """The bottlenecks in the current revision's profiles."""
+    return merge(_occurrences(state, profiles, study))
 
 
 def merge(entries: Iterable[Opportunity]) -> list[Opportunity]:
-    """One entry a tag; those that winners have come first."""
+    """Combine entries into one per bottleneck. Those that winners have come first."""
     by_tag: dict[str, list[Opportunity]] = {}
     for entry in entries:
         by_tag.setdefault(entry.tag, []).append(entry)
     return sorted(map(_sum, by_tag.values()), key=lambda entry: (-entry.winners, -entry.occurrences, entry.tag))
 
 
-def _sightings(state: StudyState, profiles: Iterable[Profile], study: str) -> Iterator[Opportunity]:
+def _occurrences(state: StudyState, profiles: Iterable[Profile], study: str) -> Iterator[Opportunity]:
     revision = state.revision
     weights = {shape.key: shape.weight for shape in revision.problem.shapes}
     current = [p for p in profiles if p.revision == revision.number and p.shape in weights]

@@ -1,4 +1,4 @@
-"""A problem in a form that another process can rebuild, exactly as it stood when the search began."""
+"""Loading problem files, and serialising a problem so that another process rebuilds it as the search first saw it."""
 
 import dataclasses
 import io
@@ -27,9 +27,9 @@ MAX_PROBLEM_BYTES = 16 * 2**20
 class ProblemSource(Struct, frozen=True):
     path: str = ""
     text: str = ""
-    """Of a problem file in Python, which each process runs for itself: not all that it defines can be pickled."""
+    """The text of a Python problem file. Each process runs it, since not all that it defines can be pickled."""
     pickled: bytes = b""
-    """Any other problem. It only ever travels over a private pipe."""
+    """Any other problem, pickled. It only ever travels over a private pipe."""
     import_path: list[str] = []
 
     def load(self) -> Problem:
@@ -46,7 +46,7 @@ def source_of(problem: Problem, path: str = "") -> ProblemSource:
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: object) -> object:
-            """NumPy would pack a view, and a ktui.Strided would then have other strides than it was given."""
+            """Pickle a view with its strides. NumPy would make it contiguous, which would change a ktui.Strided."""
             if type(value) is np.ndarray and not value.flags.forc and not value.dtype.hasobject:
                 slot = Slot.holding("input", value, keep_strides=True)
                 return np.ndarray, (slot.shape, slot.dtype, slot.memory, slot.origin, slot.strides)
@@ -54,27 +54,22 @@ def source_of(problem: Problem, path: str = "") -> ProblemSource:
 
     # A fresh copy leaves cached properties behind.
     problem = dataclasses.replace(problem, folder=problem.folder or Path.cwd())
-    functions = [
-        problem.args,
-        problem.reference,
-        getattr(problem.baseline, "function", problem.baseline),
-        problem.verify,
-        *(getattr(k, "function", None) for k in problem.launches),
-    ]
+    kernels = [getattr(each, "function", None) for each in problem.launches]
+    baseline = getattr(problem.baseline, "function", problem.baseline)
+    functions = [problem.args, problem.reference, baseline, problem.verify, *kernels]
     modules = {sys.modules.get(getattr(function, "__module__", "")) for function in functions}
-    hidden = [module for module in modules if module and not _is_importable(module)]
-    for module in hidden:
+    unimportable = [module for module in modules if module and not _is_importable(module)]
+    for module in unimportable:
         cloudpickle.register_pickle_by_value(module)
     try:
         Pickler(pickled := io.BytesIO()).dump(problem)
     except Exception as error:
         raise InputError(f"The problem cannot be sent to another process ({error}). Put it in a file.") from None
     finally:
-        for module in hidden:
+        for module in unimportable:
             cloudpickle.unregister_pickle_by_value(module)
-    return ProblemSource(
-        path, pickled=pickled.getvalue(), import_path=[str(Path(folder).absolute()) for folder in sys.path]
-    )
+    import_path = [str(Path(folder).absolute()) for folder in sys.path]
+    return ProblemSource(path, pickled=pickled.getvalue(), import_path=import_path)
 
 
 def _is_importable(module: types.ModuleType) -> bool:
@@ -94,7 +89,7 @@ def read_problem(path: Path) -> tuple[Problem, ProblemSource]:
     if path.suffix.lower() != ".py":
         from ktui.formats.load_problem import read_data_problem
 
-        problem = _placed(read_data_problem(path), path)
+        problem = _with_name_and_folder(read_data_problem(path), path)
         return problem, source_of(problem, str(path))
     source = ProblemSource(str(path), read_python(path))
     return source.load(), source
@@ -120,8 +115,8 @@ def _run(path: Path, text: str) -> Problem:
     problem = vars(module).get("problem", found[0] if len(found) == 1 else None)
     if not isinstance(problem, Problem):
         raise InputError(f"{path.name} must set `problem = ktui.Problem(...)`; `ktui init` writes an example.")
-    return _placed(problem, path)
+    return _with_name_and_folder(problem, path)
 
 
-def _placed(problem: Problem, path: Path) -> Problem:
+def _with_name_and_folder(problem: Problem, path: Path) -> Problem:
     return dataclasses.replace(problem, name=problem.name or path.stem, folder=problem.folder or path.parent)

@@ -1,4 +1,4 @@
-"""The formats that a study exports to. A new one is a module with `write(state) -> str`, and a line here."""
+"""Exporting a study by format name. To add a format, write a module with `write(state) -> str` and list it here."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

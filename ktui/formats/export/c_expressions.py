@@ -1,4 +1,4 @@
-"""A rule as a C condition on a shape's sizes, once a schedule has given the knobs their values.
+"""Translating a rule into a C condition on a shape's sizes, with the knobs fixed to one schedule's values.
 
 Only what C can be made to compute exactly as the rule does is translated: whole numbers, with constant divisors.
 """
@@ -20,7 +20,7 @@ static inline long long ktui_round_up(long long a, long long b) { return ktui_cd
 static inline long long ktui_min(long long a, long long b) { return a < b ? a : b; }
 static inline long long ktui_max(long long a, long long b) { return a > b ? a : b; }"""
 
-_SIGNS: dict[type[ast.AST], str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
+_OPERATORS: dict[type[ast.AST], str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
 _DIVISIONS: dict[type[ast.AST], str] = {ast.FloorDiv: "div", ast.Mod: "mod"}
 _COMPARISONS: dict[type[ast.AST], str] = {
     ast.Eq: "==",
@@ -32,15 +32,15 @@ _COMPARISONS: dict[type[ast.AST], str] = {
 }
 
 
-class _NoCForm(Exception):
-    pass
+class _Untranslatable(Exception):
+    """Part of the rule has no exact translation."""
 
 
 def c_condition(rule: Expression, constants: Mapping[str, Value], sizes: Mapping[str, str]) -> str | None:
-    """`sizes` gives the C name of each whole-number field. None where the rule has no exact form in C."""
+    """The rule as C source, or None if C cannot compute it exactly. `sizes` has each integer field's C name."""
     try:
-        return _Translator(constants, sizes).truth(rule.tree)
-    except (_NoCForm, *FAILURES):
+        return _Translator(constants, sizes).condition(rule.tree)
+    except (_Untranslatable, *FAILURES):
         return None
 
 
@@ -48,22 +48,22 @@ class _Translator:
     def __init__(self, constants: Mapping[str, Value], sizes: Mapping[str, str]) -> None:
         self._constants, self._sizes = constants, sizes
 
-    def truth(self, node: ast.expr) -> str:
+    def condition(self, node: ast.expr) -> str:
         if self._is_constant(node):
             return "1" if self._value(node) else "0"
         match node:
             case ast.UnaryOp(op=ast.Not()):
-                return f"(!{self.truth(node.operand)})"
+                return f"(!{self.condition(node.operand)})"
             case ast.BoolOp():
                 sign, decisive = (" || ", "1") if isinstance(node.op, ast.Or) else (" && ", "0")
                 parts = []
                 for part in node.values:
-                    parts.append(self.truth(part))
+                    parts.append(self.condition(part))
                     if parts[-1] == decisive:
                         break  # What follows is never evaluated, and may divide by zero.
                 return f"({sign.join(parts)})"
             case ast.IfExp() if self._is_constant(node.test):
-                return self.truth(node.body if self._value(node.test) else node.orelse)
+                return self.condition(node.body if self._value(node.test) else node.orelse)
             case ast.Compare(ops=[ast.In() | ast.NotIn() as op], comparators=[items]) if isinstance(items, LISTS):
                 left = self._number(node.left)
                 found = " || ".join(f"{left} == {self._number(item)}" for item in items.elts) or "0"
@@ -81,19 +81,19 @@ class _Translator:
                     return f"{int(value)}LL"
             case ast.Name(id=name) if name in self._sizes:
                 return self._sizes[name]
-            case ast.BinOp() if type(node.op) in _SIGNS:
-                return f"({self._number(node.left)} {_SIGNS[type(node.op)]} {self._number(node.right)})"
+            case ast.BinOp() if type(node.op) in _OPERATORS:
+                return f"({self._number(node.left)} {_OPERATORS[type(node.op)]} {self._number(node.right)})"
             case ast.BinOp() if type(node.op) in _DIVISIONS:
                 return self._divided(_DIVISIONS[type(node.op)], node.left, node.right)
             case ast.Call(func=ast.Name(id="cdiv" | "round_up" as name), args=[dividend, divisor]):
                 return self._divided(name, dividend, divisor)
             case ast.Call(func=ast.Name(id="min" | "max" as name), args=[_, _, *_]):
                 return reduce(lambda a, b: f"ktui_{name}({a}, {b})", map(self._number, node.args))
-        raise _NoCForm
+        raise _Untranslatable
 
     def _divided(self, helper: str, dividend: ast.expr, divisor: ast.expr) -> str:
         if not self._is_constant(divisor) or isinstance(value := self._value(divisor), str) or value <= 0:
-            raise _NoCForm
+            raise _Untranslatable
         return f"ktui_{helper}({self._number(dividend)}, {self._number(divisor)})"
 
     def _is_constant(self, node: ast.expr) -> bool:

@@ -1,4 +1,4 @@
-"""The winners as a C and C++ header, whose lookup picks as `ktui.load_winners` does."""
+"""Exporting the winners as a C and C++ header, whose lookup picks the same schedule as `ktui.load_winners`."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,9 +14,9 @@ from ktui.formats.export.winners import winners_document
 from ktui.formats.winners_reader import Winner, Winners
 
 VERSION = 1
-TEXT, REAL, WHOLE, TRUTH = "const char *", "double ", "long long ", "int "
-C_TYPES = {str: TEXT, float: REAL, int: WHOLE, bool: TRUTH}
-"""Values of mixed types take the first that any of them needs."""
+TEXT, REAL, INTEGER, BOOLEAN = "const char *", "double ", "long long ", "int "
+C_TYPES = {str: TEXT, float: REAL, int: INTEGER, bool: BOOLEAN}
+"""A member whose values have mixed types takes the first of these that any value needs."""
 TEMPLATE = """\
 {notes}
 #ifndef {upper}_WINNERS_H
@@ -77,7 +77,7 @@ _RESERVED = re.compile(
 
 
 class Member(NamedTuple):
-    """A field or a knob, as C knows it."""
+    """A member of the generated C struct: one shape field or one knob."""
 
     name: str
     type: str
@@ -101,7 +101,7 @@ def write(state: StudyState) -> str:
     fields = {field: members[field] for field in file.winners[0].shape}
     about = f"Winners of {problem.name} on {problem.device.name}, from ktui (header format {VERSION})."
     only = file.winners[0].config if len(entries) == 1 else {}
-    defines = [f"#define {name.upper()}_{_word(knob)} {members[knob].literal(value)}" for knob, value in only.items()]
+    defines = [f"#define {name.upper()}_{_c_name(knob)} {members[knob].literal(value)}" for knob, value in only.items()]
     rows = [
         f"{{{', '.join(member.literal(entry[key]) for key, member in members.items())}}}, "
         + _comment(f"{describe(winner.shape)}: {winner.median_ms:.4g} ms {file.timing_source}")
@@ -118,26 +118,26 @@ def write(state: StudyState) -> str:
         count=len(rows),
         rows=_indented(rows, 1),
         parameters=", ".join(member.type + member.name for member in fields.values()) or "void",
-        tests=_indented(_tests(file, fields), 2),
+        tests=_indented(_loop_body(file, fields), 2),
     )
 
 
-def _tests(file: Winners, fields: Mapping[str, Member]) -> Iterator[str]:
-    """The body of the lookup's loop: it passes over an entry that does not suit, and measures how far one is."""
+def _loop_body(file: Winners, fields: Mapping[str, Member]) -> Iterator[str]:
+    """The body of the lookup's loop, which skips unsuitable entries and sums the distance to the others."""
     for field in fields.values():
-        if field.type in (TEXT, TRUTH):
+        if field.type in (TEXT, BOOLEAN):
             yield f"if (!({field.equals(f'ktui_w->{field.name}')})) continue;"
         else:
             yield f"ktui_far += ktui_gap((double){field.name}, (double)ktui_w->{field.name});"
     for index, winner in enumerate(file.winners):
-        for condition, why in _obstacles(file, winner, fields):
+        for condition, why in _skip_conditions(file, winner, fields):
             yield f"if (ktui_i == {index} && {condition}) continue; {_comment(why)}"
 
 
-def _obstacles(file: Winners, winner: Winner, fields: Mapping[str, Member]) -> Iterator[tuple[str, str]]:
-    """Conditions on a shape that bar this winner from it, each with its reason."""
-    numbers = {key for key, field in fields.items() if field.type in (WHOLE, REAL)}
-    sizes = {key: field.name for key, field in fields.items() if field.type == WHOLE}
+def _skip_conditions(file: Winners, winner: Winner, fields: Mapping[str, Member]) -> Iterator[tuple[str, str]]:
+    """The C conditions under which this winner may not be used on a shape, each with its reason."""
+    numbers = {key for key, field in fields.items() if field.type in (INTEGER, REAL)}
+    sizes = {key: field.name for key, field in fields.items() if field.type == INTEGER}
     constants = {key: value for key, value in (winner.shape | winner.config).items() if key not in numbers}
 
     def is_shape(shape: Mapping[str, Value]) -> str:
@@ -160,7 +160,7 @@ def _obstacles(file: Winners, winner: Winner, fields: Mapping[str, Member]) -> I
 def _members(entries: Sequence[Mapping[str, Value]]) -> dict[str, Member]:
     members: dict[str, Member] = {}
     for key in entries[0]:
-        name = re.sub(r"^(?=\d)|^$", "_", _word(key))
+        name = re.sub(r"^(?=\d)|^$", "_", _c_name(key))
         name += "_" if _RESERVED.fullmatch(name) else ""
         while name in (member.name for member in members.values()):
             name += "_"
@@ -169,7 +169,7 @@ def _members(entries: Sequence[Mapping[str, Value]]) -> dict[str, Member]:
     return members
 
 
-def _word(text: str) -> str:
+def _c_name(text: str) -> str:
     return re.sub(r"\W", "_", text)
 
 
@@ -178,5 +178,5 @@ def _indented(lines: Iterable[str], depth: int) -> str:
 
 
 def _comment(text: str) -> str:
-    """A star is kept only between spaces, where it can neither open a comment nor close one."""
+    """`text` as a C comment. A star is kept only between spaces, where it cannot open or close a comment."""
     return "/* " + re.sub(r"[^ -~]|[\\?]|(?<! )\*|\*(?! )", "_", text) + " */"

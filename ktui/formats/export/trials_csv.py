@@ -1,4 +1,4 @@
-"""Every trial of a revision as a table."""
+"""Exporting every trial of a revision as CSV or as a pandas DataFrame."""
 
 import csv
 import io
@@ -33,7 +33,7 @@ def trial_frame(state: StudyState) -> "pd.DataFrame":
 
 
 def as_text(cell: object) -> object:
-    """An apostrophe before text that a spreadsheet would run as a formula."""
+    """The cell, with an apostrophe before any text that a spreadsheet would run as a formula."""
     risky = isinstance(cell, str) and cell.startswith(FORMULA_STARTS) and isinstance(parse_value(cell), str)
     return f"'{cell}" if risky else cell
 
@@ -52,14 +52,8 @@ def _table(state: StudyState) -> Iterator[list[object]]:
             *(c.number, c.id, shapes[c.shape]),
             *map(c.config.get, knobs),
             *(str(c.status), c.reason, *times, str(trial.origin), trial.predicted_ms),
-            *(
-                c.id in state.steering.pins,
-                state.is_excluded(c),
-                trial.same_binary_as,
-                trial.elapsed_s,
-                device.name,
-                device.timing,
-            ),
+            *(c.id in state.steering.pins, state.is_excluded(c), trial.same_binary_as),
+            *(trial.elapsed_s, device.name, device.timing),
             *map(trial.metrics.get, metrics),
             VERSION,
         ]

@@ -1,4 +1,4 @@
-"""Writing the winners file. docs/winners.md describes it, and `winners_file` reads it."""
+"""Writing the winners file. docs/winners.md describes it, and `winners_reader` reads it."""
 
 import json
 from typing import Any
@@ -80,9 +80,8 @@ def warnings(state: StudyState) -> list[str]:
         found.append(f"These times are {problem.device.timing}, not measured on a device by this run.")
     if problem.verified in UNVERIFIED and problem.device.can.runs_kernels:
         found.append(UNVERIFIED[problem.verified])
-    for known in (c for c in state.revision.trials if c.id in state.revision.known and c.status == Status.WRONG):
-        found.append(f"The known schedule {describe(known.config)} is wrong: {known.reason}.")
-        break
+    if wrong := [c for c in state.revision.trials if c.id in state.revision.known and c.status == Status.WRONG]:
+        found.append(f"The known schedule {describe(wrong[0].config)} is wrong: {wrong[0].reason}.")
     finals = [state.final(shape) for shape in state.shapes if state.best(shape)]
     if None in finals:
         found.append("The final has not run: these are the leaders so far, without the harder check or a fresh race.")
@@ -94,14 +93,15 @@ def warnings(state: StudyState) -> list[str]:
     found += [f"The speed-up over the baseline is not a fair figure: {caveat}." for caveat in caveats]
     if capped := [final.capped_mhz for final in finals if final and final.capped_mhz]:
         found.append(f"The GPU was at its power cap in the final, at {min(capped):,} MHz.")
-    blind = sorted({final.unwatched for final in finals if final and final.unwatched})
-    return found + [f"Throttling in the final would have gone unnoticed ({why})." for why in blind]
+    unmonitored = sorted({final.unwatched for final in finals if final and final.unwatched})
+    return found + [f"Throttling in the final would have gone unnoticed ({why})." for why in unmonitored]
 
 
 def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:
     problem, final = state.revision.problem, state.final(shape.key)
     times, versus = _times(state, best), gain(state, shape.key)
     first_check = ["the inputs of the search"] if problem.device.can.runs_kernels else []
+    role = {"weight": shape.weight, "class": shape.label, "held_out": shape.held_out}
     return {
         "shape": shape.fields,
         "id": best.id,
@@ -112,19 +112,15 @@ def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:
         "checks": first_check + (final.checks if final else []),
         "checked_shapes": final.checked_shapes if final else [shape.fields] * len(first_check),
         "failed_shapes": _failed_shapes(state.revision, best.id),
-        "ties": _rivals(state, best, ("tied", "faster")),
-        "too_close_to_call": _rivals(state, best, ("unclear",)),
+        "ties": _other_finalists(state, best, ("tied", "faster")),
+        "too_close_to_call": _other_finalists(state, best, ("unclear",)),
         "gain_over_default": versus and versus.ratio,
         "gain_interval": versus and [versus.low, versus.high],
         **(_against_known(state, shape.key) if problem.known else {}),
         "speedup_over_baseline": final.baseline_ms / times["median_ms"] if final and final.baseline_ms else None,
         "baseline_timer": (final.baseline_timer or HOST_CLOCK) if final and final.baseline_ms else None,
         "metrics": best.trial.metrics,
-        **(
-            {"weight": shape.weight, "class": shape.label, "held_out": shape.held_out}
-            if len(problem.shapes) > 1
-            else {}
-        ),
+        **(role if len(problem.shapes) > 1 else {}),
     }
 
 
@@ -138,7 +134,7 @@ def _against_known(state: StudyState, shape: str) -> dict[str, Any]:
 
 
 def _times(state: StudyState, candidate: Candidate) -> dict[str, Any]:
-    """From the final's own samples where it ran in one."""
+    """A schedule's timing statistics, from the final's samples if it ran in the final."""
     source = standing(state, candidate) or candidate
     return {
         "median_ms": source.median_ms,
@@ -156,14 +152,14 @@ def _failed_shapes(revision: Revision, id: str) -> list[Fields]:
     ]
 
 
-def _rivals(state: StudyState, best: Candidate, verdicts: tuple[str, ...]) -> list[dict[str, Any]]:
+def _other_finalists(state: StudyState, best: Candidate, verdicts: tuple[str, ...]) -> list[dict[str, Any]]:
     """The other finalists that got one of `verdicts` against the winner."""
     final, tried = state.final(best.shape), state.revision.by_shape[best.shape]
-    field = [(tried[entry.id], entry.versus) for entry in final.standings] if final else []
+    finalists = [(tried[entry.id], entry.versus) for entry in final.standings] if final else []
     return [
-        {"id": rival.id, "config": rival.config, **_times(state, rival), "versus_winner": msgspec.to_builtins(versus)}
-        for rival, versus in field
-        if rival is not best and versus.verdict in verdicts and state.can_win(rival)
+        {"id": other.id, "config": other.config, **_times(state, other), "versus_winner": msgspec.to_builtins(versus)}
+        for other, versus in finalists
+        if other is not best and versus.verdict in verdicts and state.can_win(other)
     ]
 
 
@@ -180,7 +176,7 @@ def _across_shapes(state: StudyState) -> dict[str, Any]:
     portfolio, percent = Portfolio(state), state.settings.within_percent
     configs = {candidate.id: candidate.config for candidate in state.revision.trials}
 
-    def judged(ids: list[str]) -> dict[str, Any]:
+    def regrets(ids: list[str]) -> dict[str, Any]:
         regret, held_out = portfolio.weighted_regret(ids), portfolio.weighted_regret(ids, held_out=True)
         return {"weighted_regret": regret, "held_out_regret": held_out}
 
@@ -189,6 +185,6 @@ def _across_shapes(state: StudyState) -> dict[str, Any]:
 
     single, chosen = portfolio.best_single(), portfolio.smallest_set(percent / 100)
     return {
-        "best_single": single and entry(single) | judged([single]),
-        "smallest_set": {"within_percent": percent, "schedules": [entry(id) for id in chosen], **judged(chosen)},
+        "best_single": single and entry(single) | regrets([single]),
+        "smallest_set": {"within_percent": percent, "schedules": [entry(id) for id in chosen], **regrets(chosen)},
     }

@@ -1,4 +1,4 @@
-"""What every format of recorded runs shares: units, failures, and the step from records to a recording."""
+"""Helpers shared by all recording formats: time units, failure statuses, and building a Recording from records."""
 
 import json
 import keyword
@@ -58,8 +58,8 @@ class Provenance(Struct, frozen=True):
         return [f"The times in {path.name} are {self.timing}, not measured on a device."]
 
 
-def origin_of(study: StudyState, shape: str | None, what: str) -> tuple[str, Provenance]:
-    """The key of the one shape that a file of `what` can hold, and the note that describes it."""
+def shape_to_export(study: StudyState, shape: str | None, what: str) -> tuple[str, Provenance]:
+    """The key of the shape to export to a format that holds only one, and its provenance. `what` names the format."""
     problem, keys = study.revision.problem, study.shapes
     if shape is None and len(keys) > 1:
         listed = "; ".join(keys[:8]) + ("; ..." if len(keys) > 8 else "")
@@ -72,13 +72,13 @@ def origin_of(study: StudyState, shape: str | None, what: str) -> tuple[str, Pro
 
 
 def convert(document: Any, kind: type[T], path: Path, what: str) -> T:
-    """`document` as `kind`, or a message that says where it differs."""
+    """Validate `document` as a `kind`, or raise an InputError that says where it differs."""
     note = document.get("ktui") if isinstance(document, dict) else None
     refuse_newer(path, note.get("version") if isinstance(note, dict) else None, VERSION)
     try:
         return msgspec.convert(document, kind, strict=False)
     except msgspec.ValidationError as error:
-        raise InputError(f"{path} is not a valid {what}: {error}. Mend it there.") from None
+        raise InputError(f"{path} is not a valid {what}: {error}. Fix it there.") from None
 
 
 def ms_per_unit(unit: str) -> float | None:
@@ -88,16 +88,16 @@ def ms_per_unit(unit: str) -> float | None:
 
 def required_unit(unit: str, path: Path) -> float:
     if (scale := ms_per_unit(unit)) is None:
-        raise InputError(f"{path} gives its times in {unit!r:.40}, which is no unit of time. Use ns, us, ms or s.")
+        raise InputError(f"{path} gives its times in {unit!r:.40}, which is not a unit of time. Use ns, us, ms or s.")
     return scale
 
 
-def plain_word(text: str) -> str:
+def normalize_word(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().strip(" \t.!")
 
 
 def as_number(value: Any) -> Any:
-    """A time that was saved as text, such as "1.5". Anything else stays as it is."""
+    """A number that was saved as text, such as "1.5", as a float. Anything else stays as it is."""
     try:
         return float(value) if isinstance(value, str) else value
     except ValueError:
@@ -106,7 +106,7 @@ def as_number(value: Any) -> Any:
 
 def failure_status(word: str) -> Status:
     """The trial status for another tool's word for a failure."""
-    word = plain_word(word)
+    word = normalize_word(word)
     if word in set(Status) - {Status.OK, Status.PRUNED}:
         return Status(word)
     return next((status for pattern, status in _FAILURE_WORDS if re.search(pattern, word)), Status.LAUNCH_ERROR)
@@ -116,7 +116,7 @@ def is_time(value: Any) -> bool:
     return type(value) in (float, int) and 0 < value < 1e100
 
 
-def timed(config: Config, time: Any, samples: Any, scale: float, compile_ms: float = 0.0) -> Record:
+def timed_record(config: Config, time: Any, samples: Any, scale: float, compile_ms: float = 0.0) -> Record:
     """The record of a schedule that ran. It counts as failed unless it has a positive, finite time."""
     usable = [sample * scale for sample in samples if is_time(sample)] if isinstance(samples, list) else []
     if time is None and usable:
@@ -132,7 +132,7 @@ def duration_ms(value: Any, scale: float) -> float:
 
 
 def knob_value(value: Any) -> Value:
-    """A value that is no number, text or truth value, such as a list, stands as its JSON."""
+    """A recorded value as a knob's value. Any but a number, a string or a boolean becomes its JSON text."""
     if type(value) in (int, str, bool) or (type(value) is float and math.isfinite(value)):
         return value  # type: ignore[no-any-return]
     return json.dumps(value)
@@ -153,7 +153,7 @@ def stem(path: Path) -> str:
 
 
 def identifier(name: str) -> str:
-    """A knob's name as rules and filters can spell it: `Block size` becomes `Block_size`."""
+    """A name as an identifier that rules and filters can use: `Block size` becomes `Block_size`."""
     name = unicodedata.normalize("NFKC", name)  # As the parser of expressions does.
     if not name.isidentifier():
         name = re.sub(r"\W+", "_", name).strip("_")
@@ -161,7 +161,7 @@ def identifier(name: str) -> str:
     return f"{name}_" if keyword.iskeyword(name) else name
 
 
-def assemble(
+def build_recording(
     path: Path,
     records: Sequence[Record],
     *,
@@ -171,7 +171,7 @@ def assemble(
     shape: Fields | None = None,
     warnings: Sequence[str] = (),
 ) -> Recording:
-    """One record a schedule, and knobs that have the `declared` values and every other that a record uses."""
+    """A Recording with one record per schedule. Its knobs have the `declared` values and all that records use."""
     if not records:
         raise InputError(f"{path} holds no results. Check that its run got as far as a first schedule.")
     names = list(records[0].config)
@@ -180,10 +180,8 @@ def assemble(
     repeats: dict[tuple[Value, ...], list[Record]] = {}
     for number, record in enumerate(records, 1):
         if odd := record.config.keys() ^ records[0].config.keys():
-            raise InputError(
-                f"Result {number} of {path} differs from the first in the knob {min(odd)}. "
-                "Keep one kernel's results in one file."
-            )
+            cause = f"Result {number} of {path} differs from the first in the knob {min(odd)}."
+            raise InputError(f"{cause} Keep one kernel's results in one file.")
         repeats.setdefault(tuple(map(record.config.__getitem__, names)), []).append(record)
     notes = list(warnings)
     if extra := len(records) - len(repeats):
@@ -200,7 +198,9 @@ def assemble(
     # 1, 1.0 and True are one value here, so every schedule takes the knob's own spelling of it.
     spellings = [{value: value for value in values} for values in knobs.values()]
     merged = [
-        structs.replace(_pooled(group), config=dict(zip(safe, map(dict.__getitem__, spellings, key), strict=True)))
+        structs.replace(
+            _merge_repeats(group), config=dict(zip(safe, map(dict.__getitem__, spellings, key), strict=True))
+        )
         for key, group in repeats.items()
     ]
     return Recording(name or stem(path), device, knobs, merged, shape or {}, notes)
@@ -213,8 +213,8 @@ def _values(declared: Sequence[Value], used: Sequence[Value]) -> list[Value]:
     return sorted(listed | seen, key=lambda value: (isinstance(value, str), value))
 
 
-def _pooled(group: list[Record]) -> Record:
-    """A schedule that failed once is not one to ship, whatever its other runs say."""
+def _merge_repeats(group: list[Record]) -> Record:
+    """Merge the repeated records of one schedule. If any of them failed, the schedule counts as failed."""
     failed = [record for record in group if record.time_ms is None]
     if failed or len(group) == 1:
         return (failed or group)[0]

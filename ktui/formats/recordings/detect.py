@@ -1,4 +1,4 @@
-"""Opening a file of recorded results, in whichever format its contents show it to be."""
+"""Reading a file of recorded results, with its format detected from its contents."""
 
 import re
 from collections.abc import Callable
@@ -12,19 +12,19 @@ from ktui.core.problem.recording import Recording
 from ktui.core.schedule import describe
 from ktui.formats.files import decode, parse_json, read_bytes_so_far
 from ktui.formats.recordings import kernel_tuner, ktt, t4
-from ktui.formats.recordings.csv import reader as table
-from ktui.formats.recordings.truncated_json import salvage
+from ktui.formats.recordings.csv.reader import read_csv
+from ktui.formats.recordings.truncated_json import parse_truncated
 
 READERS: dict[str, Callable[[dict[str, Any], Path], Recording]] = {
     "cache": kernel_tuner.read,
     "results": t4.read,
     "Results": ktt.read,
 }
-"""By the top-level key that marks each JSON format."""
+"""The reader of each JSON format, by the top-level key that marks it."""
 
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cu", ".cl", ".h", ".cuh")
 _JSON_START = re.compile(r'\s*+(?:(?://|/\*|#|```).*+\s*+)*+(?:\{|\[\s*[\[{"\]])|\s*$')
-"""Also after a comment or a Markdown fence, so that such a file is refused as JSON and not puzzled over as a table."""
+"""Matches JSON even after a comment or a Markdown fence, so that such a file is not mistaken for a table."""
 _OTHER_FILES = {
     "ConfigurationSpace": "a T1 problem, which holds no results. Run it, and use its study",
     "instances": "a plan. Measure it with `ktui run FILE --plan`",
@@ -34,20 +34,18 @@ _OTHER_FILES = {
 
 def read_recording(path: str | Path) -> Recording:
     """The file's recording; of a table with several shapes or devices, the first, with a warning."""
-    return first_recording(recordings_in(*read_document(Path(path)), Path(path)), Path(path))
+    return first_recording(*read_document(Path(path)), Path(path))
 
 
 def read_recordings(path: str | Path) -> list[Recording]:
     """One recording for each shape and device in the file."""
-    return recordings_in(*read_document(Path(path)), Path(path))
+    return _recordings_in(*read_document(Path(path)), Path(path))
 
 
 def read_document(path: Path) -> tuple[Any, bool]:
     """A JSON file's value or a table's text, and whether the file was whole."""
     if path.suffix.lower() in _SOURCE_SUFFIXES:
-        raise InputError(
-            f"{path.name} is a kernel's source. ktui opens the problem file that names it; see `ktui init`."
-        )
+        raise InputError(f"{path.name} is a kernel's source. Open the problem file that names it; see `ktui init`.")
     data, whole = read_bytes_so_far(path)
     text = decode(data, path)
     del data  # A large file is not held twice while it is parsed.
@@ -58,13 +56,13 @@ def read_document(path: Path) -> tuple[Any, bool]:
     try:
         return parse_json(text, path), True
     except InputError:
-        if (document := salvage(text)) is None:
+        if (document := parse_truncated(text)) is None:
             raise
         return document, False
 
 
-def recordings_in(document: Any, whole: bool, path: Path) -> list[Recording]:
-    found = table.read(document, path) if isinstance(document, str) else [_reader(document, path)(document, path)]
+def _recordings_in(document: Any, whole: bool, path: Path) -> list[Recording]:
+    found = read_csv(document, path) if isinstance(document, str) else [_reader(document, path)(document, path)]
     if whole:
         return found
     count = sum(len(recording.records) for recording in found)
@@ -72,12 +70,12 @@ def recordings_in(document: Any, whole: bool, path: Path) -> list[Recording]:
     return [structs.replace(recording, warnings=[warning, *recording.warnings]) for recording in found]
 
 
-def first_recording(found: list[Recording], path: Path) -> Recording:
-    first = found[0]
-    if len(found) == 1:
+def first_recording(document: Any, whole: bool, path: Path) -> Recording:
+    first, *others = _recordings_in(document, whole, path)
+    if not others:
         return first
     which = " on ".join(filter(None, [describe(first.shape, ","), first.device]))
-    warning = f"{path.name} holds {len(found)} shapes or devices. Only the first ({which}) is used."
+    warning = f"{path.name} holds {len(others) + 1} shapes or devices. Only the first ({which}) is used."
     return structs.replace(first, warnings=[*first.warnings, warning])
 
 
@@ -89,6 +87,4 @@ def _reader(document: Any, path: Path) -> Callable[[dict[str, Any], Path], Recor
     for key, what in _OTHER_FILES.items():
         if key in keys:
             raise InputError(f"{path} is {what}.")
-    raise InputError(
-        f"{path} is JSON, but not a Kernel Tuner cache, a T1 problem, or T4 or KTT results. Check the path."
-    )
+    raise InputError(f"{path} is JSON, but not a Kernel Tuner cache, T1 problem, or T4 or KTT results. Check the path.")

@@ -1,4 +1,4 @@
-"""Kernel Tuner's cache files."""
+"""Reading and writing Kernel Tuner's cache files."""
 
 import json
 from datetime import UTC, datetime
@@ -14,7 +14,7 @@ from ktui.core.schedule import Config
 from ktui.core.states import Status
 from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
-from ktui.formats.recordings import common as records
+from ktui.formats.recordings import common
 from ktui.formats.recordings.common import Provenance
 
 _WHAT = "Kernel Tuner cache"
@@ -35,7 +35,7 @@ class _Cache(Struct):
 
 
 def read(document: dict[str, Any], path: Path) -> Recording:
-    file = records.convert(document, _Cache, path, _WHAT)
+    file = common.convert(document, _Cache, path, _WHAT)
     names = file.tune_params_keys or list(file.tune_params)
     if not names:
         raise InputError(f"{path} does not say which of its fields are knobs. Give it a tune_params_keys list.")
@@ -45,32 +45,32 @@ def read(document: dict[str, Any], path: Path) -> Recording:
         found = [record for entry in file.cache.values() if (record := _record(entry, names))]
     except KeyError as missing:
         raise InputError(f"A result in {path} has no value for the knob {missing.args[0]}. Remove it.") from None
-    return records.assemble(
+    return common.build_recording(
         path,
         found,
         name=file.kernel_name or "",
         device=file.device_name or "",
-        declared={name: list(map(records.knob_value, values)) for name, values in file.tune_params.items()},
-        shape=records.size_shape(file.problem_size, names) if file.ktui.shape is None else file.ktui.shape,
+        declared={name: list(map(common.knob_value, values)) for name, values in file.tune_params.items()},
+        shape=common.size_shape(file.problem_size, names) if file.ktui.shape is None else file.ktui.shape,
         warnings=file.ktui.warnings(path),
     )
 
 
 def _record(entry: dict[str, Any], names: list[str]) -> Record | None:
-    config = {name: records.knob_value(entry[name]) for name in names}
-    time, compile_ms = records.as_number(entry.get("time")), records.duration_ms(entry.get("compile_time"), 1.0)
+    config = {name: common.knob_value(entry[name]) for name in names}
+    time, compile_ms = common.as_number(entry.get("time")), common.duration_ms(entry.get("compile_time"), 1.0)
     error = time if isinstance(time, str) else entry.get("__error__")
     if error is None:
-        return records.timed(config, time, entry.get("times"), 1.0, compile_ms)
+        return common.timed_record(config, time, entry.get("times"), 1.0, compile_ms)
     if error == _NEVER_RAN:
         return None
-    status = records.failure_status(str(entry.get("ktui_status", error)))
+    status = common.failure_status(str(entry.get("ktui_status", error)))
     return Record(config, status, reason=str(entry.get("ktui_reason", error)), compile_ms=compile_ms)
 
 
 def write(study: StudyState, shape: str | None = None) -> str:
     """One shape of the current revision, laid out so that Kernel Tuner can replay it or go on adding to it."""
-    key, origin = records.origin_of(study, shape, f"A {_WHAT}")
+    key, origin = common.shape_to_export(study, shape, f"A {_WHAT}")
     revision, knobs = study.revision, study.revision.values
     for name in knobs.keys() & {"time", "times", "timestamp", *_NO_OVERHEADS}:
         raise InputError(f"In a {_WHAT}, {name} is a measurement, so it cannot be a knob. Export T4 instead.")
@@ -100,17 +100,17 @@ def _key(config: Config, knobs: dict[str, Any]) -> str:
 
 
 def _failure(word: str) -> dict[str, Any]:
-    """Older releases look for the word in `time`, and newer ones in `__error__`."""
+    """A failed entry. Older Kernel Tuner releases look for the word in `time`, and newer ones in `__error__`."""
     return {"time": word, "__error__": word}
 
 
 def _result(candidate: Candidate) -> dict[str, Any]:
-    common = {
+    shared = {
         "compile_time": candidate.trial.metrics.get("compile_ms", 0),
         "timestamp": str(datetime.fromtimestamp(candidate.trial.at, UTC)),
     }
     if candidate.ok:
         samples = candidate.samples_ms
-        return {"time": candidate.median_ms, "times": samples, "benchmark_time": sum(samples), **common}
+        return {"time": candidate.median_ms, "times": samples, "benchmark_time": sum(samples), **shared}
     word = "CompilationFailedConfig" if candidate.status == Status.COMPILE_ERROR else "RuntimeFailedConfig"
-    return {**_failure(word), "ktui_status": candidate.status, "ktui_reason": candidate.reason, **common}
+    return {**_failure(word), "ktui_status": candidate.status, "ktui_reason": candidate.reason, **shared}

@@ -1,4 +1,4 @@
-"""The JSON results of the Kernel Tuning Toolkit."""
+"""Reading the JSON results of the Kernel Tuning Toolkit (KTT)."""
 
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,7 @@ def read(document: dict[str, Any], path: Path) -> Recording:
     if len(kernels) > 1:
         raise InputError(f"{path} mixes the kernels {kernels[0]} and {kernels[1]}. Keep each in a file of its own.")
     found = [_record(result, scale) for result in file.results]
-    return common.assemble(path, found, name="".join(kernels), device=file.metadata.device)
+    return common.build_recording(path, found, name="".join(kernels), device=file.metadata.device)
 
 
 def _record(result: _Result, scale: float) -> Record:
@@ -55,7 +55,7 @@ def _record(result: _Result, scale: float) -> Record:
     # Before KTT reported compilation apart, it was nearly all of a launch's overhead.
     compiling = sum(x.overhead if x.compilation_overhead is None else x.compilation_overhead for x in launches)
     compile_ms = common.duration_ms(compiling, scale)
-    if common.plain_word(result.status) != "ok":
+    if common.normalize_word(result.status) != "ok":
         return Record(config, common.failure_status(result.status), reason=result.status, compile_ms=compile_ms)
     time = sum(x.duration for x in launches) if result.total_duration is None else result.total_duration
-    return common.timed(config, time, None, scale, compile_ms)
+    return common.timed_record(config, time, None, scale, compile_ms)

@@ -1,4 +1,4 @@
-"""T4, the autotuning community's format for results."""
+"""Reading and writing T4 files, the autotuning community's JSON format for results."""
 
 import json
 from datetime import UTC, datetime
@@ -54,7 +54,7 @@ def read(document: dict[str, Any], path: Path) -> Recording:
     file = common.convert(document, _File, path, "T4 file")
     metadata = {name.lower(): value for name, value in file.metadata.items()}
     unit = str(metadata.get("timeunit") or "")
-    return common.assemble(
+    return common.build_recording(
         path,
         [_record(result, unit, path) for result in file.results if result.invalidity.lower() != "constraints"],
         name=file.ktui.name,
@@ -70,23 +70,21 @@ def _record(result: _Result, file_unit: str, path: Path) -> Record:
     scale = common.required_unit(file_unit or time.unit or "ms", path)
     compile_ms = common.duration_ms(result.times.get("compilation", result.times.get("compilation_time")), scale)
     value = common.as_number(time.value)
-    if (word := common.plain_word(result.invalidity)) == "correct":
+    if (word := common.normalize_word(result.invalidity)) == "correct":
         word = value if isinstance(value, str) else "" if result.correctness else "correctness"
     if word:
-        status = common.failure_status(result.ktui_status or word)
-        return Record(
-            config, status, reason=result.ktui_reason or f"recorded as a failure: {word}", compile_ms=compile_ms
-        )
+        reason = result.ktui_reason or f"recorded as a failure: {word}"
+        return Record(config, common.failure_status(result.ktui_status or word), reason=reason, compile_ms=compile_ms)
     own_scale = common.required_unit(time.unit, path) if time.unit else scale
     if isinstance(value, list):
-        return common.timed(config, None, value, own_scale, compile_ms)
+        return common.timed_record(config, None, value, own_scale, compile_ms)
     value = value * (own_scale / scale) if common.is_time(value) else value
-    return common.timed(config, value, result.times.get("runtimes"), scale, compile_ms)
+    return common.timed_record(config, value, result.times.get("runtimes"), scale, compile_ms)
 
 
 def write(study: StudyState, shape: str | None = None) -> str:
-    """One shape of the current revision, one result a line."""
-    key, origin = common.origin_of(study, shape, "A T4 file")
+    """One shape of the current revision as a T4 file, with one result per line."""
+    key, origin = common.shape_to_export(study, shape, "A T4 file")
     header = {
         "schema_version": f"{VERSION}.0.0",
         "metadata": {"timeunit": "milliseconds", "device": origin.device},

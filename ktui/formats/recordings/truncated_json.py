@@ -1,4 +1,4 @@
-"""JSON results whose writer was killed: everything up to the last whole record."""
+"""Reading a JSON results file that was cut off, up to its last whole record."""
 
 import json
 import re
@@ -8,8 +8,8 @@ _OPENING = re.compile(r'"cache"\s*:\s*\{|"[Rr]esults"\s*:\s*\[')
 _GAP = re.compile(r"[\s,:]*")
 
 
-def salvage(text: str) -> dict[str, Any] | None:
-    """The document without its torn end. None unless `text` is sound up to where it stops, inside its results."""
+def parse_truncated(text: str) -> dict[str, Any] | None:
+    """The document up to its last whole record. None unless `text` is valid until it stops, inside its results."""
     text = text.rstrip("\0 \t\n")  # After a power cut, a file may end in zeros.
     if not (opening := _OPENING.search(text)):
         return None

@@ -1,4 +1,4 @@
-"""The arguments and reference answers that a T1 file describes."""
+"""Generating the kernel arguments and reference outputs that a T1 file describes."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -36,7 +36,7 @@ WORDS = {
     "MemType": ("Constant",),
     "AccessType": ("ReadOnly",),
 }
-"""The values that ktui looks for under each key."""
+"""The values that ktui recognises under each T1 key."""
 
 
 class Fill(Struct, rename="pascal", frozen=True, kw_only=True):
@@ -49,9 +49,7 @@ class Fill(Struct, rename="pascal", frozen=True, kw_only=True):
     def check(self, dtype: str, folder: Path) -> None:
         largest = np.finfo(dtype).max if "float" in dtype else np.iinfo("uint8" if dtype == "bool" else dtype).max
         if not abs(self.fill_value or 0) <= int(largest) + (self.fill_type == "Random"):
-            raise InputError(
-                f"The FillValue of {self.name} does not fit in {dtype}. Use a smaller one, or a wider Type."
-            )
+            raise InputError(f"The FillValue of {self.name} does not fit in {dtype}. Lower it, or use a wider Type.")
         if self.fill_type not in _FILLS:
             raise InputError(f"ktui cannot fill {self.name} by {self.fill_type:.40}. Use one of {', '.join(_FILLS)}.")
         if self.fill_type == "Generator":
@@ -88,7 +86,7 @@ class Argument(Fill, frozen=True, kw_only=True):
 
     @property
     def passed_name(self) -> str:
-        """With `MemType: Constant`, Kernel Tuner fills the symbol of this name and passes a copy as well."""
+        """The name of the kernel's parameter. With `MemType: Constant`, Kernel Tuner also passes a copy."""
         return f"{self.name}_copy" if self.mem_type == "Constant" and self.memory_type == "Vector" else self.name
 
     @property
@@ -102,9 +100,8 @@ class Argument(Fill, frozen=True, kw_only=True):
             return _DTYPES[self.type], 1
         if vector := re.fullmatch(r"(half|float|double)(2|4|8|16)", self.type):
             return _DTYPES[vector[1]], int(vector[2])
-        raise InputError(
-            f"The argument {self.name} has the unknown Type {self.type:.40}. {did_you_mean(self.type, _DTYPES)}"
-        )
+        hint = did_you_mean(self.type, _DTYPES)
+        raise InputError(f"The argument {self.name} has the unknown Type {self.type:.40}. {hint}")
 
 
 class ReferenceArgument(Fill, frozen=True, kw_only=True):
@@ -115,7 +112,7 @@ class ReferenceArgument(Fill, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class Arguments:
-    """A problem's `args`."""
+    """The `args` function of a T1 problem, which makes the kernel's arguments."""
 
     specs: tuple[Argument, ...]
     knobs: Mapping[str, tuple[Value, ...]]
@@ -138,16 +135,15 @@ class Arguments:
                 raise InputError(f"Two arguments are named {spec.name}. Rename one of them.")
             seen.add(spec.name)
             if spec.memory_type not in _MEMORY_TYPES:
-                raise InputError(
-                    f"The argument {spec.name} has the MemoryType {spec.memory_type:.40}. Use Scalar, Vector or Symbol."
-                )
+                remedy = "Use Scalar, Vector or Symbol."
+                raise InputError(f"The argument {spec.name} has the MemoryType {spec.memory_type:.40}. {remedy}")
             spec.check(spec.layout[0], folder)
             arguments._count(spec, fields)
         return arguments
 
     @property
     def passed(self) -> list[str]:
-        """A Symbol lives only in constant memory."""
+        """The names of the arguments passed to the kernel. A Symbol is not: it lives only in constant memory."""
         return [spec.passed_name for spec in self.specs if spec.memory_type != "Symbol"]
 
     def __call__(self, rng: np.random.Generator, **fields: Value) -> dict[str, Any]:
@@ -183,7 +179,7 @@ class Arguments:
         return int(size) * lanes
 
     def _evaluate(self, text: str, fields: Fields) -> Any:
-        """A knob stands for its list of values, as in `max(knob)`, or where that makes no sense for its largest."""
+        """Evaluate a Size. A knob means its list of values, as in `max(knob)`, and elsewhere its largest value."""
         largest = {name: max(values, key=lambda v: (not isinstance(v, str), v)) for name, values in self.knobs.items()}
         scope = {**fields, "ProblemSize": [parse(size).evaluate({**largest, **fields}) for size in self.problem_size]}
         listed = set(re.findall(r"\b(?:min|max|len|sum)\(\s*(\w+)\s*\)", text) + re.findall(r"\b(\w+)\s*\[", text))
@@ -192,7 +188,7 @@ class Arguments:
 
 @dataclass(frozen=True)
 class Reference:
-    """A problem's `reference`."""
+    """The `reference` function of a T1 problem, which gives the expected outputs."""
 
     specs: tuple[ReferenceArgument, ...]
     folder: Path
@@ -205,17 +201,13 @@ class Reference:
         outputs = {s.name: s for s in arguments.specs if s.is_written}
         for spec in specs:
             if spec.target_name not in outputs:
-                hint = did_you_mean(spec.target_name, outputs)
-                raise InputError(
-                    f"The reference {spec.name} is for {spec.target_name}, which is no output. {hint}".strip()
-                )
+                cause = f"The reference {spec.name} is for {spec.target_name}, which is no output."
+                raise InputError(f"{cause} {did_you_mean(spec.target_name, outputs)}".strip())
             spec.check(outputs[spec.target_name].layout[0], arguments.folder)
 
         def threshold(relative: bool) -> float | None:
             chosen = (spec for spec in specs if ("relative" in spec.validation_method.lower()) == relative)
-            return min(
-                (spec.validation_threshold for spec in chosen if spec.validation_threshold is not None), default=None
-            )
+            return min((s.validation_threshold for s in chosen if s.validation_threshold is not None), default=None)
 
         return cls(specs, arguments.folder, threshold(relative=True), threshold(relative=False)) if specs else None
 

@@ -1,4 +1,4 @@
-"""T1, the autotuning community's format for problems."""
+"""Reading T1 files, the autotuning community's JSON format for problems."""
 
 import re
 from dataclasses import replace
@@ -78,32 +78,31 @@ def is_t1(document: Any) -> bool:
     return isinstance(document, dict) and "configurationspace" in map(str.lower, document)
 
 
-def _respelt(value: Any, depth: int = _DEEPEST_KEY) -> Any:
-    """With T1's keys and words in its own letter case. Otherwise `conditions` would be passed over in silence."""
+def _normalize_case(value: Any, depth: int = _DEEPEST_KEY) -> Any:
+    """`value` with T1's keys and words in their standard case, so that `conditions` is not silently ignored."""
     if not depth or not isinstance(value, dict | list):
         return value
     if isinstance(value, list):
-        return [_respelt(item, depth - 1) for item in value]
-    members = {str(_KEYS.get(key.lower(), key)): _respelt(item, depth - 1) for key, item in value.items()}
+        return [_normalize_case(item, depth - 1) for item in value]
+    members = {str(_KEYS.get(key.lower(), key)): _normalize_case(item, depth - 1) for key, item in value.items()}
     for key in members.keys() & WORDS.keys():
         members[key] = next((word for word in WORDS[key] if word.lower() == str(members[key]).lower()), members[key])
     return members
 
 
-def read(document: dict[str, Any], path: Path) -> Problem:
-    document = _respelt(document)
+def read_t1_problem(document: dict[str, Any], path: Path) -> Problem:
+    document = _normalize_case(document)
     space, default, warnings = _space(document, path)
     try:
         return replace(_problem(document, path, space, default), warnings=warnings)
     except InputError as error:
-        raise InputError(
-            f"The kernel of {path.name} cannot run. {error} `ktui space` and `ktui sample` still work."
-        ) from None
+        message = f"The kernel of {path.name} cannot run. {error} `ktui space` and `ktui sample` still work."
+        raise InputError(message) from None
 
 
-def read_space(document: dict[str, Any], path: Path) -> tuple[str, Space, list[str]]:
+def read_t1_space(document: dict[str, Any], path: Path) -> tuple[str, Space, list[str]]:
     """The problem's name and space, and warnings about whatever would stand in the way of running it."""
-    document = _respelt(document)
+    document = _normalize_case(document)
     space, default, warnings = _space(document, path)
     try:
         launch = _problem(document, path, space, default).launches[0]
@@ -146,7 +145,7 @@ def _values(parameter: _Parameter, path: Path) -> list[Any]:
 
 
 def _default(parameter: _Parameter, values: tuple[Value, ...]) -> Value | None:
-    """A knob with one value has no other default, whatever the file says."""
+    """A knob's default value. A knob with one value defaults to it, whatever the file says."""
     given = parameter.default
     given = given[0] if isinstance(given, list) and len(given) == 1 else given
     if len(values) == 1 or given is None:
@@ -214,9 +213,8 @@ def _grid(spec: _Kernel, sizes: list[str], block: list[str]) -> list[str | int]:
     """Blocks along each axis. A file written for Kernel Tuner is launched as it would be there, ignoring GlobalSize."""
     divisors = (spec.grid_div_x, spec.grid_div_y, spec.grid_div_z)
     if sizes and (any(divisors) or block[0] == "block_size_x" or not spec.global_size):
-        products = [
-            " * ".join(f"({each})" for each in given or [own]) for given, own in zip(divisors, block, strict=True)
-        ]
+        factors = [given or [own] for given, own in zip(divisors, block, strict=True)]
+        products = [" * ".join(f"({factor})" for factor in axis) for axis in factors]
         return [f"cdiv({size}, {product})" for size, product in zip(sizes, products, strict=False)]
     if not spec.global_size:
         raise InputError("The kernel has neither a GlobalSize nor a ProblemSize. Give it one of them.")

@@ -1,4 +1,4 @@
-"""A document as a list of blocks, and its Markdown and terminal forms. Text in a block is never markup."""
+"""The blocks that a report is made of, and their rendering as Markdown or plain text. Their text is never markup."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,14 +23,14 @@ class Paragraph(NamedTuple):
 
 class Table(NamedTuple):
     frame: pd.DataFrame
-    """Of strings."""
+    """Every cell is a string."""
 
-    def is_figures(self) -> list[bool]:
-        """For each column, whether it lines up on the right. Ids can be all digits, and are not figures."""
+    def numeric_columns(self) -> list[bool]:
+        """For each column, whether it holds numbers and is aligned right. Ids are not, even if all digits."""
         return [name != "id" and all(map(_FIGURE.fullmatch, cells)) for name, cells in self.frame.items()]
 
     def rows(self) -> list[list[str]]:
-        """The header first."""
+        """All rows as text, starting with the header."""
         return [list(map(str, self.frame.columns)), *self.frame.to_numpy().tolist()]
 
 
@@ -51,7 +51,7 @@ class Listing(NamedTuple):
 
 
 class Plot(NamedTuple):
-    """Only HTML shows it."""
+    """An SVG plot, which only the HTML form shows."""
 
     caption: str
     svg: str
@@ -70,7 +70,7 @@ Block = Heading | Paragraph | Table | Items | Listing | Plot | Highlights | Verd
 
 
 def table(records: Iterable[Mapping[str, object]]) -> Table:
-    """None is an empty cell, and a column with only those is left out."""
+    """A table with a row per record. None is an empty cell, and an empty column is left out."""
     frame = pd.DataFrame([{name: "" if cell is None else str(cell) for name, cell in r.items()} for r in records])
     frame = frame.fillna("")
     return Table(frame.loc[:, (frame != "").any()])
@@ -81,6 +81,7 @@ def to_markdown(blocks: Iterable[Block]) -> str:
 
 
 def to_text(blocks: Iterable[Block]) -> str:
+    """Plain text for a terminal, with only the headings, paragraphs, tables and verdict."""
     return plain("\n\n".join(filter(None, map(_text, blocks)))) + "\n"
 
 
@@ -92,7 +93,7 @@ def _markdown(block: Block) -> str:
             return _escape(text)
         case Table() if not block.frame.empty:
             header, *rows = ([_escape(cell, inline=True) for cell in row] for row in block.rows())
-            rule = ["--:" if right else "---" for right in block.is_figures()]
+            rule = ["--:" if right else "---" for right in block.numeric_columns()]
             return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
         case Items(items):
             return "\n".join(map(_markdown_item, items))
@@ -117,14 +118,10 @@ def _text(block: Block) -> str:
             return _one_line(text)
         case Table() if not block.frame.empty:
             rows = [list(map(_one_line, row)) for row in block.rows()]
-            widths, right = [max(map(len, column)) for column in zip(*rows, strict=True)], block.is_figures()
-            lines = (
-                "  ".join(c.rjust(w) if r else c.ljust(w) for c, w, r in zip(row, widths, right, strict=True))
-                for row in rows
-            )
+            widths, right = [max(map(len, column)) for column in zip(*rows, strict=True)], block.numeric_columns()
+            aligns = [f"{'>' if r else '<'}{width}" for r, width in zip(right, widths, strict=True)]
+            lines = ("  ".join(map(format, row, aligns)) for row in rows)
             return "\n".join(f"  {line}".rstrip() for line in lines)
-        case Items(items):
-            return "\n".join(f"  - {_one_line(' '.join(item))}" for item in items)
         case Verdict(word, reasons):
             return "\n".join([f"  {word}", *(f"  - {_one_line(reason)}" for reason in reasons)])
     return ""

@@ -1,11 +1,11 @@
-"""A document as one HTML page that loads nothing and runs nothing."""
+"""Rendering a report as one self-contained HTML page, with no scripts."""
 
 import html
 from collections.abc import Sequence
 from importlib.resources import files
 
 from ktui.core.formatting import plain
-from ktui.reports.render import document as d
+from ktui.reports.render import document
 from ktui.reports.reportability import REPORTABLE
 
 LONG_CELL = 32
@@ -16,10 +16,10 @@ def escape(text: object) -> str:
     return html.escape(plain(str(text)))
 
 
-def to_html(blocks: Sequence[d.Block]) -> str:
-    title = next(block.text for block in blocks if isinstance(block, d.Heading))
-    sections = [(n, block.text) for n, block in enumerate(blocks) if isinstance(block, d.Heading) and block.level == 2]
-    links = "".join(f'<a href="#s{number}">{escape(text)}</a>' for number, text in sections)
+def to_html(blocks: Sequence[document.Block]) -> str:
+    headings = {number: block for number, block in enumerate(blocks) if isinstance(block, document.Heading)}
+    title = next(iter(headings.values())).text
+    links = "".join(f'<a href="#s{n}">{escape(text)}</a>' for n, (text, level) in headings.items() if level == 2)
     body = "\n".join(_html(block, number) for number, block in enumerate(blocks))
     return f"""<!doctype html>
 <html lang="en">
@@ -41,35 +41,35 @@ def to_html(blocks: Sequence[d.Block]) -> str:
 """
 
 
-def _html(block: d.Block, number: int) -> str:
+def _html(block: document.Block, number: int) -> str:
     match block:
-        case d.Heading(text, level):
+        case document.Heading(text, level):
             return f'<h{level} id="s{number}">{escape(text)}</h{level}>'
-        case d.Paragraph(text):
+        case document.Paragraph(text):
             return f"<p>{escape(text)}</p>"
-        case d.Table():
+        case document.Table():
             return "" if block.frame.empty else _table(block)
-        case d.Items(items):
+        case document.Items(items):
             return f"<ul>{''.join(map(_item, items))}</ul>"
-        case d.Listing(title, text, language):
+        case document.Listing(title, text, language):
             lines = "".join(_line(line, language) for line in text.splitlines())
             return f"<details><summary>{escape(title)}</summary><pre>{lines}</pre></details>"
-        case d.Plot(caption, svg):
+        case document.Plot(caption, svg):
             return f'<figure><div class="wide">{svg}</div><figcaption>{escape(caption)}</figcaption></figure>'
-        case d.Highlights(figures):
+        case document.Highlights(figures):
             tiles = (f"<div><dt>{escape(name)}</dt><dd>{escape(value)}</dd></div>" for name, value in figures.items())
             return f"<dl>{''.join(tiles)}</dl>"
-        case d.Verdict(word, reasons):
+        case document.Verdict(word, reasons):
             listed = "".join(f"<li>{escape(reason)}</li>" for reason in reasons)
             tone = "good" if word == REPORTABLE else "doubtful"
             return f'<div class="verdict {tone}"><strong>{escape(word)}</strong>{listed and f"<ul>{listed}</ul>"}</div>'
 
 
-def _table(table: d.Table) -> str:
+def _table(table: document.Table) -> str:
     header, *rows = table.rows()
     kinds = [
         "figure" if right else "id" if name == "id" else "long" if max(map(len, cells)) > LONG_CELL else "short"
-        for right, (name, cells) in zip(table.is_figures(), table.frame.items(), strict=True)
+        for right, (name, cells) in zip(table.numeric_columns(), table.frame.items(), strict=True)
     ]
 
     def row(tag: str, cells: list[str]) -> str:
@@ -79,7 +79,7 @@ def _table(table: d.Table) -> str:
     return f'<div class="wide"><table>\n{row("th", header)}{"".join(row("td", cells) for cells in rows)}</table></div>'
 
 
-def _item(item: d.Item) -> str:
+def _item(item: document.Item) -> str:
     detail = item.detail and f"<small>{escape(item.detail)}</small>"
     return f"<li>{escape(item.text)}{detail}{item.code and f'<code>{escape(item.code)}</code>'}</li>"
 

@@ -1,4 +1,4 @@
-"""Axes and marks in SVG. Colours are classes, so that the page's style sheet makes them light or dark."""
+"""Drawing axes and marks in SVG. Colours are CSS classes, so that the style sheet makes them light or dark."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -19,7 +19,7 @@ class Scale(NamedTuple):
 
     @classmethod
     def around(cls, values: Iterable[float], margin: float = 0.06) -> "Scale":
-        """For positive values; logarithmic where they span more than a factor of five."""
+        """A scale that covers positive `values`. It is logarithmic if they span more than a factor of five."""
         values = list(values)
         low, high = min(values), max(values)
         room = max(high / low, 1.2) ** margin
@@ -46,7 +46,7 @@ def number(value: float) -> str:
 
 
 class Canvas:
-    """Its methods take pixels; `at` turns data into them."""
+    """An SVG plot being drawn. Its methods take pixels, and `at` converts data coordinates to pixels."""
 
     def __init__(self, title: str, height: float, x: Scale, y: Scale, left: float = 64) -> None:
         self._title, self._height, self._x, self._y = title, height, x, y

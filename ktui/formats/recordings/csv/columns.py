@@ -1,4 +1,4 @@
-"""What each column of a table of results holds, going by its heading."""
+"""Classifying the columns of a CSV table by their headings: time, knobs, status and so on."""
 
 import re
 import unicodedata
@@ -31,13 +31,13 @@ _EXPORT_ONLY = ("shape", "timing", "pinned", "excluded", "twin", "other processe
 
 @dataclass(frozen=True)
 class Columns:
-    """Positions in a row."""
+    """The positions of a table's time, knob and other columns."""
 
     time: int
     ms_per_unit: float | None
     knobs: list[int]
     roles: dict[str, int]
-    """Of the columns with a meaning of their own, such as "status" and "device"."""
+    """The position of each special column, such as "status" or "device"."""
     is_export: bool = False
     """ktui wrote the table, so its knobs are known for certain."""
 
@@ -59,7 +59,7 @@ def _time_rank(words: list[str]) -> tuple[int, float | None] | None:
 
 
 def find_columns(headings: Sequence[str]) -> Columns | None:
-    """None unless one heading names a time."""
+    """The columns that these headings describe, or None if no heading names a time."""
     words = [_words(heading) for heading in headings]
     names = [" ".join(each) for each in words]
     if export := _export_columns(names):
@@ -79,7 +79,7 @@ def find_columns(headings: Sequence[str]) -> Columns | None:
 
 
 def _export_columns(names: list[str]) -> Columns | None:
-    """Of ktui's own table, whose knobs lie between two runs of fixed headings. A data frame puts its index first."""
+    """The columns of ktui's own export, whose knobs lie between two runs of fixed headings. An index may come first."""
 
     def places(*run: str) -> list[int]:
         return [at for at in range(len(names)) if tuple(names[at : at + len(run)]) == run]

@@ -1,4 +1,4 @@
-"""Finding the table in a CSV or TSV file, among its titles, rulers, totals and notes."""
+"""Finding the table in a CSV or TSV file, among its titles, separator lines, totals and notes."""
 
 import csv
 import io
@@ -16,8 +16,8 @@ from ktui.formats.recordings.csv.columns import Columns, find_columns
 MAX_TITLE_ROWS = 100
 _DELIMITERS = "\t;,|"
 _SUMMARY = re.compile(r"(grand )?(total|sum|mean|average|median|min|max|best)s?:?", re.IGNORECASE)
-_RULER = re.compile(r"[-–—=:()\[\]]+")
-"""Under the headings: a drawn line, or a row of units that names none."""
+_SEPARATOR_ROW = re.compile(r"[-–—=:()\[\]]+")
+"""A row to skip under the headings: a drawn line, or a row of units that names none."""
 
 Row = tuple[int, list[str]]
 """A line number, and the cells that end on that line."""
@@ -29,7 +29,7 @@ class Table:
     headings: list[str]
     columns: Columns
     rows: list[Row]
-    """Those that are results, each as wide as the headings."""
+    """The result rows, each as wide as the headings."""
     warnings: list[str]
 
     def column(self, at: int) -> list[str]:
@@ -39,7 +39,7 @@ class Table:
 def find_table(text: str, path: Path) -> Table:
     delimiter, (header_line, headings), columns = _find_header(text, path)
     rows = [(line, cells) for line, cells in _rows(text, delimiter, path) if line > header_line]
-    if rows and _RULER.fullmatch("".join(rows[0][1])):
+    if rows and _SEPARATOR_ROW.fullmatch("".join(rows[0][1])):
         rows = rows[1:]
     if rows and (unit := ms_per_unit(_cell(rows[0], columns.time).strip("()[]"))):
         rows, columns = rows[1:], replace(columns, ms_per_unit=unit)
@@ -63,7 +63,7 @@ def _rows(text: str, delimiter: str, path: Path) -> Iterator[Row]:
 
 
 def _find_header(text: str, path: Path) -> tuple[str, Row, Columns]:
-    """The widest of the first rows that names a time. A title may mention one too, but is narrower."""
+    """The delimiter, header row and columns. The header is the widest early row that names a time; a title may too."""
     candidates = []
     for delimiter in _DELIMITERS:
         with suppress(InputError):
@@ -82,9 +82,9 @@ def _find_header(text: str, path: Path) -> tuple[str, Row, Columns]:
 
 
 def _body(rows: list[Row], headings: list[str], columns: Columns, path: Path) -> tuple[list[Row], list[str]]:
-    """The rows of results. Rows that are none may only follow them, as notes, totals and a torn last line do."""
+    """The result rows, and warnings. Other rows, such as notes, totals or a cut-off line, may only follow them."""
     body: list[Row] = []
-    strays: list[int] = []
+    skipped: list[int] = []
     needed = max([columns.time, *columns.knobs]) + 1
     for line, cells in rows:
         if cells == headings or (cells[0].startswith("#") and len(cells) != len(headings)):
@@ -97,11 +97,9 @@ def _body(rows: list[Row], headings: list[str], columns: Columns, path: Path) ->
         whole = len(cells) >= needed and (columns.is_export or all(cells[at] for at in columns.knobs))
         is_total = bool(body) and _SUMMARY.fullmatch(cells[0]) and body[-1][1][0][:1].isdigit()
         if not whole or is_total:
-            strays.append(line)
-        elif strays:
-            raise InputError(f"Line {strays[0]} of {path} lacks a knob's value or its time. Fill it in or remove it.")
+            skipped.append(line)
+        elif skipped:
+            raise InputError(f"Line {skipped[0]} of {path} lacks a knob's value or its time. Fill it in or remove it.")
         else:
             body.append((line, cells + [""] * (len(headings) - len(cells))))
-    return body, [
-        f"The rows of {path.name} from line {line} on are no results, and are left out." for line in strays[:1]
-    ]
+    return body, [f"The rows of {path.name} from line {n} on are no results, and are left out." for n in skipped[:1]]

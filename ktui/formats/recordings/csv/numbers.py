@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets spell them, in any locale."""
+"""Parsing numbers with the decimal marks and thousands separators of any locale."""
 
 import re
 import unicodedata

@@ -1,4 +1,4 @@
-"""Results as CSV or TSV: a column for each knob, and one for the time."""
+"""Reading recorded results from CSV or TSV, with a column for each knob and one for the time."""
 
 import json
 import re
@@ -15,6 +15,7 @@ from ktui.core.states import Status
 from ktui.core.versions import refuse_newer
 from ktui.formats.export import trials_csv
 from ktui.formats.recordings import common
+from ktui.formats.recordings.common import build_recording
 from ktui.formats.recordings.csv.columns import Columns
 from ktui.formats.recordings.csv.layout import Row, Table, find_table
 from ktui.formats.recordings.csv.numbers import decimal_marks, read_number
@@ -24,7 +25,7 @@ _NEVER_RAN = {"invalidconfig", "constraints", "pruned", "skipped"}
 _PLAIN_FAILURE = re.compile(r"fail|err|invalid|false|^no$", re.IGNORECASE)
 
 
-def read(text: str, path: Path) -> list[Recording]:
+def read_csv(text: str, path: Path) -> list[Recording]:
     """One recording for each shape and device that the table names."""
     table = find_table(text, path)
     if "version" in table.columns.roles:
@@ -37,9 +38,9 @@ def read(text: str, path: Path) -> list[Recording]:
     for number, row in enumerate(table.rows):
         if record := reader.record(row, {name: values[number] for name, values in knobs.items()}):
             groups.setdefault((reader.cell(row, "shape"), reader.cell(row, "device")), []).append(record)
-    warnings += _doubts(table, reader, path)
+    warnings += _ambiguity_warnings(table, reader, path)
     return [
-        common.assemble(path, found, device=device, shape=parse_shape(shape).fields if shape else {}, warnings=warnings)
+        build_recording(path, found, device=device, shape=parse_shape(shape).fields if shape else {}, warnings=warnings)
         for (shape, device), found in (groups or {("", ""): []}).items()
     ]
 
@@ -60,17 +61,16 @@ def _knobs(table: Table, mark: str, path: Path, warnings: list[str]) -> dict[str
         if name in knobs:
             raise InputError(f"{path} has two columns named {name}. Rename or remove one.")
         knobs[name] = values
-    if measured:
-        listed = ", ".join(measured)
+    if listed := ", ".join(measured):
         warnings.append(f"These columns of {path.name} were taken as measurements, not as knobs: {listed}.")
     return knobs
 
 
-def _doubts(table: Table, reader: "_RowReader", path: Path) -> Iterator[str]:
+def _ambiguity_warnings(table: Table, reader: "_RowReader", path: Path) -> Iterator[str]:
     time = table.columns.time
     if table.columns.ms_per_unit is None and not any(_split_unit(cell)[1] for cell in table.column(time)):
         yield f"The column {table.headings[time]} names no unit, so its times are read as milliseconds."
-    if row := next(filter(reader.has_doubtful_status, table.rows), None):
+    if row := next(filter(reader.has_unknown_status, table.rows), None):
         yield (
             f"Line {row[0]} of {path.name} has a time, but its status {reader.cell(row, 'status')!r:.40} is taken as "
             "a failure. Write ok where a schedule passed."
@@ -86,7 +86,7 @@ def _split_unit(cell: str) -> tuple[str, float | None]:
 
 
 def _decimal_mark(table: Table, path: Path, warnings: list[str]) -> str:
-    """The times decide. Where they cannot, semicolons hint at decimal commas, and the knobs may bear that out."""
+    """The file's decimal mark, judged from the times or else, between semicolons, from the knobs."""
     times = [_split_unit(cell)[0] for cell in table.column(table.columns.time)]
     marks = decimal_marks(times)
     if len(marks) > 1:
@@ -95,15 +95,15 @@ def _decimal_mark(table: Table, path: Path, warnings: list[str]) -> str:
         marks = decimal_marks(cell for at in table.columns.knobs for cell in set(table.column(at)))
     if len(marks) == 1:
         return next(iter(marks))
-    doubtful = next((time for time in times if read_number(time, ",") != read_number(time, ".")), "")
-    if "," in doubtful and table.delimiter != ";":
+    ambiguous = next((time for time in times if read_number(time, ",") != read_number(time, ".")), "")
+    if "," in ambiguous and table.delimiter != ";":
         raise InputError(
-            f"The time {doubtful} in {path} could have a decimal comma or a thousands separator. "
+            f"The time {ambiguous} in {path} could have a decimal comma or a thousands separator. "
             "Save the file with decimal points and no thousands separators."
         )
-    if "." in doubtful and table.delimiter == ";":
-        warnings.append(f"The time {doubtful} in {path.name} is read with a decimal point, not as thousands.")
-    return "," if "," in doubtful else "."
+    if "." in ambiguous and table.delimiter == ";":
+        warnings.append(f"The time {ambiguous} in {path.name} is read with a decimal point, not as thousands.")
+    return "," if "," in ambiguous else "."
 
 
 def _knob_values(cells: list[str], mark: str, exact: bool) -> list[Value]:
@@ -119,16 +119,16 @@ def _knob_value(cell: str, mark: str, exact: bool) -> Value:
         return cell.lower() == "true"
     if (number := read_number(cell, mark)) is not None and not (exact and str(number) != cell.replace(mark, ".")):
         return common.knob_value(number)
-    return _unguarded(cell)
+    return _unescaped(cell)
 
 
-def _unguarded(cell: str) -> str:
-    """Without the apostrophe that keeps a spreadsheet from running text as a formula."""
+def _unescaped(cell: str) -> str:
+    """The cell without the apostrophe that keeps a spreadsheet from running text as a formula."""
     return cell[1:] if re.match(r"'[-=+@]", cell) else cell
 
 
 def _looks_measured(values: list[Value]) -> bool:
-    """A knob's values repeat from row to row; a measurement's fractions hardly ever do."""
+    """Whether a column holds measurements: their fractions hardly ever repeat, while a knob's values do."""
     fractions = {value for value in values if isinstance(value, float) and not value.is_integer()}
     return len(values) >= 8 and len(fractions) > 0.7 * len(values)
 
@@ -140,13 +140,13 @@ class _RowReader:
     decimal_mark: str
 
     def cell(self, row: Row, role: str) -> str:
-        return _unguarded(row[1][self.columns.roles[role]]) if role in self.columns.roles else ""
+        return _unescaped(row[1][self.columns.roles[role]]) if role in self.columns.roles else ""
 
     def passed(self, row: Row) -> bool:
         status = self.cell(row, "status")
-        return common.plain_word(status) in _PASSED or read_number(status, self.decimal_mark) is not None
+        return common.normalize_word(status) in _PASSED or read_number(status, self.decimal_mark) is not None
 
-    def has_doubtful_status(self, row: Row) -> bool:
+    def has_unknown_status(self, row: Row) -> bool:
         """Whether a timed row counts as failed only because its status is an unknown word."""
         status = self.cell(row, "status")
         if self.passed(row) or status.lower() in _NEVER_RAN or _PLAIN_FAILURE.search(status):
@@ -162,19 +162,15 @@ class _RowReader:
             return None
         compile_ms = common.duration_ms(read_number(self.cell(row, "compile"), self.decimal_mark), 1.0)
         passed = self.passed(row)
-        # With no status, "error 700" is a failure; beside "ok", "about 700" is a time that needs mending.
+        # With no status, "error 700" is a failure; beside "ok", "about 700" is a time that needs fixing.
         if passed and time is None and re.search(r"\d" if status else r"^[-+<>~]?\s*[.,]?\d", text):
             raise InputError(f"Cannot read the time {text!r:.40} on line {line} of {self.path}. Write a plain number.")
         if not passed or time is None:
             word = (text or reason) if passed else status
-            return Record(
-                config,
-                common.failure_status(word),
-                reason=reason or word or "no time was recorded",
-                compile_ms=compile_ms,
-            )
+            reason = reason or word or "no time was recorded"
+            return Record(config, common.failure_status(word), reason=reason, compile_ms=compile_ms)
         samples = None
         if (listed := self.cell(row, "samples")).startswith("["):
             with suppress(ValueError, RecursionError):
                 samples = json.loads(listed)
-        return common.timed(config, time, samples, unit or self.columns.ms_per_unit or 1.0, compile_ms)
+        return common.timed_record(config, time, samples, unit or self.columns.ms_per_unit or 1.0, compile_ms)
