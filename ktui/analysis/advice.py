@@ -237,9 +237,9 @@ def _spills(at: ShapeContext) -> Iterator[Advice]:
     metrics = at.best.trial.metrics
     if spilled := metrics.get("spill_bytes"):
         clean = at.fastest(lambda c: c.trial.metrics.get("spill_bytes") == 0)
-        evidence = f"{spilled:,.0f} bytes spilled at {metrics.get('registers', 0):.0f} registers a thread"
+        evidence = f"{spilled:,.0f} bytes spilled at {metrics.get('registers', 0):.0f} registers per thread"
         evidence += f"; the fastest without spills, {at.slowdown(clean)}" if clean else ""
-        text = "The best spills registers. Keep fewer values live: less unrolling, or a smaller tile a thread."
+        text = "The best spills registers. Keep fewer values live: less unrolling, or a smaller tile per thread."
         yield Advice("spills", text, evidence, None, at.profile("memory"))
 
 

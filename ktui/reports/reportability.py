@@ -96,7 +96,7 @@ def _held_out(state: StudyState, minimum: int | None) -> Iterator[Reason]:
     held = [shape for shape in shapes if shape.held_out and state.best(shape.key)]
     labels = [shape.label for shape in shapes]
     if len(held) < minimum:
-        text = f"{counted(len(held), 'held-out shape')} judged the pick across shapes, where {minimum} should."
+        text = f"The pick across shapes was tested on {counted(len(held), 'held-out shape')}, and needs {minimum}."
         yield Reason("held_out", f"{text} Run with --holdout.")
     elif minimum and (bare := sorted({x for x in labels if labels.count(x) > 1} - {shape.label for shape in held})):
         yield Reason("held_out", f"No held-out shape has a result in the class {', '.join(map(repr, bare))}.")

@@ -72,7 +72,7 @@ def _timed(entry: Record, unit: str) -> Record:
 def _winners(report: Record) -> Blocks:
     winners, across = report["winners"], report["across_shapes"]
     if not winners:
-        yield Paragraph("No schedule has passed and is free to win.")
+        yield Paragraph("There is no winner: no schedule has passed, or all that did are ruled out.")
         return
     yield table(
         {

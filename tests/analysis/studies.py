@@ -16,6 +16,7 @@ from ktui.analysis.profiling.profile import VERSION, Launch, Profile, ProfileSta
 from ktui.core.device_info import DeviceInfo
 from ktui.core.problem.shape import make_shape
 from ktui.core.schedule import schedule_id
+from ktui.core.states import StopReason
 from ktui.core.statistics import SAME, Comparison, compare, median, median_interval
 from ktui.core.study import events as e
 from ktui.core.study.settings import Settings
@@ -94,7 +95,7 @@ class Story:
             ]
             if standings:
                 self.add(e.Raced(shape, "final", standings, checks=["fresh inputs"], **race))
-        return self.add(e.Stopped(reason))
+        return self.add(e.Stopped(StopReason(reason)))
 
     def judge(self, verdict, ratio, against=1):
         return self.add(e.Judged(against, {SHAPE: Comparison(verdict, ratio, ratio * 0.99, ratio * 1.01)}))

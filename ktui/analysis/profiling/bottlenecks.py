@@ -8,7 +8,7 @@ from ktui.core.expression import parse
 BUSY, SLACK = 75, 60
 """Percentages of a unit's peak: from BUSY up it is the limit, and below SLACK it has room."""
 MAX_SECTORS = 16
-"""A warp that reads 16 bytes a thread from adjacent addresses touches this many 32-byte sectors."""
+"""A warp that reads 16 bytes per thread from adjacent addresses touches this many 32-byte sectors."""
 WAITING = f"issue_percent < {SLACK} and max(sm_percent, dram_percent) < {BUSY}"
 """Stalls only cost time when neither the arithmetic units nor DRAM are kept busy by other warps."""
 
@@ -39,20 +39,20 @@ SIGNS = {
     "uncoalesced_loads": Sign(
         "load_sectors / load_requests",
         f"> {MAX_SECTORS}",
-        "{:.1f} sectors a global load",
+        "{:.1f} sectors per global load",
         "Have adjacent threads read adjacent addresses, through shared memory if need be.",
     ),
     "uncoalesced_stores": Sign(
         "store_sectors / store_requests",
         f"> {MAX_SECTORS}",
-        "{:.1f} sectors a global store",
+        "{:.1f} sectors per global store",
         "Have adjacent threads write adjacent addresses, through shared memory if need be.",
     ),
     "local_memory": Sign(
         "local_sectors",
         "> 0.05 * load_sectors",
         "{:,.0f} sectors read from local memory",
-        "Use a smaller tile a thread or fewer stages, and index arrays by constants only.",
+        "Use a smaller tile per thread or fewer stages, and index arrays by constants only.",
     ),
     "fp64_bound": Sign(
         "fp64_percent",
@@ -76,7 +76,7 @@ SIGNS = {
         "occupancy_percent",
         f"< 30 and {WAITING}",
         "{:.0f}% occupancy, with idle issue slots",
-        "Use fewer registers or less shared memory a block: smaller tiles or fewer stages.",
+        "Use fewer registers or less shared memory per block: smaller tiles or fewer stages.",
     ),
     "global_latency": Sign(
         "(global_wait_cycles + global_queue_cycles) / warp_cycles",
@@ -118,7 +118,7 @@ SIGNS = {
         "max(sm_percent, memory_percent)",
         f"< {SLACK}",
         "no unit runs at more than {:.0f}% of its peak",
-        "Give each SM more independent work: more warps, or more elements a thread.",
+        "Give each SM more independent work: more warps, or more elements per thread.",
     ),
 }
 

@@ -70,7 +70,7 @@ def require_winner(state: StudyState) -> None:
     if not any(map(state.best, state.shapes)):
         earlier = best_earlier_revision(state)
         hint = f" --revision {earlier.number} exports those of the best revision so far." if earlier else ""
-        raise KtuiError(f"No schedule has passed and is free to win, so there is no winner to export.{hint}")
+        raise KtuiError(f"There is no winner to export: no schedule has passed, or all that did are ruled out.{hint}")
 
 
 def warnings(state: StudyState) -> list[str]:

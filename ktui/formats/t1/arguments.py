@@ -201,7 +201,7 @@ class Reference:
         outputs = {s.name: s for s in arguments.specs if s.is_written}
         for spec in specs:
             if spec.target_name not in outputs:
-                cause = f"The reference {spec.name} is for {spec.target_name}, which is no output."
+                cause = f"The reference {spec.name} is for {spec.target_name}, which is not an output."
                 raise InputError(f"{cause} {did_you_mean(spec.target_name, outputs)}".strip())
             spec.check(outputs[spec.target_name].layout[0], arguments.folder)
 

@@ -165,7 +165,7 @@ def test_units_of_t4(tmp_path):
         ({"results": [], "schema_version": "2.0.0"}, "Upgrade"),
         ({"cache": {}, "ktui": {"version": 2}}, "newer ktui"),
         ({"results": [{"configuration": {"a": 1}}, {"configuration": {"b": 1}}]}, "Result 2 .* knob a"),
-        ({"Results": [], "Metadata": {"TimeUnit": "Ticks"}}, "no unit of time"),
+        ({"Results": [], "Metadata": {"TimeUnit": "Ticks"}}, "not a unit of time"),
         ({"tune_params_keys": ["x"], "cache": {"1": {"x": 1, "score": 3}}}, "has a `time`"),
         ({"tune_params_keys": ["x"], "cache": {"1": {"time": 3}}}, "no value for the knob x"),
     ],

@@ -143,7 +143,7 @@ def test_words_in_another_letter_case(tmp_path):
         ({"Arguments": [VECTOR | {"Type": "flaot"}]}, "Did you mean float"),
         ({"Arguments": [VECTOR | {"Type": "int8", "FillValue": 300}]}, "does not fit in int8"),
         ({"Arguments": [{"Name": "x"}]}, r"Arguments\[0\]"),
-        ({"ReferenceArguments": [{"Name": "answer", "TargetName": "x"}]}, "x, which is no output"),
+        ({"ReferenceArguments": [{"Name": "answer", "TargetName": "x"}]}, "x, which is not an output"),
     ],
 )
 def test_refusals(tmp_path, changes, message):

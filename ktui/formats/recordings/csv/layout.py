@@ -75,7 +75,7 @@ def _find_header(text: str, path: Path) -> tuple[str, Row, Columns]:
                         break
     if not candidates:
         raise InputError(
-            f"{path} is not a recording: it is not JSON, and no row heads both knob columns and a time column. "
+            f"{path} is not a recording: it is not JSON, and no header row names both knobs and a time. "
             "In a table, name the time column like time_ms, time (us) or median_ms."
         )
     return max(candidates, key=lambda candidate: sum(map(bool, candidate[1][1])))
@@ -102,4 +102,4 @@ def _body(rows: list[Row], headings: list[str], columns: Columns, path: Path) ->
             raise InputError(f"Line {skipped[0]} of {path} lacks a knob's value or its time. Fill it in or remove it.")
         else:
             body.append((line, cells + [""] * (len(headings) - len(cells))))
-    return body, [f"The rows of {path.name} from line {n} on are no results, and are left out." for n in skipped[:1]]
+    return body, [f"The rows of {path.name} from line {n} on are left out: they are not results." for n in skipped[:1]]
