@@ -36,7 +36,7 @@ class Actor:
         return ktui.__version__, next(filter(None, given), "")
 
     async def serve(self, method: str, *arguments: object) -> tuple[Any, Exception | None]:
-        """Call one of these methods. Its error is returned, so that an exception always means that the actor is lost."""
+        """Call a method. Its error is returned, so that an exception always means that the actor is lost."""
         try:
             return await getattr(self, method)(*arguments), None
         except KtuiError as error:

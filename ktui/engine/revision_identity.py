@@ -147,7 +147,7 @@ def _parts(problem: Problem, setup: RunnerSetup, device: DeviceInfo, compiler: s
 
 
 def _placeless(program: Program) -> tuple[list[object], list[object], list[object]]:
-    """A program's files, flags and launches. Files count by name and text, so a project that has moved keeps its results."""
+    """A program's files, flags and launches, without paths, so that a project that has moved keeps its results."""
     launches = [
         structs.replace(k, source=Path(k.source).name, includes=[Path(p).name for p in k.includes], flags=())
         for k in program.launches
