@@ -74,19 +74,22 @@ def read_bytes_so_far(path: str | Path, max_bytes: int = MAX_BYTES) -> tuple[byt
     return data, True
 
 
-def decode(data: bytes | bytearray, path: str | Path) -> str:
-    """A file's bytes as text, with `\\n` ending its lines and no byte-order mark."""
+def decode(data: bytes | bytearray, path: str | Path, is_source: bool = False) -> str:
+    """A file's bytes as text, with `\\n` ending its lines and no byte-order mark.
+
+    Source code may have comments in any code page, as compilers allow. Those then read as Latin-1.
+    """
     from charset_normalizer import from_bytes
 
     wide = b"\0" in data[:64]
-    encodings = _WIDE_ENCODINGS if wide else _NARROW_ENCODINGS
+    encodings = _WIDE_ENCODINGS if wide else [*_NARROW_ENCODINGS, *["latin_1"] * is_source]
     # The library ranks readings by how much they look like prose. Code and tables do not, so its ranking is not used.
     matches = from_bytes(data, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
     # In the wrong width, text has NULs. In the wrong byte order, it does not start with a Latin character.
     readable = (m for m in matches if "\0" not in str(m)[:64] and (m.bom or not wide or str(m) < "\u0100"))
-    match = min(readable, key=lambda m: m.encoding == "cp1252", default=None)
+    match = min(readable, key=lambda m: (m.encoding == "latin_1", m.encoding == "cp1252"), default=None)
     # Windows-1252 would garble any part of the file that is UTF-8.
-    if match is None or (match.encoding == "cp1252" and not data.decode("utf-8", "ignore").isascii()):
+    if match is None or (match.encoding == "cp1252" and not is_source and not data.decode("utf-8", "ignore").isascii()):
         raise InputError(
             f"{path} is not a text file in UTF-8, UTF-16, UTF-32 or Windows-1252: it is binary, has another encoding, "
             "mixes two, or ends in the middle of a character. Check the path, or save it as UTF-8."

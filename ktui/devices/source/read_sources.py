@@ -12,7 +12,7 @@ from ktui.core.problem.kernel import PLACEHOLDER, C, Cuda, Kernel, OpenCL
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.devices.source.name_lookup import definitions
-from ktui.formats.files import read_text
+from ktui.formats.files import decode, read_bytes
 
 MAX_SOURCE_BYTES = 64 * 2**20
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
@@ -55,7 +55,7 @@ def _read(problem: Problem, kernels: Sequence[Kernel]) -> Program:
 
 
 def read_source(path: str) -> str:
-    return read_text(path, MAX_SOURCE_BYTES)
+    return decode(read_bytes(path, MAX_SOURCE_BYTES), path, is_source=True)
 
 
 def _collect(paths: list[str], search: Sequence[str], files: dict[str, str]) -> None:

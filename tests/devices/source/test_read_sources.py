@@ -58,3 +58,10 @@ def test_paths_in_a_study_cannot_lead_out_of_the_cache(tmp_path):
     outside = f"{'/..' * 30}{tmp_path}/written.h"
     units(Program([ktui.C("/k.c", "k")], {"/k.c": "", outside: "text"}, ["T"]))
     assert not (tmp_path / "written.h").exists()
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "shift_jis", "koi8-r"])
+def test_a_kernel_may_have_comments_in_any_code_page(tmp_path, encoding):
+    remark = "/* 行列、転置。 ядро */\n".encode(encoding, "ignore") + "/* µs */\n".encode()
+    (tmp_path / "k.c").write_bytes(remark + b"void k(void) {}\n")
+    assert unit_of(tmp_path).text.endswith("*/\nvoid k(void) {}\n")
