@@ -18,9 +18,9 @@ from ktui.core.problem.tensor_map import TensorMap
 from ktui.core.schedule import Config, Fields, schedule_id
 from ktui.core.states import Status
 from ktui.core.study.settings import Settings
-from ktui.devices import compile_cache
-from ktui.devices.cuda.launching.tensor_map_layout import ArrayLayout, tensor_map_fault
+from ktui.devices import compile_cache, device_kind
 from ktui.devices.host import usable_cores
+from ktui.devices.protocol import ArrayLayout, KindWithTensorMaps
 
 ALIKE_FAILURES = 4
 """When this many first schedules all fail in one way, the rest would only repeat it."""
@@ -39,7 +39,7 @@ def compile_all(
     """
 
     async def build(pool: CompilePool, config: Config) -> Build:
-        built = await pool.build(config, workload.case.fields)
+        built = await pool.build(config, workload.fields)
         if built.status != Status.OK:
             return built
         reason = mismatch(program, built, workload, config) or _tensor_map_fault(workload, config, device)
@@ -62,10 +62,10 @@ def compile_all(
 
 def _tensor_map_fault(workload: HostInputs, config: Config, device: DeviceInfo) -> str:
     for name, marker in workload.arguments.items():
-        if isinstance(marker, TensorMap):
+        if isinstance(marker, TensorMap) and isinstance(kind := device_kind(device.kind), KindWithTensorMaps):
             slot = workload.resolve(marker.array, config)
             array = ArrayLayout(slot.shape, slot.strides, slot.dtype, slot.origin)
-            if fault := tensor_map_fault(name, marker, array, config, workload.case.fields, device.arch):
+            if fault := kind.tensor_map_fault(name, marker, array, config, workload.fields, device.arch):
                 return fault
     return ""
 

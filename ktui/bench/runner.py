@@ -22,7 +22,7 @@ from ktui.core.device_info import Baseline, DeviceInfo, Peaks
 from ktui.core.failure import Failure
 from ktui.core.states import Status
 from ktui.devices import device_kind
-from ktui.devices.protocol import Device, DeviceOptions, KernelFailure, Sample
+from ktui.devices.protocol import DeviceOptions, KernelFailure, Sample
 from ktui.process import deadline
 
 P = ParamSpec("P")
@@ -36,7 +36,7 @@ class DeviceLister:
         self._setup = setup
 
     def find_devices(self) -> list[str]:
-        return list(device_kind(self._setup.kind).find_devices(self._setup.source.load()))
+        return device_kind(self._setup.kind).find_devices(self._setup.source.load())
 
 
 class LoadedSchedule:
@@ -51,7 +51,7 @@ class LoadedSchedule:
             # A Python kernel may compile when it is first called, and a reference kernel may be far slower than any.
             self._first_s = max(self._first_s, self._settings.compile_timeout_s)
         self._announce(self._settings.compile_timeout_s)
-        program, fields = entrant.program or setup.program, stage.workload.case.fields
+        program, fields = entrant.program or setup.program, stage.workload.fields
         self.arguments = ScheduleArguments(stage, entrant.config, expected)
         try:
             if reason := mismatch(program, entrant.build, stage.workload, entrant.config):
@@ -111,7 +111,7 @@ class Runner:
     def __init__(self, setup: RunnerSetup, selector: str) -> None:
         self._setup, self._problem, self._selector = setup, setup.source.load(), selector
         options = DeviceOptions(setup.settings.cold, setup.settings.seed)
-        self._device: Device = device_kind(setup.kind).open_device(self._problem, selector, options)
+        self._device = device_kind(setup.kind).open_device(self._problem, selector, options)
         self._stages = InputCache(self._problem, self._device, setup.scratch)
         self._needs_warming = self._device.info.timing not in ("recorded", "synthetic")
         self._had_children = False
@@ -128,9 +128,8 @@ class Runner:
         expected = self._stages.expected(stage, config)
         # A change to the space may pick another schedule, whose answer says nothing of a change to the reference.
         moments = expected.moments() if expected and not config else []
-        return Prepared(
-            workload.digest(), moments, workload.is_comparable, workload.warnings, sorted(workload.argument_knobs)
-        )
+        knobs = sorted(workload.argument_knobs)
+        return Prepared(workload.digest(), moments, workload.is_comparable, workload.warnings, knobs)
 
     def mismatch(self, case: InputSpec, entrant: BuiltSchedule) -> str:
         """Why the arguments do not suit the schedule's kernels; empty if they do."""
@@ -157,9 +156,8 @@ class Runner:
     @_failure_as_result
     def launch(self, case: InputSpec, entrant: BuiltSchedule) -> None:
         """Once, with no reference and no check, for a profiler."""
-        with self._loaded(
-            DeviceInputs(self._device, HostInputs(self._problem, case)), entrant, checked=False
-        ) as loaded:
+        stage = DeviceInputs(self._device, HostInputs(self._problem, case))
+        with self._loaded(stage, entrant, checked=False) as loaded:
             loaded.launch()
 
     @_failure_as_result

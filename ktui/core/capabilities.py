@@ -14,6 +14,8 @@ class Capabilities(NamedTuple):
     """Libraries in the runner compile when first called, so their versions stand for the compiler's."""
     takes_any_object: bool = False
     takes_tensor_maps: bool = False
+    constants_by_name: bool = False
+    """A ktui.Constant is copied to the variable of its name, and is not passed to the kernel."""
     gpu: GpuUse = "unused"
     """Whether it needs a GPU of a cluster, unless its kernel says otherwise."""
     has_profiler: bool = False
@@ -24,7 +26,13 @@ class Capabilities(NamedTuple):
 
 CAPABILITIES = {
     "c": Capabilities(debugger=("gdb", "--args")),
-    "cuda": Capabilities(takes_tensor_maps=True, gpu="required", has_profiler=True, debugger=("compute-sanitizer",)),
+    "cuda": Capabilities(
+        takes_tensor_maps=True,
+        constants_by_name=True,
+        gpu="required",
+        has_profiler=True,
+        debugger=("compute-sanitizer",),
+    ),
     "opencl": Capabilities(gpu="preferred"),
     "python": Capabilities(compiles_ahead=False, compiles_on_call=True, takes_any_object=True, has_profiler=True),
     "replay": Capabilities(runs_kernels=False, compiles_ahead=False),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,8 +35,7 @@ class Tally:
     """The largest of the wrong values' finite errors over their expected sizes, where those are not zero."""
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     size: int
     stride: int
     """In bytes."""
@@ -44,8 +43,7 @@ class Axis:
     """What a step along it adds to the row-major index."""
 
 
-@dataclass(frozen=True)
-class Elements:
+class Elements(NamedTuple):
     """An array in a buffer."""
 
     buffer: Buffer
@@ -55,8 +53,7 @@ class Elements:
     """At least one. The elements are visited with the first axis changing fastest."""
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """What elements are compared with."""
 
     copies: tuple[Buffer, ...]

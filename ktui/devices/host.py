@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ktui.core.device_info import DeviceInfo
+from ktui.core.device_info import HOST_CLOCK, DeviceInfo
 from ktui.core.errors import DeviceError
-from ktui.devices.protocol import Bytes, Placed
+from ktui.devices.protocol import Buffer, Bytes, Device, DeviceWithBuffers, Placed
 
 FENCE_BYTES = 2**20
 
@@ -24,9 +24,7 @@ class HostBuffer:
         try:
             memory = mmap.mmap(-1, pages + 2 * FENCE_BYTES, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         except (OSError, OverflowError) as error:
-            raise DeviceError(
-                f"Cannot allocate {size:,} bytes for an argument: {error}. Use a smaller shape."
-            ) from None
+            raise DeviceError(f"Cannot allocate {size:,} bytes on the host: {error}. Use a smaller shape.") from None
         with contextlib.suppress(AttributeError, OSError):
             memory.madvise(mmap.MADV_HUGEPAGE)  # As NumPy does for its own arrays, which is what kernels will meet.
         whole = np.frombuffer(memory, np.uint8)
@@ -50,6 +48,11 @@ class HostBuffer:
         self.data = np.empty(0, np.uint8)
 
 
+def allocate(device: Device, size: int) -> Buffer:
+    """A buffer on the device, or on the host if the device has none."""
+    return device.allocate(size) if isinstance(device, DeviceWithBuffers) else HostBuffer(size)
+
+
 def host_array(placed: Placed) -> np.ndarray:
     """The argument as an array that shares the host buffer's memory."""
     assert isinstance(placed.buffer, HostBuffer)
@@ -71,7 +74,7 @@ def host_info(kind: str) -> DeviceInfo:
     return DeviceInfo(
         kind,
         facts.get("model name") or platform.processor() or platform.machine(),
-        timer="the host's clock",
+        timer=HOST_CLOCK,
         uuid=platform.node(),
         arch=f"{platform.machine()} {model}".strip(),
         units=usable_cores(),

@@ -5,7 +5,7 @@ Checking, guard bands, warm-up and statistics are the same for all kinds, and li
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,8 +31,7 @@ class KernelFailure(Exception):
         """The process cannot be trusted any more (a sticky CUDA error), and is replaced."""
 
 
-@dataclass(frozen=True)
-class DeviceOptions:
+class DeviceOptions(NamedTuple):
     cold: bool = True
     """Flush the device's cache before each sample, where it has one to flush."""
     seed: int = 0
@@ -73,10 +72,6 @@ Argument = Placed | np.generic | TensorMap
 """Scalars are NumPy's; a structured one (np.void) is a struct passed by value."""
 
 
-THROTTLED = "throttled"
-"""How a disturbance begins when the device needs a rest before the retake."""
-
-
 class Sample(NamedTuple):
     ms: float
     """Of one run; the mean of several where a run is short."""
@@ -88,6 +83,12 @@ class Sample(NamedTuple):
     """A GPU stood idle before this sample, so its clock may yet have to rise."""
     clock_share: float = 1.0
     """A GPU's clock over its default clock, at most 1."""
+    throttled: bool = False
+    """The device needs a rest before the sample is retaken."""
+
+
+Timer = Callable[[Callable[[], None]], Sample]
+"""Takes one sample, given a function that restores the arguments."""
 
 
 class Launcher(Protocol):
@@ -99,14 +100,12 @@ class Launcher(Protocol):
     def time(self, restore: Callable[[], None]) -> Sample:
         """Call `restore`, which resets in-place arguments; then flush if cold; then time one run. May repeat all."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        return None
 
 
 class Device(Protocol):
     info: DeviceInfo
-
-    def allocate(self, size: int) -> Buffer:
-        """Raises DeviceError when memory runs out."""
 
     def load(
         self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
@@ -116,9 +115,20 @@ class Device(Protocol):
         `arguments` holds all of the problem's, in call order. `launch.args` picks from them, and suits the kernel.
         """
 
-    def telemetry(self) -> Telemetry: ...
+    def telemetry(self) -> Telemetry:
+        return Telemetry()
+
     def peaks(self) -> Peaks | None:
-        """Measure the device's arithmetic and memory ceilings, in well under a second; None where that has no sense."""
+        """Measure the device's peak arithmetic rate and memory bandwidth, in well under a second."""
+        return None
+
+
+@runtime_checkable
+class DeviceWithBuffers(Device, Protocol):
+    """A device that allocates the kernel's arrays. With any other, a problem's arrays stay in host memory."""
+
+    def allocate(self, size: int) -> Buffer:
+        """Raises DeviceError when memory runs out."""
 
 
 class Compiler(Protocol):
@@ -128,6 +138,22 @@ class Compiler(Protocol):
     def build(self, config: Config, fields: Fields) -> Build: ...
     def listings(self, config: Config, fields: Fields) -> dict[str, str]:
         """Texts to show for a schedule, by title: "Source", and such as "PTX", "SASS" or "Assembly"."""
+
+
+class ArrayLayout(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    offset: int
+    """The first element's distance from an address that is aligned to 256 bytes."""
+
+
+@runtime_checkable
+class KindWithTensorMaps(Protocol):
+    def tensor_map_fault(
+        self, name: str, marker: TensorMap, array: ArrayLayout, config: Config, fields: Fields, arch: str
+    ) -> str:
+        """Why the driver would refuse this tensor map, or "" if it would not. It needs no device."""
 
 
 class DeviceKind(Protocol):

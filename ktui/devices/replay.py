@@ -6,16 +6,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-from ktui.core.device_info import Build, DeviceInfo, Peaks, Telemetry
+from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.problem.kernel import Replay
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.core.problem.recording import Record
 from ktui.core.schedule import Config, Fields, defines
 from ktui.core.states import Status
-from ktui.devices.host import HostBuffer
 from ktui.devices.no_compiler import NoCompiler
-from ktui.devices.protocol import Argument, DeviceOptions, KernelFailure, ProblemLoader, Sample
+from ktui.devices.protocol import Argument, Device, DeviceOptions, KernelFailure, Launcher, ProblemLoader, Sample
 
 
 def find_devices(problem: Problem) -> list[str]:
@@ -36,7 +35,7 @@ def compile_target(problem: Problem, arch: str | None) -> None:
     """Nothing is compiled."""
 
 
-class Player:
+class Player(Device):
     def __init__(self, replay: Replay, seed: int) -> None:
         self.replay, self._seed = replay, seed
         self._names = list(replay.recording.knobs)
@@ -45,9 +44,6 @@ class Player:
         self.drawn = 0
         timing = "synthetic" if replay.noise or replay.drift else "recorded"
         self.info = DeviceInfo("replay", replay.recording.device or "unnamed device", timing, f"{timing} samples")
-
-    def allocate(self, size: int) -> HostBuffer:
-        return HostBuffer(size)
 
     def load(
         self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
@@ -61,17 +57,11 @@ class Player:
             raise KernelFailure(record.status, record.reason or "recorded as failed")
         return Playback(self, record, random.Random(f"{self._seed}:{key}:{self._loads[key]}"))
 
-    def telemetry(self) -> Telemetry:
-        return Telemetry()
-
-    def peaks(self) -> Peaks | None:
-        return None
-
     def _key(self, config: Config) -> tuple[object, ...]:
         return tuple(config.get(name) for name in self._names)
 
 
-class Playback:
+class Playback(Launcher):
     def __init__(self, player: Player, record: Record, draws: random.Random) -> None:
         self._player, self._record, self._draws = player, record, draws
 
@@ -85,6 +75,3 @@ class Playback:
             return Sample(self._draws.choice(self._record.samples_ms or [time_ms]))
         slowing = 1 + player.replay.drift * player.drawn
         return Sample(time_ms * slowing * self._draws.lognormvariate(0, player.replay.noise))
-
-    def close(self) -> None:
-        """Nothing was loaded."""

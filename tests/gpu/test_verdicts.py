@@ -6,11 +6,12 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from ktui.bench.checking.accuracy import POISON, ExpectedOutput, judge_alone
+from ktui.bench.checking.accuracy import ExpectedOutput, judge_alone
 from ktui.bench.checking.compare_on_device import DeviceChecks
 from ktui.bench.checking.compare_on_host import error_type
 from ktui.bench.checking.guard_bands import GUARD_BYTES, Guarded
 from ktui.bench.inputs.arrays import Slot, float_info, is_float, raw_bytes
+from ktui.devices.checker_protocol import POISON
 from ktui.devices.cuda.device import CudaDevice
 from ktui.devices.protocol import DeviceOptions, KernelFailure
 

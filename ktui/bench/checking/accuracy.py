@@ -2,22 +2,19 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ktui.bench.checking.compare_on_host import CHUNK, tally_against, tally_nans
 from ktui.bench.inputs.arrays import Array, float_info, is_float, raw_bytes
 from ktui.devices.checker_protocol import FLIPPED, Tally
-from ktui.devices.checker_protocol import POISON as POISON
 
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 2e-2}
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     reason: str = ""
     """Empty when the output is right."""
     max_abs_error: float = 0.0
@@ -103,9 +100,8 @@ def element(name: str, index: int, shape: tuple[int, ...]) -> str:
 
 def _summary(name: str, shape: tuple[int, ...], tally: Tally) -> str:
     kind = "never written" if not tally.written else "wrong" if tally.numbers else "NaN"
-    return (
-        f"{name}: {tally.wrong:,} of {math.prod(shape):,} values {kind}; first at {element(name, tally.first, shape)}"
-    )
+    first = element(name, tally.first, shape)
+    return f"{name}: {tally.wrong:,} of {math.prod(shape):,} values {kind}; first at {first}"
 
 
 def _number(value: Any) -> str:

@@ -4,6 +4,7 @@ A stray write can land in the device's copies of the inputs and the expected val
 confirmed whenever the copy is relied on, and a damaged one is replaced from the host's.
 """
 
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ from ktui.devices.protocol import Device
 WHOLE = 0
 """The part of an answer that holds all its values. For an integer output, the poison is made from the same copy."""
 STRUCTS, GAPS = "structs", "gaps"
+Results = Mapping[str, ExpectedOutput | None]
 
 
 @dataclass
@@ -59,7 +61,7 @@ class DeviceChecks:
             integers = [answer for answer in integers if answer.exact]
             held = [copy for answer in integers for copy in self.copies.held(answer, _poison_part(answer)) or ()]
             inputs = {array: copy.intact(checker) for array, copy in self._pristine.items()}
-            if not _all([copy.intact(checker) for copy in held]):
+            if not _all_intact(checker, held):
                 self.copies.free()
             for array, intact in inputs.items():
                 if not intact():
@@ -79,21 +81,19 @@ class DeviceChecks:
                 return
         array.reset(answer.poison())
 
-    def examine(self, arrays: Collection[Guarded], results: Mapping[str, ExpectedOutput | None]) -> Findings:
-        """After a launch. `results` has the arrays to judge, each with its answer if it has one."""
+    def examine(self, arrays: Collection[Guarded], results: Results) -> Findings:
+        """Check bands, inputs and `results` after a launch. A result with no expected values is checked for NaNs."""
         with self._or_the_host():
             if checker := self._checker:
                 return self._examine(checker, arrays, results)
         return Findings()
 
-    def _examine(
-        self, checker: Checker, arrays: Collection[Guarded], results: Mapping[str, ExpectedOutput | None]
-    ) -> Findings:
+    def _examine(self, checker: Checker, arrays: Collection[Guarded], results: Results) -> Findings:
         used: list[Sealed] = []
         verdicts = {a.name: self._judge(checker, a, results[a.name], used) for a in arrays if a.name in results}
         changes = {a.name: self._changes(checker, a, used) for a in arrays if a.has_fixed_bytes}
         bands = {a.name: [checker.differs(a.buffer, band, a.word) for band in a.bands] for a in arrays}
-        if not _all([copy.intact(checker) for copy in used]):
+        if not _all_intact(checker, used):
             self.copies.free()  # The next reset repairs the inputs.
             return Findings()
         return Findings(
@@ -149,13 +149,15 @@ class DeviceChecks:
         """A checker that cannot run, as for want of memory, is given up. A broken device fails the host's reads too."""
         try:
             yield
-        except DeviceError:
+        except DeviceError as error:
+            print(f"Results are now checked on the host, because the device's check failed: {error}", file=sys.stderr)
             self._checker = None
             self.copies.free()
 
 
-def _all(pending: list[Callable[[], bool]]) -> bool:
-    return all(answer() for answer in pending)
+def _all_intact(checker: Checker, copies: list[Sealed]) -> bool:
+    queued = [copy.intact(checker) for copy in copies]
+    return all(intact() for intact in queued)
 
 
 def _poison_part(answer: ExpectedOutput) -> int | str:
@@ -167,7 +169,7 @@ def _values(answer: ExpectedOutput) -> list[Array]:
 
 
 def _operands(checker: Checker, part: Part) -> list[Array]:
-    return checker.operands(part.placed.dtype, part.expected())
+    return checker.operands(part.placed.dtype, part.expected_values())
 
 
 def _gaps(array: Guarded) -> list[Array]:

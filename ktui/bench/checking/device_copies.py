@@ -1,16 +1,16 @@
 """Arrays that a device keeps only to spare the host a comparison, such as expected values."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ktui.bench.inputs.arrays import Array, raw_bytes
 from ktui.core.errors import DeviceError
 from ktui.devices.checker_protocol import Checker
+from ktui.devices.host import allocate
 from ktui.devices.protocol import Buffer, Device
 
 
-@dataclass(frozen=True)
-class Sealed:
+class Sealed(NamedTuple):
     """A buffer that no kernel should write to, with its checksum from before any could."""
 
     buffer: Buffer
@@ -69,7 +69,7 @@ class Copies:
     def _allocate(self, arrays: list[Array]) -> list[Buffer] | None:
         buffers: list[Buffer] = []
         try:
-            buffers.extend(self._device.allocate(array.size) for array in arrays)
+            buffers.extend(allocate(self._device, array.size) for array in arrays)
         except DeviceError:
             for buffer in buffers:
                 buffer.free()

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
-from ktui.bench.checking.accuracy import POISON, element
+from ktui.bench.checking.accuracy import element
 from ktui.bench.inputs.arrays import Array, Slot, first_true
 from ktui.core.formatting import counted
 from ktui.core.states import Status
-from ktui.devices.checker_protocol import CheckableBuffer
+from ktui.devices.checker_protocol import POISON, CheckableBuffer
+from ktui.devices.host import allocate
 from ktui.devices.protocol import Buffer, Device, KernelFailure, Placed
 
 GUARD_BYTES = 1 << 16
@@ -27,8 +28,8 @@ class Guarded:
         self.size_bytes = slot.size_bytes + 2 * GUARD_BYTES
         self.body = range(GUARD_BYTES, GUARD_BYTES + slot.size_bytes)
         self.bands = range(GUARD_BYTES), range(self.body.stop, self.size_bytes)
-        self.buffer = device.allocate(self.size_bytes)
-        self.pristine: Buffer | None = None if slot.memory is None else device.allocate(self.size_bytes)
+        self.buffer = allocate(device, self.size_bytes)
+        self.pristine = None if slot.memory is None else allocate(device, self.size_bytes)
         """A second copy of what the kernel is to find, with its bands."""
         self._draw_bands(self.buffer)
         if self.pristine:
@@ -76,7 +77,7 @@ class Guarded:
                 reason = f"wrote out of bounds, {side} of {self.name}; up to {counted(values, 'value')} away"
                 raise KernelFailure(Status.WRONG, reason, fatal=on_host)
 
-    def check_unchanged(self, within: range | None = None) -> None:
+    def check_unchanged(self, within: range) -> None:
         """An input must be as it was, and so must what lies between the elements of a view that is updated.
 
         `within` is a part of the buffer that is known to hold all such changes.
@@ -85,7 +86,7 @@ class Guarded:
         if not self.has_fixed_bytes:
             return
         assert slot.memory is not None
-        if within is None or within == self.body:
+        if within == self.body:
             now = self.buffer.read(GUARD_BYTES, slot.size_bytes)
         else:
             now = slot.memory.copy()
@@ -95,10 +96,8 @@ class Guarded:
             return
         if slot.role == "input" and (count := int(np.count_nonzero(changed := slot.differing(now)))):
             first = element(self.name, first_true(changed), slot.shape)
-            hint = "mark it ktui.InOut or ktui.Output if that is meant"
-            raise KernelFailure(
-                Status.WRONG, f"changed the input {self.name}; {counted(count, 'value')}, first {first}; {hint}"
-            )
+            reason = f"changed the input {self.name}; {counted(count, 'value')}, first {first}"
+            raise KernelFailure(Status.WRONG, f"{reason}; mark it ktui.InOut or ktui.Output if that is meant")
         if stray := int(np.count_nonzero(slot.only_gaps((now != slot.memory).view(np.uint8)))):
             reason = f"wrote between the elements of the view {self.name}; {counted(stray, 'byte')} changed"
             raise KernelFailure(Status.WRONG, reason)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ktui.bench.checking.accuracy import POISON, ExpectedOutput, judge_alone
+from ktui.bench.checking.accuracy import ExpectedOutput, judge_alone
 from ktui.bench.inputs.arrays import Array, is_float
 from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.bench.loading.user_code import named, users_fault
@@ -14,6 +14,7 @@ from ktui.bench.protocol import VERIFY
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.problem.problem import Tolerance
 from ktui.core.schedule import Config, describe
+from ktui.devices.checker_protocol import POISON
 from ktui.process import deadline
 
 
@@ -28,18 +29,15 @@ class Expected:
         dtypes = {name: workload.resolve(name, config).dtype for name in workload.results}
         # The user's `atol` was chosen for inputs of ordinary size.
         rtol = _by_output("rtol", problem.rtol, dtypes)
-        atol = {} if workload.case.stress == "large" else _by_output("atol", problem.atol, dtypes)
+        atol = {} if workload.spec.stress == "large" else _by_output("atol", problem.atol, dtypes)
         for name, array in ({} if problem.verify else values).items():
             self.answers[name] = ExpectedOutput(name, array, dtypes[name], rtol.get(name), atol.get(name))
 
     def moments(self) -> list[float]:
         """A few figures that change when the right results do."""
         numeric = {name: array for name, array in self.values.items() if array.dtype.kind in "biufc"}
-        answers = [
-            *self.answers.values(),
-            *(ExpectedOutput(name, a, a.dtype, None, None) for name, a in numeric.items()),
-        ]
-        return [moment for answer in answers for moment in answer.moments()]
+        for_verify = [ExpectedOutput(name, array, array.dtype, None, None) for name, array in numeric.items()]
+        return [moment for output in (*self.answers.values(), *for_verify) for moment in output.moments()]
 
 
 def reference_knobs(workload: HostInputs) -> set[str]:

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +12,7 @@ from ktui.devices.checker_protocol import Axis, Elements
 from ktui.devices.protocol import Placed
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(NamedTuple):
     """An array of plain numbers: a whole result, or one field of its structs."""
 
     placed: Placed
@@ -32,7 +30,7 @@ class Part:
                 axes.append(axis)
         return Elements(placed.buffer, placed.offset, placed.dtype, (*axes,) or (Axis(1, placed.dtype.itemsize, 1),))
 
-    def expected(self) -> Array | None:
+    def expected_values(self) -> Array | None:
         """In the order of the visit."""
         if self.answer is None:
             return None

@@ -69,21 +69,20 @@ class Slot:
 
     def differing(self, memory: Array) -> Array:
         """For each element, whether its bytes in `memory` differ from this slot's."""
-        word = math.gcd(self.dtype.itemsize, 8)
-
-        def differs(offset: int) -> Array:
-            layout = self.origin + offset, self.strides
-            now, before = (np.ndarray(self.shape, f"u{word}", data, *layout) for data in (memory, self.memory))
-            return np.asarray(now != before)
-
-        return functools.reduce(operator.ior, map(differs, range(0, self.dtype.itemsize, word)))
+        assert self.memory is not None
+        return functools.reduce(operator.ior, map(np.not_equal, self._words(memory), self._words(self.memory)))
 
     def only_gaps(self, memory: Array) -> Array:
         """Zero the elements in `memory`, which leaves what lies between them."""
-        word = math.gcd(self.dtype.itemsize, 8)
-        for offset in range(0, self.dtype.itemsize, word):
-            np.ndarray(self.shape, f"u{word}", memory, self.origin + offset, self.strides)[...] = 0
+        for words in self._words(memory):
+            words[...] = 0
         return memory
+
+    def _words(self, memory: Array) -> list[Array]:
+        """The elements as unsigned integers: one view for each word of an element."""
+        word = math.gcd(self.dtype.itemsize, 8)
+        offsets = range(self.origin, self.origin + self.dtype.itemsize, word)
+        return [np.ndarray(self.shape, f"u{word}", memory, offset, self.strides) for offset in offsets]
 
 
 def first_true(flags: Array) -> int:

@@ -16,7 +16,7 @@ from ktui.bench.protocol import InputSpec
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression import parse
 from ktui.core.problem.arguments import Alias, Constant, InOut, Output, Scratch, Strided, Value
-from ktui.core.problem.kernel import Python, whole
+from ktui.core.problem.kernel import whole
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.tensor_map import TensorMap
 from ktui.core.schedule import Config, describe
@@ -27,7 +27,8 @@ OVERLAP_WORK = 10_000
 
 class HostInputs:
     def __init__(self, problem: Problem, case: InputSpec) -> None:
-        self.problem, self.case = problem, case
+        self.problem, self.spec, self.fields = problem, case, case.fields
+        self.case = case
         given = self._call_args()
         self.arguments = {name: self._classify(name, value) for name, value in given.items()}
         """In call order: slots, scalars, and the markers that a schedule has yet to resolve."""
@@ -75,7 +76,7 @@ class HostInputs:
         Knobs and scalars that depend on them go only to a parameter of their name, or to `**kwargs` if among `knobs`.
         """
         asked = named(function)
-        offered = dict(self.case.fields) | {k: v for k, v in config.items() if k in asked or k in knobs}
+        offered = dict(self.fields) | {k: v for k, v in config.items() if k in asked or k in knobs}
         for name, value in self.arguments.items():
             target = self.arguments[value.name] if isinstance(value, Alias) else value
             depends = isinstance(target, Output | Value) and not self._knobs_in(target) <= set(knobs)
@@ -85,10 +86,10 @@ class HostInputs:
 
     @property
     def where(self) -> str:
-        return f" (at {describe(self.case.fields)})" if self.case.fields else ""
+        return f" (at {describe(self.fields)})" if self.fields else ""
 
     def _call_args(self) -> Mapping[str, Any]:
-        problem, case = self.problem, self.case
+        problem, case = self.problem, self.spec
         # A problem that draws from the global generators must still get the same inputs on every run.
         np.random.seed(case.seed)
         random.seed(case.seed)
@@ -100,9 +101,7 @@ class HostInputs:
         with users_fault(f"`args`{self.where}"):
             given = problem.args(np.random.default_rng(case.seed), **accepted(problem.args, case.fields))
         if not isinstance(given, Mapping):
-            raise InputError(
-                f"`args` must return a dictionary of the kernel's arguments, not a {type(given).__name__}."
-            )
+            raise InputError(f"`args` must return a dictionary of arguments, not a {type(given).__name__}.")
         return given
 
     def _classify(self, name: str, value: Any) -> Any:
@@ -115,7 +114,7 @@ class HostInputs:
             if array.dtype.hasobject:
                 raise InputError(f"The argument {name} holds Python objects; give it a numeric dtype.")
             role = {InOut: "inout", Constant: "constant"}.get(type(value), "input")
-            return Slot.holding(role, array, strided and role != "constant", self.case.stress)
+            return Slot.holding(role, array, strided and role != "constant", self.spec.stress)
         if isinstance(value, TensorMap):
             if not self.problem.can.takes_tensor_maps:
                 raise InputError(f"The argument {name} is a ktui.TensorMap, which only a ktui.Cuda kernel can take.")
@@ -145,7 +144,7 @@ class HostInputs:
 
     def _check_expressions(self, texts: Collection[str], what: str) -> None:
         for text in texts:
-            parse(text).check_names([*self.problem.knobs, *self.case.fields], what=what)
+            parse(text).check_names([*self.problem.knobs, *self.fields], what=what)
 
     def _knobs_in(self, marker: Output | Value | TensorMap) -> set[str]:
         if callable(formula := marker.expressions() if isinstance(marker, TensorMap) else _formula(marker)):
@@ -154,7 +153,7 @@ class HostInputs:
         return {name for text in texts for name in parse(text).names if name in self.problem.knobs}
 
     def _shape(self, name: str, marker: Output | Scratch, config: Config) -> tuple[int, ...]:
-        sizes, fields = _formula(marker), self.case.fields
+        sizes, fields = _formula(marker), self.fields
         if callable(sizes):
             with users_fault(f"The size of {name}"):
                 sizes = [str(size) for size in np.atleast_1d(sizes(**accepted(sizes, fields | config)))]
@@ -164,7 +163,7 @@ class HostInputs:
         return tuple(max(size, 0) for size in shape)
 
     def _scalar(self, name: str, marker: Value, config: Config) -> Any:
-        formula, values = marker.expression, self.case.fields | config
+        formula, values = marker.expression, self.fields | config
         with users_fault(f"The value of {name}"):
             exact = formula(**accepted(formula, values)) if callable(formula) else parse(formula).evaluate(values)
             if marker.dtype.kind in "iu":
@@ -190,7 +189,7 @@ class HostInputs:
         launches, given = [*self.problem.launches, *self.problem.reference_launches], self.arguments
         for name in (name for launch in launches for name in launch.args or () if name not in given):
             raise InputError(f"A launch takes {name}, which `args` does not return. {did_you_mean(name, given)}")
-        if functions := [launch.function for launch in launches if isinstance(launch, Python)]:
+        if functions := [function for launch in launches if callable(function := getattr(launch, "function", None))]:
             taken = {knob for function in functions for knob in accepted(function, self.problem.knobs)}
             for knob in (knob for knob in self.problem.knobs if knob not in taken | self.argument_knobs):
                 name = getattr(functions[0], "__name__", "the kernel")

@@ -59,9 +59,8 @@ class InputCache:
         if not self._scratch:
             return call_reference(workload, config)
         # The digest guards against an `args` that ignores its generator and gives each runner other inputs.
-        saved = Path(
-            self._scratch, f"reference-{compile_cache.digest(_key(workload.case), variant, workload.digest())}.npz"
-        )
+        digest = compile_cache.digest(_key(workload.spec), variant, workload.digest())
+        saved = Path(self._scratch, f"reference-{digest}.npz")
         with contextlib.suppress(Exception), np.load(saved) as arrays:
             return {str(name): arrays[f"arr_{index}"] for index, name in enumerate(arrays["names"])}
         start = time.monotonic()

@@ -11,7 +11,7 @@ from ktui.bench.inputs.arrays import Slot, is_float
 from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.core.device_info import Build, Parameter, Signature
 from ktui.core.formatting import counted
-from ktui.core.problem.kernel import Cuda, SourceKernel
+from ktui.core.problem.kernel import SourceKernel
 from ktui.core.problem.program import Program
 from ktui.core.problem.tensor_map import TensorMap
 from ktui.core.schedule import Config
@@ -52,7 +52,7 @@ def _passed(launch: SourceKernel, signature: Signature, workload: HostInputs) ->
     """CUDA's constants are not passed. A kernel that takes fewer than all gets either tensor maps or their arrays."""
     given = workload.arguments
     names = list(given if launch.args is None else launch.args)
-    if isinstance(launch, Cuda):
+    if workload.problem.can.constants_by_name:
         names = [name for name in names if getattr(given[name], "role", "") != "constant"]
     if launch.args is not None or signature.parameters is None or len(names) <= len(signature.parameters):
         return names

@@ -11,10 +11,9 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
-LIBRARY_FOLDERS = (
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[2]),
-)
+from ktui.bench.loading.user_code import PACKAGE
+
+LIBRARY_FOLDERS = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), PACKAGE)
 MAX_DEPTH = 40
 
 
@@ -34,9 +33,8 @@ class _Walk:
         if isinstance(value, str | bytes | int | float | complex | range | np.generic | np.dtype | None):
             self.hashed.update(repr(value).encode(errors="replace"))
         elif isinstance(value, np.ndarray):
-            self.hashed.update(
-                repr((value.shape, value.dtype)).encode() + (b"" if value.dtype.hasobject else value.tobytes())
-            )
+            data = b"" if value.dtype.hasobject else value.tobytes()
+            self.hashed.update(repr((value.shape, value.dtype)).encode() + data)
         elif depth < MAX_DEPTH and id(value) not in self._seen:
             if not isinstance(value, tuple | frozenset):  # Whether equal constants are shared is the compiler's whim.
                 self._seen[id(value)] = value
@@ -73,10 +71,8 @@ def _parts(value: object) -> list[object]:
     wrapped = [attributes[name] for name in ("fn", "py_func", "__wrapped__", "code") if name in attributes]
     kind = value if isinstance(value, type) else type(value)
     if is_users(getattr(sys.modules.get(kind.__module__), "__file__", None) or "") or kind.__module__ == "__main__":
-        return [
-            [item for item in vars(kind).items() if isinstance(item[1], types.FunctionType)],
-            value is kind or attributes,
-        ]
+        methods = [item for item in vars(kind).items() if isinstance(item[1], types.FunctionType)]
+        return [methods, value is kind or attributes]
     return [getattr(value, "__name__", ""), wrapped]
 
 

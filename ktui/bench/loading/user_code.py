@@ -23,9 +23,8 @@ def users_fault(what: str) -> Iterator[None]:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith((PACKAGE, "<"))]
         frames = [frame for frame in frames if frame.filename != contextmanager.__code__.co_filename]
         lines = ["Traceback (most recent call last):\n"] * bool(frames) + traceback.format_list(frames)
-        raise InputError(
-            f"{what} failed:\n{''.join(lines + traceback.format_exception_only(error)).rstrip()}"
-        ) from None
+        report = "".join(lines + traceback.format_exception_only(error)).rstrip()
+        raise InputError(f"{what} failed:\n{report}") from None
 
 
 def accepted(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,10 +19,8 @@ from ktui.core.errors import DeviceError, InputError
 from ktui.core.problem.kernel import Python
 from ktui.core.statistics import median
 from ktui.core.study.settings import Settings
-from ktui.devices.cuda.device import CudaDevice
-from ktui.devices.cuda.timing.batched_samples import Stopwatch, Work
+from ktui.devices.cuda.timing.batched_samples import SharesGpuTimer, Stopwatch, Work
 from ktui.devices.protocol import Device, Sample
-from ktui.devices.python.device import PythonDevice
 from ktui.devices.python.frameworks import Framework, NumpyHost, open_framework
 from ktui.devices.python.gpu import Gpu
 from ktui.process import deadline
@@ -52,9 +50,10 @@ def _readings(given: Any) -> Iterator[Python]:
 
 
 def _time_with(baseline: Python, workload: HostInputs, device: Device, selector: str, cold: bool) -> Baseline:
-    framework = _open(baseline, device, selector, cold)
+    sampler = device.baseline_sampler() if isinstance(device, SharesGpuTimer) else None
+    framework = _open(baseline, device, int(selector) if sampler else 0, cold and not sampler)
     try:
-        return _time(baseline, workload, device, framework)
+        return _time(baseline, workload, device, framework, sampler)
     except InputError as error:
         _end_if_ruined(framework, error)
         raise
@@ -63,40 +62,28 @@ def _time_with(baseline: Python, workload: HostInputs, device: Device, selector:
             framework.release_memory()
 
 
-def _time(baseline: Python, workload: HostInputs, device: Device, framework: Framework) -> Baseline:
+def _time(
+    baseline: Python, workload: HostInputs, device: Device, framework: Framework, shared: Stopwatch | None
+) -> Baseline:
     arguments = LibraryArguments(workload, framework)
     with users_fault(BASELINE):
         call = _first_that_works(call_forms(baseline, workload, arguments))
         framework.wait()
         if not isinstance(framework, Gpu):
             return Baseline(_median_ms(partial(framework.timer(call), arguments.restore)), HOST_CLOCK)
-        stopwatch, timer = _stopwatch(device, framework)
-        sample = partial(stopwatch.sample, call, arguments.restore)
+        sampler, timer = shared or Stopwatch(framework, framework.monitor), (device if shared else framework).info.timer
+        sample = partial(sampler.sample, call, arguments.restore)
         warm_up(sample, math.inf)
         ms = _median_ms(sample)
-    return Baseline(ms, timer if stopwatch.ever_held else f"{timer}, with the host's delays")
+    return Baseline(ms, timer if sampler.ever_held else f"{timer}, with the host's delays")
 
 
-def _open(baseline: Python, device: Device, selector: str, cold: bool) -> Framework:
+def _open(baseline: Python, device: Device, index: int, cold: bool) -> Framework:
     """The library, on the kernel's own device unless the baseline names a place."""
     if baseline.framework == "numpy" and baseline.device != "cuda":
         return NumpyHost()
     follows_host = baseline.device == "auto" and baseline.framework == "torch" and device.info.on_host
-    shares_timer = isinstance(device, CudaDevice) or _gpu_of(device) is not None
-    place, index = "cpu" if follows_host else baseline.device, int(selector) if shares_timer else 0
-    return open_framework(baseline.framework, place, index, cold and not shares_timer)
-
-
-def _stopwatch(device: Device, library: Gpu) -> tuple[Stopwatch, str]:
-    """The kernel's own timer where it has one on this GPU. PyCUDA, torch and CuPy share a context and a stream."""
-    if isinstance(device, CudaDevice):
-        return Stopwatch(device.instruments.for_library_call(), device.monitor), device.info.timer
-    gpu = _gpu_of(device) or library
-    return Stopwatch(gpu, gpu.monitor), gpu.info.timer
-
-
-def _gpu_of(device: Device) -> Gpu | None:
-    return device.framework if isinstance(device, PythonDevice) and isinstance(device.framework, Gpu) else None
+    return open_framework(baseline.framework, "cpu" if follows_host else baseline.device, index, cold)
 
 
 def _first_that_works(calls: list[Work]) -> Work:

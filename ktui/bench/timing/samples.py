@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ktui.core.states import Status
 from ktui.core.statistics import median, median_interval
-from ktui.devices.protocol import THROTTLED, KernelFailure, Sample
+from ktui.devices.protocol import KernelFailure, Sample
 
 FEWEST, FEWEST_IF_CLOSE, MOST = 3, 7, 16
 HOPELESS = 1.10
@@ -32,31 +32,27 @@ class Sampler:
         self._first_clocks = {} if first_clocks is None else first_clocks
 
     def take(self, launch: Callable[[], Sample], id: str = "") -> float:
-        while (disturbed := self._disturbance(sample := launch(), id)) and self.dropped < RETAKES:
+        while (sample := self._flag_low_clock(launch(), id)).disturbed and self.dropped < RETAKES:
             self.dropped += 1
-            if disturbed.startswith(THROTTLED):
+            if sample.throttled:
                 time.sleep(RECOVERY_S)
         if not (math.isfinite(sample.ms) and sample.ms > 0):
-            raise KernelFailure(
-                Status.LAUNCH_ERROR, f"the timer reported {sample.ms} ms, which cannot be a kernel's time"
-            )
-        self.disturbed = self.disturbed or disturbed
+            reason = f"the timer reported {sample.ms} ms, which cannot be a kernel's time"
+            raise KernelFailure(Status.LAUNCH_ERROR, reason)
+        self.disturbed = self.disturbed or sample.disturbed
         return sample.ms
 
     def trial(self, launch: Callable[[], Sample], best_ms: float, fixed: int | None) -> list[float]:
-        samples: list[float] = []
         deadline = time.monotonic() + TRIAL_S
-        while len(samples) < (fixed or FEWEST) or not (
-            fixed or _enough(samples, best_ms) or time.monotonic() > deadline
-        ):
+        samples = [self.take(launch) for _ in range(fixed or FEWEST)]
+        while not (fixed or _enough(samples, best_ms) or time.monotonic() > deadline):
             samples.append(self.take(launch))
         return samples
 
-    def _disturbance(self, sample: Sample, id: str) -> str:
-        if sample.disturbed:
-            return sample.disturbed
-        first = self._first_clocks.setdefault(id, sample.clock_share)
-        return f"{THROTTLED} (the clock fell)" if sample.clock_share < LOW_CLOCK * first else ""
+    def _flag_low_clock(self, sample: Sample, id: str) -> Sample:
+        if sample.disturbed or sample.clock_share >= LOW_CLOCK * self._first_clocks.setdefault(id, sample.clock_share):
+            return sample
+        return sample._replace(disturbed="throttled (the clock fell)", throttled=True)
 
 
 def raise_clock(launch: Callable[[], Sample]) -> Sample:

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from ktui.core.problem.kernel import SourceKernel
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices import compile_cache
+from ktui.devices.source.compiler import run_compiler
 from ktui.devices.source.generate_source import Source
 
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".C")
@@ -52,29 +52,20 @@ class SystemCompiler:
         commands = (self._command(source, str(_file(source)), "-S", "-o", "-") for source in sources)
         return {
             "Source": "\n".join(source.text for source in sources),
-            "Assembly": "\n".join(_run(command).stdout for command in commands),
+            "Assembly": "\n".join(run_compiler(command).stdout for command in commands),
         }
 
     def _command(self, source: Source, file: str, *output: str) -> list[str]:
         flags = list(source.launch.flags)
         optimise = [] if any(flag.startswith("-O") for flag in flags) else ["-O3"]
         includes = [f"-I{folder}" for folder in source.include_folders]
-        return [
-            *self._programs[_is_cxx(source.launch)],
-            "-fPIC",
-            "-pipe",
-            *optimise,
-            *includes,
-            *output,
-            file,
-            *flags,
-            "-lm",
-        ]
+        program = self._programs[_is_cxx(source.launch)]
+        return [*program, "-fPIC", "-pipe", *optimise, *includes, *output, file, *flags, "-lm"]
 
     def _compile(self, source: Source, file: Path) -> Path:
         def fill(folder: Path) -> None:
             # A relative name keeps the cache's path out of the binary, so identical code gives identical bytes.
-            done = _run(self._command(source, file.name, "-shared", "-o", str(folder / LIBRARY)), file.parent)
+            done = run_compiler(self._command(source, file.name, "-shared", "-o", str(folder / LIBRARY)), file.parent)
             if done.returncode < 0 or "signal terminated program" in done.stdout:
                 raise ChildProcessError("the compiler was killed")
             if done.returncode:
@@ -102,9 +93,7 @@ def _find_compiler(cxx: bool) -> list[str]:
     variable, names = ("CXX", ("c++", "g++", "clang++")) if cxx else ("CC", ("cc", "gcc", "clang"))
     if given := shlex.split(os.environ.get(variable, "")):
         if not (path := shutil.which(given[0])):
-            raise InputError(
-                f"The compiler {given[0]}, named by ${variable}, is not installed. Install it or unset that."
-            )
+            raise InputError(f"The compiler {given[0]}, named by ${variable}, is not installed. Install or unset it.")
         return [os.path.abspath(path), *given[1:]]
     for name in filter(shutil.which, names):
         return [name]
@@ -112,21 +101,7 @@ def _find_compiler(cxx: bool) -> list[str]:
 
 
 def _version(program: list[str]) -> str:
-    return " ".join([_run([*program, "--version"]).stdout.partition("\n")[0].strip(), *program[1:]])
-
-
-def _run(command: list[str], folder: Path | None = None) -> "subprocess.CompletedProcess[str]":
-    return subprocess.run(
-        command,
-        cwd=folder,
-        env=os.environ | {"LC_ALL": "C"},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        check=False,
-    )
+    return " ".join([run_compiler([*program, "--version"]).stdout.partition("\n")[0].strip(), *program[1:]])
 
 
 def _first_error(log: str) -> str:

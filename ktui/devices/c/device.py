@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ktui.core.device_info import Build, Peaks, Telemetry
+from ktui.core.device_info import Build, Peaks
 from ktui.core.errors import InputError
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
@@ -17,13 +17,13 @@ from ktui.core.states import Status
 from ktui.devices.c.compiler import ENTRY
 from ktui.devices.c.peaks import measure_peaks
 from ktui.devices.host import HostBuffer, host_array, host_info
-from ktui.devices.protocol import Argument, KernelFailure, Placed, Sample
+from ktui.devices.protocol import Argument, DeviceWithBuffers, KernelFailure, Placed, Sample
 
 SHORTEST_SAMPLE_NS = 50_000
 """Quicker kernels are called several times a sample, which keeps the clock's own cost out of it."""
 
 
-class Processor:
+class Processor(DeviceWithBuffers):
     def __init__(self) -> None:
         self.info = host_info("c")
 
@@ -38,9 +38,6 @@ class Processor:
             names = arguments if launch.args is None else launch.args
             calls.add(binary, symbol, [_c_value(name, arguments[name]) for name in names])
         return calls
-
-    def telemetry(self) -> Telemetry:
-        return Telemetry()
 
     def peaks(self) -> Peaks | None:
         return measure_peaks(self.info)

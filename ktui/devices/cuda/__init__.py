@@ -4,6 +4,7 @@ from ktui.core.device_info import DeviceInfo
 from ktui.core.problem.kernel import Cuda
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
+from ktui.devices.cuda.launching.tensor_map_layout import tensor_map_fault as tensor_map_fault
 from ktui.devices.cuda.limits import nominal_device
 from ktui.devices.protocol import Compiler, Device, DeviceOptions, ProblemLoader
 

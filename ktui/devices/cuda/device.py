@@ -24,12 +24,13 @@ from ktui.devices.cuda.launching.launcher import CudaLauncher
 from ktui.devices.cuda.launching.pack_arguments import pack, passed_bytes
 from ktui.devices.cuda.limits import Limits
 from ktui.devices.cuda.memory import CudaBuffer
+from ktui.devices.cuda.timing.batched_samples import Stopwatch
 from ktui.devices.cuda.timing.telemetry import Monitor
 from ktui.devices.cuda.timing.timer_and_peaks import DeviceTimer
-from ktui.devices.protocol import Argument, DeviceOptions, KernelFailure, Placed
+from ktui.devices.protocol import Argument, DeviceOptions, DeviceWithBuffers, KernelFailure, Placed
 
 
-class CudaDevice:
+class CudaDevice(DeviceWithBuffers):
     def __init__(self, selector: str, options: DeviceOptions) -> None:
         cuda = load_driver()
         count = cuda.Device.count()
@@ -67,10 +68,9 @@ class CudaDevice:
                 _set_constant(name, data, [(modules[path], cubin.facts.variables) for path, cubin in cubins.items()])
             for launch, entry, geometry, path in kernels:
                 values = [passed_bytes(name, arguments, config, fields, arch) for name in launch.args or ()]
-                launches.append(
-                    bind(modules[path], entry, geometry, pack(entry.parameters, values), launch.cooperative)
-                )
-        return CudaLauncher(self.instruments, self.monitor, list(modules.values()), launches)
+                packed = pack(entry.parameters, values)
+                launches.append(bind(modules[path], entry, geometry, packed, launch.cooperative))
+        return CudaLauncher(Stopwatch(self.instruments, self.monitor), list(modules.values()), launches)
 
     def telemetry(self) -> Telemetry:
         return self.monitor.read()
@@ -78,6 +78,9 @@ class CudaDevice:
     def peaks(self) -> Peaks:
         with blaming_device("for measuring its bandwidth"):
             return self.instruments.peaks()
+
+    def baseline_sampler(self) -> Stopwatch:
+        return Stopwatch(self.instruments.for_library_call(), self.monitor)
 
 
 def _describe(device: Any, uuid: str) -> DeviceInfo:
@@ -112,14 +115,12 @@ def _set_constant(name: str, data: np.ndarray, modules: list[tuple[Any, dict[str
     places = [module.get_global(variables[name]) for module, variables in modules if name in variables]
     if not places:
         hint = did_you_mean(name, [known for _, variables in modules for known in variables if "$" not in known])
-        raise KernelFailure(
-            Status.LAUNCH_ERROR, f"the source has no __constant__ variable named {name}. {hint}".strip()
-        )
+        reason = f"the source has no __constant__ variable named {name}. {hint}"
+        raise KernelFailure(Status.LAUNCH_ERROR, reason.strip())
     for address, size in places:
         if data.nbytes > size:
-            raise KernelFailure(
-                Status.LAUNCH_ERROR, f"{name} is {data.nbytes} bytes, but its __constant__ holds {size}"
-            )
+            reason = f"{name} is {data.nbytes} bytes, but its __constant__ holds {size}"
+            raise KernelFailure(Status.LAUNCH_ERROR, reason)
         load_driver().memcpy_htod(address, data.tobytes(order="A"))
 
 

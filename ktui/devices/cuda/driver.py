@@ -8,7 +8,7 @@ from enum import IntEnum
 from functools import cache
 from typing import Any
 
-from ktui.core.errors import DeviceError, InputError, KtuiError
+from ktui.core.errors import DeviceError, InputError
 from ktui.core.states import Status
 from ktui.devices.protocol import KernelFailure
 
@@ -141,7 +141,13 @@ def blaming_device(doing: str) -> Iterator[None]:
     try:
         yield
     except load_driver().Error as error:
-        raise _device_error(error, doing) from None
+        if (code := error_code(error)) is Code.OUT_OF_MEMORY:
+            remedy = "Use a smaller shape, or end other work on it (see nvidia-smi); the same command then resumes"
+            raise DeviceError(f"The GPU is out of memory {doing}. {remedy} the study.") from None
+        if code is Code.DEVICE_UNAVAILABLE:
+            remedy = "Wait for it, or pick another with --device."
+            raise DeviceError(f"Another process has this GPU to itself. {remedy}") from None
+        raise broken_gpu(_cause(error)) from None
 
 
 @contextlib.contextmanager
@@ -162,18 +168,6 @@ def blaming_kernel(hints: Mapping[Code, str] = KERNEL_HINTS) -> Iterator[None]:
             status = Status.TIMEOUT if code is Code.LAUNCH_TIMEOUT else Status.CRASH
             raise KernelFailure(status, reason, str(error), fatal=True) from None
         raise KernelFailure(Status.LAUNCH_ERROR, reason, str(error)) from None
-
-
-def _device_error(error: Exception, doing: str) -> KtuiError:
-    code = error_code(error)
-    if code is Code.OUT_OF_MEMORY:
-        return DeviceError(
-            f"The GPU is out of memory {doing}. Use a smaller shape, or end other work on it (see nvidia-smi); "
-            "the same command then resumes the study."
-        )
-    if code is Code.DEVICE_UNAVAILABLE:
-        return DeviceError("Another process has this GPU to itself. Wait for it, or pick another with --device.")
-    return broken_gpu(_cause(error))
 
 
 def _cause(error: Exception) -> str:

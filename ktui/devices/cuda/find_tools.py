@@ -5,8 +5,6 @@ import shutil
 import sys
 from pathlib import Path
 
-OWN_VARIABLES = {"ncu": "KTUI_NCU"}
-
 
 def wheel_folders() -> list[Path]:
     """The folders that hold NVIDIA's wheels, in the order of the import path."""
@@ -15,7 +13,7 @@ def wheel_folders() -> list[Path]:
 
 def toolkit_program(name: str) -> str | None:
     """The path of one of the CUDA toolkit's programs: from PATH, the toolkit's own folder, or NVIDIA's wheels."""
-    if name in OWN_VARIABLES and (named := os.environ.get(OWN_VARIABLES[name])):
+    if name == "ncu" and (named := os.environ.get("KTUI_NCU")):
         return shutil.which(named)
     toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
     folders = [f"{toolkit}/bin", *(f"{wheels}/cu13/bin" for wheels in wheel_folders())]

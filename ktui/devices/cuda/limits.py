@@ -95,8 +95,10 @@ def with_own_features(arch: str) -> str:
     return f"{arch}a" if arch[-1].isdigit() and capability(arch) >= HOPPER else arch
 
 
-def cluster_fault(cluster: Sequence[int], grid: Sequence[int], arch: str) -> str:
+def cluster_fault(cluster: Sequence[int] | None, grid: Sequence[int], arch: str) -> str:
     """Why a launch with such clusters cannot start, or "" if it can."""
+    if not cluster:
+        return ""
     most = 1 if capability(arch) < HOPPER else MAX_CLUSTER
     if min(cluster) < 1 or math.prod(cluster) > most:
         return f"{math.prod(cluster)} blocks a cluster; the device allows {most}"

@@ -108,7 +108,7 @@ class DriverCompiler:
         raise InputError(f"Compiling for {self._info.name} needs that device, and its driver {self._info.driver}.")
 
     def _compile(self, source: Source) -> Path:
-        text = source.text
+        text, function, info = source.text, source.launch.function, self._info
 
         def fill(folder: Path) -> None:
             cl, device = pyopencl(), self._context.devices[0]
@@ -120,12 +120,10 @@ class DriverCompiler:
                 except cl.Error as error:
                     log = program.get_build_info(device, cl.program_build_info.LOG)
                     raise compile_cache.Refused(log, _first_error(log) or error_name(error)) from None
-            if source.launch.function not in (names := program.kernel_names.split(";")):
-                hint = did_you_mean(source.launch.function, filter(None, names))
-                raise compile_cache.Refused(
-                    "", f"the source defines no __kernel {source.launch.function}. {hint}".strip()
-                )
-            ask, about = cl.Kernel(program, source.launch.function).get_work_group_info, cl.kernel_work_group_info
+            if function not in (names := program.kernel_names.split(";")):
+                hint = did_you_mean(function, filter(None, names))
+                raise compile_cache.Refused("", f"the source defines no __kernel {function}. {hint}".strip())
+            ask, about = cl.Kernel(program, function).get_work_group_info, cl.kernel_work_group_info
             facts = {
                 "shared_bytes": ask(about.LOCAL_MEM_SIZE, device),
                 "private_bytes": ask(about.PRIVATE_MEM_SIZE, device),
@@ -135,10 +133,8 @@ class DriverCompiler:
             (folder / FACTS).write_text(json.dumps(facts))
             (folder / BINARY).write_bytes(program.binaries[0])
 
-        launch, info = source.launch, self._info
-        return compile_cache.entry(
-            compile_cache.digest(text, source.digest, launch.function, launch.flags, info.name, info.driver), fill
-        )
+        key = compile_cache.digest(text, source.digest, function, source.launch.flags, info.name, info.driver)
+        return compile_cache.entry(key, fill)
 
     def _command(self, source: Source) -> str:
         file = compile_cache.text_file(SOURCE, source.text)

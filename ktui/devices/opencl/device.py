@@ -15,7 +15,7 @@ from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices.opencl.platform import error_name, pyopencl
-from ktui.devices.protocol import Argument, Bytes, KernelFailure, Placed, Sample
+from ktui.devices.protocol import Argument, Bytes, DeviceWithBuffers, KernelFailure, Placed, Sample
 
 PEAK_BYTES, PEAK_STEPS, PEAK_CHAINS = 128 * 2**20, 2048, 12
 PEAK_ITEMS_PER_UNIT = 4096
@@ -64,7 +64,7 @@ class Memory:
         self.handle.release()
 
 
-class Queue:
+class Queue(DeviceWithBuffers):
     """One device, and the in-order queue through which everything reaches it."""
 
     def __init__(self, device: Any, info: DeviceInfo, cold: bool) -> None:
@@ -94,18 +94,14 @@ class Queue:
         launches = Launches(self._commands, self._flush)
         for launch, binary, symbol in zip(program.launches, build.binaries, build.symbols, strict=True):
             assert isinstance(launch, OpenCL)
-            with (
-                _blamed(Status.COMPILE_ERROR, "the driver refuses its own binary"),
-                warnings.catch_warnings(action="ignore"),
-            ):
+            refusal = _blamed(Status.COMPILE_ERROR, "the driver refuses its own binary")
+            with refusal, warnings.catch_warnings(action="ignore"):
                 built = self._cl.Program(self._context, [self._device], [Path(binary).read_bytes()]).build()
                 kernel = self._cl.Kernel(built, symbol)
             names = list(arguments if launch.args is None else launch.args)
             if kernel.num_args != len(names):
-                given = f"gets {len(names)} ({', '.join(names)})"
-                raise KernelFailure(
-                    Status.LAUNCH_ERROR, f"{launch.function} takes {kernel.num_args} arguments, but {given}"
-                )
+                reason = f"{launch.function} takes {kernel.num_args} arguments, but gets {len(names)}"
+                raise KernelFailure(Status.LAUNCH_ERROR, f"{reason} ({', '.join(names)})")
             values = [_value(name, arguments[name]) for name in names]
             for index, (name, value) in enumerate(zip(names, values, strict=True)):
                 with _blamed(Status.LAUNCH_ERROR, f"{name} does not match parameter {index + 1} of {launch.function}"):
@@ -138,9 +134,8 @@ class Queue:
         except (DeviceError, self._cl.Error):
             return None
         flops = 2 * items * lanes * PEAK_CHAINS * PEAK_STEPS
-        return Peaks(
-            flops / arithmetic_s, 2 * PEAK_BYTES / copy_s, f"float32 FMA chains; a {PEAK_BYTES >> 20} MiB copy"
-        )
+        method = f"float32 FMA chains; a {PEAK_BYTES >> 20} MiB copy"
+        return Peaks(flops / arithmetic_s, 2 * PEAK_BYTES / copy_s, method)
 
 
 class Launches:

@@ -1,5 +1,6 @@
 """The OpenCL devices of this machine."""
 
+import contextlib
 import os
 from typing import Any
 
@@ -22,16 +23,12 @@ def pyopencl() -> Any:
 
 def all_devices() -> list[Any]:
     """Those of every platform, with GPUs and accelerators before processors. A selector is an index into this."""
-    cl, devices = pyopencl(), []
-    try:
+    cl, platforms, devices = pyopencl(), [], []
+    with contextlib.suppress(cl.Error):
         platforms = cl.get_platforms()
-    except cl.Error:
-        platforms = []
     for platform in platforms:
-        try:
+        with contextlib.suppress(cl.Error):  # A driver may be installed for hardware that is absent.
             devices += [device for device in platform.get_devices() if device.available and device.compiler_available]
-        except cl.Error:  # A driver is installed for hardware that is absent.
-            continue
     if not devices:
         raise InputError(
             "OpenCL finds no device. Install your GPU's OpenCL driver, or for the CPU: apt-get install pocl-opencl-icd"

@@ -2,8 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ktui.core.device_info import Build, Peaks, Telemetry
 from ktui.core.errors import InputError, did_you_mean
@@ -11,13 +10,14 @@ from ktui.core.problem.kernel import Python
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
-from ktui.devices.protocol import Argument, Buffer, KernelFailure, Placed, Sample
+from ktui.devices.cuda.timing.batched_samples import Stopwatch
+from ktui.devices.protocol import Argument, Buffer, DeviceWithBuffers, KernelFailure, Placed, Sample
 from ktui.devices.python.failures import as_failure
 from ktui.devices.python.frameworks import Framework
+from ktui.devices.python.gpu import Gpu
 
 
-@dataclass(frozen=True)
-class Call:
+class Call(NamedTuple):
     function: Callable[..., Any]
     names: list[str]
     """The arguments that it takes."""
@@ -25,7 +25,7 @@ class Call:
     keywords: dict[str, Any]
 
 
-class PythonDevice:
+class PythonDevice(DeviceWithBuffers):
     def __init__(self, launches: Sequence[Python], framework: Framework) -> None:
         self._launches, self.framework = launches, framework
         self.info = framework.info
@@ -46,6 +46,9 @@ class PythonDevice:
 
     def peaks(self) -> Peaks | None:
         return self.framework.peaks() if self.info.timing == "measured" else None
+
+    def baseline_sampler(self) -> Stopwatch | None:
+        return Stopwatch(self.framework, self.framework.monitor) if isinstance(self.framework, Gpu) else None
 
     def _value(self, name: str, argument: object) -> Any:
         if isinstance(argument, Placed):

@@ -16,7 +16,9 @@ from ktui.core.device_info import DeviceInfo, Peaks, Telemetry
 from ktui.core.errors import DeviceError, InputError, did_you_mean
 from ktui.devices.c.peaks import measure_peaks
 from ktui.devices.host import HostBuffer, host_array, host_info
-from ktui.devices.protocol import Buffer, Placed, Sample
+from ktui.devices.protocol import Buffer, Placed, Sample, Timer
+from ktui.devices.python.gpu import CupyGpu, TorchGpu
+from ktui.devices.python.tensors import Tensors
 
 INSTALL = {"numpy": "numpy", "torch": "torch", "cupy": "cupy-cuda13x (or cupy-cuda12x, to match the driver)"}
 PLACES = ("auto", "cpu", "cuda")
@@ -25,9 +27,6 @@ EMULATORS = {
     "TRITON_INTERPRET": ({"triton", "torch"}, "Triton's interpreter"),
     "NUMBA_ENABLE_CUDASIM": ({"numba"}, "Numba's CUDA simulator"),
 }
-
-Timer = Callable[[Callable[[], None]], Sample]
-"""Takes a sample, given what restores the arguments."""
 
 
 class Framework(Protocol):
@@ -64,17 +63,13 @@ def count_gpus(framework: str, device: str) -> int:
     except RuntimeError:
         count = 0
     if not count and (framework == "cupy" or device == "cuda"):
-        raise InputError(
-            f"{framework} finds no GPU. Check the driver with nvidia-smi, and that {framework} is a GPU build."
-        )
+        raise InputError(f"{framework} finds no GPU. Check the driver with nvidia-smi, and that it is a GPU build.")
     return count
 
 
 def open_framework(framework: str, device: str, index: int, cold: bool) -> Framework:
     opened: Framework
     if count_gpus(framework, device):
-        from ktui.devices.python.gpu import CupyGpu, TorchGpu
-
         try:
             opened = (TorchGpu if framework == "torch" else CupyGpu)(library(framework), index, cold)
         except RuntimeError as error:  # Counting GPUs starts no driver, so one that is too old or taken shows here.
@@ -142,30 +137,7 @@ class NumpyHost:
             return None
 
 
-class Tensors:
-    """PyTorch's view of arguments, on any device."""
-
-    def whole(self, buffer: Any) -> Any:
-        """All of a buffer, as a tensor of bytes."""
-        return library("torch").as_tensor(buffer.data)
-
-    def array(self, name: str, placed: Placed) -> Any:
-        if (dtype := getattr(library("torch"), placed.dtype.name, None)) is None:
-            raise InputError(f"PyTorch has no dtype {placed.dtype}, which the argument {name} uses. Choose another.")
-        strides = [stride // placed.dtype.itemsize for stride in placed.strides]
-        if min(strides, default=0) < 0:
-            raise InputError(f"PyTorch has no negative strides, which the argument {name} uses. Pass a copy of it.")
-        memory, itemsize = self.whole(placed.buffer), placed.dtype.itemsize
-        flat = memory[: len(memory) // itemsize * itemsize].view(dtype)
-        return flat.as_strided(placed.shape, strides, placed.offset // itemsize)
-
-    def scalar(self, value: object) -> Any:
-        """Triton and most of PyTorch refuse NumPy's scalars."""
-        return value.item() if isinstance(value, np.generic) and not value.dtype.names else value
-
-    def assign(self, target: Any, value: Any) -> None:
-        target.copy_(library("torch").as_tensor(value).detach().reshape(target.shape))
-
-
 class TorchHost(Tensors, NumpyHost):
-    pass
+    def __init__(self) -> None:
+        super().__init__()
+        self._torch = library("torch")

@@ -13,8 +13,8 @@ from ktui.core.device_info import DeviceInfo, Peaks, Telemetry
 from ktui.core.errors import DeviceError
 from ktui.devices.cuda.timing.batched_samples import Batch, Stopwatch, TimedStream, Work
 from ktui.devices.cuda.timing.telemetry import Monitor
-from ktui.devices.protocol import Bytes, Placed
-from ktui.devices.python.frameworks import Tensors, Timer
+from ktui.devices.protocol import Bytes, Placed, Timer
+from ktui.devices.python.tensors import Tensors
 
 HEAD_START_CYCLES = 2_000_000
 """The GPU spins for about a millisecond while Python queues the work, which keeps Python's own time out of a sample."""
@@ -78,9 +78,7 @@ class Gpu(TimedStream):
             return GpuBuffer(self, self.zeros((size,), "uint8"))
         except (MemoryError, RuntimeError) as error:
             cause = str(error).partition("\n")[0]
-            raise DeviceError(
-                f"Cannot allocate {size:,} bytes on {self.info.name}; use a smaller shape. {cause}"
-            ) from None
+            raise DeviceError(f"Cannot allocate {size:,} bytes on the GPU; use a smaller shape. {cause}") from None
 
     def flush_l2(self) -> None:
         if self._flush:

@@ -1,7 +1,10 @@
 """What the compilers of all source kernels share: deciding which knobs are macros, and reading parameters' types."""
 
+import os
 import re
+import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Protocol
 
 from msgspec import structs
@@ -11,7 +14,7 @@ from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields, source_text
 from ktui.core.states import Status
 from ktui.devices.source.generate_source import Source, units
-from ktui.devices.source.macro_clashes import clashes, explanation, is_removable, undefined_names
+from ktui.devices.source.macro_clashes import clashes, explanations, is_removable, undefined_names
 from ktui.devices.source.parameter_types import declared_types, mangled_types, resolved_type
 
 
@@ -22,6 +25,20 @@ class Backend(Protocol):
 
     def build(self, sources: Sequence[Source], config: Config, fields: Fields) -> Build: ...
     def listings(self, sources: Sequence[Source]) -> dict[str, str]: ...
+
+
+def run_compiler(command: list[str], folder: Path | str | None = None, **env: str) -> subprocess.CompletedProcess[str]:
+    """Run a compiler with its messages in English, and both its output streams in `stdout`."""
+    return subprocess.run(
+        command,
+        cwd=folder,
+        env=os.environ | {"LC_ALL": "C"} | env,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    )
 
 
 class SourceCompiler:
@@ -41,8 +58,8 @@ class SourceCompiler:
         if build.status == Status.OK:
             return structs.replace(build, signatures=self._signatures(sources, build))
         pairs = zip(self._units, sources, strict=True) if build.status == Status.COMPILE_ERROR else ()
-        explanations = (explanation(*pair, config, fields, build.reason, build.log) for pair in pairs)
-        return structs.replace(build, reason=next(filter(None, explanations), build.reason))
+        reasons = (text for pair in pairs for text in explanations(*pair, config, fields, build.reason, build.log))
+        return structs.replace(build, reason=next(reasons, build.reason))
 
     def listings(self, config: Config, fields: Fields) -> dict[str, str]:
         return self._backend.listings(self._compile(config, fields)[0])
@@ -82,7 +99,7 @@ class SourceCompiler:
                 parameters = [Parameter(type) for type in types]
             elif types is not None and parameters is not None and len(types) == len(parameters):
                 parameters = [structs.replace(p, type=type) for p, type in zip(parameters, types, strict=True)]
-            signatures.append(structs.replace(known, function=source.launch.function, parameters=parameters))
+            signatures.append(structs.replace(known, parameters=parameters))
         return signatures
 
     def _declared_types(self, index: int, function: str) -> list[str] | None:

@@ -12,6 +12,7 @@ from ktui.devices.source.name_lookup import Place, code_only, declarations, defi
 UNDEFINED = re.compile(
     r"""identifier "(\w+)" is undefined|'(\w+)' (?:undeclared|was not declared)|identifier '(\w+)'"""
 )
+ERROR_LINE = re.compile(r"^.*\b(?:error|fatal)\b[^:\n]*:.*$", re.MULTILINE | re.IGNORECASE)
 MISSING_HEADER = re.compile(r"""(?:cannot|could not) open source file "([^"]+)"|error: ([^\s:]+): No such file""")
 
 
@@ -34,12 +35,8 @@ def undefined_names(log: str) -> list[str]:
     return ["".join(groups) for groups in UNDEFINED.findall(log)]
 
 
-def explanation(unit: Unit, source: Source, config: Config, fields: Fields, reason: str, log: str) -> str:
-    """What a compiler's error has to do with the problem file, with the remedy; empty where it has nothing to."""
-    return next(_explanations(unit, source, config, fields, reason, log), "")
-
-
-def _explanations(unit: Unit, source: Source, config: Config, fields: Fields, reason: str, log: str) -> Iterator[str]:
+def explanations(unit: Unit, source: Source, config: Config, fields: Fields, reason: str, log: str) -> Iterator[str]:
+    """The ways in which the problem file may have caused a compile error, each with its remedy; the likeliest first."""
     values = {**fields, **config}
     for name, place in clashes(unit, source, log).items():
         if test := next(tests(name, unit.files), None):
@@ -68,7 +65,7 @@ def _explanations(unit: Unit, source: Source, config: Config, fields: Fields, re
     for name in source.launch.flag_names():
         if f"{{{name}}}" in log or not _first_cited_line(unit, log):
             yield f"{reason}: {{{name}}} in `flags` is no knob or shape field. {did_you_mean(name, values)}"
-    if "expected" in reason:
+    if (error := ERROR_LINE.search(log)) and "expected" in error[0]:
         line = _first_cited_line(unit, log)
         for name in (name for name in source.macros if re.search(rf"\b{name}\b", line)):
             yield (

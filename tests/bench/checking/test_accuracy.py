@@ -4,8 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from ktui.bench.checking.accuracy import POISON, ExpectedOutput
+from ktui.bench.checking.accuracy import ExpectedOutput
 from ktui.bench.inputs.arrays import Slot, first_true
+from ktui.devices.checker_protocol import POISON
 
 
 def judge(expected, actual, **tolerances):

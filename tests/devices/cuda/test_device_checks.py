@@ -9,6 +9,7 @@ import pytest
 import ktui
 from benchmarks import transfers
 from ktui.bench.protocol import InputSpec
+from ktui.core.errors import DeviceError
 from ktui.core.failure import Failure
 from ktui.devices.cuda.checking.checker import CudaChecker, request_for
 from ktui.devices.cuda.compiling.cubin_cache import installed
@@ -160,3 +161,13 @@ def test_the_kernels_compile_for_the_oldest_gpu_without_local_memory(compiler):
     for name in ("", "float16"):
         output = toolchain.compile(request_for(name, arch))
         assert output.cubin and "kernel.cu(" not in output.log and ".local" not in output.ptx, output.log
+
+
+def test_the_host_takes_over_from_a_checker_that_cannot_launch_and_says_so_once(tmp_path, monkeypatch, capsys):
+    def refuse(*_):
+        raise DeviceError("no launch")
+
+    monkeypatch.setattr(CudaChecker, "_launch", refuse)
+    trials = Trials(tmp_path)
+    assert [trials.reason(fault) for fault in (0, 1)] == ["", REASONS[1]]
+    assert capsys.readouterr().err.count("checked on the host") == 1

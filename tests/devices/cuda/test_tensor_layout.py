@@ -11,8 +11,8 @@ from ktui.core.problem.tensor_map import MODES
 from ktui.devices.cuda.device import CudaDevice
 from ktui.devices.cuda.driver import load_driver
 from ktui.devices.cuda.launching.pack_arguments import encode_tensor_map
-from ktui.devices.cuda.launching.tensor_map_layout import ELEMENT_BITS, ArrayLayout, tensor_layout, tensor_map_fault
-from ktui.devices.protocol import DeviceOptions
+from ktui.devices.cuda.launching.tensor_map_layout import ELEMENT_BITS, tensor_layout, tensor_map_fault
+from ktui.devices.protocol import ArrayLayout, DeviceOptions
 from tests import fake_gpu
 
 A = np.zeros((64, 256), np.float16)

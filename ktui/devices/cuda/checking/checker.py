@@ -10,10 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ktui.core.device_info import DeviceInfo
-from ktui.core.errors import DeviceError, InputError
+from ktui.core.errors import DeviceError
 from ktui.devices.checker_protocol import FLIPPED, POISON, Elements, Tally, Target
-from ktui.devices.cuda.compiling.compiler_output import first_error
-from ktui.devices.cuda.compiling.cubin_cache import choose_toolchains, compile_cubin
+from ktui.devices.cuda.compiling.cubin_cache import compile_own_kernels
 from ktui.devices.cuda.compiling.toolchain import Request
 from ktui.devices.cuda.driver import blaming_device, load_driver
 
@@ -171,13 +170,8 @@ class CudaChecker:
 
     def _module(self, type_name: str) -> Any:
         if type_name not in self._modules:
-            arch = self._info.arch
             try:
-                cubin = compile_cubin(request_for(type_name, arch), choose_toolchains("auto", arch, self._info))
-                if not cubin.facts.entries:
-                    cause = first_error(cubin.facts.log)
-                    raise InputError(f"The CUDA compiler does not work: {cause}. Run `ktui doctor`.")
-                image = cubin.path.read_bytes()
+                image = compile_own_kernels(request_for(type_name, self._info.arch), self._info)
             except OSError as error:  # The compile cache was emptied just now, or the compiler was killed.
                 raise DeviceError(f"The kernels that check results did not build: {error}.") from None
             self._modules[type_name] = self._cuda.module_from_buffer(image)

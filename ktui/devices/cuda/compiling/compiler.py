@@ -58,24 +58,20 @@ class CudaCompiler:
             geometries = [Geometry.of(launch, config, fields) for launch in self._launches]
         except InputError as error:
             return Build(Status.COMPILE_ERROR, str(error))
+        arch = self._device.arch
         for geometry in geometries:
-            if reason := self._limits.why_not(*geometry[:3]) or self._cluster_fault(geometry.cluster, geometry):
+            if reason := self._limits.why_not(*geometry[:3]) or cluster_fault(geometry.cluster, geometry.grid, arch):
                 return Build(Status.PRUNED, reason)
 
         compiled = self._compile(sources)
         for cubin, _ in compiled:
             if not cubin.facts.entries:
-                excess = compiler_output.excess_shared(cubin.facts.log)
-                status, reason = (
-                    (Status.PRUNED, excess)
-                    if excess
-                    else (Status.COMPILE_ERROR, compiler_output.first_error(cubin.facts.log))
-                )
-                return Build(status, reason, cubin.facts.log, command=cubin.command)
+                excess = compiler_output.excess_shared(log := cubin.facts.log)
+                status = Status.PRUNED if excess else Status.COMPILE_ERROR
+                return Build(status, excess or compiler_output.first_error(log), log, command=cubin.command)
 
         cubins = [cubin for cubin, _ in compiled]
         entries = [cubin.facts.entries[index] for cubin, index in compiled]
-        launches = list(zip(entries, geometries, strict=True))
         reason = next(filter(None, map(self._why_not, self._launches, entries, geometries)), "")
         symbols = [entry.symbol for entry in entries]
         return Build(
@@ -87,7 +83,7 @@ class CudaCompiler:
             digest=compile_cache.digest(
                 [cubin.facts.digest for cubin in cubins], symbols, [g if g.cluster else g[:3] for g in geometries]
             ),
-            metrics=self._metrics(launches),
+            metrics=self._metrics(entries, geometries),
             command=" && ".join(dict.fromkeys(cubin.command for cubin in cubins)),
             signatures=[Signature(parameters=[Parameter("", p.size, p.kind) for p in e.parameters]) for e in entries],
         )
@@ -131,17 +127,15 @@ class CudaCompiler:
         resident = self._device.units * self._limits.resident_blocks(threads, entry.registers, shared_bytes)
         if launch.cooperative and 0 < resident < math.prod(grid):
             return f"{math.prod(grid)} blocks in a cooperative launch; the device holds {resident} at once"
-        return self._cluster_fault(entry.cluster or cluster, geometry)
+        return cluster_fault(entry.cluster or cluster, grid, self._device.arch)
 
-    def _cluster_fault(self, cluster: Sequence[int] | None, geometry: Geometry) -> str:
-        return cluster_fault(cluster, geometry.grid, self._device.arch) if cluster else ""
-
-    def _metrics(self, launches: list[tuple[compiler_output.Entry, Geometry]]) -> dict[str, float]:
-        """Of several launches, the worst figure of each kind."""
+    def _metrics(self, entries: list[compiler_output.Entry], geometries: list[Geometry]) -> dict[str, float]:
+        """Resource use for the table; with several launches, the worst figure of each kind."""
+        launches = zip(entries, geometries, strict=True)
         needs = [(math.prod(g.block), entry.registers, entry.shared_bytes + g.shared_bytes) for entry, g in launches]
         return {
-            "registers": max(entry.registers for entry, _ in launches),
-            "spill_bytes": max(entry.spill_bytes for entry, _ in launches),
+            "registers": max(entry.registers for entry in entries),
+            "spill_bytes": max(entry.spill_bytes for entry in entries),
             "shared_bytes": max(shared_bytes for _, _, shared_bytes in needs),
             "occupancy": min(self._limits.occupancy(*need) for need in needs),
         }

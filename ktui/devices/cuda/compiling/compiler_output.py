@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from ktui.devices.cuda.compiling.elf import parameter_offsets
 from ktui.devices.cuda.compiling.toolchain import Output
+from ktui.devices.source.macro_clashes import ERROR_LINE
 
-ERROR_LINE = re.compile(r"^.*\b(?:error|fatal)\b[^:\n]*:.*$", re.MULTILINE | re.IGNORECASE)
 TOO_MUCH_SHARED = re.compile(r"uses too much shared data \(0x([0-9a-f]+) bytes, 0x([0-9a-f]+) max\)")
 PARAMETER = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.([a-z]+)(\d+)[^,\[]*(?:\[(\d+)\])?")
 

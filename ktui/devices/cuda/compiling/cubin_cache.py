@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable
-from functools import cache as remembered
+from functools import cache
 from pathlib import Path
 
 import msgspec
@@ -52,7 +52,7 @@ class Cubin(Struct, frozen=True):
         return cls(path, msgspec.json.decode(path.with_suffix(".json").read_bytes(), type=Facts), command)
 
 
-@remembered
+@cache
 def installed(name: str) -> Toolchain | str:
     """The toolchain, or why there is none."""
     try:
@@ -101,13 +101,18 @@ def compile_cubin(request: Request, toolchains: list[Toolchain]) -> Cubin:
             break
         second = _cached(request, toolchain)
         # An nvcc that fails before it reads the source, as with no host compiler, has nothing to add.
-        if (
-            second.facts.entries
-            or SAME_WITH_ANY_COMPILER.search(second.facts.log)
-            or LOCATED_ERROR.search(second.facts.log)
-        ):
+        if second.facts.entries or any(p.search(second.facts.log) for p in (SAME_WITH_ANY_COMPILER, LOCATED_ERROR)):
             result = second
     return result
+
+
+def compile_own_kernels(request: Request, device: DeviceInfo) -> bytes:
+    """The cubin of kernels that ship with ktui. They are known to be valid, so a failure is the compiler's."""
+    cubin = compile_cubin(request, choose_toolchains("auto", device.arch, device))
+    if not cubin.facts.entries:
+        cause = compiler_output.first_error(cubin.facts.log)
+        raise InputError(f"The CUDA compiler does not work: {cause}. Run `ktui doctor`.")
+    return cubin.path.read_bytes()
 
 
 def _cached(request: Request, toolchain: Toolchain) -> Cubin:

@@ -10,7 +10,7 @@ from ktui.devices.cuda.compiling.compiler import CudaCompiler
 from ktui.devices.cuda.compiling.compiler_output import first_error
 from ktui.devices.cuda.compiling.strip_host_code import HOST_HEADERS, device_code, holds_line, implied_headers
 from ktui.devices.source.compiler import SourceCompiler
-from ktui.devices.source.macro_clashes import MISSING_HEADER
+from ktui.devices.source.macro_clashes import MISSING_HEADER, UNDEFINED
 
 LOCATION = re.compile(r"([^\s/]+)[(:](\d+)\b")
 
@@ -37,10 +37,10 @@ class ProgramCompiler:
         if build.status != Status.COMPILE_ERROR or not build.log:
             return whole, build
         program, part = self._device_code(config, fields)
-        missing, place = MISSING_HEADER.search(first_error(build.log)), LOCATION.match(first_error(build.log))
+        missing, place = MISSING_HEADER.search(error := first_error(build.log)), LOCATION.match(error)
         if missing and HOST_HEADERS.fullmatch(missing[1] or missing[2]):
             self._whole = None
-        elif place and holds_line(program, place[1], int(place[2])) and "is undefined" not in build.reason:
+        elif place and holds_line(program, place[1], int(place[2])) and not UNDEFINED.search(error):
             return whole, build
         second = part.build(config, fields)
         if second.status == Status.COMPILE_ERROR and second.reason == build.reason:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ktui.devices.cuda.compiling.toolchain import Output, Request
 from ktui.devices.cuda.find_tools import toolkit_program
+from ktui.devices.source.compiler import run_compiler
 
 # nvcc cannot be asked for a function's mangled name. Taking its address instantiates it and puts that name in the PTX.
 MARKER = '\n#line 1 "(function name)"\n__device__ void* ktui_entry_{index} = (void*){function};\n'
@@ -51,13 +52,4 @@ class Nvcc:
         return [self._path, "-cubin", *request.options(), str(source), "-o", os.devnull]
 
     def _run(self, *arguments: str, cwd: str | None = None) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(
-            [self._path, *arguments],
-            cwd=cwd,
-            env=os.environ | {"LC_ALL": "C"} | ({"TMPDIR": cwd} if cwd else {}),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-        )
+        return run_compiler([self._path, *arguments], cwd, **({"TMPDIR": cwd} if cwd else {}))

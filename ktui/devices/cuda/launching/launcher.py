@@ -6,16 +6,12 @@ from typing import Any
 from ktui.core.errors import DeviceError
 from ktui.devices.cuda.driver import blaming_kernel, load_driver
 from ktui.devices.cuda.timing.batched_samples import Stopwatch
-from ktui.devices.cuda.timing.telemetry import Monitor
-from ktui.devices.cuda.timing.timer_and_peaks import DeviceTimer
 from ktui.devices.protocol import Sample
 
 
 class CudaLauncher:
-    def __init__(
-        self, instruments: DeviceTimer, monitor: Monitor, modules: list[Any], launches: Sequence[Callable[[], object]]
-    ) -> None:
-        self._stopwatch = Stopwatch(instruments, monitor)
+    def __init__(self, sampler: Stopwatch, modules: list[Any], launches: Sequence[Callable[[], object]]) -> None:
+        self._sampler = sampler
         self._modules = modules  # A PyCUDA function does not keep its module loaded.
         self._launches = launches
 
@@ -27,7 +23,7 @@ class CudaLauncher:
     def time(self, restore: Callable[[], None]) -> Sample:
         with blaming_kernel():
             try:
-                return self._stopwatch.sample(self._launch, restore)
+                return self._sampler.sample(self._launch, restore)
             except DeviceError:  # A launch's fault shows in whatever is queued next, which may be a restore or a flush.
                 load_driver().Context.synchronize()
                 raise

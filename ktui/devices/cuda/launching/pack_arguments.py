@@ -10,15 +10,9 @@ from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices.cuda.compiling.compiler_output import Parameter
 from ktui.devices.cuda.driver import call
-from ktui.devices.cuda.launching.tensor_map_layout import (
-    ELEMENT_BITS,
-    ArrayLayout,
-    TensorLayout,
-    tensor_layout,
-    tensor_map_fault,
-)
+from ktui.devices.cuda.launching.tensor_map_layout import ELEMENT_BITS, TensorLayout, tensor_layout, tensor_map_fault
 from ktui.devices.cuda.memory import CudaBuffer
-from ktui.devices.protocol import Argument, KernelFailure, Placed
+from ktui.devices.protocol import Argument, ArrayLayout, KernelFailure, Placed
 
 TENSOR_MAP_BYTES = 128
 """The size of a CUtensorMap, and its alignment."""

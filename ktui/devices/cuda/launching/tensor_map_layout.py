@@ -11,6 +11,7 @@ from ktui.core.problem.kernel import whole
 from ktui.core.problem.tensor_map import MODES, Sizes, TensorMap
 from ktui.core.schedule import Config, Fields
 from ktui.devices.cuda.limits import BLACKWELL, HOPPER, capability
+from ktui.devices.protocol import ArrayLayout
 
 ELEMENT_BITS = {
     "uint8": 8, "uint16": 16, "uint32": 32, "int32": 32, "uint64": 64, "int64": 64,
@@ -24,14 +25,6 @@ PADDED_SWIZZLES = {
 }
 """The packed types that get gaps in shared memory, and the swizzles that each allows."""
 MAX_RANK, MAX_BOX, MAX_ELEMENT_STRIDE, MAX_SIZE, STRIDE_LIMIT = 5, 256, 8, 2**32, 2**40
-
-
-class ArrayLayout(NamedTuple):
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    dtype: np.dtype[Any]
-    offset: int
-    """Of the first element, from an address that is aligned to 256 bytes."""
 
 
 class Axis(NamedTuple):

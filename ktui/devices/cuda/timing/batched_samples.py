@@ -6,10 +6,10 @@ import statistics
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from ktui.devices.cuda.timing.telemetry import Monitor
-from ktui.devices.protocol import THROTTLED, Sample
+from ktui.devices.protocol import Sample
 
 TICK_MS = 0.001024
 """The coarsest step in which events are known to count."""
@@ -83,12 +83,12 @@ class Stopwatch:
         wanted = min(SAMPLE_MS / ms, SAMPLE_S / max(self._cheapest_s, 1e-9), MOST_LAUNCHES) if ms > 0 else 1
         self._count = max(int(wanted), self._count)
         if clock.slowdown:
-            disturbed = f"{THROTTLED} ({clock.slowdown})"
+            disturbed = f"throttled ({clock.slowdown})"
         elif not kept:
             disturbed = "GPU shared with another process"
         else:
             disturbed = "host stalled" if batch.stalled else ""
-        return Sample(ms, disturbed, batch.busy_ms, after_idle, clock.share)
+        return Sample(ms, disturbed, batch.busy_ms, after_idle, clock.share, bool(clock.slowdown))
 
     def _without_neighbours(self, launches_ms: list[float]) -> list[float]:
         """The launches that no other process slowed; none if that is under half of them."""
@@ -97,3 +97,10 @@ class Stopwatch:
         if len(quick) == len(launches_ms) or not self._monitor.other_processes():
             return launches_ms
         return quick if 2 * len(quick) >= len(launches_ms) else []
+
+
+@runtime_checkable
+class SharesGpuTimer(Protocol):
+    """A device whose timer can also time a PyTorch or CuPy baseline, since all use the same context and stream."""
+
+    def baseline_sampler(self) -> Stopwatch | None: ...

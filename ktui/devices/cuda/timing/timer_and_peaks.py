@@ -10,9 +10,7 @@ from typing import Self
 import numpy as np
 
 from ktui.core.device_info import DeviceInfo, Peaks
-from ktui.core.errors import InputError
-from ktui.devices.cuda.compiling.compiler_output import first_error
-from ktui.devices.cuda.compiling.cubin_cache import choose_toolchains, compile_cubin
+from ktui.devices.cuda.compiling.cubin_cache import compile_own_kernels
 from ktui.devices.cuda.compiling.toolchain import Request
 from ktui.devices.cuda.driver import load_driver
 from ktui.devices.cuda.memory import CudaBuffer
@@ -35,10 +33,7 @@ class DeviceTimer(TimedStream):
         self._info = info
         source = Path(__file__).with_suffix(".cu").read_text(encoding="utf-8")
         request = Request(source, ("hold",), info.arch, (f"-DCHAINS={CHAINS}", f"-DSTEPS={STEPS}"))
-        cubin = compile_cubin(request, choose_toolchains("auto", info.arch, info))
-        if not cubin.facts.entries:
-            raise InputError(f"The CUDA compiler does not work: {first_error(cubin.facts.log)}. Run `ktui doctor`.")
-        self._module = cuda.module_from_buffer(cubin.path.read_bytes())
+        self._module = cuda.module_from_buffer(compile_own_kernels(request, info))
         self._hold = self._module.get_function("hold").prepare("PQii")
         self._flags = cuda.pagelocked_zeros(2, np.int32, mem_flags=cuda.host_alloc_flags.DEVICEMAP)
         self._flags_address = self._flags.base.get_device_pointer()
