@@ -1,4 +1,4 @@
-"""Trying schedules with no study: compiling a few, or launching one in this very process."""
+"""Compiling or launching schedules without a study, for `ktui check`, `doctor` and `reproduce`."""
 
 import asyncio
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ from ktui.devices.host import usable_cores
 from ktui.devices.protocol import ArrayLayout, KindWithTensorMaps
 
 ALIKE_FAILURES = 4
-"""When this many first schedules all fail in one way, the rest would only repeat it."""
+"""Compiling stops when this many first schedules all fail in the same way."""
 
 
 class NoAnswers(InputError):
@@ -31,18 +31,18 @@ class NoAnswers(InputError):
 
 
 def compile_all(
-    program: Program, device: DeviceInfo, configs: Sequence[Config], workload: HostInputs
+    program: Program, device: DeviceInfo, configs: Sequence[Config], inputs: HostInputs
 ) -> tuple[str, list[Build]]:
-    """The compiler's identity, and builds of the schedules, made on all the cores and held to the arguments.
+    """The compiler's identity, and the schedules' builds, made on all cores and checked against the arguments.
 
     There are fewer builds than schedules when the first few all fail alike.
     """
 
     async def build(pool: CompilePool, config: Config) -> Build:
-        built = await pool.build(config, workload.fields)
+        built = await pool.build(config, inputs.fields)
         if built.status != Status.OK:
             return built
-        reason = mismatch(program, built, workload, config) or _tensor_map_fault(workload, config, device)
+        reason = mismatch(program, built, inputs, config) or _tensor_map_fault(inputs, config, device)
         return structs.replace(built, status=Status.LAUNCH_ERROR, reason=reason, log="") if reason else built
 
     async def build_all() -> tuple[str, list[Build]]:
@@ -60,18 +60,18 @@ def compile_all(
     return asyncio.run(build_all())
 
 
-def _tensor_map_fault(workload: HostInputs, config: Config, device: DeviceInfo) -> str:
-    for name, marker in workload.arguments.items():
+def _tensor_map_fault(inputs: HostInputs, config: Config, device: DeviceInfo) -> str:
+    for name, marker in inputs.arguments.items():
         if isinstance(marker, TensorMap) and isinstance(kind := device_kind(device.kind), KindWithTensorMaps):
-            slot = workload.resolve(marker.array, config)
+            slot = inputs.resolve(marker.array, config)
             array = ArrayLayout(slot.shape, slot.strides, slot.dtype, slot.origin)
-            if fault := kind.tensor_map_fault(name, marker, array, config, workload.fields, device.arch):
+            if fault := kind.tensor_map_fault(name, marker, array, config, inputs.fields, device.arch):
                 return fault
     return ""
 
 
 class InProcessRunner:
-    """Nothing shields the caller from the kernel. That is the point: a debugger or a sanitizer sees it directly."""
+    """Runs a kernel in this process, with no protection from crashes, so that a debugger or sanitizer sees it."""
 
     def __init__(self, setup: RunnerSetup, selector: str = "0") -> None:
         self._program, self._runner = setup.program, Runner(setup, selector)
@@ -83,17 +83,17 @@ class InProcessRunner:
         build = self._builder.build(config, fields, program) if self._builder else Build()
         return BuiltSchedule(schedule_id(config), config, build, program)
 
-    def launch(self, entrant: BuiltSchedule, fields: Fields) -> Failure | None:
-        """Once, and nothing else on the device."""
-        return self._runner.launch(InputSpec(fields), entrant)
+    def launch(self, schedule: BuiltSchedule, fields: Fields) -> Failure | None:
+        """Launch it once, with no other work on the device."""
+        return self._runner.launch(InputSpec(fields), schedule)
 
-    def check(self, entrant: BuiltSchedule, fields: Fields, standard: Config | None) -> Failure | None:
+    def check(self, schedule: BuiltSchedule, fields: Fields, standard: Config | None) -> Failure | None:
         """Launch it once and check its results; against those of `standard`, where no function gives them."""
         other = standard and self.build(standard, fields, self._program.reference)
         what = "The reference kernel" if self._program.reference else "The default schedule, which gives the answers,"
         if other and other.build.status != Status.OK:
             raise NoAnswers(f"{what} fails: {other.build.reason}.")
-        failure = self._runner.check(InputSpec(fields, standard=other or None), entrant, 1)
-        if failure and failure.culprit == STANDARD and (self._program.reference or standard != entrant.config):
+        failure = self._runner.check(InputSpec(fields, standard=other or None), schedule, 1)
+        if failure and failure.culprit == STANDARD and (self._program.reference or standard != schedule.config):
             raise NoAnswers(f"{what} fails: {failure.reason}.")
         return failure

@@ -1,4 +1,4 @@
-"""What the engine asks of a runner, and what comes back."""
+"""The requests that the engine sends to a runner, and the results that come back."""
 
 from msgspec import Struct
 
@@ -9,20 +9,20 @@ from ktui.core.schedule import Config, Fields
 from ktui.core.study.settings import Settings
 
 STANDARD = "the default"
-"""The subject of the pulse while the default or the reference kernel runs, for the answers that others are held to."""
+"""The deadline's subject while the default schedule or the reference kernel computes the expected results."""
 ARGS, REFERENCE, VERIFY, BASELINE = USERS_CODE = "`args`", "`reference`", "`verify`", "`baseline`"
-"""The subjects while the problem's own functions run. A crash or a hang there is no schedule's fault."""
+"""The deadline's subjects while the problem's own functions run. A crash or a hang there fails no schedule."""
 
 
 class RunnerSetup(Struct, frozen=True):
-    """All that it takes to start a runner."""
+    """Everything needed to start a runner."""
 
     source: ProblemSource
     kind: str
     program: Program
     settings: Settings
     scratch: str = ""
-    """A folder in which a slow reference outlives the runner that computed it."""
+    """A folder that caches a slow reference's results for later runners."""
 
 
 class BuiltSchedule(Struct, frozen=True):
@@ -30,7 +30,7 @@ class BuiltSchedule(Struct, frozen=True):
     config: Config
     build: Build
     program: Program | None = None
-    """An earlier revision's, or a reference kernel; None for the current one."""
+    """The source of an earlier revision or of a reference kernel; None for the current revision's."""
 
 
 class InputSpec(Struct, frozen=True):
@@ -41,7 +41,7 @@ class InputSpec(Struct, frozen=True):
     stress: str = ""
     """Empty, or one of STRESSES, which changes the floating-point inputs."""
     standard: BuiltSchedule | None = None
-    """What gives the right answers where no function does: the reference kernel, or the default schedule."""
+    """The reference kernel or default schedule that gives the expected results, if no function does."""
 
 
 STRESSES = ("large", "tiny", "constant")

@@ -1,4 +1,4 @@
-"""The process that touches the device. Whatever a kernel does to it costs one trial."""
+"""The runner: the child process that loads, checks and times schedules on a device. A crash costs one trial."""
 
 import functools
 import math
@@ -11,7 +11,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 from msgspec import structs
 
-from ktui.bench.checking.reference import Expected, reference_knobs
+from ktui.bench.checking.reference import ExpectedResults, reference_knobs
 from ktui.bench.inputs.device_inputs import DeviceInputs, ScheduleArguments
 from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.bench.inputs.input_cache import InputCache
@@ -27,10 +27,11 @@ from ktui.process import deadline
 
 P = ParamSpec("P")
 T = TypeVar("T")
+RunnerMethod = Callable[Concatenate["Runner", P], T]
 
 
 class DeviceLister:
-    """Lists a kind's devices. It is a child of its own because even that loads the driver."""
+    """Lists a kind's devices, in a child process of its own because even listing them loads the driver."""
 
     def __init__(self, setup: RunnerSetup) -> None:
         self._setup = setup
@@ -40,68 +41,66 @@ class DeviceLister:
 
 
 class LoadedSchedule:
-    """A schedule on the device. Each step announces its deadline, and its own name for the blame."""
+    """A schedule loaded on the device. Each step sets a deadline under its id, so a crash or hang is traced to it."""
 
     def __init__(
-        self, setup: RunnerSetup, stage: DeviceInputs, entrant: BuiltSchedule, expected: Expected | None
+        self, setup: RunnerSetup, inputs: DeviceInputs, schedule: BuiltSchedule, expected: ExpectedResults | None
     ) -> None:
-        self._id, self._settings = entrant.id, setup.settings
+        self._id, self._settings = schedule.id, setup.settings
         self._pid, self._first_s = os.getpid(), self._settings.timeout_s
-        if stage.device.info.can.compiles_on_call or (entrant.id == STANDARD and entrant.program):
+        if inputs.device.info.can.compiles_on_call or (schedule.id == STANDARD and schedule.program):
             # A Python kernel may compile when it is first called, and a reference kernel may be far slower than any.
             self._first_s = max(self._first_s, self._settings.compile_timeout_s)
-        self._announce(self._settings.compile_timeout_s)
-        program, fields = entrant.program or setup.program, stage.workload.fields
-        self.arguments = ScheduleArguments(stage, entrant.config, expected)
+        self._set_deadline(self._settings.compile_timeout_s)
+        program, fields = schedule.program or setup.program, inputs.host_inputs.fields
+        self.arguments = ScheduleArguments(inputs, schedule.config, expected)
         try:
-            if reason := mismatch(program, entrant.build, stage.workload, entrant.config):
+            if reason := mismatch(program, schedule.build, inputs.host_inputs, schedule.config):
                 raise KernelFailure(Status.LAUNCH_ERROR, reason)
-            program = with_passed_arguments(program, entrant.build, stage.workload)
-            self._launcher = stage.device.load(program, entrant.build, entrant.config, fields, self.arguments.values)
+            program = with_passed_arguments(program, schedule.build, inputs.host_inputs)
+            self._launcher = inputs.device.load(program, schedule.build, schedule.config, fields, self.arguments.values)
         except KernelFailure as failure:
             if not failure.fatal:
                 self.arguments.free()
             raise
 
     def launch(self) -> None:
-        self._announce(self._settings.compile_timeout_s)
+        self._set_deadline(self._settings.compile_timeout_s)
         self.arguments.reset()
-        self._announce(self._first_s)
+        self._set_deadline(self._first_s)
         self._launcher.run()
         self._first_s = self._settings.timeout_s
-        self._announce(self._settings.compile_timeout_s)
+        self._set_deadline(self._settings.compile_timeout_s)
 
     def check(self, on_host: bool = False) -> dict[str, float]:
         self.launch()
         try:
-            return self.arguments.judge(on_host)
+            return self.arguments.check(on_host)
         finally:
-            self._announce(self._settings.compile_timeout_s)  # The user's `verify` ran under its own name.
+            self._set_deadline(self._settings.compile_timeout_s)  # The user's `verify` ran under its own name.
 
     def sample(self) -> Sample:
-        self._announce(self._settings.timeout_s)
+        self._set_deadline(self._settings.timeout_s)
         return self._launcher.time(self.arguments.restore)
 
     def close(self) -> None:
-        self._announce(self._settings.compile_timeout_s)
+        self._set_deadline(self._settings.compile_timeout_s)
         self._launcher.close()
         self.arguments.free()
 
-    def _announce(self, seconds: float) -> None:
+    def _set_deadline(self, seconds: float) -> None:
         if os.getpid() != self._pid:  # The kernel forked, and this is its copy of us.
             os._exit(0)
         deadline.current.expect(seconds, self._id)
 
 
-def _failure_as_result(
-    method: Callable[Concatenate["Runner", P], T],
-) -> Callable[Concatenate["Runner", P], T | Failure]:
+def _failure_as_result(method: RunnerMethod[P, T]) -> RunnerMethod[P, T | Failure]:
     @functools.wraps(method)
     def wrapped(self: "Runner", /, *args: P.args, **kwargs: P.kwargs) -> T | Failure:
         try:
             return method(self, *args, **kwargs)
         except KernelFailure as failure:
-            fatal = failure.fatal or self._has_strays()
+            fatal = failure.fatal or self._left_processes()
             return Failure(failure.status, failure.reason, failure.log, deadline.current.read()[2], fatal)
 
     return wrapped
@@ -112,7 +111,7 @@ class Runner:
         self._setup, self._problem, self._selector = setup, setup.source.load(), selector
         options = DeviceOptions(setup.settings.cold, setup.settings.seed)
         self._device = device_kind(setup.kind).open_device(self._problem, selector, options)
-        self._stages = InputCache(self._problem, self._device, setup.scratch)
+        self._input_cache = InputCache(self._problem, self._device, setup.scratch)
         self._needs_warming = self._device.info.timing not in ("recorded", "synthetic")
         self._had_children = False
         self._order = random.Random(setup.settings.seed)
@@ -121,101 +120,103 @@ class Runner:
     def info(self) -> DeviceInfo:
         return self._device.info
 
-    def prepare(self, case: InputSpec) -> Prepared:
-        stage, problem = self._stages.get(case), self._problem
-        workload = stage.workload
-        config = problem.some_configs(1, fields=case.fields)[0] if reference_knobs(workload) else {}
-        expected = self._stages.expected(stage, config)
-        # A change to the space may pick another schedule, whose answer says nothing of a change to the reference.
+    def prepare(self, spec: InputSpec) -> Prepared:
+        inputs, problem = self._input_cache.get(spec), self._problem
+        host_inputs = inputs.host_inputs
+        config = problem.some_configs(1, fields=spec.fields)[0] if reference_knobs(host_inputs) else {}
+        expected = self._input_cache.expected(inputs, config)
+        # A change to the space may pick another schedule, whose results say nothing of a change to the reference.
         moments = expected.moments() if expected and not config else []
-        knobs = sorted(workload.argument_knobs)
-        return Prepared(workload.digest(), moments, workload.is_comparable, workload.warnings, knobs)
+        knobs = sorted(host_inputs.argument_knobs)
+        return Prepared(host_inputs.digest(), moments, host_inputs.is_comparable, host_inputs.warnings, knobs)
 
-    def mismatch(self, case: InputSpec, entrant: BuiltSchedule) -> str:
+    def mismatch(self, spec: InputSpec, schedule: BuiltSchedule) -> str:
         """Why the arguments do not suit the schedule's kernels; empty if they do."""
-        program = entrant.program or self._setup.program
-        return mismatch(program, entrant.build, self._stages.get(case).workload, entrant.config)
+        program = schedule.program or self._setup.program
+        return mismatch(program, schedule.build, self._input_cache.get(spec).host_inputs, schedule.config)
 
     @_failure_as_result
-    def measure(self, case: InputSpec, entrant: BuiltSchedule, best_ms: float) -> Timing:
-        stage, sampler = self._stage(case), Sampler()
-        with self._loaded(stage, entrant) as loaded:
+    def measure(self, spec: InputSpec, schedule: BuiltSchedule, best_ms: float) -> Timing:
+        inputs, sampler = self._inputs_with_reference(spec), Sampler()
+        with self._loaded(inputs, schedule) as loaded:
             metrics = loaded.check()
             if self._needs_warming:
                 warm_up(loaded.sample, best_ms)
             samples = sampler.trial(loaded.sample, best_ms, self._setup.settings.samples)
-            return self._timing({entrant.id: samples}, sampler, metrics)
+            return self._timing({schedule.id: samples}, sampler, metrics)
 
     @_failure_as_result
-    def check(self, case: InputSpec, entrant: BuiltSchedule, repeats: int) -> None:
-        """The host compares, as a second opinion to the device's in a trial."""
-        with self._loaded(self._stage(case), entrant) as loaded:
+    def check(self, spec: InputSpec, schedule: BuiltSchedule, repeats: int) -> None:
+        """Launch `repeats` times and check on the host, independently of the device's check in a trial."""
+        with self._loaded(self._inputs_with_reference(spec), schedule) as loaded:
             for _ in range(repeats):
                 loaded.check(on_host=True)
 
     @_failure_as_result
-    def launch(self, case: InputSpec, entrant: BuiltSchedule) -> None:
-        """Once, with no reference and no check, for a profiler."""
-        stage = DeviceInputs(self._device, HostInputs(self._problem, case))
-        with self._loaded(stage, entrant, checked=False) as loaded:
+    def launch(self, spec: InputSpec, schedule: BuiltSchedule) -> None:
+        """Launch once with no reference and no check, for a profiler."""
+        inputs = DeviceInputs(self._device, HostInputs(self._problem, spec))
+        with self._loaded(inputs, schedule, checked=False) as loaded:
             loaded.launch()
 
     @_failure_as_result
     def race(
-        self, case: InputSpec, entrants: Sequence[BuiltSchedule], rounds: int, seconds: float, check: bool
+        self, spec: InputSpec, schedules: Sequence[BuiltSchedule], rounds: int, seconds: float, check: bool
     ) -> Timing:
-        """Time each entrant once a round, in a new order each time, for `rounds` or until `seconds` have passed."""
-        if check:  # The first batch of a race.
+        """Time each schedule once a round, in a new order each time, for `rounds` or until `seconds` have passed."""
+        if check:  # Only the first batch of a race checks.
             self._race_clocks = {}
-        stage, sampler = self._stage(case), Sampler(self._race_clocks)
-        samples: dict[str, list[float]] = {entrant.id: [] for entrant in entrants}
+        inputs, sampler = self._inputs_with_reference(spec), Sampler(self._race_clocks)
+        samples: dict[str, list[float]] = {schedule.id: [] for schedule in schedules}
         with ExitStack() as stack:
-            field = [(entrant.id, stack.enter_context(self._loaded(stage, entrant))) for entrant in entrants]
-            for _, loaded in field:
+            racing = [(schedule.id, stack.enter_context(self._loaded(inputs, schedule))) for schedule in schedules]
+            for _, loaded in racing:
                 (loaded.check if check else loaded.launch)()
-            for _, loaded in field if self._needs_warming else ():  # After the checks, during which a GPU idles.
+            for _, loaded in racing if self._needs_warming else ():  # After the checks, during which a GPU idles.
                 raise_clock(loaded.sample)
             until = time.monotonic() + seconds
             for _ in range(rounds):
-                self._order.shuffle(field)
-                for id, loaded in field:
+                self._order.shuffle(racing)
+                for id, loaded in racing:
                     samples[id].append(sampler.take(loaded.sample, id))
                 if time.monotonic() > until:
                     break
             return self._timing(samples, sampler, {})
 
-    def baseline(self, case: InputSpec) -> Baseline | None:
+    def baseline(self, spec: InputSpec) -> Baseline | None:
         """The median time of what the user would call instead."""
         if self._problem.baseline is None:
             return None
         from ktui.bench.timing.baseline import time_baseline  # It imports other kinds of device than this runner's.
 
-        return time_baseline(self._stages.get(case).workload, self._device, self._selector, self._setup.settings)
+        return time_baseline(
+            self._input_cache.get(spec).host_inputs, self._device, self._selector, self._setup.settings
+        )
 
     @_failure_as_result
     def peaks(self) -> Peaks | None:
         deadline.current.expect(self._setup.settings.compile_timeout_s)
         return self._device.peaks()
 
-    def _stage(self, case: InputSpec) -> DeviceInputs:
-        stage = self._stages.get(case)
-        if case.standard and stage.workload.is_comparable and not stage.expected:
-            standard = structs.replace(case.standard, id=STANDARD)
-            with self._loaded(stage, standard, checked=False) as loaded:
+    def _inputs_with_reference(self, spec: InputSpec) -> DeviceInputs:
+        inputs = self._input_cache.get(spec)
+        if spec.standard and inputs.host_inputs.is_comparable and not inputs.expected:
+            standard = structs.replace(spec.standard, id=STANDARD)
+            with self._loaded(inputs, standard, checked=False) as loaded:
                 if self._problem.verify:
                     loaded.launch()
                     loaded.arguments.check_memory(on_host=True)
                 else:
                     loaded.check(on_host=True)
-                stage.expected[""] = Expected(stage.workload, standard.config, loaded.arguments.results())
-        return stage
+                inputs.expected[""] = ExpectedResults(inputs.host_inputs, standard.config, loaded.arguments.results())
+        return inputs
 
     @contextmanager
-    def _loaded(self, stage: DeviceInputs, entrant: BuiltSchedule, checked: bool = True) -> Iterator[LoadedSchedule]:
-        expected = self._stages.expected(stage, entrant.config) if checked else None
-        # Those of `reference` are no kernel's; and a Python kernel's libraries keep compilers of their own running.
+    def _loaded(self, inputs: DeviceInputs, schedule: BuiltSchedule, checked: bool = True) -> Iterator[LoadedSchedule]:
+        expected = self._input_cache.expected(inputs, schedule.config) if checked else None
+        # Child processes that `reference` or a Python kernel's libraries started are not the kernel's leftovers.
         self._had_children = self._problem.can.compiles_on_call or _has_children()
-        loaded = LoadedSchedule(self._setup, stage, entrant, expected)
+        loaded = LoadedSchedule(self._setup, inputs, schedule, expected)
         try:
             yield loaded
         except KernelFailure as failure:
@@ -230,9 +231,9 @@ class Runner:
         telemetry = self._device.telemetry()
         seen = {"memory_bytes": telemetry.memory_bytes, "other_processes": telemetry.other_processes}
         metrics = metrics | {name: float(value) for name, value in seen.items() if value}
-        return Timing(samples, metrics, sampler.dropped, sampler.disturbed, telemetry, self._has_strays())
+        return Timing(samples, metrics, sampler.dropped, sampler.disturbed, telemetry, self._left_processes())
 
-    def _has_strays(self) -> bool:
+    def _left_processes(self) -> bool:
         return not self._had_children and _has_children()
 
 

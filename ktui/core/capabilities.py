@@ -1,4 +1,4 @@
-"""What each kind of device can do. Code outside `devices` asks this, and never a kind's name."""
+"""What each kind of device can do. Code outside `devices` reads these flags, and never tests a kind's name."""
 
 from typing import Literal, NamedTuple
 
@@ -11,7 +11,7 @@ class Capabilities(NamedTuple):
     compiles_ahead: bool = True
     """Schedules are built in the compile pool, from source or from the problem's callable."""
     compiles_on_call: bool = False
-    """Libraries in the runner compile when first called, so their versions stand for the compiler's."""
+    """The kernel's libraries compile at its first call, so their versions take the place of a compiler's."""
     takes_any_object: bool = False
     takes_tensor_maps: bool = False
     constants_by_name: bool = False

@@ -1,4 +1,4 @@
-"""What a device may offer so that a kernel's work is checked where it lies. Without it, the host reads it all back."""
+"""An optional interface for checking a kernel's results on the device. Without it, the host reads them all back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,14 +11,14 @@ from ktui.core.device_info import DeviceInfo
 from ktui.devices.protocol import Buffer
 
 POISON = 0xFF
-"""In every byte it is a NaN for every float type."""
+"""The byte that fills float outputs before a launch, to show unwritten values. It makes a NaN of every type."""
 FLIPPED = 0xC0
-"""Flipping these bits of every byte takes an integer a quarter of its range away, past any tolerance."""
+"""Integer outputs start as the expected values with these bits of each byte flipped, which is past any tolerance."""
 
 
 @dataclass
 class Tally:
-    """What a comparison of one array found. The host and a device both make one, and the verdict is worded from it."""
+    """The counts and largest errors from comparing one array, whether on the host or on the device."""
 
     wrong: int = 0
     first: int = 0
@@ -44,7 +44,7 @@ class Axis(NamedTuple):
 
 
 class Elements(NamedTuple):
-    """An array in a buffer."""
+    """The type and layout of an array in a device buffer."""
 
     buffer: Buffer
     offset: int
@@ -54,7 +54,7 @@ class Elements(NamedTuple):
 
 
 class Target(NamedTuple):
-    """What elements are compared with."""
+    """The expected values and the tolerances for one comparison."""
 
     copies: tuple[Buffer, ...]
     """The arrays of `Checker.operands`, on the device."""
@@ -63,13 +63,13 @@ class Target(NamedTuple):
 
 
 class Checker(Protocol):
-    """Work is queued in order with launches. Calling what a method returns waits, once for all that is queued.
+    """Compares buffers on the device, and raises DeviceError if it cannot.
 
-    Raises DeviceError.
+    Methods queue work in order with launches. Calling the function that one returns waits for all that is queued.
     """
 
     def has_room(self, size: int) -> bool:
-        """Whether this many bytes can be spared for something that the host could do without."""
+        """Whether the device can spare this many bytes for an optional copy."""
 
     def checksum(self, buffer: Buffer, size: int) -> Callable[[], int]:
         """A number that changes when the buffer's first `size` bytes do."""
@@ -85,13 +85,10 @@ class Checker(Protocol):
 
     def can_tally(self, elements: Elements) -> bool: ...
     def operands(self, dtype: np.dtype[Any], expected: NDArray[Any] | None) -> list[NDArray[Any]]:
-        """What `tally` needs on the device, given the expected values in the order of the visit.
-
-        For integers it is those values alone.
-        """
+        """The arrays that `tally` needs, from expected values in visiting order. For integers, only those values."""
 
     def tally(self, elements: Elements, target: Target) -> Callable[[], Tally]:
-        """Exactly what `bench.comparison` finds. With no expected values, only NaNs are wrong."""
+        """Compare as `bench.checking.compare_on_host` does. With no expected values, only NaNs are wrong."""
 
 
 @runtime_checkable

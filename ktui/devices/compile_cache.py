@@ -1,4 +1,4 @@
-"""The compile cache: one folder an entry, named by a hash of everything that went into it."""
+"""The compile cache on disk. Each entry is a folder, named by a hash of everything that went into it."""
 
 import contextlib
 import errno
@@ -19,12 +19,12 @@ from ktui.core.errors import DeviceError, InputError
 LAYOUT = "v1"
 DEFAULT_CAP_MB = 2048
 IN_USE_S = 600
-"""An entry used this recently may be waiting for a device, and outlives the cap."""
+"""An entry used this recently may still be waiting for a device, so it is kept even over the size limit."""
 DISK_FAULTS = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO)]
 
 
-class Refused(Exception):
-    """Raised by a `fill` whose compiler failed. That is never cached: the cause may be a header that comes later."""
+class CompileFailed(Exception):
+    """The compiler rejected the source. This is never cached, since a missing header may be installed later."""
 
     def __init__(self, log: str, reason: str = "") -> None:
         super().__init__(log, reason)
@@ -57,9 +57,9 @@ def entry(key: str, fill: Callable[[Path], None]) -> Path:
     try:
         try:
             fill(draft)
-        except Refused as refusal:
+        except CompileFailed as failure:
             draft.stat()  # Raises FileNotFoundError where the cache was emptied under the compiler.
-            _rule_out_the_disk(refusal.log)
+            _raise_on_disk_fault(failure.log)
             raise
         try:
             draft.rename(folder)
@@ -100,7 +100,7 @@ def trim() -> None:
         excess -= size
 
 
-def _rule_out_the_disk(log: str) -> None:
+def _raise_on_disk_fault(log: str) -> None:
     """Raises DeviceError if a disk may have failed the compiler, which is no schedule's fault."""
     folders = (str(cache_folder()), tempfile.gettempdir())
     try:

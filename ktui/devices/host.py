@@ -1,4 +1,4 @@
-"""The machine's own processor and memory, for the kinds of device that run there."""
+"""Host memory buffers and a description of the CPU, for kernels that run on the host."""
 
 import contextlib
 import ctypes
@@ -17,7 +17,7 @@ FENCE_BYTES = 2**20
 
 
 class HostBuffer:
-    """Memory between inaccessible fences, so an overrun that clears the guard band faults instead of corrupting."""
+    """Host memory between inaccessible pages, so that a write beyond the guard bands faults."""
 
     def __init__(self, size: int) -> None:
         pages = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE

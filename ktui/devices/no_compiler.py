@@ -1,4 +1,4 @@
-"""For the kinds of device that build nothing ahead of time."""
+"""The `Compiler` for kinds of device that compile nothing ahead of time."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from ktui.core.schedule import Config, Fields
 @dataclass
 class NoCompiler:
     as_source: Callable[[Config], str]
-    """A schedule as its user would write it down."""
+    """Formats a schedule for the "Source" listing."""
     identity: str = ""
 
     def build(self, config: Config, fields: Fields) -> Build:

@@ -22,7 +22,7 @@ ProblemLoader = Callable[[], Problem]
 
 
 class KernelFailure(Exception):
-    """One schedule's fault. Raise DeviceError instead for what is no schedule's fault, such as no memory for inputs."""
+    """A failure that one schedule caused. Raise DeviceError for any other, such as no memory for the inputs."""
 
     def __init__(self, status: Status, reason: str, log: str = "", fatal: bool = False) -> None:
         super().__init__(status, reason, log, fatal)
@@ -42,20 +42,20 @@ class Buffer(Protocol):
 
     def write(self, offset: int, data: Bytes) -> None: ...
     def read(self, offset: int, size: int) -> Bytes:
-        """May be a view that the next launch changes."""
+        """Copy bytes to the host. The result may be a view that the next launch changes."""
 
     def fill(self, offset: int, size: int, byte: int) -> None: ...
     def copy_from(self, other: Any) -> None:
-        """All of another buffer of this device, of the same size, without passing through the host."""
+        """Copy all of another buffer of this device and size, without passing through the host."""
 
     def free(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class Placed:
-    """An array whose first element lies `offset` bytes into a buffer, between guard bands.
+    """An array in a device buffer, whose first element lies `offset` bytes in, between guard bands.
 
-    The offset is a multiple of 4096, but for a ktui.Strided view that starts inside the array that it was cut from.
+    The offset is a multiple of 4096, except for a ktui.Strided view that starts inside its base array.
     """
 
     buffer: Buffer
@@ -70,17 +70,18 @@ class Placed:
 
 Argument = Placed | np.generic | TensorMap
 """Scalars are NumPy's; a structured one (np.void) is a struct passed by value."""
+Arguments = Mapping[str, Argument]
 
 
 class Sample(NamedTuple):
     ms: float
-    """Of one run; the mean of several where a run is short."""
+    """The time of one run, or the mean of several short runs."""
     disturbed: str = ""
     """Why this sample should be retaken, such as "throttled"."""
     busy_ms: float = 0.0
     """How long a GPU worked for this sample, flushes included."""
     after_idle: bool = False
-    """A GPU stood idle before this sample, so its clock may yet have to rise."""
+    """The GPU was idle before this sample, so its clock may still be rising."""
     clock_share: float = 1.0
     """A GPU's clock over its default clock, at most 1."""
     throttled: bool = False
@@ -107,12 +108,11 @@ class Launcher(Protocol):
 class Device(Protocol):
     info: DeviceInfo
 
-    def load(
-        self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
-    ) -> Launcher:
-        """Take the launches from `program`, which may be an earlier revision's; it has none for a Python kernel.
+    def load(self, program: Program, build: Build, config: Config, fields: Fields, arguments: Arguments) -> Launcher:
+        """Load one built schedule, and bind it to `arguments`: all of the problem's, in call order.
 
-        `arguments` holds all of the problem's, in call order. `launch.args` picks from them, and suits the kernel.
+        The launches come from `program`, which may be an earlier revision's, and has none for a Python kernel. Each
+        one's `args` picks from the arguments, and has been checked against the kernel's parameters.
         """
 
     def telemetry(self) -> Telemetry:
@@ -166,7 +166,7 @@ class DeviceKind(Protocol):
     def open_compiler(
         self, program: Program, device: DeviceInfo, load_problem: ProblemLoader | None = None
     ) -> Compiler:
-        """Runs in a compile worker. A kind that compiles a callable, and not source files, calls `load_problem`."""
+        """Open the compiler, in a compile worker. A kind that compiles a callable gets it from `load_problem`."""
 
     def compile_target(self, problem: Problem, arch: str | None) -> DeviceInfo | None:
         """The device that `ktui check` compiles for without opening one; None if the kind cannot do that."""

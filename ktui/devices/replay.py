@@ -1,10 +1,10 @@
-"""A recorded tuning run, played back as if it were a device."""
+"""The replay device: it returns the times and failures of a recorded tuning run, and runs no kernel."""
 
 import math
 import random
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.problem.kernel import Replay
@@ -14,17 +14,25 @@ from ktui.core.problem.recording import Record
 from ktui.core.schedule import Config, Fields, defines
 from ktui.core.states import Status
 from ktui.devices.no_compiler import NoCompiler
-from ktui.devices.protocol import Argument, Device, DeviceOptions, KernelFailure, Launcher, ProblemLoader, Sample
+from ktui.devices.protocol import (
+    Arguments,
+    Device,
+    DeviceOptions,
+    KernelFailure,
+    Launcher,
+    ProblemLoader,
+    Sample,
+)
 
 
 def find_devices(problem: Problem) -> list[str]:
     return ["0"]
 
 
-def open_device(problem: Problem, selector: str, options: DeviceOptions) -> "Player":
-    """Any selector opens another player, which is how several workers are tried out on a recording."""
+def open_device(problem: Problem, selector: str, options: DeviceOptions) -> "ReplayDevice":
+    """Every selector opens a separate replay, so that several workers can run on one recording."""
     assert isinstance(problem.kernel, Replay)
-    return Player(problem.kernel, options.seed)
+    return ReplayDevice(problem.kernel, options.seed)
 
 
 def open_compiler(program: Program, device: DeviceInfo, load_problem: ProblemLoader | None = None) -> NoCompiler:
@@ -35,7 +43,7 @@ def compile_target(problem: Problem, arch: str | None) -> None:
     """Nothing is compiled."""
 
 
-class Player(Device):
+class ReplayDevice(Device):
     def __init__(self, replay: Replay, seed: int) -> None:
         self.replay, self._seed = replay, seed
         self._names = list(replay.recording.knobs)
@@ -45,9 +53,7 @@ class Player(Device):
         timing = "synthetic" if replay.noise or replay.drift else "recorded"
         self.info = DeviceInfo("replay", replay.recording.device or "unnamed device", timing, f"{timing} samples")
 
-    def load(
-        self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
-    ) -> "Playback":
+    def load(self, program: Program, build: Build, config: Config, fields: Fields, arguments: Arguments) -> Launcher:
         if (record := self._records.get(key := self._key(config))) is None:
             raise KernelFailure(Status.LAUNCH_ERROR, "this schedule is not in the recording")
         self._loads[key] += 1
@@ -55,23 +61,23 @@ class Player(Device):
             time.sleep(self.replay.pace * (record.compile_ms + sum(record.samples_ms)) / 1000)
         if record.status != Status.OK:
             raise KernelFailure(record.status, record.reason or "recorded as failed")
-        return Playback(self, record, random.Random(f"{self._seed}:{key}:{self._loads[key]}"))
+        return ReplayLauncher(self, record, random.Random(f"{self._seed}:{key}:{self._loads[key]}"))
 
     def _key(self, config: Config) -> tuple[object, ...]:
         return tuple(config.get(name) for name in self._names)
 
 
-class Playback(Launcher):
-    def __init__(self, player: Player, record: Record, draws: random.Random) -> None:
-        self._player, self._record, self._draws = player, record, draws
+class ReplayLauncher(Launcher):
+    def __init__(self, device: ReplayDevice, record: Record, draws: random.Random) -> None:
+        self._device, self._record, self._draws = device, record, draws
 
     def run(self) -> None:
         """The recording already says that this schedule passed."""
 
     def time(self, restore: Callable[[], None]) -> Sample:
-        player, time_ms = self._player, self._record.time_ms or math.nan
-        player.drawn += 1
-        if player.info.timing == "recorded":
+        device, time_ms = self._device, self._record.time_ms or math.nan
+        device.drawn += 1
+        if device.info.timing == "recorded":
             return Sample(self._draws.choice(self._record.samples_ms or [time_ms]))
-        slowing = 1 + player.replay.drift * player.drawn
-        return Sample(time_ms * slowing * self._draws.lognormvariate(0, player.replay.noise))
+        slowing = 1 + device.replay.drift * device.drawn
+        return Sample(time_ms * slowing * self._draws.lognormvariate(0, device.replay.noise))

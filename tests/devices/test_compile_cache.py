@@ -45,7 +45,7 @@ def test_a_full_quota_stops_the_search_and_the_schedule_builds_afterwards(tmp_pa
 def test_a_cache_that_is_emptied_under_a_compiler_is_no_refusal():
     def fill(folder):
         folder.rmdir()
-        raise compile_cache.Refused("cannot write the output")
+        raise compile_cache.CompileFailed("cannot write the output")
 
     with pytest.raises(FileNotFoundError):
         compile_cache.entry("emptied", fill)

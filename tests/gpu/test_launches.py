@@ -82,9 +82,9 @@ def test_a_struct_that_is_aligned_to_64_bytes_arrives(failure):
 )
 def test_arguments_that_do_not_match_the_kernel_are_refused_by_name(failure, arguments, said):
     source = "__constant__ float table[4]; __global__ void k(float* y, size_t n, float a) { y[n] = a * table[0]; }"
-    refusal = failure(source, Y | arguments)
-    assert (refusal.status, refusal.fatal) == ("launch_error", False)
-    assert said in refusal.reason
+    failure = failure(source, Y | arguments)
+    assert (failure.status, failure.fatal) == ("launch_error", False)
+    assert said in failure.reason
 
 
 def test_dynamic_shared_memory_above_48_kib(failure):

@@ -1,4 +1,4 @@
-"""ktui's stopwatch. Run with -s to see its figures beside an independent timer's."""
+"""ktui's GPU timer. Run with -s to see its figures beside an independent timer's."""
 
 import time
 from pathlib import Path

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from ktui.bench.checking.accuracy import ExpectedOutput, judge_alone
+from ktui.bench.checking.accuracy import ExpectedOutput, check_written
 from ktui.bench.checking.compare_on_device import DeviceChecks
 from ktui.bench.checking.compare_on_host import error_type
-from ktui.bench.checking.guard_bands import GUARD_BYTES, Guarded
+from ktui.bench.checking.guard_bands import GUARD_BYTES, GuardedArray
 from ktui.bench.inputs.arrays import Slot, float_info, is_float, raw_bytes
 from ktui.devices.checker_protocol import POISON
 from ktui.devices.cuda.device import CudaDevice
@@ -80,10 +80,10 @@ def expected_values(rng, dtype, count):
     return mixture(rng, [choice.astype(special.dtype) for choice in choices])
 
 
-def on_the_edge(rng, answer, dtype, inward):
+def on_the_edge(rng, output, dtype, inward):
     """Values as far off as the tolerance allows, give or take the last bit."""
-    wanted, real = answer.values, error_type(dtype)
-    allowed = real(answer.atol) + real(answer.rtol) * np.abs(wanted.astype(complex)).astype(real)
+    wanted, real = output.values, error_type(dtype)
+    allowed = real(output.atol) + real(output.rtol) * np.abs(wanted.astype(complex)).astype(real)
     turn = np.exp(2j * np.pi * rng.random(wanted.size)) if dtype.kind == "c" else rng.choice([-1, 1], wanted.size)
     edge = (wanted + (allowed * turn).astype(wanted.dtype if dtype.kind == "c" else real) * inward).astype(dtype)
     if inward == 1:
@@ -91,16 +91,16 @@ def on_the_edge(rng, answer, dtype, inward):
     return edge
 
 
-def actual_values(rng, answer, dtype):
-    count = answer.values.size
-    poison = answer.poison() if answer.exact else np.full(count * dtype.itemsize, POISON, np.uint8)
-    right = answer.values.astype(dtype)
+def actual_values(rng, output, dtype):
+    count = output.values.size
+    poison = output.poison() if output.exact else np.full(count * dtype.itemsize, POISON, np.uint8)
+    right = output.values.astype(dtype)
     if dtype.names:
         changed = right.copy()
         name = rng.choice(dtype.names)
-        changed[name] = actual_values(rng, answer.fields[name], changed[name].dtype).reshape(changed[name].shape)
+        changed[name] = actual_values(rng, output.fields[name], changed[name].dtype).reshape(changed[name].shape)
         return mixture(rng, [right, changed, changed, poison.view(dtype)])
-    edge, inside = (on_the_edge(rng, answer, dtype, inward) for inward in (1, 0.5))
+    edge, inside = (on_the_edge(rng, output, dtype, inward) for inward in (1, 0.5))
     others = [noise(rng, dtype, count), specials(rng, dtype, count).astype(dtype), poison.view(dtype)]
     return mixture(rng, [right, right, inside, inside, edge, edge, edge, *others])
 
@@ -129,21 +129,21 @@ def compare_verdicts(device, dtypes, examples):
         slot = slot_for(layout, shape, dtype := np.dtype(dtype))
         with np.errstate(all="ignore"):
             expected = expected_values(rng, dtype, int(np.prod(slot.shape))).reshape(slot.shape)
-            answer = ExpectedOutput("y", expected, dtype, rtol, atol)
-            actual = actual_values(rng, answer, dtype).reshape(slot.shape)
-        array = Guarded(device, "y", slot, 0)
-        checks.watch([array])
-        checks.prepare([array], {"y": answer})
-        if layout == "output" and answer.exact:
-            checks.poison(array, answer)
-            assert np.array_equal(array.buffer.read(GUARD_BYTES, slot.size_bytes), answer.poison())
+            output = ExpectedOutput("y", expected, dtype, rtol, atol)
+            actual = actual_values(rng, output, dtype).reshape(slot.shape)
+        array = GuardedArray(device, "y", slot, 0)
+        checks.checksum_backups([array])
+        checks.prepare([array], {"y": output})
+        if layout == "output" and output.exact:
+            checks.poison(array, output)
+            assert np.array_equal(array.buffer.read(GUARD_BYTES, slot.size_bytes), output.poison())
         memory = np.zeros(slot.size_bytes, np.uint8)
         slot.view(memory)[...] = actual
         array.buffer.write(GUARD_BYTES, memory)
-        on_host = answer.judge(array.read())
-        assert checks.examine([array], {"y": answer}).verdicts == {"y": on_host}
+        on_host = output.check(array.read())
+        assert checks.examine([array], {"y": output}).verdicts == {"y": on_host}
         if is_float(dtype):
-            assert checks.examine([array], {"y": None}).verdicts == {"y": judge_alone("y", array.read())}
+            assert checks.examine([array], {"y": None}).verdicts == {"y": check_written("y", array.read())}
         checks.copies.free()
         passed.add(not on_host.reason)
 
@@ -167,13 +167,13 @@ def test_the_allowance_is_rounded_twice_and_in_the_results_own_type(device, dtyp
     expected = np.random.default_rng(0).uniform(1, 2, 20_000).astype(dtype)
     allowed = dtype(7.3) + dtype(3.7) * expected
     slot, checks = Slot.blank("output", expected.shape, expected.dtype), DeviceChecks(device)
-    array, answer = Guarded(device, "y", slot, 0), ExpectedOutput("y", expected, expected.dtype, 3.7, 7.3)
-    checks.watch([array])
+    array, output = GuardedArray(device, "y", slot, 0), ExpectedOutput("y", expected, expected.dtype, 3.7, 7.3)
+    checks.checksum_backups([array])
     for error, wrong in ((allowed, False), (np.nextafter(allowed, dtype(np.inf)), True)):
         reached = (expected - error) - expected == -error
         array.buffer.write(GUARD_BYTES, raw_bytes(np.where(reached, expected - error, expected)))
-        verdict = checks.examine([array], {"y": answer}).verdicts["y"]
-        assert verdict == answer.judge(array.read()) and reached.sum() > 1000
+        verdict = checks.examine([array], {"y": output}).verdicts["y"]
+        assert verdict == output.check(array.read()) and reached.sum() > 1000
         assert verdict.reason.startswith(f"y: {reached.sum():,} of") if wrong else not verdict.reason
 
 
@@ -195,8 +195,8 @@ def test_the_verdicts_on_inputs_gaps_and_bands_are_equal(device):
         dtype, shape, layout, role = (
             choices[rng.integers(len(choices))] for choices in ("BBhfD", SHAPES, LAYOUTS, ["input", "inout"])
         )
-        array = Guarded(device, "x", slot_for(layout, shape, np.dtype(dtype), role), int(rng.integers(40)))
-        checks.watch([array])
+        array = GuardedArray(device, "x", slot_for(layout, shape, np.dtype(dtype), role), int(rng.integers(40)))
+        checks.checksum_backups([array])
         edges = [0, array.body.start, array.body.stop, array.size_bytes]
         for _ in range(rng.integers(3)):
             near, inside = rng.choice(edges) + rng.integers(-17, 17), rng.integers(edges[1], edges[2] + 1)

@@ -1,4 +1,4 @@
-"""Comparing what a kernel wrote with what it should have."""
+"""Comparing a kernel's output with the expected values within tolerances, and describing any mismatch."""
 
 import math
 from collections.abc import Callable
@@ -57,23 +57,23 @@ class ExpectedOutput:
 
     @cached_property
     def fields(self) -> dict[str, "ExpectedOutput"]:
-        """An answer for each field of a struct; none for other types."""
-        answers = {}
+        """The expected values of each field of a struct; empty for other types."""
+        outputs = {}
         for field in self._dtype.names or ():
             expected = self.values[field]
             rtol, atol = self._given if is_float(expected.dtype) or expected.dtype.names else (None, None)
-            answers[field] = ExpectedOutput(f"{self._name}.{field}", expected, expected.dtype, rtol, atol)
-        return answers
+            outputs[field] = ExpectedOutput(f"{self._name}.{field}", expected, expected.dtype, rtol, atol)
+        return outputs
 
-    def judge(self, actual: Array) -> Verdict:
+    def check(self, actual: Array) -> Verdict:
         flat = np.ascontiguousarray(actual).reshape(-1)
         if self._dtype.names:
-            verdicts = (answer.judge(flat[field]) for field, answer in self.fields.items())
+            verdicts = (output.check(flat[field]) for field, output in self.fields.items())
             return next((verdict for verdict in verdicts if verdict.reason), Verdict())
         return self.verdict(tally_against(flat, self.values, self.rtol, self.atol), flat.__getitem__)
 
     def verdict(self, tally: Tally, value_at: Callable[[int], Any]) -> Verdict:
-        """Put a tally into words, whoever made it. `value_at` fetches the kernel's value at a row-major index."""
+        """Describe a tally from the host or the device. `value_at` fetches the kernel's value at a row-major index."""
         if not tally.wrong:
             return Verdict("", tally.largest, tally.largest / (self._scale or 1))
         found = _number(value_at(tally.first)) if tally.written else "nothing"
@@ -83,14 +83,14 @@ class ExpectedOutput:
         return Verdict(reason, tally.largest, min(tally.relative, 1e300))
 
 
-def judge_alone(name: str, actual: Array) -> Verdict:
-    """With nothing to compare with, a float output must at least have been written, and be a number."""
+def check_written(name: str, actual: Array) -> Verdict:
+    """Check an output that has no expected values: floats must have been written, and not be NaN."""
     if not is_float(actual.dtype):
         return Verdict()
-    return verdict_alone(name, actual.shape, tally_nans(np.ascontiguousarray(actual).reshape(-1)))
+    return nan_verdict(name, actual.shape, tally_nans(np.ascontiguousarray(actual).reshape(-1)))
 
 
-def verdict_alone(name: str, shape: tuple[int, ...], tally: Tally) -> Verdict:
+def nan_verdict(name: str, shape: tuple[int, ...], tally: Tally) -> Verdict:
     return Verdict(_summary(name, shape, tally) if tally.wrong else "")
 
 

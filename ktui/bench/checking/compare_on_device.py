@@ -1,4 +1,4 @@
-"""Checking a launch on the device, where that offers a checker. Whatever is not settled here is left to the host.
+"""Checking a launch with the device's checker, if it has one. The host checks whatever the device cannot.
 
 A stray write can land in the device's copies of the inputs and the expected values. So each has a checksum, which is
 confirmed whenever the copy is relied on, and a damaged one is replaced from the host's.
@@ -12,24 +12,24 @@ from functools import partial
 
 import numpy as np
 
-from ktui.bench.checking.accuracy import ExpectedOutput, Verdict, verdict_alone
-from ktui.bench.checking.device_copies import Copies, Sealed
-from ktui.bench.checking.guard_bands import Guarded
-from ktui.bench.checking.result_layout import Part, parts
+from ktui.bench.checking.accuracy import ExpectedOutput, Verdict, nan_verdict
+from ktui.bench.checking.device_copies import CopyCache, DeviceCopy
+from ktui.bench.checking.guard_bands import GuardedArray
+from ktui.bench.checking.result_layout import parts
 from ktui.bench.inputs.arrays import Array, is_float
 from ktui.core.errors import DeviceError
 from ktui.devices.checker_protocol import CheckableBuffer, Checker, Tally, Target
 from ktui.devices.protocol import Device
 
 WHOLE = 0
-"""The part of an answer that holds all its values. For an integer output, the poison is made from the same copy."""
+"""The key of the copy with all of an output's expected values. An integer output's poison is made from it too."""
 STRUCTS, GAPS = "structs", "gaps"
 Results = Mapping[str, ExpectedOutput | None]
 
 
 @dataclass
 class Findings:
-    """By the arrays' names. What is missing is unknown."""
+    """What the device's check found, by array name. The host checks any array that is missing here."""
 
     whole_bands: set[str] = field(default_factory=set)
     changes: dict[str, range] = field(default_factory=dict)
@@ -38,59 +38,59 @@ class Findings:
 
 
 class DeviceChecks:
-    """For one stage. A check waits for the device twice: once before the launch, and once after it."""
+    """The device-side checks of one set of inputs. Each waits for the device once before the launch and once after."""
 
     def __init__(self, device: Device) -> None:
-        self._device, self.copies = device, Copies(device)
+        self._device, self.copies = device, CopyCache(device)
         self._checker: Checker | None = None
         self._asked = False
-        self._pristine: dict[Guarded, Sealed] = {}
+        self._backups: dict[GuardedArray, DeviceCopy] = {}
 
-    def watch(self, arrays: Collection[Guarded]) -> None:
-        """Take the checksums of the arrays' second copies, before any kernel runs."""
-        with self._or_the_host():
+    def checksum_backups(self, arrays: Collection[GuardedArray]) -> None:
+        """Record the checksums of the arrays' backups, before any kernel runs."""
+        with self._host_fallback():
             if checker := self._checker_of(arrays):
-                self._pristine = {a: Sealed.of(checker, a.pristine, a.size_bytes) for a in arrays if a.pristine}
+                self._backups = {a: DeviceCopy.of(checker, a.backup, a.size_bytes) for a in arrays if a.backup}
 
-    def prepare(self, arrays: Collection[Guarded], answers: Mapping[str, ExpectedOutput]) -> None:
-        """Repair what a reset copies from, which any earlier launch may have damaged, a timed one too."""
-        with self._or_the_host():
+    def prepare(self, arrays: Collection[GuardedArray], outputs: Mapping[str, ExpectedOutput]) -> None:
+        """Repair the backups and expected values that a reset copies from, if an earlier launch damaged them."""
+        with self._host_fallback():
             if not (checker := self._checker_of(arrays)):
                 return
-            integers = [answers[a.name] for a in arrays if a.name in answers and a.slot.role == "output"]
-            integers = [answer for answer in integers if answer.exact]
-            held = [copy for answer in integers for copy in self.copies.held(answer, _poison_part(answer)) or ()]
-            inputs = {array: copy.intact(checker) for array, copy in self._pristine.items()}
+            integers = [outputs[a.name] for a in arrays if a.name in outputs and a.slot.role == "output"]
+            integers = [expected for expected in integers if expected.exact]
+            held = [copy for expected in integers for copy in self.copies.held(expected, _poison_part(expected)) or ()]
+            inputs = {array: copy.intact(checker) for array, copy in self._backups.items()}
             if not _all_intact(checker, held):
                 self.copies.free()
             for array, intact in inputs.items():
                 if not intact():
                     array.upload()
-            for answer in integers:
-                self.copies.get(checker, answer, _poison_part(answer), partial(_values, answer))
+            for expected in integers:
+                self.copies.get(checker, expected, _poison_part(expected), partial(_values, expected))
 
-    def can_poison(self, answer: ExpectedOutput) -> bool:
+    def can_poison(self, expected: ExpectedOutput) -> bool:
         """Whether `prepare` found room for what this output's poison is made from."""
-        return answer.exact and self.copies.held(answer, _poison_part(answer)) is not None
+        return expected.exact and self.copies.held(expected, _poison_part(expected)) is not None
 
-    def poison(self, array: Guarded, answer: ExpectedOutput) -> None:
-        copies = self.copies.held(answer, _poison_part(answer))
-        with self._or_the_host():
+    def poison(self, array: GuardedArray, expected: ExpectedOutput) -> None:
+        copies = self.copies.held(expected, _poison_part(expected))
+        with self._host_fallback():
             if self._checker and copies:
                 self._checker.write_flipped(array.buffer, array.body, copies[0].buffer)
                 return
-        array.reset(answer.poison())
+        array.reset(expected.poison())
 
-    def examine(self, arrays: Collection[Guarded], results: Results) -> Findings:
+    def examine(self, arrays: Collection[GuardedArray], results: Results) -> Findings:
         """Check bands, inputs and `results` after a launch. A result with no expected values is checked for NaNs."""
-        with self._or_the_host():
+        with self._host_fallback():
             if checker := self._checker:
                 return self._examine(checker, arrays, results)
         return Findings()
 
-    def _examine(self, checker: Checker, arrays: Collection[Guarded], results: Results) -> Findings:
-        used: list[Sealed] = []
-        verdicts = {a.name: self._judge(checker, a, results[a.name], used) for a in arrays if a.name in results}
+    def _examine(self, checker: Checker, arrays: Collection[GuardedArray], results: Results) -> Findings:
+        used: list[DeviceCopy] = []
+        verdicts = {a.name: self._compare(checker, a, results[a.name], used) for a in arrays if a.name in results}
         changes = {a.name: self._changes(checker, a, used) for a in arrays if a.has_fixed_bytes}
         bands = {a.name: [checker.differs(a.buffer, band, a.word) for band in a.bands] for a in arrays}
         if not _all_intact(checker, used):
@@ -102,51 +102,51 @@ class DeviceChecks:
             {name: verdict() for name, verdict in verdicts.items() if verdict},
         )
 
-    def _changes(self, checker: Checker, array: Guarded, used: list[Sealed]) -> Callable[[], range] | None:
+    def _changes(self, checker: Checker, array: GuardedArray, used: list[DeviceCopy]) -> Callable[[], range] | None:
         mask = None
         if array.slot.role != "input":
             if not (gaps := self.copies.get(checker, array, GAPS, partial(_gaps, array))):
                 return None
             used += gaps
             mask = gaps[0].buffer
-        used.append(original := self._pristine[array])
+        used.append(original := self._backups[array])
         return checker.changes(array.buffer, array.body, original.buffer, mask)
 
-    def _judge(
-        self, checker: Checker, array: Guarded, answer: ExpectedOutput | None, used: list[Sealed]
+    def _compare(
+        self, checker: Checker, array: GuardedArray, expected: ExpectedOutput | None, used: list[DeviceCopy]
     ) -> Callable[[], Verdict] | None:
-        if answer is None and not is_float(array.slot.dtype):
+        if expected is None and not is_float(array.slot.dtype):
             return Verdict
-        found, tallies = list(parts(array.placed, answer)), list[Callable[[], Tally]]()
+        found, tallies = list(parts(array.placed, expected)), list[Callable[[], Tally]]()
         if not all(checker.can_tally(part.elements) for part in found):
             return None
         for index, part in enumerate(found):
-            if (copies := self.copies.get(checker, answer or array, index, partial(_operands, checker, part))) is None:
+            if (copies := self.copies.get(checker, expected or array, index, partial(part.operands, checker))) is None:
                 return None
             used += copies
-            rtol, atol = (part.answer.rtol, part.answer.atol) if part.answer else (0.0, 0.0)
+            rtol, atol = (part.expected.rtol, part.expected.atol) if part.expected else (0.0, 0.0)
             target = Target(tuple(copy.buffer for copy in copies), rtol, atol)
             tallies.append(checker.tally(part.elements, target))
 
         def verdict() -> Verdict:
             for part, tally in zip(found, tallies, strict=True):
-                if part.answer is None:
-                    return verdict_alone(array.name, array.slot.shape, tally())
-                if part.answer is answer or tally().wrong:
-                    return part.answer.verdict(tally(), part.value_at)
+                if part.expected is None:
+                    return nan_verdict(array.name, array.slot.shape, tally())
+                if part.expected is expected or tally().wrong:
+                    return part.expected.verdict(tally(), part.value_at)
             return Verdict()
 
         return verdict
 
-    def _checker_of(self, arrays: Collection[Guarded]) -> Checker | None:
+    def _checker_of(self, arrays: Collection[GuardedArray]) -> Checker | None:
         if arrays and not self._asked:
             self._asked, buffer = True, next(iter(arrays)).buffer
             self._checker = buffer.checker(self._device.info) if isinstance(buffer, CheckableBuffer) else None
         return self._checker
 
     @contextmanager
-    def _or_the_host(self) -> Iterator[None]:
-        """A checker that cannot run, as for want of memory, is given up. A broken device fails the host's reads too."""
+    def _host_fallback(self) -> Iterator[None]:
+        """Switch to checking on the host for good if the checker fails, as when the device is out of memory."""
         try:
             yield
         except DeviceError as error:
@@ -155,24 +155,20 @@ class DeviceChecks:
             self.copies.free()
 
 
-def _all_intact(checker: Checker, copies: list[Sealed]) -> bool:
+def _all_intact(checker: Checker, copies: list[DeviceCopy]) -> bool:
     queued = [copy.intact(checker) for copy in copies]
     return all(intact() for intact in queued)
 
 
-def _poison_part(answer: ExpectedOutput) -> int | str:
-    return STRUCTS if answer.fields else WHOLE
+def _poison_part(expected: ExpectedOutput) -> int | str:
+    return STRUCTS if expected.fields else WHOLE
 
 
-def _values(answer: ExpectedOutput) -> list[Array]:
-    return [answer.values]
+def _values(expected: ExpectedOutput) -> list[Array]:
+    return [expected.values]
 
 
-def _operands(checker: Checker, part: Part) -> list[Array]:
-    return checker.operands(part.placed.dtype, part.expected_values())
-
-
-def _gaps(array: Guarded) -> list[Array]:
+def _gaps(array: GuardedArray) -> list[Array]:
     """A mask of the buffer, with all bits set between the elements."""
     mask = np.full(array.body.stop, 0xFF, np.uint8)
     array.slot.only_gaps(mask[array.body.start :])

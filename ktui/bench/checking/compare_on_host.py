@@ -28,7 +28,7 @@ def error_type(dtype: np.dtype[Any]) -> type[np.floating[Any]]:
 
 
 def tally_against(actual: Array, expected: Array, rtol: float, atol: float) -> Tally:
-    """Both are flat. The expected values have the actual ones' type, or float32 for narrower floats."""
+    """Compare two flat arrays. `expected` has the type of `actual`, or float32 for narrower floats."""
     tally, real, exact = Tally(), error_type(actual.dtype), not is_float(actual.dtype)
     with np.errstate(all="ignore"):
         relative, absolute = real(rtol), real(atol)
@@ -52,17 +52,13 @@ def tally_against(actual: Array, expected: Array, rtol: float, atol: float) -> T
 
 
 def tally_nans(actual: Array) -> Tally:
-    """Of flat floats that have nothing to be compared with."""
+    """Count the NaNs in a flat float array that has no expected values."""
     tally = Tally()
     with np.errstate(all="ignore"):
         for start in range(0, actual.size, CHUNK):
             got = actual[start : start + CHUNK]
             _count(tally, start, np.isnan(got), got, None)
     return tally
-
-
-def poisoned(values: Array) -> Array:
-    return ~_any_bit(raw_bytes(values) ^ POISON, values.itemsize)
 
 
 def _count(tally: Tally, start: int, wrong: Array, got: Array, integers: Array | None) -> int:
@@ -92,13 +88,13 @@ def _measure(tally: Tally, error: Array, size: Array, counted: Array) -> None:
 
 
 def _largest(values: Array) -> float:
-    """NaNs are left out, so values can be masked by a product, which is far quicker than gathering them."""
+    """The maximum, ignoring NaNs, so that values can be masked by a product, which is quicker than indexing."""
     largest = values.max()
     return float(np.fmax.reduce(values, initial=0) if np.isnan(largest) else largest)
 
 
 def _magnitude(values: Array) -> Array:
-    """NumPy's own modulus of a complex number differs in the last bit from one processor to another."""
+    """Absolute values. Complex ones are computed here, as NumPy's last bit differs between processors."""
     if values.dtype.kind != "c":
         return np.asarray(np.abs(values))
     parts = np.abs(values.real), np.abs(values.imag)
@@ -115,10 +111,10 @@ def _exact_error(got: Array, expected: Array) -> Array:
 
 
 def _same_special(got: Array, expected: Array) -> Array:
-    """Infinities, the nearest value of a narrow type or its overflow, and NaNs that the reference has too."""
+    """Which values match despite their error: equal infinities, narrow-type roundings and expected NaNs."""
     rounded = expected.astype(got.dtype, copy=False)
     same, nans = np.asarray(got == rounded), np.isnan(rounded)
-    return np.asarray(same | (nans & np.isnan(got) & ~poisoned(got))) if nans.any() else same
+    return same | (nans & np.isnan(got) & _any_bit(raw_bytes(got) ^ POISON, got.itemsize)) if nans.any() else same
 
 
 def _any_bit(data: Array, itemsize: int) -> Array:

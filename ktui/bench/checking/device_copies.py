@@ -1,4 +1,4 @@
-"""Arrays that a device keeps only to spare the host a comparison, such as expected values."""
+"""Optional copies on the device, such as expected values, which let it check results without the host."""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from ktui.devices.host import allocate
 from ktui.devices.protocol import Buffer, Device
 
 
-class Sealed(NamedTuple):
+class DeviceCopy(NamedTuple):
     """A buffer that no kernel should write to, with its checksum from before any could."""
 
     buffer: Buffer
@@ -18,7 +18,7 @@ class Sealed(NamedTuple):
     checksum: int
 
     @classmethod
-    def of(cls, checker: Checker, buffer: Buffer, size: int) -> "Sealed":
+    def of(cls, checker: Checker, buffer: Buffer, size: int) -> "DeviceCopy":
         return cls(buffer, size, checker.checksum(buffer, size)())
 
     def intact(self, checker: Checker) -> Callable[[], bool]:
@@ -26,12 +26,12 @@ class Sealed(NamedTuple):
         return lambda: now() == self.checksum
 
 
-class Copies:
-    """Each is uploaded when it is first wanted, and may be freed between any two checks."""
+class CopyCache:
+    """A cache of copies on the device. Each is uploaded on first use, and may be freed between two checks."""
 
     def __init__(self, device: Device) -> None:
         self._device = device
-        self._held: dict[tuple[object, Hashable], list[Sealed]] = {}
+        self._held: dict[tuple[object, Hashable], list[DeviceCopy]] = {}
         self._refused: dict[tuple[object, Hashable], int] = {}
         """The sizes that there was no room for."""
 
@@ -39,12 +39,12 @@ class Copies:
     def size_bytes(self) -> int:
         return sum(copy.size for copies in self._held.values() for copy in copies)
 
-    def held(self, owner: object, part: Hashable) -> list[Sealed] | None:
+    def held(self, owner: object, part: Hashable) -> list[DeviceCopy] | None:
         return self._held.get((owner, part))
 
     def get(
         self, checker: Checker, owner: object, part: Hashable, make: Callable[[], Sequence[Array]]
-    ) -> list[Sealed] | None:
+    ) -> list[DeviceCopy] | None:
         """The device's copies of the arrays that `make` gives; None where there is no room for them."""
         key = owner, part
         if key not in self._held and (key not in self._refused or checker.has_room(self._refused[key])):
@@ -55,7 +55,7 @@ class Copies:
                 return None
             for buffer, array in zip(buffers, arrays, strict=True):
                 buffer.write(0, array)
-            self._held[key] = [Sealed.of(checker, b, array.size) for b, array in zip(buffers, arrays, strict=True)]
+            self._held[key] = [DeviceCopy.of(checker, b, array.size) for b, array in zip(buffers, arrays, strict=True)]
         return self._held.get(key)
 
     def free(self, keep: Collection[object] = ()) -> bool:

@@ -1,4 +1,4 @@
-"""An array in device memory between guard bands, and the checks of what a kernel did to it."""
+"""Arrays in device memory between guard bands, which reveal writes out of bounds, and checks of unchanged inputs."""
 
 import math
 
@@ -14,10 +14,10 @@ from ktui.devices.protocol import Buffer, Device, KernelFailure, Placed
 
 GUARD_BYTES = 1 << 16
 GUARD_WORD = 0x7FA0
-"""Repeated, it is a signalling NaN, so a stray read spoils the result and a stray `+=` changes the band."""
+"""The pattern in guard bands: a signalling NaN, so a stray read spoils the result and a stray `+=` changes it."""
 
 
-class Guarded:
+class GuardedArray:
     """One array in device memory."""
 
     def __init__(self, device: Device, name: str, slot: Slot, index: int) -> None:
@@ -29,10 +29,10 @@ class Guarded:
         self.body = range(GUARD_BYTES, GUARD_BYTES + slot.size_bytes)
         self.bands = range(GUARD_BYTES), range(self.body.stop, self.size_bytes)
         self.buffer = allocate(device, self.size_bytes)
-        self.pristine = None if slot.memory is None else allocate(device, self.size_bytes)
-        """A second copy of what the kernel is to find, with its bands."""
-        self._draw_bands(self.buffer)
-        if self.pristine:
+        self.backup = None if slot.memory is None else allocate(device, self.size_bytes)
+        """A second copy of the initial values and the bands, from which the array is restored."""
+        self._write_bands(self.buffer)
+        if self.backup:
             self.upload()
             self.restore()
         constant = slot.array if slot.role == "constant" else None
@@ -44,21 +44,21 @@ class Guarded:
         return self.slot.role == "input" or (self.slot.role == "inout" and not self.slot.order)
 
     def upload(self) -> None:
-        """Write the second copy from the host's."""
-        assert self.pristine and self.slot.memory is not None
-        self._draw_bands(self.pristine)
-        self.pristine.write(GUARD_BYTES, self.slot.memory)
+        """Write the backup from the host."""
+        assert self.backup and self.slot.memory is not None
+        self._write_bands(self.backup)
+        self.backup.write(GUARD_BYTES, self.slot.memory)
 
     def restore(self) -> None:
         """Put back what the kernel expects to find: an input's values, or a scratch buffer's zeros."""
-        if self.pristine:
-            self.buffer.copy_from(self.pristine)
+        if self.backup:
+            self.buffer.copy_from(self.backup)
         else:
             self.buffer.fill(GUARD_BYTES, self.slot.size_bytes, 0)
 
     def reset(self, poison: Array | None = None) -> None:
-        if not self.pristine:
-            self._draw_bands(self.buffer)
+        if not self.backup:
+            self._write_bands(self.buffer)
         if self.slot.role != "output":
             self.restore()
         elif poison is None:
@@ -78,7 +78,7 @@ class Guarded:
                 raise KernelFailure(Status.WRONG, reason, fatal=on_host)
 
     def check_unchanged(self, within: range) -> None:
-        """An input must be as it was, and so must what lies between the elements of a view that is updated.
+        """Raise KernelFailure if an input changed, or the gaps between the elements of a view that is updated.
 
         `within` is a part of the buffer that is known to hold all such changes.
         """
@@ -103,10 +103,10 @@ class Guarded:
             raise KernelFailure(Status.WRONG, reason)
 
     def free(self) -> None:
-        for buffer in filter(None, (self.buffer, self.pristine)):
+        for buffer in filter(None, (self.buffer, self.backup)):
             buffer.free()
 
-    def _draw_bands(self, buffer: Buffer) -> None:
+    def _write_bands(self, buffer: Buffer) -> None:
         for band in self.bands:
             if isinstance(buffer, CheckableBuffer):
                 buffer.fill_words(band.start, GUARD_BYTES, self.word)

@@ -1,4 +1,4 @@
-"""What a schedule's results are held to: the reference's values within tolerances, or the user's `verify`."""
+"""Calling the problem's `reference` for the expected results, and its `verify` to judge a schedule's results."""
 
 import contextlib
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ktui.bench.checking.accuracy import ExpectedOutput, judge_alone
+from ktui.bench.checking.accuracy import ExpectedOutput, check_written
 from ktui.bench.inputs.arrays import Array, is_float
 from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.bench.loading.user_code import named, users_fault
@@ -18,46 +18,46 @@ from ktui.devices.checker_protocol import POISON
 from ktui.process import deadline
 
 
-class Expected:
-    """The right results of a workload, for all schedules that agree in `reference_knobs`."""
+class ExpectedResults:
+    """The expected results for one set of inputs, shared by all schedules that agree in `reference_knobs`."""
 
-    def __init__(self, workload: HostInputs, config: Config, values: dict[str, Array]) -> None:
-        problem = workload.problem
+    def __init__(self, inputs: HostInputs, config: Config, values: dict[str, Array]) -> None:
+        problem = inputs.problem
         self.values = values if problem.verify else {}
-        """For `verify`, which takes the place of the answers."""
-        self.answers: dict[str, ExpectedOutput] = {}
-        dtypes = {name: workload.resolve(name, config).dtype for name in workload.results}
+        """The reference's raw values, kept only if `verify` does the comparing."""
+        self.outputs: dict[str, ExpectedOutput] = {}
+        dtypes = {name: inputs.resolve(name, config).dtype for name in inputs.results}
         # The user's `atol` was chosen for inputs of ordinary size.
         rtol = _by_output("rtol", problem.rtol, dtypes)
-        atol = {} if workload.spec.stress == "large" else _by_output("atol", problem.atol, dtypes)
+        atol = {} if inputs.spec.stress == "large" else _by_output("atol", problem.atol, dtypes)
         for name, array in ({} if problem.verify else values).items():
-            self.answers[name] = ExpectedOutput(name, array, dtypes[name], rtol.get(name), atol.get(name))
+            self.outputs[name] = ExpectedOutput(name, array, dtypes[name], rtol.get(name), atol.get(name))
 
     def moments(self) -> list[float]:
         """A few figures that change when the right results do."""
         numeric = {name: array for name, array in self.values.items() if array.dtype.kind in "biufc"}
         for_verify = [ExpectedOutput(name, array, array.dtype, None, None) for name, array in numeric.items()]
-        return [moment for output in (*self.answers.values(), *for_verify) for moment in output.moments()]
+        return [moment for output in (*self.outputs.values(), *for_verify) for moment in output.moments()]
 
 
-def reference_knobs(workload: HostInputs) -> set[str]:
-    """The knobs that the reference's answer may depend on: those that it names, or that size an output."""
-    problem = workload.problem
+def reference_knobs(inputs: HostInputs) -> set[str]:
+    """The knobs that the reference's results may depend on: those that it names, or that size an output."""
+    problem = inputs.problem
     if not callable(problem.reference):
         return set()
     asked = set(named(problem.reference))
-    sized = asked & workload.arguments.keys() if problem.verify else {*workload.results, *asked}
-    own = asked & problem.knobs.keys() - workload.arguments.keys()
-    return own | workload.knobs_of(sized & workload.arguments.keys())
+    sized = asked & inputs.arguments.keys() if problem.verify else {*inputs.results, *asked}
+    own = asked & problem.knobs.keys() - inputs.arguments.keys()
+    return own | inputs.knobs_of(sized & inputs.arguments.keys())
 
 
-def call_reference(workload: HostInputs, config: Config) -> dict[str, Array]:
-    problem, results = workload.problem, workload.results
+def call_reference(inputs: HostInputs, config: Config) -> dict[str, Array]:
+    problem, results = inputs.problem, inputs.results
     assert callable(problem.reference)
     if not results:
         raise InputError("There is a `reference`, but no argument is a ktui.Output or ktui.InOut to compare with it.")
-    with users_fault(f"`reference`{workload.where}"), np.errstate(all="ignore"):
-        given = problem.reference(**workload.keywords(problem.reference, config, reference_knobs(workload)))
+    with users_fault(f"`reference`{inputs.where}"), np.errstate(all="ignore"):
+        given = problem.reference(**inputs.keywords(problem.reference, config, reference_knobs(inputs)))
         if given is not None and not isinstance(given, Mapping) and len(results) == 1:
             given = dict.fromkeys(results, given)
         if not isinstance(given, Mapping):
@@ -68,34 +68,31 @@ def call_reference(workload: HostInputs, config: Config) -> dict[str, Array]:
     for name in values.keys() - set(results):
         hint = did_you_mean(str(name), results)
         raise InputError(f"`reference` returns {name}, which is no ktui.Output or ktui.InOut. {hint}")
-    return {name: _shaped(workload, config, name, values.get(name)) for name in results}
+    return {name: _shaped(inputs, config, name, values.get(name)) for name in results}
 
 
-def call_verify(workload: HostInputs, config: Config, actual: dict[str, Array], expected: Expected | None) -> str:
+def call_verify(inputs: HostInputs, config: Config, actual: dict[str, Array], expected: ExpectedResults | None) -> str:
     """Why the user's `verify` rejects these results; empty if it passes them."""
-    if reason := _verdict(workload, config, actual, expected):
+    if reason := _verdict(inputs, config, actual, expected):
         return reason
     # Every comparison with a NaN is false, so a test such as `error > limit` passes an output that was never written.
     for name, array in actual.items():
-        if reason := judge_alone(name, array).reason:
+        if reason := check_written(name, array).reason:
             with contextlib.suppress(InputError):  # It raises on NaNs, so it does look at them.
-                if not _verdict(workload, config, actual | {name: _poisoned_like(array)}, expected):
+                if not _verdict(inputs, config, actual | {name: _poisoned_like(array)}, expected):
                     return f"{reason}; `verify` passes it even when all are NaN"
     return ""
 
 
-def _verdict(workload: HostInputs, config: Config, actual: dict[str, Array], expected: Expected | None) -> str:
-    verify = workload.problem.verify
+def _verdict(inputs: HostInputs, config: Config, actual: dict[str, Array], expected: ExpectedResults | None) -> str:
+    verify = inputs.problem.verify
     assert verify
-    keywords = workload.keywords(verify, config) if len(named(verify)) > 2 else {}
+    keywords = inputs.keywords(verify, config) if len(named(verify)) > 2 else {}
     keywords = {name: value for name, value in keywords.items() if name in named(verify)[2:]}
     # Copies, since it may well sort or scale them in place.
     copies = [{name: a.copy() for name, a in given.items()} for given in (actual, expected.values if expected else {})]
-    with (
-        users_fault(f"`verify`{workload.where}"),
-        deadline.expecting(deadline.SLOW_WORK_S, VERIFY),
-        np.errstate(all="ignore"),
-    ):
+    time_limit = deadline.expecting(deadline.SLOW_WORK_S, VERIFY)
+    with users_fault(f"`verify`{inputs.where}"), time_limit, np.errstate(all="ignore"):
         try:
             verdict = verify(*copies, **keywords)
         except AssertionError as error:
@@ -112,15 +109,15 @@ def _poisoned_like(array: Array) -> Array:
     return np.full(array.nbytes, POISON, np.uint8).view(array.dtype).reshape(array.shape)
 
 
-def _shaped(workload: HostInputs, config: Config, name: str, values: Array | None) -> Array:
+def _shaped(inputs: HostInputs, config: Config, name: str, values: Array | None) -> Array:
     if values is None:
         raise InputError(f"`reference` returns nothing for {name}. Add it, or make {name} a ktui.Scratch.")
     if values.dtype.kind in "OUS":
         raise InputError(f"`reference` must return numbers for {name}, not {values.dtype}.")
-    shape = workload.resolve(name, config).shape
+    shape = inputs.resolve(name, config).shape
     if values.squeeze().shape != tuple(size for size in shape if size != 1):
-        shapes = f"has shape {values.shape}, but the kernel's {name} has shape {shape}{workload.where}"
-        if knobs := {knob: config[knob] for knob in sorted(workload.knobs_of([name]))}:
+        shapes = f"has shape {values.shape}, but the kernel's {name} has shape {shape}{inputs.where}"
+        if knobs := {knob: config[knob] for knob in sorted(inputs.knobs_of([name]))}:
             remedy = f"Give `reference` the parameter {' and '.join(knobs)}, or compare them with `verify`"
             raise InputError(f"The reference for {name} {shapes} with {describe(knobs)}. {remedy}.")
         raise InputError(f"The reference for {name} {shapes}. Make them the same.")
@@ -128,7 +125,7 @@ def _shaped(workload: HostInputs, config: Config, name: str, values: Array | Non
 
 
 def _by_output(option: str, given: Tolerance, dtypes: Mapping[str, np.dtype[Any]]) -> Mapping[str, float]:
-    """One number is meant for the floats where there are any: it would let indices beside them be wrong."""
+    """The tolerance of each output. A single number applies only to floats, if any, so that indices stay exact."""
     if not isinstance(given, Mapping):
         inexact = [name for name, dtype in dtypes.items() if is_float(dtype) or dtype.names]
         return {} if given is None else dict.fromkeys(inexact or dtypes, given)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ktui.bench.checking.accuracy import ExpectedOutput
 from ktui.bench.inputs.arrays import Array, Slot
-from ktui.devices.checker_protocol import Axis, Elements
+from ktui.devices.checker_protocol import Axis, Checker, Elements
 from ktui.devices.protocol import Placed
 
 
@@ -16,7 +16,7 @@ class Part(NamedTuple):
     """An array of plain numbers: a whole result, or one field of its structs."""
 
     placed: Placed
-    answer: ExpectedOutput | None
+    expected: ExpectedOutput | None
 
     @property
     def elements(self) -> Elements:
@@ -30,11 +30,10 @@ class Part(NamedTuple):
                 axes.append(axis)
         return Elements(placed.buffer, placed.offset, placed.dtype, (*axes,) or (Axis(1, placed.dtype.itemsize, 1),))
 
-    def expected_values(self) -> Array | None:
-        """In the order of the visit."""
-        if self.answer is None:
-            return None
-        return np.ascontiguousarray(self.answer.values.reshape(self.placed.shape).transpose(self._order))
+    def operands(self, checker: Checker) -> list[Array]:
+        """The arrays that the checker needs on the device, with the expected values in the order that it visits."""
+        values = self.expected.values.reshape(self.placed.shape).transpose(self._order) if self.expected else None
+        return checker.operands(self.placed.dtype, None if values is None else np.ascontiguousarray(values))
 
     def value_at(self, index: int) -> Any:
         """Fetch one element, by its row-major index."""
@@ -49,12 +48,12 @@ class Part(NamedTuple):
         return sorted(range(len(self.placed.shape)), key=lambda axis: -abs(self.placed.strides[axis]))
 
 
-def parts(placed: Placed, answer: ExpectedOutput | None) -> Iterator[Part]:
-    """In the order that the host judges them."""
-    if answer is None or placed.dtype.fields is None:
-        yield Part(placed, answer)
+def parts(placed: Placed, expected: ExpectedOutput | None) -> Iterator[Part]:
+    """Split a result into its struct fields, if any, in the order that the host checks them."""
+    if expected is None or placed.dtype.fields is None:
+        yield Part(placed, expected)
         return
-    for name, field in answer.fields.items():
+    for name, field in expected.fields.items():
         dtype, offset = placed.dtype.fields[name][:2]
         inner = Slot.blank("output", dtype.shape, dtype.base)
         shape, strides = placed.shape + inner.shape, placed.strides + inner.strides

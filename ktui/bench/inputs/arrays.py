@@ -15,7 +15,7 @@ Array = np.ndarray[Any, np.dtype[Any]]
 
 @dataclass(frozen=True)
 class Slot:
-    """An array argument."""
+    """An array argument on the host: its role, type, layout and initial bytes."""
 
     role: str
     """"input", "constant", "inout", "output" or "scratch"."""
@@ -23,7 +23,7 @@ class Slot:
     dtype: np.dtype[Any]
     strides: tuple[int, ...]
     memory: Array | None = None
-    """The bytes that the kernel finds; None for an output or a scratch buffer."""
+    """The initial bytes; None for an output or a scratch buffer."""
     origin: int = 0
     """Where the first element lies among those bytes."""
 
@@ -34,7 +34,7 @@ class Slot:
 
     @classmethod
     def holding(cls, role: str, array: Array, keep_strides: bool = False, stress: str = "") -> "Slot":
-        """A view is packed unless it is to keep its strides. Then the whole array that it was cut from comes along."""
+        """A slot with an array's values. A view is packed; with `keep_strides`, its whole base array is kept."""
         if keep_strides:
             memory, origin = _memory_around(array)
         else:
@@ -48,7 +48,7 @@ class Slot:
 
     @property
     def array(self) -> Array:
-        """What the kernel finds, which is zeros where that is nothing in particular."""
+        """The initial values; zeros for an output or a scratch buffer."""
         return np.zeros(self.shape, self.dtype) if self.memory is None else self.view(self.memory)
 
     @property
@@ -86,7 +86,7 @@ class Slot:
 
 
 def first_true(flags: Array) -> int:
-    """The row-major index. `argmax` alone would first copy an array that lies in another order."""
+    """The row-major index of the first true flag. `argmax` would first copy an array in another order."""
     if flags.flags.c_contiguous:
         return int(flags.argmax())
     index = 0

@@ -1,4 +1,4 @@
-"""A problem's arguments for one shape, on the host."""
+"""Calling a problem's `args` for one shape, and validating the arguments that it returns."""
 
 import hashlib
 import itertools
@@ -22,13 +22,13 @@ from ktui.core.problem.tensor_map import TensorMap
 from ktui.core.schedule import Config, describe
 
 OVERLAP_WORK = 10_000
-"""Whether two views share an element is a hard problem in general, and NumPy gives up after this many steps."""
+"""The most steps that NumPy may take to decide whether two views overlap, which is hard in general."""
 
 
 class HostInputs:
-    def __init__(self, problem: Problem, case: InputSpec) -> None:
-        self.problem, self.spec, self.fields = problem, case, case.fields
-        self.case = case
+    def __init__(self, problem: Problem, spec: InputSpec) -> None:
+        self.problem, self.spec, self.fields = problem, spec, spec.fields
+        self.case = spec
         given = self._call_args()
         self.arguments = {name: self._classify(name, value) for name, value in given.items()}
         """In call order: slots, scalars, and the markers that a schedule has yet to resolve."""
@@ -36,7 +36,7 @@ class HostInputs:
         self.results = [name for name, value in given.items() if isinstance(value, Output | InOut)]
         self.warnings = _layout_warnings(given)
         self.argument_knobs = self.knobs_of(self.arguments)
-        """Two schedules that differ in one of these are different launches, even with the same binary."""
+        """The knobs that arguments depend on. Schedules that differ in one differ even with the same binary."""
         self._check_names()
         self.is_comparable = self._check_comparable()
         """False where there are no results, or no way to tell the right ones."""
@@ -89,17 +89,17 @@ class HostInputs:
         return f" (at {describe(self.fields)})" if self.fields else ""
 
     def _call_args(self) -> Mapping[str, Any]:
-        problem, case = self.problem, self.spec
+        problem, spec = self.problem, self.spec
         # A problem that draws from the global generators must still get the same inputs on every run.
-        np.random.seed(case.seed)
-        random.seed(case.seed)
+        np.random.seed(spec.seed)
+        random.seed(spec.seed)
         for knob in required(problem.args) & problem.knobs.keys():
             raise InputError(
                 f"`args` takes the knob {knob}, but all schedules share their inputs. A scalar, an output or a scratch "
                 f'buffer may depend on it, as in ktui.Value("{knob} * 4", np.int32) or ktui.Scratch("{knob} * 64").'
             )
         with users_fault(f"`args`{self.where}"):
-            given = problem.args(np.random.default_rng(case.seed), **accepted(problem.args, case.fields))
+            given = problem.args(np.random.default_rng(spec.seed), **accepted(problem.args, spec.fields))
         if not isinstance(given, Mapping):
             raise InputError(f"`args` must return a dictionary of arguments, not a {type(given).__name__}.")
         return given
@@ -222,7 +222,7 @@ def _copy(slot: Slot) -> Array:
 
 
 def _layout_warnings(given: Mapping[str, Any]) -> list[str]:
-    """Where the kernel will not find its arrays laid out as `args` has them."""
+    """Warnings about views that get packed, and about overlapping arrays that get separate copies."""
     arrays = {name: _array_in(v) for name, v in given.items() if isinstance(v, np.ndarray | InOut | Strided)}
     warnings = [
         f"The argument {name} is a view with gaps between its elements, and the kernel gets a packed copy. "

@@ -1,4 +1,4 @@
-"""The workloads that a runner keeps ready, so that inputs are made and uploaded once and references computed once."""
+"""A runner's cache of inputs and expected results, so that each is computed and uploaded once."""
 
 import contextlib
 import time
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ktui.bench.checking.reference import Expected, call_reference, reference_knobs
+from ktui.bench.checking.reference import ExpectedResults, call_reference, reference_knobs
 from ktui.bench.inputs.arrays import Array
 from ktui.bench.inputs.device_inputs import DeviceInputs
 from ktui.bench.inputs.host_inputs import HostInputs
@@ -17,54 +17,56 @@ from ktui.devices import compile_cache
 from ktui.devices.protocol import Device
 from ktui.process import deadline
 
-MOST_BYTES = 4 * 2**30
+MAX_BYTES = 4 * 2**30
 SLOW_REFERENCE_S = 0.3
-MOST_VARIANTS = 8
-"""Answers kept for a reference that depends on knobs."""
+MAX_VARIANTS = 8
+"""How many sets of expected results are kept for a reference that depends on knobs."""
 
 
 class InputCache:
     def __init__(self, problem: Problem, device: Device, scratch: str) -> None:
         self._problem, self._device, self._scratch = problem, device, scratch
-        self._room_bytes = min(device.info.memory_bytes // 4 or MOST_BYTES, MOST_BYTES)
+        self._room_bytes = min(device.info.memory_bytes // 4 or MAX_BYTES, MAX_BYTES)
         self._ready: dict[str, DeviceInputs] = {}
 
-    def get(self, case: InputSpec) -> DeviceInputs:
-        key = _key(case)
-        if (stage := self._ready.pop(key, None)) is None:
+    def get(self, spec: InputSpec) -> DeviceInputs:
+        key = _key(spec)
+        if (inputs := self._ready.pop(key, None)) is None:
             while sum(other.size_bytes for other in self._ready.values()) > self._room_bytes:
                 self._ready.pop(next(iter(self._ready))).free()
             with deadline.expecting(deadline.SLOW_WORK_S, ARGS):
-                workload = HostInputs(self._problem, case)
-            stage = DeviceInputs(self._device, workload, self._make_room)
-        self._ready[key] = stage
-        return stage
+                host_inputs = HostInputs(self._problem, spec)
+            inputs = DeviceInputs(self._device, host_inputs, self._make_room)
+        self._ready[key] = inputs
+        return inputs
 
-    def expected(self, stage: DeviceInputs, config: Config) -> Expected | None:
-        """What a schedule's results should be; None until the standard has run, or where nothing says."""
-        workload = stage.workload
-        variant = describe({knob: config[knob] for knob in sorted(reference_knobs(workload))})
-        if variant not in stage.expected and callable(self._problem.reference):
-            if len(stage.expected) >= MOST_VARIANTS:
-                del stage.expected[next(iter(stage.expected))]
+    def expected(self, inputs: DeviceInputs, config: Config) -> ExpectedResults | None:
+        """A schedule's expected results; None if no function gives them and the default has not yet run."""
+        host_inputs = inputs.host_inputs
+        variant = describe({knob: config[knob] for knob in sorted(reference_knobs(host_inputs))})
+        if variant not in inputs.expected and callable(self._problem.reference):
+            if len(inputs.expected) >= MAX_VARIANTS:
+                del inputs.expected[next(iter(inputs.expected))]
             with deadline.expecting(deadline.SLOW_WORK_S, REFERENCE):
-                stage.expected[variant] = Expected(workload, config, self._reference(workload, config, variant))
-        return stage.expected.get(variant)
+                inputs.expected[variant] = ExpectedResults(
+                    host_inputs, config, self._reference(host_inputs, config, variant)
+                )
+        return inputs.expected.get(variant)
 
     def _make_room(self) -> bool:
-        freed = [stage.checks.copies.free() for stage in self._ready.values()]
+        freed = [inputs.checks.copies.free() for inputs in self._ready.values()]
         return any(freed)
 
-    def _reference(self, workload: HostInputs, config: Config, variant: str) -> dict[str, Array]:
+    def _reference(self, host_inputs: HostInputs, config: Config, variant: str) -> dict[str, Array]:
         if not self._scratch:
-            return call_reference(workload, config)
+            return call_reference(host_inputs, config)
         # The digest guards against an `args` that ignores its generator and gives each runner other inputs.
-        digest = compile_cache.digest(_key(workload.spec), variant, workload.digest())
+        digest = compile_cache.digest(_key(host_inputs.spec), variant, host_inputs.digest())
         saved = Path(self._scratch, f"reference-{digest}.npz")
         with contextlib.suppress(Exception), np.load(saved) as arrays:
             return {str(name): arrays[f"arr_{index}"] for index, name in enumerate(arrays["names"])}
         start = time.monotonic()
-        expected = call_reference(workload, config)
+        expected = call_reference(host_inputs, config)
         portable = all(values.dtype.kind in "biufc" for values in expected.values())
         if time.monotonic() - start > SLOW_REFERENCE_S and portable:
             try:
@@ -74,5 +76,5 @@ class InputCache:
         return expected
 
 
-def _key(case: InputSpec) -> str:
-    return compile_cache.digest(case.fields, case.seed, case.stress)
+def _key(spec: InputSpec) -> str:
+    return compile_cache.digest(spec.fields, spec.seed, spec.stress)

@@ -28,31 +28,31 @@ SCALARS = {
     "int64": "(?:signed )?long(?: long)?(?: int)?|int64_t|ptrdiff_t|ssize_t",
     "uint64": "unsigned long(?: long)?(?: int)?|ulong|uint64_t|size_t",
 }
-"""The spellings of each type that has a NumPy twin. Bytes are left out, since any array may be passed as bytes."""
+"""The C spellings of each NumPy type. Bytes are left out, since any array may be passed as bytes."""
 VECTORS = {"float64": r"double\d+", "float32": r"float\d+", "float16": r"(?:__)?half\d+", "bfloat16": r"\w*bfloat162"}
 DESCRIPTOR = np.dtype([("CUtensorMap", np.uint8, 128)])
 
 
-def mismatch(program: Program, build: Build, workload: HostInputs, config: Config) -> str:
+def mismatch(program: Program, build: Build, inputs: HostInputs, config: Config) -> str:
     """Why the arguments do not suit a schedule's kernels, with the remedy; empty if they do."""
-    for name in (name for k in program.launches for name in k.args or () if name not in workload.arguments):
+    for name in (name for k in program.launches for name in k.args or () if name not in inputs.arguments):
         return f"it takes the argument {name}, which `args` no longer returns"
     pairs = zip(program.launches, build.signatures, strict=False)
-    return next((reason for pair in pairs for reason in _mismatches(*pair, workload, config)), "")
+    return next((reason for pair in pairs for reason in _mismatches(*pair, inputs, config)), "")
 
 
-def with_passed_arguments(program: Program, build: Build, workload: HostInputs) -> Program:
+def with_passed_arguments(program: Program, build: Build, inputs: HostInputs) -> Program:
     """`program` with every launch naming the arguments that it is passed."""
     pairs = zip(program.launches, build.signatures, strict=False)
-    launches = [structs.replace(launch, args=_passed(launch, signature, workload)) for launch, signature in pairs]
+    launches = [structs.replace(launch, args=_passed(launch, signature, inputs)) for launch, signature in pairs]
     return structs.replace(program, launches=launches or program.launches)
 
 
-def _passed(launch: SourceKernel, signature: Signature, workload: HostInputs) -> list[str]:
-    """CUDA's constants are not passed. A kernel that takes fewer than all gets either tensor maps or their arrays."""
-    given = workload.arguments
+def _passed(launch: SourceKernel, signature: Signature, inputs: HostInputs) -> list[str]:
+    """The names of the arguments that a launch gets. If it takes fewer, tensor maps or their arrays are dropped."""
+    given = inputs.arguments
     names = list(given if launch.args is None else launch.args)
-    if workload.problem.can.constants_by_name:
+    if inputs.problem.can.constants_by_name:
         names = [name for name in names if getattr(given[name], "role", "") != "constant"]
     if launch.args is not None or signature.parameters is None or len(names) <= len(signature.parameters):
         return names
@@ -64,15 +64,15 @@ def _passed(launch: SourceKernel, signature: Signature, workload: HostInputs) ->
     return fewer if len(fewer) == len(signature.parameters) else names
 
 
-def _mismatches(launch: SourceKernel, signature: Signature, workload: HostInputs, config: Config) -> Iterator[str]:
+def _mismatches(launch: SourceKernel, signature: Signature, inputs: HostInputs, config: Config) -> Iterator[str]:
     if (parameters := signature.parameters) is None:
         return
-    names = _passed(launch, signature, workload)
+    names = _passed(launch, signature, inputs)
     if len(names) < len(parameters) or (len(names) > len(parameters) and not signature.ignores_extra):
         given = f"{len(names)} ({', '.join(names)})" if names else "none"
         yield f"{launch.function} takes {counted(len(parameters), 'argument')} but is given {given}"
     for position, (name, parameter) in enumerate(zip(names, parameters, strict=False), 1):
-        value = workload.resolve(name, config)
+        value = inputs.resolve(name, config)
         value = np.zeros(1, DESCRIPTOR)[0] if isinstance(value, TensorMap) else value
         found = _array_mismatch(value, parameter) if isinstance(value, Slot) else _scalar_mismatch(value, parameter)
         if found:

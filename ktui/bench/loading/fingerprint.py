@@ -1,4 +1,4 @@
-"""A hash of what a Python function does: blind to comments and moves, and alert to the helpers and values it uses."""
+"""Hashing a Python function with the helpers and values that it uses, ignoring comments and line numbers."""
 
 import dataclasses
 import functools
@@ -36,7 +36,7 @@ class _Walk:
             data = b"" if value.dtype.hasobject else value.tobytes()
             self.hashed.update(repr((value.shape, value.dtype)).encode() + data)
         elif depth < MAX_DEPTH and id(value) not in self._seen:
-            if not isinstance(value, tuple | frozenset):  # Whether equal constants are shared is the compiler's whim.
+            if not isinstance(value, tuple | frozenset):  # Whether equal constants are shared is up to the compiler.
                 self._seen[id(value)] = value
             for part in _parts(value):
                 self.visit(part, depth + 1)

@@ -1,4 +1,4 @@
-"""Calling the user's own Python, and reporting its errors as theirs."""
+"""Calling the user's Python functions: inspecting their parameters, and reporting their exceptions as bad input."""
 
 import inspect
 import traceback

@@ -19,29 +19,29 @@ from ktui.core.errors import DeviceError, InputError
 from ktui.core.problem.kernel import Python
 from ktui.core.statistics import median
 from ktui.core.study.settings import Settings
-from ktui.devices.cuda.timing.batched_samples import SharesGpuTimer, Stopwatch, Work
+from ktui.devices.cuda.timing.batched_samples import GpuSampler, SharesGpuTimer, Work
 from ktui.devices.protocol import Device, Sample
-from ktui.devices.python.frameworks import Framework, NumpyHost, open_framework
+from ktui.devices.python.frameworks import Framework, open_framework
 from ktui.devices.python.gpu import Gpu
 from ktui.process import deadline
 
 BASELINE_S, BASELINE_SAMPLES = 0.5, 30
 
 
-def time_baseline(workload: HostInputs, device: Device, selector: str, settings: Settings) -> Baseline:
-    """Raises InputError, with each library's error, where no library's arrays suit the function."""
+def time_baseline(inputs: HostInputs, device: Device, selector: str, settings: Settings) -> Baseline:
+    """Time the baseline. Raises InputError, with each library's error, if no library's arrays suit it."""
     errors: list[str] = []
     with deadline.expecting(settings.compile_timeout_s, BASELINE):
-        for baseline in _readings(workload.problem.baseline):
+        for baseline in _libraries_to_try(inputs.problem.baseline):
             try:
-                return _time_with(baseline, workload, device, selector, settings.cold)
+                return _time_with(baseline, inputs, device, selector, settings.cold)
             except (InputError, DeviceError) as error:
                 errors.append(f"With {baseline.framework} arrays: {error}" if errors else str(error))
     raise InputError("\n".join(errors))
 
 
-def _readings(given: Any) -> Iterator[Python]:
-    """A plain function gets NumPy's arrays. Only if it refuses them does it get those of a library that is loaded."""
+def _libraries_to_try(given: Any) -> Iterator[Python]:
+    """The libraries to try for a baseline: NumPy first, then PyTorch and CuPy if the problem imported them."""
     if isinstance(given, Python):
         yield given
         return
@@ -49,13 +49,16 @@ def _readings(given: Any) -> Iterator[Python]:
     yield from (Python(given, name) for name in ("torch", "cupy") if sys.modules.get(name))
 
 
-def _time_with(baseline: Python, workload: HostInputs, device: Device, selector: str, cold: bool) -> Baseline:
+def _time_with(baseline: Python, inputs: HostInputs, device: Device, selector: str, cold: bool) -> Baseline:
+    """Open the library on the kernel's own device, unless the baseline names another, and time the baseline there."""
     sampler = device.baseline_sampler() if isinstance(device, SharesGpuTimer) else None
-    framework = _open(baseline, device, int(selector) if sampler else 0, cold and not sampler)
+    on_host = baseline.device == "auto" and baseline.framework == "torch" and device.info.on_host
+    place, index = "cpu" if on_host else baseline.device, int(selector) if sampler else 0
+    framework = open_framework(baseline.framework, place, index, cold and not sampler)
     try:
-        return _time(baseline, workload, device, framework, sampler)
+        return _time(baseline, inputs, device, framework, sampler)
     except InputError as error:
-        _end_if_ruined(framework, error)
+        _exit_if_gpu_faulted(framework, error)
         raise
     finally:
         if isinstance(framework, Gpu):
@@ -63,31 +66,26 @@ def _time_with(baseline: Python, workload: HostInputs, device: Device, selector:
 
 
 def _time(
-    baseline: Python, workload: HostInputs, device: Device, framework: Framework, shared: Stopwatch | None
+    baseline: Python, inputs: HostInputs, device: Device, framework: Framework, shared: GpuSampler | None
 ) -> Baseline:
-    arguments = LibraryArguments(workload, framework)
+    arguments = LibraryArguments(inputs, framework)
     with users_fault(BASELINE):
-        call = _first_that_works(call_forms(baseline, workload, arguments))
+        call = _first_that_works(call_forms(baseline, inputs, arguments))
         framework.wait()
         if not isinstance(framework, Gpu):
             return Baseline(_median_ms(partial(framework.timer(call), arguments.restore)), HOST_CLOCK)
-        sampler, timer = shared or Stopwatch(framework, framework.monitor), (device if shared else framework).info.timer
+        sampler, timer = (
+            shared or GpuSampler(framework, framework.monitor),
+            (device if shared else framework).info.timer,
+        )
         sample = partial(sampler.sample, call, arguments.restore)
         warm_up(sample, math.inf)
         ms = _median_ms(sample)
     return Baseline(ms, timer if sampler.ever_held else f"{timer}, with the host's delays")
 
 
-def _open(baseline: Python, device: Device, index: int, cold: bool) -> Framework:
-    """The library, on the kernel's own device unless the baseline names a place."""
-    if baseline.framework == "numpy" and baseline.device != "cuda":
-        return NumpyHost()
-    follows_host = baseline.device == "auto" and baseline.framework == "torch" and device.info.on_host
-    return open_framework(baseline.framework, "cpu" if follows_host else baseline.device, index, cold)
-
-
 def _first_that_works(calls: list[Work]) -> Work:
-    """This first call is never timed: it may compile, or load a library."""
+    """The first form of the call that the function accepts. This call is not timed, since it may compile."""
     for call in calls[:-1]:
         with contextlib.suppress(TypeError):
             call()
@@ -103,8 +101,8 @@ def _median_ms(sample: Callable[[], Sample]) -> float:
     return median(samples)
 
 
-def _end_if_ruined(framework: Framework, error: InputError) -> None:
-    """A fault on the GPU would fail every later kernel in this process, so the runner ends and is replaced."""
+def _exit_if_gpu_faulted(framework: Framework, error: InputError) -> None:
+    """End the runner if the baseline faulted the GPU, since every later kernel in this process would fail."""
     try:
         framework.wait()
     except Exception:

@@ -1,4 +1,4 @@
-"""How many times to time a schedule."""
+"""Warming a schedule up, deciding how many timing samples it gets, and retaking disturbed ones."""
 
 import math
 import time
@@ -8,11 +8,11 @@ from ktui.core.states import Status
 from ktui.core.statistics import median, median_interval
 from ktui.devices.protocol import KernelFailure, Sample
 
-FEWEST, FEWEST_IF_CLOSE, MOST = 3, 7, 16
-HOPELESS = 1.10
-"""A schedule is dropped once even the low end of its interval is this much slower than the best."""
-TIGHT = 0.01
-"""A close one is sampled until its median is known this well, either side."""
+MIN_SAMPLES, MIN_SAMPLES_IF_CLOSE, MAX_SAMPLES = 3, 7, 16
+CLEARLY_SLOWER = 1.10
+"""Sampling stops once even the low end of the median's interval is this much slower than the best."""
+PRECISION = 0.01
+"""A schedule near the best is sampled until its median is known to this fraction, either side."""
 TRIAL_S = 0.4
 WARM_UP_S, WARM_UP_LAUNCHES, SETTLED = 0.15, 50, 0.98
 RAMP_MS, RAMP_S = 25.0, 0.1
@@ -23,7 +23,7 @@ LOW_CLOCK = 0.75
 
 
 class Sampler:
-    """Takes samples, and retakes disturbed ones until its allowance is gone; after that it keeps and flags them."""
+    """Takes samples. It retakes up to RETAKES disturbed ones, and after that keeps and flags them."""
 
     def __init__(self, first_clocks: dict[str, float] | None = None) -> None:
         """`first_clocks` is filled by schedule, and carries over from one batch of a race to the next."""
@@ -44,7 +44,7 @@ class Sampler:
 
     def trial(self, launch: Callable[[], Sample], best_ms: float, fixed: int | None) -> list[float]:
         deadline = time.monotonic() + TRIAL_S
-        samples = [self.take(launch) for _ in range(fixed or FEWEST)]
+        samples = [self.take(launch) for _ in range(fixed or MIN_SAMPLES)]
         while not (fixed or _enough(samples, best_ms) or time.monotonic() > deadline):
             samples.append(self.take(launch))
         return samples
@@ -86,5 +86,5 @@ def warm_up(launch: Callable[[], Sample], best_ms: float) -> None:
 
 def _enough(samples: list[float], best_ms: float) -> bool:
     low, high = median_interval(samples)
-    tight = len(samples) >= FEWEST_IF_CLOSE and high - low <= 2 * TIGHT * median(samples)
-    return low > best_ms * HOPELESS or tight or len(samples) >= MOST
+    tight = len(samples) >= MIN_SAMPLES_IF_CLOSE and high - low <= 2 * PRECISION * median(samples)
+    return low > best_ms * CLEARLY_SLOWER or tight or len(samples) >= MAX_SAMPLES

@@ -1,4 +1,4 @@
-"""From a schedule to shared libraries."""
+"""Compiling a C or C++ schedule into shared libraries with the system's compiler."""
 
 import os
 import re
@@ -26,7 +26,7 @@ ENTRY_SOURCE = '#line 1 "(function name)"\nextern "C" void* ktui_entry() {{ retu
 
 class SystemCompiler:
     def __init__(self, launches: Sequence[SourceKernel], device: DeviceInfo) -> None:
-        self._processor = device.name, device.arch
+        self._cpu = device.name, device.arch
         self._programs = {cxx: _find_compiler(cxx) for cxx in set(map(_is_cxx, launches))}
         self.identity = "; ".join(sorted(_version(program) for program in self._programs.values()))
 
@@ -37,8 +37,8 @@ class SystemCompiler:
             commands.append(shlex.join(self._command(source, str(file), "-shared", "-o", LIBRARY)))
             try:
                 binaries.append(self._compile(source, file))
-            except compile_cache.Refused as refusal:
-                return Build(Status.COMPILE_ERROR, _first_error(refusal.log), clip(refusal.log), command=commands[-1])
+            except compile_cache.CompileFailed as failure:
+                return Build(Status.COMPILE_ERROR, _first_error(failure.log), clip(failure.log), command=commands[-1])
         symbols = [ENTRY if _is_mangled(source) else source.launch.function for source in sources]
         return Build(
             binaries=[str(path) for path in binaries],
@@ -50,10 +50,8 @@ class SystemCompiler:
 
     def listings(self, sources: Sequence[Source]) -> dict[str, str]:
         commands = (self._command(source, str(_file(source)), "-S", "-o", "-") for source in sources)
-        return {
-            "Source": "\n".join(source.text for source in sources),
-            "Assembly": "\n".join(run_compiler(command).stdout for command in commands),
-        }
+        assembly = "\n".join(run_compiler(command).stdout for command in commands)
+        return {"Source": "\n".join(source.text for source in sources), "Assembly": assembly}
 
     def _command(self, source: Source, file: str, *output: str) -> list[str]:
         flags = list(source.launch.flags)
@@ -69,9 +67,9 @@ class SystemCompiler:
             if done.returncode < 0 or "signal terminated program" in done.stdout:
                 raise ChildProcessError("the compiler was killed")
             if done.returncode:
-                raise compile_cache.Refused(done.stdout.replace(str(folder), "."))
+                raise compile_cache.CompileFailed(done.stdout.replace(str(folder), "."))
 
-        key = compile_cache.digest(file.parent.name, source.digest, source.launch.flags, self.identity, self._processor)
+        key = compile_cache.digest(file.parent.name, source.digest, source.launch.flags, self.identity, self._cpu)
         return compile_cache.entry(key, fill) / LIBRARY
 
 
@@ -85,7 +83,7 @@ def _is_cxx(launch: SourceKernel) -> bool:
 
 
 def _is_mangled(source: Source) -> bool:
-    """An instance of a template, or a function in a namespace."""
+    """Whether the kernel's symbol is mangled: it is a template instance, or lies in a namespace."""
     return _is_cxx(source.launch) and not source.launch.function.isidentifier()
 
 

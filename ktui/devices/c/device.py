@@ -4,7 +4,7 @@ import _ctypes
 import ctypes
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,23 +17,21 @@ from ktui.core.states import Status
 from ktui.devices.c.compiler import ENTRY
 from ktui.devices.c.peaks import measure_peaks
 from ktui.devices.host import HostBuffer, host_array, host_info
-from ktui.devices.protocol import Argument, DeviceWithBuffers, KernelFailure, Placed, Sample
+from ktui.devices.protocol import Argument, Arguments, DeviceWithBuffers, KernelFailure, Launcher, Placed, Sample
 
 SHORTEST_SAMPLE_NS = 50_000
 """Quicker kernels are called several times a sample, which keeps the clock's own cost out of it."""
 
 
-class Processor(DeviceWithBuffers):
+class CDevice(DeviceWithBuffers):
     def __init__(self) -> None:
         self.info = host_info("c")
 
     def allocate(self, size: int) -> HostBuffer:
         return HostBuffer(size)
 
-    def load(
-        self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
-    ) -> "Calls":
-        calls = Calls()
+    def load(self, program: Program, build: Build, config: Config, fields: Fields, arguments: Arguments) -> Launcher:
+        calls = CLauncher()
         for launch, binary, symbol in zip(program.launches, build.binaries, build.symbols, strict=True):
             names = arguments if launch.args is None else launch.args
             calls.add(binary, symbol, [_c_value(name, arguments[name]) for name in names])
@@ -43,7 +41,7 @@ class Processor(DeviceWithBuffers):
         return measure_peaks(self.info)
 
 
-class Calls:
+class CLauncher:
     def __init__(self) -> None:
         self._libraries: list[ctypes.CDLL] = []
         self._calls: list[tuple[Any, list[Any]]] = []

@@ -1,4 +1,4 @@
-"""One core's ceilings, for the roofline of a host kernel."""
+"""Measuring one CPU core's peak arithmetic rate and memory bandwidth, for the roofline of a host kernel."""
 
 import ctypes
 import time

@@ -1,4 +1,4 @@
-"""NVIDIA GPUs. Compiling needs neither a driver nor PyCUDA, so each half is imported only when it is asked for."""
+"""The CUDA kind of device. The compiler and the driver are imported on demand, since a process needs only one."""
 
 from ktui.core.device_info import DeviceInfo
 from ktui.core.problem.kernel import Cuda

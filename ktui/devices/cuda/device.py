@@ -1,9 +1,8 @@
-"""One GPU, and schedules loaded on it."""
+"""The CUDA device: it opens one GPU, allocates its buffers and loads compiled schedules."""
 
 import atexit
 import contextlib
 import os
-from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,17 +16,17 @@ from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices.cuda.compiling.cubin_cache import Cubin
-from ktui.devices.cuda.driver import blaming_device, blaming_kernel, device_uuid, driver_version, load_driver
+from ktui.devices.cuda.driver import as_device_error, as_kernel_failure, device_uuid, driver_version, load_driver
 from ktui.devices.cuda.launching import cooperative_and_cluster
 from ktui.devices.cuda.launching.bind_kernel import bind, launch_geometry
 from ktui.devices.cuda.launching.launcher import CudaLauncher
 from ktui.devices.cuda.launching.pack_arguments import pack, passed_bytes
 from ktui.devices.cuda.limits import Limits
 from ktui.devices.cuda.memory import CudaBuffer
-from ktui.devices.cuda.timing.batched_samples import Stopwatch
+from ktui.devices.cuda.timing.batched_samples import GpuSampler
 from ktui.devices.cuda.timing.telemetry import Monitor
 from ktui.devices.cuda.timing.timer_and_peaks import DeviceTimer
-from ktui.devices.protocol import Argument, DeviceOptions, DeviceWithBuffers, KernelFailure, Placed
+from ktui.devices.protocol import Arguments, DeviceOptions, DeviceWithBuffers, KernelFailure, Launcher, Placed
 
 
 class CudaDevice(DeviceWithBuffers):
@@ -36,21 +35,19 @@ class CudaDevice(DeviceWithBuffers):
         count = cuda.Device.count()
         if selector not in map(str, range(count)):
             raise InputError(f"There is no CUDA device {selector!r}; the driver numbers its devices 0 to {count - 1}.")
-        with blaming_device("for a CUDA context"):
+        with as_device_error("for a CUDA context"):
             device = cuda.Device(int(selector))
             self.info = _describe(device, device_uuid(int(selector)))
             context = device.retain_primary_context()
             context.push()
-            atexit.register(_leave, context)
-            self.instruments = DeviceTimer(self.info, options.cold)
+            atexit.register(_pop_context, context)
+            self.timer = DeviceTimer(self.info, options.cold)
         self.monitor = Monitor(self.info.uuid)
 
     def allocate(self, size: int) -> CudaBuffer:
         return CudaBuffer(size)
 
-    def load(
-        self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
-    ) -> CudaLauncher:
+    def load(self, program: Program, build: Build, config: Config, fields: Fields, arguments: Arguments) -> Launcher:
         cuda = load_driver()
         constants = {n: a.constant for n, a in arguments.items() if isinstance(a, Placed) and a.constant is not None}
         cubins = {path: Cubin.read(Path(path)) for path in build.binaries}
@@ -62,7 +59,7 @@ class CudaDevice(DeviceWithBuffers):
         extended = any(launch.cooperative or geometry.cluster for launch, _, geometry, _ in kernels)
         load_module = cooperative_and_cluster.Module if extended else cuda.module_from_buffer
         launches = []
-        with blaming_kernel():
+        with as_kernel_failure():
             modules = {path: load_module(cubin.path.read_bytes()) for path, cubin in cubins.items()}
             for name, data in constants.items():
                 _set_constant(name, data, [(modules[path], cubin.facts.variables) for path, cubin in cubins.items()])
@@ -70,17 +67,17 @@ class CudaDevice(DeviceWithBuffers):
                 values = [passed_bytes(name, arguments, config, fields, arch) for name in launch.args or ()]
                 packed = pack(entry.parameters, values)
                 launches.append(bind(modules[path], entry, geometry, packed, launch.cooperative))
-        return CudaLauncher(Stopwatch(self.instruments, self.monitor), list(modules.values()), launches)
+        return CudaLauncher(GpuSampler(self.timer, self.monitor), list(modules.values()), launches)
 
     def telemetry(self) -> Telemetry:
         return self.monitor.read()
 
     def peaks(self) -> Peaks:
-        with blaming_device("for measuring its bandwidth"):
-            return self.instruments.peaks()
+        with as_device_error("for measuring its bandwidth"):
+            return self.timer.peaks()
 
-    def baseline_sampler(self) -> Stopwatch:
-        return Stopwatch(self.instruments.for_library_call(), self.monitor)
+    def baseline_sampler(self) -> GpuSampler:
+        return GpuSampler(self.timer.for_library_call(), self.monitor)
 
 
 def _describe(device: Any, uuid: str) -> DeviceInfo:
@@ -124,7 +121,7 @@ def _set_constant(name: str, data: np.ndarray, modules: list[tuple[Any, dict[str
         load_driver().memcpy_htod(address, data.tobytes(order="A"))
 
 
-def _leave(context: Any) -> None:
-    """PyCUDA aborts a process that exits with a context still current."""
+def _pop_context(context: Any) -> None:
+    """Pop the context at exit: PyCUDA aborts a process that ends with one still current."""
     with contextlib.suppress(load_driver().Error):
         context.pop()

@@ -1,4 +1,4 @@
-"""Loading the driver through PyCUDA, and telling its errors apart."""
+"""Loading the CUDA driver through PyCUDA, and turning its errors into messages with remedies."""
 
 import contextlib
 import ctypes
@@ -67,7 +67,7 @@ KERNEL_HINTS = {
 
 @cache
 def _library() -> ctypes.CDLL:
-    """For the few calls that PyCUDA does not wrap."""
+    """The driver library itself, for the few calls that PyCUDA does not wrap."""
     try:
         return ctypes.CDLL("libcuda.so.1")
     except OSError:
@@ -83,7 +83,7 @@ def call(function: str, *arguments: Any) -> None:
 
 
 def start_driver() -> None:
-    """Directly, because PyCUDA's exceptions carry no code, and for the stub library no text either."""
+    """Call cuInit directly: PyCUDA's exceptions carry no code, and for the stub library no text either."""
     if status := _library().cuInit(0):
         if status in START_FAILURES:
             raise InputError(START_FAILURES[status])
@@ -115,7 +115,7 @@ def driver_version() -> str:
 
 
 def device_uuid(index: int) -> str:
-    """What CUDA and NVML agree on: they number devices differently. Empty if the driver does not say."""
+    """The GPU's UUID, or "" if unknown. It matches CUDA's devices to NVML's, which are numbered differently."""
     library, device, raw = _library(), ctypes.c_int(), ctypes.create_string_buffer(16)
     get_uuid = getattr(library, "cuDeviceGetUuid_v2", None) or library.cuDeviceGetUuid
     if library.cuDeviceGet(ctypes.byref(device), index) or get_uuid(raw, device):
@@ -131,13 +131,13 @@ def broken_gpu(cause: str) -> DeviceError:
 
 
 def error_code(error: Exception) -> Code | None:
-    """PyCUDA keeps only the driver's text for an error, so the same driver is asked which code has that text."""
+    """The driver's code for a PyCUDA error, found by its text, which is all that PyCUDA keeps."""
     return next((code for code in Code if _error_text(code) == _cause(error)), None)
 
 
 @contextlib.contextmanager
-def blaming_device(doing: str) -> Iterator[None]:
-    """For calls that no schedule can make fail. `doing` completes "The GPU is out of memory ..."."""
+def as_device_error(doing: str) -> Iterator[None]:
+    """Turn driver errors into DeviceError. `doing` completes "The GPU is out of memory ..."."""
     try:
         yield
     except load_driver().Error as error:
@@ -151,8 +151,8 @@ def blaming_device(doing: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def blaming_kernel(hints: Mapping[Code, str] = KERNEL_HINTS) -> Iterator[None]:
-    """For loading, launching and waiting on a schedule."""
+def as_kernel_failure(hints: Mapping[Code, str] = KERNEL_HINTS) -> Iterator[None]:
+    """Turn driver errors into KernelFailure, while a schedule is loaded, launched or waited for."""
     cuda = load_driver()
     try:
         yield
@@ -171,7 +171,7 @@ def blaming_kernel(hints: Mapping[Code, str] = KERNEL_HINTS) -> Iterator[None]:
 
 
 def _cause(error: Exception) -> str:
-    """From PyCUDA's "cuCall failed: cause - detail"."""
+    """The cause in PyCUDA's message "cuCall failed: cause - detail", or else the whole message."""
     return str(error).partition(" failed: ")[2].partition(" - ")[0].strip() or str(error)
 
 

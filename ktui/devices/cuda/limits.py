@@ -1,4 +1,4 @@
-"""What fits on a GPU: the limits that prune a schedule, and its theoretical occupancy."""
+"""A GPU's limits on a launch, which prune schedules, and the theoretical occupancy that follows from them."""
 
 import math
 import re
@@ -15,13 +15,13 @@ MAX_THREADS = 1024
 MAX_BLOCK = (1024, 1024, 64)
 MAX_GRID = (2**31 - 1, 65535, 65535)
 PLAIN_SHARED_BYTES = 48 * KIB
-"""What a kernel may use without opting in, and the most that may be static."""
+"""The shared memory that a kernel may use without opting in, and the most that may be static."""
 SCHEDULERS = 4
 """A multiprocessor's registers are split among its warp schedulers, and a warp's must all come from one share."""
 REGISTER_GRANULE = 256
 HOPPER, BLACKWELL = 90, 100
 PORTABLE_CLUSTER, MAX_CLUSTER = 8, 16
-"""A cluster of more blocks than the first needs an opt-in, and only data-centre chips grant it."""
+"""Blocks a cluster. More than the portable number needs an opt-in, which only data-centre chips grant."""
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,8 @@ class Limits:
     sm_blocks: int
     sm_shared_bytes: int
     reserved_shared_bytes: int = KIB
-    """What the system takes from each block, since sm_80."""
+    """The shared memory that the system takes from each block, since sm_80."""
     sm_registers: int = 65536
-
-    @property
-    def block_shared_bytes(self) -> int:
-        return self.sm_shared_bytes - self.reserved_shared_bytes
 
     def register_warps(self, registers: int) -> int:
         """How many warps a multiprocessor has registers for."""
@@ -59,8 +55,8 @@ class Limits:
             for axis, size, limit in zip("xyz", sizes, limits, strict=True):
                 if not 1 <= size <= limit:
                     return f"{name}.{axis} is {size}; the device allows 1 to {limit}"
-        if not 0 <= shared_bytes <= self.block_shared_bytes:
-            return f"{shared_bytes} bytes of shared memory a block; the device allows {self.block_shared_bytes}"
+        if not 0 <= shared_bytes <= (most := self.sm_shared_bytes - self.reserved_shared_bytes):
+            return f"{shared_bytes} bytes of shared memory a block; the device allows {most}"
         if threads > (most := self.register_warps(registers) * WARP):
             return f"{threads} threads a block; at {registers} registers a thread the device allows {most}"
         return ""
@@ -84,14 +80,14 @@ ARCHITECTURES = {
 
 
 def capability(arch: str) -> int:
-    """90 for "sm_90" or "sm_90a"."""
+    """The compute capability as a number: 90 for "sm_90" or "sm_90a"."""
     if not (match := re.fullmatch(r"sm_(\d{2,3})[af]?", arch)):
         raise InputError(f"{arch!r} is not a CUDA architecture; write it like sm_80 or sm_90a.")
     return int(match[1])
 
 
-def with_own_features(arch: str) -> str:
-    """ "sm_90a" for "sm_90": a cubin is only ever loaded on the chip that it was built for, so it may use `wgmma`."""
+def with_arch_features(arch: str) -> str:
+    """Turn "sm_90" into "sm_90a", which allows `wgmma`. A cubin only ever runs on the chip that it is built for."""
     return f"{arch}a" if arch[-1].isdigit() and capability(arch) >= HOPPER else arch
 
 
@@ -109,13 +105,13 @@ def cluster_fault(cluster: Sequence[int] | None, grid: Sequence[int], arch: str)
 
 
 def runs_on(built_for: str, device: str) -> bool:
-    """Machine code runs on later chips of its own generation, unless it uses one chip's own features ("a")."""
+    """Whether a cubin runs on a device: on its own chip, or a later one of its generation if it has no "a"."""
     wanted, present = capability(built_for), capability(device)
     return wanted == present or (not built_for.endswith("a") and wanted // 10 == present // 10 and wanted < present)
 
 
 def nominal_device(arch: str) -> DeviceInfo:
-    """Any GPU of this architecture, as far as a compiler needs to know it."""
+    """A generic GPU of this architecture, for compiling without a real one."""
     if capability(arch) not in ARCHITECTURES:
         known = ", ".join(f"sm_{number}" for number in ARCHITECTURES)
         raise InputError(f"ktui does not know the limits of {arch}; name one of {known}.")

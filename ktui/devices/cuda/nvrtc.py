@@ -1,6 +1,6 @@
-"""NVRTC, the compiler in a library: several times quicker than nvcc, but blind to the host's headers.
+"""Compiling with NVRTC, NVIDIA's compiler library: several times quicker than nvcc, but without the host's headers.
 
-Run as `python -m ktui.devices.cuda.nvrtc`, it is the command line that NVRTC lacks.
+`python -m ktui.devices.cuda.nvrtc` gives it a command line, which stored trials use to repeat a compilation.
 """
 
 import argparse
@@ -72,7 +72,7 @@ class Nvrtc:
 
 
 def _without_host_levels(options: list[str]) -> list[str]:
-    """nvcc's own -O levels are for host code, and NVRTC refuses them. One that is passed on to ptxas stays."""
+    """The options without nvcc's -O levels for host code, which NVRTC refuses. One that is for ptxas stays."""
     return [
         option
         for before, option in pairwise(["", *options])
@@ -81,7 +81,7 @@ def _without_host_levels(options: list[str]) -> list[str]:
 
 
 def _text(data: bytes) -> str:
-    """The log has a NUL in the middle, before ptxas's errors."""
+    """Decode NVRTC's output. Its log has a NUL in the middle, before ptxas's errors."""
     return data.replace(b"\0", b"").decode(errors="replace").strip()
 
 

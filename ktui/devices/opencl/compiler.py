@@ -1,4 +1,4 @@
-"""Builds OpenCL programs ahead of the device, and prunes the schedules that cannot fit it."""
+"""Compiling OpenCL schedules ahead of their trials, and pruning those that exceed the device's limits."""
 
 import json
 import math
@@ -48,12 +48,12 @@ class DriverCompiler:
         command = " && ".join(self._command(source) for source in sources)
         try:
             folders = [self._compile(source) for source in sources]
-        except compile_cache.Refused as refusal:
-            return Build(Status.COMPILE_ERROR, refusal.reason, clip(refusal.log), command=command)
+        except compile_cache.CompileFailed as failure:
+            return Build(Status.COMPILE_ERROR, failure.reason, clip(failure.log), command=command)
         facts = [json.loads((folder / FACTS).read_text()) for folder in folders]
         metrics = {name: float(max(fact[name] for fact in facts)) for name in ("shared_bytes", "private_bytes")}
         for fact, (_, block) in zip(facts, geometry, strict=True):
-            if reason := self._too_hungry(fact, block):
+            if reason := self._over_resources(fact, block):
                 return Build(Status.PRUNED, reason, metrics=metrics, command=command)
         symbols = [launch.function for launch in launches]
         return Build(
@@ -69,8 +69,8 @@ class DriverCompiler:
         texts = {"Source": "\n".join(source.text for source in sources)}
         try:
             folders = [self._compile(source) for source in sources]
-        except compile_cache.Refused as refusal:
-            return texts | {"Build log": refusal.log}
+        except compile_cache.CompileFailed as failure:
+            return texts | {"Build log": failure.log}
         if log := "\n".join(json.loads((folder / FACTS).read_text())["log"] for folder in folders).strip():
             texts["Build log"] = log
         # NVIDIA's binaries are PTX; other makers' are not text.
@@ -85,7 +85,7 @@ class DriverCompiler:
                 return f"a work-group {size:,} long in {axis} is more than the device's {most:,}"
         return ""
 
-    def _too_hungry(self, facts: dict[str, Any], block: tuple[int, ...]) -> str:
+    def _over_resources(self, facts: dict[str, Any], block: tuple[int, ...]) -> str:
         if facts["shared_bytes"] > (most := self._info.limits["local_memory_bytes"]):
             return f"{facts['shared_bytes']:,} bytes of local memory are more than the device's {most:,}"
         # NVIDIA's driver answers 256 for kernels that it will launch with 1,024, so there only a launch can tell.
@@ -119,10 +119,10 @@ class DriverCompiler:
                     program.build(_options(source, folders))
                 except cl.Error as error:
                     log = program.get_build_info(device, cl.program_build_info.LOG)
-                    raise compile_cache.Refused(log, _first_error(log) or error_name(error)) from None
+                    raise compile_cache.CompileFailed(log, _first_error(log) or error_name(error)) from None
             if function not in (names := program.kernel_names.split(";")):
                 hint = did_you_mean(function, filter(None, names))
-                raise compile_cache.Refused("", f"the source defines no __kernel {function}. {hint}".strip())
+                raise compile_cache.CompileFailed("", f"the source defines no __kernel {function}. {hint}".strip())
             ask, about = cl.Kernel(program, function).get_work_group_info, cl.kernel_work_group_info
             facts = {
                 "shared_bytes": ask(about.LOCAL_MEM_SIZE, device),

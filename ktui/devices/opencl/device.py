@@ -1,7 +1,7 @@
-"""One OpenCL device, and schedules loaded on it."""
+"""The OpenCL device: it opens a command queue, allocates buffers, and runs and times schedules."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices.opencl.platform import error_name, pyopencl
-from ktui.devices.protocol import Argument, Bytes, DeviceWithBuffers, KernelFailure, Placed, Sample
+from ktui.devices.protocol import Argument, Arguments, Bytes, DeviceWithBuffers, KernelFailure, Launcher, Placed, Sample
 
 PEAK_BYTES, PEAK_STEPS, PEAK_CHAINS = 128 * 2**20, 2048, 12
 PEAK_ITEMS_PER_UNIT = 4096
@@ -37,7 +37,7 @@ __kernel void copy(__global float4 *to, __global const float4 *from) { to[get_gl
 """
 
 
-class Memory:
+class OpenCLBuffer:
     def __init__(self, commands: Any, size: int) -> None:
         self._cl, self._commands, self.size = pyopencl(), commands, size
         self.handle = self._cl.Buffer(commands.context, self._cl.mem_flags.READ_WRITE, size)
@@ -56,7 +56,7 @@ class Memory:
         if size:
             self._cl.enqueue_fill_buffer(self._commands, self.handle, np.uint8(byte), offset, size)
 
-    def copy_from(self, other: "Memory") -> None:
+    def copy_from(self, other: "OpenCLBuffer") -> None:
         self._cl.enqueue_copy(self._commands, self.handle, other.handle)
 
     def free(self) -> None:
@@ -64,7 +64,7 @@ class Memory:
         self.handle.release()
 
 
-class Queue(DeviceWithBuffers):
+class OpenCLDevice(DeviceWithBuffers):
     """One device, and the in-order queue through which everything reaches it."""
 
     def __init__(self, device: Any, info: DeviceInfo, cold: bool) -> None:
@@ -77,9 +77,9 @@ class Queue(DeviceWithBuffers):
             raise DeviceError(f"Cannot open {info.name}: {error_name(error)}. Check it with clinfo.") from None
         self._flush = self.allocate(info.cache_bytes) if cold and info.cache_bytes else None
 
-    def allocate(self, size: int) -> Memory:
+    def allocate(self, size: int) -> OpenCLBuffer:
         try:
-            memory = Memory(self._commands, size)
+            memory = OpenCLBuffer(self._commands, size)
             memory.fill(0, size, 0)  # Drivers find the memory only when it is first used.
             self._commands.finish()
         except self._cl.Error as error:
@@ -88,14 +88,12 @@ class Queue(DeviceWithBuffers):
             raise DeviceError(f"{cause}. Use a smaller shape.") from None
         return memory
 
-    def load(
-        self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
-    ) -> "Launches":
-        launches = Launches(self._commands, self._flush)
+    def load(self, program: Program, build: Build, config: Config, fields: Fields, arguments: Arguments) -> Launcher:
+        launches = OpenCLLauncher(self._commands, self._flush)
         for launch, binary, symbol in zip(program.launches, build.binaries, build.symbols, strict=True):
             assert isinstance(launch, OpenCL)
-            refusal = _blamed(Status.COMPILE_ERROR, "the driver refuses its own binary")
-            with refusal, warnings.catch_warnings(action="ignore"):
+            failure = _as_failure(Status.COMPILE_ERROR, "the driver refuses its own binary")
+            with failure, warnings.catch_warnings(action="ignore"):
                 built = self._cl.Program(self._context, [self._device], [Path(binary).read_bytes()]).build()
                 kernel = self._cl.Kernel(built, symbol)
             names = list(arguments if launch.args is None else launch.args)
@@ -104,7 +102,9 @@ class Queue(DeviceWithBuffers):
                 raise KernelFailure(Status.LAUNCH_ERROR, f"{reason} ({', '.join(names)})")
             values = [_value(name, arguments[name]) for name in names]
             for index, (name, value) in enumerate(zip(names, values, strict=True)):
-                with _blamed(Status.LAUNCH_ERROR, f"{name} does not match parameter {index + 1} of {launch.function}"):
+                with _as_failure(
+                    Status.LAUNCH_ERROR, f"{name} does not match parameter {index + 1} of {launch.function}"
+                ):
                     kernel.set_arg(index, value)
             grid, block = launch.geometry(config, fields)
             dimensions = max(len(launch.grid), len(launch.block))
@@ -138,8 +138,8 @@ class Queue(DeviceWithBuffers):
         return Peaks(flops / arithmetic_s, 2 * PEAK_BYTES / copy_s, method)
 
 
-class Launches:
-    def __init__(self, commands: Any, flush: Memory | None) -> None:
+class OpenCLLauncher:
+    def __init__(self, commands: Any, flush: OpenCLBuffer | None) -> None:
         self._cl, self._commands, self._flush = pyopencl(), commands, flush
         self._launches: list[tuple[Any, tuple[int, ...], tuple[int, ...]]] = []
         self._bound: list[Any] = []
@@ -166,11 +166,11 @@ class Launches:
         # Nothing starts until all is queued, or the gaps between launches would be Python's.
         gate = cl.UserEvent(self._commands.context)
         try:
-            with _blamed(Status.LAUNCH_ERROR, "the launch was refused"):
+            with _as_failure(Status.LAUNCH_ERROR, "the launch was refused"):
                 events = [cl.enqueue_nd_range_kernel(self._commands, *one, wait_for=[gate]) for one in self._launches]
         finally:
             gate.set_status(cl.command_execution_status.COMPLETE)
-        with _blamed(Status.CRASH, "the kernel faulted, most often from an access out of bounds"):
+        with _as_failure(Status.CRASH, "the kernel faulted, most often from an access out of bounds"):
             cl.wait_for_events(events)
         return events
 
@@ -178,13 +178,13 @@ class Launches:
 def _value(name: str, argument: Argument) -> Any:
     if isinstance(argument, np.generic):
         return argument.tobytes()
-    assert isinstance(argument, Placed) and isinstance(argument.buffer, Memory)
-    with _blamed(Status.LAUNCH_ERROR, f"OpenCL cannot point at the start of the view {name}; pass its whole array"):
+    assert isinstance(argument, Placed) and isinstance(argument.buffer, OpenCLBuffer)
+    with _as_failure(Status.LAUNCH_ERROR, f"OpenCL cannot point at the start of the view {name}; pass its whole array"):
         return argument.buffer.handle.get_sub_region(argument.offset, argument.buffer.size - argument.offset)
 
 
 @contextmanager
-def _blamed(status: Status, what: str) -> Iterator[None]:
+def _as_failure(status: Status, what: str) -> Iterator[None]:
     try:
         yield
     except pyopencl().Error as error:

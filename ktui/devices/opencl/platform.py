@@ -1,4 +1,4 @@
-"""The OpenCL devices of this machine."""
+"""Listing and describing this machine's OpenCL devices."""
 
 import contextlib
 import os
@@ -22,7 +22,7 @@ def pyopencl() -> Any:
 
 
 def all_devices() -> list[Any]:
-    """Those of every platform, with GPUs and accelerators before processors. A selector is an index into this."""
+    """The devices of every platform, with GPUs and accelerators before CPUs. A selector is an index into this."""
     cl, platforms, devices = pyopencl(), [], []
     with contextlib.suppress(cl.Error):
         platforms = cl.get_platforms()
@@ -61,5 +61,5 @@ def describe(device: Any) -> DeviceInfo:
 
 
 def error_name(error: Any) -> str:
-    """Such as CL_INVALID_WORK_GROUP_SIZE."""
+    """An OpenCL error's name, such as CL_INVALID_WORK_GROUP_SIZE."""
     return f"CL_{pyopencl().status_code.to_string(error.code, 'ERROR_%d')}"

@@ -1,4 +1,4 @@
-"""Any Python callable: NumPy, Numba, PyTorch, Triton or CuPy."""
+"""The Python kind of device: any callable, such as NumPy, Numba, PyTorch, Triton or CuPy code."""
 
 from ktui.core.device_info import DeviceInfo
 from ktui.core.errors import InputError
@@ -25,7 +25,7 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Pyth
 
 
 def open_compiler(program: Program, device: DeviceInfo, load_problem: ProblemLoader | None = None) -> NoCompiler:
-    """Whatever a callable compiles, it compiles in the runner, when it is first called."""
+    """A Python kernel compiles nothing ahead; its libraries compile in the runner, at the first call."""
     return NoCompiler(lambda config: "".join(f"{name}={value!r},\n" for name, value in config.items()))
 
 

@@ -10,8 +10,16 @@ from ktui.core.problem.kernel import Python
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
-from ktui.devices.cuda.timing.batched_samples import Stopwatch
-from ktui.devices.protocol import Argument, Buffer, DeviceWithBuffers, KernelFailure, Placed, Sample
+from ktui.devices.cuda.timing.batched_samples import GpuSampler
+from ktui.devices.protocol import (
+    Arguments,
+    Buffer,
+    DeviceWithBuffers,
+    KernelFailure,
+    Launcher,
+    Placed,
+    Sample,
+)
 from ktui.devices.python.failures import as_failure
 from ktui.devices.python.frameworks import Framework
 from ktui.devices.python.gpu import Gpu
@@ -33,13 +41,11 @@ class PythonDevice(DeviceWithBuffers):
     def allocate(self, size: int) -> Buffer:
         return self.framework.allocate(size)
 
-    def load(
-        self, program: Program, build: Build, config: Config, fields: Fields, arguments: Mapping[str, Argument]
-    ) -> "Calls":
+    def load(self, program: Program, build: Build, config: Config, fields: Fields, arguments: Arguments) -> Launcher:
         values = {name: self._value(name, argument) for name, argument in arguments.items()}
         calls = [_bind(launch, values, config, fields) for launch in self._launches]
         arrays = {name: values[name] for name, argument in arguments.items() if isinstance(argument, Placed)}
-        return Calls(self.framework, calls, arrays)
+        return PythonLauncher(self.framework, calls, arrays)
 
     def telemetry(self) -> Telemetry:
         return self.framework.telemetry()
@@ -47,8 +53,8 @@ class PythonDevice(DeviceWithBuffers):
     def peaks(self) -> Peaks | None:
         return self.framework.peaks() if self.info.timing == "measured" else None
 
-    def baseline_sampler(self) -> Stopwatch | None:
-        return Stopwatch(self.framework, self.framework.monitor) if isinstance(self.framework, Gpu) else None
+    def baseline_sampler(self) -> GpuSampler | None:
+        return GpuSampler(self.framework, self.framework.monitor) if isinstance(self.framework, Gpu) else None
 
     def _value(self, name: str, argument: object) -> Any:
         if isinstance(argument, Placed):
@@ -61,7 +67,7 @@ class PythonDevice(DeviceWithBuffers):
         return self.framework.scalar(argument)
 
 
-class Calls:
+class PythonLauncher:
     def __init__(self, framework: Framework, calls: list[Call], arrays: dict[str, Any]) -> None:
         self._framework, self._calls, self._arrays = framework, calls, arrays
         self._timer = framework.timer(self._launch)
@@ -116,7 +122,7 @@ class Calls:
 
 
 def _bind(launch: Python, values: Mapping[str, Any], config: Config, fields: Fields) -> Call:
-    """The arguments in call order where the function takes them all, or else those that it names."""
+    """Bind a function's arguments: all of them in call order if it takes them, or else those that it names."""
     function, names = launch.function, list(values if launch.args is None else launch.args)
     positional = [values[name] for name in names]
     try:

@@ -1,4 +1,4 @@
-"""What an exception from a Python kernel says about its schedule."""
+"""Turning an exception from a Python kernel into a trial's status, reason and log."""
 
 import contextlib
 import traceback

@@ -1,11 +1,10 @@
-"""The array libraries that a Python kernel can take its arguments from, and those of them that run on the host."""
+"""Choosing and opening a Python kernel's array library, with the host versions of NumPy and PyTorch."""
 
 import gc
 import os
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 from typing import Any, Protocol
 
@@ -42,7 +41,7 @@ class Framework(Protocol):
     def assign(self, target: Any, value: Any) -> None: ...
     def wait(self) -> None: ...
     def timer(self, launch: Callable[[], object]) -> Timer:
-        """For one schedule."""
+        """A timer for one schedule."""
 
     def telemetry(self) -> Telemetry: ...
     def peaks(self) -> Peaks | None: ...
@@ -113,19 +112,19 @@ class NumpyHost:
         """Work on the host is done when its call returns."""
 
     def timer(self, launch: Callable[[], object]) -> Timer:
-        return partial(self._time, launch)
+        def sample(restore: Callable[[], None]) -> Sample:
+            restore()
+            collecting = gc.isenabled()
+            gc.disable()  # A collection would charge this schedule for the garbage of others.
+            try:
+                start_ns = time.perf_counter_ns()
+                launch()
+                return Sample((time.perf_counter_ns() - start_ns) / 1e6)
+            finally:
+                if collecting:
+                    gc.enable()
 
-    def _time(self, launch: Callable[[], object], restore: Callable[[], None]) -> Sample:
-        restore()
-        collecting = gc.isenabled()
-        gc.disable()  # A collection would charge this schedule for the garbage of others.
-        try:
-            start_ns = time.perf_counter_ns()
-            launch()
-            return Sample((time.perf_counter_ns() - start_ns) / 1e6)
-        finally:
-            if collecting:
-                gc.enable()
+        return sample
 
     def telemetry(self) -> Telemetry:
         return Telemetry()

@@ -11,7 +11,7 @@ import numpy as np
 
 from ktui.core.device_info import DeviceInfo, Peaks, Telemetry
 from ktui.core.errors import DeviceError
-from ktui.devices.cuda.timing.batched_samples import Batch, Stopwatch, TimedStream, Work
+from ktui.devices.cuda.timing.batched_samples import Batch, GpuSampler, TimedStream, Work
 from ktui.devices.cuda.timing.telemetry import Monitor
 from ktui.devices.protocol import Bytes, Placed, Timer
 from ktui.devices.python.tensors import Tensors
@@ -19,7 +19,7 @@ from ktui.devices.python.tensors import Tensors
 HEAD_START_CYCLES = 2_000_000
 """The GPU spins for about a millisecond while Python queues the work, which keeps Python's own time out of a sample."""
 CYCLES_PER_S = 4e9
-"""Above any GPU's clock, so a spin that is reckoned by it outlasts the time that it is to cover."""
+"""Turns seconds into cycles to spin. It is above any GPU's clock, so a spin is never too short."""
 SPIN = """
 extern "C" __global__ void spin(long long cycles) { for (long long start = clock64(); clock64() - start < cycles;); }
 """
@@ -85,7 +85,7 @@ class Gpu(TimedStream):
             self._flush.fill(0, len(self._flush.data), 0)
 
     def time_each(self, launch: Work, count: int = 1, prepare: Work = lambda: None) -> Batch:
-        """Before each later launch the GPU spins for as long as the last took to queue, so Python keeps its lead."""
+        """Time launches by events. The GPU first spins as long as the last took to queue, to hide Python's delay."""
         events, cycles, held = [(self.event(), self.event()) for _ in range(count)], HEAD_START_CYCLES, True
         for start, stop in events:
             began_s = time.perf_counter()
@@ -100,7 +100,7 @@ class Gpu(TimedStream):
         return Batch([self.elapsed_ms(*pair) for pair in events], self.elapsed_ms(events[0][0], events[-1][1]), held)
 
     def timer(self, launch: Callable[[], object]) -> Timer:
-        return partial(Stopwatch(self, self.monitor).sample, launch)
+        return partial(GpuSampler(self, self.monitor).sample, launch)
 
     def telemetry(self) -> Telemetry:
         return self.monitor.read()

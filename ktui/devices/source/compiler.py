@@ -42,7 +42,7 @@ def run_compiler(command: list[str], folder: Path | str | None = None, **env: st
 
 
 class SourceCompiler:
-    """Every knob is a macro until the compiler rejects a line on which the source declares that name."""
+    """Compiles with every knob as a macro, then retries without those whose names the source declares itself."""
 
     def __init__(self, program: Program, backend: Backend, prelude: str = "") -> None:
         """`prelude` goes above each source and its macros."""
@@ -50,7 +50,7 @@ class SourceCompiler:
         self._program, self._units, self._backend = program, units(program), backend
         self.identity = backend.identity
         self._declared: set[str] = set()
-        """What the last build found out, which saves the next one from failing first."""
+        """The knobs that the source declares itself, remembered so that later builds need no retry."""
         self._prototypes: dict[tuple[int, str], list[str] | None] = {}
 
     def build(self, config: Config, fields: Fields) -> Build:
@@ -83,7 +83,7 @@ class SourceCompiler:
                 return sources, build
 
     def _signatures(self, sources: Sequence[Source], build: Build) -> list[Signature]:
-        """The backend's own, where it has any, with the types that the symbol or the source gives."""
+        """The kernels' signatures: the backend's, if any, with types from the symbol or the source."""
         signatures = []
         for index, (unit, source) in enumerate(zip(self._units, sources, strict=True)):
             known = build.signatures[index] if build.signatures else Signature()

@@ -1,4 +1,4 @@
-"""From the user's files and a schedule to the text that a compiler gets."""
+"""Generating the source text for one schedule: the user's files, with the knobs defined as macros."""
 
 import os
 import re
@@ -14,8 +14,8 @@ from ktui.devices import compile_cache
 from ktui.devices.source.name_lookup import declarations, definitions
 from ktui.devices.source.read_sources import INCLUDE
 
-SPARE, OVERRIDE = "KTUI_KNOB_", "KTUI_VALUE_"
-"""Prefixes of the macros through which the headers, which all schedules share, learn of one schedule's values."""
+KNOB_COPY, OVERRIDE = "KTUI_KNOB_", "KTUI_VALUE_"
+"""Prefixes of the macros that pass one schedule's values into the headers, which all schedules share."""
 LAYOUT = 2
 FLOAT_LITERAL = re.compile(r"[(\s-]*(?:\d*\.\d*|\d+(?=[eE]))(?:[eE][-+]?\d+)?([fF]?)[)\s]*")
 _BRANCH_END = re.compile(r"[ \t]*#[ \t]*(?:else|elif|endif)(?!.*\\$)")
@@ -30,7 +30,7 @@ class Source(NamedTuple):
     macros: Config
     include_folders: tuple[str, ...]
     digest: str
-    """Of the source and every header of the user's; with the text and the flags it makes a cache key."""
+    """A hash of the source and the user's headers; with the text and the flags it makes a cache key."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Unit:
     files: Mapping[str, str] = field(default_factory=dict)
     """The source and the headers as the user wrote them, by path."""
     overrides: Sequence[str] = ()
-    """Those of all the program's launches, since they share headers."""
+    """The `overrides` of all the program's launches, since they share headers."""
 
     def source(self, config: Config, fields: Fields, declared: Collection[str] = ()) -> Source:
         """The complete source of a schedule. Line numbers in messages are those of the user's file.
@@ -65,7 +65,7 @@ class Unit:
             hidden = local if is_users else macros
             return "".join(f"#undef {name}\n" for name in hidden), defines(hidden)
 
-        extra = {f"{SPARE}{name}": macros[name] for name in macros if name not in local and len(self.files) > 1}
+        extra = {f"{KNOB_COPY}{name}": macros[name] for name in macros if name not in local and len(self.files) > 1}
         extra |= {f"{OVERRIDE}{name}": values[name] for name in self.overrides}
         name = Path(self.launch.source).name.replace("\\", "_").replace('"', "_")
         text = f'{defines(extra | macros)}#line 1 "{name}"\n{_around_includes(self.text, hidden_around)}\n'
@@ -116,8 +116,8 @@ def _overridden(text: str, names: Sequence[str]) -> str:
 def _header_text(text: str, folders: Sequence[str], program: Program) -> str:
     """A user's header, in a form that serves every schedule."""
     # NVRTC has no push_macro, so each schedule's source keeps a spare copy of its values.
-    hide = "".join(f"#ifdef {SPARE}{knob}\n#undef {knob}\n#endif\n" for knob in program.knobs)
-    restore = "".join(f"#ifdef {SPARE}{knob}\n#define {knob} {SPARE}{knob}\n#endif\n" for knob in program.knobs)
+    hide = "".join(f"#ifdef {KNOB_COPY}{knob}\n#undef {knob}\n#endif\n" for knob in program.knobs)
+    restore = "".join(f"#ifdef {KNOB_COPY}{knob}\n#define {knob} {KNOB_COPY}{knob}\n#endif\n" for knob in program.knobs)
 
     def hidden_around(header: str) -> tuple[str, str]:
         is_users = any(os.path.abspath(os.path.join(folder, header)) in program.files for folder in folders)

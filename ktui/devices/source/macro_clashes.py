@@ -27,7 +27,7 @@ def clashes(unit: Unit, source: Source, log: str) -> dict[str, Place]:
 
 
 def is_removable(unit: Unit, name: str) -> bool:
-    """Without its macro, an `#if` would take the name for 0, and build another kernel than was asked for."""
+    """Whether a knob's macro may be left out. Not if an `#if` tests it, which would then silently read 0."""
     return unit.launch.defines is None and not any(tests(name, unit.files))
 
 

@@ -1,4 +1,4 @@
-"""What C-like source code says about a name, read without a compiler.
+"""Finding where C-like source code declares, defines or tests a name, without a compiler.
 
 It reads text and not syntax, so it can be wrong. Callers confirm a finding with the compiler, or only warn of it.
 """
@@ -24,7 +24,7 @@ class Place(NamedTuple):
     line: int
     position: int
     in_macro: bool = False
-    """A compiler reports an error in a macro's body at the line that uses the macro."""
+    """The place is in a macro's body, whose errors a compiler reports at the line that uses the macro."""
 
     def __str__(self) -> str:
         return f"{Path(self.path).name}:{self.line}"
@@ -134,7 +134,7 @@ def _directive(code: str, at: int) -> str:
 
 
 def _statement_before(code: str, at: int) -> str:
-    """Without any earlier preprocessor line."""
+    """The current statement up to this position, without preprocessor lines."""
     statement = re.split(r"[;{}]", code[max(at - CONTEXT, 0) : at])[-1]
     return re.sub(r"(?m)^[ \t]*#.*\n", "", statement)
 

@@ -45,7 +45,7 @@ def resolved_type(type: str, files: Mapping[str, str], macros: Mapping[str, str]
 
 
 def mangled_types(symbol: str) -> list[str] | None:
-    """None for an `extern "C"` function, whose name says nothing of them."""
+    """The parameter types in a mangled symbol; None for an `extern "C"` function."""
     if not symbol.startswith("_Z") or not (text := _demangled(symbol)).endswith(")"):
         return None
     depth = 0
@@ -64,7 +64,7 @@ def _split(parameters: str) -> list[str]:
 
 
 def _without_name(parameter: str) -> str | None:
-    """None unless it is plainly one type and one name. A macro may stand for several parameters, or for none."""
+    """A parameter's type; None unless it is plainly a type and a name, since a macro may stand for several."""
     if re.search(r"\(\s*\*", parameter):  # A pointer to an array or to a function.
         return "?*"
     text, brackets = re.subn(r"\s*\[.*\]$", "", _tidy(parameter.partition("=")[0]))

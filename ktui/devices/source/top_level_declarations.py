@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\n|[^\n])*", re.MULTILINE)
 DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:\\\n|[^\n])*)", re.MULTILINE)
+"""Matches a macro's name and its body."""
 TOKEN = re.compile(rf"{DIRECTIVE.pattern}|_Pragma\s*\([^)]*\)|[(){{}};]|[^\s(){{}};]+", re.MULTILINE)
 SCOPE = re.compile(r'(?:inline\s+)?namespace\b[\w:\s]*|extern\s*"\s*"\s*')
 ARGUMENTS = r"\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)"
@@ -27,12 +28,8 @@ class Declaration(NamedTuple):
     """What stands before a function's name or a body, without template parameters."""
 
 
-def macro_bodies(code: str) -> Iterator[tuple[str, str]]:
-    return ((found[1], found[2]) for found in DEFINE.finditer(code))
-
-
 def top_level(code: str, macros: Mapping[str, str]) -> Iterator[Declaration]:
-    """`code` has no comments. `macros` tell whether the use of one, with no semicolon, is a whole declaration."""
+    """The declarations in comment-free `code`. `macros` tell whether a use with no semicolon is a whole one."""
     start, depth, branches = None, 0, list[int]()
     for token in TOKEN.finditer(code):
         text = token[0]

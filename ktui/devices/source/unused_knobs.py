@@ -53,7 +53,7 @@ def _warnings(program: Program, name: str, acts_otherwise: bool) -> Iterator[str
 
 
 def _takes_effect(program: Program, place: Place) -> bool:
-    """False for what an `#if` may leave out, and for CUDA's host code, which is never run."""
+    """Whether the code here surely runs: not within an `#if`, and not in the host code of a CUDA file."""
     text = program.files[place.path]
     if is_conditional(text, place.position):
         return False

@@ -9,10 +9,10 @@ from ktui.bench.inputs.arrays import Slot, first_true
 from ktui.devices.checker_protocol import POISON
 
 
-def judge(expected, actual, **tolerances):
+def check(expected, actual, **tolerances):
     expected, actual = np.asarray(expected), np.asarray(actual)
     return (
-        ExpectedOutput("C", expected, actual.dtype, tolerances.get("rtol"), tolerances.get("atol")).judge(actual).reason
+        ExpectedOutput("C", expected, actual.dtype, tolerances.get("rtol"), tolerances.get("atol")).check(actual).reason
     )
 
 
@@ -23,65 +23,65 @@ def test_a_float32_gemm_with_k_4096_passes_and_one_lost_term_does_not():
     for k in range(4096):
         c += np.outer(a[:, k], b[k])
     expected = a.astype(np.float64) @ b
-    assert np.abs(c - expected).max() > 3e-4 and not judge(expected, c)
+    assert np.abs(c - expected).max() > 3e-4 and not check(expected, c)
     c[95, 399] -= 0.05
-    assert judge(expected, c).startswith("C: 1 of 38,400 values wrong; first at C[95, 399]")
+    assert check(expected, c).startswith("C: 1 of 38,400 values wrong; first at C[95, 399]")
 
 
 @pytest.mark.parametrize("scale", [1e-20, 1.0, 1e20])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, ml_dtypes.bfloat16])
 def test_tolerance_follows_the_type_and_the_magnitude(dtype, scale):
     expected = np.random.default_rng(1).standard_normal(1000) * scale
-    assert not judge(expected, expected.astype(dtype))
-    assert "wrong" in judge(expected, (expected + 0.2 * scale * (np.arange(1000) == 7)).astype(dtype))
+    assert not check(expected, expected.astype(dtype))
+    assert "wrong" in check(expected, (expected + 0.2 * scale * (np.arange(1000) == 7)).astype(dtype))
 
 
 def test_one_huge_value_hides_no_error_in_the_rest():
     expected = np.array([1e30] + [1.0] * 99)
-    assert "99 of 100" in judge(expected, np.float32([1e30] + [0.0] * 99))
+    assert "99 of 100" in check(expected, np.float32([1e30] + [0.0] * 99))
 
 
 def test_nans_and_infinities_pass_only_where_the_reference_has_them():
     special = np.float32([np.nan, np.inf, -np.inf, 1])
-    assert not judge(special, special)
-    assert "3 of 4" in judge(special, np.float32([0, 1e38, np.inf, 1]))
-    assert "never written" in judge([np.nan], np.full(4, POISON, np.uint8).view(np.float32))
-    assert not judge([1e6], np.float16([np.inf]))
+    assert not check(special, special)
+    assert "3 of 4" in check(special, np.float32([0, 1e38, np.inf, 1]))
+    assert "never written" in check([np.nan], np.full(4, POISON, np.uint8).view(np.float32))
+    assert not check([1e6], np.float16([np.inf]))
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.uint8, np.bool_])
 def test_whole_numbers_are_exact_and_their_poison_is_never_right(dtype):
     expected = np.array([2**62 + 1, 0, 255]).astype(dtype)
-    answer = ExpectedOutput("C", expected, expected.dtype, None, None)
-    assert not answer.judge(expected).reason
-    assert "3 of 3 values never written" in answer.judge(answer.poison().view(dtype)).reason
-    assert "1 of 3" in answer.judge(expected ^ np.array([1, 0, 0], dtype)).reason
+    output = ExpectedOutput("C", expected, expected.dtype, None, None)
+    assert not output.check(expected).reason
+    assert "3 of 3 values never written" in output.check(output.poison().view(dtype)).reason
+    assert "1 of 3" in output.check(expected ^ np.array([1, 0, 0], dtype)).reason
 
 
 def test_the_users_tolerances_replace_the_defaults():
-    assert not judge([1.0, 2.0], np.float32([1.04, 2.0]), atol=0.05)
-    assert judge([1.0], np.float32([1.00001]), rtol=0, atol=0)
+    assert not check([1.0, 2.0], np.float32([1.04, 2.0]), atol=0.05)
+    assert check([1.0], np.float32([1.00001]), rtol=0, atol=0)
 
 
 def test_the_users_tolerances_reach_the_fields_of_a_struct():
     expected, actual = (np.array([(value, 7)], [("score", "f4"), ("index", "i4")]) for value in (1.0, 1.01))
-    assert judge(expected, actual) and not judge(expected, actual, rtol=0.2)
+    assert check(expected, actual) and not check(expected, actual, rtol=0.2)
     actual["index"] = 8
-    assert judge(expected, actual, rtol=0.2).startswith("C.index")
+    assert check(expected, actual, rtol=0.2).startswith("C.index")
 
 
 def test_an_unwritten_integer_fails_under_a_tolerance_too():
     for expected in (np.array([0, -1], np.int32), np.array([127, 128], np.uint8)):
-        answer = ExpectedOutput("C", expected, expected.dtype, None, 1)
-        assert "never written" in answer.judge(answer.poison().view(expected.dtype)).reason
+        output = ExpectedOutput("C", expected, expected.dtype, None, 1)
+        assert "never written" in output.check(output.poison().view(expected.dtype)).reason
 
 
 def test_a_wrong_output_is_summed_up_across_chunks_in_little_memory():
     expected = np.ones(1 << 21, np.float32)
-    answer, actual = ExpectedOutput("C", expected, expected.dtype, None, None), expected + 1
+    output, actual = ExpectedOutput("C", expected, expected.dtype, None, None), expected + 1
     actual[:40_000], actual[90_000], actual[-1] = 1.00001, 6, np.nan
     tracemalloc.start()
-    reason = answer.judge(actual).reason
+    reason = output.check(actual).reason
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < actual.nbytes / 4

@@ -28,9 +28,9 @@ def verdict(tmp_path):
         space = {name: [value] for name, value in config.items()}
         problem = ktui.Problem(ktui.C(file, function), space, lambda rng: arguments, folder=tmp_path, **terms)
         runner = InProcessRunner(RunnerSetup(source_of(problem), "c", read_program(problem), Settings()))
-        entrant = runner.build(config, {})
-        assert entrant.build.status == "ok", entrant.build.log
-        failure = runner.check(entrant, {}, problem.standard)
+        schedule = runner.build(config, {})
+        assert schedule.build.status == "ok", schedule.build.log
+        failure = runner.check(schedule, {}, problem.standard)
         return failure and failure.reason
 
     return run
@@ -110,14 +110,16 @@ def test_an_alias_shares_memory(verdict):
     assert "22 of 24 values wrong" in verdict(source, {"y": ktui.InOut(X), "x": ktui.Alias("y")}, **shifted)
 
 
-def workload(arguments):
+def host_inputs(arguments):
     return HostInputs(ktui.Problem(ktui.C("f.c", "f"), {"B": [2, 3]}, lambda rng: arguments), InputSpec({}))
 
 
 def test_packing_a_view_and_copying_a_repeated_array_are_warned_of():
-    view, twice = workload({"a": X[::2], "x": (x := X.copy()), "y": ktui.InOut(x)}).warnings
+    view, twice = host_inputs({"a": X[::2], "x": (x := X.copy()), "y": ktui.InOut(x)}).warnings
     assert "ktui.Strided(a)" in view and 'x as ktui.Alias("y")' in twice
-    assert not workload({"a": ktui.Strided(X[::2]), "b": ktui.Strided(X[1::2]), "c": X.copy().reshape(4, 6).T}).warnings
+    assert not host_inputs(
+        {"a": ktui.Strided(X[::2]), "b": ktui.Strided(X[1::2]), "c": X.copy().reshape(4, 6).T}
+    ).warnings
 
 
 @pytest.mark.parametrize(
@@ -133,7 +135,7 @@ def test_packing_a_view_and_copying_a_repeated_array_are_warned_of():
 )
 def test_bad_markers(value, said):
     with pytest.raises(ktui.InputError, match=said):
-        workload({"x": X, "a": value}).resolve("a", {"B": 3})
+        host_inputs({"x": X, "a": value}).resolve("a", {"B": 3})
 
 
 def test_one_tolerance_is_for_the_floats_and_each_output_may_have_its_own(verdict):

@@ -18,6 +18,7 @@ from ktui.core.study.events import Raced
 from ktui.devices.cuda.driver import load_driver
 from ktui.devices.cuda.memory import CudaBuffer
 from ktui.devices.host import host_info
+from ktui.devices.python.frameworks import NumpyHost
 from ktui.devices.python.gpu import Gpu
 from tests import fake_gpu
 from tests.devices.contract.harness import Harness
@@ -29,8 +30,8 @@ A, B = np.arange(6, dtype=np.float32).reshape(2, 3), np.asfortranarray(np.arange
 
 def baseline_of(runner, problem, baseline):
     """A problem reaches its runner pickled, and these functions must stay the test's own."""
-    workload = runner._stages.get(InputSpec({})).workload
-    workload.problem = runner._problem = dataclasses.replace(problem, baseline=baseline)
+    host_inputs = runner._input_cache.get(InputSpec({})).host_inputs
+    host_inputs.problem = runner._problem = dataclasses.replace(problem, baseline=baseline)
     return runner.baseline(InputSpec({}))
 
 
@@ -138,9 +139,8 @@ class TestBesideACudaKernel:
     def library(self, monkeypatch):
         monkeypatch.setitem(sys.modules, "torch", None)
         monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace())
-        monkeypatch.setattr(
-            "ktui.bench.timing.baseline.open_framework", lambda *_: StandInLibrary(DeviceInfo("", ""), False)
-        )
+        opened = {"numpy": NumpyHost(), "cupy": StandInLibrary(DeviceInfo("", ""), False)}
+        monkeypatch.setattr("ktui.bench.timing.baseline.open_framework", lambda name, *_: opened[name])
 
     def test_numpy_keeps_the_hosts_clock(self, bench):
         assert bench.baseline(lambda x: 2 * x).timer == HOST_CLOCK
@@ -154,7 +154,7 @@ class TestBesideACudaKernel:
         assert (baseline.median_ms, baseline.timer) == (pytest.approx(median(samples)), "CUDA events")
 
     def test_one_that_waits_for_the_gpu_is_labelled_and_leaves_the_kernel_its_hold(self, bench, library, monkeypatch):
-        monkeypatch.setattr("ktui.devices.cuda.timing.timer_and_peaks.HOLD_PATIENCE_NS", 10_000)
+        monkeypatch.setattr("ktui.devices.cuda.timing.timer_and_peaks.HOLD_TIMEOUT_NS", 10_000)
         (before,) = bench.measure().samples_ms.values()
         baseline = bench.baseline(lambda y: (y.buffer.fill(0, 128, 0), load_driver().Context.synchronize()))
         assert baseline.timer == "CUDA events, with the host's delays"

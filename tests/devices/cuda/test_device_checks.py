@@ -51,7 +51,7 @@ class Trials:
         knobs, expected = {"FAULT": 0, "SCRATCH": 0}, {"y": 2 * X, "sum": X + 1}
         problem = problem_in(folder, SOURCE, arguments, expected, knobs=knobs, block=250, grid=N // 250)
         self.bench = Bench(replace(problem, **changes), samples=3, cold=False)
-        self.stage = self.bench.runner._stages.get(InputSpec({}))
+        self.inputs = self.bench.runner._input_cache.get(InputSpec({}))
 
     def reason(self, fault=0, scratch=0):
         outcome = self.bench.measure({"FAULT": fault, "SCRATCH": scratch})
@@ -61,7 +61,7 @@ class Trials:
         return sum(transfers.bytes_copied(lambda: self.reason(fault)))
 
     def expected_on_device(self, name):
-        return self.stage.checks.copies.held(self.stage.expected[""].answers[name], 0)[0].buffer
+        return self.inputs.checks.copies.held(self.inputs.expected[""].outputs[name], 0)[0].buffer
 
 
 def all_memory_but(size):
@@ -108,12 +108,12 @@ def test_damage_to_the_devices_copies_changes_no_verdict(tmp_path, monkeypatch, 
     """Each stray write makes a copy agree with a faulty schedule, and so disagree with the right one."""
     trials = Trials(tmp_path)
     assert not trials.reason()
-    arrays, strays = trials.stage.arrays, []
+    arrays, strays = trials.inputs.arrays, []
     writes = [
         (2, lambda: trials.expected_on_device("y").write(4 * 5, np.int32([11]).view(np.uint8))),
         (2, lambda: trials.expected_on_device("sum").fill(400, 4, 0)),
-        (3, lambda: arrays["x"].pristine.fill(2**16 + 4 * 9, 4, 0)),
-        (4, lambda: arrays["sum"].pristine.fill(0, 2**17, 0)),
+        (3, lambda: arrays["x"].backup.fill(2**16 + 4 * 9, 4, 0)),
+        (4, lambda: arrays["sum"].backup.fill(0, 2**17, 0)),
     ]
     run = CudaLauncher.run
     monkeypatch.setattr(CudaLauncher, "run", lambda self: (run(self), strays and strays.pop()()))
@@ -125,12 +125,12 @@ def test_damage_to_the_devices_copies_changes_no_verdict(tmp_path, monkeypatch, 
     assert trials.copied() < 2000
 
 
-def test_expected_values_count_in_the_stages_size_and_go_with_their_answer(tmp_path):
+def test_expected_values_count_in_the_inputs_size_and_are_freed_when_unused(tmp_path):
     trials = Trials(tmp_path)
-    before = trials.stage.size_bytes
-    assert not trials.reason() and trials.stage.size_bytes == before + 8 * N
-    trials.stage.expected.clear()
-    assert not trials.reason() and trials.stage.size_bytes == before + 8 * N
+    before = trials.inputs.size_bytes
+    assert not trials.reason() and trials.inputs.size_bytes == before + 8 * N
+    trials.inputs.expected.clear()
+    assert not trials.reason() and trials.inputs.size_bytes == before + 8 * N
 
 
 @pytest.mark.parametrize("foreseen", [True, False])

@@ -112,7 +112,7 @@ async def test_telemetry_follows_the_uuid_when_devices_are_renumbered(problem, i
             pass
 
 
-async def test_synchronous_launches_do_not_deadlock_the_stopwatch(problem, inject, monkeypatch):
+async def test_synchronous_launches_do_not_deadlock_the_timer(problem, inject, monkeypatch):
     monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", "1")
     async with opened(problem) as (_, measure):
         timing = await measure()

@@ -51,4 +51,4 @@ def test_missing_nvml_costs_only_the_telemetry(timing, faults, monkeypatch):
     blind = timing(faults)
     assert [len(samples) for samples in blind.samples_ms.values()] == [8]
     assert blind.telemetry.clock_mhz is None
-    assert ("no word of throttling" if faults == "nvml_unsupported" else "no telemetry") in blind.telemetry.note
+    assert ("throttling is unknown" if faults == "nvml_unsupported" else "no telemetry") in blind.telemetry.note

@@ -1,4 +1,4 @@
-// The kernels that check raw memory, and what tally.cu shares with them. Each adds its findings to a zeroed record.
+// The kernels that check raw memory, and what compare.cu shares with them. Each adds its findings to a zeroed record.
 
 typedef unsigned long long u64;
 struct alignas(16) Vector { u64 low, high; };

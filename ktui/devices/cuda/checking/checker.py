@@ -14,7 +14,7 @@ from ktui.core.errors import DeviceError
 from ktui.devices.checker_protocol import FLIPPED, POISON, Elements, Tally, Target
 from ktui.devices.cuda.compiling.cubin_cache import compile_own_kernels
 from ktui.devices.cuda.compiling.toolchain import Request
-from ktui.devices.cuda.driver import blaming_device, load_driver
+from ktui.devices.cuda.driver import as_device_error, load_driver
 
 THREADS, BLOCKS_A_UNIT = 256, 8
 BLOCK_BYTES = 8 * 16 * THREADS
@@ -58,19 +58,19 @@ def word_at_even_offsets(word: int, offset: int) -> int:
 
 
 class CudaChecker:
-    """A `devices.checking.Checker`. Each launch fills a small record, and one copy brings all that are waiting back."""
+    """The `Checker` for CUDA. Each launch fills a small record, and one copy fetches all pending records."""
 
     def __init__(self, info: DeviceInfo) -> None:
         self._cuda, self._info = load_driver(), info
         self._modules: dict[str, Any] = {}
         self._functions: dict[tuple[str, str], Any] = {}
         self._waiting: list[list[int]] = []
-        with blaming_device("for a check"):
+        with as_device_error("for a check"):
             self._records = self._cuda.mem_alloc(RECORDS * RECORD_WORDS * 8)
 
     def has_room(self, size: int) -> bool:
-        """As much again must stay free, for the schedules' code and local memory."""
-        with blaming_device("for a check"):
+        """Whether twice this size is free: the schedules need the rest for their code and local memory."""
+        with as_device_error("for a check"):
             return bool(2 * size <= self._cuda.mem_get_info()[0])
 
     def checksum(self, buffer: Any, size: int) -> Callable[[], int]:
@@ -94,7 +94,7 @@ class CudaChecker:
         return known and len(elements.axes) <= AXES and not any(step % dtype.itemsize for step in steps)
 
     def operands(self, dtype: np.dtype[Any], expected: NDArray[Any] | None) -> list[NDArray[Any]]:
-        """The host rounds to narrow floats and lists the values of the narrowest, so the kernel cannot differ in it."""
+        """The expected values, and for narrow floats the host's rounding and value table, so that both sides agree."""
         arrays = [] if expected is None else [expected]
         with np.errstate(all="ignore"):
             if expected is not None and expected.dtype != dtype:
@@ -138,7 +138,7 @@ class CudaChecker:
         if len(self._waiting) == RECORDS:
             self._collect()
         if not self._waiting:
-            with blaming_device("for a check"):
+            with as_device_error("for a check"):
                 self._cuda.memset_d8(self._records, 0, RECORDS * RECORD_WORDS * 8)
         address = int(self._records) + len(self._waiting) * RECORD_WORDS * 8
         self._launch(kernel, size, struct.pack("Q", address) + arguments, type_name)
@@ -154,7 +154,7 @@ class CudaChecker:
 
     def _collect(self) -> None:
         records = np.empty((len(self._waiting), RECORD_WORDS), np.uint64)
-        with blaming_device("for a check"):
+        with as_device_error("for a check"):
             self._cuda.memcpy_dtoh(records, self._records)
         for words, record in zip(self._waiting, records.tolist(), strict=True):
             words += record
@@ -162,7 +162,7 @@ class CudaChecker:
 
     def _launch(self, kernel: str, size: int, arguments: bytes, type_name: str = "") -> None:
         blocks = max(min(math.ceil(size / BLOCK_BYTES), BLOCKS_A_UNIT * self._info.units), 1)
-        with blaming_device("for a check"):
+        with as_device_error("for a check"):
             if (kernel, type_name) not in self._functions:
                 function = self._module(type_name).get_function(kernel)
                 self._functions[kernel, type_name] = function.prepare([f"{len(arguments)}s"])

@@ -1,4 +1,4 @@
-"""From a schedule to cubins that fit the device, with no CUDA context."""
+"""Compiling a CUDA schedule to cubins, and pruning it if it exceeds the GPU's limits. No CUDA context is needed."""
 
 import math
 import subprocess
@@ -13,10 +13,10 @@ from ktui.core.states import Status
 from ktui.devices import compile_cache
 from ktui.devices.cuda.compiling import compiler_output
 from ktui.devices.cuda.compiling.cubin_cache import Cubin, choose_toolchains, compile_cubin
-from ktui.devices.cuda.compiling.toolchain import Request
+from ktui.devices.cuda.compiling.toolchain import Request, Toolchain
 from ktui.devices.cuda.compiling.unroll_pragmas import unrolling_source
 from ktui.devices.cuda.find_tools import toolkit_program
-from ktui.devices.cuda.limits import Limits, cluster_fault, runs_on, with_own_features
+from ktui.devices.cuda.limits import Limits, cluster_fault, runs_on, with_arch_features
 from ktui.devices.source.generate_source import Source
 
 DISASSEMBLERS = {"nvdisasm": "--print-code", "cuobjdump": "--dump-sass"}
@@ -26,9 +26,9 @@ class Geometry(NamedTuple):
     grid: tuple[int, ...]
     block: tuple[int, ...]
     shared_bytes: int
-    """Dynamic only."""
+    """Dynamic shared memory only."""
     cluster: tuple[int, ...] | None = None
-    """Where the launch gives one."""
+    """None if the launch names no cluster size."""
 
     @classmethod
     def of(cls, launch: Cuda, config: Config, fields: Fields) -> "Geometry":
@@ -40,17 +40,15 @@ class CudaCompiler:
     def __init__(self, launches: Sequence[SourceKernel], device: DeviceInfo) -> None:
         self._launches = [launch for launch in launches if isinstance(launch, Cuda)]
         self._limits, self._device = Limits(**device.limits), device
-        self._archs = [launch.arch or with_own_features(device.arch) for launch in self._launches]
+        self._archs = [launch.arch or with_arch_features(device.arch) for launch in self._launches]
+        self._toolchains: list[list[Toolchain]] = []
         for launch, arch in zip(self._launches, self._archs, strict=True):
             if not runs_on(arch, device.arch):
                 raise InputError(
                     f"{launch.function} is built for {arch}, which does not run on {device.arch}. "
                     "Remove `arch` from the problem's kernel, or use another GPU."
                 )
-        self._toolchains = [
-            choose_toolchains(launch.compiler, arch, device)
-            for launch, arch in zip(self._launches, self._archs, strict=True)
-        ]
+            self._toolchains.append(choose_toolchains(launch.compiler, arch, device))
         self.identity = " or ".join(dict.fromkeys(t.identity for toolchains in self._toolchains for t in toolchains))
 
     def build(self, sources: Sequence[Source], config: Config, fields: Fields) -> Build:
@@ -73,16 +71,14 @@ class CudaCompiler:
         cubins = [cubin for cubin, _ in compiled]
         entries = [cubin.facts.entries[index] for cubin, index in compiled]
         reason = next(filter(None, map(self._why_not, self._launches, entries, geometries)), "")
-        symbols = [entry.symbol for entry in entries]
+        symbols, sizes = [entry.symbol for entry in entries], [g if g.cluster else g[:3] for g in geometries]
         return Build(
             Status.PRUNED if reason else Status.OK,
             reason,
             log="\n".join(dict.fromkeys(cubin.facts.log for cubin in cubins)),
             binaries=[str(cubin.path) for cubin in cubins],
             symbols=symbols,
-            digest=compile_cache.digest(
-                [cubin.facts.digest for cubin in cubins], symbols, [g if g.cluster else g[:3] for g in geometries]
-            ),
+            digest=compile_cache.digest([cubin.facts.digest for cubin in cubins], symbols, sizes),
             metrics=self._metrics(entries, geometries),
             command=" && ".join(dict.fromkeys(cubin.command for cubin in cubins)),
             signatures=[Signature(parameters=[Parameter("", p.size, p.kind) for p in e.parameters]) for e in entries],

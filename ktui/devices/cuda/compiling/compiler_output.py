@@ -1,4 +1,4 @@
-"""Facts read from what a compiler leaves: its log, the PTX and the cubin."""
+"""Reading a kernel's parameters, resource use and errors from the compiler's log, the PTX and the cubin."""
 
 import math
 import re
@@ -31,7 +31,7 @@ class Entry(Struct, frozen=True):
     registers: int
     spill_bytes: int
     shared_bytes: int
-    """Static only."""
+    """Static shared memory only."""
     cluster: tuple[int, ...] | None = None
     """From __cluster_dims__."""
     syncs_grid: bool = False
@@ -39,7 +39,7 @@ class Entry(Struct, frozen=True):
 
 
 def read_entry(symbol: str, output: Output) -> Entry | None:
-    """None when the symbol is not that of a __global__ function."""
+    """Describe a compiled kernel; None if the symbol is not a __global__ function."""
     if not (head := re.search(rf"\.entry\s+{re.escape(symbol)}\s*\(([^)]*)\)([^{{;]*)\{{", output.ptx)):
         return None
     offsets = parameter_offsets(output.cubin, symbol)
@@ -80,7 +80,7 @@ def first_error(log: str) -> str:
 
 
 def excess_shared(log: str) -> str:
-    """Static shared memory past the limit fails in the compiler, but it is a limit of the device like any other."""
+    """The reason to prune a schedule whose log reports too much static shared memory; else empty."""
     if not (found := TOO_MUCH_SHARED.search(log)):
         return ""
     return f"{int(found[1], 16)} bytes of static shared memory a block; the device allows {int(found[2], 16)}"

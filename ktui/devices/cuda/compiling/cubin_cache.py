@@ -43,7 +43,7 @@ class Facts(Struct, frozen=True):
 
 class Cubin(Struct, frozen=True):
     path: Path
-    """Beside it lie its PTX and its facts, under the same stem. Empty when compiling failed."""
+    """The cubin, with a .ptx and a .json of the same stem beside it. Empty when compiling failed."""
     facts: Facts
     command: str = ""
 
@@ -79,7 +79,7 @@ def choose_toolchains(wanted: str, arch: str, device: DeviceInfo) -> list[Toolch
 
 
 def fit_for_driver(present: list[Toolchain], driver_version: str) -> list[Toolchain]:
-    """Those whose code the driver loads. Raises InputError when there are none."""
+    """The toolchains whose code the driver can load. Raises InputError when there are none."""
     driver = re.search(r"CUDA (\d+)", driver_version)
     loadable = [toolchain for toolchain in present if not driver or toolchain.cuda_major <= int(driver[1])]
     if driver and not loadable:
@@ -94,7 +94,7 @@ def fit_for_driver(present: list[Toolchain], driver_version: str) -> list[Toolch
 
 
 def compile_cubin(request: Request, toolchains: list[Toolchain]) -> Cubin:
-    """With the first toolchain, or with the next where the failure may be the first one's own."""
+    """Compile with the first toolchain, and try the next if the failure may be specific to that compiler."""
     result = _cached(request, toolchains[0])
     for toolchain in toolchains[1:]:
         if result.facts.entries or SAME_WITH_ANY_COMPILER.search(result.facts.log):
@@ -121,10 +121,10 @@ def _cached(request: Request, toolchain: Toolchain) -> Cubin:
         if not output.cubin and INTERRUPTED.search(output.log):  # That is worth another try.
             raise ChildProcessError(compiler_output.first_error(output.log))
         if not output.cubin:
-            raise compile_cache.Refused(output.log)
+            raise compile_cache.CompileFailed(output.log)
         entries = [entry for symbol in output.symbols if (entry := compiler_output.read_entry(symbol, output))]
         if len(entries) != len(request.functions):
-            raise compile_cache.Refused(f"error: {' or '.join(request.functions)} is not a __global__ function")
+            raise compile_cache.CompileFailed(f"error: {' or '.join(request.functions)} is not a __global__ function")
         facts = Facts(output.log, entries, compiler_output.read_variables(output.ptx), elf.code_digest(output.cubin))
         (folder / "kernel.cubin").write_bytes(output.cubin)
         (folder / "kernel.ptx").write_text(output.ptx, encoding="utf-8")
@@ -135,5 +135,5 @@ def _cached(request: Request, toolchain: Toolchain) -> Cubin:
     key = compile_cache.digest("cuda", FORMAT, toolchain.identity, msgspec.json.encode(request))
     try:
         return Cubin.read(compile_cache.entry(key, fill) / "kernel.cubin", command)
-    except compile_cache.Refused as refusal:
-        return Cubin(Path(), Facts(refusal.log), command)
+    except compile_cache.CompileFailed as failure:
+        return Cubin(Path(), Facts(failure.log), command)

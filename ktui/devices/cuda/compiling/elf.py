@@ -1,4 +1,4 @@
-"""Facts that only a cubin's ELF sections hold."""
+"""Reading a cubin's ELF sections, for a hash of its machine code and the offsets of its parameters."""
 
 import hashlib
 import struct

@@ -19,7 +19,7 @@ class Headers(NamedTuple):
 
 
 def headers_for(major: int, minor: int) -> Headers:
-    """Each part from the nearest release of this major version that has it. The release is that of the first part."""
+    """The include folders, each part from the nearest release of this major version, and the first's release."""
     found = [Headers(release, folders) for folders in _installations() if (release := _release(folders[0]))]
     suitable = [headers for headers in found if headers.release[0] == major]
     suitable.sort(key=lambda headers: abs(headers.release[1] - minor))

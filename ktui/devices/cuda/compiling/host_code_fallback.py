@@ -1,4 +1,4 @@
-"""Compiling a CUDA program as it stands, or else without its host code."""
+"""Compiling a CUDA source unchanged and, if that fails in its host code, again with the host code removed."""
 
 import re
 
@@ -20,7 +20,7 @@ class ProgramCompiler:
         self._program, self._backend = program, CudaCompiler(program.launches, device)
         self.identity = self._backend.identity
         self._whole: SourceCompiler | None = SourceCompiler(program, self._backend)
-        """None once it has turned out to lack a header, as it then does for every schedule."""
+        """Compiles the unchanged source. None once a host header proved missing, as it will for every schedule."""
         self._parts: dict[frozenset[str], tuple[Program, SourceCompiler]] = {}
 
     def build(self, config: Config, fields: Fields) -> Build:
@@ -48,7 +48,7 @@ class ProgramCompiler:
         return part, second
 
     def _device_code(self, config: Config, fields: Fields) -> tuple[Program, SourceCompiler]:
-        """A knob whose values are text may name a function or a type, which must then be kept."""
+        """The program without host code, and its compiler. Functions and types that a text knob names are kept."""
         names = frozenset(value for value in {**fields, **config}.values() if isinstance(value, str))
         if names not in self._parts:
             program = device_code(self._program, names)

@@ -1,4 +1,4 @@
-"""nvcc, the toolkit's compiler: slower than NVRTC, but it takes any source."""
+"""Compiling with nvcc, the CUDA toolkit's compiler: slower than NVRTC, but it takes any source."""
 
 import os
 import re

@@ -1,7 +1,4 @@
-"""Headers that stand in for the parts of the C library and the driver's API that kernels commonly use.
-
-NVRTC has neither. A source that needs more takes nvcc.
-"""
+"""Minimal C library and driver API headers for NVRTC, which has none. A source that needs more goes to nvcc."""
 
 INTEGER_TYPES = "".join(
     f"typedef signed {c_type} int{width}_t; typedef unsigned {c_type} uint{width}_t;\n"

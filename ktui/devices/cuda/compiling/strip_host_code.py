@@ -15,7 +15,7 @@ from ktui.core.problem.program import Program
 from ktui.devices.cuda.compiling.stand_in_headers import CUDA_VERSION
 from ktui.devices.source.name_lookup import code_only
 from ktui.devices.source.read_sources import INCLUDE
-from ktui.devices.source.top_level_declarations import DIRECTIVE, Declaration, macro_bodies, top_level
+from ktui.devices.source.top_level_declarations import DEFINE, DIRECTIVE, Declaration, top_level
 
 HOST_HEADERS = re.compile(
     r"(?:torch|ATen|c10|THC?|pybind11|nanobind|tensorflow|numpy|opencv2?|gtest|benchmark|nvbench|nvtx3|boost|sys|GL)/.*"
@@ -46,7 +46,7 @@ IMPLIED_HEADERS = {
     rf"{IN_STD}numeric_limits": "limits",
     r"\bstd::(?:min|max)\b": "algorithm",
 }
-"""By what the code mentions: the headers that those left out would have brought with them."""
+"""Headers to add when the code matches a pattern, because the removed host headers would have included them."""
 VERSIONS = f"#ifndef CUDART_VERSION\n#define CUDART_VERSION {CUDA_VERSION}\n#endif\n#include <cuda.h>\n"
 MATH_CONSTANTS = {
     "M_E": "2.7182818284590452354",
@@ -67,17 +67,15 @@ def device_code(program: Program, mentioned: Collection[str]) -> Program:
     """`program` with only what its launches, and these other names, can reach on the device."""
     codes = {path: code_only(text) for path, text in program.files.items()}
     macros: dict[str, str] = {}
-    for name, body in (macro for code in codes.values() for macro in macro_bodies(code)):
+    for name, body in (macro for code in codes.values() for macro in DEFINE.findall(code)):
         macros[name] = f"{macros.get(name, '')} {body}"
     found = [(path, declaration) for path, code in codes.items() for declaration in top_level(code, macros)]
     roots = [*mentioned, *(word for launch in program.launches for word in (launch.function, *launch.flags))]
     kept = _reachable({key: codes[key[0]][key[1].start : key[1].end] for key in found}, macros, " ".join(roots))
-    files = {
-        path: _without_host_headers(
-            _without(text, codes[path], [d for p, d in found if p == path and (p, d) not in kept])
-        )
-        for path, text in program.files.items()
-    }
+    files = {}
+    for path, text in program.files.items():
+        dropped = [declaration for its, declaration in found if its == path and (path, declaration) not in kept]
+        files[path] = _without_host_headers(_without(text, codes[path], dropped))
     return structs.replace(program, files=files)
 
 
@@ -91,7 +89,7 @@ def _reachable(
     texts: Mapping[tuple[str, Declaration], str], macros: Mapping[str, str], roots: str
 ) -> set[tuple[str, Declaration]]:
     counts = Counter(name for _, declaration in texts for name in declaration.names)
-    waiting = {key: text for key, text in texts.items() if _suits_the_device(key[1], text, macros, counts)}
+    waiting = {key: text for key, text in texts.items() if _is_device_code(key[1], text, macros, counts)}
     kept, reached, pastes = set(), set[str](), False
     fresh = [roots]
     while fresh:
@@ -99,22 +97,21 @@ def _reachable(
         reached |= names
         fresh = [macros[name] for name in names if name in macros]
         pastes = pastes or any("##" in body for body in fresh)  # The names that those make cannot be known.
-        for key in [
-            key for key, text in waiting.items() if pastes or key[1].names & reached or _acts_unnamed(key[1], text)
-        ]:
+        needed = [key for key, text in waiting.items() if pastes or key[1].names & reached or _implicit(key[1], text)]
+        for key in needed:
             kept.add(key)
             fresh.append(waiting.pop(key))
     return kept
 
 
-def _suits_the_device(declaration: Declaration, text: str, macros: Mapping[str, str], counts: Counter[str]) -> bool:
+def _is_device_code(declaration: Declaration, text: str, macros: Mapping[str, str], counts: Counter[str]) -> bool:
     if declaration.kind == "macro":
         body = _expanded(" ".join(declaration.names), macros)
         opens_a_scope = body.count("{") != body.count("}")
         defines = ON_DEVICE.search(body) or (DEFINES_SOMETHING.search(body) and "<<<" not in body)
         return opens_a_scope or bool(defines and not HOST_NAMESPACES.search(body))
     # One overload among several is for PyTorch's own types, which no launch can then name.
-    is_optional = any(counts[name] > 1 for name in declaration.names) or _acts_unnamed(declaration, text)
+    is_optional = any(counts[name] > 1 for name in declaration.names) or _implicit(declaration, text)
     if is_optional and HOST_NAMESPACES.search(text.partition("{")[0]):
         return False
     head = _expanded(declaration.head, macros)
@@ -124,8 +121,8 @@ def _suits_the_device(declaration: Declaration, text: str, macros: Mapping[str, 
     return bool(ON_DEVICE.search(head) or DEFINES_SOMETHING.search(head))
 
 
-def _acts_unnamed(declaration: Declaration, text: str) -> bool:
-    """Whether it matters even though nothing names it."""
+def _implicit(declaration: Declaration, text: str) -> bool:
+    """Whether a declaration has an effect even if no code names it, as an operator does."""
     return (
         declaration.kind == "macro"
         or "operator" in declaration.names
@@ -144,7 +141,7 @@ def _expanded(text: str, macros: Mapping[str, str]) -> str:
 
 
 def _without(text: str, code: str, declarations: list[Declaration]) -> str:
-    """Preprocessor lines within a declaration stay, since an #if may reach beyond it. Its pragmas go."""
+    """`text` with the declarations blanked. Their preprocessor lines stay, except for pragmas and includes."""
     for start, end, *_ in reversed(declarations):
         lines = [""] * (text.count("\n", start, end) + 1)
         for directive in DIRECTIVE.finditer(code, start, end):
@@ -164,7 +161,7 @@ def implied_headers(program: Program, mentioned: Collection[str]) -> str:
     functions = (launch.function for launch in program.launches)
     code = "\n".join([*mentioned, *functions, *map(code_only, program.files.values())])
     headers = [f"#include <{header}>\n" for pattern, header in IMPLIED_HEADERS.items() if re.search(pattern, code)]
-    defined = dict(macro_bodies(code))
+    defined = dict(DEFINE.findall(code))
     constants = [
         f"#ifndef {name}\n#define {name} {value}\n#endif\n"
         for name, value in MATH_CONSTANTS.items()
@@ -178,6 +175,6 @@ def _required_macros(code: str, macros: Mapping[str, str]) -> Iterator[str]:
     used = set(IDENTIFIER.findall(_expanded(DIRECTIVE.sub("", code), macros)))
     for name, branches in HOST_MACRO_TEST.findall(code):
         body = branches.partition("\n")[2]
-        if DIRECTIVE.sub("", body).strip() or used & dict(macro_bodies(body)).keys():
+        if DIRECTIVE.sub("", body).strip() or used & dict(DEFINE.findall(body)).keys():
             reason = f"the kernel depends on {name}, from a header that is missing: define it in flags"
             yield f"#ifndef {name}\n#error {reason}\n#endif\n"

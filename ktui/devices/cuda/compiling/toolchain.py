@@ -1,4 +1,4 @@
-"""What NVRTC and nvcc have in common: a request to compile, and its result."""
+"""The interface that NVRTC and nvcc both implement: a request to compile, and its output."""
 
 from pathlib import Path
 from typing import Protocol

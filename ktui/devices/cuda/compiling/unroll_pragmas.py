@@ -28,7 +28,7 @@ def unrolling_source(source: Source) -> str:
 
 @cache
 def _named_in_headers(folders: tuple[str, ...], source_name: str) -> set[str]:
-    """The folders are copies that hold only the files that the source can reach."""
+    """The names in the headers' unroll pragmas. The folders hold only files that the source can reach."""
     headers = (path for folder in folders for path in Path(folder).rglob("*") if path.name != source_name)
     texts = (path.read_text(encoding="utf-8") for path in headers if path.is_file())
     return {name for text in texts for count in PRAGMA.findall(text) for name in NAME.findall(count)}

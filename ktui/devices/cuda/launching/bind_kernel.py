@@ -9,7 +9,7 @@ from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices.cuda.compiling.compiler import Geometry
 from ktui.devices.cuda.compiling.compiler_output import Entry
-from ktui.devices.cuda.driver import KERNEL_HINTS, Code, blaming_kernel, load_driver
+from ktui.devices.cuda.driver import KERNEL_HINTS, Code, as_kernel_failure, load_driver
 from ktui.devices.cuda.launching import cooperative_and_cluster
 from ktui.devices.cuda.limits import HOPPER, PLAIN_SHARED_BYTES, capability
 from ktui.devices.protocol import KernelFailure
@@ -30,7 +30,7 @@ def launch_geometry(launch: Cuda, entry: Entry, config: Config, fields: Fields, 
 
 
 def bind(module: Any, entry: Entry, geometry: Geometry, packed: bytes, cooperative: bool) -> Callable[[], object]:
-    """`module` is PyCUDA's, or an `extended_launch.Module` for cooperative and cluster launches."""
+    """A function that launches the kernel. `module` is PyCUDA's, or a `cooperative_and_cluster.Module`."""
     grid, block, shared_bytes, _ = geometry
     function = module.get_function(entry.symbol)
     if entry.shared_bytes + shared_bytes > PLAIN_SHARED_BYTES:
@@ -52,15 +52,15 @@ def _explaining_grid_sync(launch: Callable[[], object]) -> Callable[[], object]:
     """
     tried = False
 
-    def watched() -> None:
+    def checked_once() -> None:
         nonlocal tried
         if tried:
             launch()
             return
         tried = True
         load_driver().Context.synchronize()  # A trap in an earlier launch is not this one's.
-        with blaming_kernel(GRID_SYNC_HINTS):
+        with as_kernel_failure(GRID_SYNC_HINTS):
             launch()
             load_driver().Context.synchronize()
 
-    return watched
+    return checked_once

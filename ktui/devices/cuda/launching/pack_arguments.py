@@ -1,7 +1,7 @@
-"""Packing arguments as the compiled kernel lays them out."""
+"""Packing a launch's arguments into the byte layout that the compiled kernel expects."""
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,13 +12,13 @@ from ktui.devices.cuda.compiling.compiler_output import Parameter
 from ktui.devices.cuda.driver import call
 from ktui.devices.cuda.launching.tensor_map_layout import ELEMENT_BITS, TensorLayout, tensor_layout, tensor_map_fault
 from ktui.devices.cuda.memory import CudaBuffer
-from ktui.devices.protocol import Argument, ArrayLayout, KernelFailure, Placed
+from ktui.devices.protocol import Arguments, ArrayLayout, KernelFailure, Placed
 
 TENSOR_MAP_BYTES = 128
 """The size of a CUtensorMap, and its alignment."""
 
 
-def passed_bytes(name: str, arguments: Mapping[str, Argument], config: Config, fields: Fields, arch: str) -> bytes:
+def passed_bytes(name: str, arguments: Arguments, config: Config, fields: Fields, arch: str) -> bytes:
     """What a kernel receives for an argument: a pointer, a scalar or a tensor map."""
     argument = arguments[name]
     if isinstance(argument, Placed):
@@ -34,7 +34,7 @@ def passed_bytes(name: str, arguments: Mapping[str, Argument], config: Config, f
 
 
 def pack(parameters: Sequence[Parameter], values: Sequence[bytes]) -> bytes:
-    """The values are known to suit the parameters."""
+    """The argument buffer, with each value at its offset. The values were checked against the parameters before."""
     packed = b""
     for parameter, value in zip(parameters, values, strict=True):
         packed = packed.ljust(parameter.offset, b"\0") + value

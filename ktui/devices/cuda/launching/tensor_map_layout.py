@@ -1,4 +1,4 @@
-"""What a tensor map describes for one schedule, checked against cuTensorMapEncodeTiled's rules with no driver."""
+"""Working out a TMA tensor map's layout for a schedule, and checking it by the driver's rules without a driver."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ MAX_RANK, MAX_BOX, MAX_ELEMENT_STRIDE, MAX_SIZE, STRIDE_LIMIT = 5, 256, 8, 2**32
 
 class Axis(NamedTuple):
     number: int
-    """As the problem file counts it."""
+    """The axis's index in the problem file's array."""
     size: int
     stride: int
     box: int
@@ -92,7 +92,7 @@ def tensor_layout(marker: TensorMap, array: ArrayLayout, config: Config, fields:
 
 
 def _element_type(given: Any) -> str:
-    """Types that the driver lacks, such as the 8-bit floats, travel as unsigned integers of their width."""
+    """The driver's name for an element type. One that it lacks, such as float8, is an unsigned integer."""
     if isinstance(given, str) and given.lower() in ELEMENT_BITS:
         return given.lower()
     try:

@@ -1,4 +1,4 @@
-"""One timing sample on a GPU, whichever library queues the work."""
+"""Taking one timing sample on a GPU, as the mean of a batch of launches, with PyCUDA, PyTorch or CuPy."""
 
 import math
 import random
@@ -16,13 +16,13 @@ TICK_MS = 0.001024
 SAMPLE_MS, MOST_LAUNCHES = 0.2, 32
 """A sample has as many launches as fit in this time, so that a tick is about 0.5% of their sum."""
 SAMPLE_S = 0.01
-"""It has fewer where restoring and flushing for them all would take the host longer than this."""
+"""A sample has fewer launches if restoring and flushing for them all would take longer than this."""
 DITHER_CYCLES = 2048
-"""About a tick. Launches at a fixed period could all meet the timer in one phase, and all be rounded the same way."""
+"""The longest random delay before a launch, about one timer tick, so that rounding errors average out."""
 IDLE_S = 0.2
 """After this long without a sample, the clock is taken to have fallen."""
 SHARED_SLOWDOWN = 1.1
-"""A neighbour that only holds memory disturbs nothing, so it is blamed only for a launch this much over the best."""
+"""Another process on the GPU is blamed only for launches this much slower than the fastest."""
 
 Work = Callable[[], object]
 
@@ -32,9 +32,9 @@ class Batch(NamedTuple):
     busy_ms: float
     """From the first launch's start to the last one's end."""
     held: bool
-    """The GPU met each launch only when all of it was queued, so the host's delays are not in the times."""
+    """The stream was blocked until each launch was fully queued, so the times exclude host delays."""
     stalled: bool = False
-    """The stream was to be held, but the host took too long."""
+    """Blocking the stream timed out, because the host took too long to queue a launch."""
 
 
 class TimedStream(ABC):
@@ -46,7 +46,7 @@ class TimedStream(ABC):
 
     @abstractmethod
     def flush_l2(self) -> None:
-        """Does nothing where samples are to be warm."""
+        """Evict the L2 cache, unless samples are to be warm."""
 
     @abstractmethod
     def time_each(self, launch: Work, count: int = 1, prepare: Work = lambda: None) -> Batch:
@@ -56,7 +56,7 @@ class TimedStream(ABC):
         return self._dither.randrange(DITHER_CYCLES)
 
 
-class Stopwatch:
+class GpuSampler:
     """Samples one schedule. The first sample is one launch, which tells how many the next can have."""
 
     def __init__(self, stream: TimedStream, monitor: Monitor) -> None:
@@ -77,7 +77,7 @@ class Stopwatch:
         clock = self._monitor.clock()
         self._cheapest_s = min(self._cheapest_s, (stream.last_sample_s - start_s) / self._count)
         self.ever_held |= batch.held
-        kept = self._without_neighbours(batch.launches_ms)
+        kept = self._undisturbed(batch.launches_ms)
         ms = statistics.fmean(kept or batch.launches_ms)
         # An impossible time is the sampler's to report.
         wanted = min(SAMPLE_MS / ms, SAMPLE_S / max(self._cheapest_s, 1e-9), MOST_LAUNCHES) if ms > 0 else 1
@@ -90,7 +90,7 @@ class Stopwatch:
             disturbed = "host stalled" if batch.stalled else ""
         return Sample(ms, disturbed, batch.busy_ms, after_idle, clock.share, bool(clock.slowdown))
 
-    def _without_neighbours(self, launches_ms: list[float]) -> list[float]:
+    def _undisturbed(self, launches_ms: list[float]) -> list[float]:
         """The launches that no other process slowed; none if that is under half of them."""
         self._fastest_ms = min(self._fastest_ms, *launches_ms)
         quick = [ms for ms in launches_ms if ms <= SHARED_SLOWDOWN * self._fastest_ms + TICK_MS]
@@ -103,4 +103,4 @@ class Stopwatch:
 class SharesGpuTimer(Protocol):
     """A device whose timer can also time a PyTorch or CuPy baseline, since all use the same context and stream."""
 
-    def baseline_sampler(self) -> Stopwatch | None: ...
+    def baseline_sampler(self) -> GpuSampler | None: ...

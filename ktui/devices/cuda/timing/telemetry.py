@@ -1,4 +1,4 @@
-"""Clocks, heat and neighbours, from NVML. Only queries are made, and any of them may fail at no other cost."""
+"""Reading a GPU's clock, temperature, power and other processes from NVML. A query that fails gives None."""
 
 import ctypes
 import os
@@ -19,7 +19,7 @@ class Clock(NamedTuple):
     slowdown: str = ""
     """Why the GPU is protecting itself. The power cap is no such reason: heavy kernels routinely meet it."""
     share: float = 1.0
-    """Of the default clock, at most 1."""
+    """The clock as a fraction of the default clock, at most 1."""
     mhz: int | None = None
 
 
@@ -66,13 +66,13 @@ class Monitor:
         )
 
     def clock(self) -> Clock:
-        """Asked afresh each time, so that each sample has its own answer."""
+        """The current clock and any throttling, read anew for each sample."""
         if self._nvml is None:
             return Clock()
         reasons = self._ask("CurrentClocksEventReasons")
         if reasons is None:  # Its name before release 535 of the driver.
             reasons = self._ask("CurrentClocksThrottleReasons")
-        self._note = "no word of throttling: NVML does not report it for this GPU" if reasons is None else ""
+        self._note = "throttling is unknown: NVML does not report it for this GPU" if reasons is None else ""
         reasons, mhz = reasons or 0, self._ask("ClockInfo", self._nvml.NVML_CLOCK_SM)
         if reasons & POWER_CAP:
             self._capped_mhz = mhz

@@ -1,4 +1,4 @@
-"""Measuring on the GPU: events on a held stream, and the device's own ceilings."""
+"""Timing launches with CUDA events, and measuring the GPU's peak arithmetic rate and memory bandwidth."""
 
 import copy
 import os
@@ -16,14 +16,14 @@ from ktui.devices.cuda.driver import load_driver
 from ktui.devices.cuda.memory import CudaBuffer
 from ktui.devices.cuda.timing.batched_samples import MOST_LAUNCHES, Batch, TimedStream, Work
 
-HOLD_PATIENCE_NS = 500_000_000
-"""Under the display watchdog's two seconds, and far above what queueing a few launches takes."""
+HOLD_TIMEOUT_NS = 500_000_000
+"""How long the stream may be blocked: under the display watchdog's 2 s, and far above the time to queue a launch."""
 HOLD_FAILURES = 3
 FLUSH_L2_SIZES = 2
 """L2 does not evict strictly the oldest line, so a fill of its own size would leave some behind."""
 CHAINS, STEPS, THREADS = 8, 32, 256
 COPY_L2_SIZES = 16
-PEAK_MS, PEAK_PATIENCE_S = 1.0, 0.15
+PEAK_MS, PEAK_REPEAT_S = 1.0, 0.15
 
 
 class DeviceTimer(TimedStream):
@@ -57,7 +57,7 @@ class DeviceTimer(TimedStream):
             prepare()
             try:
                 if holding:
-                    arguments = self._flags_address, HOLD_PATIENCE_NS, turn, self.dither_cycles()
+                    arguments = self._flags_address, HOLD_TIMEOUT_NS, turn, self.dither_cycles()
                     self._hold.prepared_async_call((1, 1), (1, 1, 1), None, *arguments)
                 start.record()
                 launch()
@@ -74,7 +74,7 @@ class DeviceTimer(TimedStream):
         return Batch(launches_ms, float(first.time_till(last)), holding and not stalled, stalled)
 
     def for_library_call(self) -> Self:
-        """The same timer, for a function that may itself wait for the GPU. That ends the holds only for this copy."""
+        """A copy for timing a baseline. If that waits for the GPU, only the copy stops blocking the stream."""
         other = copy.copy(self)
         other._holds_left = min(self._holds_left, 1)
         return other
@@ -109,9 +109,9 @@ class DeviceTimer(TimedStream):
         return lambda *arguments: function.prepared_async_call((blocks, 1), (THREADS, 1, 1), None, *arguments)
 
     def _fastest_s(self, launch: Callable[[], object]) -> float:
-        """Repeating for a while lets the clocks rise."""
+        """The shortest time of a launch, in seconds, over enough repeats for the clocks to rise."""
         launch()
-        end, fastest_ms = time.monotonic() + PEAK_PATIENCE_S, self.time_each(launch).busy_ms
+        end, fastest_ms = time.monotonic() + PEAK_REPEAT_S, self.time_each(launch).busy_ms
         while time.monotonic() < end:
             fastest_ms = min(fastest_ms, self.time_each(launch).busy_ms)
         return fastest_ms / 1000
