@@ -76,7 +76,7 @@ class InProcessRunner:
     def __init__(self, setup: RunnerSetup, selector: str = "0") -> None:
         self._program, self._runner = setup.program, Runner(setup, selector)
         self.device = self._runner.info()
-        self._builder = Builder(setup.program, self.device) if setup.program.launches else None
+        self._builder = Builder(setup.program, self.device, setup.source) if self.device.can.compiles_ahead else None
         self.compiler = self._builder.identity() if self._builder else ""
 
     def build(self, config: Config, fields: Fields, program: Program | None = None) -> BuiltSchedule:
@@ -90,7 +90,7 @@ class InProcessRunner:
     def check(self, schedule: BuiltSchedule, fields: Fields, standard: Config | None) -> Failure | None:
         """Launch it once and check its results; against those of `standard`, where no function gives them."""
         other = standard and self.build(standard, fields, self._program.reference)
-        what = "The reference kernel" if self._program.reference else "The default schedule, which gives the answers,"
+        what = "The reference kernel" if self._program.reference else "The default schedule, which is the reference,"
         if other and other.build.status != Status.OK:
             raise NoAnswers(f"{what} fails: {other.build.reason}.")
         failure = self._runner.check(InputSpec(fields, standard=other or None), schedule, 1)

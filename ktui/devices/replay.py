@@ -14,15 +14,7 @@ from ktui.core.problem.recording import Record
 from ktui.core.schedule import Config, Fields, defines
 from ktui.core.states import Status
 from ktui.devices.no_compiler import NoCompiler
-from ktui.devices.protocol import (
-    Arguments,
-    Device,
-    DeviceOptions,
-    KernelFailure,
-    Launcher,
-    ProblemLoader,
-    Sample,
-)
+from ktui.devices.protocol import Arguments, Device, DeviceOptions, KernelFailure, Launcher, ProblemLoader, Sample
 
 
 def find_devices(problem: Problem) -> list[str]:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ktui.bench.loading.user_code import named
 from ktui.bench.inputs.arrays import Slot
 from ktui.bench.inputs.host_inputs import HostInputs
+from ktui.bench.loading.user_code import named
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.problem.kernel import Python
 from ktui.devices.protocol import Buffer, Placed

@@ -11,15 +11,7 @@ from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices.cuda.timing.batched_samples import GpuSampler
-from ktui.devices.protocol import (
-    Arguments,
-    Buffer,
-    DeviceWithBuffers,
-    KernelFailure,
-    Launcher,
-    Placed,
-    Sample,
-)
+from ktui.devices.protocol import Arguments, Buffer, DeviceWithBuffers, KernelFailure, Launcher, Placed, Sample
 from ktui.devices.python.failures import as_failure
 from ktui.devices.python.frameworks import Framework
 from ktui.devices.python.gpu import Gpu

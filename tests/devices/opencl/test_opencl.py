@@ -11,7 +11,7 @@ from msgspec import structs
 import ktui
 from ktui.bench.compile_pool import open_compiler
 from ktui.bench.protocol import Timing
-from ktui.devices.opencl.device import Queue
+from ktui.devices.opencl.device import OpenCLDevice
 from ktui.devices.opencl.platform import all_devices, describe
 from ktui.devices.protocol import Placed
 from ktui.devices.source.read_sources import read_program
@@ -108,7 +108,7 @@ def test_headers_are_found_under_a_path_with_spaces(make, tmp_path, monkeypatch)
 
 def test_a_cold_sample_flushes_first(make):
     config, harness = {"BLOCK": 8, "WORDS": 64}, Harness(make())
-    queue = Queue(all_devices()[0], structs.replace(describe(all_devices()[0]), cache_bytes=4096), cold=True)
+    queue = OpenCLDevice(all_devices()[0], structs.replace(describe(all_devices()[0]), cache_bytes=4096), cold=True)
     arguments = {"out": Placed(queue.allocate(8192), 4096, (20,), np.dtype("float32"), (4,)), "n": np.int32(20)}
     program = read_program(make())
     launcher = queue.load(program, harness.compiler.build(config, {}), config, {}, arguments)
@@ -125,7 +125,7 @@ def test_peaks_are_measured(make):
 
 def test_too_large_an_argument_is_no_schedules_fault(make):
     with pytest.raises(ktui.DeviceError, match="smaller shape"):
-        Queue(all_devices()[0], describe(all_devices()[0]), cold=False).allocate(2**50)
+        OpenCLDevice(all_devices()[0], describe(all_devices()[0]), cold=False).allocate(2**50)
 
 
 def test_a_missing_device_lists_those_there_are(make):
