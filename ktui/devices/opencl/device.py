@@ -98,7 +98,7 @@ class OpenCLDevice(DeviceWithBuffers):
                 kernel = self._cl.Kernel(built, symbol)
             names = list(arguments if launch.args is None else launch.args)
             if kernel.num_args != len(names):
-                reason = f"{launch.function} takes {kernel.num_args} arguments, but gets {len(names)}"
+                reason = f"{launch.function} takes {kernel.num_args} arguments but is given {len(names)}"
                 raise KernelFailure(Status.LAUNCH_ERROR, f"{reason} ({', '.join(names)})")
             values = [_value(name, arguments[name]) for name in names]
             for index, (name, value) in enumerate(zip(names, values, strict=True)):

@@ -76,7 +76,7 @@ def test_a_kernels_own_work_group_limit_is_not_believed_of_nvidias_driver(make, 
         ({"function": "fil"}, "compile_error", "Did you mean fill?"),
         ({"grid": "BLOCK // 16"}, "launch_error", "the launch is empty"),
         ({"n": np.int64(20)}, "launch_error", "n does not match parameter 2 of fill: CL_INVALID_ARG_SIZE"),
-        ({"n": np.int32(20), "m": np.int32(1)}, "launch_error", "takes 2 arguments, but gets 3 (out, n, m)"),
+        ({"n": np.int32(20), "m": np.int32(1)}, "launch_error", "takes 2 arguments but is given 3 (out, n, m)"),
     ],
 )
 def test_a_launch_that_disagrees_with_its_kernel(make, changes, status, words):
