@@ -1,4 +1,4 @@
-"""A study in a few lines of plain text."""
+"""The text that `ktui run` prints: its heading, progress line and closing summary."""
 
 import shlex
 from collections import Counter
@@ -9,19 +9,15 @@ from ktui.core.expression import parse
 from ktui.core.failure import cause
 from ktui.core.formatting import clock, counted, milliseconds
 from ktui.core.schedule import describe
-from ktui.core.states import Status, StopReason
+from ktui.core.states import Status
 from ktui.core.study.live_status import Activity
+from ktui.core.study.results import ENDINGS
 from ktui.core.study.revision_verdict import verdict
 from ktui.core.study.state import StudyState
 from ktui.formats.export.winners import winners_document
 
 BAR_CELLS = 20
 MOST_CAUSES = 5
-ENDINGS = {
-    StopReason.TRIALS: "the trials are spent",
-    StopReason.TIME: "the time is spent",
-    StopReason.EXHAUSTED: "nothing is left to try",
-}
 
 
 def heading(state: StudyState) -> str:
@@ -48,24 +44,20 @@ def summary(state: StudyState, folder: Path) -> str:
     revision, document = state.revision, winners_document(state)
     lines = [line for winner in document["winners"] for line in _winner(state, winner)]
     if single := document.get("best_single"):
-        lines.append(
-            f"Best for all shapes, {single['weighted_regret']:.1%} behind their own: {describe(single['config'])}"
-        )
+        regret = single["weighted_regret"]
+        lines.append(f"Best for all shapes, {regret:.1%} behind their own: {describe(single['config'])}")
     if chosen := document.get("smallest_set"):
         ids = ", ".join(schedule["id"][:8] for schedule in chosen["schedules"])
         lines.append(f"Within {chosen['within_percent']:g}% on every shape: {ids}")
     if judged := revision.judged:
-        ratios = (
-            ", ".join(f"{1 / c.ratio:.2f}x ({c.verdict})" for c in judged.comparisons.values()) or "no shape in common"
-        )
+        gains = [f"{1 / c.ratio:.2f}x ({c.verdict})" for c in judged.comparisons.values()]
+        ratios = ", ".join(gains) or "no shape in common"
         lines.append(f"Revision {revision.number} is {verdict(revision)}. Against revision {judged.against}: {ratios}.")
         before = state.at_revision(judged.against)
-        if verdict(revision) == "kept" and any(_id(state, shape) != _id(before, shape) for shape in judged.comparisons):
+        if verdict(revision) == "kept" and any(_best_id(state, s) != _best_id(before, s) for s in judged.comparisons):
             lines.append("  Its winner has other knob values, so the gain may be the search's and not the edit's.")
-    reason = document["stop_reason"]
-    lines.append(
-        f"{counted(revision.trial_count, 'trial')} in {clock(revision.elapsed_s)}; {ENDINGS.get(reason, reason)}."
-    )
+    ending = ENDINGS.get(document["stop_reason"], document["stop_reason"])
+    lines.append(f"{counted(revision.trial_count, 'trial')} in {clock(revision.elapsed_s)}; {ending}.")
     failures = {cause(c.status, c.reason): c for c in reversed(revision.trials) if not c.ok}
     counts = Counter(cause(c.status, c.reason) for c in revision.trials if not c.ok).most_common()
     for key, count in counts[:MOST_CAUSES]:
@@ -78,7 +70,7 @@ def summary(state: StudyState, folder: Path) -> str:
     return "\n".join([*lines, f"Study: {shlex.quote(str(folder))}"])
 
 
-def _id(state: StudyState, shape: str) -> str | None:
+def _best_id(state: StudyState, shape: str) -> str | None:
     return best.id if (best := state.best(shape)) else None
 
 
@@ -107,6 +99,6 @@ def _winner(state: StudyState, winner: dict[str, Any]) -> list[str]:
 
 
 def labelled_time(state: StudyState, ms: float) -> str:
-    """Says so where it is recorded, emulated or synthetic."""
+    """A time in milliseconds, marked as recorded, emulated or synthetic unless it was measured."""
     timing = state.revision.problem.device.timing
     return f"{milliseconds(ms)} ms{'' if timing == 'measured' else f' {timing}'}"

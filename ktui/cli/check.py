@@ -1,7 +1,7 @@
 """`ktui check`: compile a problem's schedules with no device, and report errors and resources."""
 
-import json
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,15 @@ from ktui.bench.in_process import InProcessRunner, NoAnswers, compile_all
 from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.bench.loading.problem_source import read_problem
 from ktui.bench.protocol import BuiltSchedule, InputSpec, RunnerSetup
-from ktui.cli.space import printable
+from ktui.cli._options import parse_knobs
+from ktui.cli._output import echo, echo_json, json_option, printable
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.failure import Failure
 from ktui.core.problem.kernel import GridKernel, SourceKernel
 from ktui.core.problem.problem import Problem, complete
 from ktui.core.problem.shape import parse_shape
-from ktui.core.schedule import Config, describe, parse_value, schedule_id, with_values_of
+from ktui.core.schedule import Config, describe, schedule_id, with_values_of
 from ktui.core.states import Status
 from ktui.core.study.settings import Settings
 from ktui.devices import device_kind
@@ -50,22 +51,13 @@ STYLES = {Status.OK: "green", Status.PRUNED: "yellow"}
 @click.argument("file", type=click.Path(path_type=Path))
 @click.argument("knobs", nargs=-1, metavar="[KNOB=VALUE]...")
 @click.option("--arch", help=f"The CUDA architecture to compile for.  [default: the kernel's own, or {DEFAULT_ARCH}]")
-@click.option("--shape", metavar="M=512,N=512", help="Replace the file's first shape.")
-@click.option(
-    "--schedules", "count", type=click.IntRange(1, 100_000), default=16, show_default=True, help="How many to compile."
-)
+@click.option("--shape", default="", metavar="M=512,N=512", help="Replace the file's first shape.")
+@click.option("--schedules", "count", type=click.IntRange(1, 100_000), default=16, help="How many.  [default: 16]")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Picks the schedules.")
 @click.option("--run", is_flag=True, help="Also launch one schedule, in this process, as a sanitizer needs.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def command(
-    file: Path,
-    knobs: tuple[str, ...],
-    arch: str | None,
-    shape: str | None,
-    count: int,
-    seed: int,
-    run: bool,
-    as_json: bool,
+    file: Path, knobs: Sequence[str], arch: str | None, shape: str, count: int, seed: int, run: bool, as_json: bool
 ) -> None:
     """Compile a problem with no GPU, check its arguments against the kernel, and report errors and resources.
 
@@ -76,35 +68,35 @@ def command(
     problem.check_expressions()
     problem.check_space()
     fields, program = problem.sizes[0].fields, read_program(problem)
-    configs = [_named(problem, knobs)] if knobs else problem.some_configs(1 if run else count, seed)
+    configs = [_named_schedule(problem, knobs)] if knobs else problem.some_configs(1 if run else count, seed)
     if not program.launches:
         raise InputError("This problem has no source to compile; use `ktui run`.")
     target = None if run else device_kind(problem.kind).compile_target(problem, arch)
     if arch and not (target and target.arch == arch):
         raise InputError("--arch is for compiling a CUDA kernel with no GPU; leave it out here.")
-    workload = HostInputs(problem, InputSpec(fields))
-    unused = unused_knob_warnings(program, problem.knobs, workload.argument_knobs)
-    warnings = [*problem.warnings, *unused, *workload.warnings, *problem.forbidden_known()]
+    inputs = HostInputs(problem, InputSpec(fields))
+    unused = unused_knob_warnings(program, problem.knobs, inputs.argument_knobs)
+    warnings = [*problem.warnings, *unused, *inputs.warnings, *problem.forbidden_known()]
     setup, launched = RunnerSetup(source, problem.kind, program, Settings()), {}
     if run:
         runner = InProcessRunner(setup)
-        device, compiler, entrant = runner.device, runner.compiler, runner.build(configs[0], fields)
-        builds = [entrant.build]
-        if entrant.build.status == Status.OK:
-            failure, verified = _check(runner, entrant, workload, warnings)
+        device, compiler, built = runner.device, runner.compiler, runner.build(configs[0], fields)
+        builds = [built.build]
+        if built.build.status == Status.OK:
+            failure, verified = _check(runner, built, inputs, warnings)
             if failure:
                 builds = [structs.replace(builds[0], status=failure.status, reason=failure.reason, log=failure.log)]
             else:
-                launched = _launched(workload, configs[0], device, verified)
+                launched = _launched(inputs, configs[0], device, verified)
     else:
         device = target or InProcessRunner(setup).device
-        compiler, builds = compile_all(program, device, configs, workload)
+        compiler, builds = compile_all(program, device, configs, inputs)
 
     results = list(zip(configs, builds, strict=False))
     if as_json:
         summary = {"version": 1, "problem": problem.name, "arch": device.arch, "compiler": compiler, "shape": fields}
         details = {"schedules": [_record(*result) for result in results], "not_compiled": len(configs) - len(builds)}
-        click.echo(json.dumps(summary | details | {"warnings": warnings, "launched": launched or None}, indent=2))
+        echo_json(summary | details | {"warnings": warnings, "launched": launched or None})
     else:
         _show(f"{problem.name} {describe(fields)}".strip() + f" for {device.arch}, with {compiler}", results)
         if len(builds) < len(configs):
@@ -117,42 +109,37 @@ def command(
         raise KtuiError(f"{what} failed: {printable(builds[0].reason)}")
 
 
-def _named(problem: Problem, words: tuple[str, ...]) -> Config:
-    pairs = [word.partition("=") for word in words]
-    if not all(name and value for name, _, value in pairs):
-        raise InputError(f"Cannot read {' '.join(words)!r} as a schedule. Write it as KNOB=VALUE, such as BLOCK=128.")
-    changes = {name: parse_value(value) for name, _, value in pairs}
-    return complete(
-        (problem.default_config or {}) | changes, with_values_of(problem.known_configs, problem.knobs), "The schedule"
-    )
+def _named_schedule(problem: Problem, words: Sequence[str]) -> Config:
+    config = (problem.default_config or {}) | parse_knobs(words)
+    return complete(config, with_values_of(problem.known_configs, problem.knobs), "The schedule")
 
 
 def _check(
-    runner: InProcessRunner, entrant: BuiltSchedule, workload: HostInputs, warnings: list[str]
+    runner: InProcessRunner, built: BuiltSchedule, inputs: HostInputs, warnings: list[str]
 ) -> tuple[Failure | None, str]:
-    """The failure, if any, and what the outputs were held to."""
-    problem, fields = workload.problem, workload.case.fields
+    """Launch a schedule and check its outputs. Returns the failure, if any, and a key of VERIFIED."""
+    problem, fields = inputs.problem, inputs.case.fields
     if problem.verified != "default":
-        return runner.check(entrant, fields, problem.standard), problem.verified
-    # It runs alone first, so that a broken default does not keep it from a debugger.
-    if (failure := runner.check(entrant, fields, None)) or entrant.config == problem.standard:
+        return runner.check(built, fields, problem.standard), problem.verified
+    # Launch it before the default, so that a debugger reaches it even if the default is broken.
+    if (failure := runner.check(built, fields, None)) or built.config == problem.standard:
         return failure, "none"
     try:
-        return runner.check(entrant, fields, problem.standard), "default"
+        return runner.check(built, fields, problem.standard), "default"
     except NoAnswers as error:
         warnings.append(str(error))
         return None, "none"
 
 
-def _launched(workload: HostInputs, config: Config, device: DeviceInfo, verified: str) -> dict[str, Any]:
-    """What a run that passed has launched and verified."""
-    problem, fields, launches = workload.problem, workload.case.fields, []
+def _launched(inputs: HostInputs, config: Config, device: DeviceInfo, verified: str) -> dict[str, Any]:
+    """Describe the launches and checks of a run that passed, for the JSON output."""
+    problem, fields, launches = inputs.problem, inputs.case.fields, []
     for launch in (k for k in problem.launches if isinstance(k, SourceKernel)):
         geometry = launch.geometry(config, fields) if isinstance(launch, GridKernel) else ()
         sizes = dict(zip(("grid", "block"), geometry, strict=False))
         launches.append({"function": launch.specialised(config, fields).function, **sizes})
-    verified = verified if workload.is_comparable else "none"
-    return {"device": device.name, "launches": launches, "outputs": workload.results, "verified": verified}
+    verified = verified if inputs.is_comparable else "none"
+    return {"device": device.name, "launches": launches, "outputs": inputs.results, "verified": verified}
 
 
 def _launch_lines(launched: dict[str, Any]) -> list[str]:
@@ -160,9 +147,7 @@ def _launch_lines(launched: dict[str, Any]) -> list[str]:
         return []
     lines = [""]
     for launch in launched["launches"]:
-        sizes = "".join(
-            f", {name} {' x '.join(map(str, launch[name]))}" for name in ("grid", "block") if name in launch
-        )
+        sizes = "".join(f", {key} {' x '.join(map(str, launch[key]))}" for key in ("grid", "block") if key in launch)
         lines.append(f"Launched {launch['function']} on {launched['device']}{sizes}.")
     outputs = ", ".join(launched["outputs"])
     verdict = VERIFIED[launched["verified"]].format(outputs) if outputs else "Not verified: there is no output"
@@ -195,8 +180,6 @@ def _show(title: str, results: list[tuple[Config, Build]]) -> None:
     for reason, count in Counter(build.reason for _, build in unusable).most_common():
         click.echo(f"{count:>5}  {printable(reason)}")
     if failed := next(((c, b) for c, b in unusable if b.status != Status.PRUNED and b.log), None):
-        lines = [
-            f"\nThe first failure, {printable(describe(failed[0]))}:",
-            *map(printable, failed[1].log.expandtabs().splitlines()[:LOG_LINES]),
-        ]
-        click.echo("\n".join([*lines, "", "To compile it again:", printable(failed[1].command)]))
+        config, build = failed
+        lines = [f"The first failure, {describe(config)}:", *build.log.expandtabs().splitlines()[:LOG_LINES]]
+        echo("", *map(printable, lines), "", "To compile it again:", printable(build.command))

@@ -1,4 +1,4 @@
-"""`ktui compare`."""
+"""`ktui compare`: compare studies, and optionally fail on a regression."""
 
 import json
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from ktui.analysis.profiling.profile import load_profiles
+from ktui.cli._output import json_option
 from ktui.cli.report import write_pages
 from ktui.client.study import Study
 from ktui.core.errors import InputError, KtuiError
@@ -22,7 +23,7 @@ from ktui.core.errors import InputError, KtuiError
     help="Exit with 1 if a study is more than this much slower than the first on any of the first's shapes.",
 )
 @click.option("-o", "--output", metavar="DIR", type=click.Path(), help="Also write Markdown, HTML and JSON there.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def command(paths: tuple[str, ...], percent: float | None, output: str | None, as_json: bool) -> None:
     """Compare studies' winners, strategies and bottlenecks. The first STUDY is the baseline."""
     from ktui.reports.comparison_data import ComparedStudy, compare_studies, regressions
@@ -38,11 +39,11 @@ def command(paths: tuple[str, ...], percent: float | None, output: str | None, a
         if study.state.current is None:
             raise InputError(f"The study {study.folder} holds no results yet. Run its problem first.")
     names = _names([study.folder for study in studies])
-    entrants = [ComparedStudy(name, s.state, load_profiles(s.folder)) for name, s in zip(names, studies, strict=True)]
-    comparison = compare_studies(entrants)
+    compared = [ComparedStudy(name, s.state, load_profiles(s.folder)) for name, s in zip(names, studies, strict=True)]
+    comparison = compare_studies(compared)
     judged = comparison["comparable"] and any(row["study"] == names[0] for row in comparison["winners"])
     if percent is not None and judged:
-        comparison["regressions"] = regressions(entrants, percent)
+        comparison["regressions"] = regressions(compared, percent)
     page = comparison_page(comparison)
     if output:
         write_pages(Path(output), "comparison", comparison, page)

@@ -2,29 +2,28 @@
 
 import asyncio
 import dataclasses
-import json
 
 import click
 
 from ktui.bench.machine_checks import ESSENTIAL, PROBES, Finding, findings
-from ktui.cli.space import printable
+from ktui.cli._output import echo_json, json_option, printable
 from ktui.core.errors import InputError
 
 NAME_WIDTH = max(map(len, PROBES)) + 2
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def command(as_json: bool) -> None:
     """Test this machine's set-up, and print the remedy for each gap."""
-    found = asyncio.run(_examine(quietly=as_json))
+    found = asyncio.run(_run_checks(quietly=as_json))
     if as_json:
-        click.echo(json.dumps({"version": 1, "checks": [dataclasses.asdict(finding) for finding in found]}, indent=2))
+        echo_json({"version": 1, "checks": [dataclasses.asdict(finding) for finding in found]})
     if broken := [finding.name for finding in found if not finding.ok and finding.needed_for == ESSENTIAL]:
-        raise InputError(f"No search can run until this is put right: {', '.join(broken)}.")
+        raise InputError(f"No search can run until this is fixed: {', '.join(broken)}.")
 
 
-async def _examine(quietly: bool) -> list[Finding]:
+async def _run_checks(quietly: bool) -> list[Finding]:
     found: list[Finding] = []
     async for finding in findings():
         if not quietly:

@@ -1,8 +1,8 @@
-"""`ktui export`."""
+"""`ktui export`: write a study's winners or trials."""
 
 import click
 
-from ktui.cli._revision_option import at_revision, revision_option
+from ktui.cli._options import at_revision, revision_option
 from ktui.client.selectors import find_shape
 from ktui.client.study import Study
 from ktui.formats.export import FORMATS, export

@@ -1,23 +1,22 @@
-"""`ktui ls`."""
+"""`ktui ls`: list the user's studies."""
 
-import json
 import time
 
 import click
 import msgspec
 
-from ktui.core.formatting import plain
-from ktui.storage.catalog import find_study, list_studies, listing
+from ktui.cli._output import echo, echo_json, json_option
+from ktui.storage.catalog import find_study, list_studies, summarize
 
 
 @click.command("ls")
 @click.argument("study", required=False, type=click.Path())
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
+@json_option
 def command(study: str | None, as_json: bool) -> None:
     """List your studies, running ones first, or just the one named."""
-    entries = [listing(find_study(study))] if study else list_studies()
+    entries = [summarize(find_study(study))] if study else list_studies()
     if as_json:
-        click.echo(json.dumps(msgspec.to_builtins(entries), indent=2))
+        echo_json(msgspec.to_builtins(entries))
         return
     if not entries:
         click.echo("There are no studies yet. `ktui demo` starts one.")
@@ -29,4 +28,4 @@ def command(study: str | None, as_json: bool) -> None:
         rows.append((entry.state, entry.name, device, entry.host, str(entry.pid or "-"), updated, entry.study))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        click.echo(plain("  ".join(map(str.ljust, row, widths)).rstrip()))
+        echo("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -4,13 +4,14 @@ import os
 import signal
 import sys
 import traceback
+from difflib import get_close_matches
 from importlib import import_module
 from typing import NoReturn
 
 import click
 
 import ktui
-from ktui.core.errors import KtuiError, did_you_mean
+from ktui.core.errors import KtuiError
 from ktui.core.formatting import plain
 
 COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
@@ -38,7 +39,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "space": ("space:command", "Count a problem's schedules, and what each rule removes."),
         "check": ("check:command", "Compile a problem with no device."),
         "doctor": ("doctor:command", "Test this machine's set-up."),
-        "repair": ("repair:command", "Save what precedes the damage in a study's file."),
+        "repair": ("repair:command", "Recover the results from a damaged study."),
         "reproduce": ("reproduce:command", "Run one schedule once, for a debugger or a sanitizer."),
         "profile": ("profile:command", "Run Nsight Compute on schedules."),
         "report": ("report:command", "Write a study up as Markdown and HTML."),
@@ -50,26 +51,26 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "sample": ("sample:command", "Pick a space-filling plan."),
     },
 }
-HOMES = {name: home for section in COMMANDS.values() for name, (home, _) in section.items()}
+MODULES = {name: path for section in COMMANDS.values() for name, (path, _) in section.items()}
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(HOMES)
+        return list(MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in HOMES:
+        if cmd_name not in MODULES:
             return None
-        module, _, name = HOMES[cmd_name].partition(":")
+        module, _, name = MODULES[cmd_name].partition(":")
         command: click.Command = getattr(import_module(f"ktui.cli.{module}"), name)
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Anything that is not a command is something to open."""
-        if not ctx.resilient_parsing and not (args and args[0] in (*HOMES, "-h", "--help", "--version")):
+        """Treat a first word that is not a command as an argument of `ktui open`."""
+        if not ctx.resilient_parsing and not (args and args[0] in (*MODULES, "-h", "--help", "--version")):
             if args and args[0].isalpha() and not os.path.exists(args[0]):
-                hint = did_you_mean(args[0], HOMES)
-                ctx.fail(f"{args[0]} is not a command, a file or a study. {hint if hint.startswith('Did') else ''}")
+                hint = "".join(f" Did you mean {c}?" for c in get_close_matches(args[0].lower(), MODULES, 1, 0.5))
+                ctx.fail(f"{args[0]} is not a command, a file or a study.{hint}")
             args = ["open", *args]
         return super().parse_args(ctx, args)
 

@@ -1,4 +1,4 @@
-"""`ktui`, `ktui FILE`, `ktui STUDY` and `ktui demo`."""
+"""The commands that open the app: `ktui`, `ktui FILE`, `ktui STUDY` and `ktui demo`."""
 
 import sys
 from typing import Any
@@ -10,7 +10,7 @@ from ktui.client.spawn import plan_launch
 from ktui.core.resources import bundled
 
 
-def look_options(command: F) -> F:
+def display_options(command: F) -> F:
     command = click.option("--no-mouse", is_flag=True, help="Leave the mouse to the terminal.")(command)
     command = click.option("--ascii", is_flag=True, help="Draw with ASCII only.")(command)
     return click.option("--theme", metavar="NAME", help="A theme's name or file.")(command)
@@ -19,7 +19,7 @@ def look_options(command: F) -> F:
 @click.command("open")
 @click.argument("target", required=False, metavar="[FILE | STUDY]", type=click.Path())
 @search_options
-@look_options
+@display_options
 def command(target: str | None, **options: Any) -> None:
     """Start or resume a problem, or attach to a study. With no terminal this does what `ktui run` does."""
     _open(target, **options)
@@ -27,7 +27,7 @@ def command(target: str | None, **options: Any) -> None:
 
 @click.command("demo")
 @search_options
-@look_options
+@display_options
 def demo(**options: Any) -> None:
     """Tune the built-in SGEMM: on the GPU where there is one, and on the CPU otherwise."""
     from ktui.client.demo import demo_problem
@@ -40,10 +40,10 @@ def demo(**options: Any) -> None:
 
 def _open(target: str | None, theme: str | None, ascii: bool, no_mouse: bool, detach: bool, **options: Any) -> None:
     interactive = sys.stdin.isatty() and sys.stdout.isatty() and not detach
-    if target is None and (not interactive or any(value not in (None, ()) for value in options.values())):
-        context = click.get_current_context()
-        if any(value not in (None, ()) for value in options.values()):
-            context.fail("Name the problem file or study that these options are for.")
+    context = click.get_current_context()
+    if target is None and any(value not in (None, ()) for value in options.values()):
+        context.fail("Name the problem file or study that these options are for.")
+    if target is None and not interactive:
         click.echo(context.find_root().get_help())
         return
     launch = plan_launch(target, **options) if target else None

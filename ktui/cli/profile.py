@@ -1,6 +1,6 @@
-"""`ktui profile`."""
+"""`ktui profile`: run Nsight Compute on a study's schedules."""
 
-import json
+from typing import Any
 
 import click
 import msgspec
@@ -8,10 +8,10 @@ import msgspec
 from ktui.analysis.profiling.counters import COUNTER_SETS, DEFAULT_SET
 from ktui.analysis.profiling.profile import FOLDER, VERSION, Profile, describe, load_profiles
 from ktui.analysis.profiling.summary import catalog
+from ktui.cli._output import echo, echo_json, json_option
 from ktui.client.profile import TIMEOUT_S, profile
 from ktui.client.study import Study
 from ktui.core.errors import InputError
-from ktui.core.formatting import plain
 from ktui.core.study.settings import parse_duration
 
 
@@ -23,18 +23,9 @@ from ktui.core.study.settings import parse_duration
 @click.option("--kernel", metavar="NAME", help="The GPU function to profile, which a Python kernel has to name.")
 @click.option("--device", help="Default: the one that the search used.")
 @click.option("--timeout", default=f"{TIMEOUT_S:g}s", show_default=True, help="For one schedule on one shape.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def command(
-    path: str,
-    which: tuple[str, ...],
-    counter_set: str,
-    shape: str | None,
-    kernel: str | None,
-    device: str | None,
-    timeout: str,
-    as_json: bool,
-) -> int:
-    """Run Nsight Compute on schedules, and say what holds them back.
+@json_option
+def command(path: str, which: tuple[str, ...], timeout: str, as_json: bool, **options: Any) -> int:
+    """Run Nsight Compute on schedules, and name their bottlenecks.
 
     WHICH is an id, the start of one, `default`, or `best`, which is the default. A running search is paused meanwhile,
     and the GPU's clocks are left alone. The exit status is 1 unless every profile gave counters.
@@ -47,17 +38,14 @@ def command(
     def show(result: Profile) -> None:
         if not as_json:
             kept = [f"  for ncu-ui: {study.folder / FOLDER / result.report}"] if result.report else []
-            click.echo(plain("\n".join(describe(result) + kept)), err=not result.launches)
+            echo(*describe(result), *kept, err=not result.launches)
 
-    ids = which or ["best"]
-    results = profile(
-        study, ids, shape, counter_set, kernel=kernel, device=device, timeout_s=timeout_s, on_profile=show
-    )
+    results = profile(study, which or ["best"], timeout_s=timeout_s, on_profile=show, **options)
     opportunities = catalog(study.state, earlier + results)
     if as_json:
         listed = [msgspec.to_builtins(r) | {"bottlenecks": [b._asdict() for b in r.bottlenecks()]} for r in results]
         document = {"version": VERSION, "profiles": listed, "opportunities": [o._asdict() for o in opportunities]}
-        click.echo(json.dumps(document, indent=2))
+        echo_json(document)
     elif opportunities and len(earlier + results) > 1:
         click.echo("\nOpportunities, over all of this revision's profiles:")
         for entry in opportunities:

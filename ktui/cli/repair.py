@@ -1,9 +1,10 @@
-"""`ktui repair`."""
+"""`ktui repair`: recover the results from a damaged study."""
 
 import click
 
+from ktui.cli._output import echo
 from ktui.client.repair import repair
-from ktui.core.formatting import counted, plain
+from ktui.core.formatting import counted
 from ktui.storage.catalog import find_study
 
 
@@ -12,6 +13,6 @@ from ktui.storage.catalog import find_study
 def command(study: str) -> None:
     """Keep all that comes before the damage in a study whose file was cut short. The damaged file is kept too."""
     if done := repair(find_study(study)):
-        click.echo(plain(f"Kept {counted(done.trials, 'trial')}. The damaged file is now {done.original}."))
+        echo(f"Kept {counted(done.trials, 'trial')}. The damaged file is now {done.original}.")
     else:
         click.echo("The study is whole.")

@@ -1,4 +1,4 @@
-"""`ktui report`."""
+"""`ktui report`: write a study's report as Markdown, HTML and JSON."""
 
 import json
 from pathlib import Path
@@ -8,10 +8,10 @@ import click
 
 from ktui.analysis.profiling.counters import COUNTER_SETS
 from ktui.analysis.profiling.profile import load_profiles
-from ktui.cli._revision_option import at_revision, revision_option
+from ktui.cli._options import at_revision, revision_option
+from ktui.cli._output import echo, echo_json
 from ktui.client.selectors import find_shape
 from ktui.client.study import Study
-from ktui.core.formatting import plain
 from ktui.formats.files import make_folder, write_whole
 from ktui.reports.reportability import Demands
 from ktui.storage.event_log import bulk_load
@@ -19,19 +19,16 @@ from ktui.storage.event_log import bulk_load
 if TYPE_CHECKING:
     from ktui.reports.render.document import Block
 
+HELD_OUT_HELP = "Held-out shapes that the verdict needs. Default: 1 where there are several shapes."
+
 
 @click.command("report")
 @click.argument("path", metavar="STUDY", type=click.Path())
 @click.option("-o", "--output", metavar="DIR", type=click.Path(), help="Default: `report` in the study's folder.")
 @revision_option
 @click.option("--shape", multiple=True, metavar="M=512,N=512", help="A shape to go into in detail. Repeatable.")
-@click.option(
-    "--min-held-out",
-    type=click.IntRange(min=0),
-    metavar="N",
-    help="Held-out shapes that the verdict needs. Default: 1 where there are several shapes.",
-)
-@click.option("--counters", multiple=True, type=click.Choice(list(COUNTER_SETS)), help="A set that the verdict needs.")
+@click.option("--min-held-out", type=click.IntRange(min=0), metavar="N", help=HELD_OUT_HELP)
+@click.option("--counters", multiple=True, type=click.Choice(list(COUNTER_SETS)), help="Counters the verdict needs.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, and write files only with -o.")
 def command(
     path: str,
@@ -55,10 +52,10 @@ def command(
     if output or not as_json:
         written = write_pages(Path(output or study.folder / "report"), "report", report, report_page(report))
     if as_json:
-        click.echo(json.dumps(report, indent=2))
+        echo_json(report)
     else:
         reasons = [f"  - {reason['text']}" for reason in report["reasons"]]
-        click.echo(plain("\n".join([*map(str, written), f"Verdict: {report['verdict']}", *reasons])))
+        echo(*map(str, written), f"Verdict: {report['verdict']}", *reasons)
 
 
 def write_pages(folder: Path, stem: str, data: dict[str, Any], page: "list[Block]") -> list[Path]:

@@ -1,12 +1,19 @@
-"""`ktui reproduce`."""
+"""`ktui reproduce`: run one schedule in this process, where a debugger can see it."""
+
+from pathlib import Path
 
 import click
 
-from ktui.client.selectors import find_by_id, find_shape
+from ktui.bench.in_process import InProcessRunner
+from ktui.bench.loading.problem_source import read_problem
+from ktui.bench.protocol import RunnerSetup
+from ktui.cli._output import echo
+from ktui.client.selectors import find_shape, require_id
 from ktui.client.study import Study
 from ktui.core.errors import InputError, KtuiError
-from ktui.core.formatting import plain
+from ktui.core.failure import Failure
 from ktui.core.schedule import describe
+from ktui.core.states import Status
 
 
 @click.command("reproduce")
@@ -18,16 +25,21 @@ from ktui.core.schedule import describe
 def command(study: str, which: str, shape: str | None, device: str | None, no_check: bool) -> None:
     """Build schedule WHICH from the study's copy of the source, launch it once and check it.
 
-    It runs in this very process and with no deadline, so that gdb, compute-sanitizer or ncu can be put in front.
+    It runs in this process and with no deadline, so that gdb, compute-sanitizer or ncu can be put in front.
     """
-    from ktui.client.reproduce import reproduce
-
     state = Study(study).state
-    if (config := find_by_id(state, which)) is None:
-        raise InputError(f"{which!r} is not a schedule's id, the start of one, `best` or `default`.")
+    config, opened = require_id(state, which), state.revision.problem
     fields = state.revision.fields[find_shape(state, shape)]
     searched_on = state.settings.device.partition(",")[0].strip().lower()
     device = device or (searched_on if searched_on not in ("", "all") else "0")
-    if failure := reproduce(state, config, fields, device, check=not no_check):
+    if not opened.path:
+        raise InputError("This study's problem was built in Python, so there is no file to take its arguments from.")
+    problem, source = read_problem(Path(opened.path))
+    runner = InProcessRunner(RunnerSetup(source, problem.kind, opened.program, state.settings), device)
+    if (built := runner.build(config, fields)).build.status != Status.OK:
+        failure: Failure | None = Failure(built.build.status, built.build.reason, built.build.log)
+    else:
+        failure = runner.launch(built, fields) if no_check else runner.check(built, fields, opened.standard)
+    if failure:
         raise KtuiError(f"{describe(config)}: {failure.status}: {failure.reason}\n{failure.log}".strip())
-    click.echo(plain(f"{describe(config)}: {'launched' if no_check else 'ok'}"))
+    echo(f"{describe(config)}: {'launched' if no_check else 'ok'}")

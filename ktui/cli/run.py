@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from ktui.cli._options import search_options
+from ktui.cli._output import echo
 from ktui.cli._summary import heading, progress_line, summary
 from ktui.client import tune
 from ktui.client.priors import matching_studies
@@ -36,25 +37,24 @@ def command(target: str, detach: bool, **options: Any) -> None:
 def run_headless(launch: LaunchRequest, detach: bool) -> None:
     progress = Progress(launch)
     try:
-        study = tune.run(launch, detach=detach, follower=progress)
+        study = tune.run(launch, progress, detach=detach)
     except KeyboardInterrupt:
-        progress.say(
-            "Interrupted. Finished trials are kept; the same command resumes." if progress.ours else "Left it running."
-        )
+        kept = "Interrupted. Finished trials are kept; the same command resumes."
+        progress.print_line(kept if progress.ours else "Left it running.")
         raise
     finally:
         progress.finish()
     if detach:
         click.echo(study.folder)
         return
-    click.echo(plain(summary(study.state, study.folder)))
+    echo(summary(study.state, study.folder))
     if study.state.stopped and study.state.stopped.reason == StopReason.INTERRUPTED:
         raise click.Abort  # The engine was signalled, not us; a script must still not take this for a finished search.
     require_winner(study.state)
 
 
 class Progress(tune.ProgressCallback):
-    """On stderr: one line that redraws itself on a terminal, and a line now and then in a log."""
+    """Shows progress on stderr: one line that redraws itself on a terminal, or a line now and then in a log."""
 
     def __init__(self, launch: LaunchRequest) -> None:
         self._launch, self._began = launch, time.time()
@@ -65,10 +65,10 @@ class Progress(tune.ProgressCallback):
         self.ours = True
         self._start_is_over = threading.Event()
 
-    def starting(self, claim: StartOrAttach) -> None:
+    def starting(self, start: StartOrAttach) -> None:
         def report() -> None:
             while not self._start_is_over.wait(LOG_EVERY_S):
-                self._show(f"Still starting after {clock(time.time() - self._began)}: {claim.step}.")
+                self._show(f"Still starting after {clock(time.time() - self._began)}: {start.step}.")
 
         threading.Thread(target=report, daemon=True).start()
 
@@ -76,13 +76,14 @@ class Progress(tune.ProgressCallback):
         self._start_is_over.set()
         self._study, self.ours, state = study, ours, study.state
         self._notes_shown = sum(note.at < self._began for note in state.notes)
-        self.say(heading(state))
+        self.print_line(heading(state))
         if not ours:
             ignored = " with the options it was started with" if self._launch.options else ""
-            self.say(f"The study is already running{ignored}; following it.")
+            self.print_line(f"The study is already running{ignored}; following it.")
         elif not state.settings.priors and state.revision.trial_count < 10:
             for match in matching_studies(study.folder, state.revision.problem)[:1]:
-                self.say(f"A similar study on {match.device} could guide this one: --prior {shlex.quote(match.study)}")
+                option = f"--prior {shlex.quote(match.study)}"
+                self.print_line(f"A similar study on {match.device} could guide this one: {option}")
 
     def progressed(self, study: Study, activity: Activity) -> None:
         self._show_notes()
@@ -96,16 +97,16 @@ class Progress(tune.ProgressCallback):
         if self._live:
             click.echo("\r\x1b[K", err=True, nl=False)
 
-    def say(self, text: str) -> None:
+    def print_line(self, text: str) -> None:
         click.echo("\r\x1b[K" * self._live + plain(text), err=True)
 
     def _show(self, status: str) -> None:
         if self._live:
             click.echo(f"\r{plain(status)[: shutil.get_terminal_size().columns - 1]}\x1b[K", err=True, nl=False)
         else:
-            self.say(status)
+            self.print_line(status)
 
     def _show_notes(self) -> None:
         for note in self._study.state.notes[self._notes_shown :] if self._study else []:
             self._notes_shown += 1
-            self.say(note.text)
+            self.print_line(note.text)

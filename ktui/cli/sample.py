@@ -1,4 +1,4 @@
-"""`ktui sample`: space-filling plans."""
+"""`ktui sample`: pick schedules that cover a space evenly, and write them as a plan."""
 
 import hashlib
 import re
@@ -9,7 +9,8 @@ from pathlib import Path
 import click
 
 import ktui
-from ktui.cli.space import load_spaces, printable, shape_option
+from ktui.cli._output import printable
+from ktui.cli.space import load_spaces, shape_option
 from ktui.core.errors import InputError
 from ktui.core.space.space import Space
 from ktui.formats import plan_manifest
@@ -24,9 +25,7 @@ from ktui.search.plans.sobol import make_plan
 @click.option("--weights", type=click.Path(path_type=Path), help="JSON that shares the budget among the problems.")
 @click.option("--seed", default="0", show_default=True, help="A number, or today for one that changes daily.")
 @shape_option
-@click.option(
-    "-o", "--output", default=".", type=click.Path(path_type=Path), help="A folder, or one plan's .json file."
-)
+@click.option("-o", "--output", default=".", type=click.Path(path_type=Path), help="A folder, or one .json file.")
 def command(
     files: tuple[Path, ...], budget: str, weights: Path | None, seed: str, shapes: tuple[str, ...], output: Path
 ) -> None:
@@ -38,11 +37,8 @@ def command(
     problems = _load(files, shapes)
     used = plan_manifest.read_weights(weights, list(problems)) if weights else dict.fromkeys(problems, 1.0)
     sizes = {name: space.count().valid for name, (_, space) in problems.items()}
-    shares = sizes if total is None else allocate(total, used, sizes)
-    plans = {
-        name: make_plan(space, None if total is None else shares[name], seed_number)
-        for name, (_, space) in problems.items()
-    }
+    shares = {} if total is None else allocate(total, used, sizes)
+    plans = {name: make_plan(space, shares.get(name), seed_number) for name, (_, space) in problems.items()}
     folder = output.parent if one_file else output
     make_folder(folder)
     for name, (file, space) in problems.items():
@@ -65,11 +61,8 @@ def command(
         write_whole(target, plan_manifest.write(provenance, space, [space.config(row) for row in plan.rows]))
         about = "" if provenance.feasible_count_exact else "about "
         coverage = f"{plan.values_covered:,} of {plan.values_feasible:,} feasible knob values"
-        click.echo(
-            printable(
-                f"{target}: {len(plan.rows):,} of {about}{sizes[name]:,} schedules, with {coverage} ({plan.method})"
-            )
-        )
+        amount = f"{len(plan.rows):,} of {about}{sizes[name]:,} schedules"
+        click.echo(printable(f"{target}: {amount}, with {coverage} ({plan.method})"))
     if weights or len(files) > 1:
         allocations = {name: len(plan.rows) for name, plan in plans.items()}
         write_whole(folder / "sampling_allocations.json", plan_manifest.write_allocations(total, allocations, used))
@@ -84,8 +77,8 @@ def _load(files: tuple[Path, ...], shapes: tuple[str, ...]) -> dict[str, tuple[P
     problems: dict[str, tuple[Path, Space]] = {}
     for file in files:
         name, spaces, warnings = load_spaces(file, shapes)
-        for twin in (other for taken, (other, _) in problems.items() if _slug(taken) == _slug(name)):
-            raise InputError(f"{twin} and {file} are both named {name}. Rename one, or sample them apart.")
+        if clash := next((other for taken, (other, _) in problems.items() if _slug(taken) == _slug(name)), None):
+            raise InputError(f"{clash} and {file} are both named {name}. Rename one, or sample them apart.")
         spaces[0].require_nonempty()
         if len(spaces) > 1:
             warnings = [*warnings, "Its rules depend on the shape. The plan is for the first; --shape picks another."]

@@ -1,6 +1,5 @@
 """`ktui space`: how many schedules a problem has, and what each rule removes."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from ktui.cli._output import echo_json, json_option, printable
 from ktui.core.errors import InputError
 from ktui.core.expression import parse
 from ktui.core.expression.syntax import quote
@@ -18,15 +18,13 @@ from ktui.core.schedule import describe
 from ktui.core.space.space import Count, RuleEffect, Space
 from ktui.formats.load_problem import Spaces, read_data_spaces
 
-shape_option = click.option(
-    "--shape", "shapes", multiple=True, metavar="M=512,N=512", help="Replace the file's shapes."
-)
+shape_option = click.option("--shape", "shapes", multiple=True, metavar="M=512,N=512", help="Replaces the file's.")
 
 
 @click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @shape_option
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def command(file: Path, shapes: tuple[str, ...], as_json: bool) -> None:
     """Count a problem's schedules, and show what each rule removes."""
     name, spaces, warnings = load_spaces(file, shapes)
@@ -36,7 +34,7 @@ def command(file: Path, shapes: tuple[str, ...], as_json: bool) -> None:
     counts, effects = [first.count_patiently(), *(space.count() for space in spaces[1:])], first.rule_effects()
     warnings = [*warnings, *filter(None, (_warning(effect, spaces) for effect in effects))]
     if as_json:
-        click.echo(json.dumps(_summary(name, spaces, counts, effects, warnings), indent=2))
+        echo_json(_summary(name, spaces, counts, effects, warnings))
     else:
         _show(name, spaces, counts, effects)
     for warning in warnings:
@@ -44,22 +42,17 @@ def command(file: Path, shapes: tuple[str, ...], as_json: bool) -> None:
 
 
 def load_spaces(file: Path, shapes: Sequence[str]) -> Spaces:
-    """One space for each shape; just one where the rules do not mention shapes."""
+    """A problem's space for each of its shapes; just one if its rules do not mention shapes."""
     if file.suffix.lower() != ".py":
         if shapes:
             raise InputError(f"The space of {file} does not depend on a shape. Leave out --shape.")
         return read_data_spaces(file)
-    from ktui.client.problem_files import load_problem
+    from ktui.bench.loading.problem_source import read_problem
 
-    problem = load_problem(file).with_shapes([parse_shape(text) for text in shapes])
+    problem = read_problem(file)[0].with_shapes([parse_shape(text) for text in shapes])
     first = problem.space_for()
     others = [problem.space_for(shape.fields) for shape in problem.sizes[1:]] if first.depends_on_shape else []
     return Spaces(problem.name or file.stem, [first, *others], [])
-
-
-def printable(text: str) -> str:
-    """Names come from files, and must not steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _warning(effect: RuleEffect, spaces: list[Space]) -> str | None:
@@ -93,13 +86,9 @@ def _summary(
 
 
 def _amount(count: int, exact: bool) -> str:
-    return (
-        f"{count:,}"
-        if exact
-        else f"about {int(float(f'{count:.2g}')):,}"
-        if count < 10**18
-        else f"about 1e{len(str(count)) - 1}"
-    )
+    if exact:
+        return f"{count:,}"
+    return f"about {int(float(f'{count:.2g}')):,}" if count < 10**18 else f"about 1e{len(str(count)) - 1}"
 
 
 def _share(count: int, total: int) -> str:
@@ -127,7 +116,6 @@ def _show(name: str, spaces: list[Space], counts: list[Count], effects: list[Rul
     figures = (Column(title, justify="right", no_wrap=True) for title in ("Removes", "Share", "Only this rule"))
     rules = _table(Column("Rule (first shape)" if len(spaces) > 1 else "Rule", overflow="fold"), *figures)
     for rule, removes, alone, exact, _ in effects:
-        rules.add_row(
-            Text(printable(rule)), _amount(removes, exact), _share(removes, first.cartesian), _amount(alone, exact)
-        )
+        share = _share(removes, first.cartesian)
+        rules.add_row(Text(printable(rule)), _amount(removes, exact), share, _amount(alone, exact))
     console.print("", rules, sep="")

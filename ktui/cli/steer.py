@@ -2,12 +2,15 @@
 
 import click
 
+from ktui.cli._options import parse_knobs
+from ktui.cli._output import echo
 from ktui.cli._summary import labelled_time
 from ktui.client.selectors import find_by_id, find_shape, held_values, select
 from ktui.client.study import Study
 from ktui.core.errors import InputError, KtuiError
-from ktui.core.formatting import counted, plain
-from ktui.core.schedule import Config, describe, parse_value, schedule_id
+from ktui.core.formatting import counted
+from ktui.core.problem.problem import complete
+from ktui.core.schedule import Config, describe, schedule_id
 from ktui.core.study import actions as a
 from ktui.core.study.settings import STRATEGIES, parse_duration
 
@@ -23,7 +26,7 @@ def pin(study: Study, which: str, off: bool) -> None:
     """Pin WHICH: an id, the start of one, `best`, or an expression that schedules already tried match."""
     config = find_by_id(study.state, which)
     configs = [config] if config else list({c.id: c.config for c in select(study.state, which)}.values())
-    _steer(study, a.Pin(configs, not off), f"{'Unpinned' if off else 'Pinned'} {_named(configs)}.")
+    _steer(study, a.Pin(configs, not off), f"{'Unpinned' if off else 'Pinned'} {_describe_all(configs)}.")
 
 
 @click.command()
@@ -34,7 +37,7 @@ def exclude(study: Study, which: str, off: bool) -> None:
     """Exclude WHICH: an id, the start of one, `best`, or an expression, which also bars schedules not yet tried."""
     verb = "No longer excluding" if off else "Excluded"
     if config := find_by_id(study.state, which):
-        _steer(study, a.Exclude([config], not off), f"{verb} {_named([config])}.")
+        _steer(study, a.Exclude([config], not off), f"{verb} {_describe_all([config])}.")
     elif off and which not in study.state.steering.rules:
         raise InputError(f"{which!r} is not excluded. These are: {study.state.steering.rules or 'none'}.")
     else:
@@ -54,15 +57,15 @@ def retime(study: Study, which: str, shape: str | None) -> None:
     if not chosen:
         raise InputError(f"{which} has not been tried on {shape}.")
     for key in dict.fromkeys(candidate.shape for candidate in chosen):
-        _serve(study, a.Retime([candidate.id for candidate in chosen if candidate.shape == key], key))
-    _settle(study)
+        _request_and_wait(study, a.Retime([candidate.id for candidate in chosen if candidate.shape == key], key))
+    _wait_for_exit(study)
     for candidate in chosen:
         if candidate.ok and (standing := candidate.standing):
             versus = standing.versus
             verdict = f"{versus.verdict}, {versus.ratio:.3f}x the best's time ({versus.low:.3f} to {versus.high:.3f})"
-            _say(f"{candidate.id[:8]}: {labelled_time(state, standing.median_ms)}; {verdict}")
+            echo(f"{candidate.id[:8]}: {labelled_time(state, standing.median_ms)}; {verdict}")
         else:
-            _say(f"{candidate.id[:8]}: {candidate.status}: {candidate.reason}")
+            echo(f"{candidate.id[:8]}: {candidate.status}: {candidate.reason}")
 
 
 @click.command("try")
@@ -71,26 +74,18 @@ def retime(study: Study, which: str, shape: str | None) -> None:
 @click.option("--shape", metavar="M=512,N=512", help="Default: the first.")
 def try_(study: Study, knobs: tuple[str, ...], shape: str | None) -> None:
     """Measure a schedule next. A knob that is left out takes the best schedule's value."""
-    from ktui.core.problem.problem import complete
-
     state, key = study.state, find_shape(study.state, shape)
-    pairs = [word.partition("=") for word in knobs]
-    for name, _, _ in (pair for pair in pairs if not pair[1]):
-        raise InputError(f"Cannot read {name!r}. Write each knob as KNOB=VALUE.")
-    best, problem = state.best(key), state.revision.problem
-    given = {name.strip(): parse_value(value) for name, _, value in pairs}
+    best, problem, given = state.best(key), state.revision.problem, parse_knobs(knobs)
     config = complete((best.config if best else problem.default or {}) | given, state.revision.values, "The schedule")
-    _serve(study, a.Try([config], key))
-    _settle(study)
-    if candidate := state.revision.get(key, id := schedule_id(config)):
-        outcome = (
-            labelled_time(state, candidate.median_ms) if candidate.ok else f"{candidate.status}: {candidate.reason}"
-        )
+    _request_and_wait(study, a.Try([config], key))
+    _wait_for_exit(study)
+    if trial := state.revision.get(key, id := schedule_id(config)):
+        outcome = labelled_time(state, trial.median_ms) if trial.ok else f"{trial.status}: {trial.reason}"
     elif pruned := state.revision.pruned.get((key, id)):
         outcome = f"does not fit the device: {pruned.reason}"
     else:
         raise KtuiError("The try was taken back before it ran.")
-    _say(f"{id} {describe(config)}: {outcome}")
+    echo(f"{id} {describe(config)}: {outcome}")
 
 
 @click.command()
@@ -150,7 +145,7 @@ def stop(study: Study, final: bool) -> None:
             raise KtuiError(f"The final did not finish. {why or 'Run the same command again.'}")
     running = study.engine is not None
     study.stop()
-    _say("Finished." if final else "Stopped." if running else "It was not running.")
+    echo("Finished." if final else "Stopped." if running else "It was not running.")
 
 
 def _steer(study: Study, action: a.Action, done: str) -> None:
@@ -163,11 +158,11 @@ def _steer(study: Study, action: a.Action, done: str) -> None:
             else:
                 study.wait()
     except KtuiError as error:
-        click.echo(plain(f"ktui: that is stored, but the final could not run again. {error}"), err=True)
-    _say(done)
+        echo(f"ktui: that is stored, but the final could not run again. {error}", err=True)
+    echo(done)
 
 
-def _serve(study: Study, action: a.Retime | a.Try) -> None:
+def _request_and_wait(study: Study, action: a.Retime | a.Try) -> None:
     position = study.steer(action)
     study.wait(position)
     if position in study.state.requests:
@@ -175,17 +170,12 @@ def _serve(study: Study, action: a.Retime | a.Try) -> None:
         raise KtuiError(f"The engine ended first; the request runs when the study is resumed. {why}")
 
 
-def _settle(study: Study) -> None:
-    """An engine that only woke for this request is seen out, so that the next command finds the study at rest."""
+def _wait_for_exit(study: Study) -> None:
+    """Wait out an engine that was started only for this request, so that the next command finds none."""
     if study.state.started and study.state.started.requests_only:
         study.wait()
 
 
-def _named(configs: list[Config]) -> str:
-    return (
-        f"{schedule_id(configs[0])} {describe(configs[0])}" if len(configs) == 1 else counted(len(configs), "schedule")
-    )
-
-
-def _say(text: str) -> None:
-    click.echo(plain(text))
+def _describe_all(configs: list[Config]) -> str:
+    first = f"{schedule_id(configs[0])} {describe(configs[0])}"
+    return first if len(configs) == 1 else counted(len(configs), "schedule")

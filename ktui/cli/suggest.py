@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 import msgspec
 
+from ktui.cli._output import echo, json_option
 from ktui.core.errors import InputError
-from ktui.core.formatting import counted, milliseconds, plain
+from ktui.core.formatting import counted, milliseconds
 from ktui.core.problem.shape import parse_shape
 from ktui.core.schedule import Config, Fields, describe, schedule_id
 from ktui.core.space.space import Space
@@ -22,7 +23,7 @@ from ktui.search.offline.suggest import BUDGET, MAX_BUDGET, SEED, STRATEGIES, TO
 @click.option("--strategy", type=click.Choice(STRATEGIES), default=STRATEGIES[0], show_default=True)
 @click.option("--seed", type=int, default=SEED, show_default=True)
 @click.option("--queue", type=click.Path(), metavar="STUDY", help="Have this study measure them next.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def command(
     model: Path, shape: str | None, top: int, budget: int, strategy: str, seed: int, queue: str | None, as_json: bool
 ) -> None:
@@ -40,18 +41,17 @@ def command(
     else:
         where = f" for {describe(fields, ',')}" if fields else ""
         basis = f"{'recorded ' if source.recorded else ''}times on {source.device or 'an unnamed device'}"
-        for line in (f"Predicted{where} from {basis}; not measured.", *_table(found)):
-            click.echo(plain(line))
+        echo(f"Predicted{where} from {basis}; not measured.", *_table(found))
     if beyond := predictor.beyond(fields):
-        _note(f"Warning: the shape lies outside those of training in {', '.join(beyond)}. Measure before you trust it.")
+        echo(f"Warning: the shape lies outside those of training in {', '.join(beyond)}. Measure it.", err=True)
     if queue:
-        _note(f"Queued {counted(len(found), 'schedule')} in {queue}. Watch with: ktui {queue}")
+        echo(f"Queued {counted(len(found), 'schedule')} in {queue}. Watch with: ktui {queue}", err=True)
 
 
 def _queued(
     predictor: Predictor, given: Fields, path: str, top: int, budget: int, seed: int, strategy: str
 ) -> tuple[list[Suggestion], Fields]:
-    """Suggestions that keep to the study's values, rules and exclusions, and are now in its queue."""
+    """Suggest schedules that the study's values, rules and exclusions allow, and queue them in it."""
     from ktui.client.selectors import find_shape
     from ktui.client.study import Study
     from ktui.core.study.actions import Try
@@ -84,7 +84,3 @@ def _table(found: list[Suggestion]) -> list[str]:
     cells += [[name, *(str(each.config[name]) for each in found)] for name in found[0].config]
     widths = [max(map(len, column)) for column in cells]
     return ["  ".join(map(str.rjust, row, widths)) for row in zip(*cells, strict=True)]
-
-
-def _note(text: str) -> None:
-    click.echo(plain(text), err=True)

@@ -5,9 +5,10 @@ from pathlib import Path
 import click
 import msgspec
 
+from ktui.cli._output import echo, json_option
 from ktui.client.priors import load_priors
 from ktui.core.errors import InputError
-from ktui.core.formatting import counted, plain
+from ktui.core.formatting import counted
 from ktui.search.offline.model_file import Model, save_model
 from ktui.search.offline.train import FOLDS, TOP, train
 
@@ -17,26 +18,25 @@ from ktui.search.offline.train import FOLDS, TOP, train
 @click.option(
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), default="model.json", show_default=True
 )
-@click.option("--feature", "features", multiple=True, metavar="EXPRESSION", help="Of knobs and shape fields.")
+@click.option("--feature", "features", multiple=True, metavar="EXPRESSION", help="An extra model input. Repeatable.")
 @click.option("--folds", type=click.IntRange(0, 100), default=FOLDS, show_default=True, help="0 skips validation.")
 @click.option("--top", type=click.IntRange(1), default=TOP, show_default=True, help="The k of top-k efficiency.")
 @click.option("--seed", type=int, default=0, show_default=True)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 def command(
     sources: tuple[Path, ...], output: Path, features: tuple[str, ...], folds: int, top: int, seed: int, as_json: bool
 ) -> None:
     """Fit a model of speed over knobs and shapes, for `ktui suggest`, and score it on shapes that it has not seen."""
     if any(output.resolve() == source.resolve() for source in sources):
         raise InputError(f"The model would overwrite its own source, {output}. Name another file with -o.")
-    priors = load_priors(sources, lambda text: click.echo(plain(f"Warning: {text}"), err=True))
+    priors = load_priors(sources, lambda text: echo(f"Warning: {text}", err=True))
     model = train(priors, features, folds, top, seed)
     save_model(model, output)
     if as_json:
         summary = {"version": 1, "model": str(output), "sources": model.sources, "features": model.features}
         click.echo(msgspec.json.format(msgspec.json.encode(summary | {"validation": model.validation})))
     else:
-        for line in _report(model, output, folds):
-            click.echo(plain(line))
+        echo(*_report(model, output, folds))
 
 
 def _report(model: Model, output: Path, folds: int) -> list[str]:

@@ -1,4 +1,4 @@
-"""Which example the demo tunes."""
+"""Choosing the example for `ktui demo`: the CUDA one where CUDA works, and otherwise the C one."""
 
 import ctypes
 import subprocess
@@ -20,18 +20,17 @@ except KtuiError as error:
 
 
 def demo_problem() -> tuple[str, str]:
-    """The example's name; and, on a machine with an NVIDIA driver that cannot be used, the reason."""
+    """The example's file name, and why CUDA cannot be used if the machine has an NVIDIA driver."""
     try:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
         return CPU, ""
     if find_spec("pycuda") is None:
         return CPU, "PyCUDA is not installed; `ktui doctor` says how to install it."
+    command = [sys.executable, "-P", "-c", PROBE]
     try:
-        probe = subprocess.run(
-            [sys.executable, "-P", "-c", PROBE], capture_output=True, text=True, timeout=60, check=False
-        )
+        probe = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     except subprocess.TimeoutExpired:
         return CPU, "the NVIDIA driver does not answer; see `ktui doctor`."
-    last_words = probe.stderr.strip().rpartition("\n")[2]
-    return (CPU, f"CUDA does not start ({last_words}); see `ktui doctor`.") if probe.returncode else (GPU, "")
+    error = probe.stderr.strip().rpartition("\n")[2]
+    return (CPU, f"CUDA does not start ({error}); see `ktui doctor`.") if probe.returncode else (GPU, "")

@@ -1,6 +1,5 @@
-"""Earlier results, as hints for a search."""
+"""Loading studies and recordings as priors: earlier results that guide a search."""
 
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
@@ -8,17 +7,15 @@ from ktui.client.study import Study
 from ktui.core.errors import InputError
 from ktui.core.problem.kernel import GridKernel
 from ktui.core.search_protocol import Observation, Prior
-from ktui.core.states import Status
+from ktui.core.states import Phase, Status
 from ktui.core.study.events import Opened
 from ktui.core.study.revision import Revision
 from ktui.storage.catalog import StudySummary, list_studies
 from ktui.storage.event_log import last_event
 
 
-def load_priors(
-    paths: Iterable[str | os.PathLike[str]], warn: Callable[[str], None] = lambda text: None
-) -> list[Prior]:
-    """Each path is a study, of which the current revision is taken, or a recording."""
+def load_priors(paths: Iterable[str | Path], warn: Callable[[str], None] = lambda _: None) -> list[Prior]:
+    """Read each path as a recording, or as a study, of which the current revision is used."""
     return [prior for path in paths for prior in _read(Path(path).expanduser(), warn)]
 
 
@@ -46,13 +43,12 @@ def launch_grid(problem: Opened) -> list[str]:
 
 
 def matching_studies(folder: Path, problem: Opened) -> list[StudySummary]:
-    """Other finished studies whose knobs have the same names: worth offering as priors."""
+    """Other finished studies with the same knob names, which are worth offering as priors."""
     timings = ("measured", "recorded", problem.device.timing)
-    others = [e for e in list_studies() if e.state == "finished" and e.timing in timings and Path(e.study) != folder]
-    opened = ((entry, last_event(Path(entry.study), "opened")) for entry in others[:50])
-    return [
-        entry for entry, other in opened if isinstance(other, Opened) and other.knobs.keys() == problem.knobs.keys()
-    ]
+    finished = [s for s in list_studies() if s.state == Phase.FINISHED and Path(s.study) != folder]
+    others = [s for s in finished if s.timing in timings][:50]
+    opened = ((s, last_event(Path(s.study), "opened")) for s in others)
+    return [s for s, other in opened if isinstance(other, Opened) and other.knobs.keys() == problem.knobs.keys()]
 
 
 def _read(path: Path, warn: Callable[[str], None]) -> list[Prior]:

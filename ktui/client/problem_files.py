@@ -1,22 +1,14 @@
-"""Opening problem files for the commands, and noticing when they change."""
+"""Noticing edits to a study's source files, and compiling its sources for display."""
 
-import os
 from pathlib import Path
 
 from ktui.core.errors import InputError
-from ktui.core.problem.problem import Problem
 from ktui.core.schedule import Config, Fields
 from ktui.core.study.events import Opened
 
 
-def load_problem(path: str | os.PathLike[str]) -> Problem:
-    from ktui.bench.loading.problem_source import read_problem
-
-    return read_problem(Path(path))[0]
-
-
 def watched_files(opened: Opened) -> dict[str, str]:
-    """The text that the revision has of each file that the user edits."""
+    """The revision's stored copy of each file that the user may edit, by path."""
     reference = opened.program.reference.files if opened.program.reference else {}
     return opened.program.files | reference | ({opened.path: opened.problem_text} if opened.problem_text else {})
 

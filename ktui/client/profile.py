@@ -12,13 +12,13 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from ktui.analysis.profiling import ncu
-from ktui.analysis.profiling import profile as profiles
 from ktui.analysis.profiling.counters import DEFAULT_SET, METRICS, counters_in
-from ktui.analysis.profiling.profile import Profile, ProfileStatus
-from ktui.client.selectors import find_by_id, find_shape
+from ktui.analysis.profiling.profile import FOLDER, VERSION, Profile, ProfileStatus, encode
+from ktui.client.selectors import find_shape, require_id
 from ktui.client.study import Study
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.failure import clip
@@ -33,8 +33,8 @@ from ktui.formats.files import write_whole
 
 TIMEOUT_S = 300.0
 MAX_PROFILES = 256
-SETTLE_S = 600.0
-"""A final that is under way runs to its end before a pause takes hold."""
+PAUSE_TIMEOUT_S = 600.0
+"""How long to wait for a search to pause. A final that is under way runs to its end first."""
 NOT_INSTALLED = "Nsight Compute was not found. Install it, and put ncu on PATH or its path in $KTUI_NCU."
 
 
@@ -57,7 +57,7 @@ def profile(
     study = Study(study.folder)
     _require_cuda(study.state)
     candidates = _choose(study.state, ids, shape)
-    profiler = Profiler(study, counter_set, kernel, device, timeout_s)
+    profiler = Profiler(study, counter_set, kernel, device, timeout_s, toolkit_program("ncu"))
     results = []
     with _paused(Study(study.folder)) if profiler.program and study.engine else contextlib.nullcontext():
         for candidate in candidates:
@@ -68,19 +68,21 @@ def profile(
     return results
 
 
+@dataclass
 class Profiler:
-    def __init__(
-        self, study: Study, counter_set: str, kernel: str | None, device: str | None, timeout_s: float
-    ) -> None:
-        self.program = toolkit_program("ncu")
-        self._study, self._set, self._kernel, self._timeout_s = study, counter_set, kernel, timeout_s
-        self._counters = counters_in(counter_set)
-        self._device = device
+    """Runs ncu on one schedule at a time, and stores each profile in the study."""
+
+    study: Study
+    counter_set: str
+    kernel: str | None
+    device: str | None
+    timeout_s: float
+    program: str | None
 
     def run(self, candidate: Candidate) -> Profile:
-        folder, revision, at = self._study.folder / profiles.FOLDER, self._study.state.revision.number, time.time()
+        folder, revision, at = self.study.folder / FOLDER, self.study.state.revision.number, time.time()
         folder.mkdir(exist_ok=True)
-        stem = f"r{revision}-{candidate.id[:8]}-{self._set}-{time.time_ns():x}"
+        stem = f"r{revision}-{candidate.id[:8]}-{self.counter_set}-{time.time_ns():x}"
         # ncu expands macros such as %p in the name that it exports to, so it is never given the study's own path.
         with tempfile.TemporaryDirectory(prefix="ktui-") as scratch:
             report = Path(scratch, f"{stem}.ncu-rep")
@@ -88,14 +90,14 @@ class Profiler:
             reading, log = self._collect(command, report, self._kernels(candidate))
             kept = Path(shutil.move(report, folder)).name if report.exists() else ""
         result = Profile(
-            version=profiles.VERSION,
+            version=VERSION,
             revision=revision,
             id=candidate.id,
             shape=candidate.shape,
-            counter_set=self._set,
+            counter_set=self.counter_set,
             status=reading.status,
             config=candidate.config,
-            requested=list(self._counters),
+            requested=list(counters_in(self.counter_set)),
             launches=list(reading.launches),
             message=clip(reading.message, 1000),
             at=at,
@@ -103,13 +105,13 @@ class Profiler:
             report=kept,
             log=clip(log),
         )
-        write_whole(folder / f"{stem}.json", profiles.encode(result))
+        write_whole(folder / f"{stem}.json", encode(result))
         return result
 
     def _kernels(self, candidate: Candidate) -> list[str]:
-        if self._kernel:
-            return [self._kernel]
-        names = [ncu.function_name(launch.function) for launch in self._study.state.revision.problem.program.launches]
+        if self.kernel:
+            return [self.kernel]
+        names = [ncu.function_name(launch.function) for launch in self.study.state.revision.problem.program.launches]
         return [ncu.function_name(str(candidate.config.get(name, name))) for name in names]
 
     def _command(self, candidate: Candidate, report: Path) -> list[str]:
@@ -117,13 +119,13 @@ class Profiler:
         return [
             self.program or "ncu",
             *("--clock-control", "none"),
-            *("--cache-control", "all" if self._study.state.settings.cold else "none"),
+            *("--cache-control", "all" if self.study.state.settings.cold else "none"),
             *("--target-processes", "all"),
             *(("--kernel-name-base", "function", "--kernel-name", f"regex:^({kernels})$") if kernels else ()),
-            *("--metrics", ",".join(METRICS[name] for name in self._counters)),
+            *("--metrics", ",".join(METRICS[name] for name in counters_in(self.counter_set))),
             *("--export", str(report)),
-            *(sys.executable, "-P", "-m", "ktui", "reproduce", str(self._study.folder), candidate.id, "--no-check"),
-            *([f"--device={self._device}"] if self._device else []),
+            *(sys.executable, "-P", "-m", "ktui", "reproduce", str(self.study.folder), candidate.id, "--no-check"),
+            *([f"--device={self.device}"] if self.device else []),
             *([f"--shape={candidate.shape}"] if candidate.shape else []),
         ]
 
@@ -131,25 +133,23 @@ class Profiler:
         if not self.program:
             return ncu.Reading(ProfileStatus.TOOL_UNAVAILABLE, NOT_INSTALLED), ""
         try:
-            status, log = _run(command, self._timeout_s)
+            status, log = _run(command, self.timeout_s)
             page = ""
             if not status and report.exists():
-                status, page = _run([self.program, "--import", str(report), *ncu.IMPORT_OPTIONS], self._timeout_s)
+                status, page = _run([self.program, "--import", str(report), *ncu.IMPORT_OPTIONS], self.timeout_s)
         except subprocess.TimeoutExpired:
-            return ncu.Reading(
-                ProfileStatus.TIMEOUT, f"No result in {self._timeout_s:g} s. Raise --timeout, or use a smaller --set."
-            ), ""
+            message = f"No result in {self.timeout_s:g} s. Raise --timeout, or use a smaller --set."
+            return ncu.Reading(ProfileStatus.TIMEOUT, message), ""
         except OSError as error:
-            return ncu.Reading(
-                ProfileStatus.TOOL_UNAVAILABLE, f"{self.program} does not start: {error.strerror}. Reinstall it."
-            ), ""
+            message = f"{self.program} does not start: {error.strerror}. Reinstall it."
+            return ncu.Reading(ProfileStatus.TOOL_UNAVAILABLE, message), ""
         if status or ("==ERROR==" in log and not page):
             return ncu.read_failure(log + page), log + page
-        return ncu.read_page(page, self._counters, kernels), log
+        return ncu.read_page(page, counters_in(self.counter_set), kernels), log
 
 
 def _run(command: list[str], timeout_s: float) -> tuple[int, str]:
-    """In a process group of its own, so that a timeout or Ctrl+C also ends the program that ncu started."""
+    """Run a command in its own process group, so that a timeout or Ctrl+C also ends what it started."""
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
             command,
@@ -184,9 +184,7 @@ def _choose(state: StudyState, ids: Sequence[str], shape: str | None) -> list[Ca
     shapes = [each.key for each in picked] if shape is None else [find_shape(state, shape)]
     chosen: list[Candidate] = []
     for which in ids:
-        if (config := find_by_id(state, which)) is None:
-            raise InputError(f"{which!r} is not a schedule's id, the start of one, `best` or `default`.")
-        best = which.strip().lower() == "best"
+        config, best = require_id(state, which), which.strip().lower() == "best"
         found = [state.best(key) if best else state.revision.get(key, schedule_id(config)) for key in shapes]
         if not (passed := [candidate for candidate in found if candidate and candidate.ok]):
             where = f" on {' or '.join(shapes)}" if any(shapes) else ""
@@ -210,14 +208,11 @@ def _paused(study: Study) -> Iterator[None]:
     idle, done = threading.Event(), threading.Event()
 
     def watch() -> None:
-        """It goes on after the device is idle, since a paused search that nobody watches gives up."""
+        """Keeps watching once the device is idle, because a paused engine with no viewer eventually exits."""
         for activity in study.watch():
             busy = any(job.stage in (Stage.RUNNING, Stage.RACING) for job in activity.jobs)
-            if (
-                activity.position >= position
-                and not busy
-                and all(w.doing in (WorkerState.IDLE, WorkerState.LOST) for w in activity.workers)
-            ):
+            busy = busy or any(w.doing not in (WorkerState.IDLE, WorkerState.LOST) for w in activity.workers)
+            if activity.position >= position and not busy:
                 idle.set()
             if done.is_set():
                 break
@@ -225,8 +220,8 @@ def _paused(study: Study) -> Iterator[None]:
 
     try:
         threading.Thread(target=watch, daemon=True).start()
-        if not idle.wait(SETTLE_S):
-            raise KtuiError("The search has not let go of the device. Stop it with `ktui stop`, then profile.")
+        if not idle.wait(PAUSE_TIMEOUT_S):
+            raise KtuiError("The search is still using the device. Stop it with `ktui stop`, then profile.")
         yield
     finally:
         done.set()

@@ -23,17 +23,17 @@ from ktui.storage.writer import replay
 
 class Repair(NamedTuple):
     trials: int
-    """Kept, over all revisions."""
+    """How many trials were kept, over all revisions."""
     original: Path
 
 
 def repair(folder: Path) -> Repair | None:
-    """None where the study is whole."""
+    """Cut a damaged study back to its last readable event. Returns None if it is not damaged."""
     with contextlib.suppress(InputError):
         Study(folder)
         return None
     with contextlib.closing(Lease(folder)):
-        events = _sound_events(folder)
+        events = _valid_events(folder)
         state = StudyState(events)
         if state.current is None:
             raise InputError(f"No result can be read from {folder / DATABASE}. Restore it from a copy.")
@@ -43,7 +43,7 @@ def repair(folder: Path) -> Repair | None:
         return Repair(sum(len(revision.trials) for revision in state.revisions.values()), original)
 
 
-def _sound_events(folder: Path) -> list[Event]:
+def _valid_events(folder: Path) -> list[Event]:
     state, events = StudyState(), []
     for event in salvage_events(folder):
         try:
@@ -55,7 +55,7 @@ def _sound_events(folder: Path) -> list[Event]:
 
 
 def _rewrite(folder: Path, events: list[Event], original: Path) -> None:
-    """At every moment the folder holds a study.db, the old one or the whole new one."""
+    """Replace the database with one of `events`, atomically, and keep the old one as `original`."""
     with tempfile.TemporaryDirectory(prefix=".repair-", dir=folder) as name:
         with contextlib.closing(EventLog(draft := Path(name))) as log:
             log.append(0, events)

@@ -1,4 +1,4 @@
-"""Finding the schedules, shapes and knob values that a user's words stand for."""
+"""Resolving what a user types (ids, expressions, shapes, ranges of values) against a study."""
 
 import math
 import re
@@ -18,10 +18,8 @@ def find_shape(state: StudyState, given: str | None) -> str:
     wanted = parse_shape(given).fields.items()
     found = [shape.key for shape in state.revision.problem.shapes if wanted <= shape.fields.items()]
     if len(found) != 1:
-        count = "several" if found else "none"
-        raise InputError(
-            f"{given} matches {count} of the study's shapes: {'; '.join(state.shapes[:12]) or 'it has none'}."
-        )
+        shapes = "; ".join(state.shapes[:12]) or "it has none"
+        raise InputError(f"{given} matches {'several' if found else 'none'} of the study's shapes: {shapes}.")
     return found[0]
 
 
@@ -40,16 +38,20 @@ def find_by_id(state: StudyState, which: str) -> Config | None:
     known = state.steering.pins | state.steering.excluded | {c.id: c.config for c in state.revision.trials}
     found = [id for id in known if id.startswith(text)]
     if len(found) > 1:
-        raise InputError(
-            f"{which} is the start of {len(found)} ids, such as {found[0]} and {found[1]}. Give more of it."
-        )
+        raise InputError(f"{which} is the start of {len(found)} ids, such as {found[0]} and {found[1]}. Type more.")
     if not found:
         raise InputError(f"No schedule's id starts with {which}. `ktui export STUDY --format csv` lists them.")
     return known[found[0]]
 
 
+def require_id(state: StudyState, which: str) -> Config:
+    if (config := find_by_id(state, which)) is None:
+        raise InputError(f"{which!r} is not a schedule's id, the start of one, `best` or `default`.")
+    return config
+
+
 def select(state: StudyState, which: str) -> list[Candidate]:
-    """The trials that an id, a prefix or an expression stands for, on all of today's shapes."""
+    """The trials that an id, a prefix or an expression stands for, on all of the study's current shapes."""
     revision = state.revision
     trials = [candidate for shape in state.shapes for candidate in revision.by_shape[shape].values()]
     if config := find_by_id(state, which):
@@ -67,10 +69,8 @@ def held_values(state: StudyState, knob: str, text: str) -> list[Value]:
     known = knob_values(state, knob)
     if ".." not in text:
         return [parse_value(word) for word in text.split(",") if word.strip()]
-    low, high = (
-        parse_value(end) if end.strip() else limit
-        for end, limit in zip(text.split("..", 1), (-math.inf, math.inf), strict=True)
-    )
+    start, _, end = text.partition("..")
+    low, high = parse_value(start) if start.strip() else -math.inf, parse_value(end) if end.strip() else math.inf
     if isinstance(low, str) or isinstance(high, str):
         raise InputError(f"Cannot read the range {text!r}. Write it like 4..16.")
     if not (values := [value for value in known if not isinstance(value, str) and low <= value <= high]):

@@ -1,4 +1,4 @@
-"""Getting a search under way: by starting an engine, or by finding the one that is already searching the study."""
+"""Starting an engine on a study, or attaching to the one that is already searching it."""
 
 import threading
 from pathlib import Path
@@ -17,7 +17,7 @@ WAITING = "waiting for another engine to let go of the study"
 
 
 class StartOrAttach:
-    """The engine starts at once. `step` and `cancel` may be used from another thread than `wait`."""
+    """Starts an engine when it is made. `step` and `cancel` may be used while another thread is in `wait`."""
 
     def __init__(self, launch: LaunchRequest, source: "ProblemSource | None" = None) -> None:
         self._launch, self._source = launch, source
@@ -31,11 +31,11 @@ class StartOrAttach:
         return starting.step if starting else WAITING
 
     def wait(self) -> bool:
-        """Whether the engine is ours. Raises what stopped it from starting."""
+        """Returns True if this started the engine, and False if it attached. Raises the error of a failed start."""
         folder = Path(self._launch.folder)
         while self._starting and self._starting.wait().outcome != "done":
             self._starting = None
-            # A holder that is starting, ending or on an errand is not the search that was asked for.
+            # Wait out an engine that is starting, ending or only serving requests: it is not searching.
             while holder(folder) and not self._cancelled.is_set():
                 started, stopped = latest_run(folder)
                 if started and not started.requests_only and not stopped:

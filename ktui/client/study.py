@@ -1,7 +1,6 @@
-"""A study from the outside: reading it, following it and steering it. The commands, the app and Python all use this."""
+"""`Study`, through which the commands, the app and Python code read, follow and steer a study."""
 
 import contextlib
-import os
 import socket
 import time
 from collections.abc import Iterator
@@ -10,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from ktui.client.options import settings_from
 from ktui.client.protocol import LaunchRequest, Reply, Request, Steer, Stop, Watch, line
-from ktui.client.spawn import EngineProcess, settings_from
+from ktui.client.spawn import EngineProcess
 from ktui.client.validation import validate_action
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.states import Phase
@@ -21,7 +21,7 @@ from ktui.core.study.live_status import Activity
 from ktui.core.study.state import StudyState
 from ktui.core.versions import refuse_newer
 from ktui.storage import lease
-from ktui.storage.catalog import find_study, run_state
+from ktui.storage.catalog import StrPath, find_study, run_state
 from ktui.storage.event_log import bulk_load, read_events
 from ktui.storage.writer import StudyWriter, replay
 
@@ -35,16 +35,16 @@ RETRY_S, REMOTE_POLL_S = 0.05, 1.0
 
 
 class Study:
-    """`state` only changes in `refresh`, so `steer`, `stop`, `resume` and `watch` may be called from other threads."""
+    """A stored study. Only `refresh` changes `state`, so other threads may steer, stop, resume and watch."""
 
-    def __init__(self, path: str | os.PathLike[str], source: "ProblemSource | None" = None) -> None:
+    def __init__(self, path: StrPath, source: "ProblemSource | None" = None) -> None:
         self.folder: Path = find_study(path)
         self._source = source
         self.state = StudyState()
         self.refresh()
 
     def refresh(self) -> list[Event]:
-        """Catch up with the log. Returns what is new."""
+        """Apply the events stored since the last call to `state`, and return them."""
         with bulk_load():
             events = list(read_events(self.folder, self.state.position))
             replay(self.folder, self.state, events)
@@ -56,7 +56,7 @@ class Study:
 
     @property
     def run_state(self) -> str:
-        """As in `Listing.state`, for the log as last refreshed."""
+        """Whether it is running, or how it ended, as in `StudySummary.state`."""
         return run_state(self.folder, self.state.stopped)
 
     def trials(self) -> "pd.DataFrame":
@@ -84,9 +84,7 @@ class Study:
                 reply = self._request(Steer(action))
             elif isinstance(action, a.Retime | a.Try) or a.resumes_search(action):
                 validate_action(Study(self.folder).state, action)
-                reply = EngineProcess(
-                    LaunchRequest(str(self.folder), requests_only=True, actions=[action]), self._source
-                ).wait()
+                reply = self._start_engine(requests_only=True, actions=[action])
             else:
                 reply = self._write(action)
             if reply.outcome == "done":
@@ -95,18 +93,14 @@ class Study:
         raise KtuiError(f"The engine of {self.folder} does not answer. `ktui ls` shows its process.")
 
     def reconsider(self) -> bool:
-        """Start an engine if the study had finished but its final no longer stands. Returns whether one started."""
+        """Start an engine if steering has made a finished study's final out of date. True if one started."""
         state = Study(self.folder).state
-        if self.engine or not state.finished or not state.has_work_left():
-            return False
-        return EngineProcess(LaunchRequest(str(self.folder), requests_only=True), self._source).wait().outcome == "done"
+        outdated = not self.engine and state.finished and state.has_work_left()
+        return bool(outdated) and self._start_engine(requests_only=True).outcome == "done"
 
     def resume(self, **options: Any) -> bool:
-        """Search on, under a new revision if the problem has changed. Returns False if an engine already had it."""
-        return (
-            EngineProcess(LaunchRequest(str(self.folder), options=settings_from(options)), self._source).wait().outcome
-            == "done"
-        )
+        """Resume the search, in a new revision if the problem has changed. False if it is already running."""
+        return self._start_engine(options=settings_from(options)).outcome == "done"
 
     def stop(self, reason: str = "stopped") -> None:
         """End the engine, if there is one, and wait until it has let go of the study."""
@@ -131,12 +125,15 @@ class Study:
             time.sleep(RETRY_S)
 
     def wait(self, position: int | None = None) -> None:
-        """Until the engine ends, or the re-time or try at `position` has been served."""
+        """Block until the engine ends, or the re-time or try at `position` in the log has been done."""
         for _ in self.watch():
             self.refresh()
             if position is not None and self.state.position >= position and position not in self.state.requests:
                 return
         self.refresh()
+
+    def _start_engine(self, **fields: Any) -> Reply:
+        return EngineProcess(LaunchRequest(str(self.folder), **fields), self._source).wait()
 
     def _request(self, request: Request) -> Reply:
         if (engine := self.engine) is None or (engine.here and not engine.socket):
@@ -155,28 +152,26 @@ class Study:
                 reply = msgspec.json.decode(replies.readline(), type=Reply)
         except (OSError, msgspec.DecodeError):
             if Study(self.folder).state.stopped:
-                return Reply("busy")  # It ended in good order before it read the request.
-            raise _NoAnswer(
-                "The engine ended before it answered. Look at the study to see if that took effect."
-            ) from None
+                return Reply("busy")  # It ended normally before it read the request.
+            raise _NoAnswer("The engine ended before it answered. Check the study for the action.") from None
         reply.raise_error()
         return reply
 
     def _write(self, action: a.Action) -> Reply:
-        """With no engine, take the lease for a moment: pinning needs neither the device nor the problem file."""
+        """Store an action with no engine, by taking the lease for a moment. This needs no device or problem file."""
         try:
             held = lease.Lease(find_study(self.folder))
         except lease.Taken:
             return Reply("busy")
-        with contextlib.closing(held), contextlib.closing(StudyWriter(self.folder)) as journal:
+        with contextlib.closing(held), contextlib.closing(StudyWriter(self.folder)) as writer:
             if isinstance(action, a.Pause):
                 raise InputError("The search is not running, so there is nothing to pause.")
-            journal.record(Steered(validate_action(journal.state, action)))
-            return Reply(position=journal.state.position)
+            writer.record(Steered(validate_action(writer.state, action)))
+            return Reply(position=writer.state.position)
 
 
 class _NoAnswer(KtuiError):
-    pass
+    """The engine ended between a request and its reply."""
 
 
 def _connect(engine: lease.Holder, request: Request, timeout_s: float | None) -> Any:

@@ -4,27 +4,22 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ktui.client.options import settings_from
 from ktui.client.protocol import LaunchRequest
-from ktui.client.spawn import plan_launch, settings_from, study_folder
+from ktui.client.spawn import plan_launch, study_folder
 from ktui.client.start_or_attach import StartOrAttach
 from ktui.client.study import Study
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.problem.problem import Problem
 from ktui.core.states import StopReason
 from ktui.core.study.live_status import Activity
-from ktui.storage.catalog import default_folder
+from ktui.storage.catalog import StrPath, default_folder
 
 if TYPE_CHECKING:
     from ktui.bench.loading.problem_source import ProblemSource
 
 
-def tune(
-    problem: Problem | str | os.PathLike[str],
-    *,
-    study: str | os.PathLike[str] | None = None,
-    detach: bool = False,
-    **options: Any,
-) -> Study:
+def tune(problem: Problem | StrPath, *, study: StrPath | None = None, detach: bool = False, **options: Any) -> Study:
     """Tune a problem, a problem file or a recording, or resume a study.
 
     The options are those of `ktui run`: `trials`, `time`, `seed`, `strategy`, `timeout`, `prior`, `shape` and so on.
@@ -34,20 +29,21 @@ def tune(
     if "KTUI_RUN" in os.environ:  # Set by an engine for itself and its children, each of which runs the problem file.
         raise InputError('The problem file calls ktui.tune as it loads. Put that under `if __name__ == "__main__":`.')
     if not isinstance(problem, Problem):
-        return run(plan_launch(problem, study, **options), detach=detach)
+        return run(plan_launch(problem, study, **options), ProgressCallback(), detach=detach)
     from ktui.bench.loading.problem_source import source_of
 
     launch = problem.launches[0]
     name = problem.name or str(getattr(function := getattr(launch, "function", ""), "__name__", function))
     identity = f"{problem.folder or Path.cwd()}:{getattr(launch, 'source', '')}:{name}"
     folder = study_folder(study) if study else default_folder(name, identity)
-    return run(LaunchRequest(str(folder), options=settings_from(options)), source_of(problem), detach=detach)
+    request = LaunchRequest(str(folder), options=settings_from(options))
+    return run(request, ProgressCallback(), source_of(problem), detach)
 
 
 class ProgressCallback:
-    """Hears how a run goes."""
+    """Receives a run's progress. Subclasses override what they need."""
 
-    def starting(self, claim: StartOrAttach) -> None:
+    def starting(self, start: StartOrAttach) -> None:
         pass
 
     def started(self, study: Study, ours: bool) -> None:
@@ -58,27 +54,23 @@ class ProgressCallback:
 
 
 def run(
-    launch: LaunchRequest,
-    source: "ProblemSource | None" = None,
-    detach: bool = False,
-    follower: ProgressCallback | None = None,
+    launch: LaunchRequest, progress: ProgressCallback, source: "ProblemSource | None" = None, detach: bool = False
 ) -> Study:
     """Start an engine, or follow the one that has the study. An interrupt stops only an engine that this started."""
-    follower, error = follower or ProgressCallback(), ""
-    claim = StartOrAttach(launch, source)
+    start, error = StartOrAttach(launch, source), ""
     try:
-        follower.starting(claim)
-        ours = claim.wait()
-        follower.started(study := Study(launch.folder, source), ours)
+        progress.starting(start)
+        ours = start.wait()
+        progress.started(study := Study(launch.folder, source), ours)
         if detach:
             return study
         for activity in study.watch():
             if activity.position > study.state.position:
                 study.refresh()
             error = activity.error
-            follower.progressed(study, activity)
+            progress.progressed(study, activity)
     except KeyboardInterrupt:
-        claim.cancel()
+        start.cancel()
         raise
     study.refresh()
     if (stopped := study.state.stopped) is None:

@@ -20,7 +20,7 @@ MAX_PINS = 256
 
 
 def validate_action(state: StudyState, action: a.Action) -> a.Action:
-    """The action as it is to be stored. Raises InputError for one that cannot be carried out."""
+    """Return the action in the form to store. Raises InputError for one that cannot be carried out."""
     revision = state.revision
     knobs = revision.problem.knobs
     match action:
@@ -33,7 +33,7 @@ def validate_action(state: StudyState, action: a.Action) -> a.Action:
         case a.ExcludeRule(rule, True):
             require_condition(state, rule)
         case a.Hold(knob, values):
-            return a.Hold(knob, _holdable(knob, values, knob_values(state, knob)))
+            return a.Hold(knob, _validate_hold(knob, values, knob_values(state, knob)))
         case a.Retime(ids, shape):
             if not 0 < len(ids) <= MAX_RACED:
                 raise InputError(f"That is {len(ids):,} schedules; re-time from 1 to {MAX_RACED} at once.")
@@ -46,7 +46,7 @@ def validate_action(state: StudyState, action: a.Action) -> a.Action:
             return a.Retime(list(dict.fromkeys(ids)), find_shape(state, shape))
         case a.Try(configs, shape):
             shape = find_shape(state, shape)
-            return a.Try([_triable(state, config, shape) for config in configs], shape)
+            return a.Try([_validate_try(state, config, shape) for config in configs], shape)
         case a.AddBudget(trials, seconds):
             if min(trials, seconds) < 0 or not 0 < trials + seconds < 1e12 or math.isnan(seconds):
                 raise InputError("Add a positive number of trials, or a positive time.")
@@ -57,15 +57,15 @@ def validate_action(state: StudyState, action: a.Action) -> a.Action:
     return action
 
 
-def _holdable(knob: str, given: list[Value], values: list[Value]) -> list[Value]:
-    spelt = {value: value for value in values}
-    held = [spelt[v] if v in spelt else complete({knob: v}, {knob: values}, "The hold")[knob] for v in given]
+def _validate_hold(knob: str, given: list[Value], values: list[Value]) -> list[Value]:
+    listed = {value: value for value in values}
+    held = [listed[v] if v in listed else complete({knob: v}, {knob: values}, "The hold")[knob] for v in given]
     if len(hold_rule(knob, held, values)) > MAX_LENGTH:
         raise InputError(f"That lists {len(held):,} values of {knob}, too many for a hold. Give them as a range.")
     return held
 
 
-def _triable(state: StudyState, given: Config, shape: str) -> Config:
+def _validate_try(state: StudyState, given: Config, shape: str) -> Config:
     revision = state.revision
     config, fields = complete(given, revision.values, "The schedule"), revision.fields[shape]
     if schedule_id(config) not in revision.known:

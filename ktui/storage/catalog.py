@@ -1,23 +1,26 @@
-"""Where studies are kept, and finding them again."""
+"""Where studies are kept on disk, and how to find and list them."""
 
 import contextlib
 import hashlib
 import os
 import re
+from difflib import get_close_matches
 from pathlib import Path
 
 import platformdirs
 from msgspec import Struct, structs
 
-from ktui.core.errors import InputError, did_you_mean
+from ktui.core.errors import InputError
 from ktui.core.states import Phase
 from ktui.core.study.events import Opened, Started, Stopped
 from ktui.storage.event_log import DATABASE, last_event
 from ktui.storage.lease import holder
 
+StrPath = str | os.PathLike[str]
+
 
 class StudySummary(Struct, frozen=True):
-    """A study at a glance, which is quick to read however large the study is."""
+    """One row of `ktui ls`. It is quick to read however large the study is."""
 
     study: str
     state: str
@@ -56,31 +59,31 @@ def is_study(path: Path) -> bool:
     return (path / DATABASE).is_file()
 
 
-def find_study(given: str | os.PathLike[str]) -> Path:
-    """The study that is meant by its folder, its name as listed, or its problem file."""
+def find_study(given: StrPath) -> Path:
+    """The folder of a study, given that folder, its name in `ktui ls`, or its problem file."""
     path = Path(given).expanduser()
     for folder in (path, path.parent if path.name == DATABASE else path, studies_folder() / path, folder_for(path)):
         if is_study(folder):
             return folder.resolve()
-    hint = did_you_mean(path.name, (link.name for link in studies_folder().glob("*") if is_study(link)))
-    raise InputError(f"There is no study at {given}. {hint if hint.startswith('Did') else '`ktui ls` lists them.'}")
+    names = {link.name.lower(): link.name for link in studies_folder().glob("*") if is_study(link)}
+    close = get_close_matches(path.name.lower(), names, cutoff=0.5)
+    hint = f"Did you mean {names[close[0]]}?" if close else "`ktui ls` lists them."
+    raise InputError(f"There is no study at {given}. {hint}")
 
 
 def run_state(folder: Path, stopped: Stopped | None) -> str:
-    if holder(folder):
-        return "running"
-    return stopped.reason.phase if stopped else Phase.DEAD
+    return "running" if holder(folder) else stopped.reason.phase if stopped else Phase.DEAD
 
 
 def latest_run(folder: Path) -> tuple[Started | None, Stopped | None]:
-    """How the latest engine began, and how it ended if it did, without reading the whole log."""
+    """The latest engine's start event, and its stop event if it has one, without reading the whole log."""
     started, stopped = (last_event(folder, tag) if is_study(folder) else None for tag in ("started", "stopped"))
     if not isinstance(started, Started):
         return None, None
     return started, stopped if isinstance(stopped, Stopped) and stopped.at >= started.at else None
 
 
-def listing(folder: Path) -> StudySummary:
+def summarize(folder: Path) -> StudySummary:
     engine, updated_at = holder(folder), (folder / DATABASE).stat().st_mtime
     try:
         (started, stopped), opened = latest_run(folder), last_event(folder, "opened")
@@ -96,6 +99,6 @@ def listing(folder: Path) -> StudySummary:
 
 
 def list_studies() -> list[StudySummary]:
-    """Running studies first, then the most recent."""
+    """All of the user's studies: running ones first, then the most recent."""
     folders = {link.resolve() for link in studies_folder().glob("*") if os.access(link / DATABASE, os.R_OK)}
-    return sorted(map(listing, folders), key=lambda entry: (entry.state != "running", -entry.updated_at))
+    return sorted(map(summarize, folders), key=lambda entry: (entry.state != "running", -entry.updated_at))

@@ -9,7 +9,7 @@ import gc
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
@@ -26,7 +26,7 @@ FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"ktui")
 MAX_EVENT_BYTES = 256 * 2**20
 MAX_LOG_BYTES = 4 * 2**30
-"""Millions of trials. The writer stops here too, so ktui never makes a study that it would refuse to read."""
+"""Enough for millions of trials. The writer stops here too, so ktui can read any study that it made."""
 PAGE_EVENTS = 5000
 """Fetched under one lock, so that a large read does not block commits for long."""
 BUSY_S, COMMIT_WAIT_MS = 60, 100
@@ -101,9 +101,10 @@ class EventLog:
             file.flush()
             os.fsync(file.fileno())
         if not self._backlog:
-            with suppress(OSError), ExitStack() as stack:  # Some file systems cannot sync a folder.
-                stack.callback(os.close, folder := os.open(self._path.parent, os.O_RDONLY))
+            folder = os.open(self._path.parent, os.O_RDONLY)
+            with suppress(OSError):  # Some file systems cannot sync a folder.
                 os.fsync(folder)
+            os.close(folder)
         self._backlog += lines
         os.utime(self._path)  # Lists of studies show its date.
 

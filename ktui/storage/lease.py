@@ -1,7 +1,7 @@
-"""The right to write to a study.
+"""The lock that gives a study one writer at a time.
 
-On one host a file lock decides, and dies with its holder. Locks cannot be trusted across hosts, so the holder also
-signs the file and keeps its date fresh.
+On one host a file lock decides, and ends with its process. Locks cannot be trusted across hosts, so the holder also
+writes its host and process id into the file, and keeps the file's date fresh.
 """
 
 import contextlib
@@ -19,10 +19,10 @@ from ktui.core.errors import InputError, KtuiError
 
 FILE = "lease"
 VERSION = 1
-"""Of the file, and of the requests that its holder takes."""
+"""The version of the lease file, and of the requests that its holder accepts."""
 RENEW_S, STALE_S = 5.0, 60.0
 PROBE_S = 0.3
-"""Someone who only looks holds the lock for an instant, so a refusal is believed after this long."""
+"""`holder` takes the lock for an instant to test it, so taking the lease is retried for this long."""
 
 
 class Holder(msgspec.Struct, frozen=True):
@@ -37,7 +37,7 @@ class Holder(msgspec.Struct, frozen=True):
 
 
 class Taken(KtuiError):
-    """Another engine has the study."""
+    """Another engine holds the lease."""
 
 
 class Lease:
@@ -55,16 +55,14 @@ class Lease:
             os.ftruncate(self._file, 0)
             os.write(self._file, msgspec.json.encode(Holder(platform.node(), os.getpid(), socket)))
         except OSError as error:
-            raise InputError(
-                f"Cannot write to the study {folder}: {error.strerror}. Choose another with --study."
-            ) from None
+            raise InputError(f"Cannot write to the study {folder}: {error.strerror}. Use another --study.") from None
         self._released = threading.Event()
         threading.Thread(target=self._renew, daemon=True).start()
 
     def close(self) -> None:
         self._released.set()
         with contextlib.suppress(OSError):
-            if (signed := _signature(self._path)) and signed.here:
+            if (owner := _read_holder(self._path)) and owner.here:
                 os.ftruncate(self._file, 0)
         os.close(self._file)
 
@@ -75,17 +73,17 @@ class Lease:
 
 
 def holder(folder: Path) -> Holder | None:
-    """The engine that has the study now."""
+    """The process that holds the lease now, if any."""
     path = folder / FILE
-    if (signed := _signature(path)) is None or not signed.here:
-        return signed if _is_active_elsewhere(path) else None
+    if (owner := _read_holder(path)) is None or not owner.here:
+        return owner if _is_active_elsewhere(path) else None
     with contextlib.suppress(OSError), path.open("rb") as file:
         locked = _is_locked(file.fileno(), fcntl.LOCK_SH)
-        return signed if locked or (locked is None and Path(f"/proc/{signed.pid}").exists()) else None
+        return owner if locked or (locked is None and Path(f"/proc/{owner.pid}").exists()) else None
     return None
 
 
-def _signature(path: Path) -> Holder | None:
+def _read_holder(path: Path) -> Holder | None:
     try:
         return msgspec.json.decode(path.read_bytes(), type=Holder)
     except (OSError, msgspec.DecodeError):
@@ -93,12 +91,12 @@ def _signature(path: Path) -> Holder | None:
 
 
 def _is_active_elsewhere(path: Path) -> bool:
-    signed = _signature(path)
-    return signed is not None and not signed.here and time.time() - path.stat().st_mtime < STALE_S
+    owner = _read_holder(path)
+    return owner is not None and not owner.here and time.time() - path.stat().st_mtime < STALE_S
 
 
 def _is_locked(descriptor: int, mode: int) -> bool | None:
-    """Take the lock if it is free. None where the file system has no locks."""
+    """Whether another process has the lock; if not, this takes it. None where the file system has no locks."""
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except OSError as error:

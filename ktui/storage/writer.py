@@ -1,4 +1,4 @@
-"""The study as its one writer holds it: every change is stored first, and only then takes effect."""
+"""A study's single writer, which stores each event before it applies it to the state."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ from ktui.storage.event_log import DAMAGE_REMEDY, EventLog, bulk_load, read_even
 
 
 def replay(folder: Path, state: StudyState, events: Iterable[Event]) -> None:
-    """Apply stored events. Raises InputError for one that makes no sense where it stands."""
+    """Apply stored events to `state`. Raises InputError for one that contradicts those before it."""
     for event in events:
         try:
             state.apply(event)

@@ -1,5 +1,6 @@
 """Collecting counters needs a GPU, so a script stands in for that step. The real ncu reads the report it leaves."""
 
+import contextlib
 import json
 import re
 import shlex
@@ -20,6 +21,7 @@ from ktui.core.study.settings import Settings
 from tests import fake_gpu
 from tests.analysis.studies import BEST, bowl, device, profile_of, real_ncu, sample_report, tuned
 from tests.support import ROOT, ktui, wait_for
+from tests.toy import is_alive
 
 PROBLEM = {"path": "/problem.py", "program": Program([Cuda("k.cu", "transposeCoalesced")])}
 
@@ -90,14 +92,9 @@ def test_a_timeout_ends_what_ncu_started(study, stand_in, tmp_path):
     stand_in(f"sleep 600 & echo $! > {tmp_path}/pid; wait")
     assert profile(study, ["best"], timeout_s=1)[0].status == "timeout"
     pid = int((tmp_path / "pid").read_text())
-
-    def ended():
-        try:
-            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    wait_for(ended)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        child = psutil.Process(pid)
+        wait_for(lambda: not is_alive(child))
 
 
 def test_the_real_ncu_accepts_the_command_line(study):
@@ -139,23 +136,10 @@ def test_stored_profiles(study):
 def test_a_running_search_is_paused_while_its_kernel_is_launched(tmp_path, stand_in):
     fake_gpu.environment()
     on_test_gpu, folder = [fake_gpu.RUN], tmp_path / "s"
-    state = (
-        f"{sys.executable} -c 'from ktui.client.study import Study; print(Study(\"{folder}\").state.steering.paused)'"
-    )
+    state = f"{sys.executable} -c 'import ktui; print(ktui.Study(\"{folder}\").state.steering.paused)'"
     stand_in(f'until [ "$1" = --export ]; do shift; done\nshift 2\n"$@" && {state}')
-    problem = ROOT / "examples/sgemm_cuda.py"
-    ktui(
-        "run",
-        problem,
-        "--study",
-        folder,
-        "--shape",
-        "M=8,N=8,K=8",
-        "--strategy",
-        "random",
-        "--detach",
-        prefix=on_test_gpu,
-    )
+    options = ("--shape", "M=8,N=8,K=8", "--strategy", "random", "--detach")
+    ktui("run", ROOT / "examples/sgemm_cuda.py", "--study", folder, *options, prefix=on_test_gpu)
     study = Study(folder)
     try:
         wait_for(lambda: study.refresh() and study.state.current and study.state.revision.statuses["ok"])

@@ -1,4 +1,3 @@
-import csv
 import json
 import subprocess
 
@@ -11,6 +10,7 @@ from ktui.core.schedule import schedule_id
 from ktui.formats.load_problem import read_data_problem
 from ktui.formats.plan_manifest import read_plan
 from tests.support import ktui
+from tests.toy import rows
 
 
 def recording(path, side=10, knob="b"):
@@ -47,17 +47,14 @@ def test_shards_share_the_plan_out(tmp_path, plan):
     problem = read_data_problem(tmp_path / "grid.csv")
     shards = [read_plan(plan, problem, (index, 5)) for index in range(5)]
     assert list(map(len, shards)) == [3, 3, 2, 2, 2]
-    assert {schedule_id(config) for shard in shards for config in shard} == set(
-        map(schedule_id, read_plan(plan, problem))
-    )
+    whole = set(map(schedule_id, read_plan(plan, problem)))
+    assert {schedule_id(config) for shard in shards for config in shard} == whole
 
 
 def test_a_run_measures_exactly_its_shard(tmp_path, plan):
     ktui("run", tmp_path / "grid.csv", "--plan", plan, "--shard", "1/3", "--study", tmp_path / "study")
-    trials = csv.DictReader(ktui("export", tmp_path / "study", "--format", "csv").stdout.splitlines())
-    assert {row["id"] for row in trials} == {
-        x["instance_hash"] for x in json.loads(plan.read_text())["instances"][1::3]
-    }
+    shard = json.loads(plan.read_text())["instances"][1::3]
+    assert {row["id"] for row in rows(tmp_path / "study")} == {x["instance_hash"] for x in shard}
 
 
 @pytest.mark.parametrize(
@@ -86,14 +83,11 @@ def test_another_problems_plan_is_named(tmp_path, plan, other, message):
 
 def test_weights_share_the_budget(tmp_path):
     files = [recording(tmp_path / f"{name}.csv") for name in ("gemm", "conv")]
-    (weights := tmp_path / "weights.json").write_text(
-        '{"version": "1.0", "weights": {"gemm": 0.3, "conv": 0.1, "x": 1}}'
-    )
+    weights = tmp_path / "weights.json"
+    weights.write_text('{"version": "1.0", "weights": {"gemm": 0.3, "conv": 0.1, "x": 1}}')
     sample(*files, "--budget", 21, "--weights", weights, "-o", tmp_path / "plans")
-    assert json.loads((tmp_path / "plans/sampling_allocations.json").read_text())["allocations"] == {
-        "gemm": 16,
-        "conv": 5,
-    }
+    shared = json.loads((tmp_path / "plans/sampling_allocations.json").read_text())
+    assert shared["allocations"] == {"gemm": 16, "conv": 5}
     assert len(read_plan(tmp_path / "plans/chosen_instances_conv.json", read_data_problem(files[1]))) == 5
     for text, message in (('{"gemm": 1, "conv2": 1}', "conv has no weight"), ('{"gemm": -1, "conv": 1}', ">= 0")):
         weights.write_text(text)

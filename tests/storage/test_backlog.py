@@ -8,7 +8,7 @@ import sys
 from contextlib import closing, contextmanager
 
 from ktui.core.study.events import Noted
-from ktui.storage.catalog import listing
+from ktui.storage.catalog import summarize
 from ktui.storage.event_log import BACKLOG, DATABASE, EventLog, read_events
 from tests.support import ktui, wait_for
 from tests.toy import fresh, rows
@@ -45,7 +45,7 @@ def test_a_search_is_steered_killed_and_finished_under_an_open_cursor(running):
         wait_for(lambda: not running.engine, "the engine to die")
         before = list(read_events(running.folder))
         ktui("run", running.folder, "--trials", total := fresh(running).revision.trial_count + 5)
-        assert len(rows(running.folder)) == total and listing(running.folder).state == "finished"
+        assert len(rows(running.folder)) == total and summarize(running.folder).state == "finished"
     ktui("pin", running.folder, "best")
     assert not (running.folder / BACKLOG).exists() and list(read_events(running.folder))[: len(before)] == before
     assert len(rows(running.folder)) == total

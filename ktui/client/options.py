@@ -1,0 +1,46 @@
+"""Converting the options of `ktui run` and `ktui.tune` to a study's settings."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ktui.core.errors import InputError
+from ktui.core.problem.shape import make_shape, parse_shape
+from ktui.core.study.settings import Settings, parse_duration
+
+DURATIONS = {"time": "seconds", "timeout": "timeout_s", "compile_timeout": "compile_timeout_s"}
+RENAMED = {"prior": "priors", "shape": "shapes", "within": "within_percent"}
+OWN_SHAPES = "file"
+"""As the only --shape, this forgets the shapes that the study was given before."""
+
+
+def settings_from(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert the options that were given to fields of `Settings`. Raises InputError for a bad one."""
+    given = {RENAMED.get(name, name): value for name, value in options.items() if value is not None and value != ()}
+    for option in DURATIONS.keys() & given.keys():
+        given[DURATIONS[option]] = parse_duration(given.pop(option))
+    for name in ("priors", "shapes"):
+        if isinstance(given.get(name), str | os.PathLike | Mapping) or hasattr(given.get(name), "folder"):
+            given[name] = [given[name]]
+    if "priors" in given:
+        paths = [Path(getattr(prior, "folder", prior)).expanduser() for prior in given["priors"]]
+        given["priors"] = [str(path.absolute() if path.exists() else path) for path in paths]
+    if list(given.get("shapes", ())) == [OWN_SHAPES]:
+        given["shapes"] = []
+    if "shapes" in given:
+        given["shapes"] = [parse_shape(s) if isinstance(s, str) else make_shape(s) for s in given["shapes"]]
+    if "plan" in given:
+        given["plan"] = given["plan"] and str(Path(given["plan"]).expanduser().absolute())
+        given.setdefault("shard", None)
+    if isinstance(shard := given.get("shard"), str):
+        index, _, count = shard.partition("/")
+        if not (index.isdigit() and count.isdigit()):
+            raise InputError(f"Cannot read the shard {shard!r}. Write it as I/N, such as 0/8.")
+        given["shard"] = (int(index), int(count))
+    if "device" in given:
+        several = isinstance(given["device"], list | tuple)
+        given["device"] = ",".join(map(str, given["device"])) if several else str(given["device"])
+    given = {name: value.item() if hasattr(value, "item") else value for name, value in given.items()}
+    Settings().updated(given)
+    return given
