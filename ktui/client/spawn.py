@@ -4,6 +4,7 @@ import contextlib
 import pickle
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +17,7 @@ from ktui.client.protocol import LaunchRequest, Reply
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.failure import clip
 from ktui.storage.catalog import StrPath, find_study, folder_for
+from ktui.storage.diagnostic_log import log_path
 
 if TYPE_CHECKING:
     from ktui.bench.loading.problem_source import ProblemSource
@@ -50,11 +52,14 @@ class EngineProcess:
                 raise InputError(f"The path {clip(path)} is not valid UTF-8, so a study cannot store it. Rename it.")
         self.step = "starting the engine"
         """The latest start-up step that `wait` has read from it."""
+        self._log = log_path(Path(launch.folder))
+        self._early_output = tempfile.TemporaryFile()  # noqa: SIM115
+        """What it prints before it has opened its log, such as an error in an import."""
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "ktui.engine.__main__"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=self._early_output,
             start_new_session=True,
         )
         assert self._process.stdin
@@ -65,15 +70,18 @@ class EngineProcess:
     def wait(self) -> Reply:
         """Wait for it to start, and raise its error if it fails. The reply is "busy" if the study has an engine."""
         assert self._process.stdout
-        with self._process.stdout as answers:
+        with self._process.stdout as answers, self._early_output as output:
             for text in answers:
                 if (reply := msgspec.json.decode(text, type=Reply)).outcome != "step":
                     break
                 self.step = reply.text
             else:
-                raise KtuiError(f"The engine ended with status {self._process.wait()} while {self.step}.")
+                ending = f"The engine ended with status {self._process.wait()} while {self.step}."
+                output.seek(0)
+                printed = clip(output.read().decode(errors="replace").strip())
+                raise KtuiError(ending + self._see_log() + (printed and f" It printed:\n{printed}"))
         if reply.outcome == "bug":
-            raise RuntimeError(reply.text)
+            raise RuntimeError(reply.text.rstrip() + self._see_log())
         reply.raise_error()
         return reply
 
@@ -85,3 +93,6 @@ class EngineProcess:
         except subprocess.TimeoutExpired:  # It is stuck in native code that the problem file called.
             self._process.kill()
             self._process.wait()
+
+    def _see_log(self) -> str:
+        return f" See {self._log}." if self._log.exists() else ""

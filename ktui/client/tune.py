@@ -14,6 +14,7 @@ from ktui.core.problem.problem import Problem
 from ktui.core.states import StopReason
 from ktui.core.study.live_status import Activity
 from ktui.storage.catalog import StrPath, default_folder
+from ktui.storage.diagnostic_log import log_path
 
 if TYPE_CHECKING:
     from ktui.bench.loading.problem_source import ProblemSource
@@ -74,7 +75,8 @@ def run(
         raise
     study.refresh()
     if (stopped := study.state.stopped) is None:
-        raise KtuiError(error or "The engine died. Its finished trials are safe: run the same command to resume.")
+        remedy = "Its finished trials are safe: run the same command to resume"
+        raise KtuiError(error or f"The engine died; see {log_path(study.folder)}. {remedy}.")
     if stopped.reason == StopReason.FAILED:
         raise KtuiError(stopped.message) from (RuntimeError(stopped.detail) if stopped.detail else None)
     return study

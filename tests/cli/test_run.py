@@ -66,6 +66,14 @@ def test_an_error_in_the_users_code_shows_their_frames_only(tmp_path):
     assert "Pass np.int32(64)" in refusal(problem)
 
 
+def test_an_engine_that_dies_as_it_starts_is_explained(tmp_path, monkeypatch):
+    edit(problem := write_toy(tmp_path), "import ktui", "import ktui, os; os.abort()")
+    assert f"See {tmp_path}/s/engine.log" in ktui("run", problem, "--study", tmp_path / "s", status=1).stderr
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['ktui.engine.server'] = None")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert "import of ktui.engine.server halted" in ktui("run", problem, status=1).stderr
+
+
 def test_files_as_people_save_them(tmp_path):
     problem = write_toy(tmp_path / "mes noyaux é 'x' $y")
     for file, mark in ((problem, b"#"), (problem.with_suffix(".c"), b"//"), (problem.with_name("scale.h"), b"//")):
