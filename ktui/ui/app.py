@@ -14,13 +14,14 @@ from textual.driver import Driver
 from textual.filter import LineFilter
 
 from ktui.client.protocol import LaunchRequest
+from ktui.client.study import Study
 from ktui.core.errors import InputError, KtuiError
 from ktui.ui.config import config_file
 from ktui.ui.keymap import Keymap
 from ktui.ui.modals.base import MAX_TYPED, Choice, Pager, Picker, Prompt, Question
 from ktui.ui.modals.help import open_help, open_palette
 from ktui.ui.model.background import Lanes
-from ktui.ui.model.loader import Opening, OpenStudy
+from ktui.ui.model.loader import Opening
 from ktui.ui.model.session import ENGINE_LANE, PROFILE_LANE
 from ktui.ui.screens.home import Home
 from ktui.ui.screens.loading import Waiting
@@ -189,7 +190,7 @@ class Ktui(App[None]):
         self._wait_for(Opening(launch), failed)
 
     def _wait_for(self, opening: Opening, failed: Callable[[KtuiError], None]) -> None:
-        def opened(study: OpenStudy) -> None:
+        def opened(study: Study) -> None:
             if not waiting.is_over:
                 waiting.is_over = True
                 self._show(StudyScreen(self, study))

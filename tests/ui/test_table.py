@@ -1,5 +1,6 @@
 """The table: its cursor, order and filters, on a log that the test writes."""
 
+import asyncio
 import json
 import random
 import re
@@ -155,3 +156,19 @@ async def test_knobs_may_have_the_names_of_columns(tmp_path):
         assert re.search(r"#ms +1.000 +2.000", screen) and re.search(r"│ ratio +2 +1 ", screen)
         await user.press("escape", "l", "l", "l", "s")
         assert [row.config for row in listed(user)] == configs[::-1]
+
+
+async def test_an_export_or_analysis_in_a_thread_does_not_see_later_events(tmp_path):
+    async with using(plain_study(tmp_path)) as user:
+        id, snapshot = user.session.best.id, await asyncio.to_thread(user.session.current_state)
+        await add(user, e.Sampled(SHAPE, {id: [1.0] * 9}, "retime"), e.Rejected(id, SHAPE, "wrong", "differs"))
+        best = snapshot.best(SHAPE)
+        assert (best.id, best.median_ms, best.samples_ms) == (id, 10.0, [10.0] * 5) and user.session.best.id != id
+
+
+async def test_an_open_comparison_follows_new_samples(tmp_path):
+    async with using(plain_study(tmp_path)) as user:
+        await user.settle()
+        assert "1.100x its time" in await user.press("j", "c")
+        assert "1.100x its time" not in await add(user, e.Sampled(SHAPE, {user.session.best.id: [5.0] * 50}, "retime"))
+        assert user.app.dialog

@@ -5,6 +5,7 @@ import math
 from collections.abc import Collection
 
 from ktui.core.problem.shape import Shape
+from ktui.core.study.results import ShapeResults
 from ktui.core.study.state import StudyState
 
 EXACT_COMBINATIONS = 200_000
@@ -17,12 +18,9 @@ class Portfolio:
         self.regrets: dict[str, dict[str, float]] = {}
         """By schedule and shape: its time over that of the shape's best, less one. Absent where it cannot win."""
         for shape in self.shapes:
-            best, final = state.best(shape.key), state.final(shape.key)
-            assert best
-            raced = {standing.id: standing.versus.ratio for standing in final.standings} if final else {}
+            results = ShapeResults(state, shape.key, state.best(shape.key))
             for candidate in state.leaders(shape.key):
-                ratio = raced.get(candidate.id, candidate.median_ms / best.median_ms)
-                self.regrets.setdefault(candidate.id, {})[shape.key] = max(ratio - 1, 0.0)
+                self.regrets.setdefault(candidate.id, {})[shape.key] = max((results.ratio(candidate) or 1) - 1, 0.0)
 
     def weighted_regret(self, ids: Collection[str], held_out: bool = False) -> float | None:
         """Of using the best of `ids` on each shape. None where some shape has no time for any of them."""

@@ -1,11 +1,16 @@
 """The figures that a study is quoted by, worked out once so that exports, reports and the app agree."""
 
-from ktui.core.states import StopReason
+from bisect import bisect_left
+
+from ktui.core.states import Phase, StopReason
 from ktui.core.statistics import SAME, Comparison, compare
 from ktui.core.study.events import Standing
+from ktui.core.study.live_status import Activity
 from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
 
+RIVALS = 50
+"""How many places behind the best a runner-up is looked for."""
 ENDINGS: dict[str, str] = {
     StopReason.TRIALS: "the trials are spent",
     StopReason.TIME: "the time is spent",
@@ -14,10 +19,53 @@ ENDINGS: dict[str, str] = {
 """Why a search finished, in words for the user."""
 
 
+class ShapeResults:
+    """The results of one shape, with its best and its final looked up once, for quoting many candidates."""
+
+    def __init__(self, state: StudyState, shape: str, best: Candidate | None = None) -> None:
+        self.state, self.shape, self.best = state, shape, best
+        self.standings = final_standings(state, shape)
+
+    @property
+    def fastest(self) -> Candidate | None:
+        """Excluded or not."""
+        return next(iter(self.state.revision.ranking(self.shape)), None)
+
+    @property
+    def runner_up(self) -> Candidate | None:
+        revision, ranking = self.state.revision, self.state.revision.ranking(self.shape)
+        at = bisect_left(ranking, self.best) if self.best else 0
+        rivals = [*(revision.by_shape[self.shape][id] for id in self.standings), *ranking[at : at + RIVALS]]
+        return next((rival for rival in rivals if rival is not self.best and self.state.can_win(rival)), None)
+
+    def timed(self, candidate: Candidate) -> Candidate | Standing:
+        """Where its times are read from: a finalist's are the fresh ones of the final, as in the export."""
+        return self.standings.get(candidate.id, candidate)
+
+    def ratio(self, candidate: Candidate) -> float | None:
+        if standing := self.standings.get(candidate.id):
+            return standing.versus.ratio
+        return candidate.median_ms / self.best.median_ms if self.best and candidate.ok else None
+
+    def versus(self, candidate: Candidate, other: Candidate) -> tuple[Comparison, bool]:
+        """The verdict, and whether it comes from a race in which the two took turns."""
+        if candidate.id in self.standings and other.id in self.standings:
+            mine, theirs = self.standings[candidate.id], self.standings[other.id]
+            return mine.versus if other is self.best else compare(mine.samples_ms, theirs.samples_ms, paired=True), True
+        for race in reversed(self.state.revision.races):
+            samples = {standing.id: standing.samples_ms for standing in race.standings}
+            if race.shape == self.shape and candidate.id in samples and other.id in samples:
+                return compare(samples[candidate.id], samples[other.id], paired=True), True
+        return compare(candidate.samples_ms, other.samples_ms), False
+
+
+def final_standings(state: StudyState, shape: str) -> dict[str, Standing]:
+    """The results of the shape's final by schedule id; empty where it has no valid final."""
+    return {entry.id: entry for entry in final.standings} if (final := state.final(shape)) else {}
+
+
 def standing(state: StudyState, candidate: Candidate) -> Standing | None:
-    """Its result in the shape's final, while that stands."""
-    final = state.final(candidate.shape)
-    return next((entry for entry in final.standings if entry.id == candidate.id), None) if final else None
+    return final_standings(state, candidate.shape).get(candidate.id)
 
 
 def reported_ms(state: StudyState, candidate: Candidate) -> float:
@@ -54,6 +102,15 @@ def cache_state(state: StudyState) -> str:
 def strategy_used(state: StudyState) -> str:
     """A plan leaves the strategy nothing to choose."""
     return "plan" if state.settings.plan else state.strategy
+
+
+def phase(state: StudyState, activity: Activity | None) -> Phase:
+    """The study's phase, given its engine's live status. The log's record of a pause is the newer, so it decides."""
+    if activity is None:
+        return state.stopped.reason.phase if state.stopped else Phase.DEAD
+    if state.steering.paused:
+        return Phase.PAUSED
+    return Phase.SEARCHING if activity.phase == Phase.PAUSED else activity.phase
 
 
 def stop_reason(state: StudyState) -> str:

@@ -3,6 +3,9 @@
 import math
 from bisect import bisect_left, insort
 from collections import Counter
+from copy import copy
+from dataclasses import dataclass
+from typing import TypeVar
 
 from ktui.core.device_info import Peaks
 from ktui.core.expression import parse
@@ -11,45 +14,35 @@ from ktui.core.states import RacePurpose, Status
 from ktui.core.statistics import quantile
 from ktui.core.study.events import Judged, Opened, Pruned, Raced, Rejected, Sampled, Standing, Trial
 
+T = TypeVar("T")
+RACES_KEPT = 32
 FEW_SAMPLES = 100
 """Up to this many are quicker to insert one by one than to merge."""
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Candidate:
-    """A trial, with all that was learnt about it since."""
+    """A schedule's result on one shape: its trial, updated by later samples, races and checks."""
 
-    __slots__ = (
-        "_ordered",
-        "config",
-        "id",
-        "log",
-        "median_ms",
-        "number",
-        "p95_ms",
-        "reason",
-        "retimed",
-        "samples_ms",
-        "shape",
-        "standing",
-        "status",
-        "trial",
-    )
-
-    def __init__(self, number: int, trial: Trial) -> None:
-        self.number = number
-        """Counted from 1 in its revision, in the order first tried."""
-        self.trial = trial
-        self.id, self.shape, self.config = trial.id, trial.shape, trial.config
-        self.status, self.reason, self.log = trial.status, trial.reason, trial.log
-        self.samples_ms = trial.samples_ms
-        self.standing: Standing | None = None
-        """From the latest re-time or final that it ran in."""
-        self.retimed = False
-        """Whether it ran in a re-time that the user asked for."""
-        self._ordered: list[float] | None = None
-        """Kept for the few that are timed again: a night's search adds to its best schedule thousands of times."""
-        self.median_ms = self.p95_ms = math.inf
-        self.summarise()
+    number: int
+    """Counted from 1 in its revision, in the order first tried."""
+    trial: Trial
+    id: str
+    shape: str
+    config: Config
+    status: Status
+    reason: str
+    log: str
+    samples_ms: list[float]
+    median_ms: float = math.inf
+    """Infinite for a failed schedule, whatever samples it has; so is `p95_ms`."""
+    p95_ms: float = math.inf
+    standing: Standing | None = None
+    """From the latest re-time or final that it ran in."""
+    retimed: bool = False
+    """Whether it ran in a re-time that the user asked for."""
+    _ordered: list[float] | None = None
+    """The sorted samples, kept only once more are added: a long search adds to its best thousands of times."""
 
     @property
     def ok(self) -> bool:
@@ -67,12 +60,9 @@ class Candidate:
         self.summarise()
 
     def summarise(self) -> None:
-        """A failed schedule's times are infinite, whatever samples it has."""
         if self.status == Status.OK:
             ordered = self._ordered or sorted(self.samples_ms)
             self.median_ms, self.p95_ms = quantile(ordered, 0.5), quantile(ordered, 0.95)
-        else:
-            self.median_ms = self.p95_ms = math.inf
 
     def __lt__(self, other: "Candidate") -> bool:
         """The order of rank: by median, then p95, then schedule."""
@@ -94,6 +84,8 @@ class Revision:
         self.by_shape: dict[str, dict[str, Candidate]] = {}
         self.statuses: Counter[Status] = Counter()
         self.pruned: dict[tuple[str, str], Pruned] = {}
+        self.races: tuple[Raced, ...] = ()
+        """The latest races, which tell whether two schedules were timed in turns."""
         self.finals: dict[str, Raced] = {}
         self.final_trials: dict[str, int] = {}
         """How many trials each shape had at its final; absent where the terms of that final have changed since."""
@@ -105,6 +97,8 @@ class Revision:
         self.fields: dict[str, Fields] = {}
         """Each shape's fields, by its key, including shapes that the problem no longer names."""
         self._rankings: dict[str, list[Candidate]] = {}
+        self._shared, self._copied = 0, set[int]()
+        """Snapshots share the first `_shared` candidates, except those whose numbers are in `_copied`."""
         self.reopen(opened)
 
     @property
@@ -155,8 +149,18 @@ class Revision:
         values = {**fields, **config}
         return all(parse(rule).holds(values) for rule in self.problem.rules)
 
+    def snapshot(self) -> "Revision":
+        """A read-only copy. It shares the candidates, which this revision copies from now on before changing them."""
+        self._shared, self._copied = len(self.trials), set()
+        snapshot = with_own_containers(self)
+        snapshot.by_shape = {shape: tried.copy() for shape, tried in self.by_shape.items()}
+        snapshot._rankings = {shape: ranking.copy() for shape, ranking in self._rankings.items()}
+        return snapshot
+
     def add_trial(self, trial: Trial) -> None:
-        candidate = Candidate(len(self.trials) + 1, trial)
+        outcome = trial.status, trial.reason, trial.log, trial.samples_ms
+        candidate = Candidate(len(self.trials) + 1, trial, trial.id, trial.shape, trial.config, *outcome)
+        candidate.summarise()
         self.trials.append(candidate)
         self.by_shape[trial.shape][trial.id] = candidate
         self.judged_current = False
@@ -165,22 +169,24 @@ class Revision:
 
     def add_samples(self, event: Sampled) -> None:
         for id, samples in event.samples_ms.items():
-            candidate = self._unrank(self.by_shape[event.shape][id])
+            candidate = self._check_out(event.shape, id)
             candidate.add_samples(samples)
             self._rank(candidate)
 
     def reject(self, event: Rejected) -> None:
-        candidate = self._unrank(self.by_shape[event.shape][event.id])
+        candidate = self._check_out(event.shape, event.id)
         self.statuses[candidate.status] -= 1
         self.statuses[event.status] += 1
         candidate.status, candidate.reason, candidate.log = event.status, event.reason, event.log
-        candidate.summarise()
+        candidate.median_ms = candidate.p95_ms = math.inf
 
     def add_race(self, event: Raced) -> None:
+        self.races = (*self.races, event)[-RACES_KEPT:]
         for standing in event.standings:
-            candidate = self.by_shape[event.shape][standing.id]
+            candidate = self._check_out(event.shape, standing.id)
             candidate.standing = standing
             candidate.retimed |= event.purpose == RacePurpose.RETIME
+            self._rank(candidate)
         if event.purpose == RacePurpose.FINAL:
             self.finals[event.shape], self.judged_current = event, False
             self.final_trials[event.shape] = len(self.by_shape[event.shape])
@@ -189,7 +195,20 @@ class Revision:
         if candidate.shape in self._rankings and candidate.ok:
             insort(self._rankings[candidate.shape], candidate)
 
-    def _unrank(self, candidate: Candidate) -> Candidate:
-        if (ranking := self._rankings.get(candidate.shape)) is not None and candidate.ok:
+    def _check_out(self, shape: str, id: str) -> Candidate:
+        """Take a candidate out of the ranking to change it. One that a snapshot shares is replaced by a copy."""
+        candidate = self.by_shape[shape][id]
+        if (ranking := self._rankings.get(shape)) is not None and candidate.ok:
             del ranking[bisect_left(ranking, candidate)]
+        if candidate.number <= self._shared and candidate.number not in self._copied:
+            self._copied.add(candidate.number)
+            candidate = self.by_shape[shape][id] = self.trials[candidate.number - 1] = copy(candidate)
+            candidate.samples_ms, candidate._ordered = copy(candidate.samples_ms), copy(candidate._ordered)
         return candidate
+
+
+def with_own_containers(original: T) -> T:
+    """A shallow copy whose list and dict attributes are shallow copies too."""
+    result = copy(original)
+    vars(result).update({name: copy(value) for name, value in vars(original).items() if isinstance(value, list | dict)})
+    return result

@@ -1,11 +1,13 @@
 """How each revision fared against the best one before it."""
 
+from typing import Literal
+
 from ktui.core.states import Status
 from ktui.core.study.revision import Revision
 from ktui.core.study.state import StudyState
 
 
-def verdict(revision: Revision) -> str:
+def verdict(revision: Revision) -> Literal["kept", "reverted", "failed", "open"]:
     """ "kept", "reverted" (not measurably faster), "failed" (nothing passed) or "open" (no final yet)."""
     if not revision.statuses[Status.OK]:
         return "failed" if revision.trials else "open"

@@ -1,7 +1,7 @@
 """A study's state: a fold over its events, so that the engine, the screen and the exports cannot disagree."""
 
-import math
 from collections.abc import Iterable, Iterator
+from copy import copy
 from typing import NamedTuple
 
 from ktui.core.errors import KtuiError
@@ -9,19 +9,10 @@ from ktui.core.schedule import schedule_id
 from ktui.core.states import Phase, StopReason
 from ktui.core.study import events as e
 from ktui.core.study.actions import Action, AddBudget, Finish, Pause, Retime, SetStrategy, Try, Undo
-from ktui.core.study.revision import Candidate, Revision
-from ktui.core.study.settings import DEFAULT_TRIALS, TRIALS_PER_EXTRA_SHAPE, Settings
+from ktui.core.study.budget import Budget, limits
+from ktui.core.study.revision import Candidate, Revision, with_own_containers
+from ktui.core.study.settings import Settings
 from ktui.core.study.steering import Steering
-
-FINAL_SHARE, MOST_KEPT_BACK_S = 0.15, 120.0
-"""Of the time that the user last granted, this share is kept back for the final, up to what a final can use."""
-
-
-class Budget(NamedTuple):
-    """The search ends at the first limit that it reaches; with neither, when the space is used up."""
-
-    trials: int | None
-    seconds: float | None
 
 
 class Entry(NamedTuple):
@@ -49,8 +40,8 @@ class StudyState:
         self.steering = Steering()
         self.widened = False
         """The search had run out of schedules, and steering has let more in since."""
-        self._eligible: dict[Candidate, bool] = {}
-        """Whether the space and the steering let a schedule win, for as long as neither changes."""
+        self._eligible: dict[int, bool] = {}
+        """By trial number, whether the space and the steering let it win. Cleared when either changes."""
         self._last_runs: dict[int, tuple[Settings, e.Started | None, e.Stopped | None]] = {}
         """By revision, the latest run on it that another has followed."""
         self.notes: list[e.Noted] = []
@@ -93,32 +84,15 @@ class StudyState:
         return self._limits()[1]
 
     def _limits(self) -> tuple[Budget, float]:
-        trials, seconds, granted_s = self.settings.trials, self.settings.seconds, 0.0
-        if trials is None and seconds is None and self.settings.strategy != "exhaustive" and not self.settings.plan:
-            trials = DEFAULT_TRIALS + TRIALS_PER_EXTRA_SHAPE * (len(self.shapes) - 1 if self.current else 0)
-        for action, tried, elapsed_s in self.actions.values():
-            if isinstance(action, Finish):
-                trials, seconds = tried, None
-            elif isinstance(action, AddBudget):
-                replaces = (action.trials and trials is None) or (action.seconds and seconds is None)
-                # The other limit goes too where it has been reached, or the addition would buy nothing.
-                if action.trials:
-                    trials = max(trials or 0, tried) + action.trials
-                elif replaces or tried >= (trials or 0):
-                    trials = None
-                if action.seconds:
-                    seconds, granted_s = max(seconds or 0.0, elapsed_s) + action.seconds, elapsed_s
-                elif replaces or elapsed_s >= _search_ends_s(seconds, granted_s):
-                    seconds = None
-        return Budget(trials, seconds), _search_ends_s(seconds, granted_s)
+        return limits(self.settings, len(self.shapes) if self.current else 1, self.actions.values())
 
     def is_excluded(self, candidate: Candidate) -> bool:
         return self.steering.excludes(candidate.id, candidate.config, self.revision.fields[candidate.shape])
 
     def can_win(self, candidate: Candidate) -> bool:
-        if (eligible := self._eligible.get(candidate)) is None:
+        if (eligible := self._eligible.get(candidate.number)) is None:
             eligible = not self.is_excluded(candidate) and self.revision.in_space(candidate.config, candidate.shape)
-            self._eligible[candidate] = eligible
+            self._eligible[candidate.number] = eligible
         return eligible and candidate.ok
 
     def leaders(self, shape: str) -> Iterator[Candidate]:
@@ -152,17 +126,15 @@ class StudyState:
 
     def mandatory_finalists(self, shape: str) -> list[Candidate]:
         """Those who run in a final whatever their times: the pins, the default and the best known schedule."""
-        mandatory_finalists = [*(self.revision.get(shape, id) for id in self.steering.pins), self.default(shape)]
-        mandatory_finalists.append(self.best_known(shape))
-        return [finalist for finalist in mandatory_finalists if finalist and self.can_win(finalist)]
+        pinned = [self.revision.get(shape, id) for id in self.steering.pins]
+        return [c for c in (*pinned, self.default(shape), self.best_known(shape)) if c and self.can_win(c)]
 
     def needs_final(self, shape: str) -> bool:
         if (final := self.final(shape)) is None:
             return self.best(shape) is not None
         raced = {standing.id for standing in final.standings}
-        return (self.settings.stress and not final.stressed) or any(
-            g.id not in raced for g in self.mandatory_finalists(shape)
-        )
+        missing = any(finalist.id not in raced for finalist in self.mandatory_finalists(shape))
+        return missing or (self.settings.stress and not final.stressed)
 
     def has_work_left(self) -> bool:
         """Whether there is more to search, a shape lacks a final that stands, or a pin has yet to be tried on one."""
@@ -178,11 +150,18 @@ class StudyState:
 
     def at_revision(self, number: int) -> "StudyState":
         """A view for reading, in which another revision is the current one."""
-        view = StudyState()
-        vars(view).update(vars(self), current=self.revisions[number], _eligible={})
+        view = copy(self)
+        view.current, view._eligible = self.revisions[number], {}
         if view.current is not self.current and number in self._last_runs:
             view.settings, view.started, view.stopped = self._last_runs[number]
         return view
+
+    def snapshot(self) -> "StudyState":
+        """A read-only copy that later events do not change, so that another thread can read it."""
+        snapshot = with_own_containers(self)
+        snapshot.revisions = {number: revision.snapshot() for number, revision in self.revisions.items()}
+        snapshot.current = snapshot.revisions[self.revision.number]
+        return snapshot
 
     def apply(self, event: e.Event) -> None:
         self.position += 1
@@ -276,7 +255,3 @@ class StudyState:
 
     def _sum_actions(self) -> None:
         self.steering = Steering().after(entry.action for entry in self.actions.values())
-
-
-def _search_ends_s(seconds: float | None, granted_s: float) -> float:
-    return math.inf if seconds is None else seconds - min(FINAL_SHARE * (seconds - granted_s), MOST_KEPT_BACK_S)

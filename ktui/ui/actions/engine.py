@@ -43,10 +43,8 @@ class EngineControls(View):
             names = ", ".join(Path(path).name for path in session.edited)
             return f"{names} changed. {resume} tunes it as a new revision, from these leaders.", "strong warn"
         if phase == Phase.DEAD:
-            return (
-                f"The engine died. {session.trouble or 'Its finished trials are safe.'} {resume} resumes the search.",
-                "bad",
-            )
+            detail = session.trouble or "Its finished trials are safe."
+            return f"The engine died. {detail} {resume} resumes the search.", "bad"
         if session.trouble:
             return session.trouble, "bad"
         if phase == Phase.FAILED and stopped:
@@ -133,9 +131,8 @@ class EngineControls(View):
             self._matches = matches
             then()
 
-        self._shell.lanes.run(
-            partial(matching_studies, self._study.folder, self._session.problem), found, lambda _: None
-        )
+        search = partial(matching_studies, self._study.folder, self._session.problem)
+        self._shell.lanes.run(search, found, lambda _: None)
 
     def _restart(self, doing: str, **options: Any) -> None:
         def work() -> None:

@@ -42,10 +42,8 @@ def export_as(session: Session) -> None:
     def ask_where(format: str) -> None:
         def preview(text: str, width: int) -> list[Line]:
             path = _path(text)
-            exists = os.path.exists(path)
-            return wrap(
-                f"{'Replaces' if exists else 'Writes'} {os.path.abspath(path)}", width, "warn" if exists else "dim"
-            )
+            verb, role = ("Replaces", "warn") if os.path.exists(path) else ("Writes", "dim")
+            return wrap(f"{verb} {os.path.abspath(path)}", width, role)
 
         def accept(text: str) -> None:
             export_to(session, format, _path(text))
@@ -53,9 +51,8 @@ def export_as(session: Session) -> None:
         field = Field(str(export_path(session, format)), selected=True)
         session.shell.open(Prompt(session.shell, f"Export {format} to", accept, preview, field, "export"))
 
-    session.shell.open(
-        Question(session.shell, "Export as", [Choice(name, partial(ask_where, name)) for name in FORMATS])
-    )
+    choices = [Choice(name, partial(ask_where, name)) for name in FORMATS]
+    session.shell.open(Question(session.shell, "Export as", choices))
 
 
 def copy_defines(session: Session, rows: list[Row]) -> None:

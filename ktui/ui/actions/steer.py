@@ -142,19 +142,16 @@ def hold(session: Session, knob: str) -> None:
         said = f"Will {describe_action(read(text))}." if "=" in text else how
         return [*wrap(said, width), [], *_knob_list(session, width)]
 
-    field = Field(f"{knob}=" if knob else "")
-    session.shell.open(
-        Prompt(session.shell, "Hold a knob", lambda text: steer(session, read(text)), preview, field, "hold")
-    )
+    field, shell = Field(f"{knob}=" if knob else ""), session.shell
+    shell.open(Prompt(shell, "Hold a knob", lambda text: steer(session, read(text)), preview, field, "hold"))
 
 
 def extend(session: Session) -> None:
     def read(text: str) -> a.Action:
         count = text.replace(",", "")
         is_count = count.isascii() and count.isdigit() and len(count) < 12
-        return validate_action(
-            session.state, a.AddBudget(trials=int(count)) if is_count else a.AddBudget(seconds=parse_duration(text))
-        )
+        action = a.AddBudget(trials=int(count)) if is_count else a.AddBudget(seconds=parse_duration(text))
+        return validate_action(session.state, action)
 
     def preview(text: str, width: int) -> list[Line]:
         lines: list[Line] = []
@@ -166,10 +163,8 @@ def extend(session: Session) -> None:
             lines = wrap(f"Will {describe_action(action)}{instead}.", width)
         return lines + wrap("A number of trials, such as 100, or a time, such as 30s or 5m.", width, "dim")
 
-    field = Field("1m" if session.state.budget.seconds else "100", selected=True)
-    session.shell.open(
-        Prompt(session.shell, "Add to the budget", lambda text: steer(session, read(text)), preview, field, "add")
-    )
+    field, shell = Field("1m" if session.state.budget.seconds else "100", selected=True), session.shell
+    shell.open(Prompt(shell, "Add to the budget", lambda text: steer(session, read(text)), preview, field, "add"))
 
 
 def change_strategy(session: Session) -> None:

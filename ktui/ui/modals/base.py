@@ -235,13 +235,10 @@ class Pager(Text):
     def _turn(self, tab: int) -> None:
         self._tab, self.index = tab % len(self._sections), 0
 
-    def do_right(self) -> None:
-        self._turn(self._tab + 1)
+    def move_across(self, step: int) -> None:
+        self._turn(self._tab + step)
 
-    def do_left(self) -> None:
-        self._turn(self._tab - 1)
-
-    do_next_page, do_previous_page = do_right, do_left
+    do_next_page, do_previous_page = Rows.do_right, Rows.do_left
 
     def do_open(self) -> None:
         self._shell.dismiss()

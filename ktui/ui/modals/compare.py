@@ -24,22 +24,20 @@ class SideBySide(Text):
         self.do_retime = partial(retime, session, list(field))
 
     def draw(self, sheet: Sheet) -> None:
-        session, field = self._session, self._field
-        if session.state.revision.get(session.shape, field[0].id) is not field[0]:
+        session = self._session
+        if not (field := list(filter(None, map(session.latest, self._field)))):
             session.shell.post(session.shell.dismiss)  # Another viewer has opened a new revision.
             return
+        self._field = field
         width = min(74 if sheet.width < 110 else 100, sheet.width - FRAME)
-        lines, title = [*self._verdicts(width), [], *self._figures(width)], "Compare"
+        lines = [*self._verdicts(width), [], *self._figures(width)]
         height = len(field) * 3 + 2 if sheet.height > 30 else len(field) + 1 if sheet.height >= 20 else 0
-        size = width, len(lines) + height + 1
-        inside = panel(
-            sheet, session.shell, title, size, [("retime", "race them"), ("back", "close")], session.timing_label
-        )
+        hints = [("retime", "race them"), ("back", "close")]
+        inside = panel(sheet, session.shell, "Compare", (width, len(lines) + height + 1), hints, session.timing_label)
         text, picture = inside.above(inside.height - height)
         self.show(text, lines)
-        draw_samples(
-            picture, [(c.id[:8], session.timed(c).samples_ms, role) for c, role in zip(field, ROLES, strict=False)]
-        )
+        series = [(c.id[:8], session.timed(c).samples_ms, role) for c, role in zip(field, ROLES, strict=False)]
+        draw_samples(picture, series)
 
     def _verdicts(self, width: int) -> list[Line]:
         first, lines, apart = self._field[0], list[Line](), []

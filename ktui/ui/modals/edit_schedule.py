@@ -5,6 +5,7 @@ from functools import partial
 
 from ktui.client.validation import validate_action
 from ktui.core.errors import InputError
+from ktui.core.expression import parse
 from ktui.core.schedule import Config, Value, schedule_id
 from ktui.core.study.actions import Try
 from ktui.ui.modals.base import panel
@@ -48,33 +49,34 @@ class Editor(Rows):
             return f"{id[:8]} has been tried: {session.time_text(tried) if tried.ok else tried.reason}.", "text"
         if pruned := session.state.revision.pruned.get((session.shape, id)):
             return f"{id[:8]} does not fit the device: {pruned.reason}.", "warn"
+        return (refusal, "bad") if (refusal := self._refusal()) else (f"{id[:8]} is new.", "good")
+
+    def _refusal(self) -> str:
+        """Why the engine would refuse to try the schedule; empty if it would not."""
+        session = self._session
+        values = session.state.revision.fields[session.shape] | self._config
+        if broken := [rule for rule in session.problem.rules if not parse(rule).holds(values)]:
+            return f"This breaks the rule {broken[0]!r}."
         try:
             validate_action(session.state, Try([self._config], session.shape))
         except InputError as error:
-            broken = str(error).partition(" breaks ")[2]
-            return f"This breaks {broken}" if broken else str(error), "bad"
-        return f"{id[:8]} is new.", "good"
+            return str(error)
+        return ""
 
     def _set(self, index: int, knob: str, value: Value) -> None:
         self.index, self._config[knob] = index, value
 
-    def _turn(self, step: int) -> None:
+    def move_across(self, step: int) -> None:
         for knob, values in list(self._knobs.items())[self.index : self.index + 1]:
             self._config[knob] = values[(values.index(self._config[knob]) + step) % len(values)]
 
-    def do_right(self) -> None:
-        self._turn(1)
-
-    def do_left(self) -> None:
-        self._turn(-1)
-
     def do_open(self) -> None:
-        session, id, role = self._session, schedule_id(self._config), self._outlook()[1]
-        if role == "bad":
-            return
-        session.shell.dismiss()
-        if role == "good":
+        session, id, revision = self._session, schedule_id(self._config), self._session.state.revision
+        if not revision.get(session.shape, id) and (session.shape, id) not in revision.pruned:
+            if self._refusal():
+                return
             session.steer(Try([self._config], session.shape), f"Trying {id[:8]} next.")
+        session.shell.dismiss()
         self._show(id)
 
 

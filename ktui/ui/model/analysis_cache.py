@@ -2,11 +2,9 @@
 
 import time
 from collections.abc import Callable, Hashable
-from copy import copy
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ktui.core.errors import KtuiError
 from ktui.core.study.state import StudyState
 from ktui.ui.widgets.base import Shell
 
@@ -49,8 +47,6 @@ class Findings:
                 began = time.thread_time()
                 try:
                     finding.value = analyse(state, *arguments)
-                except (ArithmeticError, ValueError) as error:  # A shared candidate can fail a check half-way through.
-                    raise KtuiError(f"The analysis {analyse.__name__} failed, and will run again: {error}.") from error
                 finally:
                     finding.due = time.monotonic() + max(LEAST_REST_S, REST_PER_WORK * (time.thread_time() - began))
                     finding.position, finding.running = state.position, False
@@ -69,17 +65,6 @@ class Findings:
     def snapshot(self) -> StudyState:
         """A state that another thread can walk while this one grows. The candidates are shared."""
         if self._copy is None or self._copy.position != self._state.position:
-            self._copy = state = _with_own_containers(self._state)
-            state.current = state.revisions[state.revision.number] = _with_own_containers(state.revision)
-            self._copy_due = time.monotonic() + len(state.revision.trials) / TRIALS_PER_COPY_S
+            self._copy = self._state.snapshot()
+            self._copy_due = time.monotonic() + len(self._state.revision.trials) / TRIALS_PER_COPY_S
         return self._copy
-
-
-def _with_own_containers(original: T) -> T:
-    twin = copy(original)
-    for name, value in vars(original).items():
-        if isinstance(value, dict) and isinstance(next(iter(value.values()), None), list | dict):
-            setattr(twin, name, {key: copy(inner) for key, inner in value.items()})
-        elif isinstance(value, list | dict):
-            setattr(twin, name, copy(value))
-    return twin

@@ -7,33 +7,9 @@ from ktui.client.protocol import LaunchRequest
 from ktui.client.start_or_attach import StartOrAttach
 from ktui.client.study import Study
 from ktui.core.errors import InputError
-from ktui.core.study.events import Event, Opened, Raced
 from ktui.storage.event_log import bulk_load
 
 RETRY_S = 0.2
-RACES_KEPT = 32
-
-
-class OpenStudy(Study):
-    """Also keeps the revision's latest races, which the state does not: they say who took turns with whom."""
-
-    def __init__(self, folder: str) -> None:
-        self.races: tuple[Raced, ...] = ()
-        """Replaced and never changed: a filter reads them from another thread."""
-        self._revision = 0
-        super().__init__(folder)
-
-    def refresh(self) -> list[Event]:
-        for event in (events := super().refresh()):
-            self.remember(event)
-        return events
-
-    def remember(self, event: Event) -> None:
-        if type(event) is Raced:
-            self.races = (*self.races, event)[-RACES_KEPT:]
-        elif type(event) is Opened and event.number != self._revision:
-            self._revision = event.number
-            self.races = ()
 
 
 class Opening:
@@ -52,7 +28,7 @@ class Opening:
         """What `wait` is waiting on."""
         return self._claim.step if self._claim and not self._later_step else self._later_step
 
-    def wait(self) -> OpenStudy:
+    def wait(self) -> Study:
         if self._claim and not self._claim.wait():
             self.options_ignored = bool(self.launch.options)
         self._later_step = "reading the study"
@@ -68,9 +44,9 @@ class Opening:
         if self._claim:
             self._claim.cancel()
 
-    def _load(self) -> OpenStudy:
+    def _load(self) -> Study:
         with bulk_load():
-            study = OpenStudy(self.launch.folder)
+            study = Study(self.launch.folder)
             if study.state.current:
                 next(study.state.leaders(study.state.shapes[0]), None)  # Ranks every trial, off the app's thread.
             gc.freeze()  # A full collection would walk every trial, and hold up a key for as long.

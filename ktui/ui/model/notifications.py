@@ -7,8 +7,6 @@ from ktui.core.study.revision_verdict import verdict
 from ktui.ui.formatting import ratio_text
 from ktui.ui.model.session import Session
 
-NEW_BEST = "New best"
-
 
 def tell(session: Session, event: e.Event) -> None:
     """Called once the event has been applied, and before `session.best` has followed it."""
@@ -20,16 +18,15 @@ def tell(session: Session, event: e.Event) -> None:
             say(f"{id[:8]} failed a later check and is out: {reason}", "bad")
         case e.Trial() if event.shape == session.shape and (tried := session.state.revision.get(event.shape, event.id)):
             gain = best.median_ms / tried.median_ms if best and tried.ok else 0
-            if event.origin == Origin.USER:
+            may_announce = session.shell.message in (None, session.best_message)  # It replaces no other message.
+            if event.origin == Origin.USER and not tried.ok:
+                say(f"Your {event.id[:8]} failed: {tried.reason}.", "bad")
+            elif event.origin == Origin.USER:
                 versus = f", {1 / gain:.2f}x the best's time" if gain else ""
-                outcome = (
-                    f"takes {milliseconds(tried.median_ms)} ms{label}{versus}"
-                    if tried.ok
-                    else f"failed: {tried.reason}"
-                )
-                say(f"Your {event.id[:8]} {outcome}.", "good" if tried.ok else "bad")
-            elif gain > 1 and _may_announce_a_best(session) and tried is session.state.best(session.shape):
-                say(f"{NEW_BEST} {event.id[:8]}, {f'{gain - 1:.1%}' if gain < 2 else ratio_text(gain)} faster.")
+                say(f"Your {event.id[:8]} takes {milliseconds(tried.median_ms)} ms{label}{versus}.")
+            elif gain > 1 and may_announce and tried is session.state.best(session.shape):
+                say(f"New best {event.id[:8]}, {f'{gain - 1:.1%}' if gain < 2 else ratio_text(gain)} faster.")
+                session.best_message = session.shell.message
         case e.Raced(purpose=RacePurpose.RETIME, standings=[first, *others]):
             verdicts = ", ".join(f"{s.id[:8]} {s.versus.verdict} ({s.versus.ratio:.3f}x)" for s in others)
             alone = f"Re-timed {first.id[:8]}: {milliseconds(first.median_ms)} ms{label}."
@@ -37,12 +34,5 @@ def tell(session: Session, event: e.Event) -> None:
         case e.Judged(against=against, comparisons=comparisons):
             word, revision = verdict(session.state.revision), session.problem.number
             speeds = ", ".join(f"{max(c.ratio, 1 / c.ratio):.2f}x {c.verdict}" for c in comparisons.values())
-            say(
-                f"Revision {revision} is {word}. Against revision {against}: {speeds}.",
-                "good" if word == "kept" else "warn",
-            )
-
-
-def _may_announce_a_best(session: Session) -> bool:
-    """It takes the place of the last such message, and of no other."""
-    return session.shell.message is None or session.shell.message[0].startswith(NEW_BEST)
+            role = "good" if word == "kept" else "warn"
+            say(f"Revision {revision} is {word}. Against revision {against}: {speeds}.", role)

@@ -1,7 +1,6 @@
 """One open study: its state as the screen knows it, the shape in view, and the way to its engine."""
 
 import os
-from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -10,19 +9,19 @@ from typing import TypeVar
 
 from ktui.client.problem_files import changed_files, watched_files
 from ktui.client.start_or_attach import StartOrAttach
+from ktui.client.study import Study
 from ktui.core.errors import KtuiError
 from ktui.core.formatting import counted, milliseconds
 from ktui.core.states import Phase
-from ktui.core.statistics import Comparison, compare
 from ktui.core.study import events as e
 from ktui.core.study.actions import Action
 from ktui.core.study.live_status import Activity, Job
+from ktui.core.study.results import ShapeResults, final_standings, phase
 from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
 from ktui.ui.modals.base import Pager
 from ktui.ui.model.analysis_cache import Findings
 from ktui.ui.model.event_reader import Feed
-from ktui.ui.model.loader import OpenStudy
 from ktui.ui.screens.loading import Wait
 from ktui.ui.widgets.base import Shell
 
@@ -30,34 +29,31 @@ T = TypeVar("T")
 Row = Candidate | e.Pruned | Job
 """A line of the table. A job is queued or running, or is a pin that this shape has yet to try."""
 EDITS_EVERY_S = 1.0
-RIVALS = 50
-"""How far behind the best a runner-up is looked for."""
 VETTED_AT_ONCE = 2000
 ENGINE_LANE = "engine"
 """Requests reach the engine in the order of the keys."""
 PROFILE_LANE = "profile"
 
 
-class Session:
-    def __init__(self, shell: Shell, study: OpenStudy) -> None:
-        self.shell, self.study, self.state = shell, study, study.state
-        self.shape = self.state.shapes[0]
+class Session(ShapeResults):
+    def __init__(self, shell: Shell, study: Study) -> None:
+        super().__init__(study.state, study.state.shapes[0])
+        self.shell, self.study = shell, study
         self.findings = Findings(shell, self.state)
         self.activity = Activity(0, Phase.SEARCHING, self.state.revision.elapsed_s) if study.engine else None
         self._waits: list[Wait] = []
         self.claim: StartOrAttach | None = None
         """The engine that this viewer is starting."""
         self.trouble = ""
+        self.best_message: object = None
+        """The latest message that announced a new best."""
         self.edited: list[str] = []
         """The files that differ from the revision's copy."""
         self.listeners: list[Callable[[e.Event], None]] = []
-        self.best: Candidate | None = None
-        self.standings: dict[str, e.Standing] = {}
-        """Of the shape's final, while it stands."""
         self._heard_at, self._edits_due = shell.now(), 0.0
         self._stamps: object = None
         self._take_stock()
-        self._feed = Feed(study, shell.post, self._apply, self.hear, self._lose_touch)
+        self._feed = Feed(study, shell.post, self._apply, self.hear, partial(setattr, self, "trouble"))
 
     def close(self) -> None:
         self._feed.close()
@@ -73,14 +69,7 @@ class Session:
 
     @property
     def phase(self) -> Phase:
-        """The engine's phase. The study's own record of a pause is newer than the engine's latest notice."""
-        if self.activity and self.state.steering.paused:
-            return Phase.PAUSED
-        if self.activity:
-            return Phase.SEARCHING if self.activity.phase == Phase.PAUSED else self.activity.phase
-        if self.claim:
-            return Phase.STARTING
-        return self.state.stopped.reason.phase if self.state.stopped else Phase.DEAD
+        return Phase.STARTING if self.claim and not self.activity else phase(self.state, self.activity)
 
     @property
     def elapsed_s(self) -> float:
@@ -98,43 +87,16 @@ class Session:
         return "" if (timing := self.problem.device.timing) == "measured" else timing
 
     @property
-    def fastest(self) -> Candidate | None:
-        """Excluded or not."""
-        return next(iter(self.state.revision.ranking(self.shape)), None)
-
-    @property
     def why_no_best(self) -> str:
         return "No schedule that passed is allowed." if self.fastest else "No schedule has passed yet."
-
-    @property
-    def runner_up(self) -> Candidate | None:
-        revision, ranking = self.state.revision, self.state.revision.ranking(self.shape)
-        at = bisect_left(ranking, self.best) if self.best else 0
-        rivals = [*(revision.by_shape[self.shape][id] for id in self.standings), *ranking[at : at + RIVALS]]
-        return next((rival for rival in rivals if rival is not self.best and self.state.can_win(rival)), None)
-
-    def timed(self, candidate: Candidate) -> Candidate | e.Standing:
-        """Where its times are read from: a finalist's are the fresh ones of the final, as in the export."""
-        return self.standings.get(candidate.id, candidate)
 
     def time_text(self, candidate: Candidate) -> str:
         return f"{milliseconds(self.timed(candidate).median_ms)} ms {self.timing_label}".rstrip()
 
-    def ratio(self, candidate: Candidate) -> float | None:
-        if standing := self.standings.get(candidate.id):
-            return standing.versus.ratio
-        return candidate.median_ms / self.best.median_ms if self.best and candidate.ok else None
-
-    def versus(self, candidate: Candidate, other: Candidate) -> tuple[Comparison, bool]:
-        """The verdict, and whether it comes from a race in which the two took turns."""
-        if candidate.id in self.standings and other.id in self.standings:
-            mine, theirs = self.standings[candidate.id], self.standings[other.id]
-            return mine.versus if other is self.best else compare(mine.samples_ms, theirs.samples_ms, paired=True), True
-        for race in reversed(self.study.races):
-            samples = {standing.id: standing.samples_ms for standing in race.standings}
-            if race.shape == self.shape and candidate.id in samples and other.id in samples:
-                return compare(samples[candidate.id], samples[other.id], paired=True), True
-        return compare(candidate.samples_ms, other.samples_ms), False
+    def latest(self, candidate: Candidate) -> Candidate | None:
+        """The up-to-date version of a candidate kept from earlier; None if it is of another shape or revision."""
+        found = self.state.revision.get(self.shape, candidate.id)
+        return found if found and found.trial is candidate.trial else None
 
     def show_shape(self, shape: str) -> None:
         self.shape = shape
@@ -203,7 +165,6 @@ class Session:
     def _apply(self, events: list[e.Event]) -> None:
         for event in events:
             self.state.apply(event)
-            self.study.remember(event)
             for listener in self.listeners:
                 listener(event)
             if isinstance(event, e.Steered | e.Stopped | e.Raced):
@@ -225,17 +186,14 @@ class Session:
         state = self.state
         if self.shape not in state.shapes:
             self.shape = state.shapes[0]
-        final, ranking, end = state.final(self.shape), state.revision.ranking(self.shape), start + VETTED_AT_ONCE
-        self.standings = {standing.id: standing for standing in final.standings} if final else {}
-        if final or end >= len(ranking) or any(map(state.can_win, ranking[start:end])):
+        ranking, end = state.revision.ranking(self.shape), start + VETTED_AT_ONCE
+        self.standings = final_standings(state, self.shape)
+        if self.standings or end >= len(ranking) or any(map(state.can_win, ranking[start:end])):
             self.best = state.best(self.shape)
             return
-        if self.best and not (self.best is state.revision.get(self.shape, self.best.id) and state.can_win(self.best)):
-            self.best = None
+        former = self.best and self.latest(self.best)
+        self.best = former if former and state.can_win(former) else None
         self.shell.post(partial(self._take_stock, end), False)
-
-    def _lose_touch(self, why: str) -> None:
-        self.trouble = why
 
 
 def name_of(ids: Iterable[str]) -> str:

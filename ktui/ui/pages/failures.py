@@ -20,7 +20,7 @@ from ktui.ui.widgets.trial_table.columns import STATUS_WORDS
 
 class Group(NamedTuple):
     key: str
-    word: str
+    status: Status
     cause: str
     members: list[Candidate] | list[Pruned]
     pattern: str | None = None
@@ -28,8 +28,7 @@ class Group(NamedTuple):
 
 def groups_of(state: StudyState) -> list[Group]:
     failed = [
-        Group(cause(g.status, g.example.reason), STATUS_WORDS.get(g.status, g.status), g.cause, g.members, g.pattern)
-        for g in failure_groups(state)
+        Group(cause(g.status, g.example.reason), g.status, g.cause, g.members, g.pattern) for g in failure_groups(state)
     ]
     pruned: dict[str, list[Pruned]] = {}
     for event in state.revision.pruned.values():
@@ -105,7 +104,8 @@ class Failures(Page):
     def _draw_group(self, sheet: Sheet, group: Group) -> None:
         digits = max(len(f"{len(other.members):,}") for other in self._shown)
         count = f"{len(group.members):{digits},} "
-        x = sheet.line(0, [(count, "strong"), (f"{group.word:<8}", "dim" if group.word == Status.PRUNED else "bad")])
+        word, role = STATUS_WORDS.get(group.status, group.status), "dim" if group.status == Status.PRUNED else "bad"
+        x = sheet.line(0, [(count, "strong"), (f"{word:<8}", role)])
         end = sheet.width
         if group.pattern:
             barred = group.pattern in self.session.state.steering.rules
@@ -118,11 +118,8 @@ class Failures(Page):
         super().move_to(index)
         self._member = 0
 
-    def do_right(self) -> None:
-        self._member += 1
-
-    def do_left(self) -> None:
-        self._member -= 1
+    def move_across(self, step: int) -> None:
+        self._member += step
 
     def do_open(self) -> None:
         if isinstance(self.member, Candidate):
@@ -154,9 +151,8 @@ def reproduce_commands(session: Session, failed: Candidate) -> list[str]:
 
 def failure_report(session: Session, failed: Candidate, width: int, height: int) -> list[Line]:
     lines = wrap(f"{failed.status.replace('_', ' ')}: {failed.reason}", width, "bad")
-    lines += wrap(
-        describe(failed.config) + (f" at {failed.shape}" if len(session.state.shapes) > 1 else ""), width, "dim"
-    )
+    where = f" at {failed.shape}" if len(session.state.shapes) > 1 else ""
+    lines += wrap(describe(failed.config) + where, width, "dim")
     if width >= 60 and (commands := reproduce_commands(session, failed)):
         lines += [[], *([("$ ", "dim"), (command, "accent")] for command in commands)]
     return [*lines, [], *([(line.expandtabs(4), "text")] for line in failed.log.split("\n", height)[:height])]

@@ -128,16 +128,10 @@ class Knobs(Page):
     def _others(self) -> list[str]:
         return [effect.knob for effect in self._effects if effect.knob != self.knob]
 
-    def _turn(self, step: int) -> None:
+    def move_across(self, step: int) -> None:
         if others := self._others():
             at = others.index(self._partner) if self._partner in others else 0
             self._partner = others[(at + step) % len(others)]
-
-    def do_right(self) -> None:
-        self._turn(1)
-
-    def do_left(self) -> None:
-        self._turn(-1)
 
 
 def _around(values: list[T], index: int, count: int) -> list[T]:

@@ -4,9 +4,11 @@ import itertools
 import math
 from typing import NamedTuple
 
+from ktui.analysis.best_so_far import progress
 from ktui.analysis.knob_effects import prediction_quality
 from ktui.analysis.subsample import thin
 from ktui.core.formatting import clock, counted
+from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
 from ktui.ui.model.session import Session
 from ktui.ui.pages.base import Page
@@ -16,28 +18,18 @@ from ktui.ui.widgets.charts import Axis, Plot, Point, count_bins, draw_columns, 
 PLOTTED = 500
 
 
-class Result(NamedTuple):
-    trial: int
-    elapsed_s: float
-    ms: float
-
-
-class Course(NamedTuple):
-    records: list[Result]
-    """Each trial that beat all before it, among those that can still win."""
-    others: list[Result]
+class ChartData(NamedTuple):
+    records: list[Candidate]
+    """The trials that were the best so far when they ran."""
+    others: list[Candidate]
     predictions: list[Point]
 
 
-def course_of(state: StudyState, shape: str) -> Course:
-    tried, records, record_ms = list(state.revision.by_shape[shape].values()), [], math.inf
-    for candidate in tried:
-        if candidate.median_ms < record_ms and state.can_win(candidate):
-            record_ms = candidate.median_ms
-            records.append(Result(candidate.number, candidate.trial.elapsed_s, record_ms))
-    others = [Result(c.number, c.trial.elapsed_s, c.median_ms) for c in thin(tried, PLOTTED) if c.ok]
-    foreseen = ((c.median_ms, c.trial.predicted_ms) for c in reversed(tried) if c.trial.predicted_ms and c.ok)
-    return Course(records, others, list(itertools.islice(foreseen, PLOTTED)))
+def chart_data(state: StudyState, shape: str) -> ChartData:
+    tried = list(state.revision.by_shape[shape].values())
+    records = [tried[step.trial - 1] for step in progress(state, shape)]
+    predicted = ((c.median_ms, c.trial.predicted_ms) for c in reversed(tried) if c.trial.predicted_ms and c.ok)
+    return ChartData(records, [c for c in thin(tried, PLOTTED) if c.ok], list(itertools.islice(predicted, PLOTTED)))
 
 
 class Progress(Page):
@@ -59,10 +51,8 @@ class Progress(Page):
             inside.notice("No schedule has passed yet.")
             return
         times = [candidate.median_ms for candidate in thin(ranking, 4 * PLOTTED)]
-        axis, default = (
-            Axis.of_times(ranking[0].median_ms, ranking[-1].median_ms),
-            self.session.state.default(self.session.shape),
-        )
+        axis = Axis.of_times(ranking[0].median_ms, ranking[-1].median_ms)
+        default = self.session.state.default(self.session.shape)
         columns, scale = inside.above(inside.height - 2)
         draw_columns(columns, count_bins(times, axis, inside.width, 2 if len(times) < 300 else 1), "accent")
         draw_scale(scale, axis, "ms")
@@ -72,45 +62,36 @@ class Progress(Page):
 
     def _draw_predictions(self, sheet: Sheet) -> None:
         session = self.session
-        course, quality = (
-            session.findings.get(course_of, session.shape),
-            session.findings.get(prediction_quality, session.shape),
-        )
-        foot = f"rank correlation {quality.rank_correlation:.2f}" if quality else ""
-        inside = sheet.box(
-            "Predicted ms against " + (session.timing_label or "measured"), foot=[(foot, "dim")] * bool(foot)
-        )
-        if not course or not course.predictions:
+        data = session.findings.get(chart_data, session.shape)
+        quality = session.findings.get(prediction_quality, session.shape)
+        foot = [(f"rank correlation {quality.rank_correlation:.2f}", "dim")] if quality else []
+        inside = sheet.box(f"Predicted ms against {session.timing_label or 'measured'}", foot=foot)
+        if not data or not data.predictions:
             inside.notice("No prediction yet: the guided search makes them after its first trials.")
             return
-        every = [ms for pair in course.predictions for ms in pair]
+        every = [ms for pair in data.predictions for ms in pair]
         axis = Axis.of_times(min(every), max(every))
         plot = Plot(inside, axis, axis, "ms")
         plot.diagonal("border")
-        plot.points(course.predictions, "second")
+        plot.points(data.predictions, "second")
 
 
 def draw_best_so_far(sheet: Sheet, session: Session, title: str, by_time: bool, scatter: bool = False) -> None:
-    course, trials = session.findings.get(course_of, session.shape), len(session.state.revision.trials)
-    if not course or not course.records:
+    data, trials = session.findings.get(chart_data, session.shape), len(session.state.revision.trials)
+    if not data or not data.records:
         sheet.box(title).notice("" if session.best else session.why_no_best)
         return
-    last = course.records[-1]
-    ago = clock(max(session.elapsed_s - last.elapsed_s, 0)) if by_time else counted(trials - last.trial, "trial")
-    foot = "the latest trial is the best" if trials == last.trial else f"last gain {ago} ago"
-    inside = sheet.box(title, foot=[(foot, "dim")])
+    last, now = data.records[-1], session.elapsed_s if by_time else trials
+    steps = [(c.trial.elapsed_s if by_time else c.number, c.median_ms) for c in data.records]
+    ago = clock(max(now - last.trial.elapsed_s, 0)) if by_time else counted(trials - last.number, "trial")
+    foot = "the latest trial is the best" if trials == last.number else f"last gain {ago} ago"
     # The axis grows in strides, so that the curve is not sent again for every trial.
-    across = (
-        Axis(0, _stride(session.elapsed_s), label=clock)
-        if by_time
-        else Axis(0, _stride(trials), label="{:,.0f}".format)
-    )
-    slowest = max(result.ms for result in course.records + course.others * scatter)
-    plot = Plot(inside, across, Axis.of_times(last.ms, slowest))
-    if scatter:
-        plot.points(((result.trial, result.ms) for result in course.others), "dim")
-    now = session.elapsed_s if by_time else trials
-    plot.steps([*((r.elapsed_s if by_time else r.trial, r.ms) for r in course.records), (now, last.ms)], "good")
+    across = Axis(0, _stride(now), label=clock if by_time else "{:,.0f}".format)
+    others = data.others if scatter else []
+    slowest = max(c.median_ms for c in data.records + others)
+    plot = Plot(sheet.box(title, foot=[(foot, "dim")]), across, Axis.of_times(last.median_ms, slowest))
+    plot.points(((c.number, c.median_ms) for c in others), "dim")
+    plot.steps([*steps, (now, last.median_ms)], "good")
 
 
 def _stride(value: float) -> float:

@@ -118,15 +118,9 @@ class Shapes(Page):
         super().move_to(index)
         self.session.show_shape(self.session.state.shapes[self.index])
 
-    def _turn(self, step: int) -> None:
+    def move_across(self, step: int) -> None:
         if self._ids:
             self._id = self._ids[max(min(self._ids.index(self._id) + step, len(self._ids) - 1), 0)]
-
-    def do_right(self) -> None:
-        self._turn(1)
-
-    def do_left(self) -> None:
-        self._turn(-1)
 
     def do_open(self) -> None:
         if self.session.state.revision.get(self.session.shape, self._id):

@@ -104,5 +104,5 @@ class Home(Rows):
 
 def _study_entry(study: StudySummary) -> Entry:
     detail = study.device + (f" ({study.timing} times)" if study.timing not in ("", "measured") else "")
-    section = "Running" if study.state == "running" else "Recent studies"
+    section = "Running" if study.pid else "Recent studies"
     return Entry(section, study.study, study.name or Path(study.study).name, detail, study)

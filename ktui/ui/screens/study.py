@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ktui.analysis.advice import Advice
+from ktui.client.study import Study
 from ktui.core.errors import InputError
 from ktui.core.formatting import counted
 from ktui.core.schedule import describe
@@ -16,9 +17,8 @@ from ktui.ui.actions.engine import EngineControls
 from ktui.ui.keymap import COMMANDS
 from ktui.ui.modals.compare import MOST_COMPARED, SideBySide
 from ktui.ui.modals.edit_schedule import Editor
-from ktui.ui.model.loader import OpenStudy
 from ktui.ui.model.notifications import tell
-from ktui.ui.model.saved_view import Bookmark, BookmarkFile
+from ktui.ui.model.saved_view import VERSION, Bookmark, BookmarkFile
 from ktui.ui.model.session import Row, Session
 from ktui.ui.pages.advice import AdvicePage, advice_for
 from ktui.ui.pages.base import Page
@@ -41,7 +41,7 @@ TABLE_COMMANDS = ("filter", "sort", "freeze", "best")
 
 
 class StudyScreen(View):
-    def __init__(self, shell: Shell, study: OpenStudy) -> None:
+    def __init__(self, shell: Shell, study: Study) -> None:
         self._shell, self.session = shell, (session := Session(shell, study))
         self.table, self._engine = Table(session), EngineControls(session)
         self._failures, self._knobs, self._advice_page = Failures(session), Knobs(session), AdvicePage(session)
@@ -64,12 +64,16 @@ class StudyScreen(View):
             "listings": export.show_listings,
             "profile": export.profile,
         }
-        self._on_study: dict[str, Callable[[Session], None]] = {
-            "undo": steer.undo,
-            "lift": steer.lift,
-            "extend": steer.extend,
-            "strategy": steer.change_strategy,
-            "export_as": export.export_as,
+        self._on_study: dict[str, Callable[[], None]] = {
+            "next_page": partial(self._turn_page, 1),
+            "previous_page": partial(self._turn_page, -1),
+            "next_shape": partial(self._turn_shape, 1),
+            "previous_shape": partial(self._turn_shape, -1),
+            "undo": partial(steer.undo, session),
+            "lift": partial(steer.lift, session),
+            "extend": partial(steer.extend, session),
+            "strategy": partial(steer.change_strategy, session),
+            "export_as": partial(export.export_as, session),
         }
         self.page = self._pages["show_table"]
         self._advice: Advice | None = None
@@ -94,10 +98,8 @@ class StudyScreen(View):
             self._shell.lanes.run(self._bookmark_file.save, lane="bookmark")
 
     def _bookmark(self) -> Bookmark:
-        rows, marks = self.table.rows, list(self.table.marks)
-        return Bookmark(
-            shape=self.session.shape, filter=rows.filter, sort=rows.sort, descending=rows.descending, marks=marks
-        )
+        rows = self.table.rows
+        return Bookmark(VERSION, self.session.shape, rows.filter, rows.sort, rows.descending, list(self.table.marks))
 
     def _restore(self, bookmark: Bookmark) -> None:
         rows = self.table.rows
@@ -112,10 +114,8 @@ class StudyScreen(View):
         if command in self._pages:
             return partial(setattr, self, "page", self._pages[command])
         if command in self._on_rows:
-            return partial(self._act_on_rows, self._on_rows[command])
-        if command in self._on_study:
-            return partial(self._on_study[command], self.session)
-        return partial(self._in_table, command) if command in TABLE_COMMANDS else None
+            return lambda: self._on_rows[command](self.session, self._chosen())
+        return partial(self._in_table, command) if command in TABLE_COMMANDS else self._on_study.get(command)
 
     def draw(self, sheet: Sheet) -> None:
         self.table.catch_up(follow=True)
@@ -180,13 +180,9 @@ class StudyScreen(View):
 
     def _chosen(self) -> list[Row]:
         if not (rows := self.page.chosen()):
-            raise InputError(
-                f"No schedule is selected. Pick one in the table, on {self._shell.keymap.key('show_table')}."
-            )
+            key = self._shell.keymap.key("show_table")
+            raise InputError(f"No schedule is selected. Press {key} and pick one in the table.")
         return rows
-
-    def _act_on_rows(self, act: Callable[[Session, list[Row]], None]) -> None:
-        act(self.session, self._chosen())
 
     def _in_table(self, command: str) -> None:
         self.do_back()
@@ -201,18 +197,6 @@ class StudyScreen(View):
         if len(shapes) == 1:
             raise InputError("This study has one shape.")
         session.show_shape(shapes[(shapes.index(session.shape) + step) % len(shapes)])
-
-    def do_next_page(self) -> None:
-        self._turn_page(1)
-
-    def do_previous_page(self) -> None:
-        self._turn_page(-1)
-
-    def do_next_shape(self) -> None:
-        self._turn_shape(1)
-
-    def do_previous_shape(self) -> None:
-        self._turn_shape(-1)
 
     def do_back(self) -> None:
         self.page = self._pages["show_table"]

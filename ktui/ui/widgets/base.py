@@ -71,6 +71,9 @@ class Rows(View):
     def move_to(self, index: int) -> None:
         self.index = max(min(index, self.count - 1), 0)
 
+    def move_across(self, step: int) -> None:
+        """Handle the left (-1) and right (+1) keys, in a view that has a use for them."""
+
     def visible(self, sheet: Sheet, count: int) -> Iterator[tuple[int, Sheet]]:
         """Each row in view and the line to draw it on, which is then marked if the cursor is there."""
         self.count, self.page = count, max(sheet.height, 1)
@@ -95,6 +98,12 @@ class Rows(View):
 
     def do_up(self) -> None:
         self.move_to(self.index - 1)
+
+    def do_left(self) -> None:
+        self.move_across(-1)
+
+    def do_right(self) -> None:
+        self.move_across(1)
 
     def do_page_down(self) -> None:
         self.move_to(self.index + self.page)

@@ -30,18 +30,20 @@ def draw_header(sheet: Sheet, session: Session) -> None:
 
 
 def telemetry(readings: Telemetry) -> list[Line]:
-    """What spoils timings comes first."""
-    others = readings.other_processes
-    parts = [
-        (readings.throttled and f"throttled: {readings.throttled}", "warn"),
-        (others and f"shared with {others}", "warn"),
-        (readings.clock_mhz and f"{readings.clock_mhz} MHz", "dim"),
-        (readings.capped_mhz and "at its power cap", "dim"),
-        (readings.temperature_c and f"{readings.temperature_c} C", "dim"),
-        (readings.power_w and f"{readings.power_w:.0f} W", "dim"),
-        (readings.memory_bytes and f"{readings.memory_bytes / 2**30:.1f} GiB", "dim"),
+    """A device's readings, with the warnings about what spoils timings first."""
+    figures = [
+        readings.clock_mhz and f"{readings.clock_mhz} MHz",
+        readings.capped_mhz and "at its power cap",
+        readings.temperature_c and f"{readings.temperature_c} C",
+        readings.power_w and f"{readings.power_w:.0f} W",
+        readings.memory_bytes and f"{readings.memory_bytes / 2**30:.1f} GiB",
     ]
-    return [[(str(text), role)] for text, role in parts if text]
+    return [*_alarms(readings), *([(str(text), "dim")] for text in figures if text)]
+
+
+def _alarms(readings: Telemetry) -> list[Line]:
+    causes = {"throttled:": readings.throttled, "shared with": readings.other_processes}
+    return [[(f"{label} {cause}", "warn")] for label, cause in causes.items() if cause]
 
 
 def _subject(session: Session) -> list[Line]:
@@ -52,7 +54,7 @@ def _subject(session: Session) -> list[Line]:
     place = f"[{shapes.index(session.shape) + 1}/{len(shapes)}] " if len(shapes) > 1 else ""
     workers = session.activity.workers if session.activity else []
     readings = telemetry(workers[0].telemetry) if workers else []
-    alarms = [part for worker in workers for part in telemetry(worker.telemetry) if part[0][1] == "warn"][:2]
+    alarms = [part for worker in workers for part in _alarms(worker.telemetry)][:2]
     device = f"{len(workers)} x " * (len(workers) > 1) + problem.device.name
     return [
         [(problem.name, "strong"), (f" rev {problem.number}" * (len(session.state.revisions) > 1), "dim")],
@@ -82,14 +84,10 @@ def _result(session: Session) -> list[Line]:
         return [[("no result is allowed", "warn") if session.fastest else ("no result yet", "dim")]]
     word, default = "winner" if session.standings else "best", session.state.default(session.shape)
     ms = milliseconds(session.timed(best).median_ms)
-    parts: list[Line] = [
-        [(f"{word} ", "dim"), (f"{ms} ms", "strong good"), (f" {session.timing_label}".rstrip(), "warn")]
-    ]
+    time = [(f"{word} ", "dim"), (f"{ms} ms", "strong good"), (f" {session.timing_label}".rstrip(), "warn")]
     if session.problem.verified in ("default", "none") and session.problem.device.can.runs_kernels:
-        parts[0] = [
-            *parts[0],
-            ("  UNVERIFIED" if session.problem.verified == "none" else "  NO REFERENCE", "strong warn"),
-        ]
+        time.append(("  UNVERIFIED" if session.problem.verified == "none" else "  NO REFERENCE", "strong warn"))
+    parts: list[Line] = [time]
     if (known := session.state.best_known(session.shape)) and (gain := session.ratio(known)):
         parts.append([(f"{gain:.2f}x", "strong"), (" over known", "dim")])
     if default and default is not best and (gain := session.ratio(default)):

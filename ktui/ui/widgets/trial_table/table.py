@@ -17,7 +17,7 @@ FIXED = 3
 """The columns on the left that never scroll."""
 GUTTER = 3
 STAGES = (Stage.RUNNING, Stage.READY, Stage.COMPILING, Stage.QUEUED)
-DRAGS_S = 5.0
+SLOW_S = 5.0
 
 
 class Table(Page):
@@ -101,8 +101,8 @@ class Table(Page):
         parts, now = [], self.shell.now()
         for stage in (*STAGES, Stage.RACING):
             if ages := [now - (job.since or now) for job in jobs if job.stage == stage]:
-                drags = stage in ("running", "compiling") and max(ages) >= DRAGS_S and not self.rows.frozen
-                parts.append(f"{len(ages)} {stage}" + (f" for {clock(max(ages))}" if drags else ""))
+                slow = stage in (Stage.RUNNING, Stage.COMPILING) and max(ages) >= SLOW_S and not self.rows.frozen
+                parts.append(f"{len(ages)} {stage}" + (f" for {clock(max(ages))}" if slow else ""))
         return ", ".join(parts)
 
     def _note(self) -> str:
@@ -166,10 +166,9 @@ class Table(Page):
         elif isinstance(row, Candidate) and closeness(session, row) == "tied":
             sheet.put(x, 0, "=", "good")
         for index, x, column in shown[:-1]:
-            role = "good" if row is best else "dim" if excluded or not timed or index == 0 else "text"
-            # What a row shares with the best fades, which leaves how it differs.
-            if role == "text" and column.is_knob and best and column.value(row) == column.value(best):
-                role = "dim"
+            # Knob values that a row shares with the best are dimmed, so that its differences stand out.
+            shared = column.is_knob and best and column.value(row) == column.value(best)
+            role = "good" if row is best else "dim" if shared or excluded or not timed or index == 0 else "text"
             sheet.part(x, 0, column.width).put(0, 0, _aligned(column.text(row), column), role)
         sheet.put(shown[-1][1], 0, *note(session, row))
 
@@ -201,11 +200,8 @@ class Table(Page):
                 self.shell.say(f"The filter hides the best. {self.shell.keymap.key('back')} clears it.", "warn")
         self.following = True
 
-    def do_left(self) -> None:
-        self._column = max(self._column - 1, 0)
-
-    def do_right(self) -> None:
-        self._column = min(self._column + 1, len(columns(self.session)) - 1)
+    def move_across(self, step: int) -> None:
+        self._column = max(min(self._column + step, len(columns(self.session)) - 1), 0)
 
     def do_sort(self) -> None:
         rows, column = self.rows, self._selected_column()
