@@ -1,4 +1,4 @@
-"""How a search got to its best."""
+"""The best time so far after each trial of a search."""
 
 import math
 from typing import NamedTuple

@@ -20,11 +20,11 @@ from ktui.ui.config import config_file
 from ktui.ui.keymap import Keymap
 from ktui.ui.modals.base import MAX_TYPED, Choice, Pager, Picker, Prompt, Question
 from ktui.ui.modals.help import open_help, open_palette
-from ktui.ui.model.background import Lanes
+from ktui.ui.model.background import WorkQueues
 from ktui.ui.model.loader import Opening
-from ktui.ui.model.session import ENGINE_LANE, PROFILE_LANE
-from ktui.ui.screens.home import Home
-from ktui.ui.screens.loading import Waiting
+from ktui.ui.model.session import ENGINE_QUEUE, PROFILE_QUEUE
+from ktui.ui.screens.home import HomeScreen
+from ktui.ui.screens.loading import LoadingScreen
 from ktui.ui.screens.study import StudyScreen
 from ktui.ui.terminal.driver import driver_for
 from ktui.ui.theme import DEFAULT, FEW_COLOURS, load_theme, theme_files
@@ -34,7 +34,7 @@ from ktui.ui.widgets.cell_grid import Sheet, Span
 
 TICK_S, CLOCK_S = 0.25, 1.0
 LIVE_BYTES_PER_S = 6000
-"""Frames that no key asked for wait until the last one is paid off at this rate."""
+"""Frames that no key caused are delayed so that their output stays under this rate."""
 MESSAGE_S = 6.0
 SMALLEST = (40, 10)
 WHEEL_ROWS, LEFT_BUTTON = 3, 1
@@ -56,19 +56,19 @@ class Ktui(App[None]):
         """What ended the app, for the command to raise."""
         self.view: View = View()
         self.dialog: View | None = None
-        self.lanes = Lanes(self.post, self._report)
+        self.queues = WorkQueues(self.post, self._report)
         self._colours = COLOR_SYSTEMS.get(self.console.color_system or "", ColorSystem.EIGHT_BIT)
         fitting = FEW_COLOURS if self._colours == ColorSystem.STANDARD else DEFAULT
         self.canvas = Canvas(self._draw, load_theme(theme or fitting, self._colours), ascii)
         self._opening = opening
         self._stale = self._frame_asked = self._leaving = False
-        self._drawn_at = self._paid_at = self._message_until = 0.0
+        self._drawn_at = self._next_frame_at = self._message_until = 0.0
 
     def compose(self) -> ComposeResult:
         yield self.canvas
 
     def get_line_filters(self) -> Sequence[LineFilter]:
-        """The theme alone decides on colours. Textual's own answer to NO_COLOR would reach frames but not patches."""
+        """No filters: the theme alone sets colours. Textual's NO_COLOR filter would reach frames but not patches."""
         return ()
 
     def on_mount(self) -> None:
@@ -84,7 +84,7 @@ class Ktui(App[None]):
         self.view.close()
 
     async def on_event(self, event: events.Event) -> None:
-        """Input is handled here and now, in the order it came: there is no focus for it to overtake."""
+        """Handle input at once and in order, without passing it through Textual's focus."""
         if isinstance(event, events.Key):
             printable = event.is_printable and event.key != "space" and not event.key.startswith(("ctrl+", "alt+"))
             self._run(partial(self._press, event.character if printable and event.character else event.key))
@@ -101,7 +101,7 @@ class Ktui(App[None]):
     def now(self) -> float:
         return time.time()
 
-    def say(self, text: str, role: str = "good") -> None:
+    def show_message(self, text: str, role: str = "good") -> None:
         self.message, self._message_until = (text, role), time.monotonic() + MESSAGE_S
 
     def open(self, dialog: View) -> None:
@@ -127,19 +127,18 @@ class Ktui(App[None]):
             self.exit()
             return
         self._leaving = True
-        if not self.lanes.is_idle(PROFILE_LANE):
-            self.say(f"Waiting for the profiler. {self.keymap.key('quit')} again leaves at once.", "warn")
-        # A profile has paused the search, and must live to let it go on.
-        self._after(PROFILE_LANE, partial(self._after, ENGINE_LANE, self.exit))
+        if not self.queues.is_idle(PROFILE_QUEUE):
+            self.show_message(f"Waiting for the profiler. {self.keymap.key('quit')} again leaves at once.", "warn")
+        # A running profile has paused the search, and must finish in order to unpause it.
+        self._after(PROFILE_QUEUE, partial(self._after, ENGINE_QUEUE, self.exit))
 
-    def _after(self, lane: str, then: Callable[[], object]) -> None:
-        self.lanes.run(lambda: None, lambda _: then(), lane=lane)
+    def _after(self, queue: str, then: Callable[[], object]) -> None:
+        self.queues.run(lambda: None, lambda _: then(), queue=queue)
 
-    def do_quit(self) -> None:
-        self.leave()
+    do_quit = leave
 
     def do_home(self) -> None:
-        self._show(Home(self, self._launch))
+        self._show(HomeScreen(self, self._launch))
 
     def do_help(self) -> None:
         open_help(self)
@@ -154,19 +153,19 @@ class Ktui(App[None]):
         self.action_suspend_process()
 
     def do_theme(self) -> None:
-        def wear(name: str) -> None:
+        def apply(name: str) -> None:
             self.canvas.look = load_theme(name, self._colours)
             self.canvas.refresh()
-            self.say(f'To keep it, put theme = "{name}" in {config_file()}', "text")
+            self.show_message(f'To keep it, put theme = "{name}" in {config_file()}', "text")
 
-        choices = [Choice(name, partial(wear, name)) for name in theme_files()]
+        choices = [Choice(name, partial(apply, name)) for name in theme_files()]
         self.open(Question(self, f"Theme, now {self.canvas.look.name}", choices))
 
     def _handler(self, command: str) -> Callable[[], None] | None:
         return self.view.handler(command) or getattr(self, f"do_{command}", None)
 
     def _paste(self, text: str) -> None:
-        """Pasted text is never taken for commands."""
+        """Type pasted text into an open text field. It is never treated as commands."""
         if isinstance(self.dialog, Prompt | Picker):
             for character in " ".join(text[:MAX_TYPED].split()):
                 self.dialog.type(character)
@@ -195,24 +194,24 @@ class Ktui(App[None]):
                 waiting.is_over = True
                 self._show(StudyScreen(self, study))
                 if opening.options_ignored:
-                    self.say("The study was running already, so it keeps the options it was started with.", "warn")
+                    self.show_message("The study was running already, so it keeps its original options.", "warn")
 
         def refused(error: KtuiError) -> None:
             if not waiting.is_over:
                 failed(error)
 
-        self._show(waiting := Waiting(self, opening))
+        self._show(waiting := LoadingScreen(self, opening))
         # After the frame: reading a large study would share the interpreter with painting it.
-        self.call_after_refresh(self.lanes.run, opening.wait, opened, refused)
+        self.call_after_refresh(self.queues.run, opening.wait, opened, refused)
 
     def fail(self, error: BaseException) -> None:
         self.failure = self.failure or error
         self.exit()
 
     def _report(self, error: Exception) -> None:
-        """An error that the user can do something about is a message. Any other is a bug, and ends the app."""
+        """Show an error that the user can act on as a message. Any other is a bug, and ends the app."""
         if isinstance(error, KtuiError | OSError):
-            self.say(str(error), "warn" if isinstance(error, InputError) else "bad")
+            self.show_message(str(error), "warn" if isinstance(error, InputError) else "bad")
         else:
             self.fail(error)
 
@@ -234,13 +233,13 @@ class Ktui(App[None]):
             self._report(error)
         if self.message and now > self._message_until:
             self.message, self._stale = None, True
-        if now >= self._paid_at and (self._stale or now - self._drawn_at >= CLOCK_S - TICK_S / 2):
+        if now >= self._next_frame_at and (self._stale or now - self._drawn_at >= CLOCK_S - TICK_S / 2):
             self.paint()
 
     def paint(self) -> None:
         self._stale = self._frame_asked = False
         patch, self._drawn_at = self.canvas.patch(), time.monotonic()
-        self._paid_at = self._drawn_at + len(patch.encode()) / LIVE_BYTES_PER_S
+        self._next_frame_at = self._drawn_at + len(patch.encode()) / LIVE_BYTES_PER_S
         if patch and self._terminal:
             self._terminal.write(patch)
             self._terminal.flush()
@@ -258,5 +257,5 @@ class Ktui(App[None]):
 
 
 def _is_too_small(sheet: Sheet) -> bool:
-    """A sheet has no width until the first frame is drawn."""
+    """Whether the window is too small to use. Before the first frame, when it has no width, it is not."""
     return sheet.width > 0 and (sheet.width < SMALLEST[0] or sheet.height < SMALLEST[1])

@@ -1,9 +1,8 @@
-"""The user's config.toml: a theme, and keys of their own."""
+"""Reading the user's config.toml, which sets the theme and key bindings."""
 
 import tomllib
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import platformdirs
 
@@ -16,10 +15,9 @@ VERSION = 1
 MAX_BYTES = 2**20
 
 
-@dataclass(frozen=True)
-class Preferences:
-    theme: str | None = None
-    keymap: Keymap = field(default_factory=Keymap)
+class Preferences(NamedTuple):
+    theme: str | None
+    keymap: Keymap
 
 
 def config_folder() -> Path:
@@ -31,9 +29,7 @@ def config_file() -> Path:
 
 
 def load_preferences() -> Preferences:
-    if not (path := config_file()).exists():
-        return Preferences()
-    document = read_toml(path, {"theme": str, "keys": dict})
+    document = read_toml(path, {"theme": str, "keys": dict}) if (path := config_file()).exists() else {}
     try:
         return Preferences(document.get("theme"), Keymap(document.get("keys", {})))
     except InputError as error:

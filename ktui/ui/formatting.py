@@ -1,4 +1,4 @@
-"""Figures and paths, worded for a narrow place."""
+"""Compact text for sizes, ratios, ages and paths."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The action table. The keys, the footer, the help, the palette and docs/keys.md all come from it.
+"""The app's commands and their keys. The footer, the help, the palette and docs/keys.md are built from them.
 
 A view carries out the command `NAME` with its method `do_NAME`. `python -m ktui.ui.keymap` prints docs/keys.md.
 """
@@ -19,9 +19,9 @@ SHORT_KEYS = {"escape": "esc"}
 class Command(NamedTuple):
     name: str
     keys: str
-    """With spaces between them."""
+    """The default keys, with spaces between them."""
     label: str
-    """For the footer."""
+    """The short name shown in the footer."""
     summary: str
 
 
@@ -102,7 +102,7 @@ COMMANDS = {command.name: command for group in GROUPS.values() for command in gr
 
 
 class Keymap:
-    """The table's keys with the user's over them. A key that the user gives to one command leaves any other."""
+    """The default keys with the user's bindings applied. A key that the user binds loses its default command."""
 
     def __init__(self, chosen: Mapping[str, object] | None = None) -> None:
         own = {name: _keys(name, given) for name, given in (chosen or {}).items()}
@@ -119,7 +119,7 @@ class Keymap:
         return [SHORT_KEYS.get(key, key) for key in self._keys[name]]
 
     def key(self, name: str) -> str:
-        """For a hint. A command with no key is named as the palette finds it."""
+        """The key to show in a hint; for a command with no key, what to type in the palette."""
         return next(iter(self.keys(name)), f":{name}")
 
 
@@ -131,7 +131,7 @@ def _keys(name: str, given: object) -> list[str]:
 
 
 def _key(given: object, command: str) -> str:
-    """As the terminal names it: `Ctrl+P` is `ctrl+p`, and `shift+p` is `P`."""
+    """Normalise a key's name: `Ctrl+P` is `ctrl+p`, and `shift+p` is `P`."""
     if isinstance(given, str) and len(given) == 1 and given.isprintable():
         return "space" if given == " " else given
     key = given.lower() if isinstance(given, str) else ""

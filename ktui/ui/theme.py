@@ -26,7 +26,7 @@ class Theme:
         self._codes: dict[str, str] = {}
 
     def style(self, roles: str) -> Style:
-        """Each role lies over the one before it, and all over `text`."""
+        """The style for space-separated roles: each is applied over the one before, starting from `text`."""
         if roles not in self._mixed:
             self._mixed[roles] = Style.combine(self._styles[role] for role in ("text", *roles.split()))
         return self._mixed[roles]
@@ -40,13 +40,13 @@ class Theme:
 
 
 def theme_files() -> dict[str, Path]:
-    """By name. One of the user's takes the place of a built-in one of the same name."""
+    """The theme files by name. A user's theme replaces a built-in one of the same name."""
     folders = (bundled("themes"), config_folder() / "themes")
     return {path.stem: path for folder in folders for path in sorted(folder.glob("*.toml"))}
 
 
 def chosen_theme(option: str | None, configured: str | None) -> str | None:
-    """The option counts before NO_COLOR, and that before config.toml. Raises InputError for one that will not load."""
+    """The theme from --theme, else NO_COLOR, else config.toml. Raises InputError for one that cannot be loaded."""
     if option:
         load_theme(option)
         return option
@@ -63,7 +63,7 @@ def chosen_theme(option: str | None, configured: str | None) -> str | None:
 
 
 def load_theme(given: str, colours: ColorSystem = ColorSystem.EIGHT_BIT) -> Theme:
-    """By name or by file."""
+    """Load a theme by name or by path."""
     files = theme_files()
     if not (path := files.get(given) or Path(os.path.expanduser(given))).is_file():
         raise InputError(f"There is no theme {given}. {did_you_mean(given, files)}")

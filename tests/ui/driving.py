@@ -19,6 +19,10 @@ WAIT_FOR_GO = "while not __import__('os').path.exists('go'): __import__('time').
 """A line for a problem file that holds up its start until the test makes a file."""
 
 
+def text_of(sheet):
+    return "".join("".join(row).rstrip() + "\n" for row in sheet.cells)
+
+
 class User:
     def __init__(self, app, pilot):
         self.app, self.pilot = app, pilot
@@ -36,7 +40,7 @@ class User:
         self.app.paint()
         if self.app.failure:
             raise self.app.failure
-        return self.app.canvas.sheet.text()
+        return text_of(self.app.canvas.sheet)
 
     @property
     def rows(self):
@@ -82,8 +86,8 @@ class User:
     async def settle(self):
         """Until every analysis that the screen asked for is on it."""
         before = None
-        while before != (before := self.screen) or not self.app.lanes.is_idle():
-            while not self.app.lanes.is_idle():
+        while before != (before := self.screen) or not self.app.queues.is_idle():
+            while not self.app.queues.is_idle():
                 await asyncio.sleep(0.005)
             await asyncio.sleep(0)
             await self.press()
@@ -116,6 +120,6 @@ async def viewing(folder, size=LARGE, finished=False, **options):
         if not finished:
             user.session.close()
             await user.settle()
-            user.session.hear(fixed_study.activity())
+            user.session.on_activity(fixed_study.activity())
         await user.settle()
         yield user

@@ -13,7 +13,7 @@ from ktui.ui.keymap import COMMANDS, Keymap, reference
 from ktui.ui.theme import ROLES, chosen_theme, load_theme, theme_files
 from ktui.ui.widgets.cell_grid import Sheet, width_of, wrap
 from tests.support import ROOT
-from tests.ui.driving import SMALL, viewing
+from tests.ui.driving import SMALL, text_of, viewing
 
 
 def configure(text, name="config.toml"):
@@ -137,7 +137,7 @@ def test_text_is_clipped_and_wide_characters_are_never_split():
     sheet.put(0, 1, "漢字漢")
     sheet.put(1, 1, "ab")
     sheet.part(4, 2, 9, 9).put(0, 0, "a\nb\x1b[2Jc")
-    assert sheet.text() == "漢字…\n ab 漢\n    a…\n"
+    assert text_of(sheet) == "漢字…\n ab 漢\n    a…\n"
 
 
 async def test_patches_add_up_to_the_frame_and_an_unchanged_one_costs_nothing(tmp_path):
@@ -147,8 +147,8 @@ async def test_patches_add_up_to_the_frame_and_an_unchanged_one_costs_nothing(tm
         canvas.sheet = Sheet(*SMALL)
         for command in rng.choices(["down", "right", "next_page", "next_shape", "help", "back", "page_down"], k=60):
             user.app.perform(command)
-            user.app.say("".join(rng.choices("漢a é", k=9)))
+            user.app.show_message("".join(rng.choices("漢a é", k=9)))
             stream.feed(canvas.patch())
-            assert [line.rstrip() for line in terminal.display] == canvas.sheet.text().splitlines()
+            assert [line.rstrip() for line in terminal.display] == text_of(canvas.sheet).splitlines()
         await user.settle()
         assert canvas.patch() == ""

@@ -112,9 +112,9 @@ async def test_a_re_time_s_verdict_is_still_there_after_attaching_again(tmp_path
 
 async def test_only_the_rows_in_view_are_drawn_and_a_burst_is_sorted_in_without_a_rebuild(tmp_path, monkeypatch):
     drawn, keyed = [], []
-    draw_row, key_of = Table._draw_row, row_index.Ordering._key_of
+    draw_row, key_of = Table._draw_row, row_index.RowIndex._key_of
     monkeypatch.setattr(Table, "_draw_row", lambda *given: drawn.append(given[2]) or draw_row(*given))
-    monkeypatch.setattr(row_index.Ordering, "_key_of", lambda *given: keyed.append(given[-1]) or key_of(*given))
+    monkeypatch.setattr(row_index.RowIndex, "_key_of", lambda *given: keyed.append(given[-1]) or key_of(*given))
     async with using(plain_study(tmp_path, 400), SMALL) as user:
         await user.press("pagedown", "pagedown", "pagedown")
         drawn.clear(), keyed.clear()
@@ -127,12 +127,12 @@ async def test_only_the_rows_in_view_are_drawn_and_a_burst_is_sorted_in_without_
 
 
 async def test_a_rule_that_excludes_nearly_all_is_worked_through_between_keys(tmp_path, monkeypatch):
-    monkeypatch.setattr("ktui.ui.model.session.VETTED_AT_ONCE", 20)
+    monkeypatch.setattr("ktui.ui.model.session.CHECKED_AT_ONCE", 20)
     async with using(plain_study(tmp_path, 400)) as user:
-        vetted, is_excluded = [], StudyState.is_excluded
-        monkeypatch.setattr(StudyState, "is_excluded", lambda *given: vetted.append(given) or is_excluded(*given))
+        checked, is_excluded = [], StudyState.is_excluded
+        monkeypatch.setattr(StudyState, "is_excluded", lambda *given: checked.append(given) or is_excluded(*given))
         user.session._apply([e.Steered(ExcludeRule("BM < 256"))])
-        assert len(vetted) <= 40 and user.session.best is None
+        assert len(checked) <= 40 and user.session.best is None
         best = await user.until(lambda: user.session.best)
         assert best.config == CONFIGS[324] and user.session.runner_up.config == CONFIGS[325]
         user.session._apply([result(CONFIGS[400], 2.0), result(CONFIGS[401], 1.0), result(CONFIGS[0] | {"TN": 3}, 0.5)])

@@ -144,7 +144,7 @@ def test_redirected_errors_a_stale_size_and_a_latin_1_key_do_no_harm(finished, t
 
 def test_a_bug_in_the_app_leaves_the_terminal_as_it_was_with_one_line(finished):
     code = (
-        "from ktui.cli.main import main; from ktui.ui.model.session import Session; del Session.look_for_edits; main()"
+        "from ktui.cli.main import main; from ktui.ui.model.session import Session; del Session.check_for_edits; main()"
     )
     with Terminal([sys.executable, "-c", code, str(finished)]) as terminal:
         assert terminal.wait() == 1

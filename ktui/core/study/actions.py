@@ -1,4 +1,4 @@
-"""What a user can tell a study to do."""
+"""The steering actions that a user can send to a study. Class and field names are stored in its log."""
 
 from msgspec import Struct
 
@@ -27,7 +27,7 @@ class ExcludeRule(Base, frozen=True):
 
 
 class Hold(Base, frozen=True):
-    """Propose only these values of a knob; none lifts the hold. Unlike an exclusion, it bars nothing from winning."""
+    """Propose only these values of a knob; an empty list lifts the hold. Other values can still win."""
 
     knob: str
     values: list[Value]
@@ -39,7 +39,7 @@ class Retime(Base, frozen=True):
 
 
 class Try(Base, frozen=True):
-    """Measure these next, even when the budget is spent."""
+    """Measure these schedules next, even when the budget is spent."""
 
     configs: list[Config]
     shape: str
@@ -50,7 +50,7 @@ class Pause(Base, frozen=True):
 
 
 class AddBudget(Base, frozen=True):
-    """Each amount extends that limit. One that the study has no limit for replaces its budget, counted from now."""
+    """Extend the trial or time limit. Adding to a limit that is not set replaces the budget, counted from now."""
 
     trials: int = 0
     seconds: float = 0.0
@@ -72,5 +72,5 @@ Action = Pin | Exclude | ExcludeRule | Hold | Retime | Try | Pause | AddBudget |
 
 
 def resumes_search(action: Action) -> bool:
-    """Whether a stopped search goes on when it is told this."""
+    """Whether this action makes a stopped search resume."""
     return isinstance(action, AddBudget | Finish) or action == Pause(on=False)

@@ -1,4 +1,4 @@
-"""Choosing schedules for several shapes at once. Only calibration shapes choose; held-out shapes only judge."""
+"""Choosing schedules that do well on several shapes. Held-out shapes score a choice and never influence it."""
 
 import itertools
 import math
@@ -14,16 +14,16 @@ EXACT_COMBINATIONS = 200_000
 class Portfolio:
     def __init__(self, state: StudyState) -> None:
         self.shapes = [shape for shape in state.revision.problem.shapes if state.best(shape.key)]
-        self._choosers = [shape for shape in self.shapes if not shape.held_out]
+        self._not_held_out = [shape for shape in self.shapes if not shape.held_out]
         self.regrets: dict[str, dict[str, float]] = {}
-        """By schedule and shape: its time over that of the shape's best, less one. Absent where it cannot win."""
+        """By schedule and shape: its time / the shape's best time - 1. Absent where it cannot win."""
         for shape in self.shapes:
             results = ShapeResults(state, shape.key, state.best(shape.key))
             for candidate in state.leaders(shape.key):
                 self.regrets.setdefault(candidate.id, {})[shape.key] = max((results.ratio(candidate) or 1) - 1, 0.0)
 
     def weighted_regret(self, ids: Collection[str], held_out: bool = False) -> float | None:
-        """Of using the best of `ids` on each shape. None where some shape has no time for any of them."""
+        """The weighted mean regret of using the best of `ids` on each shape; None if a shape has no time for any."""
         shapes = [shape for shape in self.shapes if shape.held_out == held_out]
         total = sum(shape.weight * self._regret(ids, shape) for shape in shapes)
         return total / sum(shape.weight for shape in shapes) if shapes and math.isfinite(total) else None
@@ -34,7 +34,7 @@ class Portfolio:
 
     def smallest_set(self, within: float) -> list[str]:
         """The fewest schedules that keep every shape within a share of its best. Greedy where exact costs too much."""
-        wanted = frozenset(shape.key for shape in self._choosers)
+        wanted = frozenset(shape.key for shape in self._not_held_out)
         by_cover: dict[frozenset[str], tuple[float, str]] = {}
         for id, regrets in self.regrets.items():
             if cover := frozenset(shape for shape, regret in regrets.items() if shape in wanted and regret <= within):

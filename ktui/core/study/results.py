@@ -1,4 +1,4 @@
-"""The figures that a study is quoted by, worked out once so that exports, reports and the app agree."""
+"""A study's headline results (times, ratios, gains, phase), shared so that exports, reports and the app agree."""
 
 from bisect import bisect_left
 
@@ -28,7 +28,7 @@ class ShapeResults:
 
     @property
     def fastest(self) -> Candidate | None:
-        """Excluded or not."""
+        """The fastest schedule that passed, even if it is excluded."""
         return next(iter(self.state.revision.ranking(self.shape)), None)
 
     @property
@@ -39,7 +39,7 @@ class ShapeResults:
         return next((rival for rival in rivals if rival is not self.best and self.state.can_win(rival)), None)
 
     def timed(self, candidate: Candidate) -> Candidate | Standing:
-        """Where its times are read from: a finalist's are the fresh ones of the final, as in the export."""
+        """The source of a candidate's reported times: its result in the final if it has one, else itself."""
         return self.standings.get(candidate.id, candidate)
 
     def ratio(self, candidate: Candidate) -> float | None:
@@ -48,7 +48,7 @@ class ShapeResults:
         return candidate.median_ms / self.best.median_ms if self.best and candidate.ok else None
 
     def versus(self, candidate: Candidate, other: Candidate) -> tuple[Comparison, bool]:
-        """The verdict, and whether it comes from a race in which the two took turns."""
+        """Compare two candidates. The flag says whether the samples come from a race in which both took turns."""
         if candidate.id in self.standings and other.id in self.standings:
             mine, theirs = self.standings[candidate.id], self.standings[other.id]
             return mine.versus if other is self.best else compare(mine.samples_ms, theirs.samples_ms, paired=True), True
@@ -69,7 +69,7 @@ def standing(state: StudyState, candidate: Candidate) -> Standing | None:
 
 
 def reported_ms(state: StudyState, candidate: Candidate) -> float:
-    """The final's median where it ran in one: the search's own samples flatter whoever they picked."""
+    """The median to report: the final's if it ran in one, as the search's samples are biased by selection."""
     return (standing(state, candidate) or candidate).median_ms
 
 
@@ -100,7 +100,7 @@ def cache_state(state: StudyState) -> str:
 
 
 def strategy_used(state: StudyState) -> str:
-    """A plan leaves the strategy nothing to choose."""
+    """The name of the search strategy, or "plan" where a fixed plan chose the trials."""
     return "plan" if state.settings.plan else state.strategy
 
 

@@ -1,4 +1,4 @@
-"""The results of one revision: everything in it was measured under the same conditions."""
+"""One revision of a study: the results that were measured with the same source, inputs and device."""
 
 import math
 from bisect import bisect_left, insort
@@ -17,7 +17,7 @@ from ktui.core.study.events import Judged, Opened, Pruned, Raced, Rejected, Samp
 T = TypeVar("T")
 RACES_KEPT = 32
 FEW_SAMPLES = 100
-"""Up to this many are quicker to insert one by one than to merge."""
+"""Up to this many new samples are quicker to insert one by one than to sort in."""
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -78,7 +78,7 @@ def schedule_order(config: Config) -> list[tuple[bool, object]]:
 class Revision:
     def __init__(self, opened: Opened) -> None:
         self.problem = opened
-        """As last opened: knob values, rules and shapes may change within a revision."""
+        """The problem as last opened: knob values, rules and shapes may change within a revision."""
         self.opened_at = opened.at
         self.trials: list[Candidate] = []
         self.by_shape: dict[str, dict[str, Candidate]] = {}
@@ -88,7 +88,7 @@ class Revision:
         """The latest races, which tell whether two schedules were timed in turns."""
         self.finals: dict[str, Raced] = {}
         self.final_trials: dict[str, int] = {}
-        """How many trials each shape had at its final; absent where the terms of that final have changed since."""
+        """How many trials each shape had at its final; absent if the space or steering has outdated that final."""
         self.judged: Judged | None = None
         self.judged_current = False
         """False once a trial or another final has followed the verdict."""
@@ -137,7 +137,7 @@ class Revision:
         return self._rankings[shape]
 
     def in_space(self, config: Config, shape: str) -> bool:
-        """Whether today's knob values and rules allow a schedule, which may have been tried under yesterday's.
+        """Whether the current knob values and rules allow a schedule, which may have been tried under earlier ones.
 
         A known schedule may have any values.
         """

@@ -1,4 +1,4 @@
-"""How each revision fared against the best one before it."""
+"""Whether a revision of the kernel improved on the best earlier revision."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ from ktui.core.study.state import StudyState
 
 
 def verdict(revision: Revision) -> Literal["kept", "reverted", "failed", "open"]:
-    """ "kept", "reverted" (not measurably faster), "failed" (nothing passed) or "open" (no final yet)."""
+    """The outcome: kept, reverted (not measurably faster), failed (nothing passed) or open (no final yet)."""
     if not revision.statuses[Status.OK]:
         return "failed" if revision.trials else "open"
     if revision.judged is None or not revision.judged.comparisons:
@@ -27,6 +27,6 @@ def best_earlier_revision(state: StudyState) -> Revision | None:
         and revision.problem.parts.get("device") == current.problem.parts.get("device")
         and revision.statuses[Status.OK]
     ]
-    # One that was edited before its final has no verdict, and stands in only where none was ever kept.
+    # A revision that was edited before its final has no verdict, and is used only if none was ever kept.
     kept = [revision for revision in earlier if verdict(revision) == "kept"] or earlier
     return kept[-1] if kept else None

@@ -22,10 +22,10 @@ class Settings(Struct, frozen=True):
     seed: int = 0
     strategy: str = "guided"
     timeout_s: float = 10.0
-    """For one launch."""
+    """The time limit for one kernel launch."""
     compile_timeout_s: float = 120.0
     samples: int | None = None
-    """A fixed number of samples a trial; when None, as many as it takes to place the schedule."""
+    """A fixed number of samples per trial; when None, as many as it takes to rank the schedule."""
     finalists: int = 8
     final_samples: int | None = None
     """A fixed number of samples a finalist; when None, as many as it takes to tell them apart."""
@@ -75,7 +75,7 @@ class Settings(Struct, frozen=True):
             raise InputError("--shard I/N needs --plan, and I from 0 to N - 1.")
 
     def updated(self, changes: Mapping[str, Any]) -> "Settings":
-        """With the given options replaced. Naming either kind of budget replaces the whole budget."""
+        """A copy with the given options replaced. Giving either kind of budget replaces the whole budget."""
         for name in changes.keys() - set(self.__struct_fields__):
             raise InputError(f"There is no option named {name}. {did_you_mean(name, self.__struct_fields__)}")
         cleared = {"trials": None, "seconds": None} if changes.keys() & {"trials", "seconds"} else {}

@@ -1,4 +1,4 @@
-"""A study's state: a fold over its events, so that the engine, the screen and the exports cannot disagree."""
+"""A study's state, built by applying its events in order. The engine, the app and the exports all use it."""
 
 from collections.abc import Iterable, Iterator
 from copy import copy
@@ -36,14 +36,14 @@ class StudyState:
         self.actions: dict[int, Entry] = {}
         """The actions in force, by their position in the log. Undo takes back the last."""
         self.requests: dict[int, Retime | Try] = {}
-        """Of those, the re-times and tries, which are in force until they have run."""
+        """The re-time and try actions that have yet to run, by their position in the log."""
         self.steering = Steering()
         self.widened = False
-        """The search had run out of schedules, and steering has let more in since."""
+        """True if the search had exhausted the space, and steering has allowed more schedules since."""
         self._eligible: dict[int, bool] = {}
         """By trial number, whether the space and the steering let it win. Cleared when either changes."""
         self._last_runs: dict[int, tuple[Settings, e.Started | None, e.Stopped | None]] = {}
-        """By revision, the latest run on it that another has followed."""
+        """By revision, the settings, start and stop of its last run before the current run."""
         self.notes: list[e.Noted] = []
         self.updated_at = 0.0
         for event in events:
@@ -111,7 +111,7 @@ class StudyState:
         return min((c for id in revision.known if (c := revision.get(shape, id)) and c.ok), default=None)
 
     def final(self, shape: str) -> e.Raced | None:
-        """The shape's final, as long as it stands: no trial has followed it, and its winner can still win."""
+        """The shape's final if it is still valid: no trial has followed it, and its winner can still win."""
         revision = self.revision
         final = revision.finals.get(shape)
         if not final or not final.standings or revision.final_trials.get(shape) != len(revision.by_shape[shape]):
@@ -125,7 +125,7 @@ class StudyState:
         return next(self.leaders(shape), None)
 
     def mandatory_finalists(self, shape: str) -> list[Candidate]:
-        """Those who run in a final whatever their times: the pins, the default and the best known schedule."""
+        """The candidates that run in a final whatever their times: the pins, the default and the best known."""
         pinned = [self.revision.get(shape, id) for id in self.steering.pins]
         return [c for c in (*pinned, self.default(shape), self.best_known(shape)) if c and self.can_win(c)]
 
@@ -137,7 +137,7 @@ class StudyState:
         return missing or (self.settings.stress and not final.stressed)
 
     def has_work_left(self) -> bool:
-        """Whether there is more to search, a shape lacks a final that stands, or a pin has yet to be tried on one."""
+        """Whether there is more to search, a shape lacks a valid final, or a pin has yet to be tried on a shape."""
         if self.widened or any(map(self.needs_final, self.shapes)):
             return True
         revision = self.revision
@@ -149,7 +149,7 @@ class StudyState:
         )
 
     def at_revision(self, number: int) -> "StudyState":
-        """A view for reading, in which another revision is the current one."""
+        """A read-only view of this state with another revision as the current one."""
         view = copy(self)
         view.current, view._eligible = self.revisions[number], {}
         if view.current is not self.current and number in self._last_runs:
@@ -169,10 +169,10 @@ class StudyState:
         match event:
             case e.Trial():
                 self.revision.add_trial(event)
-                self._settle_tries()
+                self._retire_finished_tries()
             case e.Pruned():
                 self.revision.pruned[event.shape, event.id] = event
-                self._settle_tries()
+                self._retire_finished_tries()
             case e.Sampled():
                 self.revision.add_samples(event)
             case e.Rejected():
@@ -222,13 +222,13 @@ class StudyState:
         action, before = event.action, self.steering
         if isinstance(action, Undo):
             self._retire(next(reversed(self.actions), 0))
-            self._sum_actions()
+            self._rebuild_steering()
         else:
             self.actions[self.position] = Entry(action, self.revision.trial_count, event.elapsed_s)
             self.steering = before.after([action])
         if isinstance(action, Retime | Try):
             self.requests = self.requests | {self.position: action}
-            self._settle_tries()
+            self._retire_finished_tries()
         self._eligible = {}
         if self.steering.readmits(before):
             for revision in self.revisions.values():
@@ -236,7 +236,7 @@ class StudyState:
         if self.stopped and self.stopped.reason == StopReason.EXHAUSTED:
             self.widened |= self.steering.widens(before)
 
-    def _settle_tries(self) -> None:
+    def _retire_finished_tries(self) -> None:
         for position, action in self.requests.items():
             if isinstance(action, Try):
                 revision, ids = self.revision, map(schedule_id, reversed(action.configs))
@@ -247,11 +247,11 @@ class StudyState:
         if positions := [at for at, entry in self.actions.items() if isinstance(entry.action, kinds)]:
             for position in positions:
                 self._retire(position)
-            self._sum_actions()
+            self._rebuild_steering()
 
     def _retire(self, position: int) -> None:
         self.actions.pop(position, None)
         self.requests = {at: action for at, action in self.requests.items() if at != position}
 
-    def _sum_actions(self) -> None:
+    def _rebuild_steering(self) -> None:
         self.steering = Steering().after(entry.action for entry in self.actions.values())

@@ -1,4 +1,4 @@
-"""The sum of a study's steering actions."""
+"""The pins, exclusions, holds and other steering in force after a study's actions."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -25,7 +25,7 @@ class Steering:
         return held and not self.excludes(id, config, fields)
 
     def after(self, actions: Iterable[Action]) -> "Steering":
-        """Pinning a schedule lifts its own exclusion, and excluding it lifts its pin: the later word counts."""
+        """The steering after these actions. Pinning a schedule lifts its exclusion, and excluding it lifts its pin."""
         steering = replace(self, pins=dict(self.pins), excluded=dict(self.excluded))
         for action in actions:
             match action:
@@ -55,7 +55,7 @@ class Steering:
 
 
 def hold_rule(knob: str, held: list[Value], values: list[Value]) -> str:
-    """The condition that a hold bars, given all the knob's values. A range is short however many values it spans."""
+    """An expression for the values that a hold rules out. A contiguous hold is written as a range, to be short."""
     numbers = [value for value in values if not isinstance(value, str | bool)]
     if len(numbers) == len(values) and (kept := {value for value in held if not isinstance(value, str)}):
         low, high = min(kept), max(kept)

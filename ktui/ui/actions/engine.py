@@ -1,4 +1,4 @@
-"""Pausing, stopping and resuming a study's engine, and the banner that says when one of those is called for."""
+"""The commands that pause, stop and resume a study's engine, and the banner that suggests them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -32,21 +32,21 @@ class EngineControls(View):
 
     @property
     def _has_engine(self) -> bool:
-        return bool(self._session.activity or self._session.claim)
+        return bool(self._session.activity or self._session.starter)
 
     def banner(self) -> Span:
         session, key = self._session, self._shell.keymap.key
         phase, stopped, resume = session.phase, session.state.stopped, key("resume")
-        if session.claim:
+        if session.starter:
             return "", "text"
         if session.edited:
             names = ", ".join(Path(path).name for path in session.edited)
             return f"{names} changed. {resume} tunes it as a new revision, from these leaders.", "strong warn"
         if phase == Phase.DEAD:
-            detail = session.trouble or "Its finished trials are safe."
+            detail = session.error or "Its finished trials are safe."
             return f"The engine died. {detail} {resume} resumes the search.", "bad"
-        if session.trouble:
-            return session.trouble, "bad"
+        if session.error:
+            return session.error, "bad"
         if phase == Phase.FAILED and stopped:
             return f"{stopped.message} {resume} tries again.", "bad"
         if phase == Phase.STOPPED and stopped:
@@ -73,7 +73,7 @@ class EngineControls(View):
 
     def do_finish(self) -> None:
         if self._session.phase in (Phase.FINISHED, Phase.FINAL):
-            raise InputError("The search is over already.")
+            raise InputError("The search has already ended.")
         if self._session.state.steering.paused:
             self._session.steer(Pause(on=False), "Searching again.")
         self._session.steer(Finish(), "Finishing: the final is next.")
@@ -85,7 +85,7 @@ class EngineControls(View):
 
     def do_resume(self) -> None:
         session = self._session
-        if self._session.claim:
+        if self._session.starter:
             raise InputError("The engine is starting already.")
         if session.edited or session.activity is None:
             self._restart("starting the new revision" if session.edited else "resuming")
@@ -121,7 +121,7 @@ class EngineControls(View):
             Choice("Keep it running", shell.leave, "k", "`ktui` attaches again"),
             Choice("Stop it", stop, "s", "it can be resumed"),
         ]
-        shell.open(Leaving(shell, "Quit", choices, "The search is under way. Keep it running, or stop it?"))
+        shell.open(QuitQuestion(shell, "Quit", choices, "The search is under way. Keep it running, or stop it?"))
 
     def _prior(self, label: str, detail: str, priors: list[str]) -> Choice:
         return Choice(label, partial(self._restart, "warm-starting", prior=priors), detail=detail)
@@ -132,27 +132,29 @@ class EngineControls(View):
             then()
 
         search = partial(matching_studies, self._study.folder, self._session.problem)
-        self._shell.lanes.run(search, found, lambda _: None)
+        self._shell.queues.run(search, found, lambda _: None)
 
     def _restart(self, doing: str, **options: Any) -> None:
+        session = self._session
+
         def work() -> None:
             self._study.stop()
-            self._session.claim = StartOrAttach(LaunchRequest(str(self._study.folder), options=settings_from(options)))
+            session.starter = StartOrAttach(LaunchRequest(str(self._study.folder), options=settings_from(options)))
             try:
-                self._session.claim.wait()
+                session.starter.wait()
             finally:
-                self._session.claim = None
+                session.starter = None
 
-        self._session.trouble = ""
-        self._session.request(lambda: f"{doing}: {claim.step}" if (claim := self._session.claim) else doing, work)
+        session.error = ""
+        session.request(lambda: f"{doing}: {starter.step}" if (starter := session.starter) else doing, work)
 
     def _stop(self) -> None:
-        if claim := self._session.claim:  # A start that hangs would hold up the request behind it.
-            self._shell.lanes.run(claim.cancel)
+        if starter := self._session.starter:  # A start that hangs would hold up the request behind it.
+            self._shell.queues.run(starter.cancel)
         self._session.request("stopping", self._study.stop)
 
 
-class Leaving(Question):
+class QuitQuestion(Question):
     def do_quit(self) -> None:
-        """Quitting twice takes the answer that loses nothing."""
+        """A second quit picks the first choice, which keeps the search running."""
         self.click(0)

@@ -1,4 +1,4 @@
-"""What leaves the app: exports, copies, compiler listings and profiles."""
+"""The commands that export results, copy schedules, show compiler listings and run the profiler."""
 
 import json
 import os
@@ -13,29 +13,29 @@ from ktui.core.schedule import defines
 from ktui.formats.export import FORMATS, HOLD_ONE_SHAPE, export
 from ktui.formats.files import write_whole
 from ktui.ui.modals.base import Choice, Field, Pager, Prompt, Question, copy
-from ktui.ui.model.session import PROFILE_LANE, Row, Session, name_of
+from ktui.ui.model.session import PROFILE_QUEUE, Row, Session, name_of
 from ktui.ui.widgets.cell_grid import Line, wrap
 
 SUFFIXES = {"csv": ".csv", "header": ".h"}
 SASS_MARGINS = re.compile(r"^ {8}(/\*\w+\*/) {12}", re.MULTILINE)
-"""With them, most instructions would wrap at 80 columns."""
+"""The margins of a SASS listing, which are cut because most instructions would wrap at 80 columns."""
 
 
 def export_path(session: Session, format: str) -> Path:
-    """Named for the study, so that one study's export never replaces another's."""
+    """The default file for an export. It is named after the study, so two studies' exports never collide."""
     name = session.study.folder.name + SUFFIXES.get(format, f".{format}.json")
     return Path(name) if os.access(".", os.W_OK) else session.study.folder / name
 
 
 def export_to(session: Session, format: str, path: Path) -> None:
     shape = session.shape if format in HOLD_ONE_SHAPE else None
-    said = f"Exported {'the winners' if format == 'winners' else format} to {path}"
+    message = f"Exported {'the winners' if format == 'winners' else format} to {path}"
 
     def write() -> None:
         write_whole(path, export(session.current_state(), format, shape))
 
     # It waits its turn behind steering, so a pin made a moment ago is in the file.
-    session.request("exporting", write, lambda _: session.shell.say(said))
+    session.request("exporting", write, lambda _: session.shell.show_message(message))
 
 
 def export_as(session: Session) -> None:
@@ -88,18 +88,18 @@ def profile(session: Session, rows: list[Row]) -> None:
 
     def run(counter_set: str) -> None:
         meanwhile = "Profiling. Closing this does not stop it: the study keeps the result."
-        _read_later(session, f"Nsight Compute: {counter_set}", meanwhile, partial(work, counter_set), PROFILE_LANE)
+        _read_later(session, f"Nsight Compute: {counter_set}", meanwhile, partial(work, counter_set), PROFILE_QUEUE)
 
     choices = [Choice(name, partial(run, name)) for name in COUNTER_SETS]
     session.shell.open(Question(session.shell, f"Profile {name_of(ids)}", choices))
 
 
 def _read_later(
-    session: Session, title: str, meanwhile: str, work: Callable[[], dict[str, str]], lane: str = ""
+    session: Session, title: str, meanwhile: str, work: Callable[[], dict[str, str]], queue: str = ""
 ) -> None:
     pager = Pager(session.shell, title, {"": meanwhile})
     session.shell.open(pager)
-    session.shell.lanes.run(work, pager.replace, lambda error: pager.replace({"": str(error)}), lane)
+    session.shell.queues.run(work, pager.replace, lambda error: pager.replace({"": str(error)}), queue)
 
 
 def _path(text: str) -> Path:

@@ -1,4 +1,4 @@
-"""From a key to an action for the engine, with a dialog where the action takes more than a key."""
+"""The commands that steer a search (pin, exclude, hold, re-time, extend), with their dialogs."""
 
 import random
 from functools import partial
@@ -12,7 +12,7 @@ from ktui.core.schedule import Config, describe, schedule_id
 from ktui.core.study import actions as a
 from ktui.core.study.settings import STRATEGIES, parse_duration
 from ktui.ui.modals.base import Choice, Field, Picker, Prompt, Question
-from ktui.ui.model.session import ENGINE_LANE, Row, Session, name_of
+from ktui.ui.model.session import ENGINE_QUEUE, Row, Session, name_of
 from ktui.ui.widgets.cell_grid import Line, flow, wrap
 from ktui.ui.widgets.trial_table.columns import is_excluded
 
@@ -49,8 +49,8 @@ def describe_action(action: a.Action) -> str:
 
 
 def steer(session: Session, action: a.Action) -> None:
-    """Raises InputError at once for an action that the engine would refuse."""
-    if not isinstance(action, a.Pin | a.Exclude):  # Vetting those walks every trial, and the engine does it anyway.
+    """Send an action to the engine. Raises InputError at once for one that the engine would refuse."""
+    if not isinstance(action, a.Pin | a.Exclude):  # Validating those walks every trial, and the engine does it anyway.
         validate_action(session.state, action)
     session.steer(action, f"Done: {describe_action(action)}.")
 
@@ -64,8 +64,8 @@ def exclude(session: Session, rows: list[Row]) -> None:
     on = not all(row.id in session.state.steering.excluded for row in rows)
     if on and all(is_excluded(session, row) for row in rows):
         raise InputError(f"A rule excludes {_named(rows)}. {session.shell.keymap.key('lift')} lifts it.")
-    said = f"{'Excluded' if on else 'Lifted the exclusion of'} {_named(rows)}."
-    session.steer(a.Exclude([row.config for row in rows], on), said)
+    message = f"{'Excluded' if on else 'Lifted the exclusion of'} {_named(rows)}."
+    session.steer(a.Exclude([row.config for row in rows], on), message)
 
 
 def retime(session: Session, rows: list[Row]) -> None:
@@ -74,7 +74,7 @@ def retime(session: Session, rows: list[Row]) -> None:
 
 
 def undo(session: Session) -> None:
-    if not session.shell.lanes.is_idle(ENGINE_LANE):  # The latest action may still be on its way.
+    if not session.shell.queues.is_idle(ENGINE_QUEUE):  # The latest action may still be on its way.
         session.steer(a.Undo(), "Undone.")
     elif last := next(reversed(session.state.actions.values()), None):
         session.steer(a.Undo(), f"Undone: {describe_action(last.action)}.")
@@ -139,8 +139,8 @@ def hold(session: Session, knob: str) -> None:
 
     def preview(text: str, width: int) -> list[Line]:
         how = "Write KNOB=8, KNOB=4,8 or KNOB=4..16. The search then proposes no other value; KNOB= releases it."
-        said = f"Will {describe_action(read(text))}." if "=" in text else how
-        return [*wrap(said, width), [], *_knob_list(session, width)]
+        message = f"Will {describe_action(read(text))}." if "=" in text else how
+        return [*wrap(message, width), [], *_knob_list(session, width)]
 
     field, shell = Field(f"{knob}=" if knob else ""), session.shell
     shell.open(Prompt(shell, "Hold a knob", lambda text: steer(session, read(text)), preview, field, "hold"))

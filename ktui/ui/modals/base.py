@@ -13,6 +13,7 @@ from ktui.ui.widgets.base import Hint, Rows, Shell, View
 from ktui.ui.widgets.cell_grid import Line, Sheet, cells_in, fit, width_of, wrap
 from ktui.ui.widgets.footer import draw_hints
 
+Preview = Callable[[str, int], list[Line]]
 MAX_TYPED = 2000
 PROMPT_WIDTH = 72
 FRAME = 6
@@ -22,7 +23,7 @@ FRAME = 6
 def panel(
     sheet: Sheet, shell: Shell, title: str, size: tuple[int, int], hints: Sequence[Hint], note: str = ""
 ) -> Sheet:
-    """An empty box over the screen, with room inside for `size` if it can be had."""
+    """Draw an empty dialog box over the screen and return its inside, of `size` if that fits."""
     sheet.on_click(partial(shell.perform, "back"))
     sheet.fade()
     if shell.message:
@@ -43,7 +44,7 @@ class Field:
     def __init__(self, text: str = "", selected: bool = False) -> None:
         self.text, self._at = text, len(text)
         self._selected = selected and bool(text)
-        """Typing replaces the text."""
+        """Whether the text is selected, so that typing replaces it."""
 
     def type(self, key: str) -> bool:
         before, after = self.text[: self._at], self.text[self._at :]
@@ -79,16 +80,10 @@ class Field:
 
 
 class Prompt(View):
-    """`preview` and `accept` raise InputError for text that will not do, which keeps the dialog open."""
+    """A dialog for a line of text. `preview` and `accept` raise InputError for bad text, which keeps it open."""
 
     def __init__(
-        self,
-        shell: Shell,
-        title: str,
-        accept: Callable[[str], object],
-        preview: Callable[[str, int], list[Line]],
-        field: Field,
-        verb: str,
+        self, shell: Shell, title: str, accept: Callable[[str], object], preview: Preview, field: Field, verb: str
     ) -> None:
         self._shell, self._title, self._accept, self._preview, self._field = shell, title, accept, preview, field
         self.hints = (("open", verb), ("back", "cancel"))
@@ -124,7 +119,7 @@ class Choice(NamedTuple):
     label: str
     choose: Callable[[], object]
     key: str = ""
-    """Shown beside the label. In a question, it chooses."""
+    """A key shown beside the label. In a `Question`, pressing it picks this choice."""
     detail: str = ""
 
 
@@ -206,15 +201,15 @@ Section = str | Callable[[int], list[Line]]
 
 
 class Pager(Text):
-    """Reads one text, or several side by side as tabs."""
+    """A dialog that shows one scrolling text, or several as tabs."""
 
     def __init__(self, shell: Shell, title: str, sections: Mapping[str, Section]) -> None:
-        self._shell, self._title, self._sections = shell, title, list(sections.items())
-        self._tab = 0
-        self._lines: dict[tuple[int, int], list[Line]] = {}
+        self._shell, self._title = shell, title
+        self.replace(sections)
 
     def replace(self, sections: Mapping[str, Section]) -> None:
-        self._sections, self._lines, self._tab = list(sections.items()) or [("", "There is nothing to show.")], {}, 0
+        self._sections, self._tab = list(sections.items()) or [("", "There is nothing to show.")], 0
+        self._lines: dict[tuple[int, int], list[Line]] = {}
 
     def draw(self, sheet: Sheet) -> None:
         section, width, tabs = self._sections[self._tab][1], min(sheet.width - FRAME, 132), len(self._sections) > 1

@@ -1,4 +1,4 @@
-"""Schedules side by side, with a verdict on each against the first."""
+"""The dialog that compares schedules side by side, each against the first."""
 
 from functools import partial
 
@@ -18,7 +18,7 @@ MOST_COMPARED = len(ROLES)
 CELL = 12
 
 
-class SideBySide(Text):
+class CompareDialog(Text):
     def __init__(self, session: Session, field: list[Candidate]) -> None:
         self._session, self._field = session, field
         self.do_retime = partial(retime, session, list(field))
@@ -54,7 +54,7 @@ class SideBySide(Text):
         return lines + wrap(how if apart else "From races in which they took turns.", width, "dim")
 
     def _figures(self, width: int) -> list[Line]:
-        """Knobs that all share take one line together."""
+        """The table of knobs and figures. Knobs with the same value in every schedule share one line."""
         session, field = self._session, self._field
         intervals = [median_interval(session.timed(candidate).samples_ms) for candidate in field]
         rows: list[tuple[str, list[str], str]] = []

@@ -1,4 +1,4 @@
-"""Editing a schedule's knobs, to try the result next."""
+"""The dialog that edits a schedule's knobs and queues the result as the next trial."""
 
 from collections.abc import Callable
 from functools import partial
@@ -16,7 +16,7 @@ from ktui.ui.widgets.cell_grid import Sheet, Span, cells_in, wrap
 WIDTH = 68
 
 
-class Editor(Rows):
+class ScheduleEditor(Rows):
     hints = (("down", "knob"), ("right", "value"), ("open", "try it next"), ("back", "cancel"))
 
     def __init__(self, session: Session, start: Config, show: Callable[[str], None]) -> None:
@@ -40,10 +40,10 @@ class Editor(Rows):
             for value in values[first : at + 20]:
                 row.part(x, 0, _width(value)).on_click(partial(self._set, index, knob, value))
                 x = row.put(x, 0, *((f"[{value}]", "key") if value == values[at] else (f" {value} ", "dim")))
-        text, role = self._outlook()
+        text, role = self._preview()
         below.part(y=1).lines(wrap(text, below.width, role))
 
-    def _outlook(self) -> Span:
+    def _preview(self) -> Span:
         session, id = self._session, schedule_id(self._config)
         if tried := session.state.revision.get(session.shape, id):
             return f"{id[:8]} has been tried: {session.time_text(tried) if tried.ok else tried.reason}.", "text"
@@ -72,12 +72,14 @@ class Editor(Rows):
 
     def do_open(self) -> None:
         session, id, revision = self._session, schedule_id(self._config), self._session.state.revision
-        if not revision.get(session.shape, id) and (session.shape, id) not in revision.pruned:
+        is_new = not revision.get(session.shape, id) and (session.shape, id) not in revision.pruned
+        if is_new:
             if self._refusal():
                 return
             session.steer(Try([self._config], session.shape), f"Trying {id[:8]} next.")
         session.shell.dismiss()
-        self._show(id)
+        if not is_new or id in session.state.steering.pins:
+            self._show(id)
 
 
 def _width(value: Value) -> int:

@@ -1,4 +1,4 @@
-"""The help and the command palette, both read from the action table."""
+"""The help dialog and the command palette, both built from the keymap's commands."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""Threads for whatever may block. They never keep the process alive: an engine goes on without its viewer."""
+"""Background threads for work that may block. They are daemons, so they never delay the app's exit."""
 
 import threading
 from collections import deque
@@ -12,11 +12,11 @@ T = TypeVar("T")
 Call = Callable[[], object]
 
 
-class Lanes:
-    """Work in one lane is done in order. A lane has a thread only while it has work."""
+class WorkQueues:
+    """Named work queues. Each runs its work in order, and has a thread only while it has work."""
 
     def __init__(self, post: Callable[[Call], None], on_error: Callable[[Exception], None]) -> None:
-        """`post` hands a call to the app's thread. `on_error` is called there for errors that nobody else takes."""
+        """`post` hands a call to the app's thread. `on_error` is called there for errors that have no handler."""
         self._post, self._on_error = post, on_error
         self._waiting: dict[object, deque[Call]] = {}
         self._lock = threading.Lock()
@@ -26,14 +26,14 @@ class Lanes:
         work: Callable[[], T],
         done: Callable[[T], object] | None = None,
         failed: Callable[[KtuiError], object] | None = None,
-        lane: str = "",
+        queue: str = "",
     ) -> None:
-        """Do `work` in a thread, and hand the outcome to the app's. With no `done`, its end draws no frame.
+        """Do `work` in a thread, then call `done` or `failed` on the app's. With no `done`, nothing is redrawn.
 
-        With no `lane`, it gets one of its own.
+        With no `queue`, it gets a thread of its own.
         """
 
-        def carry() -> None:
+        def run_work() -> None:
             try:
                 result = work()
             except (KtuiError, OSError) as error:
@@ -45,16 +45,16 @@ class Lanes:
                 if done:
                     self._post(partial(done, result))
 
-        key = lane or object()
+        key = queue or object()
         with self._lock:
             if key not in self._waiting:
                 self._waiting[key] = deque()
-                threading.Thread(target=self._serve, args=(key,), name=lane or None, daemon=True).start()
-            self._waiting[key].append(carry)
+                threading.Thread(target=self._serve, args=(key,), name=queue or None, daemon=True).start()
+            self._waiting[key].append(run_work)
 
-    def is_idle(self, lane: str = "") -> bool:
-        """With no name, whether all are."""
-        return lane not in self._waiting if lane else not self._waiting
+    def is_idle(self, queue: str = "") -> bool:
+        """Whether the queue has no work; with no name, whether all queues have none."""
+        return queue not in self._waiting if queue else not self._waiting
 
     def _serve(self, key: object) -> None:
         while True:

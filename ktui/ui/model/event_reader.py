@@ -1,4 +1,4 @@
-"""Following a study from a thread: a read can wait on the engine's commit, and a key must not."""
+"""Reading a study's new events in a thread, since a read can block on the engine's commit and a key must not."""
 
 import threading
 from collections.abc import Callable
@@ -11,10 +11,10 @@ from ktui.core.study.live_status import Activity
 from ktui.storage.event_log import read_events
 
 POLL_S = 0.5
-"""How often a study with no engine is looked at: another viewer may steer or resume it."""
+"""How often a study with no engine is polled: another viewer may steer or resume it."""
 
 
-class Feed:
+class EventReader:
     """Hands new events and the engine's activity, or None when there is no engine, to the app's thread."""
 
     def __init__(
@@ -29,10 +29,10 @@ class Feed:
         self._on_events, self._on_activity, self._on_error = on_events, on_activity, on_error
         self._position = study.state.position
         self._reading, self._wake, self._closed = threading.Lock(), threading.Event(), False
-        threading.Thread(target=self._follow, name="feed", daemon=True).start()
+        threading.Thread(target=self._follow, name="event reader", daemon=True).start()
 
     def catch_up(self) -> None:
-        """From any thread but the app's."""
+        """Read and post any new events now. Call it from any thread but the app's."""
         self._read()
         self._wake.set()
 
@@ -47,7 +47,7 @@ class Feed:
                 self._post(partial(self._on_events, events), False)
 
     def _follow(self) -> None:
-        told_of_end_at = -1
+        end_posted_at = -1
         while not self._closed:
             try:
                 for activity in self._study.watch():
@@ -56,11 +56,11 @@ class Feed:
                     if activity.position > self._position:
                         self._read()
                     self._post(partial(self._on_activity, activity), False)
-                    told_of_end_at = -1
+                    end_posted_at = -1
                 self._read()
-                if told_of_end_at != self._position and not self._study.engine:
+                if end_posted_at != self._position and not self._study.engine:
                     self._post(partial(self._on_activity, None), True)
-                    told_of_end_at = self._position
+                    end_posted_at = self._position
             except (KtuiError, OSError) as error:
                 self._post(partial(self._on_error, str(error)), False)
             self._wake.wait(POLL_S)

@@ -1,4 +1,4 @@
-"""Finding problem files by their text: nothing is run until it is chosen."""
+"""Finding problem files for the home screen. Files are recognised by their text, and never run."""
 
 import gzip
 import itertools
@@ -18,14 +18,14 @@ DATA_PROBLEMS = {'"tune_params_keys"': "a Kernel Tuner cache, to replay", '"Conf
 
 
 def nearby_problems() -> dict[Path, str]:
-    """Each with a line about it."""
+    """The problem files under the working folder, each with a one-line description."""
     examples = bundled("examples")
     paths = (path for path in _walk(Path(), DEPTH) if not path.resolve().is_relative_to(examples))
     return _problems(itertools.islice(paths, MOST_FILES))
 
 
 def example_problems() -> dict[Path, str]:
-    """The one that runs anywhere comes first."""
+    """The bundled examples with their descriptions; the CPU one, which runs anywhere, comes first."""
     return _problems(sorted(_walk(bundled("examples"), 0), key=lambda path: path.name != CPU))
 
 
@@ -46,7 +46,7 @@ def _problems(paths: Iterable[Path]) -> dict[Path, str]:
 
 
 def _about(path: Path) -> str | None:
-    """None for a file that is no problem."""
+    """A one-line description of a problem file; None for any other file."""
     if not path.name.endswith((".py", ".json", ".json.gz")):
         return None
     try:

@@ -1,4 +1,4 @@
-"""Reaching a study: starting its engine where that is called for, and reading its log."""
+"""Loading a study for the app: starting its engine if needed, then reading its log."""
 
 import gc
 import time
@@ -13,23 +13,23 @@ RETRY_S = 0.2
 
 
 class Opening:
-    """A study on its way to the screen. Only a launch with a problem file or options starts an engine."""
+    """A study that is being loaded. Only a launch with a problem file or options starts an engine."""
 
     def __init__(self, launch: LaunchRequest) -> None:
         self.launch = launch
-        self._claim = StartOrAttach(launch) if launch.path or launch.options else None
-        self.starts_engine = self._claim is not None
+        self._starter = StartOrAttach(launch) if launch.path or launch.options else None
+        self.starts_engine = self._starter is not None
         self.options_ignored = False
-        self._later_step = "" if self._claim else "reading the study"
+        self._later_step = "" if self._starter else "reading the study"
         self._cancelled = False
 
     @property
     def step(self) -> str:
         """What `wait` is waiting on."""
-        return self._claim.step if self._claim and not self._later_step else self._later_step
+        return self._starter.step if self._starter and not self._later_step else self._later_step
 
     def wait(self) -> Study:
-        if self._claim and not self._claim.wait():
+        if self._starter and not self._starter.wait():
             self.options_ignored = bool(self.launch.options)
         self._later_step = "reading the study"
         while (study := self._load()).state.current is None and study.engine and not self._cancelled:
@@ -41,8 +41,8 @@ class Opening:
 
     def cancel(self) -> None:
         self._cancelled = True
-        if self._claim:
-            self._claim.cancel()
+        if self._starter:
+            self._starter.cancel()
 
     def _load(self) -> Study:
         with bulk_load():

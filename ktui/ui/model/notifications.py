@@ -1,4 +1,4 @@
-"""Which events are worth a word in the status line."""
+"""The status-line messages that announce a study's events."""
 
 from ktui.core.formatting import milliseconds
 from ktui.core.states import Origin, RacePurpose
@@ -8,31 +8,31 @@ from ktui.ui.formatting import ratio_text
 from ktui.ui.model.session import Session
 
 
-def tell(session: Session, event: e.Event) -> None:
-    """Called once the event has been applied, and before `session.best` has followed it."""
-    say, best, label = session.shell.say, session.best, f" {session.timing_label}".rstrip()
+def notify_of_event(session: Session, event: e.Event) -> None:
+    """Show a message for an event that merits one. Call it after the event is applied, before `best` is updated."""
+    notify, best, label = session.shell.show_message, session.best, f" {session.timing_label}".rstrip()
     match event:
         case e.Noted(text=text, topic=topic):
-            say(text, "text" if topic in ("revision", "search") else "warn")
+            notify(text, "text" if topic in ("revision", "search") else "warn")
         case e.Rejected(id=id, reason=reason):
-            say(f"{id[:8]} failed a later check and is out: {reason}", "bad")
+            notify(f"{id[:8]} failed a later check and is out: {reason}", "bad")
         case e.Trial() if event.shape == session.shape and (tried := session.state.revision.get(event.shape, event.id)):
             gain = best.median_ms / tried.median_ms if best and tried.ok else 0
             may_announce = session.shell.message in (None, session.best_message)  # It replaces no other message.
             if event.origin == Origin.USER and not tried.ok:
-                say(f"Your {event.id[:8]} failed: {tried.reason}.", "bad")
+                notify(f"Your {event.id[:8]} failed: {tried.reason}.", "bad")
             elif event.origin == Origin.USER:
                 versus = f", {1 / gain:.2f}x the best's time" if gain else ""
-                say(f"Your {event.id[:8]} takes {milliseconds(tried.median_ms)} ms{label}{versus}.")
+                notify(f"Your {event.id[:8]} takes {milliseconds(tried.median_ms)} ms{label}{versus}.")
             elif gain > 1 and may_announce and tried is session.state.best(session.shape):
-                say(f"New best {event.id[:8]}, {f'{gain - 1:.1%}' if gain < 2 else ratio_text(gain)} faster.")
+                notify(f"New best {event.id[:8]}, {f'{gain - 1:.1%}' if gain < 2 else ratio_text(gain)} faster.")
                 session.best_message = session.shell.message
         case e.Raced(purpose=RacePurpose.RETIME, standings=[first, *others]):
             verdicts = ", ".join(f"{s.id[:8]} {s.versus.verdict} ({s.versus.ratio:.3f}x)" for s in others)
             alone = f"Re-timed {first.id[:8]}: {milliseconds(first.median_ms)} ms{label}."
-            say(f"Re-timed against {first.id[:8]}: {verdicts}." if others else alone)
+            notify(f"Re-timed against {first.id[:8]}: {verdicts}." if others else alone)
         case e.Judged(against=against, comparisons=comparisons):
             word, revision = verdict(session.state.revision), session.problem.number
             speeds = ", ".join(f"{max(c.ratio, 1 / c.ratio):.2f}x {c.verdict}" for c in comparisons.values())
             role = "good" if word == "kept" else "warn"
-            say(f"Revision {revision} is {word}. Against revision {against}: {speeds}.", role)
+            notify(f"Revision {revision} is {word}. Against revision {against}: {speeds}.", role)

@@ -1,4 +1,4 @@
-"""What a viewer was looking at, kept in the study's folder so that the next one finds it in place."""
+"""The shape, filter, sort and marks of the app, saved in the study's view.json and restored on opening."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ FILE, VERSION = "view.json", 1
 MAX_BYTES = 2**23
 
 
-class Bookmark(Struct, frozen=True):
+class SavedView(Struct, frozen=True):
     version: int = VERSION
     shape: str = ""
     filter: str = ""
@@ -25,17 +25,17 @@ class Bookmark(Struct, frozen=True):
     marks: list[str] = []
 
 
-class BookmarkFile:
-    """`wanted` is set on the app's thread, and `save` may be called from any."""
+class SavedViewFile:
+    """A study's view.json. `wanted` is set on the app's thread, and `save` may be called from any."""
 
     def __init__(self, study: Path) -> None:
         self._path, self._saving, self._is_newer = study / FILE, threading.Lock(), False
-        self.wanted = self._saved = Bookmark()
+        self.wanted = self._saved = SavedView()
 
-    def load(self) -> Bookmark:
-        """Raises InputError for a damaged file, which the next save replaces, and for a newer one, which stays."""
+    def load(self) -> SavedView:
+        """Read the file. Raises InputError if it is damaged (the next save replaces it) or newer (it is kept)."""
         if not os.path.isfile(self._path):
-            return Bookmark()
+            return SavedView()
         document = read_json(self._path, MAX_BYTES)
         try:
             refuse_newer(FILE, document.get("version") if isinstance(document, dict) else None, VERSION)
@@ -43,16 +43,16 @@ class BookmarkFile:
             self._is_newer = True
             raise
         try:
-            return msgspec.convert(document, Bookmark)
+            return msgspec.convert(document, SavedView)
         except msgspec.ValidationError as error:
             raise InputError(f"{FILE} is damaged: {error}.") from None
 
-    def assume(self, bookmark: Bookmark) -> None:
-        """Take this as saved, so that only a change is written."""
-        self.wanted = self._saved = bookmark
+    def mark_saved(self, view: SavedView) -> None:
+        """Treat this view as already saved, so that only a change is written."""
+        self.wanted = self._saved = view
 
     def save(self) -> None:
-        with self._saving, contextlib.suppress(InputError):  # A study that is not ours to write can still be viewed.
+        with self._saving, contextlib.suppress(InputError):  # A read-only study can still be viewed.
             if self.wanted != self._saved and not self._is_newer:
                 self._saved = self.wanted
                 write_whole(self._path, msgspec.json.encode(self._saved).decode() + "\n")

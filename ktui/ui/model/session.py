@@ -1,4 +1,4 @@
-"""One open study: its state as the screen knows it, the shape in view, and the way to its engine."""
+"""The app's model of one open study: its state, the shape in view, and the requests to its engine."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -20,43 +20,43 @@ from ktui.core.study.results import ShapeResults, final_standings, phase
 from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
 from ktui.ui.modals.base import Pager
-from ktui.ui.model.analysis_cache import Findings
-from ktui.ui.model.event_reader import Feed
-from ktui.ui.screens.loading import Wait
+from ktui.ui.model.analysis_cache import AnalysisCache
+from ktui.ui.model.event_reader import EventReader
+from ktui.ui.screens.loading import WaitStatus
 from ktui.ui.widgets.base import Shell
 
 T = TypeVar("T")
 Row = Candidate | e.Pruned | Job
 """A line of the table. A job is queued or running, or is a pin that this shape has yet to try."""
 EDITS_EVERY_S = 1.0
-VETTED_AT_ONCE = 2000
-ENGINE_LANE = "engine"
-"""Requests reach the engine in the order of the keys."""
-PROFILE_LANE = "profile"
+CHECKED_AT_ONCE = 2000
+ENGINE_QUEUE = "engine"
+"""The queue of requests to the engine, which keeps them in the order of the key presses."""
+PROFILE_QUEUE = "profile"
 
 
 class Session(ShapeResults):
     def __init__(self, shell: Shell, study: Study) -> None:
         super().__init__(study.state, study.state.shapes[0])
         self.shell, self.study = shell, study
-        self.findings = Findings(shell, self.state)
+        self.analyses = AnalysisCache(shell, self.state)
         self.activity = Activity(0, Phase.SEARCHING, self.state.revision.elapsed_s) if study.engine else None
-        self._waits: list[Wait] = []
-        self.claim: StartOrAttach | None = None
+        self._waits: list[WaitStatus] = []
+        self.starter: StartOrAttach | None = None
         """The engine that this viewer is starting."""
-        self.trouble = ""
+        self.error = ""
         self.best_message: object = None
         """The latest message that announced a new best."""
         self.edited: list[str] = []
         """The files that differ from the revision's copy."""
         self.listeners: list[Callable[[e.Event], None]] = []
-        self._heard_at, self._edits_due = shell.now(), 0.0
+        self._activity_at, self._edits_due = shell.now(), 0.0
         self._stamps: object = None
-        self._take_stock()
-        self._feed = Feed(study, shell.post, self._apply, self.hear, partial(setattr, self, "trouble"))
+        self._update_best()
+        self._reader = EventReader(study, shell.post, self._apply, self.on_activity, partial(setattr, self, "error"))
 
     def close(self) -> None:
-        self._feed.close()
+        self._reader.close()
 
     @property
     def problem(self) -> e.Opened:
@@ -65,17 +65,17 @@ class Session(ShapeResults):
     @property
     def busy(self) -> str:
         """What a slow request is doing, such as starting an engine."""
-        return self._waits[0].describe() if self._waits else ""
+        return next(filter(None, (wait.describe() for wait in self._waits)), "")
 
     @property
     def phase(self) -> Phase:
-        return Phase.STARTING if self.claim and not self.activity else phase(self.state, self.activity)
+        return Phase.STARTING if self.starter and not self.activity else phase(self.state, self.activity)
 
     @property
     def elapsed_s(self) -> float:
         if self.activity is None or self.activity.phase == Phase.STARTING:
             return self.state.revision.elapsed_s
-        return self.activity.elapsed_s + (self.shell.now() - self._heard_at) * (self.phase != Phase.PAUSED)
+        return self.activity.elapsed_s + (self.shell.now() - self._activity_at) * (self.phase != Phase.PAUSED)
 
     @property
     def jobs(self) -> list[Job]:
@@ -83,7 +83,7 @@ class Session(ShapeResults):
 
     @property
     def timing_label(self) -> str:
-        """Goes beside times that were not measured here."""
+        """The label for times that were not measured here, such as "recorded"; empty for measured ones."""
         return "" if (timing := self.problem.device.timing) == "measured" else timing
 
     @property
@@ -100,13 +100,13 @@ class Session(ShapeResults):
 
     def show_shape(self, shape: str) -> None:
         self.shape = shape
-        self._take_stock()
+        self._update_best()
 
-    def steer(self, action: Action, said: str) -> None:
+    def steer(self, action: Action, message: str) -> None:
         def work() -> None:
             self.study.steer(action)
-            self._feed.catch_up()
-            self.shell.post(lambda: self.shell.say(said))
+            self._reader.catch_up()
+            self.shell.post(lambda: self.shell.show_message(message))
             if not self.study.engine and self.current_state().finished:
                 self.study.reconsider()
 
@@ -115,41 +115,37 @@ class Session(ShapeResults):
     def request(
         self, doing: str | Callable[[], str], work: Callable[[], T], done: Callable[[T], object] = lambda _: None
     ) -> None:
-        """Do something to the engine in a thread. An error is shown, and the study stays as it was."""
-        wait = Wait(self.shell, doing if callable(doing) else lambda: doing)
+        """Run a request to the engine in a thread, showing `doing` meanwhile. An error is shown to the user."""
+        wait = WaitStatus(self.shell, doing if callable(doing) else lambda: doing)
 
-        def carry() -> T:
+        def run_work() -> T:
             with ExitStack() as afterwards:
-                afterwards.callback(self.shell.post, end_wait)
-                afterwards.callback(self._feed.catch_up)
+                afterwards.callback(self.shell.post, partial(self._waits.remove, wait))
+                afterwards.callback(self._reader.catch_up)
                 return work()
-
-        def end_wait() -> None:
-            self._waits = [other for other in self._waits if other is not wait]
 
         def fail(error: KtuiError) -> None:
             if len(text := str(error)) < 76 and "\n" not in text:
-                self.shell.say(text, "bad")
+                self.shell.show_message(text, "bad")
             else:
-                self.shell.open(Pager(self.shell, "That did not work; no result is lost", {"": text}))
+                self.shell.open(Pager(self.shell, "The request failed; no result is lost", {"": text}))
 
-        if doing:
-            self._waits.append(wait)
-        self.shell.lanes.run(carry, done, fail, ENGINE_LANE)
+        self._waits.append(wait)
+        self.shell.queues.run(run_work, done, fail, ENGINE_QUEUE)
 
     def current_state(self) -> StudyState:
-        """From another thread: a copy of the state, with everything that is in the log by now."""
-        self._feed.catch_up()
+        """A snapshot of the state with every event that is in the log by now. Call it from a background thread."""
+        self._reader.catch_up()
         taken: Future[StudyState] = Future()
-        self.shell.post(lambda: taken.set_result(self.findings.snapshot()), False)
+        self.shell.post(lambda: taken.set_result(self.analyses.snapshot()), False)
         return taken.result()
 
-    def hear(self, activity: Activity | None) -> None:
-        self.activity, self._heard_at = activity, self.shell.now()
-        self.trouble = activity.error if activity else self.trouble
+    def on_activity(self, activity: Activity | None) -> None:
+        self.activity, self._activity_at = activity, self.shell.now()
+        self.error = activity.error if activity else self.error
 
-    def look_for_edits(self) -> None:
-        """Files are read only when their dates have changed, and in a thread: they may lie on a slow server."""
+    def check_for_edits(self) -> None:
+        """Update `edited`. Files are read only if their dates changed, and in a thread: their disk may be slow."""
         if self.shell.now() < self._edits_due:
             return
         problem, self._edits_due = self.problem, self.shell.now() + EDITS_EVERY_S
@@ -160,7 +156,7 @@ class Session(ShapeResults):
                 self._stamps, edited = stamps, changed_files(problem)
                 self.shell.post(lambda: setattr(self, "edited", edited if problem is self.problem else []))
 
-        self.shell.lanes.run(look, lane="edits")
+        self.shell.queues.run(look, queue="edits")
 
     def _apply(self, events: list[e.Event]) -> None:
         for event in events:
@@ -168,32 +164,32 @@ class Session(ShapeResults):
             for listener in self.listeners:
                 listener(event)
             if isinstance(event, e.Steered | e.Stopped | e.Raced):
-                self.findings.hurry()
+                self.analyses.expire()
             if isinstance(event, e.Opened):
                 self.edited = []
             if isinstance(event, e.Started) and self.activity is None:
-                self.hear(Activity(0, Phase.STARTING))
+                self.on_activity(Activity(0, Phase.STARTING))
         trials = [event for event in events if isinstance(event, e.Trial)]
         if self.best and not self.standings and len(trials) == len(events):
-            # Only a newcomer can have taken the lead, which spares a walk past whatever is excluded.
+            # Only a new trial can have become the best, so the excluded ones need not be scanned again.
             newcomers = (self.state.revision.by_shape[t.shape][t.id] for t in trials if t.shape == self.shape)
             self.best = min([self.best, *filter(self.state.can_win, newcomers)])
         else:
-            self._take_stock()
+            self._update_best()
 
-    def _take_stock(self, start: int = 0) -> None:
-        """A rule may exclude nearly every trial, so the best is sought a stretch at a time, with keys in between."""
+    def _update_best(self, start: int = 0) -> None:
+        """Update `best` and `standings`. A rule may exclude most trials, so it works in batches between keys."""
         state = self.state
         if self.shape not in state.shapes:
             self.shape = state.shapes[0]
-        ranking, end = state.revision.ranking(self.shape), start + VETTED_AT_ONCE
+        ranking, end = state.revision.ranking(self.shape), start + CHECKED_AT_ONCE
         self.standings = final_standings(state, self.shape)
         if self.standings or end >= len(ranking) or any(map(state.can_win, ranking[start:end])):
             self.best = state.best(self.shape)
             return
         former = self.best and self.latest(self.best)
         self.best = former if former and state.can_win(former) else None
-        self.shell.post(partial(self._take_stock, end), False)
+        self.shell.post(partial(self._update_best, end), False)
 
 
 def name_of(ids: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""What to try next, what each worker is doing, and what the engine has had to say."""
+"""The advice page: what to try next, what each worker is doing, and the engine's notes."""
 
 import math
 from collections.abc import Iterator
@@ -11,25 +11,17 @@ from ktui.formats.export.winners import warnings
 from ktui.ui.actions.steer import describe_action
 from ktui.ui.modals.base import copy
 from ktui.ui.model.session import Session
-from ktui.ui.pages.base import Page
+from ktui.ui.pages.base import ListPage
 from ktui.ui.widgets.base import Hint
 from ktui.ui.widgets.cell_grid import Line, Sheet, cells_in, fitting, wrap
 from ktui.ui.widgets.study_header import telemetry
 
 
 def advice_for(session: Session) -> list[Advice]:
-    return session.findings.get(advise, session.shape, str(session.study.folder)) or []
+    return session.analyses.get(advise, session.shape, str(session.study.folder)) or []
 
 
-class AdvicePage(Page):
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._shown: list[Advice] = []
-
-    @property
-    def selected(self) -> Advice | None:
-        return self._shown[self.index] if self._shown else None
-
+class AdvicePage(ListPage[Advice]):
     def footer(self) -> Iterator[Hint]:
         if self.selected and self.selected.action:
             yield "act", "act on it"
@@ -38,14 +30,12 @@ class AdvicePage(Page):
         yield "back"
 
     def draw(self, sheet: Sheet) -> None:
-        topic, self._shown = self.selected and self.selected.topic, advice_for(self.session)
-        if not (self.index < len(self._shown) and self._shown[self.index].topic == topic):
-            self.index = next((index for index, item in enumerate(self._shown) if item.topic == topic), 0)
+        self.set_items(advice_for(self.session), lambda item: item.topic)
         upper, lower = sheet.above(max(sheet.height // 2, 9))
         self._draw_advice(upper.box("Advice", margin=0))
         if workers := self._workers():
-            crew, lower = lower.above(min(len(workers) + 2, max(lower.height - 3, 3)))
-            self._draw_workers(crew, workers)
+            middle, lower = lower.above(min(len(workers) + 2, max(lower.height - 3, 3)))
+            self._draw_workers(middle, workers)
         inside = lower.box("Notes")
         inside.lines(self._notes(inside.width))
 
@@ -60,9 +50,9 @@ class AdvicePage(Page):
             detail.append([(self.shell.keymap.key("act"), "key"), (f" {describe_action(item.action)}", "text")])
         if item.command:
             detail.append([("$ ", "dim"), (item.command, "accent")])
-        items, below = sheet.above(min(len(self._shown), max(sheet.height - len(detail) - 1, 2)))
-        for index, row in self.visible(items, len(self._shown)):
-            row.put(0, 0, self._shown[index].text)
+        items, below = sheet.above(min(len(self.items), max(sheet.height - len(detail) - 1, 2)))
+        for index, row in self.visible(items, len(self.items)):
+            row.put(0, 0, self.items[index].text)
         below.part(2, 1).lines(detail)
 
     def _workers(self) -> list[WorkerStatus]:
@@ -75,7 +65,7 @@ class AdvicePage(Page):
         return [*activity.workers, WorkerStatus("compilers", WorkerState.IDLE, 0.0)]
 
     def _draw_workers(self, sheet: Sheet, workers: list[WorkerStatus]) -> None:
-        """In as many columns as they need."""
+        """Draw the workers, in as many columns as they need."""
         busy = sum(worker.doing not in (WorkerState.IDLE, WorkerState.LOST) for worker in workers)
         inside = sheet.box("Workers", f"{busy} of {len(workers)} busy")
         height, names = max(inside.height, 1), max(len(worker.name) for worker in workers)
@@ -83,31 +73,20 @@ class AdvicePage(Page):
         for index, worker in enumerate(workers):
             role = {WorkerState.LOST: "bad", WorkerState.IDLE: "dim"}.get(worker.doing, "accent")
             age = clock(max(self.shell.now() - worker.since, 0)) if worker.since else ""
-            doing = [
-                (worker.name.ljust(names), "text"),
-                (f" {worker.doing:<10}", role),
-                (f"{worker.id[:8]:<9}{age}", "dim"),
-            ]
+            state, job = f" {worker.doing:<10}", f"{worker.id[:8]:<9}{age}"
+            doing = [(worker.name.ljust(names), "text"), (state, role), (job, "dim")]
             parts = [doing, *telemetry(worker.telemetry), [(worker.telemetry.note, "dim")]]
             inside.part(index // height * width, index % height, width - 1, 1).line(0, fitting(width - 1, parts))
 
     def _notes(self, width: int) -> list[Line]:
-        """Warnings that stand, then the engine's notes, newest first."""
-        session = self.session
-        standing = [
-            *(session.findings.get(warnings) or []),
-            session.activity.search_warning if session.activity else "",
-        ]
-        lines = [line for text in filter(None, standing) for line in wrap(text, width, "warn")]
+        """The current warnings, then the engine's notes, newest first."""
+        session, problem = self.session, self.session.problem
+        search_warning = session.activity.search_warning if session.activity else ""
+        current = filter(None, [*(session.analyses.get(warnings) or []), search_warning])
+        lines = [line for text in current for line in wrap(text, width, "warn")]
         for note in session.state.notes[:-40:-1]:
             lines += wrap(f"{clock(note.elapsed_s)} {note.text}", width, indent="      ")
-        problem = session.problem
-        facts = [
-            problem.compiler,
-            problem.device.timer,
-            f"seed {session.state.settings.seed}",
-            str(session.study.folder),
-        ]
+        facts = problem.compiler, problem.device.timer, f"seed {session.state.settings.seed}", str(session.study.folder)
         return lines + wrap(" · ".join(filter(None, facts)), width, "dim")
 
     def do_open(self) -> None:
@@ -117,4 +96,4 @@ class AdvicePage(Page):
         if self.selected and self.selected.command:
             copy(self.shell, "the command", self.selected.command)
         else:
-            self.shell.say("This advice has no command.", "warn")
+            self.shell.show_message("This advice has no command.", "warn")

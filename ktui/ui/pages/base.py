@@ -1,9 +1,12 @@
-"""What a page of the study screen is."""
+"""The base classes of the study screen's pages."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, TypeVar
 
 from ktui.ui.model.session import Row, Session
 from ktui.ui.widgets.base import Hint, Rows
+
+T = TypeVar("T")
 
 
 class Page(Rows):
@@ -11,7 +14,7 @@ class Page(Rows):
         self.session, self.shell = session, session.shell
 
     def chosen(self) -> list[Row]:
-        """The schedules that a key acts on. A page that shows none has none, so a key cannot hit an unseen row."""
+        """The schedules that a command acts on; none by default, so that a key cannot act on an unseen row."""
         return []
 
     def footer(self) -> Iterable[Hint]:
@@ -19,3 +22,17 @@ class Page(Rows):
 
     def labelled(self, title: str) -> str:
         return f"{title}, {label}" if (label := self.session.timing_label) else title
+
+
+class ListPage(Page, Generic[T]):
+    items: Sequence[T] = ()
+
+    @property
+    def selected(self) -> T | None:
+        return self.items[self.index] if self.items else None
+
+    def set_items(self, items: Sequence[T] | None, key: Callable[[T], object]) -> None:
+        """Replace the list. The cursor stays on the item with the same key, wherever that has moved."""
+        wanted, self.items = self.selected and key(self.selected), items or ()
+        matches = [index for index, item in enumerate(self.items) if key(item) == wanted] or [0]
+        self.index, self.count = self.index if self.index in matches else matches[0], len(self.items)

@@ -1,4 +1,4 @@
-"""Failures by cause, each with the pattern that its members share, its log and how to reproduce it."""
+"""The failures page: failures grouped by cause, with their common knob values, logs and reproduction commands."""
 
 import shlex
 import sys
@@ -13,7 +13,7 @@ from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
 from ktui.ui.modals.base import Pager, copy
 from ktui.ui.model.session import Row, Session
-from ktui.ui.pages.base import Page
+from ktui.ui.pages.base import ListPage
 from ktui.ui.widgets.cell_grid import Line, Sheet, width_of, wrap
 from ktui.ui.widgets.trial_table.columns import STATUS_WORDS
 
@@ -36,7 +36,7 @@ def groups_of(state: StudyState) -> list[Group]:
     return failed + [Group(key, Status.PRUNED, members[0].reason, members) for key, members in pruned.items()]
 
 
-class Failures(Page):
+class Failures(ListPage[Group]):
     hints = (
         ("exclude_rule", "exclude the pattern"),
         ("open", "full log"),
@@ -45,38 +45,28 @@ class Failures(Page):
         "listings",
         "edit",
     )
-
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._shown: list[Group] = []
-        self._member = 0
-
-    @property
-    def group(self) -> Group | None:
-        return self._shown[self.index] if self._shown else None
+    _member = 0
 
     @property
     def member(self) -> Candidate | Pruned | None:
-        return self.group.members[self._member % len(self.group.members)] if self.group else None
+        return self.selected.members[self._member % len(self.selected.members)] if self.selected else None
 
     def chosen(self) -> list[Row]:
         return [self.member] if self.member else []
 
-    def draw_glance(self, sheet: Sheet) -> None:
-        inside, groups = self._box(sheet), self._shown
-        for y, group in enumerate(groups[: inside.height]):
+    def draw_summary(self, sheet: Sheet) -> None:
+        inside = self._box(sheet)
+        for y, group in enumerate(self.items[: inside.height]):
             self._draw_group(inside.part(y=y, height=1), group)
 
     def draw(self, sheet: Sheet) -> None:
         self.catch_up()
-        if not self._shown:
+        if not (group := self.selected) or not (member := self.member):
             self._box(sheet)
             return
-        upper, lower = sheet.above(min(len(self._shown) + 2, sheet.height * 2 // 5))
-        for index, row in self.visible(self._box(upper, margin=0), len(self._shown)):
-            self._draw_group(row.part(width=row.width - 1), self._shown[index])
-        group, member = self._shown[self.index], self.member
-        assert member
+        upper, lower = sheet.above(min(len(self.items) + 2, sheet.height * 2 // 5))
+        for index, row in self.visible(self._box(upper, margin=0), len(self.items)):
+            self._draw_group(row.part(width=row.width - 1), self.items[index])
         place = f"{self._member % len(group.members) + 1:,} of {len(group.members):,}"
         inside = lower.box(f"Schedule {member.id[:8]}", place)
         if isinstance(member, Candidate):
@@ -86,23 +76,19 @@ class Failures(Page):
             inside.lines([*wrap(text, inside.width, "warn"), *wrap(describe(member.config), inside.width, "dim")])
 
     def catch_up(self) -> None:
-        """The cursor stays on its cause as the groups overtake each other."""
-        key = self.group and self.group.key
-        self._shown = self.session.findings.get(groups_of) or []
-        self.index = next((index for index, group in enumerate(self._shown) if group.key == key), 0)
-        self.count = len(self._shown)
+        self.set_items(self.session.analyses.get(groups_of), lambda group: group.key)
 
     def _box(self, sheet: Sheet, margin: int = 1) -> Sheet:
         revision = self.session.state.revision
         failed = len(revision.trials) - revision.statuses[Status.OK]
         counts = [f"{failed:,} failed"] * bool(failed) + [f"{len(revision.pruned):,} pruned"] * bool(revision.pruned)
         inside = sheet.box("Failures", ", ".join(counts), margin=margin)
-        if not self._shown:
+        if not self.items:
             inside.notice("Grouping…" if counts else "No schedule has failed.")
         return inside
 
     def _draw_group(self, sheet: Sheet, group: Group) -> None:
-        digits = max(len(f"{len(other.members):,}") for other in self._shown)
+        digits = max(len(f"{len(other.members):,}") for other in self.items)
         count = f"{len(group.members):{digits},} "
         word, role = STATUS_WORDS.get(group.status, group.status), "dim" if group.status == Status.PRUNED else "bad"
         x = sheet.line(0, [(count, "strong"), (f"{word:<8}", role)])
@@ -129,7 +115,7 @@ class Failures(Page):
         if isinstance(self.member, Candidate) and (commands := reproduce_commands(self.session, self.member)):
             copy(self.shell, "the command that reproduces it", commands[0])
         else:
-            self.shell.say("There is no command that reproduces this one.", "warn")
+            self.shell.show_message("There is no command that reproduces this one.", "warn")
 
 
 def open_log(session: Session, failed: Candidate) -> None:
@@ -138,7 +124,7 @@ def open_log(session: Session, failed: Candidate) -> None:
 
 
 def reproduce_commands(session: Session, failed: Candidate) -> list[str]:
-    """The most useful first."""
+    """Shell commands that reproduce a failure, the most useful first."""
     can, compiles = session.problem.device.can, [failed.trial.command] * bool(failed.trial.command)
     if not can.runs_kernels or (failed.status == Status.COMPILE_ERROR and compiles):
         return compiles

@@ -1,4 +1,4 @@
-"""The revisions of a study: each one's best, its verdict and the edit that made it."""
+"""The history page: each revision's best schedule, its verdict and the diff that made it."""
 
 from collections.abc import Iterator
 
@@ -6,8 +6,7 @@ from ktui.analysis.revision_diffs import RevisionResult, history
 from ktui.core.formatting import milliseconds
 from ktui.core.schedule import describe
 from ktui.ui.modals.base import Pager, copy
-from ktui.ui.model.session import Session
-from ktui.ui.pages.base import Page
+from ktui.ui.pages.base import ListPage
 from ktui.ui.widgets.base import Hint
 from ktui.ui.widgets.cell_grid import Line, Sheet, wrap
 
@@ -15,14 +14,10 @@ VERDICT_ROLES = {"kept": "good", "reverted": "warn", "failed": "bad", "open": "a
 DIFF_ROLES = {"+++": "strong", "---": "strong", "@@": "accent", "+": "good", "-": "bad", "": "dim"}
 
 
-class History(Page):
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._results: list[RevisionResult] = []
-
+class History(ListPage[RevisionResult]):
     @property
     def _diff(self) -> str:
-        return self._results[self.index].diff if self._results else ""
+        return self.items[self.index].diff if self.items else ""
 
     def footer(self) -> Iterator[Hint]:
         if self._diff:
@@ -33,7 +28,7 @@ class History(Page):
 
     def draw(self, sheet: Sheet) -> None:
         session = self.session
-        self._results = results = (session.findings.get(history) or [])[::-1]
+        self.items = results = (session.analyses.get(history) or [])[::-1]
         upper, lower = sheet.above(min(len(results) + 3, sheet.height * 2 // 5))
         inside = upper.box(self.labelled("Revisions"), margin=0)
         inside.put(2, 0, f"{'rev':>3}  {'verdict':<9}{'best ms':>8}{'trials':>8}  why", "dim")
@@ -46,9 +41,8 @@ class History(Page):
         if not results:
             return
         result = results[self.index]
-        inside = lower.box(
-            f"Revision {result.number}", f"changed: {', '.join(result.changed)}" if result.changed else ""
-        )
+        changed = f"changed: {', '.join(result.changed)}" if result.changed else ""
+        inside = lower.box(f"Revision {result.number}", changed)
         if best := result.best.get(session.shape):
             inside = inside.lines([*wrap(f"Best: {best.id[:8]} {describe(best.config)}", inside.width), []])
         if result.diff:
@@ -61,7 +55,7 @@ class History(Page):
 
     def do_open(self) -> None:
         if diff := self._diff:
-            title = f"Revision {self._results[self.index].number}"
+            title = f"Revision {self.items[self.index].number}"
             self.shell.open(Pager(self.shell, title, {"": lambda _: diff_lines(diff)}))
 
     def do_copy(self) -> None:

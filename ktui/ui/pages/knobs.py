@@ -1,4 +1,4 @@
-"""Which knobs matter, what each value does, and a heat map of two of them."""
+"""The knobs page: each knob's importance, the effect of its values, and a heat map of two knobs."""
 
 from bisect import bisect_left
 from functools import partial
@@ -9,8 +9,7 @@ from ktui.core.formatting import counted
 from ktui.core.schedule import Value
 from ktui.core.study.state import StudyState
 from ktui.ui.formatting import ratio_text
-from ktui.ui.model.session import Session
-from ktui.ui.pages.base import Page
+from ktui.ui.pages.base import ListPage
 from ktui.ui.theme import HEAT
 from ktui.ui.widgets.cell_grid import Sheet, cells_in, fit
 from ktui.ui.widgets.charts import bar
@@ -36,44 +35,38 @@ def best_by_pair(state: StudyState, shape: str, down: str, across: str) -> dict[
     return found
 
 
-class Knobs(Page):
+class Knobs(ListPage[KnobEffect]):
     hints = (("down", "knob"), ("right", "the map's other knob"), "hold", "exclude_rule", "back")
-
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self._effects: list[KnobEffect] = []
-        self._partner = ""
+    _across = ""
 
     @property
     def knob(self) -> str:
-        return self._effects[self.index].knob if self._effects else ""
+        return self.items[self.index].knob if self.items else ""
 
     def draw(self, sheet: Sheet) -> None:
-        selected, self._effects = self.knob, self.session.findings.get(knob_effects, self.session.shape) or []
-        self.index = next((index for index, effect in enumerate(self._effects) if effect.knob == selected), 0)
-        if not self._effects:
+        self.set_items(self.session.analyses.get(knob_effects, self.session.shape), lambda effect: effect.knob)
+        if not self.items:
             sheet.box("Importance").notice("The effect of each knob shows here once a few trials have passed.")
             return
         left, pairs = sheet.beside(sheet.width // 2)
-        longest = min(max(len(effect.values) for effect in self._effects) + 2, left.height // 2)
-        importance, values = left.above(min(max(len(self._effects) + 2, left.height // 2), left.height - longest))
+        longest = min(max(len(effect.values) for effect in self.items) + 2, left.height // 2)
+        importance, values = left.above(min(max(len(self.items) + 2, left.height // 2), left.height - longest))
         self._draw_importance(importance)
-        effect = self._effects[self.index]
+        effect = self.items[self.index]
         self._draw_values(values, effect)
         self._draw_map(pairs, effect.knob)
 
     def _draw_importance(self, sheet: Sheet) -> None:
         inside, session = sheet.box("Importance", "best value", margin=0), self.session
-        names = min(max(len(effect.knob) for effect in self._effects), inside.width // 2) + 1
-        room, most = max(inside.width - names - 15, 1), self._effects[0].importance or 1
+        names = min(max(len(effect.knob) for effect in self.items), inside.width // 2) + 1
+        room, most = max(inside.width - names - 15, 1), self.items[0].importance or 1
         # The cursor covers the name alone: where it is reverse video, it would turn the bar inside out.
-        for index, name in self.visible(inside.part(width=names + 2), len(self._effects)):
-            effect, row = self._effects[index], inside.part(2, index - self.top, height=1)
+        for index, name in self.visible(inside.part(width=names + 2), len(self.items)):
+            effect, row = self.items[index], inside.part(2, index - self.top, height=1)
             row.on_click(partial(self.click, index))
             name.part(width=names - 1).put(0, 0, effect.knob)
-            x = row.line(
-                0, [(bar(effect.importance / most, room), "accent"), (f"{effect.importance:5.0%}", "dim")], names
-            )
+            share = [(bar(effect.importance / most, room), "accent"), (f"{effect.importance:5.0%}", "dim")]
+            x = row.line(0, share, names)
             held = "held " * (effect.knob in session.state.steering.holds)
             value = session.best.config.get(effect.knob, "") if session.best else ""
             row.part(x=x + 1, width=row.width - x - 2).right(0, [(held, "warn"), (str(value), "good")])
@@ -94,13 +87,10 @@ class Knobs(Page):
         if not others or session.best is None:
             sheet.box("Heat map").notice(session.why_no_best if others else "A heat map takes two knobs that vary.")
             return
-        across = self._partner if self._partner in others else others[0]
-        times = session.findings.get(best_by_pair, session.shape, down, across)
-        foot = [("fastest with both, over the best; · untried", "dim")]
-        inside = sheet.box(
-            f"{down} down, {across} across",
-            foot=foot if sheet.width > 50 else [("ratio to the best; · untried", "dim")],
-        )
+        across = self._across if self._across in others else others[0]
+        times = session.analyses.get(best_by_pair, session.shape, down, across)
+        legend = "fastest with both, over the best" if sheet.width > 50 else "ratio to the best"
+        inside = sheet.box(f"{down} down, {across} across", foot=[(f"{legend}; · untried", "dim")])
         if not times:
             return
         knobs, best = session.state.revision.values, session.best.config
@@ -126,12 +116,12 @@ class Knobs(Page):
             inside.part(width=names - 1).right(1 + line * height + height // 2, [(str(value), "dim")])
 
     def _others(self) -> list[str]:
-        return [effect.knob for effect in self._effects if effect.knob != self.knob]
+        return [effect.knob for effect in self.items if effect.knob != self.knob]
 
     def move_across(self, step: int) -> None:
         if others := self._others():
-            at = others.index(self._partner) if self._partner in others else 0
-            self._partner = others[(at + step) % len(others)]
+            at = others.index(self._across) if self._across in others else 0
+            self._across = others[(at + step) % len(others)]
 
 
 def _around(values: list[T], index: int, count: int) -> list[T]:

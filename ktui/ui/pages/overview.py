@@ -1,4 +1,4 @@
-"""The first page: the table, with a glance at the schedule, the failures and the progress."""
+"""The first page: the table of trials, with summaries of the selected schedule, the failures and the progress."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,7 +7,7 @@ from ktui.ui.model.session import Row
 from ktui.ui.pages.base import Page
 from ktui.ui.pages.failures import Failures
 from ktui.ui.pages.progress import draw_best_so_far
-from ktui.ui.pages.schedule import draw_glance, draw_strip
+from ktui.ui.pages.schedule import draw_strip, draw_summary
 from ktui.ui.widgets.base import Hint
 from ktui.ui.widgets.cell_grid import Sheet
 from ktui.ui.widgets.trial_table.table import Table
@@ -43,8 +43,8 @@ class Overview(Page):
         table, failures = left.above(sheet.height - min(max(self._failures.count, 1) + 2, lower))
         schedule, progress = right.above(sheet.height - lower)
         self._table.draw(table)
-        self._failures.draw_glance(self._link(failures, "show_failures"))
-        draw_glance(self._link(schedule, "show_schedule"), session, row)
+        self._failures.draw_summary(self._link(failures, "show_failures"))
+        draw_summary(self._link(schedule, "show_schedule"), session, row)
         draw_best_so_far(self._link(progress, "show_progress"), session, self.labelled("Best ms"), by_time=False)
 
     def _link(self, sheet: Sheet, command: str) -> Sheet:

@@ -1,4 +1,4 @@
-"""How the search is going: the best so far, the spread of all times, and how well the model foresees them."""
+"""The progress page: the best time so far, a histogram of all times, and predicted against measured times."""
 
 import itertools
 import math
@@ -62,8 +62,8 @@ class Progress(Page):
 
     def _draw_predictions(self, sheet: Sheet) -> None:
         session = self.session
-        data = session.findings.get(chart_data, session.shape)
-        quality = session.findings.get(prediction_quality, session.shape)
+        data = session.analyses.get(chart_data, session.shape)
+        quality = session.analyses.get(prediction_quality, session.shape)
         foot = [(f"rank correlation {quality.rank_correlation:.2f}", "dim")] if quality else []
         inside = sheet.box(f"Predicted ms against {session.timing_label or 'measured'}", foot=foot)
         if not data or not data.predictions:
@@ -77,7 +77,7 @@ class Progress(Page):
 
 
 def draw_best_so_far(sheet: Sheet, session: Session, title: str, by_time: bool, scatter: bool = False) -> None:
-    data, trials = session.findings.get(chart_data, session.shape), len(session.state.revision.trials)
+    data, trials = session.analyses.get(chart_data, session.shape), len(session.state.revision.trials)
     if not data or not data.records:
         sheet.box(title).notice("" if session.best else session.why_no_best)
         return

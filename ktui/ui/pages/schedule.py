@@ -1,4 +1,4 @@
-"""One schedule: its times, its samples over the best's, and all else that is known of it."""
+"""The schedule page: one schedule's times, resources and checks, and its samples beside the best's."""
 
 from collections.abc import Callable
 
@@ -52,7 +52,7 @@ class Schedule(Page):
     def draw(self, sheet: Sheet) -> None:
         session, row = self.session, self._table.current
         if not isinstance(row, Candidate) or not row.ok:
-            draw_glance(sheet, session, row)
+            draw_summary(sheet, session, row)
             return
         facts, samples = sheet.beside(max(sheet.width * 45 // 100, 38) if sheet.width >= SIDE_BY_SIDE else sheet.width)
         inside = facts.box(f"Schedule {row.id}", note(session, row)[0])
@@ -60,7 +60,7 @@ class Schedule(Page):
         parts = (_times, _knobs, _facts, _checks, _neighbours)
         sections = [section for part in parts if (section := part(session, row, width))]
         inside.lines(line for section in sections for line in (*section, *[[]] * (inside.height > 20)))
-        inside = samples.box(self.labelled("Samples"), _kept(session, row))
+        inside = samples.box(self.labelled("Samples"), _sample_count(session, row))
         if session.standings:
             inside, final = inside.above(max(inside.height - len(session.standings) - 2, 4))
             final.part(y=1).lines(_final(session, row, final.width))
@@ -71,7 +71,7 @@ class Schedule(Page):
             open_log(self.session, row)
 
 
-def draw_glance(sheet: Sheet, session: Session, row: Row | None) -> None:
+def draw_summary(sheet: Sheet, session: Session, row: Row | None) -> None:
     if row is None:
         sheet.box("Schedule").notice("The selected schedule's samples will show here.")
         return
@@ -82,7 +82,7 @@ def draw_glance(sheet: Sheet, session: Session, row: Row | None) -> None:
         below = inside.lines([*_times(session, row, width), []])
         height = max(min(below.height - len(facts) - 2, 12), 6)
         draw_samples(below.part(height=height), _series(session, row))
-        rest = below.part(y=height).lines([[(_kept(session, row), "dim")], *facts])
+        rest = below.part(y=height).lines([[(_sample_count(session, row), "dim")], *facts])
         rest.part(y=1).lines(knobs if len(knobs := _knobs(session, row, width)) < rest.height else [])
     elif isinstance(row, Candidate):
         inside.lines(failure_report(session, row, width, inside.height))
@@ -91,10 +91,11 @@ def draw_glance(sheet: Sheet, session: Session, row: Row | None) -> None:
 
 
 def draw_strip(sheet: Sheet, session: Session, row: Row | None) -> None:
-    """For a small screen: a line of figures, and the histograms at one line each."""
+    """Draw a schedule's summary for a small screen: a line of figures, and histograms of one line each."""
     if isinstance(row, Candidate) and row.ok:
         median, interval = _median(session, row)
-        parts = [[(row.id[:8], "title")], median, *_verdict(session, row)[:1], interval, [(_kept(session, row), "dim")]]
+        name, count = [(row.id[:8], "title")], [(_sample_count(session, row), "dim")]
+        parts = [name, median, *_verdict(session, row)[:1], interval, count]
         sheet.line(0, fitting(sheet.width, parts))
         draw_samples(sheet.part(y=1), _series(session, row))
     elif row:
@@ -110,18 +111,16 @@ def _why_untimed(row: Pruned | Job) -> str:
 
 
 def _series(session: Session, candidate: Candidate) -> list[tuple[str, list[float], str]]:
-    """The best is shown over the runner-up."""
+    """The histograms to draw: the candidate with the best, or the best with the runner-up."""
     own, best = session.timed(candidate).samples_ms, session.best
     if best and candidate is not best:
         return [("this", own, "second"), ("best", session.timed(best).samples_ms, "good")]
-    rival = session.runner_up if best else None
-    return [
-        ("best" if best else "this", own, "good"),
-        *([("next", session.timed(rival).samples_ms, "dim")] if rival else []),
-    ]
+    if best and (rival := session.runner_up):
+        return [("best", own, "good"), ("next", session.timed(rival).samples_ms, "dim")]
+    return [("best" if best else "this", own, "good")]
 
 
-def _kept(session: Session, candidate: Candidate) -> str:
+def _sample_count(session: Session, candidate: Candidate) -> str:
     kept = counted(len(session.timed(candidate).samples_ms), "sample")
     if candidate.id in session.standings:
         return f"{kept} from the final"
@@ -144,16 +143,16 @@ def _verdict(session: Session, candidate: Candidate) -> list[Line]:
     if candidate is not best:
         versus, raced = session.versus(candidate, best)
         ratio = versus.ratio if raced else session.ratio(candidate)
-        rematch = f"({session.shell.keymap.key('retime')} races them)" if versus.verdict != "slower" else ""
+        hint = f"({session.shell.keymap.key('retime')} races them)" if versus.verdict != "slower" else ""
         verdict = [(f"{ratio:.3f}x the best: ", "text"), (versus.verdict, VERDICT_ROLES[versus.verdict])]
-        return [verdict, [("(raced)" if raced else rematch, "dim")]]
+        return [verdict, [("(raced)" if raced else hint, "dim")]]
     verdicts = [standing.versus.verdict for id, standing in session.standings.items() if id != candidate.id]
     close = ", ".join(f"{verdicts.count(word)} {word}" for word in ("tied", "unclear") if word in verdicts)
     return [[(f"Won the final: {close}".rstrip(": ") if session.standings else "The best so far", "good")]]
 
 
 def _knobs(session: Session, row: Row, width: int) -> list[Line]:
-    """Those that differ from the best's stand out."""
+    """The row's knob values, with those that differ from the best's highlighted."""
     best = session.best.config if session.best else row.config
     parts: list[Line] = []
     for knob, value in row.config.items():
@@ -178,15 +177,14 @@ def _facts(session: Session, candidate: Candidate, width: int) -> list[Line]:
         error = f"max rel error {metrics['max_rel_error']:.1e}" if "max_rel_error" in metrics else ""
         lines += flow(width, [[("output ok", "good")], [(error, "dim")] * bool(error)], ", ")
     elif problem.device.can.runs_kernels:
-        lines += wrap(
-            "output matches the default's" if problem.verified == "default" else "output not verified", width, "warn"
-        )
+        check = "matches the default's" if problem.verified == "default" else "not verified"
+        lines += wrap(f"output {check}", width, "warn")
     if trial.disturbed:
         lines += wrap(f"disturbed: {trial.disturbed}", width, "warn")
     origin = ORIGINS.get(trial.origin, f"proposed by {trial.origin or 'the search'}")
     predicted = f", predicted {milliseconds(trial.predicted_ms)} ms" if trial.predicted_ms else ""
-    twin = f"; same binary as {trial.same_binary_as[:8]}" if trial.same_binary_as else ""
-    return lines + wrap(f"trial {candidate.number:,}, {origin}{predicted}{twin}", width, "dim")
+    shared = f"; same binary as {trial.same_binary_as[:8]}" if trial.same_binary_as else ""
+    return lines + wrap(f"trial {candidate.number:,}, {origin}{predicted}{shared}", width, "dim")
 
 
 def _checks(session: Session, candidate: Candidate, width: int) -> list[Line]:
@@ -213,7 +211,7 @@ def _neighbours(session: Session, candidate: Candidate, width: int) -> list[Line
 
 
 def _final(session: Session, selected: Candidate, width: int) -> list[Line]:
-    """The ratio gives way where the intervals are long."""
+    """The table of the final's results. The ratio column is dropped where the intervals leave no room."""
     intervals = {id: interval_text(standing.low_ms, standing.high_ms) for id, standing in session.standings.items()}
     room = max(13, *map(len, intervals.values()))
     with_ratio = width >= room + len("12345678  1.000 unclear")

@@ -1,4 +1,4 @@
-"""The shape-by-schedule matrix: how each leading schedule does on every shape."""
+"""The shapes page: a matrix of how each leading schedule does on every shape."""
 
 import itertools
 from collections import Counter
@@ -70,7 +70,7 @@ class Shapes(Page):
         if len(shapes) == 1:
             inside.notice("This study has one shape. The problem's `shapes`, or --shape, can name several.")
             return
-        if (matrix := session.findings.get(matrix_of)) is None or not matrix.ids:
+        if (matrix := session.analyses.get(matrix_of)) is None or not matrix.ids:
             inside.notice(session.why_no_best if matrix else "")
             return
         self._ids, self._id = matrix.ids, self._id if self._id in matrix.ids else matrix.ids[0]

@@ -18,7 +18,7 @@ from ktui.ui.widgets.cell_grid import Sheet, cells_in
 from ktui.ui.widgets.footer import draw_footer, draw_long_message, draw_title
 from ktui.ui.widgets.study_header import PHASE_ROLES
 
-REFRESH_S, REST_PER_WORK = 2.0, 60
+REFRESH_S, WAIT_PER_WORK = 2.0, 60
 """Many or large studies are listed less often, so that an idle screen stays idle."""
 
 
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
     study: StudySummary | None = None
 
 
-class Home(Rows):
+class HomeScreen(Rows):
     hints = (("down", "move"), ("open", "open or start"), "theme")
 
     def __init__(self, shell: Shell, launch: Callable[[LaunchRequest], None]) -> None:
@@ -41,9 +41,9 @@ class Home(Rows):
         self.tick()
 
     def tick(self) -> None:
-        if self._shell.now() >= self._due and self._shell.lanes.is_idle("home"):
+        if self._shell.now() >= self._due and self._shell.queues.is_idle("home"):
             self._due = self._shell.now() + REFRESH_S
-            self._shell.lanes.run(self._look, self._show, lane="home")
+            self._shell.queues.run(self._list_entries, self._show, queue="home")
 
     def draw(self, sheet: Sheet) -> None:
         draw_title(sheet, [[("tune kernels, live", "strong")]], [(ktui.__version__, "dim")])
@@ -78,7 +78,7 @@ class Home(Rows):
             row.put(1, 0, "▸", "accent")
             row.tint(0, "cursor")
 
-    def farewell(self) -> str:
+    def exit_message(self) -> str:
         running = [entry.path for entry in self._entries if entry.study and entry.study.pid]
         return "\n".join(f"Still searching. Reattach: ktui {shlex.quote(path)}" for path in running)
 
@@ -87,13 +87,13 @@ class Home(Rows):
             entry = self._entries[self.index]
             self._launch(LaunchRequest(entry.path) if entry.study else plan_launch(entry.path))
 
-    def _look(self) -> list[Entry]:
+    def _list_entries(self) -> list[Entry]:
         if self._files is None:
             nearby, examples = nearby_problems().items(), example_problems().items()
             self._files = [Entry("Problems in this folder", str(path), str(path), about) for path, about in nearby]
             self._files += [Entry("Examples", str(path), path.stem, about) for path, about in examples]
         began, studies = time.thread_time(), list_studies()
-        self._due += REST_PER_WORK * (time.thread_time() - began)
+        self._due += WAIT_PER_WORK * (time.thread_time() - began)
         return [*map(_study_entry, studies), *self._files]
 
     def _show(self, entries: list[Entry]) -> None:

@@ -1,4 +1,4 @@
-"""What the user is waiting for, and for how long: in a line, and as the first frame."""
+"""The loading screen, and the text that says what the user is waiting for."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,8 +12,8 @@ from ktui.ui.widgets.footer import draw_footer, draw_title
 SLOW_S = 2.0
 
 
-class Wait:
-    """`doing` may change from step to step. A slow step is shown with its age."""
+class WaitStatus:
+    """The text of a wait: the current step from `doing`, with its age once it is slow."""
 
     def __init__(self, shell: Shell, doing: Callable[[], str]) -> None:
         self._shell, self._doing = shell, doing
@@ -24,15 +24,15 @@ class Wait:
         if step != self._step:
             self._step, self._since = step, now
         age = f" {clock(now - self._since)}" if now - self._since >= SLOW_S else ""
-        return f"{step[:1].upper()}{step[1:]}…{age}"
+        return f"{step[:1].upper()}{step[1:]}…{age}" if step else ""
 
 
-class Waiting(View):
+class LoadingScreen(View):
     """Shown while an engine starts or a study is read. Leaving ends an engine that is still starting."""
 
     def __init__(self, shell: Shell, opening: Opening) -> None:
         self._shell, self._opening, self._began, self.is_over = shell, opening, shell.now(), False
-        self._wait = Wait(shell, lambda: opening.step)
+        self._wait = WaitStatus(shell, lambda: opening.step)
 
     def draw(self, sheet: Sheet) -> None:
         launch, phase = self._opening.launch, "STARTING" if self._opening.starts_engine else "OPENING"

@@ -15,10 +15,10 @@ from ktui.core.study.revision import Candidate
 from ktui.ui.actions import export, steer
 from ktui.ui.actions.engine import EngineControls
 from ktui.ui.keymap import COMMANDS
-from ktui.ui.modals.compare import MOST_COMPARED, SideBySide
-from ktui.ui.modals.edit_schedule import Editor
-from ktui.ui.model.notifications import tell
-from ktui.ui.model.saved_view import VERSION, Bookmark, BookmarkFile
+from ktui.ui.modals.compare import MOST_COMPARED, CompareDialog
+from ktui.ui.modals.edit_schedule import ScheduleEditor
+from ktui.ui.model.notifications import notify_of_event
+from ktui.ui.model.saved_view import VERSION, SavedView, SavedViewFile
 from ktui.ui.model.session import Row, Session
 from ktui.ui.pages.advice import AdvicePage, advice_for
 from ktui.ui.pages.base import Page
@@ -77,35 +77,35 @@ class StudyScreen(View):
         }
         self.page = self._pages["show_table"]
         self._advice: Advice | None = None
-        """The one in the status line, which is what the key acts on."""
-        session.listeners.append(partial(tell, session))
-        self._bookmark_file = BookmarkFile(study.folder)
+        """The advice shown in the status line, which the `act` command carries out."""
+        session.listeners.append(partial(notify_of_event, session))
+        self._view_file = SavedViewFile(study.folder)
         try:
-            self._restore(self._bookmark_file.load())
+            self._restore(self._view_file.load())
         except InputError as error:
-            shell.post(partial(shell.say, f"The last view is not restored. {error}", "warn"))
-        self._bookmark_file.assume(self._bookmark())
+            shell.post(partial(shell.show_message, f"The last view is not restored. {error}", "warn"))
+        self._view_file.mark_saved(self._current_view())
 
     def close(self) -> None:
         self.session.close()
-        self._bookmark_file.wanted = self._bookmark()
-        self._bookmark_file.save()
+        self._view_file.wanted = self._current_view()
+        self._view_file.save()
 
     def tick(self) -> None:
-        self.session.look_for_edits()
-        if (bookmark := self._bookmark()) != self._bookmark_file.wanted:  # A dropped line gives no time to save.
-            self._bookmark_file.wanted = bookmark
-            self._shell.lanes.run(self._bookmark_file.save, lane="bookmark")
+        self.session.check_for_edits()
+        if (view := self._current_view()) != self._view_file.wanted:  # A lost connection leaves no time to save.
+            self._view_file.wanted = view
+            self._shell.queues.run(self._view_file.save, queue="saved view")
 
-    def _bookmark(self) -> Bookmark:
+    def _current_view(self) -> SavedView:
         rows = self.table.rows
-        return Bookmark(VERSION, self.session.shape, rows.filter, rows.sort, rows.descending, list(self.table.marks))
+        return SavedView(VERSION, self.session.shape, rows.filter, rows.sort, rows.descending, list(self.table.marks))
 
-    def _restore(self, bookmark: Bookmark) -> None:
+    def _restore(self, view: SavedView) -> None:
         rows = self.table.rows
-        self.session.show_shape(bookmark.shape)
-        rows.filter, rows.sort, rows.descending = bookmark.filter, bookmark.sort, bookmark.descending
-        self.table.marks = dict.fromkeys(bookmark.marks)
+        self.session.show_shape(view.shape)
+        rows.filter, rows.sort, rows.descending = view.filter, view.sort, view.descending
+        self.table.marks = dict.fromkeys(view.marks)
 
     def handler(self, command: str) -> Callable[[], None] | None:
         self.table.catch_up(follow=False)
@@ -144,7 +144,7 @@ class StudyScreen(View):
             x = sheet.line(0, line, x)
 
     def _draw_status(self, sheet: Sheet) -> None:
-        """On the right, what is in force. On the left a message, or else the most pressing advice."""
+        """Draw the status line: the steering in force on the right, and a message or the top advice on the left."""
         session, message = self.session, self._shell.message
         self._advice = None
         if session.busy:
@@ -174,10 +174,6 @@ class StudyScreen(View):
         }
         return [[(f"{name} ", "dim"), (text, "second")] for name, text in parts.items() if text]
 
-    def _show(self, id: str) -> None:
-        if self.table.rows.row(id):
-            self.table.go_to(id)
-
     def _chosen(self) -> list[Row]:
         if not (rows := self.page.chosen()):
             key = self._shell.keymap.key("show_table")
@@ -204,13 +200,13 @@ class StudyScreen(View):
     def do_edit(self) -> None:
         rows = self.page.chosen()
         start = rows[0].config if rows else self.session.best.config if self.session.best else {}
-        self._shell.open(Editor(self.session, start, self._show))
+        self._shell.open(ScheduleEditor(self.session, start, self.table.go_to))
 
     def do_exclude_rule(self) -> None:
-        group = self._failures.group if self.page is self._failures else None
+        group = self._failures.selected if self.page is self._failures else None
         if group and group.pattern:
-            said = f"Excluded every schedule with {group.pattern}. {self._shell.keymap.key('undo')} undoes it."
-            self.session.steer(a.ExcludeRule(group.pattern), said)
+            message = f"Excluded every schedule with {group.pattern}. {self._shell.keymap.key('undo')} undoes it."
+            self.session.steer(a.ExcludeRule(group.pattern), message)
         else:
             steer.exclude_by_rule(self.session, f"{self._knobs.knob} " if self.page is self._knobs else "")
 
@@ -222,7 +218,7 @@ class StudyScreen(View):
         if advice and advice.action:
             steer.steer(self.session, advice.action)
         elif self.page is self._advice_page:
-            raise InputError("No key acts on this advice.")
+            raise InputError("This advice has no action to apply.")
         else:
             self.page = self._advice_page
 
@@ -235,12 +231,12 @@ class StudyScreen(View):
         field = [row for row in rows if isinstance(row, Candidate) and row.ok and row.shape == session.shape]
         if not 2 <= len(field) == len(rows) <= MOST_COMPARED:
             raise InputError(f"Compare from 2 to {MOST_COMPARED} schedules that passed on this shape.")
-        self._shell.open(SideBySide(session, field))
+        self._shell.open(CompareDialog(session, field))
 
     def do_export(self) -> None:
         export.export_to(self.session, "winners", export.export_path(self.session, "winners"))
 
-    def farewell(self) -> str:
+    def exit_message(self) -> str:
         session, lines = self.session, []
         if best := session.best:
             ms = session.time_text(best)

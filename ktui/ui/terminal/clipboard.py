@@ -1,4 +1,4 @@
-"""Copying. A terminal may ignore the request and never says so, so the text also goes to a file."""
+"""Copying to the clipboard. A terminal may silently ignore the request, so the text also goes to a file."""
 
 from ktui.core.formatting import plain
 from ktui.formats.files import write_whole
@@ -8,7 +8,7 @@ from ktui.ui.widgets.base import Shell
 
 
 def send(shell: Shell, text: str) -> None:
-    """Without control characters, which a shell would obey when the text is pasted."""
+    """Copy text, without control characters, which a shell would obey when the text is pasted."""
     path, text = studies_folder().with_name("copied.txt"), plain(text)
     shell.copy_to_clipboard(text)
 
@@ -16,5 +16,5 @@ def send(shell: Shell, text: str) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_whole(path, text)
 
-    said = f"A terminal may ignore a copy; it is also in {brief_path(path)}"
-    shell.lanes.run(keep, lambda _: shell.say(said, "text"), lane="clipboard")
+    message = f"A terminal may ignore a copy; it is also in {brief_path(path)}"
+    shell.queues.run(keep, lambda _: shell.show_message(message, "text"), queue="clipboard")

@@ -1,4 +1,4 @@
-"""Textual's terminal driver, made to carry the app's patches, to ask for less, and to survive any typed byte."""
+"""Textual's terminal driver, changed to write the app's patches, enable fewer modes and survive invalid input."""
 
 import contextlib
 import re
@@ -13,7 +13,7 @@ dropped SSH line, when nobody is left to turn them off, they would flood the use
 
 
 def driver_for(on_made: Callable[[LinuxDriver], None]) -> type[LinuxDriver]:
-    """Textual makes the driver from its class, and keeps it private."""
+    """A driver class that passes its instance to `on_made`, because Textual keeps the instance private."""
 
     class Driver(LinuxDriver):
         def __init__(self, *arguments: Any, **options: Any) -> None:

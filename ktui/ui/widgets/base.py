@@ -1,15 +1,15 @@
-"""What screens, pages and dialogs have in common, and what they ask of the app."""
+"""The base classes of screens, pages and dialogs, and `Shell`, the interface through which they use the app."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Protocol
 
 from ktui.ui.keymap import Keymap
-from ktui.ui.model.background import Lanes
+from ktui.ui.model.background import WorkQueues
 from ktui.ui.widgets.cell_grid import Sheet, Span
 
 Hint = str | tuple[str, str]
-"""A command for the footer, with another label where the table's does not say enough."""
+"""A command to show in the footer, optionally with a label that replaces the keymap's."""
 
 
 class View:
@@ -22,29 +22,29 @@ class View:
         return getattr(self, f"do_{command}", None)
 
     def type(self, key: str) -> bool:
-        """Offered each key before it counts as a command. Returns whether the view took it."""
+        """Handle a key before it is looked up as a command. Returns whether the view used it."""
         return False
 
     def tick(self) -> None:
         """Called a few times a second."""
 
-    def farewell(self) -> str:
+    def exit_message(self) -> str:
         """What to print after the app has closed."""
         return ""
 
     def close(self) -> None:
-        """The view has left the screen for good."""
+        """Called when the view leaves the screen for good."""
 
 
 class Shell(Protocol):
     keymap: Keymap
-    lanes: Lanes
+    queues: WorkQueues
     message: Span | None
 
     def now(self) -> float:
         """Seconds since the epoch."""
 
-    def say(self, text: str, role: str = "good") -> None:
+    def show_message(self, text: str, role: str = "good") -> None:
         """Show a message for a few seconds."""
 
     def open(self, dialog: View) -> None: ...
@@ -54,7 +54,7 @@ class Shell(Protocol):
     def perform(self, command: str) -> None: ...
 
     def post(self, call: Callable[[], object], urgent: bool = True) -> None:
-        """From any thread: call this on the app's, then draw, at once if it is urgent."""
+        """Run `call` on the app's thread, then redraw, at once if `urgent`. Safe to use from any thread."""
 
     def copy_to_clipboard(self, text: str) -> None: ...
 
@@ -75,7 +75,7 @@ class Rows(View):
         """Handle the left (-1) and right (+1) keys, in a view that has a use for them."""
 
     def visible(self, sheet: Sheet, count: int) -> Iterator[tuple[int, Sheet]]:
-        """Each row in view and the line to draw it on, which is then marked if the cursor is there."""
+        """Yield each visible row's index and the line to draw it on, and mark the cursor's line afterwards."""
         self.count, self.page = count, max(sheet.height, 1)
         self.index = max(min(self.index, count - 1), 0)
         self.top = max(min(self.top, self.index, count - self.page), self.index - self.page + 1, 0)

@@ -29,7 +29,7 @@ class Canvas(Widget):
         super().__init__()
         self._draw, self.look, self._ascii = draw, theme, ascii
         self.sheet = Sheet(0, 0)
-        """What the terminal shows."""
+        """The frame that the terminal now shows."""
 
     def render_lines(self, crop: Region) -> list[Strip]:
         if (self.sheet.width, self.sheet.height) != self.size:
@@ -37,7 +37,7 @@ class Canvas(Widget):
         return [self._strip(y).crop(crop.x, crop.right) for y in crop.line_range]
 
     def patch(self) -> str:
-        """Draw the next frame. Returns what turns the last one into it."""
+        """Draw the next frame, and return the escape codes that turn the previous frame into it."""
         if (self.sheet.width, self.sheet.height) != self.size:
             self.refresh()
             return ""

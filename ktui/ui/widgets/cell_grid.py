@@ -22,7 +22,7 @@ class Sheet:
     def __init__(self, width: int, height: int) -> None:
         self.left, self.top, self.width, self.height = 0, 0, width, height
         self.cells = [[" "] * width for _ in range(height)]
-        """The second cell of a wide character is empty."""
+        """The characters, by row and column. The second cell of a wide character is empty."""
         self.roles = [["text"] * width for _ in range(height)]
         self._targets: list[tuple[Sheet, Click]] = []
 
@@ -40,7 +40,7 @@ class Sheet:
         return self.part(height=height), self.part(y=height)
 
     def put(self, x: int, y: int, text: str, role: str = "text") -> int:
-        """Returns the column after the text. Text that does not fit ends in an ellipsis."""
+        """Draw text, and return the column after it. Text that does not fit ends in an ellipsis."""
         if not (0 <= y < self.height and x >= 0 and (cells := _clipped(text, self.width - x))):
             return x
         row, start = self.cells[self.top + y], self.left + x
@@ -58,12 +58,12 @@ class Sheet:
         return x
 
     def right(self, y: int, line: Line) -> int:
-        """Returns the column where the text starts."""
+        """Draw a line aligned right, and return the column where it starts."""
         self.line(y, line, x := max(self.width - width_of(line), 0))
         return x
 
     def lines(self, lines: Iterable[Line]) -> "Sheet":
-        """Returns what is left under them."""
+        """Draw lines from the top, and return the area left under them."""
         count = 0
         for count, line in enumerate(lines, 1):
             if count > self.height:
@@ -72,7 +72,7 @@ class Sheet:
         return self.part(y=count)
 
     def notice(self, text: str) -> None:
-        """A sentence in the middle, for a panel with nothing to show."""
+        """Draw a centred sentence, for a panel with nothing to show."""
         lines = wrap(text, min(self.width, 64), "dim")
         for y, line in enumerate(lines, max((self.height - len(lines)) // 2, 0)):
             self.line(y, line, max((self.width - width_of(line)) // 2, 0))
@@ -109,14 +109,11 @@ class Sheet:
         self._targets.append((self, click))
 
     def click_at(self, x: int, y: int) -> Click | None:
-        """What was drawn last lies on top."""
+        """The click handler at a cell; where several overlap, the one that was drawn last."""
         for part, click in reversed(self._targets):
             if 0 <= x - part.left < part.width and 0 <= y - part.top < part.height:
                 return click
         return None
-
-    def text(self) -> str:
-        return "".join("".join(row).rstrip() + "\n" for row in self.cells)
 
 
 def cells_in(text: str) -> int:
@@ -136,7 +133,7 @@ def fit(text: str, width: int, align: str = "<") -> str:
 
 
 def wrap(text: str, width: int, role: str = "text", indent: str = "") -> list[Line]:
-    """Continuation lines start with `indent`, or else as far in as their paragraph."""
+    """Wrap text to a width. Continuation lines start with `indent`, or else as far in as their paragraph."""
     lines: list[Line] = []
     for paragraph in plain(text).expandtabs(4).split("\n"):
         if cells_in(paragraph) <= width:
@@ -187,7 +184,7 @@ def _cells(text: str) -> list[str]:
 
 
 def _clipped(text: str, room: int) -> list[str]:
-    """Text that does not fit ends in an ellipsis."""
+    """The cells of a text, cut to `room` with an ellipsis if it is longer."""
     if room <= 0:
         return []
     if len(cells := _cells(text[: 4 * room + 64])) <= room:

@@ -1,4 +1,4 @@
-"""Pictures made of block and braille glyphs. Each means the same without colour."""
+"""Bars, histograms and plots drawn with block and braille characters. All are readable without colour."""
 
 import math
 from bisect import bisect_left
@@ -26,11 +26,10 @@ class Axis(NamedTuple):
 
     @classmethod
     def of_times(cls, low_ms: float, high_ms: float) -> "Axis":
-        """Logarithmic, so that a percent is as wide anywhere."""
+        """An axis for times. It is logarithmic, so that one percent is equally wide everywhere."""
         low_ms = max(low_ms, 1e-9)
-        return cls(
-            low_ms / 1.002, max(high_ms, low_ms) * 1.002, True, short if high_ms > 1.5 * low_ms else milliseconds
-        )
+        label = short if high_ms > 1.5 * low_ms else milliseconds
+        return cls(low_ms / 1.002, max(high_ms, low_ms) * 1.002, True, label)
 
     def share(self, value: float) -> float:
         """How far along the axis a value lies. One beyond an end lies at that end."""
@@ -40,13 +39,12 @@ class Axis(NamedTuple):
         return (value - self.low) / ((self.high - self.low) or 1)
 
     def at(self, share: float) -> float:
-        return (
-            self.low * math.pow(self.high / self.low, share) if self.log else self.low + (self.high - self.low) * share
-        )
+        low, high = self.low, self.high
+        return low * math.pow(high / low, share) if self.log else low + (high - low) * share
 
 
 def bar(share: float, width: int) -> str:
-    """Less than a line high, so that bars over one another stay apart."""
+    """A horizontal bar. It is less than a line high, so that bars on adjacent lines stay apart."""
     return ("▆" * round(min(max(share, 0), 1) * width)).ljust(width)
 
 
@@ -62,7 +60,7 @@ def count_bins(ordered: Sequence[float], axis: Axis, width: int, span: int = 1) 
 
 
 def draw_columns(sheet: Sheet, counts: Sequence[int], role: str) -> None:
-    """A column that is not empty always shows."""
+    """Draw a histogram's columns. A count above zero is always visible."""
     tallest = max(counts, default=0) or 1
     eighths = [math.ceil(count / tallest * sheet.height * 8) for count in counts]
     for y in range(sheet.height):
@@ -98,9 +96,8 @@ def draw_samples(sheet: Sheet, series: Sequence[tuple[str, Sequence[float], str]
     span = 2 if plot.width > max(map(len, ordered)) else 1
     for index, (name, _, role) in enumerate(series):
         sheet.put(0, (index + 1) * height - 1, name, role)
-        draw_columns(
-            plot.part(y=index * height, height=height), count_bins(ordered[index], axis, plot.width, span), role
-        )
+        counts = count_bins(ordered[index], axis, plot.width, span)
+        draw_columns(plot.part(y=index * height, height=height), counts, role)
     clipped = any(samples[-1] > axis.high for samples in ordered)
     draw_scale(plot.part(y=height * len(series), height=scale_height), axis, "ms+" if clipped else "ms")
 
@@ -128,7 +125,7 @@ class Plot:
             self._area.put(x, round((1 - x / max(width - 1, 1)) * (height - 1)), "·", role)
 
     def steps(self, points: Sequence[Point], role: str) -> None:
-        """A level from each point to the next."""
+        """Draw a step curve: level from each point to the next."""
         dots = []
         for (x0, y0), (x1, y1) in pairwise(map(self._place, points)):
             dots += [(x, y0) for x in range(x0, x1 + 1)] + [(x1, y) for y in range(min(y0, y1), max(y0, y1))]
@@ -139,7 +136,7 @@ class Plot:
         return round(x), round((1 - self._up.share(point[1])) * (self._area.height * 4 - 1))
 
     def _draw(self, dots: Iterable[tuple[int, int]], role: str) -> None:
-        """A cell has one colour, so it shows only the last series that reaches it."""
+        """Draw braille dots. A cell has one colour, so it shows only the last series that reaches it."""
         cells: dict[tuple[int, int], int] = {}
         for x, y in dots:
             cells[x // 2, y // 4] = cells.get((x // 2, y // 4), 0) | DOTS[x % 2][y % 4]

@@ -1,4 +1,4 @@
-"""The title bar, the hints of keys and messages, which every screen has."""
+"""The parts that every screen has: the title bar, the footer of key hints, and the message line."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -19,15 +19,14 @@ def hint(shell: Shell, given: Hint) -> Line:
 
 
 def draw_hints(sheet: Sheet, shell: Shell, hints: Iterable[Hint]) -> None:
-    """As many as fit on one line. Each can be clicked."""
+    """Draw as many key hints as fit on one line. Each can be clicked."""
     x = 0
     for given in hints:
         line = [(" ", "text"), *hint(shell, given), (" ", "text")]
         if x + width_of(line) > sheet.width:
             return
-        sheet.part(x, 0, width_of(line), 1).on_click(
-            partial(shell.perform, given if isinstance(given, str) else given[0])
-        )
+        command = given if isinstance(given, str) else given[0]
+        sheet.part(x, 0, width_of(line), 1).on_click(partial(shell.perform, command))
         x = sheet.line(0, line, x)
 
 
@@ -49,7 +48,7 @@ def draw_footer(sheet: Sheet, shell: Shell, hints: Iterable[Hint]) -> None:
 
 
 def draw_long_message(sheet: Sheet, message: Span | None) -> None:
-    """One that the last line cannot hold covers the lines above it too."""
+    """Draw a message that is too long for the last line over the lines above it too."""
     if message and len(lines := wrap(message[0], sheet.width - 2, message[1])[:MESSAGE_LINES]) > 1:
         (foot := sheet.part(y=sheet.height - len(lines))).clear()
         foot.part(x=1).lines(lines)

@@ -67,8 +67,7 @@ def _subject(session: Session) -> list[Line]:
 
 def _progress(session: Session, width: int) -> Line:
     state, phase = session.state, session.phase
-    seconds, tried = state.budget.seconds, state.revision.trial_count
-    total = state.expected_trials
+    seconds, tried, total = state.budget.seconds, state.revision.trial_count, state.expected_trials
     done = max(tried / total if total else 0, session.elapsed_s / seconds if seconds else 0)
     role = PHASE_ROLES.get(phase, "accent")
     if width < NARROW:

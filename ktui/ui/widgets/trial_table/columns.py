@@ -11,7 +11,6 @@ from ktui.core.schedule import Value
 from ktui.core.states import Origin, Phase, Stage, Status
 from ktui.core.statistics import noise
 from ktui.core.study.events import Pruned
-from ktui.core.study.live_status import Job
 from ktui.core.study.revision import Candidate
 from ktui.ui.formatting import byte_size, ratio_text
 from ktui.ui.model.session import Row, Session
@@ -24,14 +23,14 @@ STATUS_WORDS = {Status.COMPILE_ERROR: "compile", Status.LAUNCH_ERROR: "launch"}
 
 class Column(NamedTuple):
     name: str
-    """Unique: where a knob has a figure's name, the figure gets a `#` before it."""
+    """The unique heading. Where a knob has the same name as a figure, the figure gets a `#` before it."""
     width: int
     value: Callable[[Row], Value | None]
-    """For filters, and for sorting unless there is a `rank`. None where the row has none."""
+    """The row's value for filters, and for sorting unless there is a `rank`. None where it has none."""
     text: Callable[[Row], str]
     rank: Callable[[Row], float | None] | None = None
     figure: str = ""
-    """Such as "ms"; empty for a knob."""
+    """Which figure the column shows, such as "ms"; empty for a knob."""
 
     @property
     def is_knob(self) -> bool:
@@ -47,7 +46,7 @@ METRICS: dict[str, tuple[str, int, Callable[[float], str]]] = {
 
 
 def columns(session: Session) -> list[Column]:
-    """The id, the time and the ratio come first and the note last; those between them scroll sideways."""
+    """All columns: the id, time and ratio first, the note last, and between them those that scroll sideways."""
 
     def figure(name: str, width: int, get: Callable[[Candidate], float | None], show: Callable[[float], str]) -> Column:
         def value(row: Row) -> float | None:
@@ -95,11 +94,9 @@ def columns(session: Session) -> list[Column]:
 
 
 def note(session: Session, row: Row) -> Span:
-    """The one thing most worth knowing about a row."""
-    if isinstance(row, Job):
-        return row.stage, "accent" if row.stage == Stage.RUNNING else "dim"
-    if isinstance(row, Pruned):
-        return Status.PRUNED, "dim"
+    """The text and role of a row's note column: the most important fact about it."""
+    if not isinstance(row, Candidate):
+        return status(row), "accent" if status(row) == Stage.RUNNING else "dim"
     if not row.ok:
         return STATUS_WORDS.get(row.status, row.status), "bad"
     if is_excluded(session, row):
@@ -120,7 +117,7 @@ def note(session: Session, row: Row) -> Span:
         (row.trial.metrics.get("spill_bytes"), "spills", "warn"),
         (row.trial.disturbed, "disturbed", "warn"),
         (len(samples) >= 2 * NOISE_SAMPLES and noise(samples) > NOISY, "noisy", "dim"),
-        (row.trial.same_binary_as, "twin", "dim"),
+        (row.trial.same_binary_as, "same code", "dim"),
     )
     return next(((word, role) for holds, word, role in facts if holds), ("", "dim"))
 
@@ -142,7 +139,7 @@ def status(row: Row) -> str:
 
 
 def filter_names(session: Session) -> dict[str, Callable[[Row], Value | None]]:
-    """A knob keeps its name where a column has the same."""
+    """The names that a filter may use, with their getters. A knob takes precedence over a column."""
     shown, fields = columns(session), session.state.revision.fields[session.shape]
     return {
         **{column.name: column.value for column in shown},
@@ -156,7 +153,7 @@ def filter_names(session: Session) -> dict[str, Callable[[Row], Value | None]]:
 
 
 def make_filter(session: Session, text: str) -> Callable[[Row], bool]:
-    """Raises InputError. A row that lacks a figure which the filter names does not match."""
+    """Compile a filter, or raise InputError. A row that lacks a figure which the filter names does not match."""
     if not text:
         return lambda row: True
     known = filter_names(session)

@@ -1,4 +1,4 @@
-"""Which rows the table has, and in what order. A new result costs one insertion, however many there are."""
+"""The filtered, sorted index of the table's rows. A new result costs one insertion, however many there are."""
 
 import heapq
 import math
@@ -11,7 +11,7 @@ from ktui.core.states import Stage
 from ktui.core.study import events as e
 from ktui.core.study.live_status import Job
 from ktui.core.study.revision import Candidate
-from ktui.ui.model.analysis_cache import SORTING_LANE
+from ktui.ui.model.analysis_cache import SORTING_QUEUE
 from ktui.ui.model.session import Row, Session
 from ktui.ui.widgets.trial_table.columns import Column, columns, make_filter
 
@@ -19,11 +19,11 @@ Key = tuple[int, float, float, str]
 """A band (pins, finalists, the rest, those with no value to sort by), the value, a time to break ties, and the id."""
 PINS, FINALISTS, REST, BLANK = range(4)
 AT_ONCE = 2000
-"""More rows than this are sorted in a thread, this many at a time: one sort of all would hold the interpreter."""
-STEERED_NAMES = ("pinned", "excluded", "note")
+"""More rows than this are sorted in a thread, this many at a time: one sort of all would hold the GIL."""
+STEERING_NAMES = ("pinned", "excluded", "note")
 
 
-class Ordering:
+class RowIndex:
     def __init__(self, session: Session) -> None:
         self._session = session
         self.filter, self.descending, self.frozen = "", False, False
@@ -36,12 +36,12 @@ class Ordering:
         self._changed: set[str] = set()
         self._special: set[str] = set()
         self._source: object = None
-        self._recipe: object = None
-        self._moving: object = None
+        self._built_for: object = None
+        self._built_with: object = None
         self._position = -1
         self._former_pins: dict[str, Job] = {}
         """A frozen table may still list a pin that was lifted before it was tried."""
-        session.listeners.append(self._hear)
+        session.listeners.append(self._on_event)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -52,7 +52,7 @@ class Ordering:
 
     @property
     def waiting(self) -> int:
-        """Rows that freezing holds back."""
+        """How many changed rows a frozen table has yet to show."""
         return len(self._changed)
 
     def row(self, id: str) -> Row | None:
@@ -68,10 +68,10 @@ class Ordering:
         session, state = self._session, self._session.state
         if (source := (session.shape, session.problem.number, session.problem.at)) != self._source:
             self._source, self._rows, self._keys, self.frozen = source, [], {}, False
-        outdated = not self.frozen and not self.sorting and self._moving_parts() != self._moving
-        if outdated or self._recipe != (source, self.filter, self.sort, self.descending):
+        outdated = not self.frozen and not self.sorting and self._filter_inputs() != self._built_with
+        if outdated or self._built_for != (source, self.filter, self.sort, self.descending):
             self._rebuild()
-            self._recipe, self._moving = (source, self.filter, self.sort, self.descending), self._moving_parts()
+            self._built_for, self._built_with = (source, self.filter, self.sort, self.descending), self._filter_inputs()
         if self.frozen or self.sorting or state.position == self._position:
             return
         # Pins and finalists change places without an event of their own.
@@ -79,25 +79,25 @@ class Ordering:
         self._place(self._changed | special | self._special)
         self._changed, self._special, self._position = set(), special, state.position
 
-    def _hear(self, event: e.Event) -> None:
+    def _on_event(self, event: e.Event) -> None:
         if isinstance(event, e.Trial | e.Pruned | e.Rejected | e.Sampled) and event.shape == self._session.shape:
             self._changed.update(event.samples_ms if isinstance(event, e.Sampled) else [event.id])
 
-    def _moving_parts(self) -> object:
-        """What the filter's verdict on an unchanged row depends on."""
+    def _filter_inputs(self) -> object:
+        """The values, besides the row itself, on which the filter's result depends."""
         session = self._session
         on_best = session.best and session.best.median_ms if "ratio" in self.filter else None
-        steered = any(name in self.filter for name in STEERED_NAMES)
+        steered = any(name in self.filter for name in STEERING_NAMES)
         return on_best, session.state.steering if steered else None
 
     def _make_key(self) -> Callable[[Row], Key | None]:
-        """A filter or a sort is dropped once it names what this shape or revision lacks."""
+        """Build the rows' sort key. A filter or sort that names what this shape or revision lacks is dropped."""
         session = self._session
         try:
             matches = make_filter(session, self.filter)
         except InputError as error:
             self.filter, matches = "", make_filter(session, "")
-            session.shell.say(f"The filter is cleared. {error}", "warn")
+            session.shell.show_message(f"The filter is cleared. {error}", "warn")
         column = next((column for column in columns(session) if column.name == self.sort), None)
         if self.sort and column is None:
             self.sort, self.descending = "", False
@@ -129,7 +129,7 @@ class Ordering:
         if len(rows) <= AT_ONCE:
             done(work())
         else:
-            session.shell.lanes.run(work, done, lane=SORTING_LANE)
+            session.shell.queues.run(work, done, queue=SORTING_QUEUE)
 
     def _place(self, ids: Iterable[str]) -> None:
         for id in ids:
@@ -150,9 +150,9 @@ class Ordering:
             value, tie = (column.rank or column.value)(row), timed.median_ms if timed else math.inf
         else:
             value, tie = (timed.median_ms, timed.p95_ms) if timed else (None, math.inf)
-            # The default and a known schedule run in a final however slow they are, which makes them no leaders.
-            invited = row.config == session.problem.default or row.id in session.state.revision.known
-            leads = isinstance(timed, e.Standing) and (row is session.best or not invited)
+            # The default and a known schedule run in a final however slow they are, so that does not make them leaders.
+            mandatory = row.config == session.problem.default or row.id in session.state.revision.known
+            leads = isinstance(timed, e.Standing) and (row is session.best or not mandatory)
             band = FINALISTS if leads and not descending else REST
             value = 0.0 if band == FINALISTS and row is session.best else value
         if row.id in session.state.steering.pins:

@@ -1,4 +1,4 @@
-"""The table of candidates. Its cursor is a schedule, not a line, so it stays put while rows move."""
+"""The table of trials. Its cursor is a schedule and not a line number, so it stays on it while rows move."""
 
 from functools import partial
 
@@ -11,7 +11,7 @@ from ktui.ui.model.session import Row, Session
 from ktui.ui.pages.base import Page
 from ktui.ui.widgets.cell_grid import Line, Sheet, fit, wrap
 from ktui.ui.widgets.trial_table.columns import Column, closeness, columns, filter_names, is_excluded, make_filter, note
-from ktui.ui.widgets.trial_table.row_index import Ordering
+from ktui.ui.widgets.trial_table.row_index import RowIndex
 
 FIXED = 3
 """The columns on the left that never scroll."""
@@ -23,10 +23,10 @@ SLOW_S = 5.0
 class Table(Page):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.rows = Ordering(session)
+        self.rows = RowIndex(session)
         self.cursor: str | None = None
         self.following = True
-        """Until a key moves the cursor or acts on its row, it goes to each new best."""
+        """Whether the cursor jumps to each new best, as it does until a key moves it or acts on its row."""
         self.marks: dict[str, None] = {}
         self._column, self._first_scrolled, self._line = 1, FIXED, 0
         self._frozen_jobs: list[Job] = []
@@ -37,7 +37,7 @@ class Table(Page):
 
     @property
     def knob(self) -> str:
-        """The one that the column cursor is on, if any."""
+        """The knob that the column cursor is on; empty for any other column."""
         column = self._selected_column()
         return column.name if column.is_knob else ""
 
@@ -53,7 +53,7 @@ class Table(Page):
         return [row for id in self.marks if (row := self.rows.row(id))]
 
     def catch_up(self, follow: bool) -> None:
-        """Only a frame may `follow` the best: a key must find the cursor where the user last saw it."""
+        """Update the rows and cursor. Only drawing may `follow` the best: a key acts on the row last seen."""
         rows, best = self.rows, self.session.best
         rows.catch_up()
         if follow and self.following and not rows.frozen:
@@ -80,7 +80,7 @@ class Table(Page):
         self.top = max(min(self.top, self.count - self.page), 0)
         indexes = list(range(self.top, min(self.top + body.height, self.count)))
         if indexes and self.index > indexes[-1]:
-            indexes[-1] = self.index  # Results have pushed it down. It docks there, and the leaders stay in view.
+            indexes[-1] = self.index  # The cursor's row was pushed out of view: show it on the last line.
         for y, index in enumerate(indexes):
             line = body.part(y=y, height=1)
             line.on_click(partial(self._click_row, rows[index].id))
@@ -97,7 +97,7 @@ class Table(Page):
             self._draw_row(queue.part(y=y, height=1), job, shown)
 
     def _tally(self, jobs: list[Job]) -> str:
-        """How many are at each stage. Work that drags on shows the age of its oldest."""
+        """How many jobs are at each stage, with the age of the oldest where it is slow."""
         parts, now = [], self.shell.now()
         for stage in (*STAGES, Stage.RACING):
             if ages := [now - (job.since or now) for job in jobs if job.stage == stage]:
@@ -119,7 +119,7 @@ class Table(Page):
             return "Sorting…"
         if self.rows.filter:
             return f"No row matches the filter. {self.shell.keymap.key('back')} clears it."
-        return "The first results are on their way." if self.session.activity else "Nothing has been tried here."
+        return "Waiting for the first results." if self.session.activity else "Nothing has been tried here."
 
     def _layout(self, width: int) -> list[tuple[int, int, Column]]:
         """Each column in view: its index, and where it starts."""
@@ -139,9 +139,9 @@ class Table(Page):
             if not shown or self._column == last or self._column <= max(shown[-1][0], self._first_scrolled):
                 break
             self._first_scrolled += 1
-        air = min((right - x) // max(len(shown), 1), 2)
-        shown = [(index, start + air * place, column) for place, (index, start, column) in enumerate(shown)]
-        return [*shown, (last, min(right + 1, x + air * len(shown) + 1), every[last])]
+        padding = min((right - x) // max(len(shown), 1), 2)
+        shown = [(index, start + padding * place, column) for place, (index, start, column) in enumerate(shown)]
+        return [*shown, (last, min(right + 1, x + padding * len(shown) + 1), every[last])]
 
     def _draw_heads(self, sheet: Sheet, shown: list[tuple[int, int, Column]]) -> None:
         previous = -1
@@ -197,7 +197,8 @@ class Table(Page):
         if best := self.session.best:
             self.go_to(best.id)
             if self.rows.filter and self.rows.find(best.id) is None:
-                self.shell.say(f"The filter hides the best. {self.shell.keymap.key('back')} clears it.", "warn")
+                key = self.shell.keymap.key("back")
+                self.shell.show_message(f"The filter hides the best. {key} clears it.", "warn")
         self.following = True
 
     def move_across(self, step: int) -> None:
@@ -239,7 +240,7 @@ class Table(Page):
 
     def do_back(self) -> None:
         if self.marks:
-            self.shell.say(f"Cleared {counted(len(self.marks), 'mark')}.", "text")
+            self.shell.show_message(f"Cleared {counted(len(self.marks), 'mark')}.", "text")
             self.marks.clear()
         else:
             self.rows.filter = ""
