@@ -59,7 +59,7 @@ def workers(study):
 @contextlib.contextmanager
 def busy_search(problem, device):
     """Goes on to its final afterwards. With few samples, the first device alone would keep up with the compilers."""
-    study = run(problem, "--device", device, "--trials", 5000, "--samples", 500, "--detach")
+    study = run(problem, "--device", device, "--trials", 5000, "--samples", 50, "--detach")
     try:
         wait_for(lambda: len(workers(study)) == 2, "both devices to time something")
         yield study

@@ -15,7 +15,7 @@ SOURCES = Path(__file__).resolve().parent / "src"
 BUILDS = SOURCES.parents[2] / "build" / "test-gpu"
 CXX = [os.environ.get("CXX", "g++"), "-std=c++20", "-fPIC", "-Wall", "-fvisibility-inlines-hidden"]
 # Only these run once for each thread of a kernel. The rest is built unoptimised, which is much quicker to compile.
-HOT = {"integer_ops", "float_ops", "memory_ops", "warp_ops", "matrix_ops", "grid", "number"}
+HOT = {"integer_ops", "float_ops", "memory_ops", "warp_ops", "matrix_ops", "grid", "number", "memory"}
 OPTIMISE = ["-O1", "-ftree-vectorize", "-march=native", "-fno-math-errno", "-ffp-contract=off", "-frounding-math"]
 # PyCUDA calls these two by their older names when it is built for CUDA 12. One build serves both.
 OLDER_NAMES = """

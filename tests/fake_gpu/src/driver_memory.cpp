@@ -8,7 +8,7 @@ u64 bytes_to_device = 0, bytes_to_host = 0;
 
 // A copy or a fill passes through L2, which is how filling a large buffer flushes it.
 u64 stream_through_l2(u64 address, u64 bytes) {
-  for (u64 offset = 0; offset < bytes; offset += Memory::line) memory().misses_l2(address + offset);
+  memory().pass_through_l2(address, bytes);
   return 1000 + bytes / chip::dram_bytes_per_ns;
 }
 

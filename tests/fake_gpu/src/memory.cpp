@@ -64,6 +64,13 @@ bool Memory::misses_l2(u64 address) {
   return true;
 }
 
+void Memory::pass_through_l2(u64 address, u64 bytes) {
+  u64 count = fills, *when = &filled_at[(address - base) / line];
+  for (u64* end = when + (bytes + line - 1) / line; when < end; when++)
+    if (count - *when >= l2_lines) *when = ++count;
+  fills = count;
+}
+
 Memory& memory() {
   static Memory instance;
   return instance;

@@ -24,6 +24,7 @@ class Memory {
 
   // L2 as a first-in, first-out cache of lines. True when the line had to come from DRAM.
   bool misses_l2(u64 address);
+  void pass_through_l2(u64 address, u64 bytes);
 
  private:
   u64 base, fills;
