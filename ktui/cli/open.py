@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from ktui.cli._options import F, search_options
+from ktui.client.demo import demo_problem
 from ktui.client.spawn import plan_launch
 from ktui.core.resources import bundled
 
@@ -30,8 +31,6 @@ def command(target: str | None, **options: Any) -> None:
 @display_options
 def demo(**options: Any) -> None:
     """Tune the built-in SGEMM: on the GPU where there is one, and on the CPU otherwise."""
-    from ktui.client.demo import demo_problem
-
     name, why_not_gpu = demo_problem()
     if why_not_gpu:
         click.echo(f"ktui: the demo tunes on the CPU, because {why_not_gpu}", err=True)

@@ -13,6 +13,7 @@ from ktui.storage.catalog import find_study
 def command(study: str) -> None:
     """Keep all that comes before the damage in a study whose file was cut short. The damaged file is kept too."""
     if done := repair(find_study(study)):
-        echo(f"Kept {counted(done.trials, 'trial')}. The damaged file is now {done.original}.")
+        trials, original = done
+        echo(f"Kept {counted(trials, 'trial')}. The damaged file is now {original}.")
     else:
         click.echo("The study is whole.")

@@ -11,6 +11,7 @@ from ktui.core.formatting import counted, milliseconds
 from ktui.core.problem.shape import parse_shape
 from ktui.core.schedule import Config, Fields, describe, schedule_id
 from ktui.core.space.space import Space
+from ktui.core.study.actions import Try
 from ktui.search.offline.model_file import Predictor, load_model
 from ktui.search.offline.suggest import BUDGET, MAX_BUDGET, SEED, STRATEGIES, TOP, Suggestion, suggest
 
@@ -54,7 +55,6 @@ def _queued(
     """Suggest schedules that the study's values, rules and exclusions allow, and queue them in it."""
     from ktui.client.selectors import find_shape
     from ktui.client.study import Study
-    from ktui.core.study.actions import Try
 
     study = Study(path)
     revision, steering, knobs = study.state.revision, study.state.steering, predictor.model.spec.knobs

@@ -10,7 +10,6 @@ import os
 import shutil
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
 
 from ktui.client.study import Study
 from ktui.core.errors import InputError
@@ -21,14 +20,8 @@ from ktui.storage.lease import Lease
 from ktui.storage.writer import replay
 
 
-class Repair(NamedTuple):
-    trials: int
-    """How many trials were kept, over all revisions."""
-    original: Path
-
-
-def repair(folder: Path) -> Repair | None:
-    """Cut a damaged study back to its last readable event. Returns None if it is not damaged."""
+def repair(folder: Path) -> tuple[int, Path] | None:
+    """Cut a study back to its last readable event. Returns the trials kept and the old file; None if it is whole."""
     with contextlib.suppress(InputError):
         Study(folder)
         return None
@@ -40,7 +33,7 @@ def repair(folder: Path) -> Repair | None:
         original = next(p for n in itertools.count(1) if not (p := folder / f"{DATABASE}.damaged-{n}").exists())
         text = f"The study was repaired: whatever followed event {len(events):,} is only in {original.name}."
         _rewrite(folder, [*events, Noted(text, at=state.updated_at, elapsed_s=state.revision.elapsed_s)], original)
-        return Repair(sum(len(revision.trials) for revision in state.revisions.values()), original)
+        return sum(len(revision.trials) for revision in state.revisions.values()), original
 
 
 def _valid_events(folder: Path) -> list[Event]:

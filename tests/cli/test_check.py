@@ -34,12 +34,8 @@ def test_json_has_errors_and_resources_for_the_named_architecture(file):
     report = json.loads(ktui("check", file, "--arch", "sm_120", "--json").stdout)
     by_block = {schedule["config"]["BLOCK"]: schedule for schedule in report["schedules"]}
     assert report["arch"] == "sm_120"
-    assert {block: s["status"] for block, s in by_block.items()} == {
-        32: "ok",
-        64: "compile_error",
-        128: "ok",
-        2048: "pruned",
-    }
+    statuses = {block: schedule["status"] for block, schedule in by_block.items()}
+    assert statuses == {32: "ok", 64: "compile_error", 128: "ok", 2048: "pruned"}
     assert by_block[32]["registers"] > 0
     assert by_block[32]["occupancy"] == 0.5  # 24 blocks of one warp, of 48 warps.
 
