@@ -204,7 +204,7 @@ def test_the_verdicts_on_inputs_gaps_and_bands_are_equal(device):
             array.buffer.write(at, array.buffer.read(at, 1) ^ np.uint8(1 << rng.integers(8)))
         findings = checks.examine([array], {})
         assert ("x" in findings.whole_bands) == (not reason_of(array.check_bands, False))
-        on_host = reason_of(array.check_unchanged)
+        on_host = reason_of(array.check_unchanged, array.body)
         assert array.has_fixed_bytes == ("x" in findings.changes) and bool(findings.changes.get("x")) == bool(on_host)
         if on_host:
             assert reason_of(array.check_unchanged, findings.changes["x"]) == on_host

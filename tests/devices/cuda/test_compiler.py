@@ -191,7 +191,8 @@ def test_nvcc_steps_in_where_the_source_needs_it(compiler_of):
     assert "nvrtc" in automatic.build({"V": 0}, {}).command
     with_host_code = automatic.build({"V": 1}, {})
     assert (with_host_code.status, "nvcc -cubin" in with_host_code.command) == ("ok", True)
-    assert "vector" in compiler_of(source, compiler="nvrtc").build({"V": 1}, {}).reason
+    without_host_code = compiler_of(source, compiler="nvrtc").build({"V": 1}, {})
+    assert (without_host_code.status, "nvcc -cubin" in without_host_code.command) == ("ok", False)
 
 
 def test_listings(compiler_of):
