@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ktui.client.options import OWN_SHAPES as OWN_SHAPES
-from ktui.client.options import settings_from as settings_from
+from ktui.client.options import settings_from
 from ktui.client.protocol import LaunchRequest, Reply
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.failure import clip

@@ -15,9 +15,9 @@ import ktui
 from ktui.bench.loading.problem_source import ProblemSource, read_problem
 from ktui.bench.protocol import RunnerSetup
 from ktui.bench.worker import START_S, WorkerLost
+from ktui.client.options import OWN_SHAPES
 from ktui.client.priors import load_priors
 from ktui.client.protocol import LaunchRequest
-from ktui.client.spawn import OWN_SHAPES
 from ktui.core.errors import DeviceError, InputError, KtuiError
 from ktui.core.expression import parse
 from ktui.core.problem.problem import Problem

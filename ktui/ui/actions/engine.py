@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from ktui.client.options import settings_from
 from ktui.client.priors import matching_studies
 from ktui.client.protocol import LaunchRequest
-from ktui.client.spawn import settings_from
 from ktui.client.start_or_attach import StartOrAttach
 from ktui.core.errors import InputError
 from ktui.core.states import Phase, StopReason
