@@ -10,7 +10,8 @@ import pytest
 import ktui
 from ktui.bench.compile_pool import open_compiler
 from ktui.bench.protocol import BuiltSchedule, InputSpec
-from ktui.bench.worker import LocalWorker, find_selectors
+from ktui.bench.runner import Runner
+from ktui.bench.worker import RunnerProcess, find_selectors
 from ktui.core.errors import DeviceError, InputError
 from tests.fake_gpu.bench import problem_in, setup_of
 from tests.support import ROOT
@@ -27,14 +28,14 @@ def problem(tmp_path):
 @contextlib.asynccontextmanager
 async def opened(problem, selector="0"):
     setup = setup_of(problem)
-    with contextlib.closing(LocalWorker(setup, selector)) as worker:
-        await worker.open()
+    with contextlib.closing(RunnerProcess(setup, selector)) as runner:
+        info = await runner.open()
 
         async def measure(crash=0):
-            build = open_compiler(setup.program, worker.info).build({"CRASH": crash}, {})
-            return await worker.call("measure", InputSpec({}), BuiltSchedule("id", {"CRASH": crash}, build), math.inf)
+            build = open_compiler(setup.program, info).build(config := {"CRASH": crash}, {})
+            return await runner.call(Runner.measure, InputSpec({}), BuiltSchedule("id", config, build), math.inf)
 
-        yield worker.info, measure
+        yield info, measure
 
 
 @pytest.mark.parametrize(
