@@ -118,7 +118,7 @@ def _check(
     runner: InProcessRunner, built: BuiltSchedule, inputs: HostInputs, warnings: list[str]
 ) -> tuple[Failure | None, str]:
     """Launch a schedule and check its outputs. Returns the failure, if any, and a key of VERIFIED."""
-    problem, fields = inputs.problem, inputs.case.fields
+    problem, fields = inputs.problem, inputs.fields
     if problem.verified != "default":
         return runner.check(built, fields, problem.standard), problem.verified
     # Launch it before the default, so that a debugger reaches it even if the default is broken.
@@ -133,7 +133,7 @@ def _check(
 
 def _launched(inputs: HostInputs, config: Config, device: DeviceInfo, verified: str) -> dict[str, Any]:
     """Describe the launches and checks of a run that passed, for the JSON output."""
-    problem, fields, launches = inputs.problem, inputs.case.fields, []
+    problem, fields, launches = inputs.problem, inputs.fields, []
     for launch in (k for k in problem.launches if isinstance(k, SourceKernel)):
         geometry = launch.geometry(config, fields) if isinstance(launch, GridKernel) else ()
         sizes = dict(zip(("grid", "block"), geometry, strict=False))

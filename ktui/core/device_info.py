@@ -79,7 +79,6 @@ class Parameter(Struct, frozen=True):
 
 
 class Signature(Struct, frozen=True):
-    function: str = ""
     parameters: list[Parameter] | None = None
     ignores_extra: bool = False
     """Arguments beyond the last parameter do no harm, as in C."""

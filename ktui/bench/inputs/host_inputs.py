@@ -28,7 +28,6 @@ OVERLAP_WORK = 10_000
 class HostInputs:
     def __init__(self, problem: Problem, spec: InputSpec) -> None:
         self.problem, self.spec, self.fields = problem, spec, spec.fields
-        self.case = spec
         given = self._call_args()
         self.arguments = {name: self._classify(name, value) for name, value in given.items()}
         """In call order: slots, scalars, and the markers that a schedule has yet to resolve."""
