@@ -26,7 +26,7 @@ from ktui.engine.racing.race import Race
 from ktui.engine.racing.retime import RETIME_S, race_until_clear
 from ktui.engine.workers.dispatcher import Dispatcher
 from ktui.engine.workers.pool import WorkerPool
-from ktui.formats.recordings.detect import read_recording
+from ktui.formats.recordings.detect import read_recordings
 from ktui.storage.writer import StudyWriter
 
 NOISE, DRIFT, SAMPLE_LIMIT = 0.05, 0.03, 5000
@@ -37,7 +37,7 @@ TYPICAL_SAMPLES, TYPICAL_RACE_SAMPLES = 4000, 500
 def winners(recordings: list[Path], seeds: range, scratch: Path) -> None:
     outcomes = []
     for path in recordings:
-        recording = read_recording(path)
+        recording = read_recordings(path)[0]
         truth = {tuple(record.config.values()): record.time_ms for record in recording.records}
         problem = ktui.Problem.from_recording(recording, noise=NOISE, drift=DRIFT / TYPICAL_SAMPLES)
         for seed in seeds:

@@ -23,7 +23,7 @@ from benchmarks.replay import Replay
 from benchmarks.search_peer import KernelTuner, rules_for
 from ktui.core.errors import InputError
 from ktui.core.search_protocol import Observation, Prior
-from ktui.formats.recordings.detect import read_recording
+from ktui.formats.recordings.detect import read_recordings
 
 BUDGETS = (25, 50, 100, 200)
 PEERS = ("adaptive_tabu_greywolf", "genetic_algorithm", "dual_annealing")
@@ -111,7 +111,7 @@ def replays_in(folder: Path) -> list[Replay]:
     replays = []
     for path in sorted(folder.iterdir()) if folder.is_dir() else [folder]:
         try:
-            replays.append(Replay(path.name.removesuffix(".gz").removesuffix(".json"), read_recording(path)))
+            replays.append(Replay(path.name.removesuffix(".gz").removesuffix(".json"), read_recordings(path)[0]))
         except InputError as error:
             print(f"Skipped: {error}")
     if not replays:

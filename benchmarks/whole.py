@@ -17,7 +17,7 @@ import psutil
 
 import ktui
 from benchmarks.report import events
-from ktui.formats.recordings.detect import read_recording
+from ktui.formats.recordings.detect import read_recordings
 from ktui.storage.event_log import EventLog
 
 KTUI = [sys.executable, "-m", "ktui"]
@@ -51,7 +51,7 @@ def first_trial(folder: Path) -> tuple[float, float]:
 
 
 def replay(path: Path, seeds: int, folder: Path) -> None:
-    times = {tuple(record.config.values()): record.time_ms for record in read_recording(path).records}
+    times = {tuple(record.config.values()): record.time_ms for record in read_recordings(path)[0].records}
     best_ms, scores = min(filter(None, times.values())), {}
     for strategy in ("guided", "random"):
         studies = (

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from ktui.formats.recordings.detect import first_recording, read_document
+
 ROOT = Path(__file__).resolve().parent.parent
 
 
@@ -43,3 +45,7 @@ def ktui(*words, status=0, prefix=(), **options):
     )
     assert done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
+
+
+def read_recording(path):
+    return first_recording(*read_document(Path(path)), Path(path))

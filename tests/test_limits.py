@@ -18,12 +18,11 @@ from ktui.devices.source.read_sources import MAX_SOURCE_BYTES, read_source
 from ktui.formats import plan_manifest
 from ktui.formats.export import export
 from ktui.formats.files import MAX_BYTES
-from ktui.formats.recordings.detect import read_recording
 from ktui.search.offline.model_file import load_model
 from ktui.storage.event_log import DATABASE, MAX_LOG_BYTES
 from tests.analysis.studies import tuned
 from tests.formats.t1.test_t1 import VECTOR, t1
-from tests.support import ROOT, ktui
+from tests.support import ROOT, ktui, read_recording
 
 
 def read_plan(path):

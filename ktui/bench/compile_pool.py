@@ -79,7 +79,7 @@ class CompilePool:
         try:
             return await self._call(Builder.identity) if self.size else ""
         except (ProcessDied, ChildProcessError) as error:
-            raise InputError(f"The compiler does not work: asked for its version, {_ending(error)}.") from None
+            raise InputError(f"The compiler does not work: asked for its version, {error}.") from None
 
     async def build(self, config: Config, fields: Fields, earlier: Program | None = None) -> Build:
         if not self.size:
@@ -88,9 +88,7 @@ class CompilePool:
         try:
             build = await self._call(Builder.build, config, fields, earlier)
         except (ProcessDied, ChildProcessError) as error:
-            return Build(
-                Status.COMPILE_ERROR, f"the compiler did not finish: {_ending(error)}", getattr(error, "log", "")
-            )
+            return Build(Status.COMPILE_ERROR, f"the compiler did not finish: {error}", getattr(error, "log", ""))
         compile_ms = round((asyncio.get_running_loop().time() - start) * 1000, 1)
         return structs.replace(build, metrics=build.metrics | {"compile_ms": compile_ms})
 
@@ -118,7 +116,3 @@ async def keep_cache_trim() -> None:
         with contextlib.suppress(KtuiError):
             await asyncio.to_thread(compile_cache.trim)
         await asyncio.sleep(TRIM_EVERY_S)
-
-
-def _ending(error: Exception) -> str:
-    return error.reason if isinstance(error, ProcessDied) else str(error)

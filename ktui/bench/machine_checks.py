@@ -106,9 +106,7 @@ def _pycuda() -> str:
             "PyCUDA is not installed. It has no wheels, and pip builds it only against a whole CUDA toolkit. To build "
             f"it with g++ and Python's headers alone (apt install g++ python3-dev), {driver.INSTALL_PYCUDA}"
         )
-    try:
-        driver.start_driver()
-    except KtuiError:
+    if not _driver_version():
         return f"{metadata.version('pycuda')} is installed; it cannot be tried without a working driver"
     return f"{metadata.version('pycuda')} sees {driver.load_driver().Device.count()} GPU(s)"
 
@@ -211,5 +209,5 @@ async def findings() -> AsyncIterator[Finding]:
             except KtuiError as error:
                 yield Finding(name, needed_for, False, str(error))
             except (ProcessDied, ChildProcessError, RuntimeError) as error:
-                cause = error.reason if isinstance(error, ProcessDied) else str(error).strip().rpartition("\n")[2]
+                cause = str(error).strip().rpartition("\n")[2]
                 yield Finding(name, needed_for, False, f"Testing it failed: {cause}. Reinstall it.")

@@ -12,7 +12,7 @@ import msgspec
 from ktui.client.options import settings_from
 from ktui.client.protocol import LaunchRequest, Reply, Request, Steer, Stop, Watch, line
 from ktui.client.spawn import EngineProcess
-from ktui.client.validation import validate_action
+from ktui.client.validate_action import validate_action
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.states import Phase
 from ktui.core.study import actions as a

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import structs
 
 from ktui.bench.worker import WorkerLost
-from ktui.client.validation import validate_action
+from ktui.client.validate_action import validate_action
 from ktui.core.errors import DeviceError, KtuiError
 from ktui.core.failure import cause
 from ktui.core.states import Phase, Stage, StopReason

@@ -39,6 +39,9 @@ class ProcessDied(Exception):
         self.killed = killed
         """A signal from outside ended it, so its work may not be at fault."""
 
+    def __str__(self) -> str:
+        return self.reason
+
 
 class SupervisedProcess(Generic[T]):
     """A child process that holds one object of type T and takes one call at a time. A call starts it if need be."""
@@ -172,21 +175,18 @@ class SupervisedProcess(Generic[T]):
             spent_s += 0.0 if self._frozen else TICK_S
             cut_off_s += TICK_S / 10 if reply.done() else 0.0
             deadline, allowed_s, subject = self._deadline.read()
+            status, killed = Status.CRASH, False
             if (code := self._process.poll()) is not None:
-                raise ProcessDied(
-                    Status.CRASH, _ending(code), self.output(), subject, code in (-signal.SIGKILL, -signal.SIGTERM)
-                )
-            if cut_off_s > 2:
-                raise ProcessDied(
-                    Status.CRASH, "it closed or wrote to ktui's own file descriptors", self.output(), subject
-                )
-            if time.monotonic() > deadline > 0 or (not deadline and spent_s > timeout_s):
-                raise ProcessDied(
-                    Status.TIMEOUT, f"no result after {allowed_s or timeout_s:g} s", self.output(), subject
-                )
-            if (used := memory_limit.resident_bytes(self._process.pid)) > memory_limit.limit_bytes():
+                reason, killed = _ending(code), code in (-signal.SIGKILL, -signal.SIGTERM)
+            elif cut_off_s > 2:
+                reason = "it closed or wrote to ktui's own file descriptors"
+            elif time.monotonic() > deadline > 0 or (not deadline and spent_s > timeout_s):
+                status, reason = Status.TIMEOUT, f"no result after {allowed_s or timeout_s:g} s"
+            elif (used := memory_limit.resident_bytes(self._process.pid)) > memory_limit.limit_bytes():
                 reason = f"it took {used / 2**30:.1f} GiB of host memory; KTUI_MEMORY_MB sets the limit"
-                raise ProcessDied(Status.CRASH, reason, self.output(), subject)
+            else:
+                continue
+            raise ProcessDied(status, reason, self.output(), subject, killed)
 
     def _drain(self) -> None:
         with contextlib.suppress(BlockingIOError):

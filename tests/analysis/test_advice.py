@@ -5,7 +5,7 @@ import pytest
 from ktui.analysis.advice import advise
 from ktui.analysis.roofline import roofline
 from ktui.cli.main import group
-from ktui.client.validation import validate_action
+from ktui.client.validate_action import validate_action
 from ktui.core.device_info import Peaks
 from ktui.core.problem.kernel import Cuda
 from ktui.core.problem.program import Program

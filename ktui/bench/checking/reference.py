@@ -78,8 +78,9 @@ def call_verify(inputs: HostInputs, config: Config, actual: dict[str, Array], ex
     # Every comparison with a NaN is false, so a test such as `error > limit` passes an output that was never written.
     for name, array in actual.items():
         if reason := check_written(name, array).reason:
+            unwritten = np.full(array.nbytes, POISON, np.uint8).view(array.dtype).reshape(array.shape)
             with contextlib.suppress(InputError):  # It raises on NaNs, so it does look at them.
-                if not _verdict(inputs, config, actual | {name: _poisoned_like(array)}, expected):
+                if not _verdict(inputs, config, actual | {name: unwritten}, expected):
                     return f"{reason}; `verify` passes it even when all are NaN"
     return ""
 
@@ -103,10 +104,6 @@ def _verdict(inputs: HostInputs, config: Config, actual: dict[str, Array], expec
         given = "an empty reason" if isinstance(verdict, str) else f"a {type(verdict).__name__}"
         raise InputError(f"`verify` returned {given}. Return None or True to pass, and False or a reason to fail.")
     return verdict
-
-
-def _poisoned_like(array: Array) -> Array:
-    return np.full(array.nbytes, POISON, np.uint8).view(array.dtype).reshape(array.shape)
 
 
 def _shaped(inputs: HostInputs, config: Config, name: str, values: Array | None) -> Array:

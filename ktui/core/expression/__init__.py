@@ -9,15 +9,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from ktui.core.errors import InputError, did_you_mean
-from ktui.core.expression.scalar import (
-    DATA_FUNCTIONS,
-    FAILURES,
-    FUNCTIONS,
-    Closure,
-    ClosureCompiler,
-    DataClosureCompiler,
-    cause_of,
-)
+from ktui.core.expression import scalar
 from ktui.core.expression.syntax import is_condition, names_in, python_source, quote, read_tree
 from ktui.core.schedule import Value, describe
 
@@ -32,11 +24,11 @@ if TYPE_CHECKING:
 class Expression:
     text: str
     tree: ast.expr = field(init=False, repr=False, compare=False)
-    _closure: Closure = field(init=False, repr=False, compare=False)
+    _closure: scalar.Closure = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "tree", read_tree(self.text, FUNCTIONS))
-        object.__setattr__(self, "_closure", ClosureCompiler().build(self.tree))
+        object.__setattr__(self, "tree", read_tree(self.text, scalar.FUNCTIONS))
+        object.__setattr__(self, "_closure", scalar.ClosureCompiler().build(self.tree))
 
     def __reduce__(self) -> tuple[type[Expression], tuple[str]]:
         return Expression, (self.text,)
@@ -78,17 +70,17 @@ class Expression:
     def evaluate(self, values: Mapping[str, Value]) -> Value:
         try:
             result: Value = self._closure(values)
-        except FAILURES as failure:
+        except scalar.FAILURES as failure:
             used = describe({name: values[name] for name in sorted(self.names) if name in values})
             where = f" with {used}" if used else ""
-            raise InputError(f"Cannot evaluate {quote(self.text)}{where}: {cause_of(failure)}.") from None
+            raise InputError(f"Cannot evaluate {quote(self.text)}{where}: {scalar.cause_of(failure)}.") from None
         return result
 
     def holds(self, values: Mapping[str, Value]) -> bool:
         """Whether the expression is true. False also if evaluation fails or needs a name that is absent."""
         try:
             return bool(self._closure(values))
-        except FAILURES:
+        except scalar.FAILURES:
             return False
 
     def evaluate_columns(self, columns: Columns) -> NDArray[Any]:
@@ -121,11 +113,11 @@ def parse(text: str) -> Expression:
 
 def evaluate_data(text: str, names: Mapping[str, Any] | None = None) -> Any:
     """Evaluate a value or list from a T1 file, such as `[2**i for i in range(6)]` or `ProblemSize[0]`."""
-    tree = read_tree(text, DATA_FUNCTIONS, data=True)
+    tree = read_tree(text, scalar.DATA_FUNCTIONS, data=True)
     scope = {name: list(value) if isinstance(value, tuple) else value for name, value in (names or {}).items()}
     try:
-        result = DataClosureCompiler().build(tree)(scope)
-    except FAILURES as failure:
+        result = scalar.DataClosureCompiler().build(tree)(scope)
+    except scalar.FAILURES as failure:
         hint = did_you_mean(failure.args[0], scope) if isinstance(failure, KeyError) else ""
-        raise InputError(f"Cannot evaluate {quote(text)}: {cause_of(failure)}. {hint}".strip()) from None
+        raise InputError(f"Cannot evaluate {quote(text)}: {scalar.cause_of(failure)}. {hint}".strip()) from None
     return list(result) if isinstance(result, range) else result

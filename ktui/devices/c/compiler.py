@@ -1,7 +1,6 @@
 """Compiling a C or C++ schedule into shared libraries with the system's compiler."""
 
 import os
-import re
 import shlex
 import shutil
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from ktui.core.problem.kernel import SourceKernel
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices import compile_cache
-from ktui.devices.source.compiler import run_compiler
+from ktui.devices.source.compiler import first_error, run_compiler
 from ktui.devices.source.generate_source import Source
 
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".C")
@@ -38,7 +37,8 @@ class SystemCompiler:
             try:
                 binaries.append(self._compile(source, file))
             except compile_cache.CompileFailed as failure:
-                return Build(Status.COMPILE_ERROR, _first_error(failure.log), clip(failure.log), command=commands[-1])
+                reason = first_error(failure.log) or "the compiler failed without a message"
+                return Build(Status.COMPILE_ERROR, reason, clip(failure.log), command=commands[-1])
         symbols = [ENTRY if _is_mangled(source) else source.launch.function for source in sources]
         return Build(
             binaries=[str(path) for path in binaries],
@@ -100,9 +100,3 @@ def _find_compiler(cxx: bool) -> list[str]:
 
 def _version(program: list[str]) -> str:
     return " ".join([run_compiler([*program, "--version"]).stdout.partition("\n")[0].strip(), *program[1:]])
-
-
-def _first_error(log: str) -> str:
-    lines = [line.strip() for line in log.splitlines() if line.strip()] or ["the compiler failed without a message"]
-    line = next((line for line in lines if re.search(r"\berror:|undefined reference|cannot find", line)), lines[0])
-    return re.sub(r"^(?:.*/)?([^/]+:\d+):\d+: (?:fatal )?error:", r"\1:", line)

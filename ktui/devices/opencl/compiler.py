@@ -3,7 +3,6 @@
 import json
 import math
 import os
-import re
 import shlex
 import sys
 import tempfile
@@ -22,6 +21,7 @@ from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices import compile_cache
 from ktui.devices.opencl.platform import all_devices, describe, error_name, pyopencl
+from ktui.devices.source.compiler import first_error
 from ktui.devices.source.generate_source import Source
 
 BINARY, FACTS, SOURCE = "program.bin", "facts.json", "kernel.cl"
@@ -119,7 +119,7 @@ class DriverCompiler:
                     program.build(_options(source, folders))
                 except cl.Error as error:
                     log = program.get_build_info(device, cl.program_build_info.LOG)
-                    raise compile_cache.CompileFailed(log, _first_error(log) or error_name(error)) from None
+                    raise compile_cache.CompileFailed(log, first_error(log) or error_name(error)) from None
             if function not in (names := program.kernel_names.split(";")):
                 hint = did_you_mean(function, filter(None, names))
                 raise compile_cache.CompileFailed("", f"the source defines no __kernel {function}. {hint}".strip())
@@ -157,10 +157,3 @@ def _without_spaces(folders: Sequence[str]) -> Iterator[Sequence[str]]:
         for folder, link in zip(folders, links, strict=True):
             os.symlink(folder, link)
         yield links
-
-
-def _first_error(log: str) -> str:
-    lines = [line.strip() for line in log.splitlines() if line.strip()]
-    line = next((line for line in lines if "error" in line.lower()), lines[0] if lines else "")
-    # Drivers put the word "error" before the place or after it.
-    return re.sub(r"^(?:error: )?(?:[^:]*/)?([^/:]+:\d+):\d+(?: <[^>]*>)?: (?:(?:fatal )?error: )?", r"\1: ", line)

@@ -190,11 +190,7 @@ def _is_beaten(result: Comparison) -> bool:
 
 def _distinct(state: StudyState, shape: str, count: int) -> list[Candidate]:
     """The first leaders, counting identical builds once."""
-    seen: set[str] = set()
-
-    def is_new(candidate: Candidate) -> bool:
-        before = len(seen)
-        seen.add(candidate.trial.digest or candidate.id)
-        return len(seen) > before
-
-    return list(itertools.islice(filter(is_new, state.leaders(shape)), count))
+    firsts: dict[str, Candidate] = {}
+    for candidate in itertools.takewhile(lambda _: len(firsts) < count, state.leaders(shape)):
+        firsts.setdefault(candidate.trial.digest or candidate.id, candidate)
+    return list(firsts.values())

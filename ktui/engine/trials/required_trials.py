@@ -47,7 +47,7 @@ class RequiredTrials:
         known = self._state.revision.problem.known
         yield from self._jobs(((shape, config) for config in known for shape in self._state.shapes), Origin.KNOWN)
         yield from self._jobs(iter(self._inherited), Origin.REVISION)
-        while self._plan and self._is_closed(*self._plan[-1]):
+        while self._plan and not any(self._jobs(iter([self._plan[-1]]), Origin.PLAN)):
             self._passed_over.append(self._plan.pop())
         yield from self._jobs(reversed(self._plan), Origin.PLAN)
 
@@ -94,19 +94,10 @@ class RequiredTrials:
 
     def _jobs(self, pairs: Iterator[tuple[str, Config]], origin: Origin) -> Iterator[Job]:
         for shape, config in pairs:
-            job = Job(schedule_id(config), shape, config, Stage.QUEUED, origin)
-            if (
-                not self._is_known(shape, job.id)
-                and self._state.revision.in_space(config, shape)
-                and self.still_wanted(job)
-            ):
+            job, revision = Job(schedule_id(config), shape, config, Stage.QUEUED, origin), self._state.revision
+            is_known = revision.get(shape, job.id) or (shape, job.id) in revision.pruned
+            if not is_known and revision.in_space(config, shape) and self.still_wanted(job):
                 yield job
-
-    def _is_closed(self, shape: str, config: Config) -> bool:
-        return next(self._jobs(iter([(shape, config)]), Origin.PLAN), None) is None
-
-    def _is_known(self, shape: str, id: str) -> bool:
-        return bool(self._state.revision.get(shape, id)) or (shape, id) in self._state.revision.pruned
 
     def _mean_ratio(self, id: str) -> float:
         state = self._state

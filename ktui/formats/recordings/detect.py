@@ -32,11 +32,6 @@ _OTHER_FILES = {
 }
 
 
-def read_recording(path: str | Path) -> Recording:
-    """The file's recording; of a table with several shapes or devices, the first, with a warning."""
-    return first_recording(*read_document(Path(path)), Path(path))
-
-
 def read_recordings(path: str | Path) -> list[Recording]:
     """One recording for each shape and device in the file."""
     return _recordings_in(*read_document(Path(path)), Path(path))

@@ -57,13 +57,10 @@ def suggest(
         seen, batch = seen + told, []
     if not seen:
         space.require_nonempty()
-    flops = _flops(model.spec.flops, fields)
+    work = parse(model.spec.flops) if model.spec.flops else None
+    flops = float(work.evaluate(fields)) if work and work.names <= fields.keys() else None
     ranked = sorted(((each.time_ms or 0.0, at) for at, each in enumerate(seen)))[:top]
     return [
         Suggestion(schedule_id(seen[at].config), seen[at].config, time_ms, flops and flops / time_ms / 1e9)
         for time_ms, at in ranked
     ]
-
-
-def _flops(text: str | None, fields: Fields) -> float | None:
-    return float(parse(text).evaluate(fields)) if text and parse(text).names <= fields.keys() else None

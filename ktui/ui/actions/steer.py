@@ -4,7 +4,7 @@ import random
 from functools import partial
 
 from ktui.client.selectors import held_values
-from ktui.client.validation import validate_action
+from ktui.client.validate_action import validate_action
 from ktui.core.errors import InputError
 from ktui.core.expression import parse
 from ktui.core.formatting import clock, counted, milliseconds

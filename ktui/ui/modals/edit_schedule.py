@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from ktui.client.validation import validate_action
+from ktui.client.validate_action import validate_action
 from ktui.core.errors import InputError
 from ktui.core.expression import parse
 from ktui.core.schedule import Config, Value, schedule_id

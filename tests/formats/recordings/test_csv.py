@@ -2,8 +2,9 @@ import pytest
 
 from ktui.core.errors import InputError
 from ktui.formats.export.trials_csv import trial_frame
-from ktui.formats.recordings.detect import read_recording, read_recordings
+from ktui.formats.recordings.detect import read_recordings
 from tests.formats.recordings.test_recordings import SHAPE, study_of
+from tests.support import read_recording
 
 CLEAN = [
     ({"BM": 32, "ratio": 0.5}, "ok", 1.5),

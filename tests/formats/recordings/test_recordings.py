@@ -20,8 +20,7 @@ from ktui.core.study.state import StudyState
 from ktui.formats.export import trials_csv
 from ktui.formats.load_problem import read_data_problem
 from ktui.formats.recordings import kernel_tuner, t4
-from ktui.formats.recordings.detect import read_recording
-from tests.support import need, shared
+from tests.support import need, read_recording, shared
 
 KNOBS = {"BLOCK": [1, 2, 4], "mode": ["a", "b"]}
 RESULTS = [

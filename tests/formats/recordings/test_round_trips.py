@@ -21,7 +21,7 @@ from ktui.formats import plan_manifest
 from ktui.formats.export import export
 from ktui.formats.files import write_whole
 from ktui.formats.load_problem import read_data_spaces
-from ktui.formats.recordings.detect import read_recording
+from tests.support import read_recording
 
 seeded = settings(derandomize=True, max_examples=25, deadline=None, database=None)
 WORDS = st.text(st.characters(codec="utf-8", exclude_characters="\r\n"), max_size=6)

@@ -5,11 +5,10 @@ from ktui.core.errors import InputError
 from ktui.core.problem.shape import Shape
 from ktui.core.search_protocol import Guidance, Observation, SearchSpec
 from ktui.core.space.space import Space
-from ktui.formats.recordings.detect import read_recording
 from ktui.search.searcher import Searcher
 from ktui.search.surrogate.gbdt import Trees
 from tests.search.landscapes import BEST, KNOBS, RULES, TILES, bowl, padded, play, spec
-from tests.support import shared
+from tests.support import read_recording, shared
 
 
 def best_ms(proposals, measure=bowl):
