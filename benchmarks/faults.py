@@ -111,7 +111,7 @@ class Campaign:
     def finish(self) -> None:
         with self._in_final(study := self._searching()):
             pass
-        assert {path.name for path in study.folder.iterdir()} == {"study.db", "lease"}
+        assert {path.name for path in study.folder.iterdir()} == {"study.db", "lease", "engine.log"}
 
     def _start(self) -> None:
         command = [*self.run, "--final-samples", str(ENDLESS)]

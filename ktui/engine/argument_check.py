@@ -11,8 +11,8 @@ from ktui.core.states import Status
 
 SCHEDULES = 4
 """How many schedules must mismatch before the problem is refused, since a knob may choose the types."""
-PATIENCE_S = 20.0
-"""How long the start waits for a build. Every trial checks its own arguments anyway."""
+PATIENCE_S = 5.0
+"""How long the start waits for a build, while the other compilers idle. Every trial checks its own arguments anyway."""
 
 
 async def argument_mismatch(problem: Problem, worker: Worker) -> str:

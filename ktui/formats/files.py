@@ -75,7 +75,7 @@ def read_bytes_so_far(path: str | Path, max_bytes: int = MAX_BYTES) -> tuple[byt
 
 
 def decode(data: bytes | bytearray, path: str | Path, is_source: bool = False) -> str:
-    """A file's bytes as text, with `\\n` ending its lines and no byte-order mark.
+    """A file's bytes as text, with `\\n` ending its lines and no byte-order mark, which Latin-1 reads as "ï»¿".
 
     Source code may have comments in any code page, as compilers allow. Those then read as Latin-1.
     """
@@ -94,7 +94,7 @@ def decode(data: bytes | bytearray, path: str | Path, is_source: bool = False) -
             f"{path} is not a text file in UTF-8, UTF-16, UTF-32 or Windows-1252: it is binary, has another encoding, "
             "mixes two, or ends in the middle of a character. Check the path, or save it as UTF-8."
         )
-    return str(match).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return str(match).lstrip("\ufeff").removeprefix("ï»¿").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _too_large(path: str | Path, max_bytes: int) -> InputError:

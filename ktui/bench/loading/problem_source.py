@@ -99,7 +99,7 @@ def read_python(path: Path) -> str:
     data = read_bytes(path, MAX_PROBLEM_BYTES)
     with suppress(SyntaxError, LookupError, UnicodeError):  # The coding that the file declares counts, if it fits.
         data = bytearray(data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0]), "utf-8")
-    return decode(data, path)
+    return decode(data, path, is_source=True)
 
 
 def _run(path: Path, text: str) -> Problem:
