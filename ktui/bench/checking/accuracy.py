@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ktui.bench.checking.compare_on_host import CHUNK, tally_against, tally_nans
+from ktui.bench.checking.magnitude import typical_magnitude
 from ktui.bench.inputs.arrays import Array, float_info, is_float, raw_bytes
 from ktui.devices.checker_protocol import FLIPPED, Tally
 
@@ -34,7 +35,7 @@ class ExpectedOutput:
             self.values = np.ascontiguousarray(expected, wide).reshape(-1)
             """Flat, in row-major order."""
         self.size_bytes = self.values.nbytes
-        self._scale = 0.0 if dtype.names else _typical_magnitude(self.values)
+        self._scale = 0.0 if dtype.names else typical_magnitude(self.values)
         default, floor = 0.0, 0.0
         if not self.exact:
             info = float_info(dtype)
@@ -106,15 +107,3 @@ def _summary(name: str, shape: tuple[int, ...], tally: Tally) -> str:
 
 def _number(value: Any) -> str:
     return f"{value.item():.7g}" if is_float(value.dtype) else str(value)
-
-
-def _typical_magnitude(values: Array) -> float:
-    """The root mean square, unless a few huge values would make it hide errors in all the rest."""
-    sample = values[:: values.size // CHUNK | 1]
-    with np.errstate(invalid="ignore"):  # A signalling NaN.
-        sizes = np.abs(sample if sample.dtype.kind == "c" else sample.astype(float)).astype(float)
-    sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
-    if not sizes.size:
-        return 0.0
-    with np.errstate(all="ignore"):
-        return float(min(np.sqrt(np.mean(sizes**2)), np.quantile(sizes, 0.9, method="lower")))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from ktui.bench.checking.accuracy import ExpectedOutput
+from ktui.bench.checking.magnitude import typical_magnitude
 from ktui.bench.inputs.arrays import Slot, first_true
 from ktui.devices.checker_protocol import POISON
 
@@ -100,3 +101,52 @@ def test_the_first_changed_element_is_the_first_by_rows_in_any_layout(order, dty
         now[np.dot(index, slot.strides) + slot.dtype.itemsize - 1] = 1
     changed = slot.differing(now)
     assert changed.sum() == 3 and first_true(changed) == 34
+
+
+@pytest.mark.parametrize("share", [0.02, 0.5, 0.95, 0.9999])
+@pytest.mark.parametrize(
+    "dtype, huge",
+    [
+        (np.float32, lambda v: -1e9),
+        (np.float32, lambda v: np.finfo(np.float32).min),
+        (np.float32, lambda v: v - 1e4),
+        (np.float32, lambda v: v * 1e8),
+        (np.float64, lambda v: v - 1e12),
+        (np.complex64, lambda v: 1e20j),
+        (np.float16, lambda v: -65504),
+        (np.float16, lambda v: -40),
+        (ml_dtypes.bfloat16, lambda v: -1e4),
+    ],
+)
+def test_huge_values_loosen_nothing_whatever_their_share(dtype, huge, share):
+    rng = np.random.default_rng(2)
+    values, masked = rng.standard_normal(300_000), rng.random(300_000) < share
+    expected = np.where(masked, huge(values), values)
+    right = expected.astype(dtype)
+    assert not check(expected, right)
+    place = np.flatnonzero(~masked & (np.abs(values) < 1))[0]
+    right[place] += 0.1
+    assert check(expected, right).startswith(f"C: 1 of 300,000 values wrong; first at C[{place}]")
+
+
+@pytest.mark.parametrize("expected", [[0.5, -1e9, -1e9, -1e9], [0.5] + [-1e9] * 200_000, [1e-6, 2e-6] + [-1.0] * 50])
+def test_a_lone_value_among_sentinels_is_checked(expected):
+    assert "first at C[0]" in check(expected, np.float32([0, *expected[1:]]))
+
+
+def test_zeros_with_rounding_errors_do_not_tighten_the_tolerance():
+    rng = np.random.default_rng(3)
+    signal = np.where(np.arange(4096) % 2, 30 * rng.standard_normal(4096), 0)
+    noisy = [signal + rng.normal(0, error, 4096) for error in (1e-14, 1e-5)]
+    assert not check(noisy[0], noisy[1].astype(np.float32))
+
+
+def test_a_softmax_may_flush_its_denormals():
+    expected = np.float32([1] * 20 + [1e-39, 2e-39, 3e-39, 5e-39] + [0] * 1000)
+    assert not check(expected, np.where(expected < 1e-38, 0, expected))
+
+
+def test_sums_that_cancel_by_chance_leave_the_tolerance_alone():
+    rng = np.random.default_rng(4)
+    for size in rng.integers(20, 5000, 500):
+        assert 0.3 < typical_magnitude(rng.standard_normal(size, np.float32)) < 2
