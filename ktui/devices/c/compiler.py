@@ -27,13 +27,17 @@ class SystemCompiler:
     def __init__(self, launches: Sequence[SourceKernel], device: DeviceInfo) -> None:
         self._cpu = device.name, device.arch
         self._programs = {cxx: _find_compiler(cxx) for cxx in set(map(_is_cxx, launches))}
-        self.identity = "; ".join(sorted(_version(program) for program in self._programs.values()))
+        banners = [(run_compiler([*p, "--version"]).stdout, p[1:]) for p in self._programs.values()]
+        self.identity = "; ".join(sorted(" ".join([text.partition("\n")[0].strip(), *rest]) for text, rest in banners))
+        # A schedule's names must mean its own definitions, and not libc's or those of a schedule loaded earlier.
+        is_gcc = all("Free Software" in text for text, _ in banners)
+        self._linking = ["-shared", "-Wl,-Bsymbolic", *["-fno-gnu-unique"] * is_gcc]
 
     def build(self, sources: Sequence[Source], config: Config, fields: Fields) -> Build:
         binaries, commands = [], []
         for source in sources:
             file = _file(source)
-            commands.append(shlex.join(self._command(source, str(file), "-shared", "-o", LIBRARY)))
+            commands.append(shlex.join(self._command(source, str(file), *self._linking, "-o", LIBRARY)))
             try:
                 binaries.append(self._compile(source, file))
             except compile_cache.CompileFailed as failure:
@@ -63,13 +67,17 @@ class SystemCompiler:
     def _compile(self, source: Source, file: Path) -> Path:
         def fill(folder: Path) -> None:
             # A relative name keeps the cache's path out of the binary, so identical code gives identical bytes.
-            done = run_compiler(self._command(source, file.name, "-shared", "-o", str(folder / LIBRARY)), file.parent)
+            done = run_compiler(
+                self._command(source, file.name, *self._linking, "-o", str(folder / LIBRARY)), file.parent
+            )
             if done.returncode < 0 or "signal terminated program" in done.stdout:
                 raise ChildProcessError("the compiler was killed")
             if done.returncode:
                 raise compile_cache.CompileFailed(done.stdout.replace(str(folder), "."))
 
-        key = compile_cache.digest(file.parent.name, source.digest, source.launch.flags, self.identity, self._cpu)
+        key = compile_cache.digest(
+            file.parent.name, source.digest, [*source.launch.flags, *self._linking], self.identity, self._cpu
+        )
         return compile_cache.entry(key, fill) / LIBRARY
 
 
@@ -96,7 +104,3 @@ def _find_compiler(cxx: bool) -> list[str]:
     for name in filter(shutil.which, names):
         return [name]
     raise InputError(f"No {'C++' if cxx else 'C'} compiler is on the PATH. Install gcc or clang, or set ${variable}.")
-
-
-def _version(program: list[str]) -> str:
-    return " ".join([run_compiler([*program, "--version"]).stdout.partition("\n")[0].strip(), *program[1:]])

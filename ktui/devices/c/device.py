@@ -2,7 +2,6 @@
 
 import _ctypes
 import ctypes
-import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices.c.compiler import ENTRY
+from ktui.devices.c.isolation import FloatMode, end_openmp_threads, thread_ids
 from ktui.devices.c.peaks import measure_peaks
 from ktui.devices.host import HostBuffer, host_array, host_info
 from ktui.devices.protocol import Argument, Arguments, DeviceWithBuffers, KernelFailure, Launcher, Placed, Sample
@@ -46,10 +46,12 @@ class CLauncher:
         self._libraries: list[ctypes.CDLL] = []
         self._calls: list[tuple[Any, list[Any]]] = []
         self._repeats = 1
+        self._float_mode, self._threads = FloatMode(), thread_ids()
 
     def add(self, binary: str, function: str, values: list[Any]) -> None:
         try:
-            self._libraries.append(library := ctypes.CDLL(binary))
+            with self._float_mode:  # A library built with -ffast-math flushes denormals from when it is loaded.
+                self._libraries.append(library := ctypes.CDLL(binary))
         except OSError as error:
             raise KernelFailure(Status.COMPILE_ERROR, str(error).replace(f"{binary}: ", "")) from None
         try:
@@ -64,29 +66,30 @@ class CLauncher:
         self._calls.append((pointer, values))
 
     def run(self) -> None:
+        with self._float_mode:
+            self._call()
+
+    def _call(self) -> None:
         for function, values in self._calls:
             function(*values)
 
     def time(self, restore: Callable[[], None]) -> Sample:
         spent_ns = 0
-        for _ in range(repeats := self._repeats):
-            restore()
-            start_ns = time.perf_counter_ns()
-            self.run()
-            spent_ns += time.perf_counter_ns() - start_ns
+        with self._float_mode:
+            for _ in range(repeats := self._repeats):
+                restore()
+                start_ns = time.perf_counter_ns()
+                self._call()
+                spent_ns += time.perf_counter_ns() - start_ns
         self._repeats = min(max(SHORTEST_SAMPLE_NS * repeats // max(spent_ns, 1), 1), 100)
         return Sample(spent_ns / repeats / 1e6)
 
     def close(self) -> None:
-        # Unloading OpenMP's runtime under its parked threads would crash the next schedule.
-        if not any(hasattr(library, "omp_get_thread_num") for library in self._libraries) and not _has_threads():
+        end_openmp_threads()
+        if thread_ids() <= self._threads:  # A thread that the schedule left behind may still be in its code.
             for library in self._libraries:
                 _ctypes.dlclose(library._handle)
         self._libraries, self._calls = [], []
-
-
-def _has_threads() -> bool:
-    return not os.path.isdir("/proc/self/task") or len(os.listdir("/proc/self/task")) > 1
 
 
 def _c_value(name: str, argument: Argument) -> Any:
