@@ -17,10 +17,11 @@ from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.bench.inputs.input_cache import InputCache
 from ktui.bench.inputs.parameter_check import mismatch, with_passed_arguments
 from ktui.bench.protocol import STANDARD, BuiltSchedule, InputSpec, Prepared, RunnerSetup, Timing
-from ktui.bench.timing.samples import Sampler, raise_clock, warm_up
+from ktui.bench.timing.samples import CLEARLY_SLOWER, Sampler, raise_clock, warm_up
 from ktui.core.device_info import Baseline, DeviceInfo, Peaks
 from ktui.core.failure import Failure
 from ktui.core.states import Status
+from ktui.core.statistics import median
 from ktui.devices import device_kind
 from ktui.devices.protocol import DeviceOptions, KernelFailure, Sample
 from ktui.process import deadline
@@ -67,6 +68,9 @@ class LoadedSchedule:
     def launch(self) -> None:
         self._set_deadline(self._settings.compile_timeout_s)
         self.arguments.reset()
+        self._run()
+
+    def _run(self) -> None:
         self._set_deadline(self._first_s)
         self._launcher.run()
         self._first_s = self._settings.timeout_s
@@ -78,6 +82,19 @@ class LoadedSchedule:
             return self.arguments.check(on_host)
         finally:
             self._set_deadline(self._settings.compile_timeout_s)  # The user's `verify` ran under its own name.
+
+    def check_again(self, samples: list[float], best_ms: float) -> None:
+        """Check a schedule that may win after it was timed, since one that has stopped working is fast."""
+        if samples and median(samples) <= best_ms * CLEARLY_SLOWER:
+            with _adding_to_reason("; it passed before it was timed"):
+                self.check()
+
+    def launch_on(self, other: HostInputs) -> None:
+        """Launch on other values in the same buffers, for a kernel that keeps something from one call to the next."""
+        self._set_deadline(self._settings.compile_timeout_s)
+        self.arguments.reset()
+        self.arguments.overwrite(other)
+        self._run()
 
     def sample(self) -> Sample:
         self._set_deadline(self._settings.timeout_s)
@@ -92,6 +109,15 @@ class LoadedSchedule:
         if os.getpid() != self._pid:  # The kernel forked, and this is its copy of us.
             os._exit(0)
         deadline.current.expect(seconds, self._id)
+
+
+@contextmanager
+def _adding_to_reason(text: str) -> Iterator[None]:
+    try:
+        yield
+    except KernelFailure as failure:
+        failure.reason += text
+        raise
 
 
 def _failure_as_result(method: RunnerMethod[P, T]) -> RunnerMethod[P, T | Failure]:
@@ -143,13 +169,23 @@ class Runner:
             if self._needs_warming:
                 warm_up(loaded.sample, best_ms)
             samples = sampler.trial(loaded.sample, best_ms, self._setup.settings.samples)
-            return self._timing({schedule.id: samples}, sampler, metrics)
+            timing = self._timing({schedule.id: samples}, sampler, metrics)
+            loaded.check_again(samples, best_ms)
+            return timing
 
     @_failure_as_result
     def check(self, spec: InputSpec, schedule: BuiltSchedule, repeats: int) -> None:
-        """Launch `repeats` times and check on the host, independently of the device's check in a trial."""
+        """Launch `repeats` times and check on the host, independently of the device's check in a trial.
+
+        Repeated launches follow one on the trials' inputs, so a kernel that remembers those gives a wrong answer.
+        """
+        earlier = self._input_cache.get(InputSpec(spec.fields)).host_inputs if repeats > 1 else None
         with self._loaded(self._inputs_with_reference(spec), schedule) as loaded:
-            for _ in range(repeats):
+            if earlier:
+                loaded.launch_on(earlier)
+            with _adding_to_reason("; its buffers held other inputs at the launch before" if earlier else ""):
+                loaded.check(on_host=True)
+            for _ in range(repeats - 1):
                 loaded.check(on_host=True)
 
     @_failure_as_result
@@ -181,7 +217,13 @@ class Runner:
                     samples[id].append(sampler.take(loaded.sample, id))
                 if time.monotonic() > until:
                     break
-            return self._timing(samples, sampler, {})
+            timing, best_ms = (
+                self._timing(samples, sampler, {}),
+                min(map(median, filter(None, samples.values())), default=0),
+            )
+            for id, loaded in racing:
+                loaded.check_again(samples[id], best_ms)
+            return timing
 
     def baseline(self, spec: InputSpec) -> Baseline | None:
         """The median time of what the user would call instead."""

@@ -18,7 +18,7 @@ from ktui.core.failure import Failure
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
-from ktui.process.supervisor import P, ProcessDied, R, SupervisedProcess
+from ktui.process.supervisor import OutOfMemory, P, ProcessDied, R, SupervisedProcess
 
 START_S = 300.0
 
@@ -70,7 +70,9 @@ class RunnerProcess:
                     raise InputError(_describe_exit(f"{died.subject} did not finish", died)) from None
                 if not died.subject and method.__name__ != Runner.peaks.__name__:
                     raise DeviceError(_describe_exit("The runner ended outside any kernel", died)) from None
-                return Failure(died.status, died.reason, died.log, died.subject)
+                return Failure(
+                    died.status, died.reason, died.log, died.subject, out_of_memory=isinstance(died, OutOfMemory)
+                )
             if isinstance(result, Failure):
                 log = "\n".join(filter(None, (result.log, self._process.output())))
                 if result.fatal:

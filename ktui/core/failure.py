@@ -19,6 +19,7 @@ class Failure(Struct, frozen=True):
     """The id of the schedule at fault, where several were running in turn."""
     fatal: bool = False
     """Whether the process that ran it may be corrupted, and must be replaced."""
+    out_of_memory: bool = False
 
 
 def cause(status: Status, reason: str) -> str:

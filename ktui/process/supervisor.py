@@ -43,6 +43,10 @@ class ProcessDied(Exception):
         return self.reason
 
 
+class OutOfMemory(ProcessDied):
+    """The child was ended for taking more host memory than it may."""
+
+
 class SupervisedProcess(Generic[T]):
     """A child process that holds one object of type T and takes one call at a time. A call starts it if need be."""
 
@@ -184,6 +188,7 @@ class SupervisedProcess(Generic[T]):
                 status, reason = Status.TIMEOUT, f"no result after {allowed_s or timeout_s:g} s"
             elif (used := memory_limit.resident_bytes(self._process.pid)) > memory_limit.limit_bytes():
                 reason = f"it took {used / 2**30:.1f} GiB of host memory; KTUI_MEMORY_MB sets the limit"
+                raise OutOfMemory(status, reason, self.output(), subject)
             else:
                 continue
             raise ProcessDied(status, reason, self.output(), subject, killed)

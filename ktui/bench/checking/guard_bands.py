@@ -66,6 +66,11 @@ class GuardedArray:
         else:
             self.buffer.write(GUARD_BYTES, poison)
 
+    def write(self, other: Slot) -> None:
+        """Replace the values with those of a slot of the same layout, until the array is restored."""
+        assert other.memory is not None
+        self.buffer.write(GUARD_BYTES, other.memory)
+
     def read(self) -> Array:
         return self.slot.view(self.buffer.read(GUARD_BYTES, self.slot.size_bytes))
 

@@ -74,10 +74,12 @@ class Race:
                 result = await worker.call(Runner.race, inputs, field, goal - self.rounds, batch_s, self.rounds == 0)
                 self.spent_s += time.monotonic() - start
             require_standard(inputs, result)
-            if isinstance(result, Failure):
-                self._disqualify(self.schedules.get(result.culprit, field[0]), result)
-            else:
+            if not isinstance(result, Failure):
                 self._take(result)
+            elif result.out_of_memory and self._purpose == RacePurpose.HEAT and len(field) > 1:
+                del self.running[len(field) // 2 :]  # They fit one at a time, so none is at fault. The leaders stay.
+            else:
+                self._disqualify(self.schedules.get(result.culprit, field[0]), result)
 
     def versus(self, id: str, other: str) -> Comparison:
         return SAME if id == other else compare(self.samples[id], self.samples[other], paired=True)

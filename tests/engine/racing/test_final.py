@@ -148,3 +148,13 @@ def test_a_schedule_that_is_wrong_on_another_shape_wins_on_none(tmp_path):
     ktui("run", problem, *QUICK)
     assert [winner["config"]["US"] for winner in exported(problem)["winners"]] == [200, 200]
     assert any(row["reason"].endswith("on the shape n=7") for row in rows(problem))
+
+
+def test_heats_too_large_for_the_memory_limit_blame_no_schedule(tmp_path, monkeypatch):
+    monkeypatch.setenv("KTUI_MEMORY_MB", "450")
+    # The wait lets the engine see how much memory the runner holds.
+    table = "static char table[100 << 20]; if (!table[0]) { memset(table, 1, sizeof table); usleep(150000); }"
+    table += ' __asm__ volatile("" : : "r"(table) : "memory");'
+    problem = write_toy(tmp_path, table, space={"US": [2000], "TAG": list(range(6))}, default=None)
+    study = api.tune(problem, samples=3, final_samples=9, finalists=2)
+    assert list(study.trials().status) == ["ok"] * 6 and study.winners()["winners"][0]["samples"] == 9
