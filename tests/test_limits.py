@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 import ktui as api
+from ktui import C, InputError, Problem
 from ktui.bench.loading.problem_source import MAX_PROBLEM_BYTES, read_problem
 from ktui.cli.main import group
 from ktui.core.problem.program import Program
@@ -148,3 +149,9 @@ def test_loading_a_model_or_winners_runs_none_of_it(tmp_path, code):
     assert "not allowed" in str(run("suggest", stored / "model.json", "--shape", "n=64"))
     with pytest.raises(api.InputError, match="not allowed"):
         api.load_winners(stored / "winners.json").config(n=64)
+
+
+@pytest.mark.parametrize("name", ["shapes", "edge_shapes"])
+def test_too_many_shapes_are_refused(name):
+    with pytest.raises(InputError, match=f"10,001 {name.replace('_', ' ')}, and the limit is 10,000"):
+        Problem(C("k.c", "k"), {"K": [1]}, lambda rng: {}, **{name: [{"n": n} for n in range(10_001)]})

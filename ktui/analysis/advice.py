@@ -263,18 +263,22 @@ def _idle_knobs(at: ShapeContext) -> Iterator[Advice]:
 def _gain_size(at: ShapeContext) -> Iterator[Advice]:
     if not (versus := gain(at.state, at.shape)) or len(at.state.revision.ranking(at.shape)) < 2:
         return
+    final = at.state.final(at.shape)
+    is_settled = final is not None and verdict(at.state.revision) != "reverted"
     if versus.ratio < SMALL_GAIN:
         topic, text = "small_gain", "These knobs barely beat the default. Look for the bottleneck elsewhere."
     elif versus.ratio < FAIR_GAIN:
         topic, text = "fair_gain", "A fair gain over the default. More is likely to take a change to the kernel."
     else:
-        topic, text = "large_gain", "A large gain over the default. Export the winner, and make it the new default."
-    final = at.state.final(at.shape)
+        then = "Export the winner, and make it the new default" if is_settled else "The final has yet to confirm it"
+        then = "An earlier revision was no slower" if verdict(at.state.revision) == "reverted" else then
+        topic, text = "large_gain", f"A large gain over the default. {then}."
     if final and final.baseline_ms and (lead := reported_ms(at.state, at.best) / final.baseline_ms) >= SMALL_GAIN:
         text += f" The baseline is still {lead:.2f}x as fast."
     interval = f" (95%: {versus.low:.2f}-{versus.high:.2f}x)" if versus.precision < 1 else ""
     evidence = f"{versus.ratio:.2f}x the default's speed{interval}"
-    yield Advice(topic, text, evidence, None, at.command("export") if topic == "large_gain" else at.profile("overview"))
+    command = at.profile("overview") if topic != "large_gain" else at.command("export") if is_settled else None
+    yield Advice(topic, text, evidence, None, command)
 
 
 def _finish(state: StudyState) -> Finish | None:

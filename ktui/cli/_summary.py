@@ -50,7 +50,8 @@ def summary(state: StudyState, folder: Path) -> str:
         ids = ", ".join(schedule["id"][:8] for schedule in chosen["schedules"])
         lines.append(f"Within {chosen['within_percent']:g}% on every shape: {ids}")
     if judged := revision.judged:
-        gains = [f"{1 / c.ratio:.2f}x ({c.verdict})" for c in judged.comparisons.values()]
+        places = {shape: f" at {shape}" * (len(state.shapes) > 1) for shape in judged.comparisons}
+        gains = [f"{1 / c.ratio:.2f}x ({c.verdict}){places[shape]}" for shape, c in judged.comparisons.items()]
         ratios = ", ".join(gains) or "no shape in common"
         lines.append(f"Revision {revision.number} is {verdict(revision)}. Against revision {judged.against}: {ratios}.")
         before = state.at_revision(judged.against)

@@ -1,8 +1,12 @@
 """`ktui export`: write a study's winners or trials."""
 
+import re
+import sys
+
 import click
 
 from ktui.cli._options import at_revision, revision_option
+from ktui.cli._output import printable
 from ktui.client.selectors import find_shape
 from ktui.client.study import Study
 from ktui.formats.export import FORMATS, export
@@ -20,6 +24,7 @@ def command(study: str, format: str, output: str | None, shape: str | None, revi
     state = at_revision(Study(study).state, revision)
     text = export(state, format, find_shape(state, shape) if shape else None)
     if output in (None, "-"):
+        text = "\n".join(map(printable, re.split("\r?\n", text))) if sys.stdout.isatty() else text
         click.echo(text.encode(errors="replace"), nl=False)
     else:
         write_whole(str(output), text)

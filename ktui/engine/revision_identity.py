@@ -11,11 +11,12 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
-from ktui.bench.loading.fingerprint import fingerprint
+from ktui.bench.loading.fingerprint import fingerprint, imports_fingerprint
 from ktui.bench.protocol import InputSpec, Prepared, RunnerSetup
 from ktui.bench.runner import Runner
 from ktui.bench.worker import Worker, without_failure
 from ktui.core.device_info import DeviceInfo
+from ktui.core.environment import COMPILER_VARIABLES, DRIVER_VARIABLES, THREAD_VARIABLES, variables
 from ktui.core.errors import InputError
 from ktui.core.problem.kernel import Python, Replay
 from ktui.core.problem.problem import Problem
@@ -25,6 +26,7 @@ from ktui.core.schedule import describe
 from ktui.core.study.events import Opened
 from ktui.core.study.state import StudyState
 from ktui.devices.compile_cache import digest
+from ktui.devices.source.read_sources import named_files_digest
 from ktui.devices.source.unused_knobs import unused_knob_warnings
 
 SAME_ANSWER = 1e-5
@@ -89,6 +91,7 @@ async def describe_problem(
             *problem.forbidden_known(),
         ],
         argument_knobs=in_arguments,
+        variables=_variables(worker.info),
         data={key: ready.digest for key, ready in prepared.items()},
         answers={key: ready.moments for key, ready in prepared.items()},
     )
@@ -101,7 +104,7 @@ async def describe_problem(
 
 
 def differences(old: Opened, new: Opened) -> list[str]:
-    changed = [name for name, part in new.parts.items() if old.parts.get(name) != part]
+    changed = [name for name in new.parts | old.parts if old.parts.get(name) != new.parts.get(name)]
     if "device" in changed and _model(old.device) == _model(new.device):
         changed[changed.index("device")] = "cold or warm cache"
     shared = old.data.keys() & new.data.keys()
@@ -143,7 +146,22 @@ def _parts(problem: Problem, setup: RunnerSetup, device: DeviceInfo, compiler: s
         "tolerance": [problem.rtol, problem.atol],
         "device": [*_model(device), setup.settings.cold and device.cache_bytes > 0],
     }
+    functions = [kernel.function for kernel in problem.launches if isinstance(kernel, Python)]
+    all_launches = [*setup.program.launches, *(setup.program.reference.launches if setup.program.reference else ())]
+    # Each of these is left out where it is empty, so that a study that was stored without it keeps its revision.
+    optional = {
+        "linked files": named_files_digest([flag for launch in all_launches for flag in launch.flags]),
+        "imported modules": problem.can.runs_kernels
+        and imports_fingerprint(functions, problem.args, reference, problem.verify),
+        "environment variables": _variables(device),
+    }
+    parts |= {name: part for name, part in optional.items() if part}
     return {name: digest(part)[:12] for name, part in parts.items()}
+
+
+def _variables(device: DeviceInfo) -> dict[str, str]:
+    threads = [THREAD_VARIABLES] if device.on_host else []
+    return variables(COMPILER_VARIABLES, DRIVER_VARIABLES, *threads) if device.can.runs_kernels else {}
 
 
 def _placeless(program: Program) -> tuple[list[object], list[object], list[object]]:

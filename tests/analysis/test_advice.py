@@ -108,6 +108,8 @@ def test_actions_do_what_the_text_says():
     assert advice_on(Story().search(configs=FASTEST_FIRST).finish(), "converged").action is None
     gains = [advice_on(Story().search().finish(baseline_ms=ms), "large_gain").text for ms in (0.5, 2.0)]
     assert "baseline is still 2.00x as fast" in gains[0] and "baseline" not in gains[1]
+    before, after = (advice_on(story, "large_gain") for story in (Story().search(), Story().search().finish()))
+    assert "Export" not in before.text and before.command is None and "export" in after.command
     assert advise(StudyState(), "")[0].topic == "empty"
 
 

@@ -1,8 +1,11 @@
 """Starting a search from the command line, and being refused."""
 
+import os
+import subprocess
+
 import pytest
 
-from tests.support import ktui
+from tests.support import command, ktui
 from tests.toy import QUICK, edit, exported, write_toy
 
 BAD_PROBLEMS = {
@@ -100,3 +103,14 @@ def test_a_problem_file_that_starts_a_search_itself_is_refused(tmp_path):
     problem = write_toy(tmp_path)
     problem.write_text(problem.read_text() + "ktui.tune(problem)\n")
     assert "__main__" in refusal(problem)
+
+
+def test_an_export_to_a_terminal_shows_control_characters_as_text(tmp_path):
+    (recording := tmp_path / "runs.csv").write_text("K,time_ms\nplain,1\n\x1b]0;title\x07,2\n")
+    ktui("run", recording, "--study", study := tmp_path / "s")
+    reader, terminal = os.openpty()
+    subprocess.run(command("export", study, "--format", "csv"), stdout=terminal, check=True)
+    shown = os.read(reader, 65536).decode()
+    for descriptor in (reader, terminal):
+        os.close(descriptor)
+    assert r"\x1b]0;title\x07" in shown and "\x1b" not in shown

@@ -31,6 +31,7 @@ def test_every_change_that_matters_starts_a_revision(tmp_path, monkeypatch):
         "arguments": lambda: edit(problem, "standard_normal", "random"),
         "reference": lambda: edit(problem, "2 * x", "x + x"),
         "tolerance": lambda: edit(problem, "args=args", "args=args, rtol=1e-3"),
+        "environment variables": lambda: monkeypatch.setenv("OMP_NUM_THREADS", "3"),
         "input data": lambda: np.save(folder / "offset.npy", np.float32(1)),
     }
     tune(problem)
@@ -39,6 +40,8 @@ def test_every_change_that_matters_starts_a_revision(tmp_path, monkeypatch):
         state = tune(problem)
         assert state.revision.number == number and len(state.revision.trials) == 1
         assert state.notes[-1].text == f"Changed: {what}; starting revision {number}."
+        assert (state.revision.judged is None) == (what == "environment variables")
+    assert exported(tmp_path / "study")["environment"]["OMP_NUM_THREADS"] == "3"
 
 
 def test_results_outlive_new_values_comments_a_move_and_an_undone_edit(tmp_path):
@@ -111,3 +114,26 @@ def test_a_gain_that_comes_with_another_winner_is_not_put_down_to_the_edit(tmp_p
     ktui("run", problem, *QUICK, "--trials", 1)
     edit(tmp_path / "scale.h", "2", "2.0f")
     assert "may be the search's" in ktui("run", problem, "--trials", 2).stdout
+
+
+def test_a_file_that_the_flags_name_belongs_to_the_revision_and_to_the_cached_build(tmp_path):
+    problem = write_toy(folder := tmp_path / "project", "extern float gain; if (US < 400) y[0] *= gain;")
+    edit(problem, '"-O1"', f'"-O1", {str(folder / "gain.c")!r}')
+    (folder / "gain.c").write_text('#include "gain.h"\nfloat gain = GAIN;')
+    (folder / "gain.h").write_text("#define GAIN 1")
+    assert tune(problem).best("n=64").config["US"] == 100
+    edit(folder / "gain.h", "1", "5")
+    state = tune(problem)
+    assert (state.revision.number, state.best("n=64").config["US"]) == (2, 400)
+    assert "Changed: linked files; starting revision 2." in [note.text for note in state.notes]
+
+
+def test_an_edit_that_slows_one_shape_is_not_kept_and_the_export_says_so(tmp_path):
+    problem = write_toy(folder := tmp_path / "project", cost="1000", shapes=[{"n": n} for n in (8, 16, 32)], **ONE)
+    tune(problem, shape_policy="first")
+    assert exported(tmp_path / "study")["warnings"] == []
+    edit(folder / "toy.c", "(1000)", "(n == 16 ? 9000 : 200)")
+    assert "The source has changed since these results (toy.c)" in exported(tmp_path / "study")["warnings"][0]
+    assert verdict(tune(problem, shape_policy="first").revision) == "reverted"
+    [warning] = exported(tmp_path / "study")["warnings"]
+    assert warning.startswith("Revision 1 is faster at n=16. `--revision 1`")

@@ -39,6 +39,7 @@ def test_pin_retime_try_and_finish_on_a_running_search(running):
 
     ktui("stop", running.folder, "--final")
     document = exported(running.folder)
+    assert document["stop_reason"] == "stopped"
     assert [pin["id"] for pin in document["pins"]] == [mine.id] and mine.id in document["retimed"]
     assert mine.id in [standing.id for standing in fresh(running).final("n=64").standings]
     assert document["winners"][0]["id"] != mine.id and document["winners"][0]["final"]

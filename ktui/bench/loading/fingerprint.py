@@ -11,6 +11,7 @@ from pathlib import Path, PurePath
 
 import numpy as np
 
+from ktui.bench.loading.imports import import_closure, imported_names
 from ktui.bench.loading.user_code import PACKAGE
 
 LIBRARY_FOLDERS = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), PACKAGE)
@@ -23,10 +24,27 @@ def fingerprint(*values: object) -> str:
     return walk.hashed.hexdigest()[:16]
 
 
+def imports_fingerprint(*values: object) -> str:
+    """A hash of the user's modules that `values` reach through imports, beyond those that `fingerprint` hashes.
+
+    It is empty where there are none.
+    """
+    (walk := _Walk()).visit(values, 0)
+    names, hashed = list[str](), set[str]()
+    for value in walk.seen.values():
+        if isinstance(value, types.FunctionType) and is_users(value.__code__.co_filename):
+            names += imported_names(value.__code__, value.__globals__.get("__package__"))
+        elif isinstance(value, types.ModuleType) and any(map(is_users, _places(value))):
+            hashed.add(value.__name__)
+            names += [name for name in list(sys.modules) if f"{name}.".startswith(f"{value.__name__}.")]
+    modules = sorted(item for item in import_closure(names, is_users).items() if item[0] not in hashed)
+    return fingerprint(modules) if modules else ""
+
+
 class _Walk:
     def __init__(self) -> None:
         self.hashed = hashlib.sha256()
-        self._seen: dict[int, object] = {}
+        self.seen: dict[int, object] = {}
 
     def visit(self, value: object, depth: int) -> None:
         self.hashed.update(f"<{type(value).__name__}>".encode())
@@ -35,9 +53,9 @@ class _Walk:
         elif isinstance(value, np.ndarray):
             data = b"" if value.dtype.hasobject else value.tobytes()
             self.hashed.update(repr((value.shape, value.dtype)).encode() + data)
-        elif depth < MAX_DEPTH and id(value) not in self._seen:
+        elif depth < MAX_DEPTH and id(value) not in self.seen:
             if not isinstance(value, tuple | frozenset):  # Whether equal constants are shared is up to the compiler.
-                self._seen[id(value)] = value
+                self.seen[id(value)] = value
             for part in _parts(value):
                 self.visit(part, depth + 1)
 
@@ -74,6 +92,10 @@ def _parts(value: object) -> list[object]:
         methods = [item for item in vars(kind).items() if isinstance(item[1], types.FunctionType)]
         return [methods, value is kind or attributes]
     return [getattr(value, "__name__", ""), wrapped]
+
+
+def _places(module: types.ModuleType) -> list[str]:
+    return [vars(module).get("__file__") or "", *vars(module).get("__path__", ())]
 
 
 def _names(code: types.CodeType) -> list[str]:

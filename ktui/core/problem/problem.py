@@ -21,7 +21,7 @@ from ktui.core.space.knobs import checked_knobs
 if TYPE_CHECKING:
     from ktui.core.space.space import Space
 
-MAX_SHAPES = MAX_KNOWN = 10_000
+MAX_LISTED = 10_000
 Tolerance = float | Mapping[str, float] | None
 """A tolerance: one number for all outputs, or a mapping from output names to numbers."""
 
@@ -56,13 +56,13 @@ class Problem:
         object.__setattr__(self, "space", knobs := checked_knobs(self.space))
         for name, values in knobs.items():
             _check_knob(name, values)
-        if len(self.shapes) > MAX_SHAPES:
-            raise InputError(f"The problem has {len(self.shapes):,} shapes, and the limit is {MAX_SHAPES:,}.")
         for name in ("rules", "features", "shapes", "edge_shapes", "known"):
             if isinstance(given := getattr(self, name), str | Mapping):
                 object.__setattr__(self, name, [given])
-        if len(self.known) > MAX_KNOWN:
-            raise InputError(f"The problem has {len(self.known):,} known schedules, and the limit is {MAX_KNOWN:,}.")
+        listed = {"shapes": self.shapes, "edge shapes": self.edge_shapes, "known schedules": self.known}
+        for name, items in listed.items():
+            if len(items) > MAX_LISTED:
+                raise InputError(f"The problem has {len(items):,} {name}, and the limit is {MAX_LISTED:,}.")
         for name in ("flops", "bytes"):
             if (given := getattr(self, name)) is not None:
                 object.__setattr__(self, name, str(given))

@@ -71,6 +71,8 @@ class Opened(Base, frozen=True):
     """Doubts about the problem, such as a knob that cannot change the code."""
     argument_knobs: list[str] = []
     """The knobs that the kernel's arguments depend on."""
+    variables: dict[str, str] = {}
+    """The environment variables that were set, of those that change how a kernel is compiled or run."""
 
     @property
     def names_gpu_kernels(self) -> bool:

@@ -4,6 +4,7 @@ from bisect import bisect_left
 
 from ktui.core.states import Phase, StopReason
 from ktui.core.statistics import SAME, Comparison, compare
+from ktui.core.study.actions import AddBudget, Finish
 from ktui.core.study.events import Standing
 from ktui.core.study.live_status import Activity
 from ktui.core.study.revision import Candidate
@@ -114,4 +115,9 @@ def phase(state: StudyState, activity: Activity | None) -> Phase:
 
 
 def stop_reason(state: StudyState) -> str:
-    return str(state.stopped.reason) if state.stopped else "unfinished"
+    if state.stopped is None:
+        return "unfinished"
+    # Finishing early works by lowering the budget of trials, but it is the user who stopped the search.
+    budgeting = [entry.action for entry in state.actions.values() if isinstance(entry.action, AddBudget | Finish)]
+    by_user = state.stopped.reason == StopReason.TRIALS and budgeting and isinstance(budgeting[-1], Finish)
+    return str(StopReason.STOPPED if by_user else state.stopped.reason)

@@ -18,13 +18,14 @@ def verdict(revision: Revision) -> Literal["kept", "reverted", "failed", "open"]
 
 
 def best_earlier_revision(state: StudyState) -> Revision | None:
-    """The best revision before the current one, among those that were timed on the same device model."""
+    """The best revision before the current one, among those with the same device model and environment."""
     current = state.revision
     earlier = [
         revision
         for revision in state.revisions.values()
         if revision.number < current.number
         and revision.problem.parts.get("device") == current.problem.parts.get("device")
+        and revision.problem.variables == current.problem.variables
         and revision.statuses[Status.OK]
     ]
     # A revision that was edited before its final has no verdict, and is used only if none was ever kept.

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ktui.core.device_info import Build, DeviceInfo, Signature
+from ktui.core.environment import COMPILER_VARIABLES, variables
 from ktui.core.errors import InputError
 from ktui.core.failure import clip
 from ktui.core.problem.kernel import SourceKernel
@@ -15,6 +16,7 @@ from ktui.core.states import Status
 from ktui.devices import compile_cache
 from ktui.devices.source.compiler import first_error, run_compiler
 from ktui.devices.source.generate_source import Source
+from ktui.devices.source.read_sources import named_files_digest
 
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".C")
 LIBRARY = "kernel.so"
@@ -75,8 +77,9 @@ class SystemCompiler:
             if done.returncode:
                 raise compile_cache.CompileFailed(done.stdout.replace(str(folder), "."))
 
+        flags = [*source.launch.flags, *self._linking, named_files_digest(source.launch.flags)]
         key = compile_cache.digest(
-            file.parent.name, source.digest, [*source.launch.flags, *self._linking], self.identity, self._cpu
+            file.parent.name, source.digest, flags, self.identity, self._cpu, variables(COMPILER_VARIABLES)
         )
         return compile_cache.entry(key, fill) / LIBRARY
 

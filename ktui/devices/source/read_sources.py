@@ -1,5 +1,8 @@
 """Reading a kernel's sources, and every header of the user's that they can reach."""
 
+import functools
+import hashlib
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -11,11 +14,13 @@ from ktui.core.errors import InputError, did_you_mean
 from ktui.core.problem.kernel import PLACEHOLDER, C, Cuda, Kernel, OpenCL
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
+from ktui.devices.compile_cache import digest
 from ktui.devices.source.name_lookup import definitions
 from ktui.formats.files import decode, read_bytes
 
 MAX_SOURCE_BYTES = 64 * 2**20
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
+SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu")
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w+))', re.MULTILINE)
 
 
@@ -56,6 +61,26 @@ def _read(problem: Problem, kernels: Sequence[Kernel]) -> Program:
 
 def read_source(path: str) -> str:
     return decode(read_bytes(path, MAX_SOURCE_BYTES), path, is_source=True)
+
+
+def named_files_digest(flags: Sequence[str]) -> str:
+    """A hash of the sources, objects and libraries that flags name by their full paths; empty where there are none."""
+    words = [part for flag in flags for part in re.split("[,=]", flag)]
+    pairs = list(itertools.pairwise([*words, ""]))
+    folders, libraries = ([word[2:] or after for word, after in pairs if word[:2] == key] for key in ("-L", "-l"))
+    names = [name for each in libraries for name in (f"lib{each}.so", f"lib{each}.a", each.removeprefix(":"))]
+    paths = [
+        word for word in words if os.path.isabs(word) and os.path.isfile(word) and not word.endswith(HEADER_SUFFIXES)
+    ]
+    paths += [path for name in names for path in _find(name, list(filter(os.path.isabs, folders)))]
+    _collect([path for path in paths if path.endswith(SOURCE_SUFFIXES)], (), sources := dict[str, str]())
+    return digest([_file_digest(path, os.stat(path).st_ctime_ns) for path in [*paths, *sources]]) if paths else ""
+
+
+@functools.lru_cache(maxsize=1024)
+def _file_digest(path: str, changed_ns: int) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _collect(paths: list[str], search: Sequence[str], files: dict[str, str]) -> None:

@@ -167,12 +167,16 @@ class Final:
         old_state, interleaved = state.at_revision(before.number), True
         shared = [shape for shape in state.revision.problem.shapes if shape.key in before.fields]
         comparisons: dict[str, Comparison] = {}
-        for shape in pick_shapes(shared, state.settings.shape_policy):
+        picked = {shape.key for shape in pick_shapes(shared, state.settings.shape_policy)}
+        # The stored source would be built with today's linked files, which may not be its own.
+        same_files = before.problem.parts.get("linked files") == state.revision.problem.parts.get("linked files")
+        for shape in shared:
             new, old = state.best(shape.key), old_state.best(shape.key)
-            if not new or not old:
+            # A shape outside the policy's is raced only where its stored times suggest a regression.
+            if not new or not old or (shape.key not in picked and new.median_ms <= old.median_ms):
                 continue
             race = Race(self._writer, self._dispatcher, self._worker, shape.key, RacePurpose.RETIME, self._superseded)
-            if before.problem.program.launches:
+            if before.problem.program.launches and same_files:
                 await race.enter([new.config])
                 await race.enter([old.config], before.problem.program)
                 await race_until_clear(race, new.id, RETIME_S)

@@ -1,13 +1,16 @@
 """Writing the winners file. docs/winners.md describes it, and `winners_reader` reads it."""
 
 import json
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 import ktui
 from ktui.core.device_info import HOST_CLOCK
-from ktui.core.errors import KtuiError
+from ktui.core.errors import InputError, KtuiError
+from ktui.core.formatting import listing
 from ktui.core.problem.shape import Shape
 from ktui.core.schedule import Fields, describe
 from ktui.core.states import Status
@@ -17,6 +20,7 @@ from ktui.core.study.results import cache_state, gain, gain_over_known, standing
 from ktui.core.study.revision import Candidate, Revision
 from ktui.core.study.revision_verdict import best_earlier_revision
 from ktui.core.study.state import StudyState
+from ktui.formats.files import decode, read_bytes
 from ktui.formats.winners_reader import VERSION
 
 UNVERIFIED = {
@@ -46,6 +50,7 @@ def winners_document(state: StudyState) -> dict[str, Any]:
         "rules": problem.rules,
         "device": {name: getattr(problem.device, name) for name in ("kind", "name", "arch", "driver", "uuid")},
         "compiler": problem.compiler,
+        **({"environment": problem.variables} if problem.variables else {}),
         "revision": {"number": problem.number, "key": problem.key},
         "timing_source": problem.device.timing,
         "timer": problem.device.timer,
@@ -75,7 +80,7 @@ def require_winner(state: StudyState) -> None:
 
 def warnings(state: StudyState) -> list[str]:
     problem = state.revision.problem
-    found = list(problem.warnings)
+    found = [*problem.warnings, *_out_of_date(state)]
     if problem.device.timing != "measured":
         found.append(f"These times are {problem.device.timing}, not measured on a device by this run.")
     if problem.verified in UNVERIFIED and problem.device.can.runs_kernels:
@@ -95,6 +100,23 @@ def warnings(state: StudyState) -> list[str]:
         found.append(f"The GPU was at its power cap in the final, at {min(capped):,} MHz.")
     unmonitored = sorted({final.unwatched for final in finals if final and final.unwatched})
     return found + [f"Throttling in the final would have gone unnoticed ({why})." for why in unmonitored]
+
+
+def _out_of_date(state: StudyState) -> Iterator[str]:
+    problem = state.revision.problem
+    if edited := [Path(path).name for path, text in problem.program.files.items() if _is_edited(path, text)]:
+        yield f"The source has changed since these results ({listing(edited)}). Run it again to tune what is there now."
+    judged = state.revision.judged
+    if judged and (slower := [shape for shape, result in judged.comparisons.items() if result.verdict == "slower"]):
+        where = f" at {listing(slower)}" if slower[0] else ""
+        yield f"Revision {judged.against} is faster{where}. `--revision {judged.against}` exports its winners."
+
+
+def _is_edited(path: str, text: str) -> bool:
+    try:
+        return decode(read_bytes(path), path, is_source=True) != text
+    except InputError:  # A study can be read where its sources are not.
+        return False
 
 
 def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:

@@ -1,0 +1,58 @@
+"""Finding the user's modules that some code imports, also inside functions, without running any of them."""
+
+import contextlib
+import dis
+import importlib.util
+import types
+from collections.abc import Callable, Iterable, Iterator
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from itertools import accumulate
+from pathlib import Path
+
+
+def imported_names(code: types.CodeType, package: str | None) -> Iterator[str]:
+    """The absolute names that may be modules: `from a import b` gives `a` and `a.b`."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            with contextlib.suppress(ImportError):
+                yield (name := importlib.util.resolve_name("." * level.argval + step.argval, package))
+                yield from (f"{name}.{member}" for member in members.argval or ())
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from imported_names(constant, package)
+
+
+def import_closure(names: Iterable[str], is_users: Callable[[str], bool]) -> dict[str, types.CodeType | bytes]:
+    """The code of the user's modules among `names`, and of all that those import. An extension gives its bytes."""
+    specs: dict[str, ModuleSpec | None] = {}
+    found: dict[str, types.CodeType | bytes] = {}
+    waiting = list(names)
+    while waiting:
+        for name in accumulate(waiting.pop().split("."), "{}.{}".format):
+            if name in specs:
+                continue
+            spec = specs[name] = _find(name, specs)
+            if spec and spec.has_location and spec.origin and is_users(spec.origin):
+                found[name] = code = _read(spec.origin, isinstance(spec.loader, SourceFileLoader))
+                package = name if spec.submodule_search_locations else name.rpartition(".")[0]
+                waiting += imported_names(code, package) if isinstance(code, types.CodeType) else ()
+    return found
+
+
+def _find(name: str, specs: dict[str, ModuleSpec | None]) -> ModuleSpec | None:
+    package, _, last = name.rpartition(".")
+    with contextlib.suppress(ImportError, ValueError):
+        if not package:
+            return importlib.util.find_spec(name)
+        if (parent := specs[package]) and (folders := parent.submodule_search_locations):
+            return PathFinder.find_spec(last, list(folders))  # With the full name, it would need the package imported.
+    return None
+
+
+def _read(file: str, is_source: bool) -> types.CodeType | bytes:
+    data = b""
+    with contextlib.suppress(OSError, SyntaxError, ValueError):  # Importing it will say what is wrong.
+        data = Path(file).read_bytes()
+        return compile(data, file, "exec", dont_inherit=True) if is_source else data
+    return data
