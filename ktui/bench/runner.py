@@ -179,7 +179,7 @@ class Runner:
 
         Repeated launches follow one on the trials' inputs, so a kernel that remembers those gives a wrong answer.
         """
-        earlier = self._input_cache.get(InputSpec(spec.fields)).host_inputs if repeats > 1 else None
+        earlier = self._input_cache.on_host(InputSpec(spec.fields)) if repeats > 1 else None
         with self._loaded(self._inputs_with_reference(spec), schedule) as loaded:
             if earlier:
                 loaded.launch_on(earlier)

@@ -34,11 +34,16 @@ class InputCache:
         if (inputs := self._ready.pop(key, None)) is None:
             while sum(other.size_bytes for other in self._ready.values()) > self._room_bytes:
                 self._ready.pop(next(iter(self._ready))).free()
-            with deadline.expecting(deadline.SLOW_WORK_S, ARGS):
-                host_inputs = HostInputs(self._problem, spec)
-            inputs = DeviceInputs(self._device, host_inputs, self._make_room)
+            inputs = DeviceInputs(self._device, self.on_host(spec), self._make_room)
         self._ready[key] = inputs
         return inputs
+
+    def on_host(self, spec: InputSpec) -> HostInputs:
+        """The inputs without a copy on the device, so that no others have to make room."""
+        if ready := self._ready.get(_key(spec)):
+            return ready.host_inputs
+        with deadline.expecting(deadline.SLOW_WORK_S, ARGS):
+            return HostInputs(self._problem, spec)
 
     def expected(self, inputs: DeviceInputs, config: Config) -> ExpectedResults | None:
         """A schedule's expected results; None if no function gives them and the default has not yet run."""

@@ -21,6 +21,8 @@ from ktui.formats.files import decode, read_bytes
 MAX_SOURCE_BYTES = 64 * 2**20
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
 SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu")
+_LINKED_FILE = re.compile(r"/.*\.(?:c|cc|cpp|cxx|cu|f\d*|s|asm|o|a|so[.\d]*|ptx|cubin|lds?)", re.IGNORECASE)
+"""Other files that flags name may be the compiler's own output, such as a linker map."""
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w+))', re.MULTILINE)
 
 
@@ -69,9 +71,7 @@ def named_files_digest(flags: Sequence[str]) -> str:
     pairs = list(itertools.pairwise([*words, ""]))
     folders, libraries = ([word[2:] or after for word, after in pairs if word[:2] == key] for key in ("-L", "-l"))
     names = [name for each in libraries for name in (f"lib{each}.so", f"lib{each}.a", each.removeprefix(":"))]
-    paths = [
-        word for word in words if os.path.isabs(word) and os.path.isfile(word) and not word.endswith(HEADER_SUFFIXES)
-    ]
+    paths = [word for word in words if _LINKED_FILE.fullmatch(word) and os.path.isfile(word)]
     paths += [path for name in names for path in _find(name, list(filter(os.path.isabs, folders)))]
     _collect([path for path in paths if path.endswith(SOURCE_SUFFIXES)], (), sources := dict[str, str]())
     return digest([_file_digest(path, os.stat(path).st_ctime_ns) for path in [*paths, *sources]]) if paths else ""
