@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psutil
 
@@ -50,10 +50,11 @@ async def test_only_crashes_in_a_row_make_the_search_random_and_not_for_good():
             while len(crashed) < crashes:
                 await asyncio.sleep(0.01)
                 for child in psutil.Process().children():
-                    if "SearchServer" in child.cmdline() and child not in crashed:
-                        crashed.add(child)
-                        child.send_signal(signal.SIGSEGV)
-                        child.resume()
+                    with suppress(psutil.NoSuchProcess):
+                        if child not in crashed and "SearchServer" in child.cmdline():
+                            crashed.add(child)
+                            child.send_signal(signal.SIGSEGV)
+                            child.resume()
             process.freeze(False)
             return (await asking)[0][1].origin
 
