@@ -16,6 +16,8 @@ import pyte
 
 KEYBOARD_PROTOCOL = re.compile(rb"\x1b\[[<>]\d*u|\x1b\[\?\d+\$p")
 """Requests that pyte would print instead of ignoring."""
+CUT_OFF_COLOUR = re.compile(rb"\x1b\[(?:\d*;)+\d*(?=Hangup|Killed|Terminated)")
+"""A killed program's last, unfinished sequence. With the shell's message after it, it would make pyte raise."""
 
 
 class Screen(pyte.Screen):
@@ -82,7 +84,7 @@ class Terminal:
                 data += os.read(self.master, 2**16)
                 self.read_at = time.perf_counter()
         self.received += data
-        self._stream.feed(KEYBOARD_PROTOCOL.sub(b"", data))
+        self._stream.feed(CUT_OFF_COLOUR.sub(b"", KEYBOARD_PROTOCOL.sub(b"", data)))
 
     def watch(self, seconds: float) -> None:
         end = time.perf_counter() + seconds

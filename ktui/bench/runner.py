@@ -217,10 +217,8 @@ class Runner:
                     samples[id].append(sampler.take(loaded.sample, id))
                 if time.monotonic() > until:
                     break
-            timing, best_ms = (
-                self._timing(samples, sampler, {}),
-                min(map(median, filter(None, samples.values())), default=0),
-            )
+            timing = self._timing(samples, sampler, {})
+            best_ms = min(map(median, filter(None, samples.values())), default=0)
             for id, loaded in racing:
                 loaded.check_again(samples[id], best_ms)
             return timing

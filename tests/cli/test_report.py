@@ -22,7 +22,9 @@ def test_json_of_an_earlier_revision_writes_nothing(tmp_path):
 
 
 def test_an_earlier_revision_gets_no_command_and_no_note_that_is_for_the_current_one(tmp_path):
-    study = tuned().add(Noted("first", at=1)).revise(at=2).search().add(Noted("second", at=3)).save(tmp_path / "s")
+    study = (
+        tuned().add(Noted("first", at=1)).revise(at=2).search().finish().add(Noted("second", at=3)).save(tmp_path / "s")
+    )
     reports = [json.loads(ktui("report", study, "--json", "--revision", number).stdout) for number in (1, 2)]
     assert [report["notes"] for report in reports] == [["first"], ["second"]]
     gains = [report["shapes"][0]["advice"][-1] for report in reports]

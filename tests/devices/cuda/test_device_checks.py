@@ -21,6 +21,8 @@ from tests.fake_gpu.bench import Bench, problem_in
 from tests.support import need
 
 N = 4000
+CHECKS = 2
+"""A schedule that may win is checked before its timing and after it."""
 X = np.arange(N, dtype=np.int32)
 SOURCE = """
 __global__ void k(int* y, int* x, float* sum, float* scratch) {
@@ -84,7 +86,7 @@ def test_a_passing_trial_of_the_sgemm_copies_next_to_nothing_and_the_hosts_check
 
 def test_a_failing_trial_brings_back_only_what_explains_it(tmp_path):
     trials = Trials(tmp_path)
-    assert not trials.reason() and trials.copied() < 2000
+    assert not trials.reason() and trials.copied() < CHECKS * 2000
     for fault, reason in REASONS.items():
         assert trials.reason(fault) == reason == trials.bench.failure({"FAULT": fault, "SCRATCH": 0}).reason
         assert trials.copied(fault) < 2000 + (2**16 if fault == 4 else 0)
@@ -92,7 +94,7 @@ def test_a_failing_trial_brings_back_only_what_explains_it(tmp_path):
 
 def test_verify_gets_the_results_but_inputs_and_bands_stay_on_the_device(tmp_path):
     trials = Trials(tmp_path, verify=lambda actual, expected: bool((actual["y"] == expected["y"]).all()))
-    assert not trials.reason() and 8 * N < trials.copied() < 8 * N + 2000
+    assert not trials.reason() and CHECKS * 8 * N < trials.copied() < CHECKS * (8 * N + 2000)
     assert trials.reason(3) == REASONS[3]
 
 
@@ -122,7 +124,7 @@ def test_damage_to_the_devices_copies_changes_no_verdict(tmp_path, monkeypatch, 
             write() if when == "before" else strays.append(write)
             assert trials.reason(tried) == REASONS.get(tried, "")
             assert not trials.reason()
-    assert trials.copied() < 2000
+    assert trials.copied() < CHECKS * 2000
 
 
 def test_expected_values_count_in_the_inputs_size_and_are_freed_when_unused(tmp_path):
@@ -142,7 +144,7 @@ def test_the_host_compares_while_there_is_no_room_for_the_expected_values(tmp_pa
     assert [trials.reason(fault) for fault in (0, 1, 2)] == ["", REASONS[1], REASONS[2]]
     assert trials.copied() > 8 * N
     hog.free()
-    assert not trials.reason() and trials.copied() < 2000
+    assert not trials.reason() and trials.copied() < CHECKS * 2000
 
 
 def test_expected_values_give_way_to_a_scratch_buffer(tmp_path):
