@@ -7,6 +7,7 @@ It runs at M=N=K of the size and of four times that. The first trial also upload
 
 import argparse
 import ctypes
+import math
 import runpy
 from collections.abc import Callable
 from dataclasses import replace
@@ -46,7 +47,7 @@ def measure(size: int) -> dict[str, tuple[int, int]]:
     setup = RunnerSetup(source_of(problem), "cuda", read_program(problem), Settings(samples=3, timeout_s=600))
     runner, case = Runner(setup, "0"), InputSpec(dict.fromkeys("MNK", size))
     entrant = BuiltSchedule("sgemm", SCHEDULE, open_compiler(setup.program, runner.info()).build(SCHEDULE, case.fields))
-    trial = partial(runner.measure, case, entrant, 0.0)
+    trial = partial(runner.measure, case, entrant, math.inf)  # One that may win is checked again after its timing.
     steps = {"first trial": trial, "later trial": trial, "host's check": partial(runner.check, case, entrant, 1)}
     return {name: bytes_copied(step) for name, step in steps.items()}
 

@@ -80,7 +80,7 @@ def test_the_test_gpu_counts_copies_each_way_and_none_within_the_device(tmp_path
 
 def test_a_passing_trial_of_the_sgemm_copies_next_to_nothing_and_the_hosts_check_everything():
     copied = transfers.measure(64)
-    assert copied["later trial"][0] == 0 and 0 < copied["later trial"][1] < 2000
+    assert copied["later trial"][0] == 0 and 0 < copied["later trial"][1] < CHECKS * 2000
     assert copied["host's check"][1] > 3 * (64 * 64 * 4 + 2 * 2**16)
 
 
