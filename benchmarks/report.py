@@ -23,7 +23,7 @@ from ktui.core.problem.shape import Shape
 from ktui.core.schedule import schedule_id
 from ktui.core.study import events as e
 from ktui.core.study.settings import Settings
-from ktui.engine.racing.retime import WATCH_EVERY_TRIALS, WATCH_ROUNDS
+from ktui.engine.racing.retime import DRIFT_CHECK_EVERY_TRIALS, DRIFT_CHECK_ROUNDS
 from ktui.storage.event_log import EventLog
 
 TARGET_S = 10
@@ -44,8 +44,10 @@ def events(count: int) -> Iterator[e.Event]:
     yield e.Opened(1, "", "synthetic", KNOBS, [SHAPE], device, default=configs[0], flops="2 * N**3", bytes="12 * N**2")
     best_ms, best_id = math.inf, ""
     for number, config in enumerate(configs):
-        if best_id and number % WATCH_EVERY_TRIALS == 0:
-            yield e.Sampled(SHAPE.key, {best_id: [best_ms * rng.gauss(1, 0.01) for _ in range(WATCH_ROUNDS)]}, "watch")
+        if best_id and number % DRIFT_CHECK_EVERY_TRIALS == 0:
+            yield e.Sampled(
+                SHAPE.key, {best_id: [best_ms * rng.gauss(1, 0.01) for _ in range(DRIFT_CHECK_ROUNDS)]}, "watch"
+            )
         id = schedule_id(config)
         if config["BM"] * config["BN"] >= 32768:
             yield e.Trial(id, SHAPE.key, config, "launch_error", reason="too many resources requested")
