@@ -6,7 +6,7 @@ import importlib.util
 import sys
 from pathlib import Path
 
-from ktui.bench.loading.fingerprint import is_users
+from ktui.bench.loading.user_code import is_users
 from ktui.core.errors import InputError
 
 MAX_MODULE_BYTES = 64 * 2**20

@@ -35,8 +35,8 @@ _NOT_TEXT = {
 }
 
 
-def read_text(path: str | Path, max_bytes: int = MAX_BYTES) -> str:
-    return decode(read_bytes(path, max_bytes), path)
+def read_text(path: str | Path, max_bytes: int = MAX_BYTES, is_source: bool = False) -> str:
+    return decode(read_bytes(path, max_bytes), path, is_source)
 
 
 def read_bytes(path: str | Path, max_bytes: int = MAX_BYTES) -> bytearray:

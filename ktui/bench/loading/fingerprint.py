@@ -5,16 +5,14 @@ import functools
 import hashlib
 import os
 import sys
-import sysconfig
 import types
 from pathlib import Path, PurePath
 
 import numpy as np
 
 from ktui.bench.loading.imports import import_closure, imported_names
-from ktui.bench.loading.user_code import PACKAGE
+from ktui.bench.loading.user_code import is_users
 
-LIBRARY_FOLDERS = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), PACKAGE)
 MAX_DEPTH = 40
 
 
@@ -37,7 +35,7 @@ def imports_fingerprint(*values: object) -> str:
         elif isinstance(value, types.ModuleType) and any(map(is_users, _places(value))):
             hashed.add(value.__name__)
             names += [name for name in list(sys.modules) if f"{name}.".startswith(f"{value.__name__}.")]
-    modules = sorted(item for item in import_closure(names, is_users).items() if item[0] not in hashed)
+    modules = sorted(item for item in import_closure(names).items() if item[0] not in hashed)
     return fingerprint(modules) if modules else ""
 
 
@@ -101,7 +99,3 @@ def _places(module: types.ModuleType) -> list[str]:
 def _names(code: types.CodeType) -> list[str]:
     inner = (name for constant in code.co_consts if isinstance(constant, types.CodeType) for name in _names(constant))
     return sorted({*code.co_names, *inner})
-
-
-def is_users(file: str) -> bool:
-    return bool(file) and not file.startswith((*LIBRARY_FOLDERS, "<frozen")) and "-packages" not in file

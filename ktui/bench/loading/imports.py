@@ -4,10 +4,12 @@ import contextlib
 import dis
 import importlib.util
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from itertools import accumulate
 from pathlib import Path
+
+from ktui.bench.loading.user_code import is_users
 
 
 def imported_names(code: types.CodeType, package: str | None) -> Iterator[str]:
@@ -23,7 +25,7 @@ def imported_names(code: types.CodeType, package: str | None) -> Iterator[str]:
             yield from imported_names(constant, package)
 
 
-def import_closure(names: Iterable[str], is_users: Callable[[str], bool]) -> dict[str, types.CodeType | bytes]:
+def import_closure(names: Iterable[str]) -> dict[str, types.CodeType | bytes]:
     """The code of the user's modules among `names`, and of all that those import. An extension gives its bytes."""
     specs: dict[str, ModuleSpec | None] = {}
     found: dict[str, types.CodeType | bytes] = {}

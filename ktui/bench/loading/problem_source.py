@@ -14,8 +14,7 @@ import numpy as np
 from msgspec import Struct
 
 from ktui.bench.inputs.arrays import Slot
-from ktui.bench.loading.fingerprint import is_users
-from ktui.bench.loading.user_code import users_fault
+from ktui.bench.loading.user_code import is_users, users_fault
 from ktui.core.errors import InputError
 from ktui.core.problem.problem import Problem
 from ktui.formats.files import decode, read_bytes

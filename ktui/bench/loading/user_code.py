@@ -1,6 +1,7 @@
 """Calling the user's Python functions: inspecting their parameters, and reporting their exceptions as bad input."""
 
 import inspect
+import sysconfig
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import Any
 from ktui.core.errors import InputError, KtuiError
 
 PACKAGE = str(Path(__file__).parents[2])
+LIBRARY_FOLDERS = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), PACKAGE)
 
 
 @contextmanager
@@ -53,3 +55,7 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     except ValueError:
         return []
     return [p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+
+
+def is_users(file: str) -> bool:
+    return bool(file) and not file.startswith((*LIBRARY_FOLDERS, "<frozen")) and "-packages" not in file

@@ -16,7 +16,7 @@ from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.devices.compile_cache import digest
 from ktui.devices.source.name_lookup import definitions
-from ktui.formats.files import decode, read_bytes
+from ktui.formats.files import read_text
 
 MAX_SOURCE_BYTES = 64 * 2**20
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
@@ -62,7 +62,7 @@ def _read(problem: Problem, kernels: Sequence[Kernel]) -> Program:
 
 
 def read_source(path: str) -> str:
-    return decode(read_bytes(path, MAX_SOURCE_BYTES), path, is_source=True)
+    return read_text(path, MAX_SOURCE_BYTES, is_source=True)
 
 
 def named_files_digest(flags: Sequence[str]) -> str:

@@ -20,7 +20,7 @@ from ktui.core.study.results import cache_state, gain, gain_over_known, standing
 from ktui.core.study.revision import Candidate, Revision
 from ktui.core.study.revision_verdict import best_earlier_revision
 from ktui.core.study.state import StudyState
-from ktui.formats.files import decode, read_bytes
+from ktui.formats.files import read_text
 from ktui.formats.winners_reader import VERSION
 
 UNVERIFIED = {
@@ -114,7 +114,7 @@ def _out_of_date(state: StudyState) -> Iterator[str]:
 
 def _is_edited(path: str, text: str) -> bool:
     try:
-        return decode(read_bytes(path), path, is_source=True) != text
+        return read_text(path, is_source=True) != text
     except InputError:  # A study can be read where its sources are not.
         return False
 
