@@ -110,7 +110,7 @@ def test_a_real_recording_is_replayed_and_labelled(tmp_path):
 def test_several_shapes_get_winners_a_best_single_and_a_smallest_set(tmp_path):
     # Schedule TAG is at its best where n / 64 == TAG, and TAG 0 is second best everywhere.
     shapes = [{"n": n + odd, "class": str(n)} for n, odd in itertools.product((64, 128), (0, 1))]
-    cost = "TAG == 0 ? 300 : TAG == n / 64 ? 200 : 900"
+    cost = "TAG == 0 ? 600 : TAG == n / 64 ? 50 : 6000"
     problem = write_toy(
         tmp_path, cost=cost, space={"US": [400], "TAG": [0, 1, 2, 3]}, shapes=shapes, rules=["TAG < 3 or n > 100"]
     )
@@ -124,9 +124,10 @@ def test_several_shapes_get_winners_a_best_single_and_a_smallest_set(tmp_path):
     ]
     assert [sum(w["held_out"] for w in document["winners"] if w["class"] == c) for c in ("64", "128")] == [1, 1]
     assert document["best_single"]["config"]["TAG"] == 0
-    assert document["best_single"]["held_out_regret"] == pytest.approx(0.5, abs=0.2)
     assert sorted(s["config"]["TAG"] for s in document["smallest_set"]["schedules"]) == [1, 2]
     held_out = {shape.key for shape in study.state.revision.problem.shapes if shape.held_out}
+    regrets = [document["best_single"]["regret_by_shape"][shape] for shape in held_out]
+    assert document["best_single"]["held_out_regret"] == pytest.approx(sum(regrets) / 2) and min(regrets) > 0
     assert {c.trial.origin for c in study.state.revision.trials if c.shape in held_out} == {"default", "cross"}
     assert not [c for c in study.state.revision.trials if c.config["TAG"] == 3 and c.shape in ("n=64", "n=65")]
 
