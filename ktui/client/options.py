@@ -15,6 +15,10 @@ OWN_SHAPES = "file"
 """As the only --shape, this forgets the shapes that the study was given before."""
 
 
+def split_names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
 def settings_from(options: Mapping[str, Any]) -> dict[str, Any]:
     """Convert the options that were given to fields of `Settings`. Raises InputError for a bad one."""
     given = {RENAMED.get(name, name): value for name, value in options.items() if value is not None and value != ()}
@@ -38,6 +42,8 @@ def settings_from(options: Mapping[str, Any]) -> dict[str, Any]:
         if not (index.isdigit() and count.isdigit()):
             raise InputError(f"Cannot read the shard {shard!r}. Write it as I/N, such as 0/8.")
         given["shard"] = (int(index), int(count))
+    if isinstance(given.get("knobs"), str):
+        given["knobs"] = split_names(given["knobs"])
     if "device" in given:
         several = isinstance(given["device"], list | tuple)
         given["device"] = ",".join(map(str, given["device"])) if several else str(given["device"])

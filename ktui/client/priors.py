@@ -1,6 +1,6 @@
 """Loading studies and recordings as priors: earlier results that guide a search."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from ktui.client.study import Study
@@ -14,9 +14,11 @@ from ktui.storage.catalog import StudySummary, list_studies
 from ktui.storage.event_log import last_event
 
 
-def load_priors(paths: Iterable[str | Path], warn: Callable[[str], None] = lambda _: None) -> list[Prior]:
+def load_priors(
+    paths: Iterable[str | Path], warn: Callable[[str], None] = lambda _: None, knobs: Sequence[str] = ()
+) -> list[Prior]:
     """Read each path as a recording, or as a study, of which the current revision is used."""
-    return [prior for path in paths for prior in _read(Path(path).expanduser(), warn)]
+    return [prior for path in paths for prior in _read(Path(path).expanduser(), warn, knobs)]
 
 
 def revision_prior(revision: Revision, name: str) -> Prior:
@@ -51,7 +53,7 @@ def matching_studies(folder: Path, problem: Opened) -> list[StudySummary]:
     return [s for s, other in opened if isinstance(other, Opened) and other.knobs.keys() == problem.knobs.keys()]
 
 
-def _read(path: Path, warn: Callable[[str], None]) -> list[Prior]:
+def _read(path: Path, warn: Callable[[str], None], knobs: Sequence[str]) -> list[Prior]:
     if not path.is_file() or path.suffix in (".py", ".db"):
         revision = Study(path).state.revision
         if not revision.statuses[Status.OK]:
@@ -59,7 +61,7 @@ def _read(path: Path, warn: Callable[[str], None]) -> list[Prior]:
         return [revision_prior(revision, str(path))]
     from ktui.formats.recordings.detect import read_recordings
 
-    recordings = read_recordings(path)
+    recordings = read_recordings(path, knobs)
     for warning in dict.fromkeys(warning for recording in recordings for warning in recording.warnings):
         warn(warning)
     return [

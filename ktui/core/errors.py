@@ -1,7 +1,7 @@
 """The exceptions that ktui shows to the user as one message, with the cause and the remedy."""
 
 from collections.abc import Iterable
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 
 from ktui.core.formatting import listing
 
@@ -23,11 +23,12 @@ class DeviceError(KtuiError):
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    """A sentence to append to a message about an unknown name: the closest one, or else all of them."""
-    names = list(known)
-    by_lower = {name.lower(): name for name in names}
-    if close := get_close_matches(word.lower(), by_lower, n=1, cutoff=0.5):
-        return f"Did you mean {by_lower[close[0]]}?"
+    """A sentence to append to a message about an unknown name: those that are closest, or else all of them."""
+    names = list(dict.fromkeys(known))
+    close = get_close_matches(word.lower(), {name.lower() for name in names}, n=40, cutoff=0.5)
+    if ratios := {name: SequenceMatcher(None, name, word.lower()).ratio() for name in close}:
+        *others, last = (name for name in names if ratios.get(name.lower()) == ratios[close[0]])
+        return f"Did you mean {', '.join(others)}{' or ' if others else ''}{last}?"
     return f"Known names: {listing(names, 40)}." if names else ""
 
 

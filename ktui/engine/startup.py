@@ -59,12 +59,14 @@ async def start_engine(
     await asyncio.sleep(0)  # Lets the search's process start up while the problem is being read.
     report("reading the problem")
     with _interruptible():
-        problem, source = (sent.load(), sent) if sent else read_problem(_problem_file(state, launch))
+        problem, source = (sent.load(), sent) if sent else read_problem(_problem_file(state, launch), settings.knobs)
+    if launch.options.get("knobs") and problem.can.runs_kernels and not settings.priors:
+        raise InputError("--knobs names the columns of a table of results, and there is none here. Leave it out.")
     problem = problem.with_shapes(settings.shapes)
     check_problem(problem)
     plan, priors, notes = _read_plan(problem, settings), list[Prior](), list[str]()
     with _about_priors(launch, notes):
-        priors = load_priors(settings.priors, notes.append)
+        priors = load_priors(settings.priors, notes.append, settings.knobs)
     setup = RunnerSetup(source, problem.kind, read_program(problem), settings, scratch)
     previous = state.current.problem if state.current else None
     report("joining the cluster" if settings.ray else "opening the device")

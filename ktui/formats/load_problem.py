@@ -1,5 +1,6 @@
 """Loading a problem from a data file: a T1 file or a recording."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,20 +18,20 @@ class Spaces(NamedTuple):
     warnings: list[str]
 
 
-def read_data_problem(path: str | Path) -> Problem:
+def read_data_problem(path: str | Path, knobs: Sequence[str] = ()) -> Problem:
     path = Path(path)
     document, whole = read_document(path)
     if is_t1(document):
         return read_t1_problem(document, path)
-    return Problem.from_recording(first_recording(document, whole, path))
+    return Problem.from_recording(first_recording(document, whole, path, knobs))
 
 
-def read_data_spaces(path: str | Path) -> Spaces:
+def read_data_spaces(path: str | Path, knobs: Sequence[str] = ()) -> Spaces:
     """The spaces of a data file. This works even for a T1 file whose kernel is missing or cannot be launched."""
     path = Path(path)
     document, whole = read_document(path)
     if is_t1(document):
         name, space, warnings = read_t1_space(document, path)
         return Spaces(name, [space], warnings)
-    recording = first_recording(document, whole, path)
+    recording = first_recording(document, whole, path, knobs)
     return Spaces(recording.name, [Problem.from_recording(recording).space_for()], recording.warnings)

@@ -7,6 +7,7 @@ import pickle
 import sys
 import tokenize
 import types
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -80,15 +81,15 @@ def _is_importable(module: types.ModuleType) -> bool:
     return any(place.is_file() and place.samefile(file) for place in places)
 
 
-def read_problem(path: Path) -> tuple[Problem, ProblemSource]:
-    """Open a problem file of any kind: Python, T1 or a recording."""
+def read_problem(path: Path, knobs: Sequence[str] = ()) -> tuple[Problem, ProblemSource]:
+    """Open a problem file of any kind: Python, T1 or a recording. `knobs` names the knob columns of a table."""
     path = path.expanduser().absolute()
     if not path.is_file():
         raise InputError(f"There is no file {path}. `ktui init` writes a problem to start from.")
     if path.suffix.lower() != ".py":
         from ktui.formats.load_problem import read_data_problem
 
-        problem = _with_name_and_folder(read_data_problem(path), path)
+        problem = _with_name_and_folder(read_data_problem(path, knobs), path)
         return problem, source_of(problem, str(path))
     source = ProblemSource(str(path), read_python(path))
     return source.load(), source

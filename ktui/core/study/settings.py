@@ -35,6 +35,8 @@ class Settings(Struct, frozen=True):
     ray: str = ""
     shapes: list[Shape] = []
     priors: list[str] = []
+    knobs: list[str] = []
+    """The knob columns of a table that is replayed or is a prior. When empty, they are guessed."""
     plan: str = ""
     shard: tuple[int, int] | None = None
     holdout: float = 0.0

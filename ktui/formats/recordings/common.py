@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct, structs
 
 from ktui.core.errors import InputError, did_you_mean
+from ktui.core.formatting import listing
 from ktui.core.problem.recording import Record, Recording
 from ktui.core.schedule import Config, Fields, Value
 from ktui.core.space.knobs import MAX_KNOBS
@@ -26,6 +27,9 @@ T = TypeVar("T")
 VERSION = 1
 SIZE_FIELDS = ("size_x", "size_y", "size_z")
 """The fields of the shape that stands for Kernel Tuner's `problem_size`."""
+
+FAILURE_MARKS = 1e18
+"""A time from here up marks a failure, as 1e20 does in older Kernel Tuner caches, and a type's maximum elsewhere."""
 
 _MS_PER_UNIT = {
     **dict.fromkeys(("ns", "nsec", "nanosecond"), 1e-6),
@@ -92,6 +96,10 @@ def required_unit(unit: str, path: Path) -> float:
     return scale
 
 
+def no_unit(path: Path, key: str) -> str:
+    return f"{path.name} names no unit, so its times are read as milliseconds. Set {key} if they are not."
+
+
 def normalize_word(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().strip(" \t.!")
 
@@ -113,7 +121,7 @@ def failure_status(word: str) -> Status:
 
 
 def is_time(value: Any) -> bool:
-    return type(value) in (float, int) and 0 < value < 1e100
+    return type(value) in (float, int) and 0 < value < FAILURE_MARKS
 
 
 def timed_record(config: Config, time: Any, samples: Any, scale: float, compile_ms: float = 0.0) -> Record:
@@ -161,6 +169,17 @@ def identifier(name: str) -> str:
     return f"{name}_" if keyword.iskeyword(name) else name
 
 
+def no_results(path: Path) -> InputError:
+    return InputError(f"{path} holds no results. Check that its run got as far as a first schedule.")
+
+
+def objective_warnings(objectives: Iterable[str], path: Path) -> list[str]:
+    """A warning for a file that was tuned for these objectives, none of which is the time that ktui reads."""
+    names = listing(sorted(set(objectives)))
+    ranking = "ktui ranks schedules by run time, so its winner may not be that run's"
+    return [f"The objective of {path.name} is {names}, not time. {ranking}."] if names else []
+
+
 def build_recording(
     path: Path,
     records: Sequence[Record],
@@ -173,7 +192,7 @@ def build_recording(
 ) -> Recording:
     """A Recording with one record per schedule. Its knobs have the `declared` values and all that records use."""
     if not records:
-        raise InputError(f"{path} holds no results. Check that its run got as far as a first schedule.")
+        raise no_results(path)
     names = list(records[0].config)
     if not 1 <= len(names) <= MAX_KNOBS:
         raise InputError(f"{path} has {len(names):,} knobs. A recording needs from 1 to {MAX_KNOBS}.")

@@ -1,7 +1,7 @@
 """Reading a file of recorded results, with its format detected from its contents."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from ktui.core.errors import InputError
 from ktui.core.problem.recording import Recording
 from ktui.core.schedule import describe
 from ktui.formats.files import decode, parse_json, read_bytes_so_far
-from ktui.formats.recordings import kernel_tuner, ktt, t4
+from ktui.formats.recordings import cltune, kernel_tuner, ktt, result_list, t4
 from ktui.formats.recordings.csv.reader import read_csv
 from ktui.formats.recordings.truncated_json import parse_truncated
 
@@ -32,9 +32,9 @@ _OTHER_FILES = {
 }
 
 
-def read_recordings(path: str | Path) -> list[Recording]:
-    """One recording for each shape and device in the file."""
-    return _recordings_in(*read_document(Path(path)), Path(path))
+def read_recordings(path: str | Path, knobs: Sequence[str] = ()) -> list[Recording]:
+    """One recording for each kernel, shape and device in the file. `knobs` names a table's knob columns."""
+    return _recordings_in(*read_document(Path(path)), Path(path), knobs)
 
 
 def read_document(path: Path) -> tuple[Any, bool]:
@@ -56,8 +56,18 @@ def read_document(path: Path) -> tuple[Any, bool]:
         return document, False
 
 
-def _recordings_in(document: Any, whole: bool, path: Path) -> list[Recording]:
-    found = read_csv(document, path) if isinstance(document, str) else [_reader(document, path)(document, path)]
+def _recordings_in(document: Any, whole: bool, path: Path, knobs: Sequence[str]) -> list[Recording]:
+    if isinstance(document, str):
+        found = read_csv(document, path, knobs)
+    elif isinstance(document, list):
+        found = result_list.read(document, path, knobs)
+    elif cltune.is_cltune(document):
+        found = cltune.read(document, path)
+    else:
+        found = [_reader(document, path)(document, path)]
+    if knobs and isinstance(document, dict):
+        unused = f"{path.name} names its own knobs, so --knobs does not apply to it."
+        found = [structs.replace(recording, warnings=[*recording.warnings, unused]) for recording in found]
     if whole:
         return found
     count = sum(len(recording.records) for recording in found)
@@ -65,12 +75,14 @@ def _recordings_in(document: Any, whole: bool, path: Path) -> list[Recording]:
     return [structs.replace(recording, warnings=[warning, *recording.warnings]) for recording in found]
 
 
-def first_recording(document: Any, whole: bool, path: Path) -> Recording:
-    first, *others = _recordings_in(document, whole, path)
+def first_recording(document: Any, whole: bool, path: Path, knobs: Sequence[str] = ()) -> Recording:
+    first, *others = _recordings_in(document, whole, path, knobs)
     if not others:
         return first
-    which = " on ".join(filter(None, [describe(first.shape, ","), first.device]))
-    warning = f"{path.name} holds {len(others) + 1} shapes or devices. Only the first ({which}) is used."
+    several_kernels = first.name != others[0].name
+    which = first.name if several_kernels else " on ".join(filter(None, [describe(first.shape, ","), first.device]))
+    what = "kernels" if several_kernels else "shapes or devices"
+    warning = f"{path.name} holds {len(others) + 1} {what}. Only the first ({which}) is used."
     return structs.replace(first, warnings=[*first.warnings, warning])
 
 
@@ -82,4 +94,6 @@ def _reader(document: Any, path: Path) -> Callable[[dict[str, Any], Path], Recor
     for key, what in _OTHER_FILES.items():
         if key in keys:
             raise InputError(f"{path} is {what}.")
-    raise InputError(f"{path} is JSON, but not a Kernel Tuner cache, T1 problem, or T4 or KTT results. Check the path.")
+    raise InputError(
+        f"{path} is JSON, but not a Kernel Tuner cache, a T1 problem, a list of results, or those of T4, KTT or CLTune."
+    )

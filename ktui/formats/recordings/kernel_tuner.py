@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from ktui.core.errors import InputError
+from ktui.core.formatting import listing
 from ktui.core.problem.recording import Record, Recording
 from ktui.core.schedule import Config
 from ktui.core.states import Status
@@ -31,6 +32,7 @@ class _Cache(Struct):
     device_name: str | None = None
     kernel_name: str | None = None
     problem_size: Any = None
+    objective: str | list[str] | None = None
     ktui: Provenance = Provenance()
 
 
@@ -39,8 +41,12 @@ def read(document: dict[str, Any], path: Path) -> Recording:
     names = file.tune_params_keys or list(file.tune_params)
     if not names:
         raise InputError(f"{path} does not say which of its fields are knobs. Give it a tune_params_keys list.")
-    if file.cache and not any("time" in entry or "__error__" in entry for entry in file.cache.values()):
-        raise InputError(f"No result in {path} has a `time`. ktui replays times, not other objectives.")
+    objectives = [file.objective] if isinstance(file.objective, str) else file.objective or []
+    objectives = [name for name in objectives if name != "time"]
+    ran = [entry for entry in file.cache.values() if "__error__" not in entry]
+    if ran and not any("time" in entry for entry in ran):
+        its = f": its objective is {listing(objectives)}" if objectives else ""
+        raise InputError(f"No result in {path} has a `time`{its}. ktui replays times, not other objectives.")
     try:
         found = [record for entry in file.cache.values() if (record := _record(entry, names))]
     except KeyError as missing:
@@ -52,14 +58,17 @@ def read(document: dict[str, Any], path: Path) -> Recording:
         device=file.device_name or "",
         declared={name: list(map(common.knob_value, values)) for name, values in file.tune_params.items()},
         shape=common.size_shape(file.problem_size, names) if file.ktui.shape is None else file.ktui.shape,
-        warnings=file.ktui.warnings(path),
+        warnings=[*file.ktui.warnings(path), *common.objective_warnings(objectives, path)],
     )
 
 
 def _record(entry: dict[str, Any], names: list[str]) -> Record | None:
     config = {name: common.knob_value(entry[name]) for name in names}
     time, compile_ms = common.as_number(entry.get("time")), common.duration_ms(entry.get("compile_time"), 1.0)
+    # Older releases put a failure's word in place of the objective, whichever that is.
     error = time if isinstance(time, str) else entry.get("__error__")
+    if error is None and time is None:
+        error = next((v for k, v in entry.items() if k not in config and str(v).endswith("Config")), None)
     if error is None:
         return common.timed_record(config, time, entry.get("times"), 1.0, compile_ms)
     if error == _NEVER_RAN:

@@ -31,7 +31,7 @@ class _Result(Struct, rename="pascal", gc=False):
 
 class _Metadata(Struct, rename="pascal"):
     device: str = ""
-    time_unit: str = "Milliseconds"
+    time_unit: str = ""
 
 
 class _File(Struct, rename="pascal"):
@@ -41,12 +41,13 @@ class _File(Struct, rename="pascal"):
 
 def read(document: dict[str, Any], path: Path) -> Recording:
     file = common.convert(document, _File, path, "KTT results file")
-    scale = common.required_unit(file.metadata.time_unit, path)
+    scale = common.required_unit(file.metadata.time_unit or "ms", path)
     kernels = sorted({result.kernel_name for result in file.results} - {""})
     if len(kernels) > 1:
         raise InputError(f"{path} mixes the kernels {kernels[0]} and {kernels[1]}. Keep each in a file of its own.")
     found = [_record(result, scale) for result in file.results]
-    return common.build_recording(path, found, name="".join(kernels), device=file.metadata.device)
+    warnings = [] if file.metadata.time_unit else [common.no_unit(path, "Metadata.TimeUnit")]
+    return common.build_recording(path, found, name="".join(kernels), device=file.metadata.device, warnings=warnings)
 
 
 def _record(result: _Result, scale: float) -> Record:

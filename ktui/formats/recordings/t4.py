@@ -1,6 +1,7 @@
 """Reading and writing T4 files, the autotuning community's JSON format for results."""
 
 import json
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from ktui.core.errors import InputError
+from ktui.core.formatting import listing
 from ktui.core.problem.recording import Record, Recording
+from ktui.core.schedule import Value, parse_value
 from ktui.core.states import Status
 from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
@@ -17,6 +21,7 @@ from ktui.formats.recordings import common
 from ktui.formats.recordings.common import Provenance
 
 VERSION = 1
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]{1,17})?")
 _INVALIDITY = {
     Status.OK: "correct",
     Status.WRONG: "correctness",
@@ -39,6 +44,7 @@ class _Result(Struct, gc=False):
     invalidity: str = "correct"
     correctness: bool | float = 1.0
     measurements: list[_Measurement] = []
+    objectives: list[str] = []
     ktui_status: str = ""
     ktui_reason: str = ""
 
@@ -53,21 +59,41 @@ def read(document: dict[str, Any], path: Path) -> Recording:
     refuse_newer(path, document.get("schema_version"), VERSION)
     file = common.convert(document, _File, path, "T4 file")
     metadata = {name.lower(): value for name, value in file.metadata.items()}
-    unit = str(metadata.get("timeunit") or "")
+    results = [result for result in file.results if result.invalidity.lower() != "constraints"]
+    objectives = sorted({name for result in results for name in result.objectives})
+    units = {m.name: m.unit for result in results for m in result.measurements if m.unit}
+    timed = [name for name in objectives if name.lower() == "time" or _is_duration(name, units.get(name))]
+    name = timed[0].lower() if timed else "time"
+    unit = str(metadata.get("timeunit") or next((unit for key, unit in units.items() if key.lower() == name), ""))
+    scale = common.required_unit(unit or "ms", path)
+    records = [_record(result, name, scale, path, "ktui" not in document) for result in results]
+    others = [] if timed else objectives
+    if others and all(record.time_ms is None for record in records):
+        raise InputError(f"The objective of {path} is {listing(others)}, and it has no times. ktui replays only times.")
+    warnings = [*file.ktui.warnings(path), *common.objective_warnings(others, path)]
     return common.build_recording(
         path,
-        [_record(result, unit, path) for result in file.results if result.invalidity.lower() != "constraints"],
+        records,
         name=file.ktui.name,
         device=device if isinstance(device := metadata.get("device"), str) else "",
         shape=file.ktui.shape,
-        warnings=file.ktui.warnings(path),
+        warnings=warnings if unit else [*warnings, common.no_unit(path, "metadata.timeunit")],
     )
 
 
-def _record(result: _Result, file_unit: str, path: Path) -> Record:
-    config = {name: common.knob_value(value) for name, value in result.configuration.items()}
-    time = next((found for found in result.measurements if found.name.lower() == "time"), _Measurement())
-    scale = common.required_unit(file_unit or time.unit or "ms", path)
+def _is_duration(name: str, unit: str | None) -> bool:
+    return common.ms_per_unit(unit) is not None if unit else name.lower().endswith(("duration", "runtime"))
+
+
+def _knob_value(value: Any, is_foreign: bool) -> Value:
+    """KTT writes every knob's value as text, numbers included."""
+    is_number = is_foreign and isinstance(value, str) and _NUMBER.fullmatch(value)
+    return parse_value(value) if is_number else common.knob_value(value)
+
+
+def _record(result: _Result, objective: str, scale: float, path: Path, is_foreign: bool) -> Record:
+    config = {name: _knob_value(value, is_foreign) for name, value in result.configuration.items()}
+    time = next((found for found in result.measurements if found.name.lower() == objective), _Measurement())
     compile_ms = common.duration_ms(result.times.get("compilation", result.times.get("compilation_time")), scale)
     value = common.as_number(time.value)
     if (word := common.normalize_word(result.invalidity)) == "correct":

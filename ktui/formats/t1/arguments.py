@@ -21,6 +21,12 @@ MAX_ARGUMENT_BYTES = 2**36
 _DTYPES = {
     **{name: name for sign in ("", "u") for bits in (8, 16, 32, 64) if (name := f"{sign}int{bits}")},
     "bool": "bool",
+    "char": "int8",
+    "uchar": "uint8",
+    "short": "int16",
+    "ushort": "uint16",
+    "long": "int64",
+    "ulong": "uint64",
     "int": "int32",
     "uint": "uint32",
     "half": "float16",
@@ -98,7 +104,7 @@ class Argument(Fill, frozen=True, kw_only=True):
         """The NumPy type, and how many of it make one element: a float4 is four of float32."""
         if self.type in _DTYPES:
             return _DTYPES[self.type], 1
-        if vector := re.fullmatch(r"(half|float|double)(2|4|8|16)", self.type):
+        if (vector := re.fullmatch(r"([a-z]+)(2|3|4|8|16)", self.type)) and vector[1] in _DTYPES:
             return _DTYPES[vector[1]], int(vector[2])
         hint = did_you_mean(self.type, _DTYPES)
         raise InputError(f"The argument {self.name} has the unknown Type {self.type:.40}. {hint}")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ktui.core.errors import InputError
 from ktui.core.expression import evaluate_data, parse
@@ -157,7 +157,10 @@ def _problem(document: dict[str, Any], path: Path, space: Space, default: Config
     spec = common.convert(document, _KernelFile, path, "T1 file").kernel_specification
     folder, fields = path.absolute().parent, common.size_shape(spec.sizes, space.names)
     sizes = _size_expressions(spec, fields)
-    arguments = Arguments.checked(spec.arguments, space.knobs, sizes, fields, folder)
+    given = spec.arguments
+    if spec.language.upper() == "OPENCL":  # There, unlike in CUDA, a vector of three takes the room of four.
+        given = [structs.replace(each, type=re.sub(r"(?<=[a-z])3$", "4", each.type)) for each in given]
+    arguments = Arguments.checked(given, space.knobs, sizes, fields, folder)
     reference = Reference.checked(spec.reference_arguments, arguments)
     return Problem(
         kernel=_launch(spec, folder, sizes, arguments.passed, list(space.names)),
@@ -188,7 +191,7 @@ def _launch(spec: _Kernel, folder: Path, sizes: list[str], passed: list[str], kn
         raise InputError(f"ktui cannot run {spec.language:.40} kernels. Set Language to CUDA, OpenCL or C.")
     # Kernel Tuner also looks one folder up, and its kernels test for this macro before they define their own knobs.
     above = not (folder / spec.kernel_file).exists() and (folder.parent / spec.kernel_file).exists()
-    flags = [*spec.compiler_options, *(["-Dkernel_tuner=1"] if spec.sizes else [])]
+    flags = [*filter(None, map(str.strip, spec.compiler_options)), *(["-Dkernel_tuner=1"] if spec.sizes else [])]
     source = f"../{spec.kernel_file}" if above else spec.kernel_file
     if language in ("C", "C++"):
         return C(source, spec.kernel_name, flags, args=passed)

@@ -204,3 +204,11 @@ def test_a_run_on_a_grid(tmp_path, monkeypatch, language, source):
         ReferenceArguments=[{"TargetName": "y", "FillType": "Generator", "DataSource": "2 * (i + 1)"}],
     )
     assert statuses_after_a_run(path, tmp_path / "study") == {"1": "ok", "2": "ok", "3": "wrong"}
+
+
+@pytest.mark.parametrize(("language", "lanes"), [("CUDA", 3), ("OpenCL", 4)])
+def test_a_vector_of_three_and_an_empty_option(tmp_path, language, lanes):
+    points = [VECTOR | {"Name": "p", "Type": "int3", "AccessType": "ReadOnly"}]
+    problem = read_data_problem(t1(tmp_path, Language=language, Arguments=points, CompilerOptions=["", " "]))
+    made = problem.args(np.random.default_rng(0), size_x=10)["p"]
+    assert (made.size, made.dtype, problem.kernel.flags) == (10 * lanes, np.int32, ("-Dkernel_tuner=1",))

@@ -3,19 +3,43 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import takewhile
 
 from ktui.formats.recordings.common import ms_per_unit
 
 _TIME_WORDS = ("median", "time", "runtime", "duration", "latency", "elapsed", "mean", "avg", "average", "min", "best")
 """Where a table has several times, the earlier word wins."""
-_QUALIFIERS = {"kernel", "gpu", "device", "exec", "execution", "run", "total", "wall", "measured", "in", "t"}
+_QUALIFIERS = {
+    "kernel",
+    "gpu",
+    "device",
+    "exec",
+    "execution",
+    "run",
+    "total",
+    "wall",
+    "measured",
+    "computation",
+    "in",
+    "t",
+}
+_RUN = re.compile(r"(?:(?:run|rep|repeat|repetition|sample|trial|iter|iteration|time|runtime|measurement|(t)) ?)+\d+")
+"""The heading of one of several samples, without its unit."""
+_COUNTER = re.compile(
+    r"(?:dram|lts|l1tex|sm|smsp|gpu|launch)__.*|(?:inst_executed|inst_issued|flop_count|stall)(?:_.*)?"
+    r"|inst_(?:fp_\d\d|integer|control|compute_ld_st|misc|bit_convert|per_warp)"
+    r"|.*_(?:transactions|utilization|efficiency|throughput|hit_rate|occupancy|overhead)"
+)
+"""The names of NVIDIA's hardware counters, in Nsight Compute and in CUPTI before it. They follow the time."""
 _NO_KNOB = re.compile(
     r"|trial|id|index|idx|row|no|unnamed \d+|timestamp|date|samples|times|runtimes"
+    r"|(run|rep|repetition)( (id|no|index))?"
     r"|notes?|comments?|remarks?|description|log|origin|worker"
     r"|(compile|compilation|benchmark|verification|validation|framework|strategy|search) (time|ms|s)"
     r"|[kmgt]?flop ?s|[kmgt]?flops s|[kmgt]i?b ?p?s|bandwidth.*|throughput.*|speedup|std ?(dev)?|p\d\d|noise"
-    r"|registers|regs|occupancy|spill bytes|shared bytes|memory bytes|max (abs|rel) error|power w|energy j"
+    r"|registers|regs|occupancy|spill bytes|shared bytes|memory bytes|max (abs|rel) error|power( w)?|energy( j)?"
+    r"|registers count|maximum work group size|(local|private|constant) memory size"
 )
 _ROLES = {
     "status": ("status", "invalidity", "result", "outcome"),
@@ -24,6 +48,7 @@ _ROLES = {
     "samples": ("times", "runtimes", "samples ms"),
     "device": ("device", "device name", "gpu"),
     "version": ("ktui format",),
+    "skipped": ("skipped",),
 }
 _EXPORTED = {"compile": "compile ms", "device": "device", "timing": "timing", "version": "ktui format"}
 _EXPORT_ONLY = ("shape", "timing", "pinned", "excluded", "twin", "other processes")
@@ -40,6 +65,8 @@ class Columns:
     """The position of each special column, such as "status" or "device"."""
     is_export: bool = False
     """ktui wrote the table, so its knobs are known for certain."""
+    runs: dict[int, float | None] = field(default_factory=dict)
+    """The columns that hold one sample each, with their units. `time` is the first, unless another sums them up."""
 
 
 def _words(heading: str) -> list[str]:
@@ -65,17 +92,42 @@ def find_columns(headings: Sequence[str]) -> Columns | None:
     if export := _export_columns(names):
         return export
     ranks = {at: rank for at, each in enumerate(words) if (rank := _time_rank(each))}
+    runs = _run_columns(words)
+    ranks |= {at: (len(_TIME_WORDS) - 1, unit) for at, unit in runs.items()}
     if not ranks:
         return None
-    time = min(ranks, key=lambda at: ranks[at][0])
+    time = min(ranks, key=lambda at: (ranks[at][0], at))
     roles = {role: at for at, name in enumerate(names) for role, known in _ROLES.items() if name in known}
     if "trial" in names and ("id" in names or "shape" in names):  # An export whose columns were moved or removed.
         roles |= {name: names.index(name) for name in _EXPORT_ONLY if name in names}
     other_times = {at for at, (rank, _) in ranks.items() if rank < len(_TIME_WORDS)}
     other_times |= {at for at, each in enumerate(words) if len(each) > 1 and each[-1] in ("ms", "us", "μs")}
-    taken = {time, *other_times, *roles.values()}
+    taken = {time, *other_times, *roles.values(), *(at for at, name in enumerate(names) if name == "device")}
     knobs = [at for at, name in enumerate(names) if at not in taken and not _NO_KNOB.fullmatch(name)]
-    return Columns(time, ranks[time][1], knobs, roles)
+    knobs = [at for at in knobs if at < time or not _COUNTER.fullmatch(headings[at][:200].lower().replace(" ", "_"))]
+    return Columns(time, ranks[time][1], _in_known_layout(names, knobs), roles, runs=runs)
+
+
+def _run_columns(words: list[list[str]]) -> dict[int, float | None]:
+    runs = {}
+    for at, each in enumerate(words):
+        unit = ms_per_unit(each[-1]) if each else None
+        # With no unit, T1 and T2 are more likely tiles than times.
+        if (match := _RUN.fullmatch(" ".join(each[:-1] if unit else each))) and (unit or not match[1]):
+            runs[at] = unit
+    return runs if len(runs) > 1 else {}
+
+
+def _in_known_layout(names: list[str], knobs: list[int]) -> list[int]:
+    """The knobs among these columns, where the table's headings show which tool wrote it."""
+    if {"benchmark", "device name", "skipped"} <= set(names):  # nvbench: the axes, then Skipped, then measurements.
+        return [at for at in knobs if at < names.index("skipped") and not names[at].endswith(" pow2")]
+    if {"global size", "local size"} <= set(names) and {"kernel name", "registers count"} & set(names):
+        # KTT: these, the knobs, then counters, of which the first is enough to recognise.
+        rest = [at for at in knobs if names[at] not in ("kernel name", "global size", "local size")]
+        first = names.index("local size") + 1
+        return list(takewhile(rest.__contains__, range(first, len(names)))) if rest[:1] == [first] else rest
+    return knobs
 
 
 def _export_columns(names: list[str]) -> Columns | None:

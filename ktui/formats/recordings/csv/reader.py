@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from ktui.core.errors import InputError
 from ktui.core.problem.recording import Record, Recording
@@ -17,22 +18,27 @@ from ktui.formats.export import trials_csv
 from ktui.formats.recordings import common
 from ktui.formats.recordings.common import build_recording
 from ktui.formats.recordings.csv.columns import Columns
-from ktui.formats.recordings.csv.layout import Row, Table, find_table
+from ktui.formats.recordings.csv.knob_columns import describe_guess, without_measurements
+from ktui.formats.recordings.csv.layout import UNUSED, Row, Table, find_table
 from ktui.formats.recordings.csv.numbers import decimal_marks, read_number
 
 _PASSED = {"", "ok", "correct", "pass", "passed", "success", "valid", "done", "complete", "completed", "true"}
 _NEVER_RAN = {"invalidconfig", "constraints", "pruned", "skipped"}
+_YES = {"yes", "true"}
 _PLAIN_FAILURE = re.compile(r"fail|err|invalid|false|^no$", re.IGNORECASE)
 
 
-def read_csv(text: str, path: Path) -> list[Recording]:
+def read_csv(text: str, path: Path, knobs: Sequence[str] = ()) -> list[Recording]:
+    return read_table(find_table(text, path, knobs), path)
+
+
+def read_table(table: Table, path: Path) -> list[Recording]:
     """One recording for each shape and device that the table names."""
-    table = find_table(text, path)
     if "version" in table.columns.roles:
         for version in set(table.column(table.columns.roles["version"])):
             refuse_newer(path, version, trials_csv.VERSION)
     warnings = list(table.warnings)
-    reader = _RowReader(path, table.columns, _decimal_mark(table, path, warnings))
+    reader = _RowReader(path, table.columns, _decimal_mark(table, path, warnings), table.row_word)
     knobs = _knobs(table, reader.decimal_mark, path, warnings)
     groups: dict[tuple[str, str], list[Record]] = {}
     for number, row in enumerate(table.rows):
@@ -47,22 +53,22 @@ def read_csv(text: str, path: Path) -> list[Recording]:
 
 def _knobs(table: Table, mark: str, path: Path, warnings: list[str]) -> dict[str, list[Value]]:
     """Each knob's value in every row."""
-    knobs, measured, exact = dict[str, list[Value]](), [], table.columns.is_export
-    for at in table.columns.knobs:
-        name, values = table.headings[at], _knob_values(table.column(at), mark, exact)
-        words = [(line, value) for (line, _), value in zip(table.rows, values, strict=True) if isinstance(value, str)]
+    knobs, exact = dict[str, list[Value]](), table.columns.is_export
+    columns = {at: _knob_values(table.column(at), mark, exact) for at in table.columns.knobs}
+    if table.is_guess:
+        columns = without_measurements(columns, table.columns.time)
+        warnings += describe_guess(table.headings, table.columns, list(columns), path)
+    for at, values in columns.items():
+        name, numbered = table.headings[at], zip(table.rows, values, strict=True)
+        words = [(line, value) for (line, _), value in numbered if isinstance(value, str) and value != UNUSED]
         if exact:  # An export prefixes a knob that has the name of one of its own columns.
             name = bare if (bare := name.removeprefix("knob_")) in table.headings else name
-        elif _looks_measured(values):
-            measured.append(name)
-            continue
         elif 0 < len(words) < len(values) / 2:
-            warnings.append(f"The knob {name} is mostly numbers, but is {words[0][1]!r:.40} on line {words[0][0]}.")
+            line, word = words[0]
+            warnings.append(f"The knob {name} is mostly numbers, but is {word!r:.40} on {table.row_word} {line}.")
         if name in knobs:
             raise InputError(f"{path} has two columns named {name}. Rename or remove one.")
         knobs[name] = values
-    if listed := ", ".join(measured):
-        warnings.append(f"These columns of {path.name} were taken as measurements, not as knobs: {listed}.")
     return knobs
 
 
@@ -72,8 +78,8 @@ def _ambiguity_warnings(table: Table, reader: "_RowReader", path: Path) -> Itera
         yield f"The column {table.headings[time]} names no unit, so its times are read as milliseconds."
     if row := next(filter(reader.has_unknown_status, table.rows), None):
         yield (
-            f"Line {row[0]} of {path.name} has a time, but its status {reader.cell(row, 'status')!r:.40} is taken as "
-            "a failure. Write ok where a schedule passed."
+            f"{table.row_word.title()} {row[0]} of {path.name} has a time, but its status "
+            f"{reader.cell(row, 'status')!r:.40} is taken as a failure. Write ok where a schedule passed."
         )
     for timing in sorted({reader.cell(row, "timing") for row in table.rows} - {""}):
         yield from common.Provenance(timing=timing).warnings(path)
@@ -87,7 +93,7 @@ def _split_unit(cell: str) -> tuple[str, float | None]:
 
 def _decimal_mark(table: Table, path: Path, warnings: list[str]) -> str:
     """The file's decimal mark, judged from the times or else, between semicolons, from the knobs."""
-    times = [_split_unit(cell)[0] for cell in table.column(table.columns.time)]
+    times = [_split_unit(cell)[0] for at in (table.columns.time, *table.columns.runs) for cell in table.column(at)]
     marks = decimal_marks(times)
     if len(marks) > 1:
         raise InputError(f"{path} has times written both as {marks['.']} and as {marks[',']}. Use one decimal mark.")
@@ -127,17 +133,12 @@ def _unescaped(cell: str) -> str:
     return cell[1:] if re.match(r"'[-=+@]", cell) else cell
 
 
-def _looks_measured(values: list[Value]) -> bool:
-    """Whether a column holds measurements: their fractions hardly ever repeat, while a knob's values do."""
-    fractions = {value for value in values if isinstance(value, float) and not value.is_integer()}
-    return len(values) >= 8 and len(fractions) > 0.7 * len(values)
-
-
 @dataclass(frozen=True)
 class _RowReader:
     path: Path
     columns: Columns
     decimal_mark: str
+    row_word: str
 
     def cell(self, row: Row, role: str) -> str:
         return _unescaped(row[1][self.columns.roles[role]]) if role in self.columns.roles else ""
@@ -156,21 +157,38 @@ class _RowReader:
 
     def record(self, row: Row, config: Config) -> Record | None:
         line, cells = row
-        text, unit = _split_unit(cells[self.columns.time])
+        runs = [at for at in self.columns.runs if cells[at]]
+        by_runs = self.columns.time in self.columns.runs
+        # One run that failed fails the schedule, as one repeated row does.
+        failed = [at for at in runs if not common.is_time(self._ms(cells, at))]
+        text, unit = _split_unit(cells[(failed or runs)[0] if by_runs and runs else self.columns.time])
         status, reason, time = self.cell(row, "status"), self.cell(row, "reason"), read_number(text, self.decimal_mark)
-        if {status.lower(), text.lower(), reason.lower()} & _NEVER_RAN:
+        if {status.lower(), text.lower(), reason.lower()} & _NEVER_RAN or self.cell(row, "skipped").lower() in _YES:
             return None
         compile_ms = common.duration_ms(read_number(self.cell(row, "compile"), self.decimal_mark), 1.0)
         passed = self.passed(row)
         # With no status, "error 700" is a failure; beside "ok", "about 700" is a time that needs fixing.
         if passed and time is None and re.search(r"\d" if status else r"^[-+<>~]?\s*[.,]?\d", text):
-            raise InputError(f"Cannot read the time {text!r:.40} on line {line} of {self.path}. Write a plain number.")
+            where = f"{self.row_word} {line} of {self.path}"
+            raise InputError(f"Cannot read the time {text!r:.40} on {where}. Write a plain number.")
         if not passed or time is None:
             word = (text or reason) if passed else status
             reason = reason or word or "no time was recorded"
             return Record(config, common.failure_status(word), reason=reason, compile_ms=compile_ms)
-        samples = None
+        scale, samples = unit or self.columns.ms_per_unit or 1.0, None
+        if runs and not failed:
+            samples_ms = [self._ms(cells, at) for at in runs]
+            return common.timed_record(
+                config, median(samples_ms) if by_runs else time * scale, samples_ms, 1, compile_ms
+            )
         if (listed := self.cell(row, "samples")).startswith("["):
             with suppress(ValueError, RecursionError):
                 samples = json.loads(listed)
-        return common.timed_record(config, time, samples, unit or self.columns.ms_per_unit or 1.0, compile_ms)
+        return common.timed_record(config, time, samples, scale, compile_ms)
+
+    def _ms(self, cells: list[str], at: int) -> float:
+        """The sample in one of the columns of runs; 0 if it is none."""
+        text, unit = _split_unit(cells[at])
+        time = read_number(text, self.decimal_mark)
+        scale = unit or self.columns.runs[at] or self.columns.ms_per_unit or 1.0
+        return common.duration_ms(time, scale)
