@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from ktui.core.device_info import Build, Peaks, Telemetry
@@ -15,6 +16,7 @@ from ktui.devices.protocol import Arguments, Buffer, DeviceWithBuffers, KernelFa
 from ktui.devices.python.failures import as_failure
 from ktui.devices.python.frameworks import Framework
 from ktui.devices.python.gpu import Gpu
+from ktui.devices.python.side_streams import SideStreamCheck
 
 
 class Call(NamedTuple):
@@ -37,7 +39,9 @@ class PythonDevice(DeviceWithBuffers):
         values = {name: self._value(name, argument) for name, argument in arguments.items()}
         calls = [_bind(launch, values, config, fields) for launch in self._launches]
         arrays = {name: values[name] for name, argument in arguments.items() if isinstance(argument, Placed)}
-        return PythonLauncher(self.framework, calls, arrays)
+        placed = [argument for argument in arguments.values() if isinstance(argument, Placed)]
+        streams = SideStreamCheck(self.framework, placed) if isinstance(self.framework, Gpu) else None
+        return PythonLauncher(self.framework, calls, arrays, streams)
 
     def telemetry(self) -> Telemetry:
         return self.framework.telemetry()
@@ -60,20 +64,28 @@ class PythonDevice(DeviceWithBuffers):
 
 
 class PythonLauncher:
-    def __init__(self, framework: Framework, calls: list[Call], arrays: dict[str, Any]) -> None:
+    def __init__(
+        self, framework: Framework, calls: list[Call], arrays: dict[str, Any], streams: SideStreamCheck | None
+    ) -> None:
+        self._streams, self._was_timed = streams, False
         self._framework, self._calls, self._arrays = framework, calls, arrays
         self._timer = framework.timer(self._launch)
 
     def run(self) -> None:
+        watch = self._streams.refusing_early_writes if self._streams and self._was_timed else nullcontext
         for call in self._calls:
             with as_failure(self._framework.wait):
-                returned = call.function(*call.positional, **call.keywords)
+                with watch():
+                    returned = call.function(*call.positional, **call.keywords)
                 self._framework.wait()
                 for name, value in self._destinations(call, returned).items():
                     self._keep(name, value)
 
     def time(self, restore: Callable[[], None]) -> Sample:
         with as_failure(self._framework.wait):
+            if self._streams and not self._was_timed:
+                self._streams.refuse_unjoined_work(self._launch, restore)
+            self._was_timed = True
             return self._timer(restore)
 
     def close(self) -> None:

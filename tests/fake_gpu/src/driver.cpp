@@ -12,25 +12,39 @@ Driver& driver() {
   return instance;
 }
 
-void Driver::enqueue(std::function<u64()> work) {
-  if (queue.empty()) note_submission();
+Moment Driver::enqueue(std::function<u64()> work, CUstream stream, Moment after) {
+  if (queues.empty()) note_submission();
   host_ns += submit_ns;
-  queue.emplace_back(host_ns, std::move(work));
+  if (std::find(non_blocking.begin(), non_blocking.end(), stream) == non_blocking.end()) stream = nullptr;
+  Moment ended = std::make_shared<std::optional<u64>>();
+  queues[stream].pieces.push_back({host_ns, std::move(work), after, ended});
+  return ended;
 }
 
 void Driver::synchronise() {
   try {
     if (fault_is_on("broken")) throw Fault{CUDA_ERROR_ECC_UNCORRECTABLE};
-    for (; !queue.empty(); queue.pop_front()) {
-      device_ns = std::max(device_ns, queue.front().first);
-      u64 took_ns = queue.front().second();
-      device_ns += took_ns, busy_ns += took_ns;
+    for (u64 began_ns = device_ns;;) {  // Queues overlap in time. The piece that can start first runs next.
+      Queue* next = nullptr;
+      for (auto& [stream, queue] : queues) {
+        if (queue.pieces.empty()) continue;
+        const Piece& piece = queue.pieces.front();
+        if (piece.after && !*piece.after) continue;
+        u64 start_ns = std::max({began_ns, queue.free_ns, piece.submitted_ns, piece.after ? **piece.after : 0});
+        if (!next || start_ns < device_ns) next = &queue, device_ns = start_ns;
+      }
+      if (!next) break;
+      u64 took_ns = next->pieces.front().work();
+      *next->pieces.front().ended = next->free_ns = device_ns + took_ns, busy_ns += took_ns;
+      next->pieces.pop_front();
     }
   } catch (const Fault& fault) {
-    queue.clear();
+    queues.clear();
     sticky_error = fault.code;
     throw;
   }
+  for (auto& [stream, queue] : queues) device_ns = std::max(device_ns, queue.free_ns);
+  queues.clear();
   host_ns = device_ns = std::max(host_ns, device_ns);
   host_ns += note_wake_up();
 }

@@ -1,26 +1,40 @@
-// The state behind the driver's entry points: one device, one queue of work, and a virtual clock.
+// The state behind the driver's entry points: one device, its queues of work, and a virtual clock.
 #pragma once
 #include <cuda.h>
 
 #include <deque>
 #include <functional>
+#include <map>
+#include <memory>
 
 #include "memory.h"
 #include "settings.h"
 
+using Moment = std::shared_ptr<std::optional<u64>>;  // when a piece of work ended, once it has
+
 struct Driver {
   std::vector<Card> cards;  // empty before cuInit
   std::vector<CUcontext> contexts;
+  std::vector<CUstream> non_blocking;
   int sticky_error = 0;
 
   // Work waits here until the host synchronises. Each piece returns how many nanoseconds it took.
-  void enqueue(std::function<u64()> work);
+  Moment enqueue(std::function<u64()> work, CUstream stream = nullptr, Moment after = nullptr);
   void synchronise();
   u64 host_ns = 0, device_ns = 0;
   u64 busy_ns = 0;  // since the device last stood idle
 
  private:
-  std::deque<std::pair<u64, std::function<u64()>>> queue;  // with the time it was submitted
+  struct Piece {
+    u64 submitted_ns;
+    std::function<u64()> work;
+    Moment after, ended;
+  };
+  struct Queue {
+    std::deque<Piece> pieces;
+    u64 free_ns = 0;
+  };
+  std::map<CUstream, Queue> queues;  // one for each non-blocking stream, and one for all the others
 };
 
 Driver& driver();

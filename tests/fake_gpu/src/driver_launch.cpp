@@ -46,12 +46,12 @@ void check_cluster(Launch& launch) {
     require(launch.cluster[axis] && launch.grid[axis] % launch.cluster[axis] == 0, CUDA_ERROR_INVALID_CLUSTER_SIZE);
 }
 
-void submit(Launch launch) {
+void submit(Launch launch, CUstream stream) {
   check_limits(launch);
   check_cluster(launch);
   u64 resident = chip::sm_count * resident_blocks(*launch.kernel, product(launch.block), launch.dynamic_shared);
   require(!launch.cooperative || product(launch.grid) <= resident, CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE);
-  driver().enqueue([launch] { return elapsed_ns(launch, execute(launch)); });
+  driver().enqueue([launch] { return elapsed_ns(launch, execute(launch)); }, stream);
   if (setting("CUDA_LAUNCH_BLOCKING", 0)) driver().synchronise();
 }
 
@@ -120,9 +120,9 @@ CUresult cuFuncSetBlockShape(CUfunction, int, int, int) { return CUDA_SUCCESS; }
 CUresult cuFuncSetCacheConfig(CUfunction, CUfunc_cache) { return CUDA_SUCCESS; }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
-                        unsigned shared, CUstream, void** separate, void** extra) {
+                        unsigned shared, CUstream stream, void** separate, void** extra) {
   return in_context([&] {
-    submit({&kernel(function), {gx, gy, gz}, {bx, by, bz}, shared, packed_parameters(kernel(function), separate, extra)});
+    submit({&kernel(function), {gx, gy, gz}, {bx, by, bz}, shared, packed_parameters(kernel(function), separate, extra)}, stream);
   });
 }
 
@@ -135,7 +135,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* c, CUfunction function, void** s
       if (a->id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE) launch.cooperative = a->value.cooperative;
       if (a->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) launch.cluster = {size.x, size.y, size.z};
     }
-    submit(launch);
+    submit(launch, c->hStream);
   });
 }
 }

@@ -1,4 +1,4 @@
-// libcuda.so.1: streams, events, and how long a kernel takes. Every stream is the same queue.
+// libcuda.so.1: streams, events, and how long a kernel takes.
 #include <chrono>
 #include <random>
 
@@ -6,7 +6,7 @@
 #include "machine.h"
 
 struct CUevent_st {
-  bool recorded = false;
+  Moment recorded;
   std::optional<u64> time_ns;
 };
 
@@ -54,21 +54,27 @@ u64 elapsed_ns(const Launch& launch, const Work& work) {
 }
 
 extern "C" {
-CUresult cuStreamCreate(CUstream* out, unsigned) { return in_context([&] { *out = CUstream(&driver()); }); }
+CUresult cuStreamCreate(CUstream* out, unsigned flags) {
+  return in_context([&] {
+    *out = CUstream(new char);
+    if (flags & CU_STREAM_NON_BLOCKING) driver().non_blocking.push_back(*out);
+  });
+}
 CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
 CUresult cuStreamSynchronize(CUstream) { return cuCtxSynchronize(); }
 CUresult cuStreamQuery(CUstream) { return cuCtxSynchronize(); }
-CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) { return CUDA_SUCCESS; }
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+  return in_context([&] { driver().enqueue([] { return 0; }, stream, event->recorded); });
+}
 
 CUresult cuEventCreate(CUevent* out, unsigned) { return in_context([&] { *out = new CUevent_st; }); }
-CUresult cuEventDestroy(CUevent event) { return in_context([&] { driver().enqueue([event] { return delete event, 0; }); }); }
+CUresult cuEventDestroy(CUevent event) { return in_context([&] { driver().enqueue([event] { return delete event, 0; }, nullptr, event->recorded); }); }
 CUresult cuEventSynchronize(CUevent) { return cuCtxSynchronize(); }
 CUresult cuEventQuery(CUevent) { return cuCtxSynchronize(); }
 
-CUresult cuEventRecord(CUevent event, CUstream) {
+CUresult cuEventRecord(CUevent event, CUstream stream) {
   return in_context([&] {
-    *event = {true, std::nullopt};
-    driver().enqueue([event] { return event->time_ns = timer_ns(), 0; });
+    *event = {driver().enqueue([event] { return event->time_ns = timer_ns(), 0; }, stream), std::nullopt};
   });
 }
 
