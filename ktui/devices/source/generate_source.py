@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from ktui.core.name_lookup import declarations, definitions
 from ktui.core.problem.kernel import C, Cuda, OpenCL
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields, defines
 from ktui.devices import compile_cache
-from ktui.devices.source.name_lookup import declarations, definitions
 from ktui.devices.source.read_sources import INCLUDE
 
 KNOB_COPY, OVERRIDE = "KTUI_KNOB_", "KTUI_VALUE_"

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ktui.core.errors import did_you_mean
+from ktui.core.name_lookup import Place, code_only, declarations, definitions, scopes, tests
 from ktui.core.schedule import Config, Fields, source_text
 from ktui.devices.source.generate_source import Source, Unit
-from ktui.devices.source.name_lookup import Place, code_only, declarations, definitions, scopes, tests
 
 UNDEFINED = re.compile(
     r"""identifier "(\w+)" is undefined|'(\w+)' (?:undeclared|was not declared)|identifier '(\w+)'"""

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 
-from ktui.devices.source.name_lookup import code_only, definitions, scopes
+from ktui.core.name_lookup import code_only, definitions, scopes
 
 QUALIFIERS = re.compile(r"\b(?:__)?(?:const|volatile|restrict|register|struct|global|constant|grid_constant)(?:__)?\b")
 TYPE_WORDS = {"unsigned", "signed", "char", "short", "int", "long", "float", "double", "_Complex", "complex"}

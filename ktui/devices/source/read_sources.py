@@ -11,11 +11,11 @@ from pathlib import Path
 from msgspec import structs
 
 from ktui.core.errors import InputError, did_you_mean
+from ktui.core.name_lookup import definitions
 from ktui.core.problem.kernel import PLACEHOLDER, C, Cuda, Kernel, OpenCL
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.devices.compile_cache import digest
-from ktui.devices.source.name_lookup import definitions
 from ktui.formats.files import read_text
 
 MAX_SOURCE_BYTES = 64 * 2**20

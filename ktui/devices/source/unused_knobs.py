@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 
 from ktui.core.expression import parse
+from ktui.core.name_lookup import Place, code_only, declarations, definitions, is_conditional, scopes
 from ktui.core.problem.kernel import Cuda
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Value
-from ktui.devices.source.name_lookup import Place, code_only, declarations, definitions, is_conditional, scopes
 
 RUN_TIME_VALUE = re.compile(r"\b(?!true\b|false\b|sizeof\b)[a-z_]\w*")
 """A lower-case name in a `const`'s value is most likely a parameter or a built-in such as `blockDim`."""

@@ -12,11 +12,12 @@ FORMATS = {
     "winners": "ktui.formats.export.winners",
     "csv": "ktui.formats.export.trials_csv",
     "header": "ktui.formats.export.c_header",
+    "defines": "ktui.formats.export.c_defines",
     "t4": "ktui.formats.recordings.t4",
     "kernel-tuner": "ktui.formats.recordings.kernel_tuner",
 }
-NEED_A_WINNER = ("winners", "header")
-HOLD_ONE_SHAPE = ("t4", "kernel-tuner")
+NEED_A_WINNER = ("winners", "header", "defines")
+HOLD_ONE_SHAPE = ("defines", "t4", "kernel-tuner")
 
 
 def export(state: "StudyState", format: str = "winners", shape: str | None = None) -> str:
@@ -25,7 +26,7 @@ def export(state: "StudyState", format: str = "winners", shape: str | None = Non
     if format not in FORMATS:
         raise InputError(f"There is no format named {format!r}. {did_you_mean(format, FORMATS)}")
     if shape is not None and format not in HOLD_ONE_SHAPE:
-        raise InputError(f"The {format} format holds every shape; --shape is for {' and '.join(HOLD_ONE_SHAPE)}.")
+        raise InputError(f"The {format} format holds every shape; --shape is for {', '.join(HOLD_ONE_SHAPE)}.")
     if format in NEED_A_WINNER:
         require_winner(state)
     write = import_module(FORMATS[format]).write

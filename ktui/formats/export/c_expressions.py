@@ -12,13 +12,18 @@ from ktui.core.expression.scalar import FAILURES, ClosureCompiler
 from ktui.core.expression.syntax import LISTS, names_in
 from ktui.core.schedule import Value
 
-HELPERS = """\
-static inline long long ktui_mod(long long a, long long b) { return a % b < 0 ? a % b + b : a % b; }
-static inline long long ktui_div(long long a, long long b) { return a / b - (a % b < 0); }
-static inline long long ktui_cdiv(long long a, long long b) { return a / b + (a % b > 0); }
-static inline long long ktui_round_up(long long a, long long b) { return ktui_cdiv(a, b) * b; }
-static inline long long ktui_min(long long a, long long b) { return a < b ? a : b; }
-static inline long long ktui_max(long long a, long long b) { return a > b ? a : b; }"""
+HELPERS = "\n".join(
+    f"static inline long long ktui_{name}(long long ktui_a, long long ktui_b) {{ return {body}; }}"
+    for name, body in {
+        "mod": "ktui_a % ktui_b < 0 ? ktui_a % ktui_b + ktui_b : ktui_a % ktui_b",
+        "div": "ktui_a / ktui_b - (ktui_a % ktui_b < 0)",
+        "cdiv": "ktui_a / ktui_b + (ktui_a % ktui_b > 0)",
+        "round_up": "ktui_cdiv(ktui_a, ktui_b) * ktui_b",
+        "min": "ktui_a < ktui_b ? ktui_a : ktui_b",
+        "max": "ktui_a > ktui_b ? ktui_a : ktui_b",
+    }.items()
+)
+"""Every name has the prefix, so that none can be one of the application's macros."""
 
 _OPERATORS: dict[type[ast.AST], str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*"}
 _DIVISIONS: dict[type[ast.AST], str] = {ast.FloorDiv: "div", ast.Mod: "mod"}

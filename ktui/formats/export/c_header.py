@@ -7,9 +7,12 @@ from typing import NamedTuple
 import msgspec
 
 from ktui.core.expression import parse
-from ktui.core.schedule import Value, describe
+from ktui.core.problem.program import Program
+from ktui.core.schedule import Config, Value, describe, schedule_id
 from ktui.core.study.state import StudyState
+from ktui.formats.export.c_defines import source_macros
 from ktui.formats.export.c_expressions import HELPERS, c_condition
+from ktui.formats.export.c_text import c_comment, c_name, c_prefix, c_string, macro_value
 from ktui.formats.export.winners import winners_document
 from ktui.formats.winners_reader import Winner, Winners
 
@@ -22,6 +25,9 @@ TEMPLATE = """\
 #ifndef {upper}_WINNERS_H
 #define {upper}_WINNERS_H
 
+/* The source may have macros of these names. They are put back below. */
+{hide}
+
 #include <stddef.h>
 #include <string.h>
 
@@ -29,16 +35,16 @@ TEMPLATE = """\
 #define KTUI_HELPERS_V{version}
 {helpers}
 /* ln(1 + |x|) with the sign of x, so that no program need link the maths library. */
-static inline double ktui_log_size(double x) {{
-    double y = x < 0 ? 1 - x : 1 + x, sum = 0;
-    for (; y > 2 && sum < 710; y /= 2) sum += 0.6931471805599453;
-    double z = (y - 1) / (y + 1), term = 2 * z;
-    for (int k = 1; k < 36; k += 2, term *= z * z) sum += term / k;
-    return x < 0 ? -sum : sum;
+static inline double ktui_log_size(double ktui_x) {{
+    double ktui_y = ktui_x < 0 ? 1 - ktui_x : 1 + ktui_x, ktui_sum = 0;
+    for (; ktui_y > 2 && ktui_sum < 710; ktui_y /= 2) ktui_sum += 0.6931471805599453;
+    double ktui_z = (ktui_y - 1) / (ktui_y + 1), ktui_term = 2 * ktui_z;
+    for (int ktui_k = 1; ktui_k < 36; ktui_k += 2, ktui_term *= ktui_z * ktui_z) ktui_sum += ktui_term / ktui_k;
+    return ktui_x < 0 ? -ktui_sum : ktui_sum;
 }}
-static inline double ktui_gap(double a, double b) {{
-    double gap = ktui_log_size(a) - ktui_log_size(b);
-    return gap * gap;
+static inline double ktui_gap(double ktui_a, double ktui_b) {{
+    double ktui_ratio = ktui_log_size(ktui_a) - ktui_log_size(ktui_b);
+    return ktui_ratio * ktui_ratio;
 }}
 #endif
 {defines}
@@ -65,10 +71,34 @@ static inline const {name}_winner *{name}_find({parameters}) {{
     return ktui_best;
 }}
 
+/* That winner's index among the distinct ones, or -1 if there is none. */
+static inline int {name}_find_index({parameters}) {{
+    const {name}_winner *ktui_w = {name}_find({arguments});
+    return ktui_w ? ktui_w->ktui_index : -1;
+}}
+
+{restore}
+
+/* The distinct winners, with each value as the source saw it. */
+#define {upper}_DISTINCT_COUNT {distinct_count}
+{values}
+
+/* Calls X(index, {knobs}) for each, as for the cases of a switch on {name}_find_index. */
+#define {upper}_FOR_EACH_WINNER(KTUI_X) \\
+{calls}
+
+#endif
+
+/* With {upper}_USE_WINNER set to an index, each inclusion defines that winner's knobs as macros for the source. */
+#ifdef {upper}_USE_WINNER
+#if {upper}_USE_WINNER < 0 || {upper}_USE_WINNER >= {upper}_DISTINCT_COUNT
+#error "{upper}_USE_WINNER is not the index of a winner"
+{selections}
+#endif
 #endif
 """
 _RESERVED = re.compile(
-    r"ktui_\w*|NULL|size_t|strcmp|linux|unix|alignas|alignof|and|asm|auto|bitand|bitor|bool|break|case|catch|char"
+    r"ktui_\w*|defined|NULL|size_t|strcmp|linux|unix|alignas|alignof|and|asm|auto|bitand|bitor|bool|break|case|catch|char"
     r"|class|compl|concept|const|constexpr|continue|decltype|default|delete|do|double|else|enum|explicit|export|extern"
     r"|false|float|for|friend|goto|if|inline|int|long|mutable|namespace|new|noexcept|not|nullptr|operator|or|private"
     r"|protected|public|register|requires|restrict|return|short|signed|sizeof|static|struct|switch|template|this"
@@ -85,9 +115,7 @@ class Member(NamedTuple):
     def literal(self, value: Value) -> str:
         if self.type != TEXT:
             return repr(float(value)) if self.type == REAL else str(int(value))
-        # Octal escapes end after three digits, and a question mark could start a trigraph.
-        characters = (chr(b) if 32 <= b < 127 and chr(b) not in '"\\?' else f"\\{b:03o}" for b in str(value).encode())
-        return f'"{"".join(characters)}"'
+        return c_string(value)
 
     def equals(self, value: str) -> str:
         return f"!strcmp({self.name}, {value})" if self.type == TEXT else f"{self.name} == {value}"
@@ -95,31 +123,62 @@ class Member(NamedTuple):
 
 def write(state: StudyState) -> str:
     problem, file = state.revision.problem, msgspec.convert(winners_document(state), Winners)
-    name = re.sub(r"^(?=\d)|^$", "k", re.sub(r"\W+", "_", problem.name, flags=re.ASCII).strip("_").lower())
-    entries = [winner.shape | winner.config for winner in file.winners]
-    members = _members(entries)
-    fields = {field: members[field] for field in file.winners[0].shape}
+    name, first = c_prefix(problem.name), file.winners[0]
+    upper, entries = name.upper(), [winner.shape | winner.config for winner in file.winners]
+    members = _members(entries, {key: key for key in entries[0]})
+    fields = {field: members[field] for field in first.shape}
+    # A second member for each, which code can name where the first one's name is a macro.
+    prefixed = {key: f"{'shape' if key in fields else 'knob'}_{key}" for key in members}
+    columns = [*members.items(), *_members(entries, prefixed, members.values()).items()]
+    distinct = {schedule_id(winner.config): winner.config for winner in file.winners}
+    indices = {id: index for index, id in enumerate(distinct)}
     about = f"Winners of {problem.name} on {problem.device.name}, from ktui (header format {VERSION})."
-    only = file.winners[0].config if len(entries) == 1 else {}
-    defines = [f"#define {name.upper()}_{_c_name(knob)} {members[knob].literal(value)}" for knob, value in only.items()]
+    only = first.config if len(entries) == 1 else {}
+    defines = [f"#define {upper}_{c_name(knob)} {members[knob].literal(value)}" for knob, value in only.items()]
     rows = [
-        f"{{{', '.join(member.literal(entry[key]) for key, member in members.items())}}}, "
-        + _comment(f"{describe(winner.shape)}: {winner.median_ms:.4g} ms {file.timing_source}")
-        for winner, entry in zip(file.winners, entries, strict=True)
+        f"{{{', '.join(member.literal(entry[key]) for key, member in columns)}, {indices[schedule_id(w.config)]}}}, "
+        + c_comment(f"{describe(w.shape)}: {w.median_ms:.4g} ms {file.timing_source}")
+        for w, entry in zip(file.winners, entries, strict=True)
     ]
     return TEMPLATE.format(
-        notes="\n".join(map(_comment, (about, *file.warnings))),
+        notes="\n".join(map(c_comment, (about, *file.warnings))),
         name=name,
-        upper=name.upper(),
+        upper=upper,
         version=VERSION,
         helpers=HELPERS,
+        hide="\n".join(f'#pragma push_macro("{m.name}")\n#undef {m.name}' for m in members.values()),
+        restore="\n".join(f'#pragma pop_macro("{m.name}")' for m in members.values()),
         defines="\n".join(["", *defines, ""]) if defines else "",
-        members=_indented((f"{member.type}{member.name};" for member in members.values()), 1),
+        members=_indented([*(f"{member.type}{member.name};" for _, member in columns), "int ktui_index;"], 1),
         count=len(rows),
         rows=_indented(rows, 1),
         parameters=", ".join(member.type + member.name for member in fields.values()) or "void",
+        arguments=", ".join(member.name for member in fields.values()),
         tests=_indented(_loop_body(file, fields), 2),
+        **_distinct_winners(upper, list(distinct.values()), problem.program, first.shape),
     )
+
+
+def _distinct_winners(upper: str, configs: list[Config], program: Program, shape: Config) -> dict[str, object]:
+    """The parts of the template that let a program instantiate each distinct winner."""
+    knobs, values, calls, selections = list(configs[0]), list[str](), list[str](), list[str]()
+    macros = [knob for knob in source_macros(program, configs[0], shape) if knob in knobs]
+    for index, config in enumerate(configs):
+        # Values are passed by name, so that one with a comma in it is still one argument.
+        names = {knob: f"{upper}_WINNER_{index}_{c_name(knob)}" for knob in knobs}
+        values += [f"#define {names[knob]} {macro_value(config[knob])}" for knob in knobs]
+        calls.append(f"    KTUI_X({index}, {', '.join(names.values())})")
+        selections.append(f"#elif {upper}_USE_WINNER == {index}")
+        selections += [
+            f"#undef {knob}\n#define {knob} {macro_value(config[knob])}" for knob in macros if knob != "defined"
+        ]
+    return {
+        "knobs": ", ".join(map(c_name, knobs)),
+        "distinct_count": len(configs),
+        "values": "\n".join(values),
+        "calls": " \\\n".join(calls),
+        "selections": "\n".join(selections),
+    }
 
 
 def _loop_body(file: Winners, fields: Mapping[str, Member]) -> Iterator[str]:
@@ -131,7 +190,7 @@ def _loop_body(file: Winners, fields: Mapping[str, Member]) -> Iterator[str]:
             yield f"ktui_far += ktui_gap((double){field.name}, (double)ktui_w->{field.name});"
     for index, winner in enumerate(file.winners):
         for condition, why in _skip_conditions(file, winner, fields):
-            yield f"if (ktui_i == {index} && {condition}) continue; {_comment(why)}"
+            yield f"if (ktui_i == {index} && {condition}) continue; {c_comment(why)}"
 
 
 def _skip_conditions(file: Winners, winner: Winner, fields: Mapping[str, Member]) -> Iterator[tuple[str, str]]:
@@ -157,26 +216,21 @@ def _skip_conditions(file: Winners, winner: Winner, fields: Mapping[str, Member]
             yield is_shape(shape), "it failed on this shape"
 
 
-def _members(entries: Sequence[Mapping[str, Value]]) -> dict[str, Member]:
-    members: dict[str, Member] = {}
-    for key in entries[0]:
-        name = re.sub(r"^(?=\d)|^$", "_", _c_name(key))
+def _members(
+    entries: Sequence[Mapping[str, Value]], wanted: Mapping[str, str], others: Iterable[Member] = ()
+) -> dict[str, Member]:
+    """A member for each key, with a name as near the wanted one as C and the other members allow."""
+    members, taken = dict[str, Member](), {member.name for member in others}
+    for key, text in wanted.items():
+        name = re.sub(r"^(?=\d)|^$", "_", c_name(text))
         name += "_" if _RESERVED.fullmatch(name) else ""
-        while name in (member.name for member in members.values()):
+        while name in taken:
             name += "_"
+        taken.add(name)
         kinds = {type(entry[key]) for entry in entries}
         members[key] = Member(name, next(c_type for kind, c_type in C_TYPES.items() if kind in kinds))
     return members
 
 
-def _c_name(text: str) -> str:
-    return re.sub(r"\W", "_", text)
-
-
 def _indented(lines: Iterable[str], depth: int) -> str:
     return "\n".join("    " * depth + line for line in lines)
-
-
-def _comment(text: str) -> str:
-    """`text` as a C comment. A star is kept only between spaces, where it cannot open or close a comment."""
-    return "/* " + re.sub(r"[^ -~]|[\\?]|(?<! )\*|\*(?! )", "_", text) + " */"

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from msgspec import structs
 
+from ktui.core.name_lookup import code_only
 from ktui.core.problem.kernel import IDENTIFIER
 from ktui.core.problem.program import Program
 from ktui.devices.cuda.compiling.stand_in_headers import CUDA_VERSION
-from ktui.devices.source.name_lookup import code_only
 from ktui.devices.source.read_sources import INCLUDE
 from ktui.devices.source.top_level_declarations import DEFINE, DIRECTIVE, Declaration, top_level
 

@@ -1,0 +1,61 @@
+"""Exporting one shape's winner as the `#define` lines that the tuned source needs."""
+
+from collections.abc import Iterator
+
+from ktui.core.errors import KtuiError
+from ktui.core.name_lookup import declarations, is_conditional
+from ktui.core.problem.program import Program
+from ktui.core.schedule import Config, Fields, describe
+from ktui.core.study.state import StudyState
+from ktui.formats.export.c_text import c_comment, c_name, c_prefix, macro_value
+from ktui.formats.export.winners import winners_document
+from ktui.formats.recordings.common import shape_to_export
+
+VERSION = 1
+
+
+def write(state: StudyState, shape: str | None = None) -> str:
+    key, _ = shape_to_export(state, shape, "A list of defines")
+    problem, fields, document = state.revision.problem, state.revision.fields[key], winners_document(state)
+    if not (winner := next((each for each in document["winners"] if each["shape"] == fields), None)):
+        raise KtuiError(f"There is no winner for {key}: no schedule has passed there, or all that did are ruled out.")
+    where = f" at {describe(fields)}" if fields else ""
+    notes = [
+        f"Winner of {problem.name}{where} on {problem.device.name}, from ktui (defines format {VERSION}).",
+        f"{winner['median_ms']:.4g} ms {document['timing_source']}.",
+        *document["warnings"],
+        *_build_notes(problem.program, winner["config"], fields),
+    ]
+    macros, prefix = source_macros(problem.program, winner["config"], fields), c_prefix(problem.name).upper()
+    lines = [*map(c_comment, notes), *(f"#define {name} {macro_value(value)}" for name, value in macros.items())]
+    for name, value in winner["config"].items():
+        if name not in macros:
+            why = f"{name} is no macro in the source: pass this value, or write it there"
+            lines.append(f"#define {prefix}_{c_name(name)} {macro_value(value)} {c_comment(why)}")
+    return "\n".join(lines) + "\n"
+
+
+def source_macros(program: Program, config: Config, fields: Fields) -> Config:
+    """The knobs and shape fields that the source takes as macros. Defining any other could break it."""
+    if not program.launches:
+        return config
+    names: dict[str, None] = {}
+    for launch in program.launches:
+        names |= dict.fromkeys(config if launch.defines is None else launch.defines)
+    taken = {name for launch in program.launches for name in launch.overrides}
+    if any(launch.defines is None for launch in program.launches):
+        in_templates = {name for launch in program.launches for name in launch.template_names()}
+        # Text may stand for a type or a function, which reads like a declaration.
+        for name in (name for name, value in config.items() if name in in_templates or not isinstance(value, str)):
+            places = declarations(name, program.files, calls=True)
+            taken |= {name for place in places if not is_conditional(program.files[place.path], place.position)}
+    return {name: (fields | config)[name] for name in names if name not in taken}
+
+
+def _build_notes(program: Program, config: Config, fields: Fields) -> Iterator[str]:
+    """What the winner needs beside macros: a template's arguments, and flags."""
+    for launch in program.launches:
+        if (built := launch.specialised(config, fields)).function != launch.function:
+            yield f"Function: {built.function}"
+        if built.flags:
+            yield f"Flags: {' '.join(built.flags)}"

@@ -1,0 +1,106 @@
+"""Applications built from exported winners, beside the tuned source, run the right winner for each shape."""
+
+import subprocess
+
+import pytest
+
+import ktui
+from ktui.core.device_info import DeviceInfo
+from ktui.core.errors import InputError
+from ktui.core.problem.program import Program
+from ktui.core.problem.shape import Shape
+from ktui.core.schedule import schedule_id
+from ktui.core.study import events as e
+from ktui.core.study.state import StudyState
+from ktui.formats.export import export
+from tests.formats.export import test_winners
+
+STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
+WINNERS = {16: (4, "short"), 256: (32, "Pair<int, int>"), 4096: (4, "short"), 65536: (64, "char")}
+ASKED, ANSWERS = "16, 256, 4096, 60000", ["4", "2", "32", "8", "4", "2", "64", "1"]
+PAIR = "template <class A, class B> struct Pair { A first; B second; };\n"
+MACROS = PAIR + "void blur(int *out) { out[0] = k; out[1] = sizeof(T); }\n"
+
+
+def tuned(source="", launch=None):
+    """A study of the knobs k and T, in which each size n has its winner from WINNERS."""
+    shapes = [Shape({"n": n}) for n in WINNERS]
+    knobs = {"k": [4, 32, 64], "T": ["short", "Pair<int, int>", "char"]}
+    program = Program([launch or ktui.C("blur.cpp", "blur")], {"blur.cpp": source})
+    events = [e.Opened(1, "key", "blur", knobs, shapes, DeviceInfo("c", "cpu"), program=program)]
+    for shape, values in zip(shapes, WINNERS.values(), strict=True):
+        config = dict(zip(knobs, values, strict=True))
+        events.append(e.Trial(schedule_id(config), shape.key, config, samples_ms=[1]))
+    return StudyState(events)
+
+
+def built(folder, files, *commands, prefix=()):
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    for command in commands:
+        subprocess.run(command, cwd=folder, check=True)
+    return subprocess.check_output([*prefix, folder / "a.out"], text=True).split()
+
+
+def test_a_kernel_of_macros_is_compiled_once_for_each_distinct_winner(tmp_path):
+    main = f"""
+        #include <cstdio>
+        #include <initializer_list>
+        #include "winners.h"
+        #define DECLARE(index, ...) void blur_##index(int *);
+        BLUR_FOR_EACH_WINNER(DECLARE)
+        #define NAME(index, ...) blur_##index,
+        void (*const kernels[BLUR_DISTINCT_COUNT])(int *) = {{BLUR_FOR_EACH_WINNER(NAME)}};
+        int main() {{
+            int out[2];
+            for (int n : {{{ASKED}}}) kernels[blur_find_index(n)](out), std::printf("%d %d ", out[0], out[1]);
+        }}"""
+    files = {"winners.h": export(tuned(MACROS), "header"), "blur.cpp": MACROS, "main.cpp": main}
+    compiles = [
+        [
+            "c++",
+            *STRICT,
+            "-c",
+            "blur.cpp",
+            "-include",
+            "winners.h",
+            f"-DBLUR_USE_WINNER={i}",
+            f"-Dblur=blur_{i}",
+            f"-o{i}.o",
+        ]
+        for i in range(3)
+    ]
+    assert built(tmp_path, files, *compiles, ["c++", *STRICT, "main.cpp", "0.o", "1.o", "2.o"]) == ANSWERS
+
+
+def test_the_header_stands_after_the_sources_macros_and_leaves_them_as_they_were(tmp_path):
+    main = """
+        #include <stdio.h>
+        #define n 7
+        #define k 9
+        #define T float
+        #define a 1
+        #define x 2
+        #define sum 3
+        #include "winners.h"
+        int main(void) { printf("%d %d %lld %lld", n, k, blur_find(200)->knob_k, blur_find(200)->shape_n); }"""
+    files = {"winners.h": export(tuned(), "header"), "main.c": main}
+    assert built(tmp_path, files, ["cc", "-std=c99", *STRICT, "main.c"]) == ["7", "9", "32", "256"]
+
+
+def test_defines_build_the_source_unchanged(tmp_path):
+    source = PAIR + "template <int k> int blur() { const T one{}; return k * sizeof(one); }\n"
+    state = tuned(source, ktui.C("blur.cpp", "blur<k>", flags=["-O{k}"]))
+    defines = export(state, "defines", "n=256")
+    assert "#define T Pair<int, int>\n" in defines and "/* Function: blur<32> */\n/* Flags: -O32 */" in defines
+    main = f'#include <cstdio>\n#include "tuned.h"\n{source}int main() {{ std::printf("%d", blur<BLUR_k>()); }}'
+    assert built(tmp_path, {"tuned.h": defines, "main.cpp": main}, ["c++", *STRICT, "main.cpp"]) == ["256"]
+    with pytest.raises(InputError, match="Choose with --shape"):
+        export(state, "defines")
+
+
+def test_a_value_that_is_no_c_becomes_a_string(tmp_path):
+    defines = export(test_winners.study([Shape()], {8: [1]}), "defines")
+    main = '#include <stdio.h>\n#include "tuned.h"\nint main(void) { printf("%d %s", TILE, MODE); }'
+    printed = built(tmp_path, {"tuned.h": defines, "main.c": main}, ["cc", "-std=c99", *STRICT, "main.c"])
+    assert printed == ["8", *test_winners.AWKWARD.split()]
