@@ -23,7 +23,7 @@ from ktui.process.supervisor import P, ProcessDied, R, SupervisedProcess
 TRIM_EVERY_S = 120.0
 ATTEMPTS = 3
 """How often a build is tried when its compiler is killed, or misses a file that the cache may have lost."""
-MISSING_FILE = re.compile("No such file|cannot open|could not open|file not found")
+MISSING_FILE = re.compile("No such file|cannot open|could not open|file not found|cannot find -l")
 COMPILERS_PER_DEVICE = 8
 """The most compile workers a device. More would lengthen the queue, which would lag behind the steering."""
 

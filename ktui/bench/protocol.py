@@ -61,5 +61,5 @@ class Timing(Struct, frozen=True):
     dropped: int = 0
     disturbed: str = ""
     telemetry: Telemetry = Telemetry()
-    strays: bool = False
-    """The kernel left processes behind, which would pile up and slow the schedules that follow."""
+    earlier_failure: str = ""
+    """How the schedule had failed, where it passed in a new process and nothing shows who was at fault."""

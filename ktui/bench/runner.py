@@ -126,8 +126,7 @@ def _failure_as_result(method: RunnerMethod[P, T]) -> RunnerMethod[P, T | Failur
         try:
             return method(self, *args, **kwargs)
         except KernelFailure as failure:
-            fatal = failure.fatal or self._left_processes()
-            return Failure(failure.status, failure.reason, failure.log, deadline.current.read()[2], fatal)
+            return Failure(failure.status, failure.reason, failure.log, deadline.current.read()[2], failure.fatal)
 
     return wrapped
 
@@ -145,6 +144,10 @@ class Runner:
 
     def info(self) -> DeviceInfo:
         return self._device.info
+
+    def has_leftovers(self) -> bool:
+        """Whether a schedule has left processes, threads or settings behind, which would reach those that follow."""
+        return (not self._had_children and _has_children()) or self._device.has_leftovers()
 
     def prepare(self, spec: InputSpec) -> Prepared:
         inputs, problem = self._input_cache.get(spec), self._problem
@@ -271,10 +274,7 @@ class Runner:
         telemetry = self._device.telemetry()
         seen = {"memory_bytes": telemetry.memory_bytes, "other_processes": telemetry.other_processes}
         metrics = metrics | {name: float(value) for name, value in seen.items() if value}
-        return Timing(samples, metrics, sampler.dropped, sampler.disturbed, telemetry, self._left_processes())
-
-    def _left_processes(self) -> bool:
-        return not self._had_children and _has_children()
+        return Timing(samples, metrics, sampler.dropped, sampler.disturbed, telemetry)
 
 
 def _has_children() -> bool:

@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, Concatenate, Protocol
+from typing import Any, Concatenate, Protocol, cast
 
 from msgspec import structs
 
 from ktui.bench.compile_pool import ATTEMPTS, CompilePool
-from ktui.bench.protocol import USERS_CODE, BuiltSchedule, InputSpec, RunnerSetup, Timing
+from ktui.bench.confirmation import FailureConfirmer
+from ktui.bench.protocol import USERS_CODE, BuiltSchedule, InputSpec, RunnerSetup
 from ktui.bench.runner import DeviceLister, Runner
 from ktui.core.capabilities import CAPABILITIES
 from ktui.core.device_info import Build, DeviceInfo
@@ -21,6 +22,7 @@ from ktui.core.states import Status
 from ktui.process.supervisor import OutOfMemory, P, ProcessDied, R, SupervisedProcess
 
 START_S = 300.0
+RUN_KERNELS = {method.__name__ for method in (Runner.measure, Runner.check, Runner.race)}
 
 
 class WorkerLost(Exception):
@@ -41,6 +43,9 @@ class Worker(Protocol):
     async def call(self, method: Callable[Concatenate[Runner, P], R], /, *args: P.args, **kw: P.kwargs) -> R | Failure:
         """Call a method of the runner, as in `call(Runner.peaks)`. A kernel's crash or hang comes back as a Failure."""
 
+    async def replace_runner(self) -> None:
+        """Have the next call run in a process in which no schedule has run."""
+
     def close(self) -> None: ...
 
 
@@ -49,10 +54,15 @@ class RunnerProcess:
 
     def __init__(self, setup: RunnerSetup, selector: str) -> None:
         self.name, self._opened = f"{setup.kind}:{selector}", False
+        self._has_run_kernels = False
         # BLAS threads spin after the reference is done, on the cores that a host kernel is about to be timed on.
         one_thread = CAPABILITIES[setup.kind].gpu == "unused" and "OPENBLAS_NUM_THREADS" not in os.environ
         environment = {"OPENBLAS_NUM_THREADS": "1"} if one_thread else {}
         self._process = SupervisedProcess(partial(Runner, setup, selector), environment)
+
+    @property
+    def has_run_kernels(self) -> bool:
+        return self._has_run_kernels and self._process.alive
 
     async def open(self) -> DeviceInfo:
         info, self._opened = without_failure(await self.call(Runner.info)), True
@@ -62,6 +72,7 @@ class RunnerProcess:
         for attempt in range(1, ATTEMPTS + 1):
             try:
                 await self.start()
+                self._has_run_kernels |= method.__name__ in RUN_KERNELS
                 result = await self._process.call(method, *args, **kw)
             except ProcessDied as died:
                 if died.killed and attempt < ATTEMPTS:
@@ -75,15 +86,22 @@ class RunnerProcess:
                 )
             if isinstance(result, Failure):
                 log = "\n".join(filter(None, (result.log, self._process.output())))
-                if result.fatal:
+                if result.fatal or await self._has_leftovers():
                     self.close()
                 return structs.replace(result, log=log)
-            if isinstance(result, Timing) and result.strays:
+            if method.__name__ in RUN_KERNELS and await self._has_leftovers():
                 self.close()
             return result
         raise AssertionError("the last attempt returns or raises")
 
+    async def _has_leftovers(self) -> bool:
+        try:
+            return await self._process.call(Runner.has_leftovers)
+        except ProcessDied:
+            return True
+
     async def start(self) -> None:
+        self._has_run_kernels = self.has_run_kernels
         for attempt in range(1, ATTEMPTS + 1):
             try:
                 await self._process.start(START_S)
@@ -108,6 +126,11 @@ class LocalWorker:
         """The pool's processes and `others` are suspended while a kernel runs on the host's own cores."""
         self._runner, self._pool, self._suspended = runner, pool, [*pool.children, *others]
         self.name, self.site, self.info, self.compilers = runner.name, "local", info, pool.size
+        self._confirmer = FailureConfirmer(self, info.on_host)
+
+    @property
+    def has_run_kernels(self) -> bool:
+        return self._runner.has_run_kernels
 
     async def compiler_identity(self) -> str:
         return await self._pool.identity()
@@ -116,6 +139,15 @@ class LocalWorker:
         return await self._pool.build(config, fields, earlier)
 
     async def call(self, method: Callable[Concatenate[Runner, P], R], /, *args: P.args, **kw: P.kwargs) -> R | Failure:
+        if method.__name__ in RUN_KERNELS and self.info.can.runs_kernels:
+            return cast("R | Failure", await self._confirmer.call(method, *cast(Any, args)))
+        return cast("R | Failure", await self.call_once(method, *args, **kw))
+
+    async def replace_runner(self) -> None:
+        if self.has_run_kernels:
+            self._runner.close()
+
+    async def call_once(self, method: Callable[..., Any], /, *args: Any, **kw: Any) -> Any:
         await self._runner.start()
         runs_kernels = method.__name__ not in (Runner.prepare.__name__, Runner.mismatch.__name__)
         suspended = self._suspended if self.info.on_host and runs_kernels else []

@@ -49,17 +49,18 @@ def exclude(study: Study, which: str, off: bool) -> None:
 @click.argument("which")
 @click.option("--shape", metavar="M=512,N=512", help="Default: every shape that it was tried on.")
 def retime(study: Study, which: str, shape: str | None) -> None:
-    """Take more samples of WHICH, interleaved with the best, and say how they compare."""
+    """Take more samples of WHICH, interleaved with the best, and say how they compare. A failure is tried again."""
     state = study.state
     chosen = [c for c in select(state, which) if not shape or c.shape == find_shape(state, shape)]
-    # An expression may match failures too; naming only such schedules gets the engine's explanation.
-    chosen = [c for c in chosen if c.ok and not state.is_excluded(c)] or chosen
+    # An expression may match excluded schedules too; naming only such schedules gets the engine's explanation.
+    allowed = [c for c in chosen if not state.is_excluded(c) and (c.ok or state.revision.in_space(c.config, c.shape))]
+    chosen = allowed or chosen
     if not chosen:
         raise InputError(f"{which} has not been tried on {shape}.")
     for key in dict.fromkeys(candidate.shape for candidate in chosen):
         _request_and_wait(study, a.Retime([candidate.id for candidate in chosen if candidate.shape == key], key))
     _wait_for_exit(study)
-    for candidate in chosen:
+    for candidate in (state.revision.by_shape[c.shape][c.id] for c in chosen):
         if candidate.ok and (standing := candidate.standing):
             versus = standing.versus
             verdict = f"{versus.verdict}, {versus.ratio:.3f}x the best's time ({versus.low:.3f} to {versus.high:.3f})"
@@ -77,10 +78,12 @@ def try_(study: Study, knobs: tuple[str, ...], shape: str | None) -> None:
     state, key = study.state, find_shape(study.state, shape)
     best, problem, given = state.best(key), state.revision.problem, parse_knobs(knobs)
     config = complete((best.config if best else problem.default or {}) | given, state.revision.values, "The schedule")
+    had_failed = (earlier := state.revision.get(key, schedule_id(config))) and not earlier.ok
     _request_and_wait(study, a.Try([config], key))
     _wait_for_exit(study)
     if trial := state.revision.get(key, id := schedule_id(config)):
         outcome = labelled_time(state, trial.median_ms) if trial.ok else f"{trial.status}: {trial.reason}"
+        outcome += " (as stored; `ktui retime` tries it again)" if had_failed else ""
     elif pruned := state.revision.pruned.get((key, id)):
         outcome = f"does not fit the device: {pruned.reason}"
     else:

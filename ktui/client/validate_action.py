@@ -11,6 +11,7 @@ from ktui.core.expression.syntax import MAX_LENGTH
 from ktui.core.problem.problem import complete
 from ktui.core.schedule import Config, Value, describe, schedule_id
 from ktui.core.study import actions as a
+from ktui.core.study.outdated_failures import failures
 from ktui.core.study.settings import Settings
 from ktui.core.study.state import StudyState
 from ktui.core.study.steering import hold_rule
@@ -40,10 +41,15 @@ def validate_action(state: StudyState, action: a.Action) -> a.Action:
             for id in ids:
                 if (candidate := revision.get(find_shape(state, shape), id)) is None:
                     raise InputError(f"{id[:8]} has not been tried yet, so there is nothing to re-time.")
-                if not candidate.ok or state.is_excluded(candidate):
-                    why = "is excluded" if candidate.ok else f"failed ({candidate.reason})"
-                    raise InputError(f"{id[:8]} {why}, so it is not timed again.")
-            return a.Retime(list(dict.fromkeys(ids)), find_shape(state, shape))
+                if state.is_excluded(candidate):
+                    raise InputError(f"{id[:8]} is excluded, so it is not timed again.")
+                if not candidate.ok and not revision.in_space(candidate.config, candidate.shape):
+                    raise InputError(f"{id[:8]} is no longer in the space, so it is not tried again.")
+            # A failure on one shape keeps a schedule from winning on the others, so all of them are taken again.
+            retry = [(failed.shape, failed.id) for failed in failures(state) if failed.id in ids]
+            failed_here = {id for key, id in retry if key == find_shape(state, shape)}
+            retry = [(key, id) for key, id in retry if id in failed_here]
+            return a.Retime(list(dict.fromkeys(ids)), find_shape(state, shape), retry)
         case a.Try(configs, shape):
             shape = find_shape(state, shape)
             return a.Try([_validate_try(state, config, shape) for config in configs], shape)

@@ -75,6 +75,9 @@ class Actor:
     async def call(self, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return await self._worker.call(method, *args, **kwargs)
 
+    async def replace_runner(self) -> None:
+        await self._worker.replace_runner()
+
     async def close(self) -> None:
         self._cleanup.close()
 

@@ -132,6 +132,9 @@ class RemoteWorker:
     async def call(self, method: Callable[Concatenate[Runner, P], R], /, *args: P.args, **kw: P.kwargs) -> R | Failure:
         return cast("R | Failure", await self._cluster.ask(self.site, Actor.call, method, args, kw))
 
+    async def replace_runner(self) -> None:
+        await self._cluster.ask(self.site, Actor.replace_runner)
+
     def close(self) -> None:
         self._cluster.dismiss(self.site)
 

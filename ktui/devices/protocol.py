@@ -118,6 +118,10 @@ class Device(Protocol):
     def telemetry(self) -> Telemetry:
         return Telemetry()
 
+    def has_leftovers(self) -> bool:
+        """Whether a schedule that was closed has left something in this process, which must then be replaced."""
+        return False
+
     def peaks(self) -> Peaks | None:
         """Measure the device's peak arithmetic rate and memory bandwidth, in well under a second."""
         return None

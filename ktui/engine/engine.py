@@ -92,7 +92,7 @@ class Engine:
             self._writer.record(structs.replace(started, requests_only=False))
         self._writer.record(Steered(action))
         self._writer.set_clock(running=not self._state.steering.paused)
-        if not isinstance(action, a.Retime):
+        if not isinstance(action, a.Retime) or action.retry:
             self._epoch += 1
             self._searching |= a.resumes_search(action)
             self._scheduler.steered(rethink=isinstance(action, a.Pause | a.SetStrategy | a.Finish | a.Undo))
@@ -109,7 +109,7 @@ class Engine:
         racing = list(self._final.field) if self._final else []
         for action in state.requests.values():
             if isinstance(action, a.Retime):
-                racing += [revision.by_shape[action.shape][id] for id in action.ids]
+                racing += [revision.by_shape[action.shape][id] for id in action.ids if not action.retry]
         return Activity(
             state.position,
             Phase.STOPPING if self.ending else phase,
@@ -149,7 +149,11 @@ class Engine:
 
     def _start_races(self) -> None:
         state = self._state
-        retimes = [(position, action) for position, action in state.requests.items() if isinstance(action, a.Retime)]
+        retimes = [
+            (position, action)
+            for position, action in state.requests.items()
+            if isinstance(action, a.Retime) and not any(self._required.retries(action))
+        ]
         if retimes and "retime" not in self._races:
             self._race("retime", retime.retime(self._writer, self._dispatcher, *retimes[0]))
         if not self._calibrated and needs_calibration(state):

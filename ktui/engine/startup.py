@@ -1,11 +1,12 @@
 """Starting an engine. Whatever is wrong with the user's input is raised here, before any tuning."""
 
 import asyncio
+import math
 import platform
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -30,6 +31,7 @@ from ktui.core.study.state import StudyState
 from ktui.devices.source.read_sources import read_program
 from ktui.engine.argument_check import argument_mismatch
 from ktui.engine.engine import Engine
+from ktui.engine.retries import retry_mended_failures
 from ktui.engine.revision_identity import check_problem, describe_problem, differences, environment
 from ktui.engine.trials.required_trials import RequiredTrials
 from ktui.engine.trials.search_client import SearchClient, search_process
@@ -38,6 +40,8 @@ from ktui.engine.workers.pool import WorkerPool
 from ktui.engine.workers.provision import open_cluster, open_local_devices
 from ktui.storage.catalog import register
 from ktui.storage.writer import StudyWriter
+
+START_SHARE = 0.1
 
 
 async def start_engine(
@@ -109,10 +113,20 @@ async def start_engine(
     if settings.shapes and "shapes" not in launch.options:
         notes.append(f"An earlier --shape is still in force. `--shape {OWN_SHAPES}` goes back to the file's.")
     resumed = known and {shape.key for shape in known.problem.shapes} == {shape.key for shape in opened.shapes}
-    writer.set_clock(running=True, spent_s=(known.elapsed_s if known and resumed else 0.0) + time.monotonic() - began)
+    last_run = known and (known.problem, state.at_revision(known.number).settings)
+    spent_s = known.elapsed_s if known and resumed else 0.0
+    writer.set_clock(running=True, spent_s=spent_s + min(time.monotonic() - began, _charged_start_s(settings)))
     writer.record(*events, *(e.Noted(note) for note in notes if not launch.requests_only))
+    if last_run:
+        with suppress(WorkerLost):
+            await retry_mended_failures(writer, pool.first, *last_run)
     register(writer.folder)
     return Engine(writer, pool, RequiredTrials(state, plan), search, viewers, changed, searching)
+
+
+def _charged_start_s(settings: Settings) -> float:
+    """The most of the start that counts against `--time`, so that a slow `reference` cannot starve the search."""
+    return START_SHARE * (settings.seconds or math.inf)
 
 
 @contextmanager

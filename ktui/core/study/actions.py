@@ -36,6 +36,8 @@ class Hold(Base, frozen=True):
 class Retime(Base, frozen=True):
     ids: list[str]
     shape: str
+    retry: list[tuple[str, str]] = []
+    """The shapes and ids of failed trials to take again first."""
 
 
 class Try(Base, frozen=True):
@@ -43,6 +45,8 @@ class Try(Base, frozen=True):
 
     configs: list[Config]
     shape: str
+    retry: list[tuple[str, str]] = []
+    """The shapes and ids of failed trials to take again."""
 
 
 class Pause(Base, frozen=True):

@@ -107,6 +107,10 @@ class Trial(Base, frozen=True):
     same_binary_as: str = field(default="", name="twin")
     """The schedule with an identical build whose first timing this one shares."""
     worker: str = ""
+    retry: bool = False
+    """It takes the place of the schedule's earlier failure on this shape."""
+    earlier_failure: str = ""
+    """How it had failed before, where nothing that has changed since explains why it now passes."""
 
 
 class Pruned(Base, frozen=True):
@@ -134,6 +138,9 @@ class Rejected(Base, frozen=True):
     status: Status
     reason: str
     log: str = ""
+    checked_on: Fields | None = None
+    """The shape or edge shape on which it failed. Older studies do not say."""
+    stress: str = ""
 
 
 class Standing(Struct, frozen=True):

@@ -41,6 +41,7 @@ class Candidate:
     """From the latest re-time or final that it ran in."""
     retimed: bool = False
     """Whether it ran in a re-time that the user asked for."""
+    rejection: Rejected | None = None
     _ordered: list[float] | None = None
     """The sorted samples, kept only once more are added: a long search adds to its best thousands of times."""
 
@@ -159,9 +160,15 @@ class Revision:
 
     def add_trial(self, trial: Trial) -> None:
         outcome = trial.status, trial.reason, trial.log, trial.samples_ms
-        candidate = Candidate(len(self.trials) + 1, trial, trial.id, trial.shape, trial.config, *outcome)
+        number = len(self.trials) + 1
+        if trial.retry:
+            failed = self._check_out(trial.shape, trial.id)
+            number = failed.number
+            self.statuses[failed.status] -= 1
+            self.final_trials.pop(trial.shape, None)
+        candidate = Candidate(number, trial, trial.id, trial.shape, trial.config, *outcome)
         candidate.summarise()
-        self.trials.append(candidate)
+        self.trials[number - 1 : number] = [candidate]
         self.by_shape[trial.shape][trial.id] = candidate
         self.judged_current = False
         self.statuses[trial.status] += 1
@@ -179,6 +186,7 @@ class Revision:
         self.statuses[event.status] += 1
         candidate.status, candidate.reason, candidate.log = event.status, event.reason, event.log
         candidate.median_ms = candidate.p95_ms = math.inf
+        candidate.rejection = event
 
     def add_race(self, event: Raced) -> None:
         self.races = (*self.races, event)[-RACES_KEPT:]

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from copy import copy
 from typing import NamedTuple
 
+from msgspec import structs
+
 from ktui.core.errors import KtuiError
 from ktui.core.schedule import schedule_id
 from ktui.core.states import Phase, StopReason
@@ -85,6 +87,9 @@ class StudyState:
 
     def _limits(self) -> tuple[Budget, float]:
         return limits(self.settings, len(self.shapes) if self.current else 1, self.actions.values())
+
+    def awaits_retry(self, shape: str, id: str) -> bool:
+        return any((shape, id) in action.retry for action in self.requests.values())
 
     def is_excluded(self, candidate: Candidate) -> bool:
         return self.steering.excludes(candidate.id, candidate.config, self.revision.fields[candidate.shape])
@@ -169,6 +174,8 @@ class StudyState:
         match event:
             case e.Trial():
                 self.revision.add_trial(event)
+                if event.retry:
+                    self._retire_retry((event.shape, event.id))
                 self._retire_finished_tries()
             case e.Pruned():
                 self.revision.pruned[event.shape, event.id] = event
@@ -236,9 +243,15 @@ class StudyState:
         if self.stopped and self.stopped.reason == StopReason.EXHAUSTED:
             self.widened |= self.steering.widens(before)
 
+    def _retire_retry(self, done: tuple[str, str]) -> None:
+        self.requests = {
+            position: structs.replace(action, retry=[pair for pair in action.retry if pair != done])
+            for position, action in self.requests.items()
+        }
+
     def _retire_finished_tries(self) -> None:
         for position, action in self.requests.items():
-            if isinstance(action, Try):
+            if isinstance(action, Try) and not action.retry:
                 revision, ids = self.revision, map(schedule_id, reversed(action.configs))
                 if all(revision.get(action.shape, id) or (action.shape, id) in revision.pruned for id in ids):
                     self._retire(position)

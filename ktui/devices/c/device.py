@@ -14,7 +14,7 @@ from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices.c.compiler import ENTRY
-from ktui.devices.c.isolation import FloatMode, end_openmp_threads, thread_ids
+from ktui.devices.c.isolation import Modes, end_openmp_threads, poisoned_heap, scheduling, thread_ids
 from ktui.devices.c.peaks import measure_peaks
 from ktui.devices.host import HostBuffer, host_array, host_info
 from ktui.devices.protocol import Argument, Arguments, DeviceWithBuffers, KernelFailure, Launcher, Placed, Sample
@@ -26,16 +26,21 @@ SHORTEST_SAMPLE_NS = 50_000
 class CDevice(DeviceWithBuffers):
     def __init__(self) -> None:
         self.info = host_info("c")
+        self._launchers: list[CLauncher] = []
 
     def allocate(self, size: int) -> HostBuffer:
         return HostBuffer(size)
 
     def load(self, program: Program, build: Build, config: Config, fields: Fields, arguments: Arguments) -> Launcher:
-        calls = CLauncher()
+        self._launchers.append(calls := CLauncher())
         for launch, binary, symbol in zip(program.launches, build.binaries, build.symbols, strict=True):
             names = arguments if launch.args is None else launch.args
             calls.add(binary, symbol, [_c_value(name, arguments[name]) for name in names])
         return calls
+
+    def has_leftovers(self) -> bool:
+        launchers, self._launchers = self._launchers, []
+        return any(launcher.has_leftovers for launcher in launchers)
 
     def peaks(self) -> Peaks | None:
         return measure_peaks(self.info)
@@ -46,14 +51,16 @@ class CLauncher:
         self._libraries: list[ctypes.CDLL] = []
         self._calls: list[tuple[Any, list[Any]]] = []
         self._repeats = 1
-        self._float_mode, self._threads = FloatMode(), thread_ids()
+        self._modes, self._threads = Modes(), thread_ids()
+        self._scheduling, self.has_leftovers = scheduling(), False
 
     def add(self, binary: str, function: str, values: list[Any]) -> None:
         try:
-            with self._float_mode:  # A library built with -ffast-math flushes denormals from when it is loaded.
+            with self._modes:  # A library built with -ffast-math flushes denormals from when it is loaded.
                 self._libraries.append(library := ctypes.CDLL(binary))
         except OSError as error:
             raise KernelFailure(Status.COMPILE_ERROR, str(error).replace(f"{binary}: ", "")) from None
+        self._modes.follow_openmp()
         try:
             pointer: Any = library[function]
         except AttributeError:
@@ -66,7 +73,7 @@ class CLauncher:
         self._calls.append((pointer, values))
 
     def run(self) -> None:
-        with self._float_mode:
+        with self._modes, poisoned_heap():
             self._call()
 
     def _call(self) -> None:
@@ -75,7 +82,7 @@ class CLauncher:
 
     def time(self, restore: Callable[[], None]) -> Sample:
         spent_ns = 0
-        with self._float_mode:
+        with self._modes:
             for _ in range(repeats := self._repeats):
                 restore()
                 start_ns = time.perf_counter_ns()
@@ -86,7 +93,8 @@ class CLauncher:
 
     def close(self) -> None:
         end_openmp_threads()
-        if thread_ids() <= self._threads:  # A thread that the schedule left behind may still be in its code.
+        self.has_leftovers = not thread_ids() <= self._threads or scheduling() != self._scheduling
+        if not self.has_leftovers:  # A thread that the schedule left behind may still be in its code.
             for library in self._libraries:
                 _ctypes.dlclose(library._handle)
         self._libraries, self._calls = [], []

@@ -1,38 +1,79 @@
-"""Keeping one C schedule's floating-point mode and threads from the next, as they share a process."""
+"""Keeping one C schedule's modes, threads and heap contents from the next, as they share a process."""
 
 import contextlib
 import ctypes
 import os
+from collections.abc import Iterator
 
-_LIBM = ctypes.CDLL(None)  # Python itself is linked with it.
+_LIBC = ctypes.CDLL(None)  # Python itself is linked with libm too.
 _FENV_BYTES = 256
 """More than `fenv_t` takes on any processor."""
 _OPENMP_RUNTIMES = ("libgomp.so.1", "libomp.so", "libomp.so.5", "libiomp5.so")
+_OPENMP_BINDING = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}
 _OMP_PAUSE_SOFT = 1
+_M_PERTURB, _PERTURB_BYTE = -6, 0x81
+"""With this byte, new blocks read as floats of 8e37 and freed ones as -5e-38."""
 
 
-class FloatMode:
-    """One schedule's rounding mode, denormal flags and traps. They are in force only inside a `with` block."""
+class Modes:
+    """One schedule's floating-point environment and count of OpenMP threads, in force only inside a `with` block."""
 
     def __init__(self) -> None:
         self._outside, self._inside = (ctypes.create_string_buffer(_FENV_BYTES) for _ in range(2))
-        _LIBM.fegetenv(self._inside)
+        _LIBC.fegetenv(self._inside)
+        self._runtimes: list[ctypes.CDLL] = []
+        self._threads: list[int] = []
+
+    def follow_openmp(self) -> None:
+        """Call this once the schedule's libraries are loaded."""
+        self._runtimes = _openmp_runtimes()
+        self._threads = [runtime.omp_get_max_threads() for runtime in self._runtimes]
 
     def __enter__(self) -> None:
-        _LIBM.fegetenv(self._outside)
-        _LIBM.fesetenv(self._inside)
+        self._swap(self._outside, self._inside)
 
     def __exit__(self, *error: object) -> None:
-        _LIBM.fegetenv(self._inside)
-        _LIBM.fesetenv(self._outside)
+        self._swap(self._inside, self._outside)
+
+    def _swap(self, saved: object, restored: object) -> None:
+        _LIBC.fegetenv(saved)
+        _LIBC.fesetenv(restored)
+        for index, runtime in enumerate(self._runtimes):
+            wanted, self._threads[index] = self._threads[index], runtime.omp_get_max_threads()
+            runtime.omp_set_num_threads(wanted)
+
+
+@contextlib.contextmanager
+def poisoned_heap() -> Iterator[None]:
+    """Have glibc fill what `malloc` returns, which would otherwise hold zeros, or an earlier launch's results."""
+    mallopt = getattr(_LIBC, "mallopt", lambda *_: 0)
+    mallopt(_M_PERTURB, _PERTURB_BYTE)
+    try:
+        yield
+    finally:
+        mallopt(_M_PERTURB, 0)
 
 
 def thread_ids() -> set[str]:
     return set(os.listdir("/proc/self/task"))
 
 
+def scheduling() -> tuple[object, ...]:
+    """This thread's priority and cores. The cores are left out where the user has OpenMP bind it."""
+    return os.nice(0), os.sched_getaffinity(0) if _OPENMP_BINDING.isdisjoint(os.environ) else None
+
+
 def end_openmp_threads() -> None:
-    """End OpenMP's parked threads, and their modes with them. The runtime itself is then never unloaded."""
+    """End OpenMP's parked threads, and their modes with them."""
+    for runtime in _openmp_runtimes():
+        with contextlib.suppress(AttributeError):
+            runtime.omp_pause_resource_all(_OMP_PAUSE_SOFT)
+
+
+def _openmp_runtimes() -> list[ctypes.CDLL]:
+    """Those that are loaded. They are then never unloaded."""
+    found = []
     for name in _OPENMP_RUNTIMES:
-        with contextlib.suppress(OSError, AttributeError):
-            ctypes.CDLL(name, os.RTLD_NOLOAD | os.RTLD_NODELETE).omp_pause_resource_all(_OMP_PAUSE_SOFT)
+        with contextlib.suppress(OSError):
+            found.append(ctypes.CDLL(name, os.RTLD_NOLOAD | os.RTLD_NODELETE))
+    return found

@@ -43,6 +43,7 @@ class Final:
         self._state, self._superseded, self._worker = writer.state, superseded, dispatcher.race_worker
         self._verifier = FinalistVerifier(writer, dispatcher, self._worker, superseded)
         self._rejections: Counter[str] = Counter()
+        self._has_raced = False
         self.field: list[Candidate] = []
 
     async def run(self) -> None:
@@ -62,6 +63,9 @@ class Final:
 
     async def _decide(self, shape: str, seconds: float) -> None:
         state, verifier = self._state, self._verifier
+        if not self._has_raced and (leader := next(state.leaders(shape), None)):
+            await verifier.examine_alone(leader)  # So the race too has a new process, and most winners need no other.
+            self._has_raced = True
         order = await self._heats(shape, seconds * HEAT_SHARE)
         self.field = await self._finalists(shape, order)
         race = Race(self._writer, self._dispatcher, self._worker, shape, RacePurpose.FINAL, self._superseded)
@@ -70,6 +74,7 @@ class Final:
         if not race.running:
             return
         winner = state.revision.by_shape[shape][race.ranked()[0]]
+        await verifier.examine_alone(winner)
         await verifier.examine([winner], verifier.after_race(shape))
         if not winner.ok:
             self._count_rejections([winner], any_passed=False)

@@ -8,7 +8,7 @@ from ktui.bench.runner import Runner
 from ktui.bench.worker import Worker
 from ktui.core.failure import Failure, clip, stored_reason
 from ktui.core.problem.program import Program
-from ktui.core.schedule import Config
+from ktui.core.schedule import Config, Fields
 from ktui.core.states import RacePurpose, Status, WorkerState
 from ktui.core.statistics import SAME, Comparison, compare, median, median_interval, quantile
 from ktui.core.study.events import Rejected, Sampled, Standing
@@ -105,6 +105,10 @@ class Race:
         for id, samples in timing.samples_ms.items():
             self.samples[id] += samples
         self.disturbed = self.disturbed or timing.disturbed
+        if timing.earlier_failure:
+            self.disturbed = (
+                f"a schedule failed once ({stored_reason(timing.earlier_failure)}), and not in a new process"
+            )
         self.unwatched = self.unwatched or timing.telemetry.note
         self.capped_mhz = min(filter(None, (self.capped_mhz, timing.telemetry.capped_mhz)), default=None)
         self._dispatcher.report(self._worker, timing.telemetry)
@@ -115,9 +119,9 @@ class Race:
         self.running = [id for id in self.running if id != schedule.id]
         self.samples.pop(schedule.id, None)
         if schedule.program is None:
-            reject(self._writer, self._shape, schedule.id, failure, "when timed again")
+            reject(self._writer, self._shape, schedule.id, failure, "when timed again", self._fields)
 
 
-def reject(writer: StudyWriter, shape: str, id: str, failure: Failure, when: str) -> None:
+def reject(writer: StudyWriter, shape: str, id: str, failure: Failure, when: str, on: Fields, stress: str = "") -> None:
     reason = stored_reason(f"{failure.reason}; {when}")
-    writer.record(Rejected(id, shape, failure.status, reason, clip(failure.log)))
+    writer.record(Rejected(id, shape, failure.status, reason, clip(failure.log), on, stress))

@@ -5,6 +5,7 @@ from ktui.core.statistics import compare
 from ktui.core.study.actions import Retime
 from ktui.core.study.events import Noted, Raced
 from ktui.engine.racing.race import Race
+from ktui.engine.racing.verification import FinalistVerifier
 from ktui.engine.workers.dispatcher import Dispatcher
 from ktui.storage.writer import StudyWriter
 
@@ -32,6 +33,9 @@ async def race_until_clear(race: Race, against: str, seconds: float) -> None:
 async def retime(writer: StudyWriter, dispatcher: Dispatcher, position: int, action: Retime) -> None:
     state, worker = writer.state, dispatcher.race_worker
     chosen = [state.revision.by_shape[action.shape][id] for id in action.ids]
+    verifier = FinalistVerifier(writer, dispatcher, worker, lambda: position not in state.actions)
+    retried = [candidate for candidate in chosen if candidate.trial.retry and not candidate.standing]
+    await verifier.examine(retried, verifier.before_race(action.shape) + verifier.after_race(action.shape))
     best = state.best(action.shape)
     field = [c for c in (best, *chosen) if c and c.ok and not state.is_excluded(c)]
     race = Race(

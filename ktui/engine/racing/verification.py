@@ -18,6 +18,7 @@ from ktui.engine.workers.pool import Priority
 from ktui.storage.writer import StudyWriter
 
 REPEATS = 3
+ALONE = "fresh random inputs, in a new process"
 DISQUALIFYING_ELSEWHERE = (Status.WRONG, Status.CRASH)
 """The failures on another shape that keep a schedule from winning. Being too slow or large there does not."""
 
@@ -28,6 +29,8 @@ class Test(NamedTuple):
     seed: int = 0
     stress: str = ""
     repeats: int = 1
+    alone: bool = False
+    """Whether it runs in a process in which no other schedule has."""
 
 
 class FinalistVerifier:
@@ -36,9 +39,10 @@ class FinalistVerifier:
     ) -> None:
         self._writer, self._dispatcher = writer, dispatcher
         self._worker, self._superseded = worker, superseded
-        self._outcomes: dict[tuple[str, str, int, str], Failure | bool] = {}
+        self._outcomes: dict[tuple[str, str, int, str, bool], Failure | bool] = {}
         self._rejected: dict[Candidate, Failure] = {}
         self._unusable: set[str] = set()
+        self._seen_alone: set[str] = set()
         self.passed: dict[tuple[str, str], list[Test]] = {}
 
     def before_race(self, shape: str) -> list[Test]:
@@ -56,6 +60,13 @@ class FinalistVerifier:
         others = [other.fields for other in self._writer.state.revision.problem.shapes if other.key != shape]
         return [Test(f"the shape {describe(fields)}", fields) for fields in others]
 
+    async def examine_alone(self, candidate: Candidate) -> None:
+        """Check a schedule in a new process, where nothing that another has left can help it. Once for all shapes."""
+        if candidate.id not in self._seen_alone:
+            first_test = self.before_race(candidate.shape)[:1]
+            await self.examine([candidate], [test._replace(name=ALONE, alone=True) for test in first_test])
+            self._seen_alone.update([candidate.id] * candidate.ok)
+
     async def examine(self, candidates: list[Candidate], tests: list[Test], known_only: bool = False) -> None:
         """Reject each candidate that fails a test. Test by test, so that each one's inputs are made once.
 
@@ -63,7 +74,7 @@ class FinalistVerifier:
         """
         for test in tests:
             for candidate in (candidate for candidate in candidates if candidate.ok):
-                key = (candidate.id, shape_key(test.fields), test.seed, test.stress)
+                key = (candidate.id, shape_key(test.fields), test.seed, test.stress, test.alone)
                 if known_only and not self._writer.state.revision.get(key[1], candidate.id):
                     continue
                 if key not in self._outcomes:
@@ -74,7 +85,8 @@ class FinalistVerifier:
                 elsewhere = not test.seed
                 if isinstance(outcome, Failure) and (not elsewhere or outcome.status in DISQUALIFYING_ELSEWHERE):
                     self._rejected[candidate] = outcome
-                    reject(self._writer, candidate.shape, candidate.id, outcome, f"in the final check, on {test.name}")
+                    when = f"in the final check, on {test.name}"
+                    reject(self._writer, candidate.shape, candidate.id, outcome, when, test.fields, test.stress)
 
     async def _take(self, candidate: Candidate, test: Test) -> Failure | bool:
         """Run one test. Returns True for a pass, and False where it does not apply to this schedule."""
@@ -82,7 +94,10 @@ class FinalistVerifier:
         if test.name in self._unusable or not revision.allows(candidate.config, test.fields):
             return False
         if not test.seed and (tried := revision.get(shape_key(test.fields), candidate.id)):
-            return tried.ok or self._rejected.get(tried, Failure(tried.status, tried.reason, tried.log))
+            # What it was rejected for elsewhere says nothing of this shape, and may no longer be checked.
+            if tried.ok or not tried.rejection or tried.rejection.checked_on in (None, test.fields):
+                return tried.ok or self._rejected.get(tried, Failure(tried.status, tried.reason, tried.log))
+            return True
         schedule = await self._dispatcher.build(self._worker, candidate.config, test.fields)
         if schedule.build.status != Status.OK:
             return False
@@ -96,6 +111,8 @@ class FinalistVerifier:
             ) as worker:
                 if self._superseded():
                     raise Superseded
+                if test.alone:
+                    await worker.replace_runner()
                 failure = await worker.call(Runner.check, inputs, schedule, test.repeats)
             require_standard(inputs, failure)
         except (StandardFailed, InputError) as error:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ktui.core.schedule import Config, schedule_id
 from ktui.core.states import Origin, Stage
-from ktui.core.study.actions import Try
+from ktui.core.study.actions import Retime, Try
 from ktui.core.study.live_status import Job
 from ktui.core.study.revision_verdict import best_earlier_revision
 from ktui.core.study.state import StudyState
@@ -36,10 +36,15 @@ class RequiredTrials:
     def requested(self) -> Iterator[Job]:
         """The user's tries and pins, which run even when the budget is spent."""
         for action in self._state.requests.values():
+            yield from self.retries(action)
             if isinstance(action, Try):
                 yield from self._jobs(((action.shape, config) for config in action.configs), Origin.USER)
         pins = self._state.steering.pins.values()
         yield from self._jobs(((shape, config) for config in pins for shape in self._state.shapes), Origin.PIN)
+
+    def retries(self, action: Retime | Try) -> Iterator[Job]:
+        by_shape = self._state.revision.by_shape
+        return self._jobs(((shape, by_shape[shape][id].config) for shape, id in action.retry), Origin.USER)
 
     def first_trials(self) -> Iterator[Job]:
         if default := self._state.revision.problem.default:
@@ -81,7 +86,7 @@ class RequiredTrials:
 
     def still_wanted(self, job: Job) -> bool:
         state = self._state
-        if job.origin == Origin.USER:
+        if job.origin == Origin.USER and not state.awaits_retry(job.shape, job.id):
             tries = (action for action in state.requests.values() if isinstance(action, Try))
             if not any(job.config in action.configs for action in tries):
                 return False
@@ -96,7 +101,8 @@ class RequiredTrials:
         for shape, config in pairs:
             job, revision = Job(schedule_id(config), shape, config, Stage.QUEUED, origin), self._state.revision
             is_known = revision.get(shape, job.id) or (shape, job.id) in revision.pruned
-            if not is_known and revision.in_space(config, shape) and self.still_wanted(job):
+            is_due = not is_known or (origin == Origin.USER and self._state.awaits_retry(shape, job.id))
+            if is_due and revision.in_space(config, shape) and self.still_wanted(job):
                 yield job
 
     def _mean_ratio(self, id: str) -> float:

@@ -147,9 +147,9 @@ class TrialScheduler:
             self._start([job], 1, proposal.predicted_ms)
 
     def _start(self, jobs: Iterable[Job], most: int, predicted_ms: float | None = None) -> None:
-        revision = self._writer.state.revision
-        live = {(job.shape, job.id) for job in self.jobs}
-        fresh = (j for j in jobs if (j.shape, j.id) not in live and not revision.get(j.shape, j.id))
+        state, live = self._writer.state, {(job.shape, job.id) for job in self.jobs}
+        due = (j for j in jobs if not state.revision.get(j.shape, j.id) or state.awaits_retry(j.shape, j.id))
+        fresh = (job for job in due if (job.shape, job.id) not in live)
         for job in itertools.islice(fresh, max(most, 0)):
             if dropped := self._runs.get((job.shape, job.id)):  # Or it would be asked for until its build ends.
                 dropped.adopt(job.origin)

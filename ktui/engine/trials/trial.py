@@ -14,6 +14,7 @@ from ktui.core.failure import Failure, clip, stored_reason
 from ktui.core.states import Origin, Stage, Status, WorkerState
 from ktui.core.study.events import Pruned, Trial
 from ktui.core.study.live_status import Job
+from ktui.core.study.outdated_failures import check_is_gone
 from ktui.engine.workers.dispatcher import Dispatcher, require_standard
 from ktui.engine.workers.pool import Priority, WorkerPool
 from ktui.storage.writer import StudyWriter
@@ -60,6 +61,9 @@ class TrialRun:
         await may_start()
         if self.dropped:
             return
+        if schedule.build.status == Status.PRUNED and self._writer.state.revision.get(job.shape, job.id):
+            self._record(schedule, Failure(Status.LAUNCH_ERROR, schedule.build.reason))  # It already counts as a trial.
+            return
         if schedule.build.status == Status.PRUNED:
             self._writer.record(Pruned(job.id, job.shape, job.config, schedule.build.reason))
             return
@@ -76,7 +80,7 @@ class TrialRun:
             same = self._writer.state.revision.get(
                 job.shape, first_by_digest.get((job.shape, schedule.build.digest), "")
             )
-            if same and same.ok:
+            if same and same.ok and not self._writer.state.revision.get(job.shape, job.id):
                 self._record(
                     schedule, Timing({job.id: same.trial.samples_ms}, same.trial.metrics), same_binary_as=same.id
                 )
@@ -99,12 +103,16 @@ class TrialRun:
         self._on_change()
 
     def _record(self, schedule: BuiltSchedule, result: Timing | Failure, **more: Any) -> None:
-        job, build = self.job, schedule.build
+        job, build, state = self.job, schedule.build, self._writer.state
+        failed = state.revision.get(job.shape, job.id)
         if isinstance(result, Failure):
             reason = stored_reason(result.reason)
             more |= {"status": result.status, "reason": reason, "log": clip(result.log), "command": build.command}
         else:
             more |= {"samples_ms": result.samples_ms[job.id], "dropped": result.dropped, "disturbed": result.disturbed}
+            more["earlier_failure"] = stored_reason(result.earlier_failure)
+            if failed and failed.status in (Status.WRONG, Status.CRASH) and not check_is_gone(state, failed):
+                more["earlier_failure"] = f"{failed.status}: {failed.reason}"
         metrics = getattr(result, "metrics", {}) | build.metrics
         predicted = self.predicted_ms
         self._writer.record(
@@ -112,7 +120,8 @@ class TrialRun:
                 job.id,
                 job.shape,
                 job.config,
-                origin=job.origin,
+                origin=failed.trial.origin if failed else job.origin,
+                retry=failed is not None,
                 predicted_ms=float(predicted) if predicted is not None and math.isfinite(predicted) else None,
                 metrics={name: float(value) for name, value in metrics.items() if math.isfinite(value)},
                 digest=build.digest,

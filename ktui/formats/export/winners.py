@@ -87,7 +87,10 @@ def warnings(state: StudyState) -> list[str]:
         found.append(UNVERIFIED[problem.verified])
     if wrong := [c for c in state.revision.trials if c.id in state.revision.known and c.status == Status.WRONG]:
         found.append(f"The known schedule {describe(wrong[0].config)} is wrong: {wrong[0].reason}.")
-    finals = [state.final(shape) for shape in state.shapes if state.best(shape)]
+    winners = [best for shape in state.shapes if (best := state.best(shape))]
+    doubts = {winner.id: winner.trial.earlier_failure for winner in winners if winner.trial.earlier_failure}
+    found += [f"The winner {id[:8]} failed once ({why}), and passed when tried again." for id, why in doubts.items()]
+    finals = [state.final(winner.shape) for winner in winners]
     if None in finals:
         found.append("The final has not run: these are the leaders so far, without the harder check or a fresh race.")
     if missing := [shape for shape in state.shapes if not state.best(shape)]:

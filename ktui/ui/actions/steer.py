@@ -37,6 +37,8 @@ def describe_action(action: a.Action) -> str:
             return f"hold {knob} at {', '.join(map(str, values))}" if values else f"release {knob}"
         case a.Retime(ids, _):
             return f"re-time {name_of(ids)}"
+        case a.Try([], _, retry):
+            return f"try {counted(len(retry), 'failure')} again"
         case a.Try(configs, _):
             return f"try {name_of(map(schedule_id, configs))} next"
         case a.Pause(on):
@@ -70,7 +72,10 @@ def exclude(session: Session, rows: list[Row]) -> None:
 
 def retime(session: Session, rows: list[Row]) -> None:
     action = validate_action(session.state, a.Retime([row.id for row in rows], rows[0].shape))
-    session.steer(action, f"Re-timing {_named(rows)}, in turns with the best.")
+    retries = isinstance(action, a.Retime) and action.retry
+    session.steer(
+        action, f"Trying {_named(rows)} again." if retries else f"Re-timing {_named(rows)}, in turns with the best."
+    )
 
 
 def undo(session: Session) -> None:

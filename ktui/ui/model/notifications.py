@@ -19,7 +19,11 @@ def notify_of_event(session: Session, event: e.Event) -> None:
         case e.Trial() if event.shape == session.shape and (tried := session.state.revision.get(event.shape, event.id)):
             gain = best.median_ms / tried.median_ms if best and tried.ok else 0
             may_announce = session.shell.message in (None, session.best_message)  # It replaces no other message.
-            if event.origin == Origin.USER and not tried.ok:
+            if event.retry and not tried.ok:
+                notify(f"{event.id[:8]} failed again: {tried.reason}.", "bad")
+            elif event.retry:
+                notify(f"{event.id[:8]} now passes, in {milliseconds(tried.median_ms)} ms{label}.", "good")
+            elif event.origin == Origin.USER and not tried.ok:
                 notify(f"Your {event.id[:8]} failed: {tried.reason}.", "bad")
             elif event.origin == Origin.USER:
                 versus = f", {1 / gain:.2f}x the best's time" if gain else ""

@@ -1,0 +1,44 @@
+"""Asking for failures to be taken again, at the start of a run, where their cause has been mended."""
+
+from ktui.bench.compile_pool import MISSING_FILE
+from ktui.bench.worker import Worker
+from ktui.core.failure import cause, stored_reason
+from ktui.core.formatting import counted
+from ktui.core.schedule import shape_key
+from ktui.core.states import Status
+from ktui.core.study.actions import Try
+from ktui.core.study.events import Noted, Opened, Steered
+from ktui.core.study.outdated_failures import failures, outdated_failures
+from ktui.core.study.revision import Candidate
+from ktui.core.study.settings import Settings
+from ktui.core.study.state import StudyState
+from ktui.storage.writer import StudyWriter
+
+MOST_PROBES = 8
+
+
+async def retry_mended_failures(writer: StudyWriter, worker: Worker, problem: Opened, settings: Settings) -> None:
+    """`problem` and `settings` are those under which the current revision last ran."""
+    state = writer.state
+    mended = outdated_failures(state, problem, settings) + await _with_files_found(state, worker)
+    causes = {(failed.shape, failed.id) for failed in mended}
+    for failed in failures(state):  # Those that were rejected for having failed on one of those shapes.
+        if failed.rejection and (shape_key(failed.rejection.checked_on or {}), failed.id) in causes:
+            mended.append(failed)
+    if pairs := [(c.shape, c.id) for c in dict.fromkeys(mended) if not state.awaits_retry(c.shape, c.id)]:
+        note = f"Trying {counted(len(pairs), 'failure')} again, since a rule, a shape, a timeout or a file has changed."
+        writer.record(Steered(Try([], state.shapes[0], pairs)), Noted(note, "revision"))
+
+
+async def _with_files_found(state: StudyState, worker: Worker) -> list[Candidate]:
+    """The schedules that missed a header or a library which is there now. One of each kind is built to find out."""
+    groups: dict[str, list[Candidate]] = {}
+    for failed in failures(state):
+        if failed.status == Status.COMPILE_ERROR and MISSING_FILE.search(failed.log or failed.reason):
+            groups.setdefault(cause(failed.status, failed.reason), []).append(failed)
+    found = []
+    for reason, group in list(groups.items())[:MOST_PROBES]:
+        build = await worker.build(group[0].config, state.revision.fields[group[0].shape])
+        if cause(build.status, stored_reason(build.reason)) != reason:
+            found += group
+    return found
