@@ -9,7 +9,7 @@ from ktui.bench.inputs.arrays import Array, Slot, first_true
 from ktui.core.formatting import counted
 from ktui.core.states import Status
 from ktui.devices.checker_protocol import POISON, CheckableBuffer
-from ktui.devices.host import allocate
+from ktui.devices.host import HostBuffer, allocate
 from ktui.devices.protocol import Buffer, Device, KernelFailure, Placed
 
 GUARD_BYTES = 1 << 16
@@ -29,8 +29,9 @@ class GuardedArray:
         self.body = range(GUARD_BYTES, GUARD_BYTES + slot.size_bytes)
         self.bands = range(GUARD_BYTES), range(self.body.stop, self.size_bytes)
         self.buffer = allocate(device, self.size_bytes)
-        self.backup = None if slot.memory is None else allocate(device, self.size_bytes)
-        """A second copy of the initial values and the bands, from which the array is restored."""
+        needs_backup = slot.memory is not None and not isinstance(self.buffer, HostBuffer)
+        self.backup = allocate(device, self.size_bytes) if needs_backup else None
+        """A second copy of the initial values and the bands, from which an array off the host is restored."""
         self._write_bands(self.buffer)
         if self.backup:
             self.upload()
@@ -53,6 +54,8 @@ class GuardedArray:
         """Put back what the kernel expects to find: an input's values, or a scratch buffer's zeros."""
         if self.backup:
             self.buffer.copy_from(self.backup)
+        elif self.slot.memory is not None:
+            self.write(self.slot)
         else:
             self.buffer.fill(GUARD_BYTES, self.slot.size_bytes, 0)
 

@@ -32,6 +32,7 @@ class DeviceInputs:
 
     @property
     def size_bytes(self) -> int:
+        """What the arrays take, with the second copy from which inputs are restored."""
         arrays = sum(slot.size_bytes * (1 if slot.memory is None else 2) for slot in self.host_inputs.slots.values())
         return arrays + self.checks.copies.size_bytes
 

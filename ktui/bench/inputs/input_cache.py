@@ -18,6 +18,8 @@ from ktui.devices.protocol import Device
 from ktui.process import deadline
 
 MAX_BYTES = 4 * 2**30
+ONE_SET_BYTES = 64 * 2**20
+"""A shape whose inputs are larger has one set of them at a time."""
 SLOW_REFERENCE_S = 0.3
 MAX_VARIANTS = 8
 """How many sets of expected results are kept for a reference that depends on knobs."""
@@ -28,10 +30,16 @@ class InputCache:
         self._problem, self._device, self._scratch = problem, device, scratch
         self._room_bytes = min(device.info.memory_bytes // 4 or MAX_BYTES, MAX_BYTES)
         self._ready: dict[str, DeviceInputs] = {}
+        self._trial_inputs: HostInputs | None = None
+        """The latest of the trials' inputs, which the final needs again after they have left the device."""
 
     def get(self, spec: InputSpec) -> DeviceInputs:
         key = _key(spec)
         if (inputs := self._ready.pop(key, None)) is None:
+            same_shape = [key for key, other in self._ready.items() if other.host_inputs.fields == spec.fields]
+            for other_key in same_shape:
+                if self._ready[other_key].size_bytes > ONE_SET_BYTES:
+                    self._ready.pop(other_key).free()
             while sum(other.size_bytes for other in self._ready.values()) > self._room_bytes:
                 self._ready.pop(next(iter(self._ready))).free()
             inputs = DeviceInputs(self._device, self.on_host(spec), self._make_room)
@@ -42,8 +50,13 @@ class InputCache:
         """The inputs without a copy on the device, so that no others have to make room."""
         if ready := self._ready.get(_key(spec)):
             return ready.host_inputs
+        if self._trial_inputs and _key(self._trial_inputs.spec) == _key(spec):
+            return self._trial_inputs
         with deadline.expecting(deadline.SLOW_WORK_S, ARGS):
-            return HostInputs(self._problem, spec)
+            inputs = HostInputs(self._problem, spec)
+        if not spec.seed and not spec.stress:
+            self._trial_inputs = inputs
+        return inputs
 
     def expected(self, inputs: DeviceInputs, config: Config) -> ExpectedResults | None:
         """A schedule's expected results; None if no function gives them and the default has not yet run."""

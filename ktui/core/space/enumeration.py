@@ -95,6 +95,12 @@ class KnobGroup:
         found = any(len(sweep.rows) for sweep in sweeps)
         return max(sum(sweep.count for sweep in sweeps) // len(sweeps), int(found))
 
+    @property
+    def work(self) -> int:
+        """About how many candidates `count` tests."""
+        sweep = self._first_sweep
+        return sweep.full_work if sweep.listable else sweep.work
+
     def count_one_by_one(self) -> int | None:
         """The exact count, also of rows too many to keep. None where that would take more than seconds."""
         if self.rows is not None:

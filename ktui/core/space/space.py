@@ -24,6 +24,9 @@ __all__ = ["Count", "Rows", "RuleEffect", "Space"]
 
 MAX_RULES = 1000
 _BATCH_ROWS = 1 << 16
+_RECOUNTING_WORK = 100_000_000
+"""Past this, what each rule alone removes is estimated from a sample, and not by counting the space without it."""
+_EFFECT_ROWS, _EFFECT_CELLS = 200, 256
 
 
 class Count(NamedTuple):
@@ -202,14 +205,37 @@ class Space:
 
     def rule_effects(self) -> list[RuleEffect]:
         everything, valid = self._with_rules(()).count(), self.count()
+        is_costly = len(self.rules) * sum(group.work for group in self._groups) > _RECOUNTING_WORK
+        sample = self.sample(np.random.default_rng(0), _EFFECT_ROWS) if is_costly and self._listed is None else ()
         effects = []
         for at, rule in enumerate(self.rules):
             alone = self._with_rules((rule,)).count()
-            without = self._with_rules(self.rules[:at] + self.rules[at + 1 :]).count()
+            if len(sample):
+                without = Count(valid.valid + int(valid.valid * self._gain_without(at, np.asarray(sample))), False)
+            else:
+                without = self._with_rules(self.rules[:at] + self.rules[at + 1 :]).count()
             removes, only = max(everything.valid - alone.valid, 0), max(without.valid - valid.valid, 0)
             exact = valid.exact and alone.exact and without.exact
             effects.append(RuleEffect(rule, removes, min(only, removes), exact, parse(rule).is_condition))
         return effects
+
+    def _gain_without(self, at: int, sample: Rows) -> float:
+        """Estimate the share by which dropping a rule grows the space, by varying its knobs in valid schedules."""
+        first = sum(len(parse(rule).conjuncts) for rule in self.rules[:at])
+        own = self._rules[first : first + len(parse(self.rules[at]).conjuncts)]
+        axes = sorted({axis for part in own for axis in part.axes})
+        sizes, rng = [self.sizes[axis] for axis in axes], np.random.default_rng(0)
+        if (cells := math.prod(sizes)) <= _EFFECT_CELLS:
+            varied = np.indices(sizes).reshape(len(axes), 1, cells)
+        else:
+            varied = np.array([rng.integers(size, size=(len(sample), _EFFECT_CELLS)) for size in sizes])
+        columns = dict(enumerate(sample.T[:, :, None])) | dict(zip(axes, varied, strict=True))
+        others, mine = (np.ones((len(sample), varied.shape[2]), bool) for _ in range(2))
+        for part in self._rules:
+            if not set(part.axes).isdisjoint(axes):
+                target = mine if part in own else others
+                target &= part.holds([columns[axis] for axis in part.axes])
+        return float(np.mean((others & ~mine).sum(axis=1) / np.maximum((others & mine).sum(axis=1), 1)))
 
     @cached_property
     def _value_indices(self) -> dict[str, dict[Any, int]]:

@@ -144,3 +144,13 @@ def test_without_memory_for_a_list_nothing_is_missed_and_samples_stay_uniform(mo
     assert space.count() == (pytest.approx(len(everything), rel=0.2), False)
     assert space.count_patiently() == (len(everything), True)
     assert space.sample(rng(), 1500).mean(axis=0) == pytest.approx(everything.mean(axis=0), abs=0.3)
+
+
+def test_what_each_of_many_rules_alone_removes_is_estimated_near_the_count(monkeypatch):
+    knobs = {f"K{i}": [1, 2, 4, 8, 16] for i in range(7)}
+    rules = [f"K{i} * K{(i + 2) % 7} <= 64 and K{i} + K{(i + 1) % 7} < 24" for i in range(7)] + ["K0 * K2 <= 128"]
+    counted = [effect.removes_alone for effect in Space(knobs, rules).rule_effects()]
+    monkeypatch.setattr("ktui.core.space.space._RECOUNTING_WORK", 0)
+    estimated = Space(knobs, rules).rule_effects()
+    assert [effect.removes_alone for effect in estimated] == pytest.approx(counted, rel=0.3)
+    assert counted[-1] == 0 < counted[0] and not any(effect.exact for effect in estimated)
