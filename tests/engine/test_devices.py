@@ -99,6 +99,7 @@ def test_when_one_device_breaks_the_other_goes_on_and_no_schedule_is_blamed(prob
         for name in ("faults", f"faults-{runner.pid}"):
             (tmp_path / name).write_text("broken")
         (note,) = wait_for(lambda: [note for note in fresh(study).notes if "is lost" in note.text], "the loss")
+        (tmp_path / "faults").unlink()  # The other device's final has a new runner.
         count = study.state.revision.trial_count
         wait_for(lambda: fresh(study).revision.trial_count > count + 3, "the search to go on")
     assert all(candidate.ok for candidate in study.state.revision.trials)

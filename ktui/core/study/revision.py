@@ -107,11 +107,6 @@ class Revision:
         return self.problem.number
 
     @property
-    def trial_count(self) -> int:
-        """Trials on the shapes that the problem now names: what the budget counts."""
-        return sum(len(self.by_shape[shape.key]) for shape in self.problem.shapes)
-
-    @property
     def values(self) -> dict[str, list[Value]]:
         """Each knob's values, with those that only known schedules have."""
         return with_values_of(self.problem.known, self.problem.knobs)
@@ -122,9 +117,12 @@ class Revision:
             self.final_trials.clear()
         self.problem = opened
         self.known = {schedule_id(config) for config in opened.known}
-        for shape in opened.shapes:
-            self.fields[shape.key] = shape.fields
-            self.by_shape.setdefault(shape.key, {})
+        self.shapes = [shape.key for shape in opened.shapes]
+        for key, shape in zip(self.shapes, opened.shapes, strict=True):
+            self.fields[key] = shape.fields
+            self.by_shape.setdefault(key, {})
+        self.trial_count = sum(len(self.by_shape[key]) for key in self.shapes)
+        """Trials on the shapes that the problem now names: what the budget counts."""
 
     def get(self, shape: str, id: str) -> Candidate | None:
         return self.by_shape.get(shape, {}).get(id)
@@ -166,6 +164,7 @@ class Revision:
             number = failed.number
             self.statuses[failed.status] -= 1
             self.final_trials.pop(trial.shape, None)
+        self.trial_count += trial.id not in self.by_shape[trial.shape]
         candidate = Candidate(number, trial, trial.id, trial.shape, trial.config, *outcome)
         candidate.summarise()
         self.trials[number - 1 : number] = [candidate]

@@ -59,7 +59,7 @@ class StudyState:
 
     @property
     def shapes(self) -> list[str]:
-        return [shape.key for shape in self.revision.problem.shapes]
+        return self.revision.shapes
 
     @property
     def strategy(self) -> str:

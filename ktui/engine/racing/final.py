@@ -49,7 +49,8 @@ class Final:
     async def run(self) -> None:
         state = self._state
         while shapes := [shape for shape in state.shapes if state.needs_final(shape)]:
-            await self._decide(shapes[0], self._seconds(len(shapes)))
+            for done, shape in enumerate(shapes):
+                await self._decide(shape, self._seconds(len(shapes) - done))
         if needs_judging(state):
             await self._judge()
 
@@ -79,7 +80,7 @@ class Final:
         if not winner.ok:
             self._count_rejections([winner], any_passed=False)
             return  # The shape still needs its final, and gets it again without this schedule.
-        passed = verifier.passed.get((shape, winner.id), [])
+        passed = verifier.passed.get((shape, winner.id), {}).values()
         fields = state.revision.fields[shape]
         baseline = await self._baseline(shape)
         event = Raced(

@@ -1,7 +1,8 @@
 """Checking finalists on fresh inputs, edge shapes and the other shapes, before one may win."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ktui.bench.protocol import STRESSES
 from ktui.bench.runner import Runner
@@ -23,7 +24,8 @@ DISQUALIFYING_ELSEWHERE = (Status.WRONG, Status.CRASH)
 """The failures on another shape that keep a schedule from winning. Being too slow or large there does not."""
 
 
-class Test(NamedTuple):
+@dataclass(eq=False)
+class Test:
     name: str
     fields: Fields
     seed: int = 0
@@ -31,6 +33,10 @@ class Test(NamedTuple):
     repeats: int = 1
     alone: bool = False
     """Whether it runs in a process in which no other schedule has."""
+
+    @cached_property
+    def shape(self) -> str:
+        return shape_key(self.fields)
 
 
 class FinalistVerifier:
@@ -43,7 +49,10 @@ class FinalistVerifier:
         self._rejected: dict[Candidate, Failure] = {}
         self._unusable: set[str] = set()
         self._seen_alone: set[str] = set()
-        self.passed: dict[tuple[str, str], list[Test]] = {}
+        self.passed: dict[tuple[str, str], dict[str, Test]] = {}
+        """By shape and schedule, the tests that it has passed, by name."""
+        shapes = writer.state.revision.problem.shapes
+        self._shape_tests = [Test(f"the shape {describe(shape.fields)}", shape.fields) for shape in shapes]
 
     def before_race(self, shape: str) -> list[Test]:
         """The tests that every finalist takes."""
@@ -57,14 +66,13 @@ class FinalistVerifier:
 
     def after_race(self, shape: str) -> list[Test]:
         """The tests that only the winner takes, since there may be many: the study's other shapes."""
-        others = [other.fields for other in self._writer.state.revision.problem.shapes if other.key != shape]
-        return [Test(f"the shape {describe(fields)}", fields) for fields in others]
+        return [test for test in self._shape_tests if test.shape != shape]
 
     async def examine_alone(self, candidate: Candidate) -> None:
         """Check a schedule in a new process, where nothing that another has left can help it. Once for all shapes."""
         if candidate.id not in self._seen_alone:
             first_test = self.before_race(candidate.shape)[:1]
-            await self.examine([candidate], [test._replace(name=ALONE, alone=True) for test in first_test])
+            await self.examine([candidate], [replace(test, name=ALONE, alone=True) for test in first_test])
             self._seen_alone.update([candidate.id] * candidate.ok)
 
     async def examine(self, candidates: list[Candidate], tests: list[Test], known_only: bool = False) -> None:
@@ -74,14 +82,14 @@ class FinalistVerifier:
         """
         for test in tests:
             for candidate in (candidate for candidate in candidates if candidate.ok):
-                key = (candidate.id, shape_key(test.fields), test.seed, test.stress, test.alone)
+                key = (candidate.id, test.shape, test.seed, test.stress, test.alone)
                 if known_only and not self._writer.state.revision.get(key[1], candidate.id):
                     continue
                 if key not in self._outcomes:
                     self._outcomes[key] = await self._take(candidate, test)
                 outcome = self._outcomes[key]
-                if outcome is True and test not in self.passed.setdefault((candidate.shape, candidate.id), []):
-                    self.passed[candidate.shape, candidate.id].append(test)
+                if outcome is True:
+                    self.passed.setdefault((candidate.shape, candidate.id), {})[test.name] = test
                 elsewhere = not test.seed
                 if isinstance(outcome, Failure) and (not elsewhere or outcome.status in DISQUALIFYING_ELSEWHERE):
                     self._rejected[candidate] = outcome
@@ -93,7 +101,7 @@ class FinalistVerifier:
         revision = self._writer.state.revision
         if test.name in self._unusable or not revision.allows(candidate.config, test.fields):
             return False
-        if not test.seed and (tried := revision.get(shape_key(test.fields), candidate.id)):
+        if not test.seed and (tried := revision.get(test.shape, candidate.id)):
             # What it was rejected for elsewhere says nothing of this shape, and may no longer be checked.
             if tried.ok or not tried.rejection or tried.rejection.checked_on in (None, test.fields):
                 return tried.ok or self._rejected.get(tried, Failure(tried.status, tried.reason, tried.log))

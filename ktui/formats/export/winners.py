@@ -94,7 +94,7 @@ def warnings(state: StudyState) -> list[str]:
     if None in finals:
         found.append("The final has not run: these are the leaders so far, without the harder check or a fresh race.")
     if missing := [shape for shape in state.shapes if not state.best(shape)]:
-        found.append(f"There is no winner{''.join(f' for {shape};' for shape in missing if shape).rstrip(';')}.")
+        found.append(f"There is no winner{f' for {listing(missing)}' if missing[0] else ''}.")
     disturbances = sorted({final.disturbed for final in finals if final and final.disturbed})
     found += [f"Samples in the final were disturbed: {why}." for why in disturbances]
     caveats = sorted({final.baseline_caveat(problem.device) for final in finals if final} - {""})
