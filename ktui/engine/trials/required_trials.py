@@ -7,12 +7,16 @@ from ktui.core.schedule import Config, schedule_id
 from ktui.core.states import Origin, Stage
 from ktui.core.study.actions import Retime, Try
 from ktui.core.study.live_status import Job
+from ktui.core.study.revision import Candidate
 from ktui.core.study.revision_verdict import best_earlier_revision
 from ktui.core.study.state import StudyState
 
 OLD_LEADERS = 3
 CROSS_SHARE = 0.3
 """The most of a budget that goes on measuring each shape's leader on the other shapes."""
+SHAPES_PER_TRIAL = 20
+"""Listing those trials takes a pass over the shapes, so a list serves for one trial for each this many."""
+RACE_CALLS, LEAST_SEARCH_SHARE = 2, 0.25
 
 
 class RequiredTrials:
@@ -22,6 +26,9 @@ class RequiredTrials:
         self._state, self.has_plan = state, plan is not None
         self._plan = [(shape, config) for config in reversed(plan or []) for shape in state.shapes]
         self._passed_over: list[tuple[str, Config]] = []
+        self._crossings: list[Job] = []
+        self._listed_at, self._final_calls = -1, (0, 0)
+        self._device_s, self._timed = 0.0, 0
         self._inherited: list[tuple[str, Config]] = []
         if before := best_earlier_revision(state):
             old = state.at_revision(before.number)
@@ -60,17 +67,29 @@ class RequiredTrials:
         """Put back the plan's schedules that were skipped, which the new steering may allow."""
         self._plan += reversed(self._passed_over)
         self._passed_over.clear()
+        self._listed_at = -1
 
     def cross_shape_trials(self) -> list[Job]:
         """Each calibration shape's leader on all the other shapes, those that lead the most weight first."""
+        revision = self._state.revision
+        self._crossings = [job for job in self._crossings if job.id not in revision.by_shape[job.shape]]
+        since = revision.trial_count - self._listed_at
+        if self._listed_at < 0 or since >= len(revision.shapes) // SHAPES_PER_TRIAL or (since and not self._crossings):
+            self._list_crossings()
+        return [job for job in self._crossings if (job.shape, job.id) not in revision.pruned]
+
+    def _list_crossings(self) -> None:
         state, weights = self._state, dict[str, float]()
-        shapes = sorted(state.revision.problem.shapes, key=lambda shape: shape.held_out)
-        configs: dict[str, Config] = {}
-        for shape in shapes if len(shapes) > 1 else []:
-            if not shape.held_out and (best := state.best(shape.key)):
-                configs[best.id], weights[best.id] = best.config, weights.get(best.id, 0.0) + shape.weight
-        order = sorted(weights, key=lambda id: (-weights[id], self._mean_ratio(id)))
-        return list(self._jobs(((shape.key, configs[id]) for id in order for shape in shapes), Origin.CROSS))
+        shapes = list(zip(state.shapes, state.revision.problem.shapes, strict=True))
+        searched = [(key, shape.weight) for key, shape in shapes if not shape.held_out and len(shapes) > 1]
+        leaders = [(best, weight) for key, weight in searched if (best := state.best(key))]
+        for best, weight in leaders:
+            weights[best.id] = weights.get(best.id, 0.0) + weight
+        bests, configs = [best for best, _ in leaders], {best.id: best.config for best, _ in leaders}
+        order = sorted(weights, key=lambda id: (-weights[id], self._mean_ratio(id, bests)))
+        keys = [key for key, shape in sorted(shapes, key=lambda pair: pair[1].held_out)]
+        self._crossings = list(self._jobs(((key, configs[id]) for id in order for key in keys), Origin.CROSS))
+        self._listed_at = state.revision.trial_count
 
     def cross_shape_trials_due(self, wanted: int, trials_left: int | None, elapsed_s: float) -> bool:
         trials, seconds = self._state.budget
@@ -82,7 +101,26 @@ class RequiredTrials:
         return self.search_seconds_left(elapsed_s) <= min(needed_s, CROSS_SHARE * seconds)
 
     def search_seconds_left(self, elapsed_s: float) -> float:
-        return self._state.search_ends_s - elapsed_s
+        """With several shapes, the search ends early enough for all their finals."""
+        state = self._state
+        ends_s = state.search_ends_s
+        if len(state.shapes) > 1 and self._timed and (seconds := state.budget.seconds) is not None:
+            call_s = min(elapsed_s / max(state.revision.trial_count, 1), 2 * self._device_s / self._timed)
+            ends_s = min(ends_s, max(seconds - self._calls_in_final() * call_s, LEAST_SEARCH_SHARE * seconds))
+        return ends_s - elapsed_s
+
+    def count_device_time(self, seconds: float) -> None:
+        """Note how long a trial held its device."""
+        self._device_s, self._timed = self._device_s + seconds, self._timed + 1
+
+    def _calls_in_final(self) -> int:
+        """About how often the final would call a device: to check finalists, to race, and for untried shapes."""
+        state, revision = self._state, self._state.revision
+        if self._final_calls[0] != revision.trial_count:
+            fields = [min(len(revision.by_shape[key]), state.settings.finalists) for key in revision.shapes]
+            checks = sum(fields) * (1 + len(revision.problem.edge_shapes)) + len(self.cross_shape_trials())
+            self._final_calls = revision.trial_count, checks + RACE_CALLS * sum(map(bool, fields))
+        return self._final_calls[1]
 
     def still_wanted(self, job: Job) -> bool:
         state = self._state
@@ -98,16 +136,16 @@ class RequiredTrials:
         return state.steering.allows_proposal(job.id, job.config, fields)
 
     def _jobs(self, pairs: Iterator[tuple[str, Config]], origin: Origin) -> Iterator[Job]:
+        revision, last, id = self._state.revision, None, ""
         for shape, config in pairs:
-            job, revision = Job(schedule_id(config), shape, config, Stage.QUEUED, origin), self._state.revision
-            is_known = revision.get(shape, job.id) or (shape, job.id) in revision.pruned
-            is_due = not is_known or (origin == Origin.USER and self._state.awaits_retry(shape, job.id))
-            if is_due and revision.in_space(config, shape) and self.still_wanted(job):
-                yield job
+            id, last = id if config is last else schedule_id(config), config
+            is_known = id in revision.by_shape[shape] or (shape, id) in revision.pruned
+            if not is_known or (origin == Origin.USER and self._state.awaits_retry(shape, id)):
+                job = Job(id, shape, config, Stage.QUEUED, origin)
+                if revision.in_space(config, shape) and self.still_wanted(job):
+                    yield job
 
-    def _mean_ratio(self, id: str) -> float:
-        state = self._state
-        judged = [shape.key for shape in state.revision.problem.shapes if not shape.held_out]
-        pairs = [(state.revision.get(shape, id), state.best(shape)) for shape in judged]
-        ratios = [mine.median_ms / best.median_ms for mine, best in pairs if mine and best]
+    def _mean_ratio(self, id: str, bests: list[Candidate]) -> float:
+        pairs = [(self._state.revision.get(best.shape, id), best) for best in bests]
+        ratios = [mine.median_ms / best.median_ms for mine, best in pairs if mine]
         return sum(ratios) / len(ratios)

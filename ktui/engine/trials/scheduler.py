@@ -164,6 +164,8 @@ class TrialScheduler:
                 raise WorkerLost
             run.site = min(sites, key=lambda site: load[site] / len(sites[site]))
             await run.run(sites[run.site][0], self._first_by_digest, lambda: self._wait_for_turn(run))
+            if run.device_s:
+                self._required.count_device_time(run.device_s)
         except WorkerLost:
             if not run.dropped:
                 self._requeued.append((run.job, run.predicted_ms))

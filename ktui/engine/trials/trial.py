@@ -36,7 +36,7 @@ class TrialRun:
     ) -> None:
         self._writer, self._pool, self._dispatcher = writer, pool, dispatcher
         self.job, self.predicted_ms, self._on_change = job, predicted_ms, on_change
-        self.site = ""
+        self.site, self.device_s = "", 0.0
         self.dropped = False
         """Set by steering. The run ends at its next step, and leaves no trace."""
 
@@ -86,8 +86,9 @@ class TrialRun:
                 )
                 return
             self._enter(Stage.RUNNING)
-            best = self._writer.state.best(job.shape)
+            best, start = self._writer.state.best(job.shape), time.monotonic()
             result = await worker.call(Runner.measure, inputs, schedule, best.median_ms if best else math.inf)
+            self.device_s = time.monotonic() - start
             if isinstance(result, Timing):
                 self._pool.report(worker, result.telemetry)
             if not (inputs.standard and inputs.standard.id == job.id):
