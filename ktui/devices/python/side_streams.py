@@ -28,7 +28,7 @@ class SideStreamCheck:
         """Raise KernelFailure if the device stays busy after the current stream has finished."""
         busy_ms = self._require_idle_after(launch, restore, count=1, hold_cycles=0)
         if busy_ms < LONG_MS:
-            self._require_idle_after(launch, restore, LAUNCHES, HEAD_START_CYCLES)
+            self._require_idle_after(launch, restore, LAUNCHES, LAUNCHES * HEAD_START_CYCLES // 2)
 
     @contextmanager
     def refusing_early_writes(self) -> Iterator[None]:

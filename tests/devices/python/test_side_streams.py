@@ -12,7 +12,7 @@ from ktui.devices.cuda.compiling.toolchain import Request
 from ktui.devices.cuda.device import CudaDevice
 from ktui.devices.cuda.driver import load_driver
 from ktui.devices.protocol import DeviceOptions
-from ktui.devices.python.gpu import Gpu
+from ktui.devices.python.gpu import HEAD_START_CYCLES, Gpu
 from tests import fake_gpu
 from tests.devices.contract.harness import Harness
 
@@ -75,7 +75,8 @@ class PycudaGpu(Gpu):
         self.cuda.Context.synchronize()
 
     def spin(self, cycles):
-        self._spin.prepared_async_call((1, 1), (1, 1, 1), None, cycles // 200)
+        """Never for less than at first, since ktui shortens it by real time, and this clock is virtual."""
+        self._spin.prepared_async_call((1, 1), (1, 1, 1), None, cycles and max(cycles, HEAD_START_CYCLES) // 200)
 
     def event(self):
         return self.cuda.Event()
