@@ -9,6 +9,7 @@ from typing import Concatenate
 
 from msgspec import structs
 
+from ktui.bench.inputs.argument_layouts import LayoutCache
 from ktui.bench.loading.problem_source import ProblemSource
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import InputError, KtuiError
@@ -17,6 +18,7 @@ from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices import compile_cache, device_kind
+from ktui.devices.call_compiler import CallCompiler
 from ktui.devices.protocol import Compiler
 from ktui.process.supervisor import P, ProcessDied, R, SupervisedProcess
 
@@ -33,7 +35,10 @@ def pool_size(cores: int, devices: int) -> int:
 
 
 def open_compiler(program: Program, device: DeviceInfo, source: ProblemSource | None = None) -> Compiler:
-    return device_kind(device.kind).open_compiler(program, device, source.load if source else None)
+    compiler = device_kind(device.kind).open_compiler(program, device, source.load if source else None)
+    if isinstance(compiler, CallCompiler):
+        compiler.take_arguments_from(LayoutCache())
+    return compiler
 
 
 class Builder:
@@ -60,6 +65,9 @@ class Builder:
                     return build
         return self._compile(config, fields, earlier)
 
+    def listings(self, config: Config, fields: Fields) -> dict[str, str]:
+        return self._compiler.listings(config, fields)
+
     def _compile(self, config: Config, fields: Fields, earlier: Program | None) -> Build:
         return (open_compiler(earlier, self._device) if earlier else self._compiler).build(config, fields)
 
@@ -69,6 +77,7 @@ class CompilePool:
         self, program: Program, device: DeviceInfo, size: int, timeout_s: float, source: ProblemSource | None = None
     ) -> None:
         self._timeout_s, self.size = timeout_s, size if device.can.compiles_ahead else 0
+        self._calls_ahead = device.calls_ahead
         builder = partial(Builder, program, device, source)
         self.children = [SupervisedProcess(builder, {"OPENBLAS_NUM_THREADS": "1"}) for _ in range(self.size)]
         self._idle = asyncio.LifoQueue[SupervisedProcess[Builder]]()
@@ -88,7 +97,10 @@ class CompilePool:
         try:
             build = await self._call(Builder.build, config, fields, earlier)
         except (ProcessDied, ChildProcessError) as error:
-            return Build(Status.COMPILE_ERROR, f"the compiler did not finish: {error}", getattr(error, "log", ""))
+            # A call on stand-in tensors may crash where the real one does not, so the runner decides.
+            excused = self._calls_ahead and getattr(error, "status", None) == Status.CRASH
+            status = Status.OK if excused else Status.COMPILE_ERROR
+            return Build(status, f"the compiler did not finish: {error}", getattr(error, "log", ""))
         compile_ms = round((asyncio.get_running_loop().time() - start) * 1000, 1)
         return structs.replace(build, metrics=build.metrics | {"compile_ms": compile_ms})
 

@@ -8,6 +8,7 @@ from msgspec import structs
 from ktui.bench.compile_pool import Builder, CompilePool
 from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.bench.inputs.parameter_check import mismatch
+from ktui.bench.loading.problem_source import ProblemSource
 from ktui.bench.protocol import STANDARD, BuiltSchedule, InputSpec, RunnerSetup
 from ktui.bench.runner import Runner
 from ktui.core.device_info import Build, DeviceInfo
@@ -31,7 +32,11 @@ class NoAnswers(InputError):
 
 
 def compile_all(
-    program: Program, device: DeviceInfo, configs: Sequence[Config], inputs: HostInputs
+    program: Program,
+    device: DeviceInfo,
+    configs: Sequence[Config],
+    inputs: HostInputs,
+    source: ProblemSource | None = None,
 ) -> tuple[str, list[Build]]:
     """The compiler's identity, and the schedules' builds, made on all cores and checked against the arguments.
 
@@ -42,11 +47,14 @@ def compile_all(
         built = await pool.build(config, inputs.fields)
         if built.status != Status.OK:
             return built
+        if device.calls_ahead and (built.reason or not built.symbols):
+            reason = f"cannot be compiled with no GPU; {built.reason or 'it launches no Triton kernel'}"
+            return structs.replace(built, status=Status.LAUNCH_ERROR, reason=reason)
         reason = mismatch(program, built, inputs, config) or _tensor_map_fault(inputs, config, device)
         return structs.replace(built, status=Status.LAUNCH_ERROR, reason=reason, log="") if reason else built
 
     async def build_all() -> tuple[str, list[Build]]:
-        pool = CompilePool(program, device, min(usable_cores(), len(configs)), Settings().compile_timeout_s)
+        pool = CompilePool(program, device, min(usable_cores(), len(configs)), Settings().compile_timeout_s, source)
         try:
             identity, count = await pool.identity(), max(ALIKE_FAILURES, pool.size)
             builds = await asyncio.gather(*(build(pool, config) for config in configs[:count]))
@@ -76,7 +84,8 @@ class InProcessRunner:
     def __init__(self, setup: RunnerSetup, selector: str = "0") -> None:
         self._program, self._runner = setup.program, Runner(setup, selector)
         self.device = self._runner.info()
-        self._builder = Builder(setup.program, self.device, setup.source) if self.device.can.compiles_ahead else None
+        builds = self.device.can.compiles_ahead and not self.device.can.compiles_on_call
+        self._builder = Builder(setup.program, self.device, setup.source) if builds else None
         self.compiler = self._builder.identity() if self._builder else ""
 
     def build(self, config: Config, fields: Fields, program: Program | None = None) -> BuiltSchedule:

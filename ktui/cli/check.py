@@ -20,7 +20,7 @@ from ktui.cli._output import echo, echo_json, json_option, printable
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.failure import Failure
-from ktui.core.problem.kernel import GridKernel, SourceKernel
+from ktui.core.problem.kernel import GridKernel, Python, SourceKernel
 from ktui.core.problem.problem import Problem, complete
 from ktui.core.problem.shape import parse_shape
 from ktui.core.schedule import Config, describe, schedule_id, with_values_of
@@ -69,18 +69,23 @@ def command(
     problem.check_space()
     fields, program = problem.sizes[0].fields, read_program(problem)
     configs = [_named_schedule(problem, knobs)] if knobs else problem.some_configs(1 if run else count, seed)
-    if not program.launches:
-        raise InputError("This problem has no source to compile; use `ktui run`.")
     target = None if run else device_kind(problem.kind).compile_target(problem, arch)
+    if not (program.launches or target or (run and problem.can.runs_kernels)):
+        launch = "`ktui check --run` or " * problem.can.runs_kernels
+        raise InputError(f"This problem has no source to compile; use {launch}`ktui run`.")
     if arch and not (target and target.arch == arch):
-        raise InputError("--arch is for compiling a CUDA kernel with no GPU; leave it out here.")
+        raise InputError("--arch is for compiling a CUDA or Triton kernel with no GPU; leave it out here.")
     inputs = HostInputs(problem, InputSpec(fields))
     unused = unused_knob_warnings(program, problem.knobs, inputs.argument_knobs)
     warnings = [*problem.warnings, *unused, *inputs.warnings, *problem.forbidden_known()]
     setup, launched = RunnerSetup(source, problem.kind, program, Settings()), {}
     if run:
         runner = InProcessRunner(setup)
-        device, compiler, built = runner.device, runner.compiler, runner.build(configs[0], fields)
+        device, compiler, built = (
+            runner.device,
+            runner.compiler or runner.device.driver,
+            runner.build(configs[0], fields),
+        )
         builds = [built.build]
         if built.build.status == Status.OK:
             failure, verified = _check(runner, built, inputs, warnings)
@@ -90,7 +95,7 @@ def command(
                 launched = _launched(inputs, configs[0], device, verified)
     else:
         device = target or InProcessRunner(setup).device
-        compiler, builds = compile_all(program, device, configs, inputs)
+        compiler, builds = compile_all(program, device, configs, inputs, source)
 
     results = list(zip(configs, builds, strict=False))
     if as_json:
@@ -134,6 +139,8 @@ def _check(
 def _launched(inputs: HostInputs, config: Config, device: DeviceInfo, verified: str) -> dict[str, Any]:
     """Describe the launches and checks of a run that passed, for the JSON output."""
     problem, fields, launches = inputs.problem, inputs.fields, []
+    for function in (k.function for k in problem.launches if isinstance(k, Python)):
+        launches.append({"function": getattr(function, "__name__", "the kernel")})
     for launch in (k for k in problem.launches if isinstance(k, SourceKernel)):
         geometry = launch.geometry(config, fields) if isinstance(launch, GridKernel) else ()
         sizes = dict(zip(("grid", "block"), geometry, strict=False))
@@ -182,4 +189,5 @@ def _show(title: str, results: list[tuple[Config, Build]]) -> None:
     if failed := next(((c, b) for c, b in unusable if b.status != Status.PRUNED and b.log), None):
         config, build = failed
         lines = [f"The first failure, {describe(config)}:", *build.log.expandtabs().splitlines()[:LOG_LINES]]
-        echo("", *map(printable, lines), "", "To compile it again:", printable(build.command))
+        again = ["", "To compile it again:", build.command] if build.command else []
+        echo("", *map(printable, [*lines, *again]))

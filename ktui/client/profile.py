@@ -18,6 +18,7 @@ from pathlib import Path
 from ktui.analysis.profiling import ncu
 from ktui.analysis.profiling.counters import DEFAULT_SET, METRICS, counters_in
 from ktui.analysis.profiling.profile import FOLDER, VERSION, Profile, ProfileStatus, encode
+from ktui.client.problem_files import triton_kernel_names
 from ktui.client.selectors import find_shape, require_id
 from ktui.client.study import Study
 from ktui.core.errors import InputError, KtuiError
@@ -86,8 +87,8 @@ class Profiler:
         # ncu expands macros such as %p in the name that it exports to, so it is never given the study's own path.
         with tempfile.TemporaryDirectory(prefix="ktui-") as scratch:
             report = Path(scratch, f"{stem}.ncu-rep")
-            command = self._command(candidate, report)
-            reading, log = self._collect(command, report, self._kernels(candidate))
+            command = self._command(candidate, report, kernels := self._kernels(candidate))
+            reading, log = self._collect(command, report, kernels)
             kept = Path(shutil.move(report, folder)).name if report.exists() else ""
         result = Profile(
             version=VERSION,
@@ -111,11 +112,14 @@ class Profiler:
     def _kernels(self, candidate: Candidate) -> list[str]:
         if self.kernel:
             return [self.kernel]
-        names = [ncu.function_name(launch.function) for launch in self.study.state.revision.problem.program.launches]
+        revision = self.study.state.revision
+        if revision.problem.device.calls_ahead:
+            return triton_kernel_names(revision.problem, candidate.config, revision.fields[candidate.shape])
+        names = [ncu.function_name(launch.function) for launch in revision.problem.program.launches]
         return [ncu.function_name(str(candidate.config.get(name, name))) for name in names]
 
-    def _command(self, candidate: Candidate, report: Path) -> list[str]:
-        kernels = "|".join(map(re.escape, dict.fromkeys(self._kernels(candidate))))
+    def _command(self, candidate: Candidate, report: Path, names: list[str]) -> list[str]:
+        kernels = "|".join(map(re.escape, dict.fromkeys(names)))
         return [
             self.program or "ncu",
             *("--clock-control", "none"),

@@ -28,10 +28,12 @@ class DeviceInfo(Struct, frozen=True, omit_defaults=True):
     """Whether the kernel runs on the cores that compile, so that other work must pause while it is timed."""
     limits: dict[str, int] = {}
     """The hardware limits that this kind's compiler needs in order to prune schedules."""
+    calls_ahead: bool = False
+    """The compile pool calls this Python kernel on stand-in tensors, which builds and prunes its Triton launches."""
 
     @property
     def can(self) -> Capabilities:
-        return CAPABILITIES[self.kind]
+        return CAPABILITIES[self.kind]._replace(compiles_ahead=True) if self.calls_ahead else CAPABILITIES[self.kind]
 
 
 class Telemetry(Struct, frozen=True, omit_defaults=True):

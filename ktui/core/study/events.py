@@ -3,6 +3,7 @@
 from msgspec import Struct, field
 
 from ktui.core.device_info import HOST_CLOCK, DeviceInfo, Peaks
+from ktui.core.problem.autotuned import AutotunedKernel
 from ktui.core.problem.program import Program
 from ktui.core.problem.shape import Shape
 from ktui.core.schedule import Config, Fields, Value
@@ -73,11 +74,13 @@ class Opened(Base, frozen=True):
     """The knobs that the kernel's arguments depend on."""
     variables: dict[str, str] = {}
     """The environment variables that were set, of those that change how a kernel is compiled or run."""
+    autotuned: AutotunedKernel | None = None
+    """For a kernel that `ktui capture` recorded."""
 
     @property
     def names_gpu_kernels(self) -> bool:
         """Whether a profiler can be told which kernels are the schedule's, with no help from the user."""
-        return self.device.can.has_profiler and bool(self.program.launches)
+        return self.device.can.has_profiler and (bool(self.program.launches) or self.device.calls_ahead)
 
     @property
     def standard(self) -> Config | None:

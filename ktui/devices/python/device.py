@@ -37,7 +37,7 @@ class PythonDevice(DeviceWithBuffers):
 
     def load(self, program: Program, build: Build, config: Config, fields: Fields, arguments: Arguments) -> Launcher:
         values = {name: self._value(name, argument) for name, argument in arguments.items()}
-        calls = [_bind(launch, values, config, fields) for launch in self._launches]
+        calls = [bind(launch, values, config, fields) for launch in self._launches]
         arrays = {name: values[name] for name, argument in arguments.items() if isinstance(argument, Placed)}
         placed = [argument for argument in arguments.values() if isinstance(argument, Placed)]
         streams = SideStreamCheck(self.framework, placed) if isinstance(self.framework, Gpu) else None
@@ -125,7 +125,7 @@ class PythonLauncher:
         self._framework.assign(target, value)
 
 
-def _bind(launch: Python, values: Mapping[str, Any], config: Config, fields: Fields) -> Call:
+def bind(launch: Python, values: Mapping[str, Any], config: Config, fields: Fields) -> Call:
     """Bind a function's arguments: all of them in call order if it takes them, or else those that it names."""
     function, names = launch.function, list(values if launch.args is None else launch.args)
     positional = [values[name] for name in names]
@@ -148,6 +148,10 @@ def _bind(launch: Python, values: Mapping[str, Any], config: Config, fields: Fie
             problems.append(str(error))
     offered = ", ".join([*names, *(f"{knob}=..." for knob in config)])
     raise InputError(f"Cannot call {_name(function)}{signature} with ({offered}): {problems[0]}. Make them agree.")
+
+
+def keywords_text(config: Config) -> str:
+    return "".join(f"{name}={value!r},\n" for name, value in config.items())
 
 
 def _is_array(value: object) -> bool:

@@ -85,6 +85,13 @@ def open_framework(framework: str, device: str, index: int, cold: bool) -> Frame
     return opened
 
 
+def triton_device_name(interpreted: bool) -> str:
+    """The name that a study gives to the device on which this process launches Triton kernels."""
+    cuda = library("torch").cuda
+    name = str(cuda.get_device_name()) if cuda.device_count() else host_info("python").name
+    return f"{EMULATORS['TRITON_INTERPRET'][1]} on {name}" if interpreted else name
+
+
 def library(name: str) -> Any:
     try:
         return import_module(name)

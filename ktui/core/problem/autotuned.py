@@ -1,0 +1,67 @@
+"""What a study knows of a kernel that was captured from a program's `@triton.autotune`."""
+
+import math
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
+
+from msgspec import Struct
+
+from ktui.core.schedule import Config
+
+UNSET = "unset"
+"""A knob's value in a schedule whose `triton.Config` does not give it."""
+OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
+"""The knobs that are parameters of `triton.Config` itself."""
+
+
+class AutotunedKernel(Struct, frozen=True, omit_defaults=True):
+    name: str
+    digest: str
+    """A hash of its code, helpers, constants and heuristics, by which `ktui.apply` knows it again."""
+    launch_digest: str = ""
+    """A hash of the grid functions, hooks and pruning."""
+    files: dict[str, str] = {}
+    """The text of the user's files that all those are defined in, by path."""
+    prunes: bool = False
+    expressions: list[str] = []
+    """The knob values that stand for Python expressions, such as "None", and not for text."""
+    hooks: list[tuple[Config, str]] = []
+    """If any of the author's configs has a `pre_hook`: each of them, with the name of its hook or ""."""
+
+
+@runtime_checkable
+class CapturedFunction(Protocol):
+    def describe(self) -> AutotunedKernel:
+        """Load the kernel from its source as that is now."""
+
+
+def describe_captured(launches: Sequence[object]) -> AutotunedKernel | None:
+    functions = (getattr(launch, "function", None) for launch in launches)
+    return next((function.describe() for function in functions if isinstance(function, CapturedFunction)), None)
+
+
+def nearest(schedule: Config, authors: Sequence[Config], hooked: Sequence[bool]) -> int:
+    """The index of the author's config whose `pre_hook` a schedule gets.
+
+    A knob counts for more the better its value tells those with a hook from those without, as a split of K does.
+    """
+    deciding = [
+        knob
+        for knob in schedule
+        if len({(a.get(knob), h) for a, h in zip(authors, hooked, strict=True)}) == len({a.get(knob) for a in authors})
+    ]
+
+    def distance(knob: str, other: Config) -> float:
+        mine, theirs = schedule[knob], other.get(knob, UNSET)
+        if isinstance(mine, str) or isinstance(theirs, str) or min(mine, theirs) <= 0:
+            return float(mine != theirs)
+        return abs(math.log2(mine / theirs))
+
+    def rank(index: int) -> tuple[bool, bool, float]:
+        other = authors[index]
+        # Where a deciding knob asks for a hook, it gets one: a needless hook costs time, and a missing one the answer.
+        wanted = any(h and a.get(k) == schedule[k] for a, h in zip(authors, hooked, strict=True) for k in deciding)
+        total = sum(distance(knob, other) for knob in schedule)
+        return total > 0, wanted and not hooked[index], total
+
+    return min(range(len(authors)), key=rank)
