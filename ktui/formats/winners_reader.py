@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,7 @@ class Pick(Struct, frozen=True):
     """False if `shape` is only the nearest to the one asked for."""
     median_ms: float
     id: str
+    distance: float = 0.0
 
 
 class Winners(Struct, frozen=True):
@@ -49,6 +50,8 @@ class Winners(Struct, frozen=True):
     timing_source: str = ""
     device: dict[str, Any] = {}
     warnings: list[str] = []
+    triton: dict[str, str] = {}
+    """For a captured kernel: its name and the digest of its code."""
 
     def config(self, /, **shape: Any) -> Config:
         """The schedule for a shape. `pick` also says where it came from."""
@@ -68,12 +71,17 @@ class Winners(Struct, frozen=True):
             if any(winner.shape.get(name) != first[name] for winner in self.winners):
                 raise InputError(f"The winners differ in {name}, so give its value too.")
         fields = first | {name: plain_value(value, name) for name, value in shape.items()}
-        for winner in sorted(self.winners, key=lambda winner: _distance(winner.shape, fields)):
-            if math.isfinite(_distance(winner.shape, fields)) and self._suits(winner, fields):
-                return Pick(winner.config, winner.shape, winner.shape == fields, winner.median_ms, winner.id)
+        for pick in self.ranked(fields):
+            return pick
         raise InputError(
             f"No winner suits {describe(fields)}: each breaks a rule, failed there or has other text fields. Tune it."
         )
+
+    def ranked(self, fields: Fields) -> Iterator[Pick]:
+        """The winners that may be used on a shape, the nearest first."""
+        for winner in sorted(self.winners, key=lambda winner: _distance(winner.shape, fields)):
+            if math.isfinite(distance := _distance(winner.shape, fields)) and self._suits(winner, fields):
+                yield Pick(winner.config, winner.shape, winner.shape == fields, winner.median_ms, winner.id, distance)
 
     def _suits(self, winner: Winner, fields: Fields) -> bool:
         values = fields | winner.config

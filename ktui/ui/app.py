@@ -46,7 +46,12 @@ class Ktui(App[None]):
     TITLE = "ktui"
 
     def __init__(
-        self, opening: Opening | None, theme: str | None = None, keymap: Keymap | None = None, ascii: bool = False
+        self,
+        opening: Opening | None,
+        theme: str | None = None,
+        keymap: Keymap | None = None,
+        ascii: bool = False,
+        offered: Sequence[LaunchRequest] = (),
     ) -> None:
         super().__init__(driver_class=driver_for(partial(setattr, self, "_terminal")), ansi_color=True)
         self._terminal: Driver | None = None
@@ -60,7 +65,7 @@ class Ktui(App[None]):
         self._colours = COLOR_SYSTEMS.get(self.console.color_system or "", ColorSystem.EIGHT_BIT)
         fitting = FEW_COLOURS if self._colours == ColorSystem.STANDARD else DEFAULT
         self.canvas = Canvas(self._draw, load_theme(theme or fitting, self._colours), ascii)
-        self._opening = opening
+        self._opening, self._offered = opening, offered
         self._stale = self._frame_asked = self._leaving = False
         self._drawn_at = self._next_frame_at = self._message_until = 0.0
 
@@ -138,7 +143,7 @@ class Ktui(App[None]):
     do_quit = leave
 
     def do_home(self) -> None:
-        self._show(HomeScreen(self, self._launch))
+        self._show(HomeScreen(self, self._launch, self._offered))
 
     def do_help(self) -> None:
         open_help(self)

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+from collections.abc import Sequence
 
 from ktui.client.protocol import LaunchRequest
 from ktui.core.formatting import plain
@@ -18,8 +19,17 @@ SWITCH_S = 0.001
 """The thread switch interval. A key passes three threads, and waits this long at each while an analysis runs."""
 
 
-def run_app(launch: LaunchRequest | None, theme: str | None = None, ascii: bool = False, mouse: bool = True) -> None:
-    """Run the app on a launch, or on the home screen for None. Raises the error that kept it from starting."""
+def run_app(
+    launch: LaunchRequest | None,
+    theme: str | None = None,
+    ascii: bool = False,
+    mouse: bool = True,
+    offered: Sequence[LaunchRequest] = (),
+) -> None:
+    """Run the app on a launch, or on the home screen for None. Raises the error that kept it from starting.
+
+    The home screen lists `offered` first: the kernels of a captured program.
+    """
     preferences = load_preferences()
     theme = chosen_theme(theme, preferences.theme)  # A bad one is refused before an engine starts.
     opening = Opening(launch) if launch else None
@@ -30,7 +40,7 @@ def run_app(launch: LaunchRequest | None, theme: str | None = None, ascii: bool 
             from ktui.ui.app import Ktui
 
             gc.freeze()
-        app = Ktui(opening, theme, preferences.keymap, ascii or not shows_unicode())
+        app = Ktui(opening, theme, preferences.keymap, ascii or not shows_unicode(), offered)
     except BaseException:
         if opening:
             opening.cancel()

@@ -13,11 +13,13 @@ FORMATS = {
     "csv": "ktui.formats.export.trials_csv",
     "header": "ktui.formats.export.c_header",
     "defines": "ktui.formats.export.c_defines",
+    "triton": "ktui.formats.export.triton_configs",
+    "vllm": "ktui.formats.vllm",
     "t4": "ktui.formats.recordings.t4",
     "kernel-tuner": "ktui.formats.recordings.kernel_tuner",
 }
-NEED_A_WINNER = ("winners", "header", "defines")
-HOLD_ONE_SHAPE = ("defines", "t4", "kernel-tuner")
+NEED_A_WINNER = ("winners", "header", "defines", "triton", "vllm")
+HOLD_ONE_SHAPE = ("defines", "vllm", "t4", "kernel-tuner")
 
 
 def export(state: "StudyState", format: str = "winners", shape: str | None = None) -> str:

@@ -16,7 +16,7 @@ from ktui.ui.modals.base import Choice, Field, Pager, Prompt, Question, copy
 from ktui.ui.model.session import PROFILE_QUEUE, Row, Session, name_of
 from ktui.ui.widgets.cell_grid import Line, wrap
 
-SUFFIXES = {"csv": ".csv", "header": ".h"}
+SUFFIXES = {"csv": ".csv", "header": ".h", "triton": ".triton.py"}
 SASS_MARGINS = re.compile(r"^ {8}(/\*\w+\*/) {12}", re.MULTILINE)
 """The margins of a SASS listing, which are cut because most instructions would wrap at 80 columns."""
 
@@ -76,7 +76,7 @@ def profile(session: Session, rows: list[Row]) -> None:
     from ktui.analysis.profiling.counters import COUNTER_SETS
 
     if not session.problem.names_gpu_kernels:
-        raise InputError("Nsight Compute profiles CUDA kernels only.")
+        raise InputError("Nsight Compute profiles CUDA kernels only, Triton's among them.")
     ids = [row.id for row in rows]
 
     def work(counter_set: str) -> dict[str, str]:

@@ -21,12 +21,12 @@ def nearby_problems() -> dict[Path, str]:
     """The problem files under the working folder, each with a one-line description."""
     examples = bundled("examples")
     paths = (path for path in _walk(Path(), DEPTH) if not path.resolve().is_relative_to(examples))
-    return _problems(itertools.islice(paths, MOST_FILES))
+    return problems_among(itertools.islice(paths, MOST_FILES))
 
 
 def example_problems() -> dict[Path, str]:
     """The bundled examples with their descriptions; the CPU one, which runs anywhere, comes first."""
-    return _problems(sorted(_walk(bundled("examples"), 0), key=lambda path: path.name != CPU))
+    return problems_among(sorted(_walk(bundled("examples"), 0), key=lambda path: path.name != CPU))
 
 
 def _walk(folder: Path, depth: int) -> Iterator[Path]:
@@ -41,7 +41,7 @@ def _walk(folder: Path, depth: int) -> Iterator[Path]:
         return
 
 
-def _problems(paths: Iterable[Path]) -> dict[Path, str]:
+def problems_among(paths: Iterable[Path]) -> dict[Path, str]:
     return {path: about for path in paths if (about := _about(path)) is not None}
 
 

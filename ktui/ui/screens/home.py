@@ -3,7 +3,7 @@
 import itertools
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from ktui.client.protocol import LaunchRequest
 from ktui.client.spawn import plan_launch
 from ktui.storage.catalog import StudySummary, list_studies
 from ktui.ui.formatting import ago, brief_path
-from ktui.ui.model.find_problems import example_problems, nearby_problems
+from ktui.ui.model.find_problems import example_problems, nearby_problems, problems_among
 from ktui.ui.widgets.base import Rows, Shell
 from ktui.ui.widgets.cell_grid import Sheet, cells_in
 from ktui.ui.widgets.footer import draw_footer, draw_long_message, draw_title
@@ -33,8 +33,11 @@ class Entry(NamedTuple):
 class HomeScreen(Rows):
     hints = (("down", "move"), ("open", "open or start"), "theme")
 
-    def __init__(self, shell: Shell, launch: Callable[[LaunchRequest], None]) -> None:
+    def __init__(
+        self, shell: Shell, launch: Callable[[LaunchRequest], None], offered: Sequence[LaunchRequest] = ()
+    ) -> None:
         self._shell, self._launch = shell, launch
+        self._offered = {request.path: request for request in offered}
         self._entries: list[Entry] = []
         self._files: list[Entry] | None = None
         self._due = 0.0
@@ -85,7 +88,9 @@ class HomeScreen(Rows):
     def do_open(self) -> None:
         if self._entries:
             entry = self._entries[self.index]
-            self._launch(LaunchRequest(entry.path) if entry.study else plan_launch(entry.path))
+            self._launch(
+                LaunchRequest(entry.path) if entry.study else self._offered.get(entry.path) or plan_launch(entry.path)
+            )
 
     def _list_entries(self) -> list[Entry]:
         if self._files is None:
@@ -94,7 +99,9 @@ class HomeScreen(Rows):
             self._files += [Entry("Examples", str(path), path.stem, about) for path, about in examples]
         began, studies = time.thread_time(), list_studies()
         self._due += WAIT_PER_WORK * (time.thread_time() - began)
-        return [*map(_study_entry, studies), *self._files]
+        section, described = "The program's kernels, the costliest first", problems_among(map(Path, self._offered))
+        kernels = [Entry(section, str(path), path.stem, about) for path, about in described.items()]
+        return [*kernels, *map(_study_entry, studies), *self._files]
 
     def _show(self, entries: list[Entry]) -> None:
         path = self._entries[self.index].path if self._entries else ""

@@ -1,0 +1,117 @@
+"""What a capture saves beside a problem file: the kernel's launches, and how their tensors lie in memory."""
+
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from ktui.core.errors import InputError
+from ktui.core.schedule import Config, Fields, Value, schedule_id
+from ktui.core.versions import refuse_newer
+from ktui.formats.files import read_json
+
+VERSION = 1
+INDEX = "launches.json"
+Role = Literal["input", "updated", "partly written", "written"]
+
+
+class View(Struct):
+    """A tensor argument."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements, as PyTorch counts them."""
+    offset: int
+    """In bytes, from the start of its block."""
+
+
+class Block(Struct):
+    """A stretch of memory, with the arguments that overlap in it."""
+
+    views: list[View]
+    size: int
+    role: Role = "input"
+    flat: bool = False
+    """It is checked as one array, since its views differ or the kernel writes beyond them."""
+    file: str = ""
+    """Its bytes before the launch; empty where the kernel never reads them."""
+
+
+class SavedLaunch(Struct):
+    id: str
+    fields: Fields
+    blocks: list[Block]
+    scalars: dict[str, Value]
+    call: str
+    """The file with the kernel, its grid, its hooks and its other arguments, pickled."""
+    sources: dict[str, str]
+    """For each file that those functions are defined in, the file with its text at the time."""
+    ran: Config
+    configs: list[Config]
+    """The author's, with any that their pruning made."""
+    in_grid: list[str]
+    """The knobs that the grid depends on."""
+    calls: int = 0
+    seconds: float = 0.0
+
+    @property
+    def files(self) -> set[str]:
+        return {self.call, *self.sources.values(), *(block.file for block in self.blocks)} - {""}
+
+
+class Traits(Struct):
+    """What a kernel's source shows about its parameters."""
+
+    read: set[str] = set()
+    written: set[str] = set()
+    accumulated: set[str] = set()
+    """Updated by atomics."""
+    tiles: set[str] = set()
+    unmasked: set[str] = set()
+    """Tile sizes for which some access has no mask, so that a larger tile could overrun."""
+    looped: set[str] = set()
+    """Those that a loop's bounds or step depend on."""
+    has_loop: bool = False
+    has_dot: bool = False
+    follows_addresses: bool = False
+    """It makes pointers from numbers, which mean nothing in another process."""
+
+
+class SavedKernel(Struct):
+    name: str
+    file: str
+    traits: Traits
+    import_path: list[str]
+    environment: dict[str, str]
+    device: str
+    """"cpu" or "cuda"."""
+    version: int = VERSION
+    launches: list[SavedLaunch] = []
+    folder: str = ""
+    """Where this was written. If it has moved, the sources are first looked for as if they had moved with it."""
+    fileless: list[str] = []
+    """The sources that were no files once the program had ended, such as a notebook's cells."""
+    problem_digest: str = ""
+    """Of the problem file as it was written, which tells whether the user has edited it."""
+
+    @property
+    def configs(self) -> list[Config]:
+        """The author's configs on all shapes, without repeats."""
+        configs = [config for launch in self.launches for config in launch.configs]
+        return list({schedule_id(config): config for config in configs}.values())
+
+
+def read_kernel(folder: Path) -> SavedKernel:
+    if not (folder / INDEX).is_file():
+        raise InputError(
+            f"There are no captured inputs in {folder}. Keep them with the problem file, or capture again."
+        )
+    document = read_json(folder / INDEX)
+    refuse_newer(folder / INDEX, document.get("version") if isinstance(document, dict) else None, VERSION)
+    try:
+        return msgspec.convert(document, SavedKernel)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{folder / INDEX} is damaged ({error}). Capture the program again.") from None

@@ -1,0 +1,63 @@
+"""Launching a captured call again, on a problem's arrays and with any schedule."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ktui.capture.arguments import first_byte
+from ktui.capture.records import SavedLaunch
+from ktui.capture.schedules import authors_configs, config_for, survives_pruning
+from ktui.capture.source.pickling import unpickle
+from ktui.capture.source.rebuilding import Sources
+from ktui.core.schedule import Value, describe
+from ktui.core.states import Status
+from ktui.devices.protocol import KernelFailure
+from ktui.devices.triton.internals import Launch, allocate_with
+
+
+class Replay:
+    """The call is unpickled once, around empty tensors, which are then pointed at each run's memory."""
+
+    def __init__(self, saved: SavedLaunch, data: bytes, sources: Sources, torch: Any, device: str) -> None:
+        self._saved, self._torch, self._device = saved, torch, device
+        views = (view for block in saved.blocks for view in block.views)
+        self._tensors = {view.name: torch.empty(0, dtype=getattr(torch, view.dtype), device=device) for view in views}
+        self.launch: Launch = unpickle(data, sources, self._tensor)
+        self._configs: dict[str, Any] = {}
+        self._bound: object = None
+
+    def run(self, given: Mapping[str, Any], knobs: Mapping[str, Value]) -> None:
+        self._bind(given)
+        if (key := describe(knobs)) not in self._configs:
+            config = config_for(dict(knobs), authors_configs(self.launch))
+            if not survives_pruning(self.launch, config):
+                raise KernelFailure(Status.PRUNED, "the author's early_config_prune rules it out")
+            self._configs[key] = config
+        self.launch.run(self._configs[key])
+
+    def release(self) -> None:
+        """Let go of the arrays, so that the device can free them."""
+        for tensor in self._tensors.values():
+            tensor.set_()
+        self._bound = None
+
+    def _bind(self, given: Mapping[str, Any]) -> None:
+        torch, arrays = self._torch, [given[block.views[0].name] for block in self._saved.blocks]
+        if (addresses := [array.data_ptr() for array in arrays]) == self._bound:
+            return
+        for block, array in zip(self._saved.blocks, arrays, strict=True):
+            start = array.storage_offset() * array.element_size() - first_byte(block)
+            for view in block.views:
+                tensor = self._tensors[view.name]
+                offset = (start + view.offset) // tensor.element_size()
+                tensor.set_(array.untyped_storage(), offset, view.shape, view.strides)
+        self.launch.replace({name: given[name] for name in self._saved.scalars})
+        allocate_with(lambda size, *_: torch.empty(size, dtype=torch.int8, device=self._device))
+        self._bound = addresses
+
+    def _tensor(self, id: tuple[Any, ...]) -> Any:
+        if id[0] == "argument":
+            return self._tensors[id[1]]
+        _, dtype, shape, values = id
+        if values is None:
+            return self._torch.empty(shape, dtype=dtype, device="meta")
+        return self._torch.tensor(values, dtype=dtype).reshape(shape)

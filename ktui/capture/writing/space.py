@@ -1,0 +1,66 @@
+"""A captured kernel's space and tolerances, from the author's configs and what its source shows."""
+
+import re
+
+from ktui.bench.checking.accuracy import TOLERANCES
+from ktui.capture.records import SavedKernel, SavedLaunch
+from ktui.core.schedule import Value
+
+MOST_WARPS, MOST_STAGES, LEAST_DOT = 16, 8, 16
+PROGRAM_ORDER = re.compile(r"GROUP_(SIZE_)?M")
+"""The usual names of the knob that only sets the order in which a matrix product's tiles are taken."""
+SUMMING, TF32, EIGHT_BITS = 1e-3, 1e-2, 0.25
+ATOMIC_ROUNDING = 4
+"""Atomics round after each addition, in the output's own precision."""
+
+
+def space_of(kernel: SavedKernel) -> dict[str, tuple[list[Value], list[Value]]]:
+    """For each knob: its values, and those of them that the author did not list."""
+    space = {}
+    for knob in kernel.configs[0]:
+        theirs = list(dict.fromkeys(config[knob] for config in kernel.configs))
+        numbers = [value for value in theirs if type(value) is int]
+        added: list[Value] = []
+        if len(numbers) == len(theirs):
+            added = [step for step in _steps(kernel, knob, numbers) if step not in theirs]
+        space[knob] = sorted([*theirs, *added], key=lambda value: (isinstance(value, str), value)), added
+    return space
+
+
+def _steps(kernel: SavedKernel, knob: str, values: list[int]) -> list[int]:
+    """One value below the author's and one above, where those cannot change what is computed."""
+    traits, low, high = kernel.traits, min(values), max(values)
+    if knob == "num_warps":
+        return [step for step in (low // 2, high * 2) if 1 <= step <= MOST_WARPS]
+    if knob == "num_stages":
+        return [step for step in (low - 1, high + 1) if 1 <= step <= MOST_STAGES and traits.has_loop]
+    if not all(value > 0 and value.bit_count() == 1 for value in values):
+        return []
+    if PROGRAM_ORDER.fullmatch(knob) and knob not in traits.tiles:
+        return [step for step in (low // 2, high * 2) if step]
+    # A tile that neither the grid nor a loop makes up for has to hold all the data.
+    if knob not in traits.tiles or not (knob in traits.looped or any(knob in each.in_grid for each in kernel.launches)):
+        return []
+    return [low // 2] * (low // 2 >= (LEAST_DOT if traits.has_dot else 1)) + [high * 2] * (knob not in traits.unmasked)
+
+
+def tolerances(kernel: SavedKernel) -> float | dict[str, float] | None:
+    """The `rtol` for each floating-point output; or one for all, where the shapes differ in their outputs."""
+    each = [_tolerances(kernel, launch) for launch in kernel.launches]
+    loosest = {name: max(one.get(name, 0) for one in each) for found in each for name in found}
+    if len(set(loosest.values())) > 1 and all(found.keys() == loosest.keys() for found in each):
+        return loosest
+    return max(loosest.values(), default=None)
+
+
+def _tolerances(kernel: SavedKernel, launch: SavedLaunch) -> dict[str, float]:
+    floats = {view.name: view.dtype for block in launch.blocks for view in block.views if "float" in view.dtype}
+    # A matrix product runs in TF32, or on operands that were rounded to the inputs' precision.
+    narrowest = max((TOLERANCES.get(dtype, TOLERANCES["bfloat16"]) for dtype in floats.values()), default=0)
+    product = max(narrowest, TF32) if kernel.traits.has_dot and set(floats.values()) != {"float64"} else 0
+    found = {}
+    for name in (block.views[0].name for block in launch.blocks if block.role != "input"):
+        if dtype := floats.get(name):
+            own = TOLERANCES.get(dtype, EIGHT_BITS) * (ATOMIC_ROUNDING if name in kernel.traits.accumulated else 1)
+            found[name] = max(min(own, EIGHT_BITS), product, SUMMING * (dtype == "float32"))
+    return found

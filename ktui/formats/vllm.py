@@ -1,0 +1,61 @@
+"""vLLM's and SGLang's tuned config files: JSON that maps a batch size to a Triton config."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ktui.core.errors import InputError
+from ktui.core.formatting import listing
+from ktui.core.problem.autotuned import UNSET
+from ktui.core.schedule import Fields
+from ktui.formats.files import read_json
+
+if TYPE_CHECKING:
+    from ktui.core.study.state import StudyState
+
+BATCH_FIELDS = ("M", "m", "batch_size", "num_tokens", "batch", "tokens")
+
+
+def write(state: "StudyState", shape: str | None = None) -> str:
+    """With a shape, only the winners of those that differ from it in nothing but the batch size."""
+    shapes = {key: fields for key, fields in state.revision.fields.items() if key in state.shapes and state.best(key)}
+    batch = _batch_field(list(shapes.values()))
+    rest = {key: {name: value for name, value in fields.items() if name != batch} for key, fields in shapes.items()}
+    wanted = {name: v for name, v in state.revision.fields[shape or next(iter(shapes))].items() if name != batch}
+    if shape is None and (
+        other := [name for name in wanted if any(each[name] != wanted[name] for each in rest.values())]
+    ):
+        raise InputError(
+            f"A vLLM file has one config for each batch size ({batch}), but these shapes also differ in "
+            f"{listing(other)}. Name one with --shape, to write those that are like it."
+        )
+    configs = {}
+    for key in sorted((key for key in shapes if rest[key] == wanted), key=lambda key: shapes[key][batch]):
+        best = state.best(key)
+        assert best
+        captured = state.revision.problem.autotuned
+        configs[str(shapes[key][batch])] = {k: v for k, v in best.config.items() if not (captured and v == UNSET)}
+    if not configs:
+        raise InputError(f"There is no winner for {shape}, nor for it at another batch size.")
+    return json.dumps(configs, indent=4) + "\n"
+
+
+def _batch_field(shapes: list[Fields]) -> str:
+    whole = [name for name in shapes[0] if all(type(fields[name]) is int for fields in shapes)]
+    varying = [name for name in whole if len({fields[name] for fields in shapes}) > 1]
+    named = [name for name in BATCH_FIELDS if name in whole]
+    if named or len(varying or whole) == 1:
+        return (named or varying or whole)[0]
+    raise InputError(
+        f"A vLLM file goes by batch size, and no field of the shapes is plainly that. Name it {BATCH_FIELDS[0]}."
+    )
+
+
+def read_schedules(path: Path) -> list[dict[str, Any]]:
+    document = read_json(path)
+    entries = {k: v for k, v in document.items() if k != "triton_version"} if isinstance(document, dict) else {}
+    odd = [key for key, config in entries.items() if not (key.strip().isdigit() and isinstance(config, dict))]
+    if odd or not entries:
+        why = f"its entry {odd[0]!r} is not" if odd else "it has no entry that is"
+        raise InputError(f'{path} is not a vLLM config file: {why} a batch size with a config, as in "16": {{...}}.')
+    return list(entries.values())
