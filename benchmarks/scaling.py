@@ -18,8 +18,7 @@ import numpy as np
 import psutil
 
 import ktui
-from benchmarks.replay import Replay
-from benchmarks.search_quality import replays_in
+from benchmarks.replay import Replay, replays_in
 from ktui.core.problem.recording import Record
 from ktui.core.study.events import Event, Started, Stopped, Trial
 from ktui.storage.event_log import read_events

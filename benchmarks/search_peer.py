@@ -19,6 +19,8 @@ from ktui.formats.load_problem import read_data_spaces
 def rules_for(replay: Replay, folder: Path) -> list[str] | None:
     """Rules from the folder's T1 files that give exactly the recording's schedules, which hold none themselves."""
     knobs, records = replay.recording.knobs, replay.recording.records
+    if Space(knobs).cartesian == len(records):
+        return []
     for path in sorted(folder.glob("*.T1.json")):
         rules = [rule for rule in read_data_spaces(path).by_shape[0].rules if parse(rule).names <= knobs.keys()]
         rules = [rule for rule in rules if all(parse(rule).holds(record.config) for record in records)]

@@ -8,6 +8,11 @@ from ktui.core.problem.shape import Shape
 from ktui.core.schedule import Config, Fields, Value
 from ktui.core.states import Origin
 
+REPORTS = ("registers", "spill_bytes", "shared_bytes", "occupancy")
+"""The metrics of a build that the search learns to predict."""
+GAIN, SETTLED_CHANCE = 0.02, 0.2
+"""A search has settled when the chance that more trials gain over GAIN is below SETTLED_CHANCE."""
+
 
 class Observation(Struct, frozen=True):
     """The result of one schedule on one shape. A later one for the same pair replaces it."""
@@ -17,6 +22,14 @@ class Observation(Struct, frozen=True):
     config: Config
     time_ms: float | None
     """None for a schedule that failed, or that the device's limits pruned."""
+    build_s: float = 0.0
+    run_s: float = 0.0
+    """With `build_s`, what the trial cost. Both are 0 where that is not known."""
+    digest: str = ""
+    """Equal for schedules that built the same binary and launch it alike; empty where that is not known."""
+    reports: dict[str, float] = {}
+    put_off: bool = False
+    """The build was ended after `build_s`, unfinished. That is no result, and the schedule may be proposed again."""
 
 
 class Prior(Struct, frozen=True):
@@ -71,6 +84,16 @@ class Proposal(Struct, frozen=True):
     config: Config
     origin: Origin
     predicted_ms: float | None = None
+    build_limit_s: float | None = None
+    """A build that runs longer should be put off."""
+
+
+class Step(Struct, frozen=True):
+    proposals: list[Proposal]
+    warning: str = ""
+    """Empty unless the model is failing."""
+    gain_chance: float | None = None
+    """The chance that more trials gain over GAIN, averaged over the shapes; None where there is no estimate."""
 
 
 class SearchService(Protocol):
@@ -79,7 +102,5 @@ class SearchService(Protocol):
     def open(self, spec: SearchSpec, earlier: list[Prior]) -> None:
         """Start a search. `earlier` are priors that the user did not ask for, and are dropped if they do not fit."""
 
-    def step(
-        self, results: list[Observation], count: int, pending: list[Proposal], guidance: Guidance
-    ) -> tuple[list[Proposal], str]:
-        """Take `results`, and return the next proposals with a warning that is empty unless the model is failing."""
+    def step(self, results: list[Observation], count: int, pending: list[Proposal], guidance: Guidance) -> Step:
+        """Take `results`, and return the next proposals."""

@@ -6,15 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from ktui.core.problem.shape import Shape
-from ktui.core.search_protocol import Proposal
+from ktui.core.search_protocol import Observation, Proposal
 from ktui.core.space.space import Rows, Space
 from ktui.core.states import Origin
-from ktui.search.observations import ObservationTable, row_keys
+from ktui.search.observations import Floats, ObservationTable, row_keys
 
 _DRAWS_PER_SAMPLE = 16
 _SCAN_ROWS = 1024
 _NEIGHBOUR_VALUES = 32
 """A knob with more values than this offers only its nearest ones, and a sample, as neighbours."""
+_MOST_TO_SORT = 50_000
+_NEAREST = 600
+_CENTRES_KEPT = 8
 
 
 class AllowedSpace:
@@ -25,6 +28,7 @@ class AllowedSpace:
         self._whole = space
         self._sample: Rows | None = None
         self._draws = 0
+        self._nearest: dict[bytes, Rows] = {}
 
     @cached_property
     def rows(self) -> Rows | None:
@@ -42,6 +46,20 @@ class AllowedSpace:
             source = self._sample
         return source[rng.choice(len(source), min(count, len(source)), replace=False)]
 
+    def nearest(self, centre: Rows) -> Rows | None:
+        """The allowed rows that are most like `centre`; None if there are too many to sort."""
+        if self.rows is None or len(self.rows) > _MOST_TO_SORT:
+            return None
+        if (found := self._nearest.pop(centre.tobytes(), None)) is None:
+            distances = np.zeros(len(self.rows))
+            for axis, size in enumerate(self.space.sizes):
+                if size > 1:
+                    steps = np.abs(np.arange(size) - centre[axis])
+                    distances += (steps / (size - 1) + (steps > 0) / 4)[self.rows[:, axis]]
+            found = self.rows[np.argpartition(distances, min(_NEAREST, len(distances) - 1))[:_NEAREST]]
+        self._nearest = dict(list(self._nearest.items())[-_CENTRES_KEPT:]) | {centre.tobytes(): found}
+        return found
+
     def batches(self) -> Iterator[Rows]:
         for batch in self.space.batches() if self.rows is None else [self.rows]:
             yield from (batch[start : start + _SCAN_ROWS] for start in range(0, len(batch), _SCAN_ROWS))
@@ -56,6 +74,9 @@ class CandidatePool:
         self.space = allowed.space
         self.results = ObservationTable(len(self.space.names))
         self.pending: dict[bytes, Rows] = {}
+        self.put_off: dict[bytes, tuple[Rows, float]] = {}
+        """Schedules whose build was ended unfinished, and after how many seconds. They may be proposed again."""
+        self.latest_builds_s: list[float] = []
         self.pins = self._no_rows = np.empty((0, len(self.space.names)), np.int32)
         self._excluded: set[bytes] = set()
         self._allowed = allowed
@@ -73,10 +94,21 @@ class CandidatePool:
         self._scanned = self._no_rows
         """Rows scanned so far that have no result. One in flight stays here, since its trial may be dropped."""
 
-    def propose(self, row: Rows, origin: Origin, predicted_ms: float | None = None) -> Proposal:
+    def record(self, row: Rows, seen: Observation) -> None:
+        if row.tobytes() not in self.results.index_of:
+            self.latest_builds_s.append(seen.build_s)
+            self.put_off.pop(row.tobytes(), None)
+            if seen.put_off:
+                self.put_off[row.tobytes()] = row, seen.build_s
+        if not seen.put_off:
+            self.results.record(row, seen.time_ms, seen.build_s, seen.run_s, seen.digest, seen.reports)
+
+    def propose(
+        self, row: Rows, origin: Origin, predicted_ms: float | None = None, build_limit_s: float | None = None
+    ) -> Proposal:
         """Mark `row` as in flight, and return it as a proposal."""
         self.pending[row.tobytes()] = row
-        return Proposal(self.index, self.space.config(row), origin, predicted_ms)
+        return Proposal(self.index, self.space.config(row), origin, predicted_ms, build_limit_s)
 
     @property
     def spent(self) -> int:
@@ -86,6 +118,20 @@ class CandidatePool:
     @property
     def pending_rows(self) -> Rows:
         return np.array(list(self.pending.values())) if self.pending else self._no_rows
+
+    @property
+    def put_off_rows(self) -> Rows:
+        return np.array([row for row, _ in self.put_off.values()]) if self.put_off else self._no_rows
+
+    @property
+    def put_off_costs_s(self) -> Floats:
+        """A build that was put off is expected to take as long again."""
+        return np.array([2 * spent_s for _, spent_s in self.put_off.values()])
+
+    @property
+    def untried_share(self) -> float:
+        rows = self._allowed.rows
+        return 1.0 if rows is None else max(1 - len(self.results) / max(len(rows), 1), 0.05)
 
     def _available(self, rows: Rows) -> Rows:
         """Filter allowed `rows` down to those not tried, in flight or excluded: each once, in order."""
@@ -139,18 +185,27 @@ class CandidatePool:
             parts.append(rows)
         return np.concatenate(parts)
 
-    def mutants(self, centres: Rows, changes: int, count: int, rng: np.random.Generator) -> Rows:
-        """Rows, valid or not, that differ from one of `centres` in up to `changes` knobs.
+    def open_share(self, centre: Rows, rng: np.random.Generator) -> float:
+        """The share not yet tried of the valid schedules that differ from `centre` in one knob."""
+        rows = self.neighbours(centre[None], rng)
+        rows = rows[self._allowed.space.valid(rows) & (rows != centre).any(axis=1)]
+        return len(self._available(rows)) / len(rows) if len(rows) else 1.0
 
-        Rules often tie knobs together, so that no single change leads from one good schedule to the next.
+    def around(self, centre: Rows, count: int, rng: np.random.Generator) -> Rows:
+        """About `count` rows, valid or not, that differ from `centre` in a few knobs, mostly by a small step.
+
+        Rules often tie knobs together, so that no single change leads from one good schedule to the next. In a sparse
+        list hardly any change is valid, so where the space is small enough its nearest rows are looked up.
         """
-        sizes = np.array(self.space.sizes)
-        free = np.flatnonzero(sizes > 1)
-        if not len(centres) or not len(free):
-            return self._no_rows
-        rows = centres[rng.integers(len(centres), size=count)]
-        for axes in rng.choice(free, (changes, count)):
-            rows[np.arange(count), axes] = (rows[np.arange(count), axes] + rng.integers(1, sizes[axes])) % sizes[axes]
+        if (nearest := self._allowed.nearest(centre)) is not None:
+            return nearest[rng.integers(len(nearest), size=count)]
+        sizes, count = np.array(self.space.sizes), 2 * count
+        rows, each = np.tile(centre, (count, 1)), np.arange(count)
+        for change, axes in enumerate(rng.choice(np.flatnonzero(sizes > 1), (4, count))):
+            stepped = rows[each, axes] + rng.choice([-1, 1], count)
+            stays = (stepped >= 0) & (stepped < sizes[axes]) & (rng.random(count) < 0.7)
+            changed = np.where(stays, stepped, rng.integers(sizes[axes]))
+            rows[each, axes] = np.where(each % 3 + 2 > change, changed, rows[each, axes])
         return rows
 
 

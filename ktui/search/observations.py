@@ -1,10 +1,12 @@
 """The trial results that the search learns from, stored as arrays, one table for each shape."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ktui.core.search_protocol import GAIN, REPORTS
 from ktui.core.space.space import Rows
 
 Floats = NDArray[np.float64]
@@ -25,18 +27,31 @@ class ObservationTable:
         self.index_of: dict[bytes, int] = {}
         self._rows = np.empty((16, knob_count), np.int32)
         self._times_ms = np.empty(16)
+        self._details = np.empty((16, 2 + len(REPORTS)))
+        self.digests: list[str] = []
         self.version = 0
         """Counts the results recorded, including those that replace an earlier one."""
 
     def __len__(self) -> int:
         return len(self.index_of)
 
-    def record(self, row: Rows, time_ms: float | None) -> None:
+    def record(
+        self,
+        row: Rows,
+        time_ms: float | None,
+        build_s: float = 0.0,
+        run_s: float = 0.0,
+        digest: str = "",
+        reports: Mapping[str, float] | None = None,
+    ) -> None:
         index = self.index_of.setdefault(row.tobytes(), len(self.index_of))
         if index == len(self._rows):
             self._rows = np.concatenate([self._rows, self._rows])
             self._times_ms = np.concatenate([self._times_ms, self._times_ms])
+            self._details = np.concatenate([self._details, self._details])
         self._rows[index] = row
+        self._details[index] = [build_s, build_s + run_s, *((reports or {}).get(name, math.nan) for name in REPORTS)]
+        self.digests[index : index + 1] = [digest]
         self._times_ms[index] = math.inf if time_ms is None or math.isnan(time_ms) else max(time_ms, _SHORTEST_MS)
         self.version += 1
 
@@ -47,6 +62,24 @@ class ObservationTable:
     @property
     def times_ms(self) -> Floats:
         return self._times_ms[: len(self)]
+
+    @property
+    def builds_s(self) -> Floats:
+        return self._details[: len(self), 0]
+
+    @property
+    def costs_s(self) -> Floats:
+        return self._details[: len(self), 1]
+
+    @property
+    def reports(self) -> Floats:
+        """A column for each of REPORTS, with NaN where the compiler gave none."""
+        return self._details[: len(self), 2:]
+
+    @property
+    def since_gain(self) -> int:
+        """How many results have come since the first that is within GAIN of the best."""
+        return len(self) - 1 - int(np.argmax(self.times_ms <= self.best_ms * (1 + GAIN))) if len(self) else 0
 
     @property
     def best_ms(self) -> float:

@@ -16,6 +16,7 @@ from ktui.search.observations import row_keys
 from ktui.search.strategies.base import Exhaustive, Random, Strategy
 from ktui.search.strategies.differential_evolution import Evolution
 from ktui.search.strategies.guided import Guided
+from ktui.search.tuning import DEFAULT_TUNING, Tuning
 
 STRATEGIES: dict[str, type[Strategy]] = {"guided": Guided, "random": Random, "exhaustive": Exhaustive, "de": Evolution}
 
@@ -23,7 +24,7 @@ STRATEGIES: dict[str, type[Strategy]] = {"guided": Guided, "random": Random, "ex
 class Searcher:
     """Runs the chosen strategy over all shapes. Raises InputError for a prior or feature that does not fit."""
 
-    def __init__(self, spec: SearchSpec) -> None:
+    def __init__(self, spec: SearchSpec, tuning: Tuning = DEFAULT_TUNING) -> None:
         self._spec = spec
         self._spaces: dict[str, Space] = {}
         self._excluded_rules: list[str] = []
@@ -32,15 +33,17 @@ class Searcher:
         self._pools = [CandidatePool(at, shape, self._allowed[at]) for at, shape in enumerate(shapes)]
         self._space = self._allowed[0].space
         rng = np.random.default_rng(spec.seed % 2**64)
-        self._strategies = {name: kind(spec, self._pools, rng) for name, kind in STRATEGIES.items()}
+        self._strategies = {name: kind(spec, self._pools, rng, tuning) for name, kind in STRATEGIES.items()}
         self.warning = ""
+        self.gain_chance: float | None = None
+        """As of the latest proposal: the chance that more trials gain over 2%. None where there is no estimate."""
 
     def tell(self, observations: Sequence[Observation]) -> None:
         """Record results, also of schedules that were never proposed or that break the current rules."""
         for observation in observations:
             row = self._space.row(observation.config)
             if row is not None and 0 <= observation.shape < len(self._pools):
-                self._pools[observation.shape].results.record(row, observation.time_ms)
+                self._pools[observation.shape].record(row, observation)
 
     def ask(self, count: int, pending: Sequence[Proposal], guidance: Guidance) -> list[Proposal]:
         """Up to `count` valid schedules, none observed, pending or excluded; none only when none is left.
@@ -60,6 +63,7 @@ class Searcher:
                 pools.remove(pool)
             else:
                 proposals.append(proposal)
+        self.gain_chance = None if self.warning else strategy.gain_chance()
         return proposals
 
     def _pick(self, strategy: Strategy, pool: CandidatePool) -> Proposal | None:

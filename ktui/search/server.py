@@ -5,7 +5,7 @@ import sys
 from msgspec import structs
 
 from ktui.core.errors import InputError
-from ktui.core.search_protocol import Guidance, Observation, Prior, Proposal, SearchService, SearchSpec
+from ktui.core.search_protocol import Guidance, Observation, Prior, Proposal, SearchService, SearchSpec, Step
 from ktui.search.searcher import Searcher
 
 
@@ -21,8 +21,7 @@ class SearchServer(SearchService):
         except InputError:
             self._searcher = Searcher(spec)
 
-    def step(
-        self, results: list[Observation], count: int, pending: list[Proposal], guidance: Guidance
-    ) -> tuple[list[Proposal], str]:
+    def step(self, results: list[Observation], count: int, pending: list[Proposal], guidance: Guidance) -> Step:
         self._searcher.tell(results)
-        return self._searcher.ask(count, pending, guidance), self._searcher.warning
+        proposals = self._searcher.ask(count, pending, guidance)
+        return Step(proposals, self._searcher.warning, self._searcher.gain_chance)

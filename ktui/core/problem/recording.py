@@ -16,6 +16,15 @@ class Record(Struct, frozen=True, gc=False):
     reason: str = ""
     compile_ms: float = 0.0
 
+    @property
+    def build_s(self) -> float:
+        return self.compile_ms / 1000
+
+    @property
+    def run_s(self) -> float:
+        """With `build_s`, what the trial cost in the recorded run."""
+        return sum(self.samples_ms) / 1000
+
 
 class Recording(Struct, frozen=True):
     name: str

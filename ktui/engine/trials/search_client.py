@@ -80,18 +80,17 @@ class SearchClient:
                 await self._open_search()
                 results, self._unsent = self._observations(sorted(self._unsent)), set()
                 guidance = self._guidance(at_random or falls_back)
-                step = self._process.call_within(ASK_S, SearchService.step, results, count, under_way, guidance)
-                proposals, warning = await step
+                step = await self._process.call_within(ASK_S, SearchService.step, results, count, under_way, guidance)
             except (ProcessDied, RuntimeError) as error:
                 self._process.close()
                 self._failures += not getattr(error, "killed", False)
                 if self._failures >= MOST_FAILURES:
                     raise KtuiError(f"The search keeps failing, even at random. It last said: {error}") from None
                 continue
-            self.warning = "The model keeps failing, so schedules are picked at random." if falls_back else warning
+            self.warning = "The model keeps failing, so schedules are picked at random." if falls_back else step.warning
             self._random_steps = self._random_steps + 1 if falls_back else 0
             self._failures = FAILURES_BEFORE_RANDOM if falls_back and self._random_steps < RANDOM_STEPS else 0
-            return [(self._spec.shapes[proposal.shape].key, proposal) for proposal in proposals]
+            return [(self._spec.shapes[proposal.shape].key, proposal) for proposal in step.proposals]
 
     async def _open_search(self) -> None:
         if self._is_open and self._process.alive:

@@ -56,7 +56,7 @@ class Features:
         self._fields = spec.fields
         self.encoding = KnobEncoding(spec.knobs)
         self._values = {name: as_column(values) for name, values in spec.knobs.items()}
-        self._sizes = _widest(spec.knobs)
+        self.sizes = _widest(spec.knobs)
         self._extents = _widest({name: seen for name, seen in spec.fields.items() if len(seen) >= _MIN_EXTENTS})
         known = {*spec.knobs, *spec.fields}
         self._user_features = [feature for feature in map(parse, spec.features) if feature.names <= known]
@@ -85,7 +85,7 @@ class Features:
         scope = self._scope(rows, fields)
         for column in self.encoding.columns:
             yield column.name, column.table[rows[:, column.axis]]
-        sizes = {name: scope[name].astype(float) for name in self._sizes}
+        sizes = {name: scope[name].astype(float) for name in self.sizes}
         for a, b in combinations(sizes, 2):
             yield f"{a}*{b}", sizes[a] * sizes[b]
             yield f"{a}/{b}", sizes[a] / sizes[b]

@@ -19,7 +19,7 @@ class Settings(NamedTuple):
     rows_per_leaf: int = 2
 
 
-ONLINE = Settings(trees=25, leaves=12, learning_rate=0.2)
+ONLINE = Settings(trees=20, leaves=10, learning_rate=0.25)
 """For a study's own trials: few rows, refitted often."""
 PRIOR = Settings(trees=80, leaves=16, learning_rate=0.12)
 OFFLINE = Settings(trees=400, leaves=48, learning_rate=0.04, rows_per_leaf=3)

@@ -6,7 +6,7 @@ from ktui.core.problem.shape import Shape
 from ktui.core.search_protocol import Guidance, Observation, SearchSpec
 from ktui.core.space.space import Space
 from ktui.search.searcher import Searcher
-from ktui.search.surrogate.gbdt import Trees
+from ktui.search.surrogate.gaussian_process import GaussianProcess
 from tests.search.landscapes import BEST, KNOBS, RULES, TILES, bowl, padded, play, spec
 from tests.support import read_recording, shared
 
@@ -102,7 +102,7 @@ def test_measuring_goes_on_while_the_model_fails(monkeypatch):
     searcher = Searcher(spec())
     play(searcher, 5)
     with monkeypatch.context() as patch:
-        patch.setattr(Trees, "fit", broken)
+        patch.setattr(GaussianProcess, "predict", broken)
         assert [each.origin for each in searcher.ask(3, [], Guidance())] == ["random"] * 3
         assert "libgomp" in searcher.warning
     assert searcher.ask(1, [], Guidance())[0].origin == "model"
