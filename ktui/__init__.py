@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from ktui.client.tune import tune
     from ktui.core.errors import DeviceError, InputError, KtuiError
     from ktui.core.problem.arguments import Alias, Constant, InOut, Output, Scratch, Strided, Value
-    from ktui.core.problem.kernel import C, Cuda, OpenCL, Python
+    from ktui.core.problem.command import Command
+    from ktui.core.problem.kernel import C, Cuda, CudaHost, OpenCL, Python
     from ktui.core.problem.problem import Problem
     from ktui.core.problem.tensor_map import TensorMap
     from ktui.formats.winners_reader import load_winners
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "ktui.core.problem.arguments": ("Alias", "Constant", "InOut", "Output", "Scratch", "Strided", "Value"),
     "ktui.core.errors": ("DeviceError", "InputError", "KtuiError"),
-    "ktui.core.problem.kernel": ("C", "Cuda", "OpenCL", "Python"),
+    "ktui.core.problem.command": ("Command",),
+    "ktui.core.problem.kernel": ("C", "Cuda", "CudaHost", "OpenCL", "Python"),
     "ktui.core.problem.problem": ("Problem",),
     "ktui.core.problem.tensor_map": ("TensorMap",),
     "ktui.client.study": ("Study",),
@@ -27,8 +29,9 @@ _HOMES = {
 }
 
 __all__ = [
-    "Alias", "C", "Constant", "Cuda", "DeviceError", "InOut", "InputError", "KtuiError", "OpenCL", "Output", "Problem",
-    "Python", "Scratch", "Strided", "Study", "TensorMap", "Value", "load_winners", "tune",
+    "Alias", "C", "Command", "Constant", "Cuda", "CudaHost", "DeviceError", "InOut", "InputError", "KtuiError",
+    "OpenCL", "Output", "Problem", "Python", "Scratch", "Strided", "Study", "TensorMap", "Value", "load_winners",
+    "tune",
 ]  # fmt: skip
 
 

@@ -134,7 +134,8 @@ def _failure_as_result(method: RunnerMethod[P, T]) -> RunnerMethod[P, T | Failur
 class Runner:
     def __init__(self, setup: RunnerSetup, selector: str) -> None:
         self._setup, self._problem, self._selector = setup, setup.source.load(), selector
-        options = DeviceOptions(setup.settings.cold, setup.settings.seed)
+        settings = setup.settings
+        options = DeviceOptions(settings.cold, settings.seed, settings.timeout_s, settings.compile_timeout_s, _allow)
         self._device = device_kind(setup.kind).open_device(self._problem, selector, options)
         self._input_cache = InputCache(self._problem, self._device, setup.scratch)
         self._needs_warming = self._device.info.timing not in ("recorded", "synthetic")
@@ -274,6 +275,10 @@ class Runner:
         seen = {"memory_bytes": telemetry.memory_bytes, "other_processes": telemetry.other_processes}
         metrics = metrics | {name: float(value) for name, value in seen.items() if value}
         return Timing(samples, metrics, sampler.dropped, sampler.disturbed, telemetry)
+
+
+def _allow(seconds: float) -> None:
+    deadline.current.expect(seconds, deadline.current.read()[2])
 
 
 def _has_children() -> bool:

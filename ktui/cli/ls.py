@@ -1,12 +1,14 @@
 """`ktui ls`: list the user's studies."""
 
 import time
+from typing import Any
 
 import click
 import msgspec
 
 from ktui.cli._output import echo, echo_json, json_option
-from ktui.storage.catalog import find_study, list_studies, summarize
+from ktui.core.errors import KtuiError
+from ktui.storage.catalog import StudySummary, find_study, list_studies, summarize
 
 
 @click.command("ls")
@@ -16,7 +18,7 @@ def command(study: str | None, as_json: bool) -> None:
     """List your studies, running ones first, or just the one named."""
     entries = [summarize(find_study(study))] if study else list_studies()
     if as_json:
-        echo_json(msgspec.to_builtins(entries))
+        echo_json([_status(entry) | msgspec.to_builtins(entry) for entry in entries])
         return
     if not entries:
         click.echo("There are no studies yet. `ktui demo` starts one.")
@@ -29,3 +31,14 @@ def command(study: str | None, as_json: bool) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _status(entry: StudySummary) -> dict[str, Any]:
+    """The rest of a study's status. Unlike the table, this reads its whole log."""
+    from ktui.cli._status import VERSION, status
+    from ktui.client.study import Study
+
+    try:
+        return status(Study(entry.study))
+    except KtuiError as error:
+        return {"version": VERSION, "error": str(error)}

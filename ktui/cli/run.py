@@ -10,7 +10,8 @@ from typing import Any
 import click
 
 from ktui.cli._options import search_options
-from ktui.cli._output import echo
+from ktui.cli._output import json_option
+from ktui.cli._status import json_document, status
 from ktui.cli._summary import heading, progress_line, summary
 from ktui.client import tune
 from ktui.client.priors import matching_studies
@@ -29,12 +30,15 @@ LOG_EVERY_S = 10.0
 @click.command("run")
 @click.argument("target", metavar="FILE|STUDY", type=click.Path())
 @search_options
-def command(target: str, detach: bool, **options: Any) -> None:
+@json_option
+def command(target: str, detach: bool, as_json: bool, **options: Any) -> None:
     """Tune a problem file or a recording, or resume a study. The same command finishes an interrupted run."""
-    run_headless(plan_launch(target, **options), detach)
+    with json_document(as_json) as document:
+        run_headless(plan_launch(target, **options), detach, document if as_json else None)
 
 
-def run_headless(launch: LaunchRequest, detach: bool) -> None:
+def run_headless(launch: LaunchRequest, detach: bool, document: dict[str, Any] | None = None) -> None:
+    """Run a search, and print its summary, or else put its status in `document`."""
     progress = Progress(launch)
     try:
         study = tune.run(launch, progress, detach=detach)
@@ -44,10 +48,12 @@ def run_headless(launch: LaunchRequest, detach: bool) -> None:
         raise
     finally:
         progress.finish()
+        if document is not None and progress.study:  # Also after a failure, whose trials say what went wrong.
+            document |= status(progress.study)
+    if document is None:
+        click.echo(study.folder if detach else plain(summary(study.state, study.folder)))
     if detach:
-        click.echo(study.folder)
         return
-    echo(summary(study.state, study.folder))
     if study.state.stopped and study.state.stopped.reason == StopReason.INTERRUPTED:
         raise click.Abort  # The engine was signalled, not us; a script must still not take this for a finished search.
     require_winner(study.state)
@@ -59,7 +65,7 @@ class Progress(tune.ProgressCallback):
     def __init__(self, launch: LaunchRequest) -> None:
         self._launch, self._began = launch, time.time()
         self._live = sys.stderr.isatty()
-        self._study: Study | None = None
+        self.study: Study | None = None
         self._notes_shown = 0
         self._next_line = time.monotonic() + LOG_EVERY_S
         self.ours = True
@@ -74,7 +80,7 @@ class Progress(tune.ProgressCallback):
 
     def started(self, study: Study, ours: bool) -> None:
         self._start_is_over.set()
-        self._study, self.ours, state = study, ours, study.state
+        self.study, self.ours, state = study, ours, study.state
         self._notes_shown = sum(note.at < self._began for note in state.notes)
         self.print_line(heading(state))
         if not ours:
@@ -100,13 +106,13 @@ class Progress(tune.ProgressCallback):
     def print_line(self, text: str) -> None:
         click.echo("\r\x1b[K" * self._live + plain(text), err=True)
 
-    def _show(self, status: str) -> None:
+    def _show(self, line: str) -> None:
         if self._live:
-            click.echo(f"\r{plain(status)[: shutil.get_terminal_size().columns - 1]}\x1b[K", err=True, nl=False)
+            click.echo(f"\r{plain(line)[: shutil.get_terminal_size().columns - 1]}\x1b[K", err=True, nl=False)
         else:
-            self.print_line(status)
+            self.print_line(line)
 
     def _show_notes(self) -> None:
-        for note in self._study.state.notes[self._notes_shown :] if self._study else []:
+        for note in self.study.state.notes[self._notes_shown :] if self.study else []:
             self._notes_shown += 1
             self.print_line(note.text)

@@ -1,9 +1,12 @@
 """The commands that steer a study from a script. Each returns once it has taken effect."""
 
+from typing import Any
+
 import click
 
 from ktui.cli._options import parse_knobs
-from ktui.cli._output import echo
+from ktui.cli._output import echo, json_option
+from ktui.cli._status import json_document, result, status
 from ktui.cli._summary import labelled_time
 from ktui.client.selectors import find_by_id, find_shape, held_values, select
 from ktui.client.study import Study
@@ -11,7 +14,9 @@ from ktui.core.errors import InputError, KtuiError
 from ktui.core.formatting import counted
 from ktui.core.problem.problem import complete
 from ktui.core.schedule import Config, describe, schedule_id
+from ktui.core.states import Status
 from ktui.core.study import actions as a
+from ktui.core.study.revision import Candidate
 from ktui.core.study.settings import STRATEGIES, parse_duration
 
 study_argument = click.argument("study", type=click.Path(), callback=lambda context, _, path: path and Study(path))
@@ -45,11 +50,26 @@ def exclude(study: Study, which: str, off: bool) -> None:
 
 
 @click.command()
-@study_argument
+@click.argument("study", type=click.Path())
 @click.argument("which")
 @click.option("--shape", metavar="M=512,N=512", help="Default: every shape that it was tried on.")
-def retime(study: Study, which: str, shape: str | None) -> None:
+@json_option
+def retime(study: str, which: str, shape: str | None, as_json: bool) -> None:
     """Take more samples of WHICH, interleaved with the best, and say how they compare. A failure is tried again."""
+    with json_document(as_json) as document:
+        candidates = _retime(opened := Study(study), which, shape)
+        if as_json:
+            document |= status(opened) | {"results": [result(each, opened.state.revision) for each in candidates]}
+    for candidate in () if as_json else candidates:
+        if candidate.ok and (standing := candidate.standing):
+            versus = standing.versus
+            verdict = f"{versus.verdict}, {versus.ratio:.3f}x the best's time ({versus.low:.3f} to {versus.high:.3f})"
+            echo(f"{candidate.id[:8]}: {labelled_time(opened.state, standing.median_ms)}; {verdict}")
+        else:
+            echo(f"{candidate.id[:8]}: {candidate.status}: {candidate.reason}")
+
+
+def _retime(study: Study, which: str, shape: str | None) -> list[Candidate]:
     state = study.state
     chosen = [c for c in select(state, which) if not shape or c.shape == find_shape(state, shape)]
     # An expression may match excluded schedules too; naming only such schedules gets the engine's explanation.
@@ -60,21 +80,26 @@ def retime(study: Study, which: str, shape: str | None) -> None:
     for key in dict.fromkeys(candidate.shape for candidate in chosen):
         _request_and_wait(study, a.Retime([candidate.id for candidate in chosen if candidate.shape == key], key))
     _wait_for_exit(study)
-    for candidate in (state.revision.by_shape[c.shape][c.id] for c in chosen):
-        if candidate.ok and (standing := candidate.standing):
-            versus = standing.versus
-            verdict = f"{versus.verdict}, {versus.ratio:.3f}x the best's time ({versus.low:.3f} to {versus.high:.3f})"
-            echo(f"{candidate.id[:8]}: {labelled_time(state, standing.median_ms)}; {verdict}")
-        else:
-            echo(f"{candidate.id[:8]}: {candidate.status}: {candidate.reason}")
+    return [state.revision.by_shape[c.shape][c.id] for c in chosen]
 
 
 @click.command("try")
-@study_argument
+@click.argument("study", type=click.Path())
 @click.argument("knobs", nargs=-1, required=True, metavar="KNOB=VALUE...")
 @click.option("--shape", metavar="M=512,N=512", help="Default: the first.")
-def try_(study: Study, knobs: tuple[str, ...], shape: str | None) -> None:
+@json_option
+def try_(study: str, knobs: tuple[str, ...], shape: str | None, as_json: bool) -> None:
     """Measure a schedule next. A knob that is left out takes the best schedule's value."""
+    with json_document(as_json) as document:
+        line, outcome = _try(opened := Study(study), knobs, shape)
+        if as_json:
+            document |= status(opened) | {"results": [outcome]}
+        else:
+            echo(line)
+
+
+def _try(study: Study, knobs: tuple[str, ...], shape: str | None) -> tuple[str, dict[str, Any]]:
+    """Measure it, and return the outcome as a line and for JSON."""
     state, key = study.state, find_shape(study.state, shape)
     best, problem, given = state.best(key), state.revision.problem, parse_knobs(knobs)
     config = complete((best.config if best else problem.default or {}) | given, state.revision.values, "The schedule")
@@ -84,11 +109,14 @@ def try_(study: Study, knobs: tuple[str, ...], shape: str | None) -> None:
     if trial := state.revision.get(key, id := schedule_id(config)):
         outcome = labelled_time(state, trial.median_ms) if trial.ok else f"{trial.status}: {trial.reason}"
         outcome += " (as stored; `ktui retime` tries it again)" if had_failed else ""
+        details = result(trial, state.revision)
     elif pruned := state.revision.pruned.get((key, id)):
         outcome = f"does not fit the device: {pruned.reason}"
+        schedule = {"id": id, "config": config, "shape": state.revision.fields[key]}
+        details = schedule | {"status": Status.PRUNED, "reason": pruned.reason, "median_ms": None}
     else:
         raise KtuiError("The try was taken back before it ran.")
-    echo(f"{id} {describe(config)}: {outcome}")
+    return f"{id} {describe(config)}: {outcome}", details
 
 
 @click.command()

@@ -35,7 +35,7 @@ def tune(problem: Problem | StrPath, *, study: StrPath | None = None, detach: bo
 
     launch = problem.launches[0]
     name = problem.name or str(getattr(function := getattr(launch, "function", ""), "__name__", function))
-    identity = f"{problem.folder or Path.cwd()}:{getattr(launch, 'source', '')}:{name}"
+    identity = f"{problem.folder or Path.cwd()}:{getattr(launch, 'source', getattr(launch, 'run', ''))}:{name}"
     folder = study_folder(study) if study else default_folder(name, identity)
     request = LaunchRequest(str(folder), options=settings_from(options))
     return run(request, ProgressCallback(), source_of(problem), detach)

@@ -24,6 +24,7 @@ from ktui.core.capabilities import GpuUse
 from ktui.core.device_info import Build
 from ktui.core.errors import DeviceError, InputError, KtuiError, missing_extra
 from ktui.core.failure import Failure
+from ktui.core.problem.command import Command
 from ktui.core.problem.kernel import Python
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
@@ -165,4 +166,6 @@ def _gpus(problem: Problem) -> GpuUse:
     if isinstance(kernel, Python):
         on_host = kernel.device == "cpu" or kernel.framework == "numpy"
         return "unused" if on_host else "required" if kernel.device == "cuda" else "preferred"
+    if isinstance(kernel, Command) and kernel.device != "auto":
+        return "required" if kernel.device == "gpu" else "unused"
     return problem.can.gpu

@@ -12,6 +12,8 @@ class Capabilities(NamedTuple):
     """Schedules are built in the compile pool, from source or from the problem's callable."""
     compiles_on_call: bool = False
     """The kernel's libraries compile at its first call, so their versions take the place of a compiler's."""
+    builds_itself: bool = False
+    """The user's own commands build, check and time it, so it has no arguments, and its module reads the sources."""
     takes_any_object: bool = False
     takes_tensor_maps: bool = False
     constants_by_name: bool = False
@@ -22,6 +24,8 @@ class Capabilities(NamedTuple):
     """Nsight Compute can profile it, where it runs on a GPU."""
     debugger: tuple[str, ...] = ()
     """A command to put before `python -m ktui reproduce`."""
+    other_reference: str = ""
+    """Another kind whose kernels it can run as the reference."""
 
 
 CAPABILITIES = {
@@ -33,6 +37,10 @@ CAPABILITIES = {
         has_profiler=True,
         debugger=("compute-sanitizer",),
     ),
+    "cuda-host": Capabilities(
+        gpu="required", has_profiler=True, debugger=("compute-sanitizer",), other_reference="cuda"
+    ),
+    "command": Capabilities(builds_itself=True, gpu="preferred"),
     "opencl": Capabilities(gpu="preferred"),
     "python": Capabilities(compiles_ahead=False, compiles_on_call=True, takes_any_object=True, has_profiler=True),
     "replay": Capabilities(runs_kernels=False, compiles_ahead=False),

@@ -1,15 +1,17 @@
-"""The kinds of device. A new one is a module that follows `protocol.DeviceKind`, listed here and in `CAPABILITIES`."""
+"""The kinds of device. A new one is a module that follows `protocol.DeviceKind`, named in `CAPABILITIES`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ktui.core.capabilities import CAPABILITIES
+
 if TYPE_CHECKING:
-    from ktui.devices import c, cuda, opencl, python, replay
+    from ktui.devices import c, command, cuda, cuda_host, opencl, python, replay
     from ktui.devices.protocol import DeviceKind
 
-    _CHECKED_BY_MYPY: list[DeviceKind] = [c, cuda, opencl, python, replay]
+    _CHECKED_BY_MYPY: list[DeviceKind] = [c, command, cuda, cuda_host, opencl, python, replay]
 
-KINDS = {name: f"ktui.devices.{name}" for name in ("c", "cuda", "opencl", "python", "replay")}
+KINDS = {name: f"ktui.devices.{name.replace('-', '_')}" for name in CAPABILITIES}
 
 
 def device_kind(name: str) -> "DeviceKind":

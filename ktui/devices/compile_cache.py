@@ -59,7 +59,7 @@ def entry(key: str, fill: Callable[[Path], None]) -> Path:
             fill(draft)
         except CompileFailed as failure:
             draft.stat()  # Raises FileNotFoundError where the cache was emptied under the compiler.
-            _raise_on_disk_fault(failure.log)
+            raise_on_disk_fault(failure.log)
             raise
         try:
             draft.rename(folder)
@@ -100,7 +100,7 @@ def trim() -> None:
         excess -= size
 
 
-def _raise_on_disk_fault(log: str) -> None:
+def raise_on_disk_fault(log: str) -> None:
     """Raises DeviceError if a disk may have failed the compiler, which is no schedule's fault."""
     folders = (str(cache_folder()), tempfile.gettempdir())
     try:

@@ -35,6 +35,10 @@ class DeviceOptions(NamedTuple):
     cold: bool = True
     """Flush the device's cache before each sample, where it has one to flush."""
     seed: int = 0
+    timeout_s: float = 10.0
+    compile_timeout_s: float = 120.0
+    allow: Callable[[float], None] = lambda seconds: None
+    """Moves the current step's deadline, for a device that enforces those two limits itself."""
 
 
 class Buffer(Protocol):

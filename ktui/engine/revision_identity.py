@@ -36,7 +36,7 @@ SAME_ANSWER = 1e-5
 def check_problem(problem: Problem) -> None:
     problem.check_expressions()
     problem.check_space()
-    if not problem.reference and (default := problem.default_config):
+    if not (problem.reference or problem.can.builds_itself) and (default := problem.default_config):
         for shape in problem.sizes:
             if why := problem.space_for(shape.fields).why_not(default):
                 remedy = "With no `reference`, outputs are compared with the default's, so it must suit every shape"
@@ -62,6 +62,7 @@ async def describe_problem(
     count = problem.space_for().count()
     in_arguments = sorted({knob for ready in prepared.values() for knob in ready.argument_knobs})
     layouts = dict.fromkeys(warning for ready in prepared.values() for warning in ready.warnings)
+    comparable = any(ready.is_comparable for ready in prepared.values())
     opened = Opened(
         number=max(state.revisions, default=0) + 1,
         key=digest(parts)[:16],
@@ -78,7 +79,7 @@ async def describe_problem(
         features=list(problem.features),
         default=problem.default_config,
         edge_shapes=problem.edges,
-        verified=problem.verified if any(ready.is_comparable for ready in prepared.values()) else "none",
+        verified=problem.verified if problem.can.builds_itself or comparable else "none",
         flops=problem.flops,
         bytes=problem.bytes,
         valid=min(count.valid, 2**63 - 1),
@@ -132,7 +133,8 @@ def _parts(problem: Problem, setup: RunnerSetup, device: DeviceInfo, compiler: s
             source += [fingerprint(kernel.function), kernel.framework, kernel.args]
         elif isinstance(kernel, Replay):
             source += [digest(msgspec.msgpack.encode(kernel.recording.records)), kernel.noise, kernel.drift]
-    reference: object = problem.reference or sorted((problem.default_config or {}).items())
+    default = {} if problem.can.builds_itself else problem.default_config or {}
+    reference: object = problem.reference or sorted(default.items())
     if setup.program.reference:
         reference = json.dumps(_placeless(setup.program.reference))
     parts = {
@@ -150,6 +152,7 @@ def _parts(problem: Problem, setup: RunnerSetup, device: DeviceInfo, compiler: s
     all_launches = [*setup.program.launches, *(setup.program.reference.launches if setup.program.reference else ())]
     # Each of these is left out where it is empty, so that a study that was stored without it keeps its revision.
     optional = {
+        "command": setup.program.command and msgspec.to_builtins(structs.replace(setup.program.command, sources=())),
         "linked files": named_files_digest([flag for launch in all_launches for flag in launch.flags]),
         "imported modules": problem.can.runs_kernels
         and imports_fingerprint(functions, problem.args, reference, problem.verify),

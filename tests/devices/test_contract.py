@@ -18,8 +18,9 @@ CONTRACT = Path(__file__).parent / "contract"
 REAL_GPU = os.environ.get("KTUI_TEST_GPU") == "real"
 # A Python kernel has a variant for each framework. PyTorch uses the GPU where there is one; CuPy has no other place.
 VARIANTS = {"c": "c", "cuda": "cuda", "opencl": "opencl", "numpy": "python", "torch": "python", "replay": "replay"}
+VARIANTS |= {"cuda-host": "cuda-host", "command": "command"}
 VARIANTS |= {"cupy": "python"} if REAL_GPU else {}
-MODULES = {"cuda": "pycuda", "cupy": "cupy", "opencl": "pyopencl", "torch": "torch"}
+MODULES = {"cuda": "pycuda", "cuda-host": "pycuda", "cupy": "cupy", "opencl": "pyopencl", "torch": "torch"}
 REASONS = {
     "wrong_value": ["out", "1 of 37", "out[7]", "absolute error 1"],
     "not_a_number": ["NaN", "out[7]"],
@@ -28,6 +29,14 @@ REASONS = {
     "overrun": ["out of bounds", "past the end of out"],
     "compile_error": ["misspelt", "kernel.c"],
     "hang": ["no result after"],
+}
+OWN_REASONS = {
+    "replay": {},
+    "command": {
+        "wrong_value": ["FAILED at 7"],
+        "crash": ["SIGSEGV"],
+        **{k: REASONS[k] for k in ("compile_error", "hang")},
+    },
 }
 
 
@@ -41,11 +50,13 @@ def test_contract(variant, tmp_path):
         need(find_spec(MODULES[variant]), f"needs {MODULES[variant]}")
     for suffix in (".c", ".cu", ".cl"):
         shutil.copy(CONTRACT / "kernel.c", tmp_path / f"kernel{suffix}")
+    for name in ("launchers.cu", "benchmark.c"):
+        shutil.copy(CONTRACT / name, tmp_path)
     (tmp_path / "behaviours.h").write_text("".join(f"#define {name} {i}\n" for i, name in enumerate(STATUSES, 1)))
     problem, study = tmp_path / "contract.py", tmp_path / "study"
     problem.write_text(f"{(CONTRACT / 'problem.py').read_text()}\nproblem = make({variant!r})\n")
 
-    prefix = [ROOT / "tests/fake_gpu/run"] if variant == "cuda" and not REAL_GPU else []
+    prefix = [ROOT / "tests/fake_gpu/run"] if variant.startswith("cuda") and not REAL_GPU else []
     # PoCL finishes compiling a kernel during its first launch.
     timeout = "5s" if variant == "opencl" else "2s"
     options = ["--strategy", "exhaustive", "--samples", 3, "--final-samples", 5, "--timeout", timeout]
@@ -62,7 +73,7 @@ def test_contract(variant, tmp_path):
     assert len(rows) == len(expected) + 1
     for row in (row for row in rows if row not in passed):
         assert row["reason"]
-        for words in REASONS.get(row["BEHAVIOUR"], []) if variant != "replay" else []:
+        for words in OWN_REASONS.get(variant, REASONS).get(row["BEHAVIOUR"], []):
             assert words in row["reason"]
 
     (winner,) = json.loads(ktui("export", study).stdout)["winners"]
@@ -70,4 +81,4 @@ def test_contract(variant, tmp_path):
     if variant == "replay":
         assert winner["median_ms"] == 0.5
     else:
-        assert winner["verified"] == "reference"
+        assert winner["verified"] == ("command" if variant == "command" else "reference")

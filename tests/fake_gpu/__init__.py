@@ -34,5 +34,5 @@ def attach(monkeypatch):
         monkeypatch.setenv(name, value)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     # The loader read LD_LIBRARY_PATH at start-up, but it finds a library that is already loaded by its name.
-    for library in ("libcuda.so.1", "libnvidia-ml.so.1"):
+    for library in ("libcuda.so.1", "libnvidia-ml.so.1", "libcudart.so.13"):
         ctypes.CDLL(os.path.join(os.environ["LD_LIBRARY_PATH"].split(":")[0], library))

@@ -1,4 +1,4 @@
-"""Build the test GPU's libcuda.so.1 and libnvidia-ml.so.1 if their sources changed, and print their folder."""
+"""Build the test GPU's libcuda, libcudart and libnvidia-ml if their sources changed, and print their folder."""
 
 import fcntl
 import hashlib
@@ -62,7 +62,11 @@ def build(folder, cuda_h, pycuda):
     (folder / "older_names.cpp").write_text(OLDER_NAMES)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         objects = list(pool.map(compile_file, [*SOURCES.glob("*.cpp"), *folder.glob("*.cpp")]))
-    link("libcuda.so.1", *(path for path in objects if path.stem != "nvml"))
+    link("libcuda.so.1", *(path for path in objects if path.stem not in ("nvml", "runtime")))
+    (folder / "versions").write_text("libcudart.so.13 { global: cuda*; __cuda*; local: *; };")
+    link(
+        "libcudart.so.13", folder / "runtime.o", folder / "libcuda.so.1", f"-Wl,--version-script={folder / 'versions'}"
+    )
     link("libnvidia-ml.so.1", folder / "nvml.o", folder / "settings.o")
     (folder / "libcuda.so").symlink_to("libcuda.so.1")
     for path in objects:

@@ -11,6 +11,7 @@ from msgspec import Struct, structs
 
 from ktui.core.errors import InputError
 from ktui.core.expression import parse
+from ktui.core.problem.command import Command
 from ktui.core.problem.recording import Recording
 from ktui.core.schedule import Config, Fields, source_text
 
@@ -130,6 +131,13 @@ class Cuda(GridKernel, frozen=True, tag="cuda"):
         return [*super().expressions(), self.shared_bytes, *(self.cluster or ())]
 
 
+class CudaHost(SourceKernel, frozen=True, tag="cuda-host"):
+    """A host function that launches kernels itself, built by nvcc. Arrays arrive as device pointers."""
+
+    kind: ClassVar[str] = "cuda-host"
+    arch: str | None = None
+
+
 class OpenCL(GridKernel, frozen=True, tag="opencl"):
     """A `__kernel` function. `block` is the local size and `grid` the number of work-groups, as in CUDA."""
 
@@ -162,7 +170,8 @@ class Replay:
     args: Sequence[str] | None = None
 
 
-Kernel = C | Cuda | OpenCL | Python | Replay
+SourceLaunch = C | Cuda | CudaHost | OpenCL
+Kernel = SourceLaunch | Python | Command | Replay
 
 
 def whole(text: str, config: Config, fields: Fields) -> int:

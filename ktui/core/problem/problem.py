@@ -12,6 +12,7 @@ from ktui.core.capabilities import CAPABILITIES, Capabilities
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression import parse
 from ktui.core.formatting import listing
+from ktui.core.problem.command import Command
 from ktui.core.problem.kernel import Kernel, Python, Replay, SourceKernel
 from ktui.core.problem.recording import Recording
 from ktui.core.problem.shape import Shape, make_shape
@@ -26,13 +27,17 @@ Tolerance = float | Mapping[str, float] | None
 """A tolerance: one number for all outputs, or a mapping from output names to numbers."""
 
 
+def _no_arguments(rng: object, **fields: Value) -> dict[str, Any]:
+    return {}
+
+
 @dataclass(frozen=True)
 class Problem:
     """A kernel, its knobs and its arguments. docs/problem-file.md describes each field."""
 
     kernel: Kernel | Sequence[Kernel]
     space: Mapping[str, Collection[Any]]
-    args: Callable[..., Mapping[str, Any]]
+    args: Callable[..., Mapping[str, Any]] = _no_arguments
     rules: Sequence[str] = ()
     default: Mapping[str, Any] | None = None
     shapes: Sequence[Mapping[str, Any] | Shape] = ()
@@ -162,7 +167,12 @@ class Problem:
 
     @property
     def verified(self) -> str:
-        """What outputs are checked against: "reference" (also with a `verify`), "verify", "default" or "none"."""
+        """What outputs are checked against: "reference" (also with a `verify`), "verify", "default" or "none".
+
+        It is "command" where the user's own program checks them.
+        """
+        if isinstance(command := self.launches[0], Command):
+            return "command" if command.passed else "none"
         if self.reference or self.verify:
             return "reference" if self.reference else "verify"
         return "none" if self.default is None else "default"
@@ -172,7 +182,7 @@ class Problem:
         """The schedule that gives the expected outputs: the default, or one to build a reference kernel with."""
         if self.reference_launches:
             return self.default_config or self.some_configs(1)[0]
-        return None if self.reference else self.default_config
+        return None if self.reference or self.can.builds_itself else self.default_config
 
     def space_for(self, fields: Fields | None = None) -> "Space":
         """The valid schedules of one shape; of the first when none is given."""
@@ -205,16 +215,21 @@ class Problem:
 
     def _check_types(self) -> None:
         if not self.launches or not all(isinstance(launch, Kernel) for launch in self.launches):
-            raise InputError("`kernel` must be a ktui.Cuda, ktui.C, ktui.OpenCL or ktui.Python, or a list of them.")
+            kinds = "ktui.Cuda, ktui.CudaHost, ktui.C, ktui.OpenCL or ktui.Python, or a list of them; or a ktui.Command"
+            raise InputError(f"`kernel` must be a {kinds}.")
         if len({launch.kind for launch in self.launches}) > 1:
             raise InputError("The launches in `kernel` must all be of one kind, since they share their arguments.")
+        if self.can.builds_itself:
+            self._check_command()
+        elif self.args is _no_arguments and self.can.runs_kernels:
+            raise InputError("The problem needs `args`: a function that returns the kernel's arguments by name.")
         for name in ("args", "baseline", "verify"):
             given = getattr(self, name)
             given = given.function if name == "baseline" and isinstance(given, Python) else given
             if not callable(given) and (given is not None or name == "args"):
                 raise InputError(f"`{name}` must be a function, not a {type(given).__name__}.")
         for launch in self.reference_launches:
-            if not isinstance(launch, SourceKernel) or launch.kind != self.kind:
+            if not isinstance(launch, SourceKernel) or launch.kind not in (self.kind, self.can.other_reference):
                 tuned = self.launches[0]
                 kernel = f" or a ktui.{type(tuned).__name__}" if isinstance(tuned, SourceKernel) else ""
                 raise InputError(f"`reference` must be a function{kernel}, not a {type(launch).__name__}.")
@@ -229,6 +244,12 @@ class Problem:
             raise InputError("Rules and features are expressions written as text, such as 'BM * BN <= 1024'.")
         if self.default is not None and not isinstance(self.default, Mapping):
             raise InputError("`default` must map each knob to one value.")
+
+    def _check_command(self) -> None:
+        if len(self.launches) > 1:
+            raise InputError("A problem has one ktui.Command. Its `build` may be a list of commands.")
+        for name in (name for name in ("reference", "verify", "rtol", "atol") if getattr(self, name) is not None):
+            raise InputError(f"A ktui.Command checks its own results, so `{name}` has no use. See its `passed`.")
 
     def _check_names(self) -> None:
         fields = self.sizes[0].fields
@@ -282,7 +303,3 @@ def _check_knob(name: str, values: Sequence[Value]) -> None:
         plain_value(value, f"A value of the knob {name}")
         if isinstance(value, str) and ("\n" in value or "\r" in value):
             raise InputError(f"A value of the knob {name} holds a line break, which a #define cannot.")
-
-
-def _no_arguments(rng: object, **fields: Value) -> dict[str, Any]:
-    return {}

@@ -2,13 +2,14 @@
 
 from msgspec import Struct
 
-from ktui.core.problem.kernel import C, Cuda, OpenCL
+from ktui.core.problem.command import Command
+from ktui.core.problem.kernel import SourceLaunch
 
 
 class Program(Struct, frozen=True, omit_defaults=True):
     """The copy of the sources that all builds use, so that an edit during a search cannot affect its results."""
 
-    launches: list[C | Cuda | OpenCL] = []
+    launches: list[SourceLaunch] = []
     """The launches, with absolute paths and -I flags moved to `includes`. Empty for Python kernels and replays."""
     files: dict[str, str] = {}
     """The text of each source file and of each of the user's headers that it can reach, by absolute path."""
@@ -16,3 +17,14 @@ class Program(Struct, frozen=True, omit_defaults=True):
     """The names that may reach the source as macros: the knobs, and the shape fields that a launch `defines`."""
     reference: "Program | None" = None
     """The plain kernel that gives the right answers, where the problem's reference is one."""
+    command: Command | None = None
+    """The user's own build and benchmark, in place of launches. `files` are then only a record of what it reads."""
+    folder: str = ""
+    """Where the command runs."""
+    warnings: list[str] = []
+    """What is doubtful about the command."""
+
+    @property
+    def is_buildable(self) -> bool:
+        """Whether a schedule can be built from this alone, without the problem."""
+        return bool(self.launches or self.command)

@@ -35,7 +35,7 @@ class CDevice(DeviceWithBuffers):
         self._launchers.append(calls := CLauncher())
         for launch, binary, symbol in zip(program.launches, build.binaries, build.symbols, strict=True):
             names = arguments if launch.args is None else launch.args
-            calls.add(binary, symbol, [_c_value(name, arguments[name]) for name in names])
+            calls.add(binary, symbol, [c_value(name, arguments[name]) for name in names])
         return calls
 
     def has_leftovers(self) -> bool:
@@ -100,7 +100,7 @@ class CLauncher:
         self._libraries, self._calls = [], []
 
 
-def _c_value(name: str, argument: Argument) -> Any:
+def c_value(name: str, argument: Argument) -> Any:
     if isinstance(argument, Placed):
         return ctypes.c_void_p(host_array(argument).ctypes.data)
     assert isinstance(argument, np.generic)

@@ -2,7 +2,6 @@
 
 import atexit
 import contextlib
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,14 @@ from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices.cuda.compiling.cubin_cache import Cubin
-from ktui.devices.cuda.driver import as_device_error, as_kernel_failure, device_uuid, driver_version, load_driver
+from ktui.devices.cuda.driver import (
+    as_device_error,
+    as_kernel_failure,
+    device_uuid,
+    driver_version,
+    load_driver,
+    timing_of,
+)
 from ktui.devices.cuda.launching import cooperative_and_cluster
 from ktui.devices.cuda.launching.bind_kernel import bind, launch_geometry
 from ktui.devices.cuda.launching.launcher import CudaLauncher
@@ -91,12 +97,10 @@ def _describe(device: Any, uuid: str) -> DeviceInfo:
         reserved_shared_bytes=attribute("RESERVED_SHARED_MEMORY_PER_BLOCK"),
         sm_registers=attribute("MAX_REGISTERS_PER_MULTIPROCESSOR"),
     )
-    # A simulator that stands in for the driver has its times labelled for what they are.
-    emulated = os.environ.get("KTUI_EMULATED") or "emulated" in device.name().lower()
     return DeviceInfo(
         "cuda",
         device.name(),
-        timing="emulated" if emulated else "measured",
+        timing=timing_of(device.name()),
         timer="CUDA events",
         uuid=uuid,
         arch="sm_{}{}".format(*device.compute_capability()),

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import uuid
 from collections.abc import Iterator, Mapping
 from enum import IntEnum
@@ -112,6 +113,26 @@ def driver_version() -> str:
     version = ctypes.c_int()
     _library().cuDriverGetVersion(ctypes.byref(version))
     return f"CUDA {version.value // 1000}.{version.value % 1000 // 10}"
+
+
+def device_names() -> list[str]:
+    """The name of each GPU that the driver sees; none where there is no driver. It makes no context."""
+    try:
+        start_driver()
+    except (InputError, DeviceError):
+        return []
+    library, count, device, names = _library(), ctypes.c_int(), ctypes.c_int(), []
+    library.cuDeviceGetCount(ctypes.byref(count))
+    for index in range(count.value):
+        library.cuDeviceGet(ctypes.byref(device), index)
+        library.cuDeviceGetName(name := ctypes.create_string_buffer(256), len(name), device)
+        names.append(name.value.decode(errors="replace"))
+    return names
+
+
+def timing_of(device_name: str) -> str:
+    """A simulator that stands in for the driver has its times labelled for what they are."""
+    return "emulated" if os.environ.get("KTUI_EMULATED") or "emulated" in device_name.lower() else "measured"
 
 
 def device_uuid(index: int) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ktui.core.name_lookup import declarations, definitions
-from ktui.core.problem.kernel import C, Cuda, OpenCL
+from ktui.core.problem.kernel import SourceLaunch
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields, defines
 from ktui.devices import compile_cache
@@ -24,7 +24,7 @@ _BRANCH_END = re.compile(r"[ \t]*#[ \t]*(?:else|elif|endif)(?!.*\\$)")
 class Source(NamedTuple):
     """One launch of one schedule, ready to compile."""
 
-    launch: C | Cuda | OpenCL
+    launch: SourceLaunch
     """With values in place of the knobs and shape fields in `function` and `flags`."""
     text: str
     macros: Config
@@ -37,7 +37,7 @@ class Source(NamedTuple):
 class Unit:
     """One launch's source, with its headers laid out in the cache."""
 
-    launch: C | Cuda | OpenCL
+    launch: SourceLaunch
     text: str
     include_folders: tuple[str, ...] = ()
     """For -I: copies, in the cache, of the source's folder and the launch's include folders."""

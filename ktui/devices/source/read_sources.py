@@ -7,14 +7,16 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Protocol, cast
 
 from msgspec import structs
 
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.name_lookup import definitions
-from ktui.core.problem.kernel import PLACEHOLDER, C, Cuda, Kernel, OpenCL
+from ktui.core.problem.kernel import PLACEHOLDER, Kernel, SourceLaunch
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
+from ktui.devices import device_kind
 from ktui.devices.compile_cache import digest
 from ktui.formats.files import read_text
 
@@ -26,7 +28,13 @@ _LINKED_FILE = re.compile(r"/.*\.(?:c|cc|cpp|cxx|cu|f\d*|s|asm|o|a|so[.\d]*|ptx|
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w+))', re.MULTILINE)
 
 
+class KindWithOwnBuild(Protocol):
+    def read_program(self, problem: Problem) -> Program: ...
+
+
 def read_program(problem: Problem) -> Program:
+    if problem.can.builds_itself:
+        return cast(KindWithOwnBuild, device_kind(problem.kind)).read_program(problem)
     program = _read(problem, problem.launches)
     if problem.reference_launches:
         return structs.replace(program, reference=_read(problem, problem.reference_launches))
@@ -37,7 +45,7 @@ def _read(problem: Problem, kernels: Sequence[Kernel]) -> Program:
     folder = problem.folder or Path.cwd()
     launches, files = [], dict[str, str]()
     for launch in kernels:
-        if not isinstance(launch, C | Cuda | OpenCL):
+        if not isinstance(launch, SourceLaunch):
             continue
         source = os.path.abspath(folder / os.path.expanduser(launch.source))
         if not os.path.isfile(source):

@@ -18,7 +18,7 @@ def unused_knob_warnings(
 ) -> list[str]:
     """A warning for each such knob that has several values. `in_arguments` are those that an argument depends on."""
     if not program.launches:
-        return []
+        return program.warnings
     direct = {name for launch in program.launches for name in (*launch.overrides, *launch.template_names())}
     geometry = {name for launch in program.launches for text in launch.expressions() for name in parse(text).names}
     indirect = {*geometry, *in_arguments, *(name for launch in program.launches for name in launch.flag_names())}

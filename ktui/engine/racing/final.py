@@ -182,7 +182,7 @@ class Final:
             if not new or not old or (shape.key not in picked and new.median_ms <= old.median_ms):
                 continue
             race = Race(self._writer, self._dispatcher, self._worker, shape.key, RacePurpose.RETIME, self._superseded)
-            if before.problem.program.launches and same_files:
+            if before.problem.program.is_buildable and same_files:
                 await race.enter([new.config])
                 await race.enter([old.config], before.problem.program)
                 await race_until_clear(race, new.id, RETIME_S)

@@ -60,6 +60,8 @@ class FinalistVerifier:
         problem, fields, seed = state.revision.problem, state.revision.fields[shape], state.settings.seed % 2**31 + 1
         if not problem.device.can.runs_kernels:
             return []
+        if problem.device.can.builds_itself:  # Its inputs are its own, and each run in the race is checked.
+            return [Test(f"the edge shape {describe(edge)}", edge, seed) for edge in problem.edge_shapes]
         tests = [Test(f"fresh random inputs, {REPEATS} times over", fields, seed, repeats=REPEATS)]
         tests += [Test(f"the edge shape {describe(edge)}", edge, seed) for edge in problem.edge_shapes]
         return tests + [Test(f"{kind} inputs", fields, seed, kind) for kind in STRESSES if state.settings.stress]

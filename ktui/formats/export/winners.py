@@ -27,6 +27,7 @@ UNVERIFIED = {
     "default": "There is no reference: outputs were only compared with the default schedule's.",
     "none": "There is no reference and no default: outputs were not verified.",
 }
+NO_PASSED = "The command has no `passed`: only its exit status was checked."
 
 
 def write(state: StudyState) -> str:
@@ -84,7 +85,7 @@ def warnings(state: StudyState) -> list[str]:
     if problem.device.timing != "measured":
         found.append(f"These times are {problem.device.timing}, not measured on a device by this run.")
     if problem.verified in UNVERIFIED and problem.device.can.runs_kernels:
-        found.append(UNVERIFIED[problem.verified])
+        found.append(NO_PASSED if problem.device.can.builds_itself else UNVERIFIED[problem.verified])
     if wrong := [c for c in state.revision.trials if c.id in state.revision.known and c.status == Status.WRONG]:
         found.append(f"The known schedule {describe(wrong[0].config)} is wrong: {wrong[0].reason}.")
     winners = [best for shape in state.shapes if (best := state.best(shape))]

@@ -173,7 +173,7 @@ def _facts(session: Session, candidate: Candidate, width: int) -> list[Line]:
         "occupancy": lambda share: (f"{share:.0%} occupancy", "text"),
     }
     lines += flow(width, ([show(metrics[name])] for name, show in resources.items() if name in metrics), ", ")
-    if problem.verified in ("reference", "verify"):
+    if problem.verified in ("reference", "verify", "command"):
         error = f"max rel error {metrics['max_rel_error']:.1e}" if "max_rel_error" in metrics else ""
         lines += flow(width, [[("output ok", "good")], [(error, "dim")] * bool(error)], ", ")
     elif problem.device.can.runs_kernels:

@@ -102,6 +102,7 @@ def stretched(array, size):
 def statuses(kind):
     # Python compiles nothing. Its crashes and hangs owe nothing to the framework, which is slow to import again.
     absent = {"numpy": ["compile_error"], **{name: ["compile_error", "crash", "hang"] for name in ("torch", "cupy")}}
+    absent["command"] = ["changed_input", "overrun"]  # Its memory is its own.
     return {name: status for name, status in STATUSES.items() if name not in absent.get(kind, [])}
 
 
@@ -112,9 +113,23 @@ def make(kind):
             for name, status in STATUSES.items()
             for stride in ([1, 3] if name == "right" else [1])
         ]
-        knobs = {"BEHAVIOUR": list(STATUSES), "STRIDE": [1, 3]}
-        return ktui.Problem.from_recording(Recording("contract", "a recorded GPU", knobs, records))
-    if kind == "c":
+        space = {"BEHAVIOUR": list(STATUSES), "STRIDE": [1, 3]}
+        return ktui.Problem.from_recording(Recording("contract", "a recorded GPU", space, records))
+    knobs = {
+        "space": {"BEHAVIOUR": list(statuses(kind)), "STRIDE": [1, 3]},
+        "rules": ["STRIDE == 1 or BEHAVIOUR == 'right'"],
+        "default": {"BEHAVIOUR": "right", "STRIDE": 1},
+        "shapes": [{"size": 37}],
+    }
+    if kind == "command":
+        build = "cc -DBEHAVIOUR={BEHAVIOUR} -DSTRIDE={STRIDE} benchmark.c -o {out}/benchmark"
+        return ktui.Problem(ktui.Command("{out}/benchmark {size}", build, passed="PASSED", sources="*.[ch]"), **knobs)
+    if kind == "cuda-host":
+        kernel = [
+            ktui.CudaHost("launchers.cu", "launch_first", args=FIRST),
+            ktui.CudaHost("launchers.cu", "launch_second"),
+        ]
+    elif kind == "c":
         kernel = [ktui.C("kernel.c", "first", args=FIRST), ktui.C("kernel.c", "second")]
     elif kind in ("cuda", "opencl"):
         launch, source = (ktui.Cuda, "kernel.cu") if kind == "cuda" else (ktui.OpenCL, "kernel.cl")
@@ -122,14 +137,4 @@ def make(kind):
         kernel = [launch(source, "first", args=FIRST, **geometry), launch(source, "second", **geometry)]
     else:
         kernel = [ktui.Python(first, kind, args=FIRST), ktui.Python(second, kind)]
-    return ktui.Problem(
-        kernel=kernel,
-        space={"BEHAVIOUR": list(statuses(kind)), "STRIDE": [1, 3]},
-        rules=["STRIDE == 1 or BEHAVIOUR == 'right'"],
-        default={"BEHAVIOUR": "right", "STRIDE": 1},
-        shapes=[{"size": 37}],
-        args=args,
-        reference=reference,
-        rtol=0,
-        atol=0,
-    )
+    return ktui.Problem(kernel, **knobs, args=args, reference=reference, rtol=0, atol=0)

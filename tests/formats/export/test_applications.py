@@ -1,6 +1,7 @@
 """Applications built from exported winners, beside the tuned source, run the right winner for each shape."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -12,8 +13,11 @@ from ktui.core.problem.shape import Shape
 from ktui.core.schedule import schedule_id
 from ktui.core.study import events as e
 from ktui.core.study.state import StudyState
+from ktui.devices.cuda.find_tools import toolkit_program
 from ktui.formats.export import export
+from tests import fake_gpu
 from tests.formats.export import test_winners
+from tests.support import need
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 WINNERS = {16: (4, "short"), 256: (32, "Pair<int, int>"), 4096: (4, "short"), 65536: (64, "char")}
@@ -104,3 +108,30 @@ def test_a_value_that_is_no_c_becomes_a_string(tmp_path):
     main = '#include <stdio.h>\n#include "tuned.h"\nint main(void) { printf("%d %s", TILE, MODE); }'
     printed = built(tmp_path, {"tuned.h": defines, "main.c": main}, ["cc", "-std=c99", *STRICT, "main.c"])
     assert printed == ["8", *test_winners.AWKWARD.split()]
+
+
+def test_a_cuda_application_launches_each_shapes_instance_of_a_template(tmp_path):
+    need(nvcc := toolkit_program("nvcc"), "needs nvcc")
+    main = f"""
+        #include <cstdio>
+        #include <initializer_list>
+        {PAIR}
+        template <int k, class T> __global__ void blur(int *out) {{ out[0] = k; out[1] = sizeof(T); }}
+        #include "winners.h"
+        int main() {{
+            int *device, host[2];
+            cudaMalloc(&device, sizeof host);
+            for (int n : {{{ASKED}}}) {{
+                switch (blur_find_index(n)) {{
+        #define LAUNCH(index, k, T) case index: blur<k, T><<<1, 1>>>(device); break;
+                    BLUR_FOR_EACH_WINNER(LAUNCH)
+                }}
+                cudaMemcpy(host, device, sizeof host, cudaMemcpyDeviceToHost);
+                std::printf("%d %d ", host[0], host[1]);
+            }}
+        }}"""
+    runtime = Path(fake_gpu.environment()["LD_LIBRARY_PATH"].split(":")[0])
+    link = ["-cudart=none", "--cudadevrt=none", f"-L{runtime}", "-l:libcudart.so.13", f"-Xlinker=-rpath-link={runtime}"]
+    command = [nvcc, "-arch=sm_80", "-lineinfo", "--no-compress", "-Werror=all-warnings", "main.cu", *link]
+    files = {"winners.h": export(tuned(), "header"), "main.cu": main}
+    assert built(tmp_path, files, command, prefix=[fake_gpu.RUN]) == ANSWERS

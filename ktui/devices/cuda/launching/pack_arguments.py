@@ -22,7 +22,7 @@ def passed_bytes(name: str, arguments: Arguments, config: Config, fields: Fields
     """What a kernel receives for an argument: a pointer, a scalar or a tensor map."""
     argument = arguments[name]
     if isinstance(argument, Placed):
-        return np.uint64(_address(argument)).tobytes()
+        return np.uint64(device_address(argument)).tobytes()
     if not isinstance(argument, TensorMap):
         return argument.tobytes()
     placed = arguments[argument.array]
@@ -30,7 +30,7 @@ def passed_bytes(name: str, arguments: Arguments, config: Config, fields: Fields
     array = ArrayLayout(placed.shape, placed.strides, placed.dtype, placed.offset)
     if reason := tensor_map_fault(name, argument, array, config, fields, arch):
         raise KernelFailure(Status.LAUNCH_ERROR, reason)
-    return encode_tensor_map(tensor_layout(argument, array, config, fields), _address(placed))
+    return encode_tensor_map(tensor_layout(argument, array, config, fields), device_address(placed))
 
 
 def pack(parameters: Sequence[Parameter], values: Sequence[bytes]) -> bytes:
@@ -41,7 +41,7 @@ def pack(parameters: Sequence[Parameter], values: Sequence[bytes]) -> bytes:
     return packed
 
 
-def _address(placed: Placed) -> int:
+def device_address(placed: Placed) -> int:
     assert isinstance(placed.buffer, CudaBuffer)
     return placed.buffer.address + placed.offset
 

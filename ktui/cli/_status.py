@@ -1,0 +1,103 @@
+"""The JSON that `run`, `try`, `retime` and `ls` print about a study. docs/scripting.md describes it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from ktui.cli._output import echo_json
+from ktui.client.study import Study
+from ktui.core.errors import KtuiError
+from ktui.core.failure import cause, clip
+from ktui.core.states import Status
+from ktui.core.statistics import Comparison
+from ktui.core.study.revision import Candidate, Revision
+from ktui.core.study.revision_verdict import verdict
+from ktui.formats.export.winners import winners_document
+
+VERSION = 1
+MOST_CAUSES, LOG_CHARACTERS = 10, 2000
+
+
+def status(study: Study) -> dict[str, Any]:
+    state = study.state
+    revision, document = state.revision, winners_document(state)
+    search = document["search"]
+    progress = {key: search[key] for key in ("trials", "failed", "pruned", "valid_schedules", "seconds")}
+    budget = {"budget_trials": state.expected_trials, "budget_seconds": state.budget.seconds}
+    return {
+        "version": VERSION,
+        "study": str(study.folder),
+        "state": study.run_state,
+        "name": revision.problem.name,
+        "timing": document["timing_source"],
+        "progress": progress | budget | {"stop_reason": document["stop_reason"]},
+        "best": next(iter(document["winners"]), None),
+        "winners": document["winners"],
+        "revision": _revision(revision),
+        "failures": _failures(revision),
+        "warnings": document["warnings"],
+    }
+
+
+def result(candidate: Candidate, revision: Revision) -> dict[str, Any]:
+    """One schedule's outcome on one shape."""
+    schedule = {"id": candidate.id, "config": candidate.config, "shape": revision.fields[candidate.shape]}
+    outcome = {"status": candidate.status, "reason": candidate.reason}
+    if not candidate.ok:
+        return schedule | outcome | {"median_ms": None, "log": clip(candidate.trial.log, LOG_CHARACTERS)}
+    standing = candidate.standing
+    versus = standing and {"verdict": standing.versus.verdict, "ratio": standing.versus.ratio}
+    versus = versus and standing and versus | {"interval": [standing.versus.low, standing.versus.high]}
+    return schedule | outcome | {"median_ms": (standing or candidate).median_ms, "versus_best": versus}
+
+
+@contextmanager
+def json_document(enabled: bool) -> Iterator[dict[str, Any]]:
+    """Yield a document to fill in, and print it if `enabled`, also where the block ends in an error."""
+    document: dict[str, Any] = {"version": VERSION}
+    try:
+        yield document
+    except (KtuiError, OSError) as error:
+        document["error"] = str(error)
+        raise
+    except (KeyboardInterrupt, click.Abort):
+        document["error"] = "Interrupted."
+        raise
+    except Exception as error:
+        document["error"] = f"This is a bug in ktui: {type(error).__name__}: {error}"
+        raise
+    finally:
+        if enabled:
+            echo_json(document)
+
+
+def _revision(revision: Revision) -> dict[str, Any]:
+    judged = revision.judged
+    comparisons = judged.comparisons if judged else {}
+
+    def compared(shape: str, versus: Comparison) -> dict[str, Any]:
+        speedup = {"speedup": 1 / versus.ratio, "interval": [1 / versus.high, 1 / versus.low]}
+        return {"shape": revision.fields.get(shape), "verdict": versus.verdict, **speedup}
+
+    lost_a_shape = any(
+        tried and not any(candidate.ok for candidate in tried.values()) for tried in revision.by_shape.values()
+    )
+    return {
+        "number": revision.number,
+        "verdict": verdict(revision),
+        "regressed": lost_a_shape or any(versus.verdict == "slower" for versus in comparisons.values()),
+        "against": judged and judged.against,
+        "interleaved": judged and judged.interleaved,
+        "shapes": [compared(*item) for item in comparisons.items()],
+    }
+
+
+def _failures(revision: Revision) -> list[dict[str, Any]]:
+    """The commonest causes of failure, each with its count and its first trial."""
+    failed = [(cause(c.status, c.reason), c) for c in revision.trials if c.status != Status.OK]
+    firsts = dict(reversed(failed))
+    counts = Counter(key for key, _ in failed).most_common(MOST_CAUSES)
+    return [{"count": count, **result(firsts[key], revision)} for key, count in counts]

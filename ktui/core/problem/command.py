@@ -1,0 +1,107 @@
+"""`Command`: a kernel that the user's own build and benchmark compile, check and time."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from msgspec import Struct, structs
+
+from ktui.core.errors import InputError
+from ktui.core.schedule import Value, source_text
+
+MS_PER_UNIT = {"ns": 1e-6, "us": 1e-3, "µs": 1e-3, "μs": 1e-3, "ms": 1.0, "s": 1e3}
+DEVICES = ("auto", "cpu", "gpu")
+PLACEHOLDER = re.compile(r"(?<!\$)\{([^\W\d]\w*)\}")
+"""`${NAME}` is left for a shell that the user starts."""
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_QUOTED = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.""", re.DOTALL)
+_SHELL_OPERATOR = re.compile(r"(?<!\S)(?:&&?|\|\|?|;|\d?>\S*|<)(?!\S)|;(?=\s)")
+
+
+class Command(Struct, frozen=True, omit_defaults=True):
+    """The user's own build and benchmark, run in the problem file's folder. docs/own-build.md has the rules."""
+
+    kind: ClassVar[str] = "command"
+    run: str
+    build: Sequence[str] = ()
+    """One command, or several that run in order."""
+    time: str | None = None
+    """A regular expression, whose every match in the output is a sample. When None, the whole run is timed."""
+    unit: str = "ms"
+    passed: str | None = None
+    """What the program prints when its own check succeeds."""
+    sources: Sequence[str] = ()
+    """The files, folders or globs that a revision depends on."""
+    device: str = "auto"
+    """"gpu" lets builds go on while the program runs; "cpu" ignores the machine's GPUs."""
+
+    def __post_init__(self) -> None:
+        for name in ("build", "sources"):
+            given = getattr(self, name) or ()
+            structs.force_setattr(self, name, tuple([given] if isinstance(given, str | os.PathLike) else given))
+        structs.force_setattr(self, "sources", tuple(map(os.fspath, self.sources)))
+        for text in self.texts:
+            _check_command(text)
+        if self.time is not None:
+            structs.force_setattr(self, "time", _checked_pattern(self.time))
+        if self.unit not in MS_PER_UNIT:
+            raise InputError(f"The unit {self.unit!r} is not one of time; use 'ns', 'us', 'ms' or 's'.")
+        if self.passed is not None and not (isinstance(self.passed, str) and self.passed.strip()):
+            raise InputError("`passed` must be the text that the program prints when its check succeeds.")
+        if self.device not in DEVICES:
+            raise InputError(f"Unknown device {self.device!r} for a ktui.Command; use 'auto', 'cpu' or 'gpu'.")
+
+    @property
+    def args(self) -> None:
+        """A command takes none of a problem's arguments."""
+
+    @property
+    def texts(self) -> list[str]:
+        return [*self.build, self.run]
+
+    @property
+    def builds_apart(self) -> bool:
+        """Whether each schedule has a build of its own, in `{out}`."""
+        return "out" in placeholders(*self.build) and "out" in placeholders(self.run)
+
+
+def placeholders(*texts: str) -> set[str]:
+    return {name for text in texts for name in PLACEHOLDER.findall(text)}
+
+
+def filled(text: str, values: Mapping[str, Value]) -> list[str]:
+    """A command's words. It is split first, so a value stays within its word whatever it holds."""
+    words = shlex.split(text)
+    return [
+        PLACEHOLDER.sub(lambda name: source_text(values[name[1]]) if name[1] in values else name[0], word)
+        for word in (["env", *words] if _ASSIGNMENT.match(words[0]) else words)
+    ]
+
+
+def _check_command(text: object) -> None:
+    if not isinstance(text, str) or "\0" in text:
+        raise InputError(f"A command is one string, such as './bench {{N}}', not {text!r:.80}.")
+    try:
+        if not shlex.split(text):
+            raise InputError("A command of a ktui.Command is empty.")
+    except ValueError as error:
+        raise InputError(f"Cannot split the command {text!r} into words: {str(error).lower()}.") from None
+    if operator := _SHELL_OPERATOR.search(_QUOTED.sub("_", text)):
+        raise InputError(
+            f"The command {text!r} has a {operator[0]}, but no shell runs it. Give `build` a list of commands, put "
+            "them in a script, or write sh -c '...'."
+        )
+
+
+def _checked_pattern(given: str) -> str:
+    if not isinstance(given, str):
+        raise InputError(f"`time` must be a regular expression written as text, not a {type(given).__name__}.")
+    try:
+        pattern = re.compile(given)
+    except re.error as error:
+        raise InputError(f"`time` is not a valid regular expression: {error}.") from None
+    if "time" not in pattern.groupindex and pattern.groups - ("unit" in pattern.groupindex) > 1:
+        raise InputError("`time` has several groups. Name the number's, as in (?P<time>[\\d.]+).")
+    return given

@@ -1,0 +1,124 @@
+"""Loading launchers into the process that holds the GPU's context, and calling them between its timer's events."""
+
+import _ctypes
+import ctypes
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from ktui.core.device_info import Build
+from ktui.core.problem.kernel import CudaHost
+from ktui.core.problem.program import Program
+from ktui.core.schedule import Config, Fields
+from ktui.core.states import Status
+from ktui.devices.c.device import c_value
+from ktui.devices.cuda.device import CudaDevice
+from ktui.devices.cuda.driver import KERNEL_HINTS, Code, as_kernel_failure, load_driver
+from ktui.devices.cuda.launching.launcher import CudaLauncher
+from ktui.devices.cuda.launching.pack_arguments import device_address
+from ktui.devices.cuda.timing.batched_samples import GpuSampler
+from ktui.devices.protocol import Arguments, DeviceOptions, KernelFailure, Launcher, Placed
+
+CUDA_ERROR, OTHER_STATUS = 1, 2
+"""What a launcher returns, as the prelude in `compiler` numbers it."""
+NOT_READY = 600
+"""What cudaStreamQuery answers, which is no failure."""
+HINTS: dict[int, str] = {
+    **{int(code): hint for code, hint in KERNEL_HINTS.items() if code != Code.OUT_OF_MEMORY},
+    1: "a launch's block, grid or shared memory may be past the GPU's limits",
+    9: "a launch's block or grid is empty, or past the GPU's limits",
+}
+OWN_STREAMS = (b"\0cudaStreamCreateWith", b"\0cuStreamCreate")
+"""The imports with which a library can make a stream that the default one does not wait for."""
+
+
+class CudaHostDevice(CudaDevice):
+    def __init__(self, selector: str, options: DeviceOptions) -> None:
+        super().__init__(selector, options)
+        self.info = structs.replace(self.info, kind=CudaHost.kind)
+        ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)  # In place of -lcuda.
+        # A launcher that waits for the GPU cannot be queued behind a held stream. Once one has, none is, so all
+        # schedules are timed alike.
+        self._launcher_timer = self.timer.for_library_call()
+
+    def load(self, program: Program, build: Build, config: Config, fields: Fields, arguments: Arguments) -> Launcher:
+        if not isinstance(program.launches[0], CudaHost):
+            pointers = {k: replace(a, constant=None) if isinstance(a, Placed) else a for k, a in arguments.items()}
+            return super().load(program, build, config, fields, pointers)
+        libraries, calls = {path: _open(path) for path in build.binaries}, list[Callable[[], object]]()
+        for launch, path, symbol, signature in zip(
+            program.launches, build.binaries, build.symbols, build.signatures, strict=True
+        ):
+            values = [
+                ctypes.c_void_p(device_address(given))
+                if isinstance(given := arguments[name], Placed)
+                else c_value(name, given)
+                for name in launch.args or ()
+            ]
+            if signature.ignores_extra and signature.parameters is not None:
+                values[len(signature.parameters) :] = [ctypes.c_void_p()]  # The default stream.
+            calls.append(_Call(libraries[path], symbol, launch.function, values))
+        if any(name in Path(path).read_bytes() for path in libraries for name in OWN_STREAMS):
+            wait = load_driver().Context.synchronize
+            calls = [wait, *calls, wait]
+        return _HostLauncher(GpuSampler(self._launcher_timer, self.monitor), list(libraries.values()), calls)
+
+
+class _HostLauncher(CudaLauncher):
+    def close(self) -> None:
+        libraries = self._modules
+        super().close()
+        for library in libraries:
+            _ctypes.dlclose(library._handle)
+
+
+class _Call:
+    """One call of a launcher, which raises KernelFailure for an error that it returns or leaves behind."""
+
+    def __init__(self, library: Any, symbol: str, name: str, values: list[Any]) -> None:
+        self._library, self._name, self._values = library, name, values
+        entry, returns = library[symbol], ctypes.c_int()
+        entry.restype = ctypes.c_void_p
+        library.ktui_error_name.restype = library.ktui_error_text.restype = ctypes.c_char_p
+        self._function = ctypes.CFUNCTYPE(ctypes.c_int, *map(type, values))(entry(ctypes.byref(returns)))
+        self._returns = returns.value
+        library.ktui_last_error()  # Clears whatever an earlier schedule left.
+
+    def __call__(self) -> None:
+        status = self._function(*self._values)
+        if (left := self._library.ktui_last_error()) and left != NOT_READY:
+            self._fail(f"left {self._describe(left)}")
+        if status and self._returns == CUDA_ERROR:
+            self._fail(f"returned {self._describe(status)}")
+        if status & 0xFF and self._returns == OTHER_STATUS:  # An enum may be one byte wide.
+            self._fail(f"returned the status {status & 0xFF}, where 0 is success")
+
+    def _describe(self, code: int) -> str:
+        name, text = self._library.ktui_error_name(code).decode(), self._library.ktui_error_text(code).decode()
+        return f"{name} ({text})" + (f": {HINTS[code]}" if code in HINTS else "")
+
+    def _fail(self, what: str) -> None:
+        reason = f"{self._name} {what}"
+        try:
+            with as_kernel_failure():  # This tells a fault, which ruins the context, from a launch that was refused.
+                load_driver().Context.synchronize()
+        except KernelFailure as failure:
+            raise KernelFailure(failure.status, reason, failure.log, failure.fatal) from None
+        raise KernelFailure(Status.LAUNCH_ERROR, reason)
+
+
+def _open(path: str) -> ctypes.CDLL:
+    try:
+        library = ctypes.CDLL(path)
+    except OSError as error:
+        reason = str(error).replace(f"{path}: ", "")
+        hint = "; name its library in `flags`, as in -lcublas" if "undefined symbol" in reason else ""
+        raise KernelFailure(Status.COMPILE_ERROR, reason + hint) from None
+    # The runtime must outlive the launchers that load it.
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        if "/libcudart." in line and " r-xp " in line:
+            ctypes.CDLL(line[line.index("/") :])
+    return library

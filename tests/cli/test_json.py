@@ -1,0 +1,71 @@
+"""--json, and the scripts in docs/scripting.md, on a program whose times are made up."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, ktui, need
+
+PROBLEM = """import ktui
+command = ktui.Command("sh bench.sh {T}", time=r"t=(\\d+)", passed="OK", sources="bench.sh")
+problem = ktui.Problem(command, {"T": [1, 2, 3]})
+"""
+BENCH = "[ $1 != 3 ] || { echo too wide; exit 1; }; echo t=$(($1 * COST)) OK\n"
+
+
+@pytest.fixture
+def problem(tmp_path):
+    (tmp_path / "bench.sh").write_text(BENCH.replace("COST", "10"))
+    (tmp_path / "p.py").write_text(PROBLEM)
+    return tmp_path / "p.py"
+
+
+def document(*words, status=0):
+    return json.loads(ktui(*words, "--json", status=status).stdout)
+
+
+def test_each_command_prints_one_document(problem):
+    ran = document("run", problem)
+    assert (ran["best"]["config"], ran["best"]["median_ms"], ran["state"]) == ({"T": 1}, 10, "finished")
+    assert (ran["progress"]["trials"], ran["progress"]["failed"], ran["revision"]["verdict"]) == (3, 1, "kept")
+    assert [(f["count"], f["config"], f["log"].strip()) for f in ran["failures"]] == [(1, {"T": 3}, "too wide")]
+    assert [(r["config"], r["median_ms"]) for r in document("try", problem, "T=2")["results"]] == [({"T": 2}, 20)]
+    (retimed,) = document("retime", problem, "T == 2")["results"]
+    assert (retimed["versus_best"]["verdict"], retimed["versus_best"]["ratio"]) == ("slower", pytest.approx(2))
+
+    problem.with_name("bench.sh").write_text("echo broken")
+    (listed,) = document("ls")
+    assert listed["best"]["id"] == ran["best"]["id"] and "source has changed" in listed["warnings"][0]
+    assert (listed["study"], listed["problem"]) == (ran["study"], str(problem))
+    broken = document("run", problem, status=1)
+    assert (broken["best"], broken["revision"]["verdict"], broken["revision"]["regressed"]) == (None, "failed", True)
+    assert broken["error"] and broken["failures"][0]["status"] == "wrong"
+    assert "T=7" in document("try", problem, "T=7", status=2)["error"]
+    assert "no file" in document("run", problem.with_name("q.py"), status=2)["error"]
+
+
+def test_the_manuals_scripts(problem):
+    need(shutil.which("jq") and shutil.which("git"), "needs jq and git")
+    loop, job = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/scripting.md").read_text(), re.DOTALL)
+    who = {f"GIT_{role}_{part}": "test" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")}
+    environment = os.environ | who | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+
+    def shell(script, cost=0, **variables):
+        if cost:
+            problem.with_name("bench.sh").write_text(BENCH.replace("COST", str(cost)))
+        return subprocess.run(["sh", "-c", script], cwd=problem.parent, env=environment | variables).returncode
+
+    assert shell("git init -q && git add . && git commit -qm Start && git tag slow") == 0
+    for cost in (10, 5, 7):
+        shell(loop, cost)
+    assert "* 5" in problem.with_name("bench.sh").read_text() and shell("git tag fast") == 0
+    assert shell(job, BASE="slow", HEAD="fast", STUDY="first") == 0
+    assert shell(job, BASE="fast", HEAD="slow", STUDY="second") == 1
+    assert json.loads(problem.with_name("result.json").read_text())["revision"]["shapes"][0][
+        "speedup"
+    ] == pytest.approx(0.5)
