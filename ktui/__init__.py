@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from ktui.capture.apply import apply
+    from ktui.capture.captured import Captured
     from ktui.client.study import Study
     from ktui.client.tune import tune
     from ktui.core.errors import DeviceError, InputError, KtuiError
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from ktui.core.problem.kernel import C, Cuda, CudaHost, OpenCL, Python
     from ktui.core.problem.problem import Problem
     from ktui.core.problem.tensor_map import TensorMap
+    from ktui.formats.vllm import load_vllm
     from ktui.formats.winners_reader import load_winners
 
 _HOMES = {
@@ -23,15 +26,18 @@ _HOMES = {
     "ktui.core.problem.kernel": ("C", "Cuda", "CudaHost", "OpenCL", "Python"),
     "ktui.core.problem.problem": ("Problem",),
     "ktui.core.problem.tensor_map": ("TensorMap",),
+    "ktui.capture.apply": ("apply",),
+    "ktui.capture.captured": ("Captured",),
     "ktui.client.study": ("Study",),
     "ktui.client.tune": ("tune",),
+    "ktui.formats.vllm": ("load_vllm",),
     "ktui.formats.winners_reader": ("load_winners",),
 }
 
 __all__ = [
-    "Alias", "C", "Command", "Constant", "Cuda", "CudaHost", "DeviceError", "InOut", "InputError", "KtuiError",
-    "OpenCL", "Output", "Problem", "Python", "Scratch", "Strided", "Study", "TensorMap", "Value", "load_winners",
-    "tune",
+    "Alias", "C", "Captured", "Command", "Constant", "Cuda", "CudaHost", "DeviceError", "InOut", "InputError",
+    "KtuiError", "OpenCL", "Output", "Problem", "Python", "Scratch", "Strided", "Study", "TensorMap", "Value", "apply",
+    "load_vllm", "load_winners", "tune",
 ]  # fmt: skip
 
 

@@ -1,6 +1,7 @@
 """The `ktui` command. Each subcommand's module is imported only when it runs, which keeps `--help` instant."""
 
 import os
+import shutil
 import signal
 import sys
 import traceback
@@ -21,6 +22,11 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "run": ("run:command", "Tune with a progress bar instead of the app."),
         "init": ("init:command", "Write a working problem to start from."),
         "export": ("export:command", "Write a study's winners or trials."),
+    },
+    "Triton programs": {
+        "tune": ("capture:tune", "Capture a program's kernels and tune them. `ktui -- python app.py` does this."),
+        "capture": ("capture:capture", "Run a program once, and write a problem file for each autotuned kernel."),
+        "apply": ("capture:apply", "Run a program with its kernels' winners."),
     },
     "Steer": {
         "ls": ("ls:command", "List studies."),
@@ -66,12 +72,13 @@ class Commands(click.Group):
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Treat a first word that is not a command as an argument of `ktui open`."""
+        """With no command, run `ktui open`; or `ktui tune`, where a program follows two dashes."""
         if not ctx.resilient_parsing and not (args and args[0] in (*MODULES, "-h", "--help", "--version")):
             if args and args[0].isalpha() and not os.path.exists(args[0]):
                 hint = "".join(f" Did you mean {c}?" for c in get_close_matches(args[0].lower(), MODULES, 1, 0.5))
                 ctx.fail(f"{args[0]} is not a command, a file or a study.{hint}")
-            args = ["open", *args]
+            after = args[args.index("--") + 1 :] if "--" in args else []
+            args = ["tune" if len(after) > 1 or (after and shutil.which(after[0])) else "open", *args]
         return super().parse_args(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -86,7 +93,7 @@ class Commands(click.Group):
 def group() -> None:
     """An interactive autotuner for GPU kernels.
 
-    With no arguments ktui opens its home screen. --debug, anywhere on the line, shows a traceback with any error.
+    With no arguments ktui opens its home screen. --debug, anywhere before a --, shows a traceback with any error.
     """
 
 
@@ -95,7 +102,8 @@ def main() -> NoReturn:
         # Studies store paths as UTF-8, whatever the locale of the login that made them.
         utf8 = {"PYTHONUTF8": "1", "PYTHONIOENCODING": sys.stdout.encoding}
         os.execve(sys.executable, [sys.executable, "-X", "utf8", "-P", "-m", "ktui", *sys.argv[1:]], os.environ | utf8)
-    words = [word for word in sys.argv[1:] if word != "--debug"]
+    end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)  # What follows may be a program's.
+    words = [word for word in sys.argv[1:end] if word != "--debug"] + sys.argv[end:]
     debug = len(words) < len(sys.argv) - 1
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)

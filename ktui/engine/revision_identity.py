@@ -18,6 +18,7 @@ from ktui.bench.worker import Worker, without_failure
 from ktui.core.device_info import DeviceInfo
 from ktui.core.environment import COMPILER_VARIABLES, DRIVER_VARIABLES, THREAD_VARIABLES, variables
 from ktui.core.errors import InputError
+from ktui.core.problem.autotuned import describe_captured
 from ktui.core.problem.kernel import Python, Replay
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
@@ -93,6 +94,7 @@ async def describe_problem(
         ],
         argument_knobs=in_arguments,
         variables=_variables(worker.info),
+        autotuned=describe_captured(problem.launches),
         data={key: ready.digest for key, ready in prepared.items()},
         answers={key: ready.moments for key, ready in prepared.items()},
     )
@@ -134,6 +136,8 @@ def _parts(problem: Problem, setup: RunnerSetup, device: DeviceInfo, compiler: s
         elif isinstance(kernel, Replay):
             source += [digest(msgspec.msgpack.encode(kernel.recording.records)), kernel.noise, kernel.drift]
     default = {} if problem.can.builds_itself else problem.default_config or {}
+    if captured := describe_captured(problem.launches):
+        source += [captured.digest, captured.launch_digest]
     reference: object = problem.reference or sorted(default.items())
     if setup.program.reference:
         reference = json.dumps(_placeless(setup.program.reference))

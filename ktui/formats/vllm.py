@@ -1,6 +1,7 @@
 """vLLM's and SGLang's tuned config files: JSON that maps a batch size to a Triton config."""
 
 import json
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,8 +52,9 @@ def _batch_field(shapes: list[Fields]) -> str:
     )
 
 
-def read_schedules(path: Path) -> list[dict[str, Any]]:
-    document = read_json(path)
+def load_vllm(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """The configs in such a file, for a problem's `known`."""
+    document = read_json(Path(path))
     entries = {k: v for k, v in document.items() if k != "triton_version"} if isinstance(document, dict) else {}
     odd = [key for key, config in entries.items() if not (key.strip().isdigit() and isinstance(config, dict))]
     if odd or not entries:

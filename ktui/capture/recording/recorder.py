@@ -26,7 +26,7 @@ IN_GRAPH = "It was launched only inside a CUDA graph. Run the program without gr
 
 def install(folder: Path, max_bytes: int, max_shapes: int, kernels: list[str]) -> None:
     recorder = Recorder(folder, max_bytes, max_shapes, kernels)
-    internals.choose_configs(recorder.first_that_fits, recorder.on_reset)
+    internals.choose_configs(recorder.first_that_fits, recorder.on_reset, provisional=True)
     internals.around_autotuned_launches(recorder.autotuned)
     plain: dict[str, Kind] = {"triton": "jit", internals.INTERPRETER: "jit", internals.INDUCTOR: "torch.compile"}
     for module, kind in plain.items():

@@ -57,6 +57,7 @@ class _Trace:
         self._traits, self._function, self._variables, self._depth = traits, function, dict(given), depth
         self._outside, self._results = referenced(function), results
         self._scope = function.__globals__ | closure_values(function)
+        self._outer_names = self._scope.keys() - set(function.__code__.co_varnames)
         self._settled = False
 
     def run(self) -> Origins:
@@ -120,7 +121,7 @@ class _Trace:
                 return self._follow(helper, dict(zip(helper.__code__.co_varnames, args, strict=False)) | keywords)
             known = False
         else:
-            is_method = isinstance(node.func, ast.Attribute) and (not path or path[0] not in self._scope)
+            is_method = isinstance(node.func, ast.Attribute) and (not path or path[0] not in self._outer_names)
             known = is_method or hasattr(builtins, name) or is_tritons(callee) or self._is_from_triton(path)
         if not known:
             traits.read |= _parameters(everything)

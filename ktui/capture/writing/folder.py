@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 from collections.abc import Iterator, Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import msgspec
@@ -110,9 +111,15 @@ def _write(kernel: SavedKernel, seen: Seen, data: Path, folder: Path, taken: set
         (inputs / Path(name).name).unlink(missing_ok=True)
 
 
+def _is_module(name: str, import_path: Sequence[str], but_in: Path) -> bool:
+    return bool(PathFinder.find_spec(name, [folder for folder in import_path if folder != str(but_in)]))
+
+
 def _free_names(kernel: SavedKernel, folder: Path, taken: set[str]) -> Iterator[tuple[str, SavedKernel | None]]:
     """Names that nothing else has, each with the earlier capture of this kernel that it would replace."""
     for stem in (kernel.name + f"_{number}" * (number > 1) for number in itertools.count(1)):
+        if str(folder) in kernel.import_path and _is_module(stem, kernel.import_path, folder):
+            continue  # The program would import the problem file in that module's place.
         if stem not in taken and not any(os.path.lexists(folder / f"{stem}{ending}") for ending in (".py", INPUTS)):
             yield stem, None
         elif stem not in taken:

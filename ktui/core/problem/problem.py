@@ -239,7 +239,10 @@ class Problem:
                 if not hasattr(number, "__float__") or not number >= 0:
                     raise InputError(f"`{name}` must be a number, zero or more, or one for each output, not {given!r}.")
         if not all(isinstance(known, Mapping) for known in self.known):
-            raise InputError("`known` must be a list of schedules, each a dictionary such as {'BM': 64, 'BN': 32}.")
+            raise InputError(
+                "`known` must be a list of schedules, each a dictionary such as {'BM': 64, 'BN': 32}. "
+                "ktui.load_vllm(path) reads those of a vLLM config file."
+            )
         if not all(isinstance(text, str) for text in (*self.rules, *self.features)):
             raise InputError("Rules and features are expressions written as text, such as 'BM * BN <= 1024'.")
         if self.default is not None and not isinstance(self.default, Mapping):

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import os
 import sys
 import threading
@@ -230,18 +231,21 @@ def changed_config(config: Any, values: Arguments, without: Sequence[str] = ()) 
     return changed
 
 
-def choose_configs(choose: Callable[[Any, Launch], Any], on_reset: Callable[[], None] = lambda: None) -> None:
+def choose_configs(
+    choose: Callable[[Any, Launch], Any], on_reset: Callable[[], None] = lambda: None, provisional: bool = False
+) -> None:
     """Have `choose(tuner, launch)` give the config for each new key, or None to leave it to Triton's autotuning.
 
-    Triton then finds that config in its own cache, so later launches run none of this code.
+    Triton then finds that config in its own cache, so later launches run none of this code. A `provisional`
+    choice is not offered to a subclass that tunes in its own way, since that may store it on disk as the best.
     """
     tuners = api().Autotuner
     prune, bench, disk = tuners.prune_configs, tuners._bench, tuners.check_disk_cache
-    chosen = threading.local()
+    chosen, own_run = threading.local(), inspect.unwrap(tuners.run).__code__
 
     def prune_configs(self: Any, kwargs: dict[str, Any]) -> Any:
         chosen.config = None
-        if kwargs.get("warmup") is not False:
+        if kwargs.get("warmup") is not False or (provisional and sys._getframe(1).f_code is not own_run):
             return prune(self, kwargs)
         launch = Launch(Autotuned.of(self), list(self.nargs.values()), kwargs)
         if (config := choose(self, launch)) is None and not _is_doubled(self):
@@ -297,7 +301,14 @@ def _is_doubled(tuner: Any) -> bool:
 
 
 def around_autotuned_launches(around: Callable[[Any, Sequence[Any], dict[str, Any], Proceed], Any]) -> None:
+    """Call `around(tuner, args, kwargs, proceed)` for each launch; twice, nested, where a subclass extends `run`."""
+
+    def __init_subclass__(kind: Any) -> None:
+        if "run" in vars(kind):
+            _wrap_run(kind, around)
+
     _wrap_run(api().Autotuner, around)
+    api().Autotuner.__init_subclass__ = classmethod(__init_subclass__)
 
 
 def around_plain_launches(module: str, around: Callable[[str, Proceed], Any]) -> None:

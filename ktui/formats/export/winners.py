@@ -41,6 +41,7 @@ def winners_document(state: StudyState) -> dict[str, Any]:
         "version": VERSION,
         "ktui": ktui.__version__,
         "problem": problem.name,
+        **({"triton": {"kernel": kernel.name, "digest": kernel.digest}} if (kernel := problem.autotuned) else {}),
         "winners": winners,
         **(_across_shapes(state) if len(winners) > 1 else {}),
         "pins": [_pin(state, id) for id in steering.pins],

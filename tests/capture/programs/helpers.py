@@ -1,0 +1,9 @@
+import triton
+import triton.language as tl
+
+SHIFT = tl.constexpr(1.0)
+
+
+@triton.jit
+def negated(x):
+    return -x
