@@ -139,6 +139,7 @@ class Runner:
         self._device = device_kind(setup.kind).open_device(self._problem, selector, options)
         self._input_cache = InputCache(self._problem, self._device, setup.scratch)
         self._needs_warming = self._device.info.timing not in ("recorded", "synthetic")
+        self._needs_warming &= not self._problem.can.builds_itself  # Each of its runs is a new process.
         self._had_children = False
         self._order = random.Random(setup.settings.seed)
         self._race_clocks: dict[str, float] = {}

@@ -20,6 +20,7 @@ from ktui.cli._output import echo, echo_json, json_option, printable
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.failure import Failure
+from ktui.core.problem.command import Command
 from ktui.core.problem.kernel import GridKernel, Python, SourceKernel
 from ktui.core.problem.problem import Problem, complete
 from ktui.core.problem.shape import parse_shape
@@ -78,6 +79,8 @@ def command(
     inputs = HostInputs(problem, InputSpec(fields))
     unused = unused_knob_warnings(program, problem.knobs, inputs.argument_knobs)
     warnings = [*problem.warnings, *unused, *inputs.warnings, *problem.forbidden_known()]
+    if not run and program.command and program.command.build and not program.command.builds_apart:
+        warnings.append("Nothing was built: a build with no {out} is only run by `ktui check --run`.")
     setup, launched = RunnerSetup(source, problem.kind, program, Settings()), {}
     if run:
         runner = InProcessRunner(setup)
@@ -145,7 +148,9 @@ def _launched(inputs: HostInputs, config: Config, device: DeviceInfo, verified: 
         geometry = launch.geometry(config, fields) if isinstance(launch, GridKernel) else ()
         sizes = dict(zip(("grid", "block"), geometry, strict=False))
         launches.append({"function": launch.specialised(config, fields).function, **sizes})
-    verified = verified if inputs.is_comparable else "none"
+    for command in (k for k in problem.launches if isinstance(k, Command)):
+        launches.append({"command": command.run})
+    verified = verified if inputs.is_comparable or problem.can.builds_itself else "none"
     return {"device": device.name, "launches": launches, "outputs": inputs.results, "verified": verified}
 
 
@@ -153,6 +158,9 @@ def _launch_lines(launched: dict[str, Any]) -> list[str]:
     if not launched:
         return []
     lines = [""]
+    if command := next((launch["command"] for launch in launched["launches"] if "command" in launch), None):
+        verdict = "Its own check passed" if launched["verified"] == "command" else "Not verified: it has no `passed`"
+        return [*lines, f"Ran {command} on {launched['device']}. {verdict}."]
     for launch in launched["launches"]:
         sizes = "".join(f", {key} {' x '.join(map(str, launch[key]))}" for key in ("grid", "block") if key in launch)
         lines.append(f"Launched {launch['function']} on {launched['device']}{sizes}.")

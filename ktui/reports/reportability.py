@@ -56,7 +56,8 @@ def measurement_reasons(state: StudyState) -> Iterator[Reason]:
         yield Reason("unverified", "A recording holds no outputs, so this study checked none.")
     elif problem.verified in ("default", "none"):
         how = "only compared with the default schedule's" if problem.verified == "default" else "not checked"
-        yield Reason("unverified", f"Outputs were {how}. Give the problem a reference.")
+        remedy = "the command a `passed`" if problem.device.can.builds_itself else "the problem a reference"
+        yield Reason("unverified", f"Outputs were {how}. Give {remedy}.")
     if (timing := problem.device.timing) != "measured":
         yield Reason("not_measured", f"The times are {timing}: this study did not measure them on a real device.")
     finals = {shape: state.final(shape) for shape in winners}

@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import signal
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -26,6 +27,7 @@ from ktui.devices.source.compiler import first_error
 OUT, DONE = "out", "done"
 BUILD_VARIABLES = r"CC|CXX|FC|CUDACXX|CUDAARCHS|HIPCC|CMAKE_BUILD_TYPE|(?:C|CXX|CPP|F|LD|CUDA|NVCC|HIP|RUST)FLAGS"
 COMPILERS = ("cc", "c++", "gfortran", "nvcc", "hipcc", "rustc")
+_STARTED_AT = str(time.time_ns())
 MOST_HASHED_BYTES = 64 * 2**20
 
 
@@ -80,7 +82,7 @@ class CommandBuilder:
         steps = [filled(text, values) for text in (command.build if command.builds_apart else command.texts)]
         programs = filter(None, map(shutil.which, [*COMPILERS, *(words[0] for words in steps if "/" not in words[0])]))
         # With no `sources`, nothing says when a build is out of date, so only this search may use it.
-        search = "" if command.sources else os.environ.get("KTUI_RUN") or os.getppid()
+        search = "" if command.sources else search_id()
         tools = [(path, os.stat(path).st_mtime_ns) for path in programs]
         settings = variables(BUILD_VARIABLES, COMPILER_VARIABLES)
         return compile_cache.digest(
@@ -114,6 +116,11 @@ def run_build(
             reason = first_error(log) if "error" in log.lower() else f"{os.path.basename(words[0])} {ended.how}"
             last = log.rstrip().rpartition("\n")[2].strip() if "error" not in log.lower() else ""
             raise KernelFailure(Status.COMPILE_ERROR, reason + f": {last[:200]}" * bool(last), clip(log))
+
+
+def search_id() -> str:
+    """The same in all of one search's processes. Outside a search, it stands for the command that is running."""
+    return os.environ.get("KTUI_RUN") or _STARTED_AT
 
 
 def cannot_start(words: Sequence[str], values: Config, error: Exception) -> str:

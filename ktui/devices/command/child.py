@@ -82,12 +82,13 @@ def run_to_end(
             stdout=output,
             stderr=output,
         )
-        threading.Thread(target=watch, daemon=True).start()
+        (watcher := threading.Thread(target=watch, daemon=True)).start()
         try:
             status = process.wait()
             ms = (time.perf_counter_ns() - start_ns) / 1e6
         finally:
             over.set()
+            watcher.join()
         left = _end_children(earlier, 0 if stopped or status else GRACE_S)
         flooded = os.fstat(output.fileno()).st_size > MAX_OUTPUT_BYTES
         text = os.pread(output.fileno(), MAX_OUTPUT_BYTES, 0).decode(errors="replace")

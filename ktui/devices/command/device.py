@@ -62,8 +62,8 @@ class CommandLauncher(Launcher):
         self._unused: list[float] | None = None
 
     def run(self) -> None:
-        """Only the first call runs the program: each timed run is checked as well."""
-        if self._unused is None:
+        """Each timed run is checked as well, so only a trial's first call runs the program, and none in a race."""
+        if self._unused is None and self._device.loaded == 1:
             self._unused = self._shuffled_run()
 
     def time(self, restore: Callable[[], None]) -> Sample:

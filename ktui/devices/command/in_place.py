@@ -1,5 +1,6 @@
 """Builds that have no `{out}`, and so overwrite each other in the project's folder."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -10,7 +11,7 @@ from ktui.core.problem.program import Program
 from ktui.core.schedule import Config
 from ktui.core.states import Status
 from ktui.devices import compile_cache
-from ktui.devices.command.builder import locked, run_build
+from ktui.devices.command.builder import locked, run_build, search_id
 from ktui.devices.protocol import DeviceOptions, KernelFailure
 
 NOTHING_CHANGED = (
@@ -29,35 +30,39 @@ class InPlaceBuilds:
         self._options, self._lock = options, ExitStack()
         self._is_locked = False
         self._current: list[list[str]] | None = None
-        self._built_once: list[list[str]] | None = None
 
     def build(self, program: Program, values: Config) -> None:
         assert program.command
         steps = [filled(text, values) for text in program.command.build]
-        if steps in (self._current, self._built_once):
+        if steps == self._current:
             return
-        timeout_s, varies = self._options.compile_timeout_s, not placeholders(*program.command.build).isdisjoint(values)
         if not self._is_locked:
-            self._options.allow(float("inf"))  # The holder has deadlines of its own.
+            self._options.allow(math.inf)  # The holder has deadlines of its own.
             self._lock.enter_context(locked(program.folder))
             self._is_locked = True
-        self._options.allow(len(steps) * timeout_s * 2 + 30)
-        if not varies:  # Every schedule has the same build, so devices need not take turns.
-            run_build(program, values, timeout_s=timeout_s)
-            self._built_once = steps
-            self.release()
-            return
-        self._current, entry = None, compile_cache.entry(compile_cache.digest("last", program.folder), lambda _: None)
-        before = last.read_text() if (last := entry / "last").exists() else ""
-        (started := entry / "started").touch()
-        # Make takes a target to be up to date when only a variable differs, so it is told to make them all.
-        run_build(program, values, {"MAKEFLAGS": f"{os.environ.get('MAKEFLAGS', '')} -B".strip()}, timeout_s)
-        this, since_ns = compile_cache.digest(steps), started.stat().st_ctime_ns
-        places = _places(program.folder, [*steps, filled(program.command.run, values)])
-        if before not in ("", this) and not any(_has_changed(place, since_ns) for place in places):
-            raise KernelFailure(Status.COMPILE_ERROR, NOTHING_CHANGED)
-        last.write_text(this)
+        self._options.allow(len(steps) * self._options.compile_timeout_s * 2 + 30)
+        self._current, varies = None, not placeholders(*program.command.build).isdisjoint(values)
+        self._build(program, values, steps, varies)
         self._current = steps
+        if not varies:  # Every schedule has the same build, so devices need not take turns.
+            self.release()
+
+    def _build(self, program: Program, values: Config, steps: list[list[str]], varies: bool) -> None:
+        assert program.command
+        record = compile_cache.entry(compile_cache.digest("last build", program.folder), lambda _: None) / "last"
+        last, _, last_search = (record.read_text() if record.exists() else "").partition(" ")
+        this = compile_cache.digest(steps)
+        if not varies and (last, last_search) == (this, search_id()):
+            return
+        record.write_text(last)
+        since_ns, is_another = record.stat().st_ctime_ns, last not in ("", this)
+        # Make takes a target to be up to date when only a variable differs, so it is told to make them all.
+        always = {"MAKEFLAGS": f"{os.environ.get('MAKEFLAGS', '')} -B".strip()} if varies or is_another else {}
+        run_build(program, values, always, self._options.compile_timeout_s)
+        places = _places(program.folder, [*steps, filled(program.command.run, values)])
+        if is_another and not any(_has_changed(place, since_ns) for place in places):
+            raise KernelFailure(Status.COMPILE_ERROR, NOTHING_CHANGED)
+        record.write_text(f"{this} {search_id()}")
 
     def release(self) -> None:
         self._lock.close()

@@ -2,7 +2,6 @@
 
 import _ctypes
 import ctypes
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,10 +15,10 @@ from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices.c.device import c_value
 from ktui.devices.cuda.device import CudaDevice
-from ktui.devices.cuda.driver import KERNEL_HINTS, Code, as_kernel_failure, load_driver
+from ktui.devices.cuda.driver import KERNEL_HINTS, Code, as_device_error, as_kernel_failure, load_driver
 from ktui.devices.cuda.launching.launcher import CudaLauncher
 from ktui.devices.cuda.launching.pack_arguments import device_address
-from ktui.devices.cuda.timing.batched_samples import GpuSampler
+from ktui.devices.cuda.timing.batched_samples import GpuSampler, Work
 from ktui.devices.protocol import Arguments, DeviceOptions, KernelFailure, Launcher, Placed
 
 CUDA_ERROR, OTHER_STATUS = 1, 2
@@ -31,6 +30,7 @@ HINTS: dict[int, str] = {
     1: "a launch's block, grid or shared memory may be past the GPU's limits",
     9: "a launch's block or grid is empty, or past the GPU's limits",
 }
+LEAK_SHARE = 0.1
 OWN_STREAMS = (b"\0cudaStreamCreateWith", b"\0cuStreamCreate")
 """The imports with which a library can make a stream that the default one does not wait for."""
 
@@ -43,12 +43,18 @@ class CudaHostDevice(CudaDevice):
         # A launcher that waits for the GPU cannot be queued behind a held stream. Once one has, none is, so all
         # schedules are timed alike.
         self._launcher_timer = self.timer.for_library_call()
+        self._leaked_bytes = 0
+
+    def has_leftovers(self) -> bool:
+        """What a launcher keeps in a static variable, such as a workspace, is never freed, and adds up over trials."""
+        return self._leaked_bytes > LEAK_SHARE * self.info.memory_bytes
 
     def load(self, program: Program, build: Build, config: Config, fields: Fields, arguments: Arguments) -> Launcher:
         if not isinstance(program.launches[0], CudaHost):
             pointers = {k: replace(a, constant=None) if isinstance(a, Placed) else a for k, a in arguments.items()}
             return super().load(program, build, config, fields, pointers)
-        libraries, calls = {path: _open(path) for path in build.binaries}, list[Callable[[], object]]()
+        free_bytes = _free_bytes()
+        libraries, calls = {path: _open(path) for path in build.binaries}, list[Work]()
         for launch, path, symbol, signature in zip(
             program.launches, build.binaries, build.symbols, build.signatures, strict=True
         ):
@@ -64,15 +70,23 @@ class CudaHostDevice(CudaDevice):
         if any(name in Path(path).read_bytes() for path in libraries for name in OWN_STREAMS):
             wait = load_driver().Context.synchronize
             calls = [wait, *calls, wait]
-        return _HostLauncher(GpuSampler(self._launcher_timer, self.monitor), list(libraries.values()), calls)
+
+        def unload() -> None:
+            for library in libraries.values():
+                _ctypes.dlclose(library._handle)
+            self._leaked_bytes += max(free_bytes - _free_bytes(), 0)
+
+        return _HostLauncher(GpuSampler(self._launcher_timer, self.monitor), calls, unload)
 
 
 class _HostLauncher(CudaLauncher):
+    def __init__(self, sampler: GpuSampler, calls: list[Work], unload: Work) -> None:
+        super().__init__(sampler, [], calls)
+        self._unload = unload
+
     def close(self) -> None:
-        libraries = self._modules
         super().close()
-        for library in libraries:
-            _ctypes.dlclose(library._handle)
+        self._unload()
 
 
 class _Call:
@@ -108,6 +122,11 @@ class _Call:
         except KernelFailure as failure:
             raise KernelFailure(failure.status, reason, failure.log, failure.fatal) from None
         raise KernelFailure(Status.LAUNCH_ERROR, reason)
+
+
+def _free_bytes() -> int:
+    with as_device_error("for a launcher"):
+        return int(load_driver().mem_get_info()[0])
 
 
 def _open(path: str) -> ctypes.CDLL:

@@ -16,7 +16,7 @@ from ktui.ui.modals.base import Choice, Field, Pager, Prompt, Question, copy
 from ktui.ui.model.session import PROFILE_QUEUE, Row, Session, name_of
 from ktui.ui.widgets.cell_grid import Line, wrap
 
-SUFFIXES = {"csv": ".csv", "header": ".h", "triton": ".triton.py"}
+SUFFIXES = {"csv": ".csv", "header": ".h", "defines": ".defines.h", "triton": ".triton.py"}
 SASS_MARGINS = re.compile(r"^ {8}(/\*\w+\*/) {12}", re.MULTILINE)
 """The margins of a SASS listing, which are cut because most instructions would wrap at 80 columns."""
 

@@ -21,7 +21,7 @@ from tests.support import ktui as cli
 
 BENCH = '#include <stdio.h>\nint main(void) { printf("time=%d\\nPASSED\\n", COST * TILE); }\n'
 MAKEFILE = "OUT = .\n$(OUT)/bench: bench.c\n\tcc -DTILE=$(TILE) bench.c -o $@\n"
-QUICK = ["--samples", 3, "--final-samples", 6]
+QUICK = ["--samples", 3, "--final-samples", 4]
 
 
 def project(folder, space=None, more="", **command):
@@ -41,10 +41,9 @@ def winners(problem):
     return json.loads(cli("export", problem).stdout)
 
 
-@pytest.mark.parametrize("out", ["{out}", "."])
-def test_each_schedule_is_timed_on_its_own_build(tmp_path, out):
-    # In one folder, make would find the first schedule's program up to date for all the others.
-    problem = project(tmp_path, build=f"make -s TILE={{TILE}} OUT={out}", run=f"{out}/bench")
+def test_without_out_each_schedule_is_still_timed_on_its_own_build(tmp_path):
+    # Make would find the first schedule's program up to date for all the others.
+    problem = project(tmp_path, build="make -s TILE={TILE}", run="./bench")
     cli("run", problem, *QUICK, "--device", "0,1")
     rows = trials(problem)
     assert {tile: (row["median_ms"], row["p95_ms"]) for tile, row in rows.items()} == {
@@ -52,8 +51,16 @@ def test_each_schedule_is_timed_on_its_own_build(tmp_path, out):
     }
     (winner,) = winners(problem)["winners"]
     assert (winner["config"], winner["median_ms"], winner["verified"]) == ({"TILE": 1}, 10, "command")
-    assert "slower, 3.000x" in cli("retime", problem, "TILE == 3").stdout
-    assert (tmp_path / "bench").exists() == (out == ".")
+    assert "Its own check passed" in cli("check", problem, "--run").stdout
+
+
+def test_a_build_with_no_knob_runs_once_and_again_when_its_command_changes(tmp_path):
+    (tmp_path / "build.sh").write_text("echo >> builds; make -s TILE=$1")
+    for tile in (2, 1):
+        problem = project(tmp_path, {"X": [1, 2, 3]}, build=f"sh build.sh {tile}", run="./bench {X}")
+        done = cli("run", problem, *QUICK, "--device", "0,1")
+        assert tile == 1 or (tmp_path / "builds").read_text() == "\n"
+    assert "Revision 2 is kept. Against revision 1: 2.00x" in done.stdout
 
 
 def test_a_build_that_keeps_an_old_program_is_refused(tmp_path):
@@ -78,7 +85,7 @@ echo time=5 PASSED
 def test_each_fault_costs_one_trial_and_keeps_its_log(tmp_path):
     (tmp_path / "run.sh").write_text(FAULTS)
     (tmp_path / "build.sh").write_text("[ $1 != slow ] || { echo linking; sleep 600; }; [ $1 != bad ] || cc missing.c")
-    space = {"MODE": ["hang", "silent", "child", "exit", "wrong", "bad", "slow", "fine"]}
+    space = {"MODE": ["slow", "hang", "silent", "child", "exit", "wrong", "bad", "fine"]}
     problem = project(tmp_path, space, build="sh build.sh {MODE} {out}", run="sh run.sh {MODE} {out}")
     study = ktui.tune(problem, strategy="exhaustive", samples=3, final_samples=5, timeout=2, compile_timeout=3)
     found = {c.config["MODE"]: (c.status, f"{c.reason} | {c.trial.log}") for c in study.state.revision.trials}
@@ -113,7 +120,7 @@ def test_a_value_is_one_word_whatever_it_holds(tmp_path):
 
 def test_an_edit_is_a_revision_that_races_the_earlier_build(tmp_path):
     problem = project(tmp_path, build="make -s TILE={TILE} OUT={out}", run="{out}/bench")
-    cli("run", problem, *QUICK)
+    assert "TILE=1\n  10.00 ms" in cli("run", problem, *QUICK).stdout and not (tmp_path / "bench").exists()
     (tmp_path / "bench.c").write_text(BENCH.replace("COST", "5"))
     assert "source has changed" in winners(problem)["warnings"][0]
     assert "Revision 2 is kept. Against revision 1: 2.00x" in cli("run", problem).stdout

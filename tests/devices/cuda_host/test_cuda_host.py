@@ -23,6 +23,9 @@ cudaError_t launch(float* y, int mode, cudaStream_t stream = 0) {
     if (mode == 1) fill<<<2, 32>>>(y, 100);
     if (mode == 2) fill<<<2, 32>>>(y, 100), cudaDeviceSynchronize();
     if (mode == 3) fill<<<1, 2048>>>(y, 1), fill<<<2, 32>>>(y, 1);
+    static void* kept;
+    if (mode == 6 && !kept) cudaMalloc(&kept, 1 << 27);
+    if (mode == 6) fill<<<2, 32>>>(y, 1);
 #if SIDE
     if (!side) cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking);
     fill<<<2, 32, 0, side>>>(y, 1000);
@@ -58,7 +61,7 @@ def filling(folder, function="launch"):
     (folder / "fill.cu").write_text(FILL)
     return ktui.Problem(
         ktui.CudaHost("fill.cu", function, defines="SIDE"),
-        {"MODE": range(6), "SIDE": [0, 1]},
+        {"MODE": range(7), "SIDE": [0, 1]},
         lambda rng: {"y": ktui.Output(64, np.float32), "mode": ktui.Value("MODE", np.int32)},
         reference=lambda: {"y": np.ones(64)},
         folder=folder,
@@ -81,6 +84,15 @@ def test_all_of_a_launchers_work_is_timed(tmp_path):
     short, long, waiting, on_own_stream = (min(timing.samples_ms["id"]) for timing in timings)
     assert 2 * short < long <= waiting < on_own_stream and not any(timing.disturbed for timing in timings)
     assert harness.compiler.build({"MODE": 0, "SIDE": 0}, {}).metrics["registers"] > 0
+
+
+def test_memory_that_launchers_keep_gets_the_runner_replaced(tmp_path):
+    harness = Harness(filling(tmp_path))
+    loads = int(0.1 * harness.info.memory_bytes) // 2**27 + 1
+    assert isinstance(harness.measure(MODE=6, SIDE=0), Timing) and not harness.runner.has_leftovers()
+    for _ in range(loads):
+        harness.measure(MODE=6, SIDE=0)
+    assert harness.runner.has_leftovers()
 
 
 def test_a_launcher_that_calls_cub(tmp_path):
