@@ -64,7 +64,7 @@ class Replay:
         self.recording = recording
         self.best_ms = min(record.time_ms or math.inf for record in recording.records)
         self.has_costs = any(record.compile_ms for record in recording.records)
-        self._records = {self._key(record.config): record for record in recording.records}
+        self._records = recording.by_values()
 
     def _key(self, config: dict) -> tuple:
         return tuple(config[name] for name in self.recording.knobs)

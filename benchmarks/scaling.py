@@ -31,7 +31,7 @@ LOAD_S = 20.0
 
 
 def recorded_s(record: Record) -> float:
-    return (record.compile_ms + sum(record.samples_ms)) / 1000
+    return record.build_s + record.run_s
 
 
 def pace_for(replay: Replay, trial_s: float) -> float:

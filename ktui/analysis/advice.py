@@ -174,13 +174,14 @@ def _convergence(at: ShapeContext) -> Iterator[Advice]:
         return
     if any(shape.held_out and shape.key == at.shape for shape in state.revision.problem.shapes):
         return  # It is not searched: its trials are other shapes' leaders.
+    out_of_budget = state.stopped and state.stopped.reason in (StopReason.TRIALS, StopReason.TIME)
     reached = next(step.trial for step in steps if step.ms <= steps[-1].ms * (1 + PLATEAU_GAIN))
     earlier = [step.ms for step in steps if step.trial <= tried * (1 - LATE_SHARE)]
     if tried - reached >= max(PLATEAU_TRIALS, reached):
         text = "More search is unlikely to gain much. Edit the kernel or widen the space instead."
         evidence = f"no gain over {PLATEAU_GAIN:.0%} in the last {tried - reached:,} of {tried:,} trials"
         yield Advice("converged", text, evidence, _finish(state))
-    elif state.finished and earlier and (late := earlier[-1] / steps[-1].ms - 1) > LATE_GAIN:
+    elif out_of_budget and earlier and (late := earlier[-1] / steps[-1].ms - 1) > LATE_GAIN:
         text, more = "The search was still gaining when its budget ran out. Give it more.", max(tried // 2, 20)
         evidence = f"{late:.0%} faster in the last {LATE_SHARE:.0%} of {tried:,} trials"
         yield Advice("improving", text, evidence, AddBudget(trials=more), at.command("extend", "--trials", str(more)))

@@ -86,17 +86,22 @@ class CompilePool:
 
     async def identity(self) -> str:
         try:
-            return await self._call(Builder.identity) if self.size else ""
+            return await self._call(self._timeout_s, Builder.identity) if self.size else ""
         except (ProcessDied, ChildProcessError) as error:
             raise InputError(f"The compiler does not work: asked for its version, {error}.") from None
 
-    async def build(self, config: Config, fields: Fields, earlier: Program | None = None) -> Build:
+    async def build(
+        self, config: Config, fields: Fields, earlier: Program | None = None, limit_s: float | None = None
+    ) -> Build:
         if not self.size:
             return Build()
         start = asyncio.get_running_loop().time()
+        timeout_s = min(limit_s or self._timeout_s, self._timeout_s)
         try:
-            build = await self._call(Builder.build, config, fields, earlier)
+            build = await self._call(timeout_s, Builder.build, config, fields, earlier)
         except (ProcessDied, ChildProcessError) as error:
+            if timeout_s < self._timeout_s and getattr(error, "status", None) == Status.TIMEOUT:
+                return Build(Status.TIMEOUT)
             # A call on stand-in tensors may crash where the real one does not, so the runner decides.
             excused = self._calls_ahead and getattr(error, "status", None) == Status.CRASH
             status = Status.OK if excused else Status.COMPILE_ERROR
@@ -108,13 +113,15 @@ class CompilePool:
         for child in self.children:
             child.close()
 
-    async def _call(self, method: Callable[Concatenate[Builder, P], R], /, *args: P.args, **kwargs: P.kwargs) -> R:
+    async def _call(
+        self, timeout_s: float, method: Callable[Concatenate[Builder, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
         child = await self._idle.get()
         try:
             for attempt in range(1, ATTEMPTS + 1):
                 try:
                     await child.start(max(self._timeout_s, 30))
-                    return await child.call_within(self._timeout_s, method, *args, **kwargs)
+                    return await child.call_within(timeout_s, method, *args, **kwargs)
                 except (ProcessDied, ChildProcessError) as error:
                     if attempt == ATTEMPTS or (isinstance(error, ProcessDied) and not error.killed):
                         raise

@@ -39,7 +39,11 @@ class Worker(Protocol):
     """How many builds its site can run at once."""
 
     async def compiler_identity(self) -> str: ...
-    async def build(self, config: Config, fields: Fields, earlier: Program | None = None) -> Build: ...
+    async def build(
+        self, config: Config, fields: Fields, earlier: Program | None = None, limit_s: float | None = None
+    ) -> Build:
+        """A build that outlasts `limit_s` is ended, and has the status TIMEOUT."""
+
     async def call(self, method: Callable[Concatenate[Runner, P], R], /, *args: P.args, **kw: P.kwargs) -> R | Failure:
         """Call a method of the runner, as in `call(Runner.peaks)`. A kernel's crash or hang comes back as a Failure."""
 
@@ -135,8 +139,10 @@ class LocalWorker:
     async def compiler_identity(self) -> str:
         return await self._pool.identity()
 
-    async def build(self, config: Config, fields: Fields, earlier: Program | None = None) -> Build:
-        return await self._pool.build(config, fields, earlier)
+    async def build(
+        self, config: Config, fields: Fields, earlier: Program | None = None, limit_s: float | None = None
+    ) -> Build:
+        return await self._pool.build(config, fields, earlier, limit_s)
 
     async def call(self, method: Callable[Concatenate[Runner, P], R], /, *args: P.args, **kw: P.kwargs) -> R | Failure:
         if method.__name__ in RUN_KERNELS and self.info.can.runs_kernels:

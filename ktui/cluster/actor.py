@@ -69,8 +69,8 @@ class Actor:
         )
         return worker.info, worker.compilers, compiler
 
-    async def build(self, config: Config, fields: Fields, earlier: Program | None) -> Build:
-        return await self._worker.build(config, fields, earlier)
+    async def build(self, config: Config, fields: Fields, earlier: Program | None, limit_s: float | None) -> Build:
+        return await self._worker.build(config, fields, earlier, limit_s)
 
     async def call(self, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return await self._worker.call(method, *args, **kwargs)

@@ -122,11 +122,13 @@ class RemoteWorker:
     async def compiler_identity(self) -> str:
         return self.compiler
 
-    async def build(self, config: Config, fields: Fields, earlier: Program | None = None) -> Build:
+    async def build(
+        self, config: Config, fields: Fields, earlier: Program | None = None, limit_s: float | None = None
+    ) -> Build:
         if not self.compilers:
             return Build()
         try:
-            return await self._cluster.ask(self.site, Actor.build, config, fields, earlier)
+            return await self._cluster.ask(self.site, Actor.build, config, fields, earlier, limit_s)
         except DeviceError as error:  # Such as a full disk, which is that node's trouble alone.
             raise WorkerLost(str(error)) from None
 

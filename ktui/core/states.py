@@ -68,13 +68,14 @@ class StopReason(StrEnum):
     TRIALS = auto()
     TIME = auto()
     EXHAUSTED = auto()
+    SETTLED = auto()
     STOPPED = auto()
     INTERRUPTED = auto()
     FAILED = auto()
 
     @property
     def phase(self) -> Phase:
-        if self in (StopReason.TRIALS, StopReason.TIME, StopReason.EXHAUSTED):
+        if self in (StopReason.TRIALS, StopReason.TIME, StopReason.EXHAUSTED, StopReason.SETTLED):
             return Phase.FINISHED
         return Phase.FAILED if self == StopReason.FAILED else Phase.STOPPED
 

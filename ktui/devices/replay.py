@@ -39,7 +39,7 @@ class ReplayDevice(Device):
     def __init__(self, replay: Replay, seed: int) -> None:
         self.replay, self._seed = replay, seed
         self._names = list(replay.recording.knobs)
-        self._records = {self._key(record.config): record for record in replay.recording.records}
+        self._records = replay.recording.by_values()
         self._loads: Counter[tuple[object, ...]] = Counter()
         self.drawn = 0
         timing = "synthetic" if replay.noise or replay.drift else "recorded"
@@ -50,7 +50,7 @@ class ReplayDevice(Device):
             raise KernelFailure(Status.LAUNCH_ERROR, "this schedule is not in the recording")
         self._loads[key] += 1
         if self.replay.pace and self._loads[key] == 1:
-            time.sleep(self.replay.pace * (record.compile_ms + sum(record.samples_ms)) / 1000)
+            time.sleep(self.replay.pace * (record.build_s + record.run_s))
         if record.status != Status.OK:
             raise KernelFailure(record.status, record.reason or "recorded as failed")
         return ReplayLauncher(self, record, random.Random(f"{self._seed}:{key}:{self._loads[key]}"))

@@ -49,7 +49,7 @@ def leaders_plot(leaders: Sequence[Record], unit: str) -> Plot:
     close = [leader for leader in leaders if leader["median_ms"] <= 1.5 * leaders[0]["median_ms"]][:12]
     samples = sorted(ms for leader in close for ms in leader["samples_ms"])
     fence = min(samples[-1], 3 * quantile(samples, 0.75) - 2 * quantile(samples, 0.25))
-    x = Scale.around([samples[0], fence, *(ms for leader in close for ms in leader["interval_ms"])])
+    x = Scale.around([samples[0], fence, *(ms for leader in close for ms in leader["interval_ms"] or ())])
     canvas = Canvas("The leaders' samples", TOP + BOTTOM + ROW * len(close), x, Scale(len(close) - 0.5, -0.5), left=84)
     canvas.x_axis(unit)
     for row, leader in enumerate(close):
@@ -58,7 +58,8 @@ def leaders_plot(leaders: Sequence[Record], unit: str) -> Plot:
         for index, ms in enumerate(leader["samples_ms"]):
             if ms <= x.high:
                 canvas.dot(canvas.at(ms, row + (index % 7 - 3) / 14), f"{style} faint", 2)
-        canvas.line([canvas.at(ms, row) for ms in leader["interval_ms"]], "ink")
+        if leader["interval_ms"]:
+            canvas.line([canvas.at(ms, row) for ms in leader["interval_ms"]], "ink")
         canvas.dot(canvas.at(leader["median_ms"], row), "ink", 4, milliseconds(leader["median_ms"]))
     caption = "The closest leaders' samples, with each median and its 95% interval. Far outliers are cut off."
     return Plot(caption, canvas.svg())

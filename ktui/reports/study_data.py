@@ -95,7 +95,7 @@ def _timed(state: StudyState, candidate: Candidate) -> Record:
         "id": candidate.id,
         "config": candidate.config,
         "median_ms": results.reported_ms(state, candidate),
-        "interval_ms": median_interval(samples),
+        "interval_ms": median_interval(samples) if len(samples) > 1 else None,
         "samples": len(samples),
     }
 

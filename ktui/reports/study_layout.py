@@ -65,7 +65,7 @@ def _summary(report: Record) -> Blocks:
 
 
 def _timed(entry: Record, unit: str) -> Record:
-    interval = " to ".join(map(milliseconds, entry["interval_ms"]))
+    interval = " to ".join(map(milliseconds, entry["interval_ms"] or ())) or None
     return {"id": entry["id"][:8], unit: milliseconds(entry["median_ms"]), "95% interval": interval}
 
 

@@ -35,7 +35,9 @@ class StudyWriter:
 
     @property
     def elapsed_s(self) -> float:
-        return self._spent_s + (0.0 if self._running_since is None else time.monotonic() - self._running_since)
+        if self._running_since is None or self.state.settings.virtual_clock:
+            return self._spent_s
+        return self._spent_s + time.monotonic() - self._running_since
 
     def set_clock(self, running: bool, spent_s: float | None = None) -> None:
         self._spent_s = self.elapsed_s if spent_s is None else spent_s

@@ -35,3 +35,7 @@ class Recording(Struct, frozen=True):
     records: list[Record]
     shape: Fields = {}
     warnings: list[str] = []
+
+    def by_values(self) -> dict[tuple[object, ...], Record]:
+        """The records by their knobs' values, in the order of `knobs`."""
+        return {tuple(record.config.get(name) for name in self.knobs): record for record in self.records}

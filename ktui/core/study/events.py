@@ -114,6 +114,9 @@ class Trial(Base, frozen=True):
     """It takes the place of the schedule's earlier failure on this shape."""
     earlier_failure: str = ""
     """How it had failed before, where nothing that has changed since explains why it now passes."""
+    build_s: float = 0.0
+    run_s: float = 0.0
+    """With `build_s`, what the trial cost; for a replay, what it cost in the recording."""
 
 
 class Pruned(Base, frozen=True):
@@ -123,6 +126,17 @@ class Pruned(Base, frozen=True):
     shape: str
     config: Config
     reason: str
+    build_s: float = 0.0
+    metrics: dict[str, float] = {}
+
+
+class PutOff(Base, frozen=True):
+    """This schedule's build ran far longer than the leaders' did, and was ended. It is no trial and no failure."""
+
+    id: str
+    shape: str
+    config: Config
+    build_s: float
 
 
 class Sampled(Base, frozen=True):
@@ -219,6 +233,22 @@ class Stopped(Base, frozen=True):
     message: str = ""
     detail: str = ""
     """A traceback, where the fault was ktui's own."""
+    gain_chance: float | None = None
+    """The search's last estimate of the chance that more trials gain over 2%."""
 
 
-Event = Started | Opened | Trial | Pruned | Sampled | Rejected | Raced | Judged | Calibrated | Steered | Noted | Stopped
+Event = (
+    Started
+    | Opened
+    | Trial
+    | Pruned
+    | PutOff
+    | Sampled
+    | Rejected
+    | Raced
+    | Judged
+    | Calibrated
+    | Steered
+    | Noted
+    | Stopped
+)

@@ -38,3 +38,5 @@ class Activity(Struct, frozen=True):
     search_warning: str = ""
     error: str = ""
     """Why the engine is ending, when it could not even write that to the study."""
+    gain_chance: float | None = None
+    """The chance that more trials gain over 2%; None where the search has no estimate."""

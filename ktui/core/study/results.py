@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 
+from ktui.core.search_protocol import GAIN
 from ktui.core.states import Phase, StopReason
 from ktui.core.statistics import SAME, Comparison, compare
 from ktui.core.study.actions import AddBudget, Finish
@@ -16,6 +17,7 @@ ENDINGS: dict[str, str] = {
     StopReason.TRIALS: "the trials are spent",
     StopReason.TIME: "the time is spent",
     StopReason.EXHAUSTED: "nothing is left to try",
+    StopReason.SETTLED: "the search has settled",
 }
 """Why a search finished, in words for the user."""
 
@@ -112,6 +114,18 @@ def phase(state: StudyState, activity: Activity | None) -> Phase:
     if state.steering.paused:
         return Phase.PAUSED
     return Phase.SEARCHING if activity.phase == Phase.PAUSED else activity.phase
+
+
+def gain_chance(state: StudyState, activity: Activity | None) -> float | None:
+    """The chance that more trials gain over 2%: the running search's estimate, or else its last."""
+    if activity and activity.gain_chance is not None:
+        return activity.gain_chance
+    return state.stopped.gain_chance if state.stopped else None
+
+
+def chance_text(chance: float) -> str:
+    """An estimate is never certain, so it is not rounded to 0% or 100%."""
+    return f"{min(max(chance, 0.01), 0.99):.0%} chance to gain {GAIN:.0%}"
 
 
 def stop_reason(state: StudyState) -> str:

@@ -12,7 +12,7 @@ from ktui.core.expression import parse
 from ktui.core.schedule import Config, Fields, Value, schedule_id, with_values_of
 from ktui.core.states import RacePurpose, Status
 from ktui.core.statistics import quantile
-from ktui.core.study.events import Judged, Opened, Pruned, Raced, Rejected, Sampled, Standing, Trial
+from ktui.core.study.events import Judged, Opened, Pruned, PutOff, Raced, Rejected, Sampled, Standing, Trial
 
 T = TypeVar("T")
 RACES_KEPT = 32
@@ -85,6 +85,8 @@ class Revision:
         self.by_shape: dict[str, dict[str, Candidate]] = {}
         self.statuses: Counter[Status] = Counter()
         self.pruned: dict[tuple[str, str], Pruned] = {}
+        self.long_builds: dict[tuple[str, str], PutOff] = {}
+        """Every build that was put off, also if it was taken up again."""
         self.races: tuple[Raced, ...] = ()
         """The latest races, which tell whether two schedules were timed in turns."""
         self.finals: dict[str, Raced] = {}
@@ -105,6 +107,11 @@ class Revision:
     @property
     def number(self) -> int:
         return self.problem.number
+
+    @property
+    def put_off(self) -> list[PutOff]:
+        """The schedules whose build was put off, and has not been finished since."""
+        return [event for key, event in self.long_builds.items() if not (self.get(*key) or key in self.pruned)]
 
     @property
     def values(self) -> dict[str, list[Value]]:

@@ -46,6 +46,10 @@ class Settings(Struct, frozen=True):
     """The smallest set of schedules stays this close to every shape's best."""
     stress: bool = False
     """Check finalists on large, tiny and constant inputs too."""
+    until_settled: bool = False
+    """End the search before its budget does, once more trials are unlikely to gain over 2%."""
+    virtual_clock: bool = False
+    """For a replay: the study's clock advances by each trial's recorded cost, and not in real time."""
 
     def __post_init__(self) -> None:
         positive = {
@@ -73,6 +77,11 @@ class Settings(Struct, frozen=True):
             raise InputError(f"--holdout is {self.holdout:g}; give a share from 0 up to, but not including, 1.")
         if not 0 <= self.within_percent < 1e6:
             raise InputError(f"--within is {self.within_percent:g}; give a percentage, zero or more.")
+        if self.until_settled and (self.plan or self.strategy != "guided"):
+            other = "--plan" if self.plan else f"--strategy {self.strategy}"
+            raise InputError(
+                f"--until-settled needs the guided search's model, which {other} has not. Add --no-until-settled."
+            )
         if self.shard and not (self.plan and 0 <= self.shard[0] < self.shard[1]):
             raise InputError("--shard I/N needs --plan, and I from 0 to N - 1.")
 

@@ -74,6 +74,12 @@ class StudyState:
         return self._limits()[0]
 
     @property
+    def stops_when_settled(self) -> bool:
+        """A user who adds to the budget wants all of it spent."""
+        extended = any(isinstance(entry.action, AddBudget) for entry in self.actions.values())
+        return self.settings.until_settled and not extended
+
+    @property
     def expected_trials(self) -> int | None:
         """How many trials the search is heading for; None where only time limits it."""
         trials, seconds = self.budget
@@ -180,6 +186,8 @@ class StudyState:
             case e.Pruned():
                 self.revision.pruned[event.shape, event.id] = event
                 self._retire_finished_tries()
+            case e.PutOff():
+                self.revision.long_builds[event.shape, event.id] = event
             case e.Sampled():
                 self.revision.add_samples(event)
             case e.Rejected():

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Iterable
 
+from msgspec import structs
+
 from ktui.bench.protocol import BuiltSchedule, InputSpec, Timing
 from ktui.bench.runner import Runner
 from ktui.bench.worker import Worker
@@ -13,6 +15,7 @@ from ktui.core.states import RacePurpose, Status, WorkerState
 from ktui.core.statistics import SAME, Comparison, compare, median, median_interval, quantile
 from ktui.core.study.events import Rejected, Sampled, Standing
 from ktui.core.study.revision import schedule_order
+from ktui.engine.trials.recorded import without_copies
 from ktui.engine.workers.dispatcher import Dispatcher, require_standard
 from ktui.engine.workers.pool import Priority
 from ktui.storage.writer import StudyWriter
@@ -95,11 +98,14 @@ class Race:
         return sorted((id for id, samples in self.samples.items() if samples), key=place)
 
     def standings(self, first: str) -> list[Standing]:
-        return [
-            Standing(id, median(ms), quantile(sorted(ms), 0.95), *median_interval(ms), ms, self.versus(id, first))
-            for id in dict.fromkeys([first, *self.ranked()])
-            for ms in [self.samples[id]]
-        ]
+        return [self._standing(id, first) for id in dict.fromkeys([first, *self.ranked()])]
+
+    def _standing(self, id: str, first: str) -> Standing:
+        ms, firsts = (without_copies(self.samples[each], self._worker.info) for each in (id, first))
+        versus = self.versus(id, first)
+        if id != first and (ms != self.samples[id] or firsts != self.samples[first]):
+            versus = structs.replace(compare(ms, firsts), verdict=versus.verdict)  # Copies give an order, no interval.
+        return Standing(id, median(ms), quantile(sorted(ms), 0.95), *median_interval(ms), ms, versus)
 
     def _take(self, timing: Timing) -> None:
         for id, samples in timing.samples_ms.items():
@@ -113,6 +119,9 @@ class Race:
         self.capped_mhz = min(filter(None, (self.capped_mhz, timing.telemetry.capped_mhz)), default=None)
         self._dispatcher.report(self._worker, timing.telemetry)
         ours = {id: samples for id, samples in timing.samples_ms.items() if self.schedules[id].program is None}
+        if self._worker.info.timing == "recorded":  # A copy of a schedule's only recorded time is no new sample.
+            tried = self._writer.state.revision.by_shape[self._shape]
+            ours = {id: samples for id, samples in ours.items() if len({*samples, *tried[id].samples_ms}) > 1}
         self._writer.record(Sampled(self._shape, ours, self._purpose))
 
     def _disqualify(self, schedule: BuiltSchedule, failure: Failure) -> None:

@@ -11,6 +11,7 @@ from ktui.bench.worker import WorkerLost
 from ktui.core.errors import KtuiError
 from ktui.core.failure import cause
 from ktui.core.schedule import schedule_id
+from ktui.core.search_protocol import SETTLED_CHANCE, Proposal
 from ktui.core.states import Stage, Status, StopReason
 from ktui.core.study.live_status import Job
 from ktui.engine.trials.required_trials import RequiredTrials
@@ -41,13 +42,16 @@ class TrialScheduler:
     ) -> None:
         self._writer, self._pool, self._required, self._search = writer, pool, required, search
         self._spawn, self._changed = spawn, changed
-        self._new_run = partial(TrialRun, writer, pool, dispatcher, on_change=self._announce_move)
+        self._new_run = partial(
+            TrialRun, writer, pool, dispatcher, on_change=self._announce_move, recorded=search.recorded
+        )
         self._runs: dict[tuple[str, str], TrialRun] = {}
-        self._requeued: list[tuple[Job, float | None]] = []
+        self._requeued: list[tuple[Job, Proposal | None]] = []
         self._asking: asyncio.Task[None] | None = None
         self._moved = asyncio.Event()
         self._steerings = 0
         self._exhausted = required.has_plan
+        self._settled = False
         revision = self._writer.state.revision
         self._first_by_digest = {(c.shape, c.trial.digest): c.id for c in reversed(revision.trials) if c.trial.digest}
         # A user who resumes a search that stopped for its first failures wants it to go on.
@@ -72,6 +76,11 @@ class TrialScheduler:
             return StopReason.TRIALS
         out_of_time = self._required.search_seconds_left(self._writer.elapsed_s) <= 0
         return StopReason.TIME if out_of_time and self._writer.state.revision.trial_count else None
+
+    @property
+    def ending(self) -> StopReason:
+        """Why the search is over, once it is idle."""
+        return self.limit_reached or (StopReason.SETTLED if self._settled else StopReason.EXHAUSTED)
 
     def steered(self, rethink: bool) -> None:
         """Drop what the user no longer wants; with `rethink`, every proposal that has not reached a device."""
@@ -108,8 +117,8 @@ class TrialScheduler:
         if state.steering.paused or not searching or self.limit_reached:
             return
         while self._requeued and self._room():
-            job, predicted_ms = self._requeued.pop()
-            self._start([job], 1, predicted_ms)
+            job, proposal = self._requeued.pop()
+            self._start([job], 1, proposal)
         self._start(self._required.first_trials(), self._room())
         if self._room() and not self._asking:
             cross = [job for job in self._required.cross_shape_trials() if (job.shape, job.id) not in self._runs]
@@ -133,20 +142,23 @@ class TrialScheduler:
         return max(room if left is None else min(room, left), 0)
 
     async def _ask(self, count: int) -> None:
-        steerings = self._steerings
+        steerings, position = self._steerings, self._writer.state.position
         try:
             proposals = await self._search.ask(count, self.jobs, self._alike_failures() >= SUSPICIOUS_FAILURES)
         finally:
             self._asking = None
         if steerings != self._steerings or self.limit_reached:
             return
-        self._exhausted = not proposals
+        chance = self._search.gain_chance
+        self._settled = self._writer.state.stops_when_settled and chance is not None and chance < SETTLED_CHANCE
+        proposals = [] if self._settled else proposals
+        self._exhausted = not proposals and position == self._writer.state.position  # Or it has not heard all.
         left = self._trials_left()
         for shape, proposal in proposals[: None if left is None else max(left, 0)]:
             job = Job(schedule_id(proposal.config), shape, proposal.config, Stage.QUEUED, proposal.origin)
-            self._start([job], 1, proposal.predicted_ms)
+            self._start([job], 1, proposal)
 
-    def _start(self, jobs: Iterable[Job], most: int, predicted_ms: float | None = None) -> None:
+    def _start(self, jobs: Iterable[Job], most: int, proposal: Proposal | None = None) -> None:
         state, live = self._writer.state, {(job.shape, job.id) for job in self.jobs}
         due = (j for j in jobs if not state.revision.get(j.shape, j.id) or state.awaits_retry(j.shape, j.id))
         fresh = (job for job in due if (job.shape, job.id) not in live)
@@ -154,7 +166,7 @@ class TrialScheduler:
             if dropped := self._runs.get((job.shape, job.id)):  # Or it would be asked for until its build ends.
                 dropped.adopt(job.origin)
                 continue
-            run = self._runs[job.shape, job.id] = self._new_run(job, predicted_ms)
+            run = self._runs[job.shape, job.id] = self._new_run(job, proposal)
             self._spawn(self._carry(run))
 
     async def _carry(self, run: TrialRun) -> None:
@@ -164,11 +176,13 @@ class TrialScheduler:
                 raise WorkerLost
             run.site = min(sites, key=lambda site: load[site] / len(sites[site]))
             await run.run(sites[run.site][0], self._first_by_digest, lambda: self._wait_for_turn(run))
+            if run.put_off or self._settled:  # The search may want that schedule again, or this result may unsettle it.
+                self._exhausted = self._required.has_plan
             if run.device_s:
                 self._required.count_device_time(run.device_s)
         except WorkerLost:
             if not run.dropped:
-                self._requeued.append((run.job, run.predicted_ms))
+                self._requeued.append((run.job, run.proposal))
         finally:
             del self._runs[run.job.shape, run.job.id]
             self._announce_move()

@@ -1,5 +1,6 @@
 """The engine's side of the search, which runs in a child so that no model can stall or crash the measuring."""
 
+import math
 from collections.abc import Sequence
 
 from msgspec import structs
@@ -7,13 +8,15 @@ from msgspec import structs
 from ktui.client.priors import launch_grid, revision_prior
 from ktui.core.errors import KtuiError
 from ktui.core.expression import parse
+from ktui.core.problem.kernel import Replay
 from ktui.core.problem.problem import Problem
-from ktui.core.search_protocol import Guidance, Observation, Prior, Proposal, SearchService, SearchSpec
+from ktui.core.search_protocol import REPORTS, Guidance, Observation, Prior, Proposal, SearchService, SearchSpec
 from ktui.core.study import events as e
 from ktui.core.study.live_status import Job
 from ktui.core.study.revision_verdict import best_earlier_revision
 from ktui.core.study.state import StudyState
 from ktui.core.study.steering import hold_rule
+from ktui.engine.trials.recorded import RecordedCosts
 from ktui.process.supervisor import ProcessDied, SupervisedProcess
 
 ASK_S = 120.0
@@ -28,6 +31,10 @@ def search_process() -> SupervisedProcess[SearchService]:
     return SupervisedProcess("ktui.search.server:SearchServer", one_thread)
 
 
+def _reports(event: e.Trial | e.Pruned) -> dict[str, float]:
+    return {name: value for name, value in event.metrics.items() if name in REPORTS}
+
+
 class SearchClient:
     def __init__(
         self,
@@ -39,6 +46,10 @@ class SearchClient:
     ) -> None:
         """`state` need not have `opened` applied yet."""
         self._process, self._state, self.warning = process, state, ""
+        self.gain_chance = (
+            state.stopped.gain_chance if state.stopped and state.revision.number == opened.number else None
+        )
+        self.recorded = RecordedCosts(problem.kernel.recording) if isinstance(problem.kernel, Replay) else None
         self._unsent: set[tuple[str, str]] = set()
         self._is_open = False
         self._failures = self._random_steps = 0
@@ -65,7 +76,7 @@ class SearchClient:
             self._spec = spec
 
     def on_event(self, event: e.Event) -> None:
-        if isinstance(event, e.Trial | e.Pruned | e.Rejected):
+        if isinstance(event, e.Trial | e.Pruned | e.PutOff | e.Rejected):
             self._unsent.add((event.shape, event.id))
         elif isinstance(event, e.Sampled):
             self._unsent.update((event.shape, id) for id in event.samples_ms)
@@ -88,6 +99,7 @@ class SearchClient:
                     raise KtuiError(f"The search keeps failing, even at random. It last said: {error}") from None
                 continue
             self.warning = "The model keeps failing, so schedules are picked at random." if falls_back else step.warning
+            self.gain_chance = step.gain_chance if step.proposals or pending else None
             self._random_steps = self._random_steps + 1 if falls_back else 0
             self._failures = FAILURES_BEFORE_RANDOM if falls_back and self._random_steps < RANDOM_STEPS else 0
             return [(self._spec.shapes[proposal.shape].key, proposal) for proposal in step.proposals]
@@ -100,16 +112,22 @@ class SearchClient:
         earlier = [revision_prior(before, f"revision {before.number}")] if before and related else []
         await self._process.call(SearchService.open, self._spec, earlier)
         self._unsent = {(candidate.shape, candidate.id) for candidate in revision.trials} | revision.pruned.keys()
+        self._unsent |= revision.long_builds.keys()
         self._is_open = True
 
     def _observations(self, keys: Sequence[tuple[str, str]]) -> list[Observation]:
-        revision, found = self._state.revision, []
+        revision, found = self._state.revision, list[tuple[float, Observation]]()
         for shape, id in (key for key in keys if key[0] in self._shapes):
+            index = self._shapes[shape]
             if candidate := revision.get(shape, id):
-                time_ms = candidate.median_ms if candidate.ok else None
-                found.append((candidate.number, Observation(self._shapes[shape], candidate.config, time_ms)))
+                trial, time_ms = candidate.trial, candidate.median_ms if candidate.ok else None
+                known = trial.build_s, trial.run_s, trial.digest, _reports(trial)
+                found.append((candidate.number, Observation(index, candidate.config, time_ms, *known)))
+            elif pruned := revision.pruned.get((shape, id)):
+                found.append((0, Observation(index, pruned.config, None, pruned.build_s, reports=_reports(pruned))))
             else:
-                found.append((0, Observation(self._shapes[shape], revision.pruned[shape, id].config, None)))
+                put_off = revision.long_builds[shape, id]
+                found.append((math.inf, Observation(index, put_off.config, None, put_off.build_s, put_off=True)))
         return [observation for _, observation in sorted(found, key=lambda pair: pair[0])]
 
     def _guidance(self, at_random: bool) -> Guidance:

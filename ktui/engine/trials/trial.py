@@ -11,10 +11,13 @@ from ktui.bench.protocol import BuiltSchedule, Timing
 from ktui.bench.runner import Runner
 from ktui.bench.worker import Worker
 from ktui.core.failure import Failure, clip, stored_reason
+from ktui.core.schedule import Fields
+from ktui.core.search_protocol import Proposal
 from ktui.core.states import Origin, Stage, Status, WorkerState
-from ktui.core.study.events import Pruned, Trial
+from ktui.core.study.events import Pruned, PutOff, Trial
 from ktui.core.study.live_status import Job
 from ktui.core.study.outdated_failures import check_is_gone
+from ktui.engine.trials.recorded import RecordedCosts, charge, without_copies
 from ktui.engine.workers.dispatcher import Dispatcher, require_standard
 from ktui.engine.workers.pool import Priority, WorkerPool
 from ktui.storage.writer import StudyWriter
@@ -31,11 +34,13 @@ class TrialRun:
         pool: WorkerPool,
         dispatcher: Dispatcher,
         job: Job,
-        predicted_ms: float | None,
+        proposal: Proposal | None,
         on_change: Callable[[], None],
+        recorded: RecordedCosts | None,
     ) -> None:
         self._writer, self._pool, self._dispatcher = writer, pool, dispatcher
-        self.job, self.predicted_ms, self._on_change = job, predicted_ms, on_change
+        self.job, self.proposal, self._on_change, self._recorded = job, proposal, on_change, recorded
+        self._build_s, self.put_off = 0.0, False
         self.site, self.device_s = "", 0.0
         self.dropped = False
         """Set by steering. The run ends at its next step, and leaves no trace."""
@@ -56,7 +61,9 @@ class TrialRun:
         job = self.job
         fields = self._writer.state.revision.fields[job.shape]
         self._enter(Stage.COMPILING)
-        schedule = await self._dispatcher.build(builder, job.config, fields)
+        schedule = await self._build(builder, fields)
+        if schedule is None:
+            return
         self._enter(Stage.READY)
         await may_start()
         if self.dropped:
@@ -65,7 +72,8 @@ class TrialRun:
             self._record(schedule, Failure(Status.LAUNCH_ERROR, schedule.build.reason))  # It already counts as a trial.
             return
         if schedule.build.status == Status.PRUNED:
-            self._writer.record(Pruned(job.id, job.shape, job.config, schedule.build.reason))
+            metrics = {name: value for name, value in schedule.build.metrics.items() if math.isfinite(value)}
+            self._writer.record(Pruned(job.id, job.shape, job.config, schedule.build.reason, self._build_s, metrics))
             return
         if schedule.build.status != Status.OK:
             self._record(schedule, Failure(schedule.build.status, schedule.build.reason, schedule.build.log))
@@ -99,6 +107,21 @@ class TrialRun:
                     first_by_digest.setdefault((job.shape, schedule.build.digest), job.id)
             require_standard(inputs, result)
 
+    async def _build(self, builder: Worker, fields: Fields) -> BuiltSchedule | None:
+        """None if the build outlasted the limit that the search gave it, and was put off."""
+        job, start = self.job, time.monotonic()
+        limit_s = self.proposal.build_limit_s if self.proposal else None
+        schedule = await self._dispatcher.build(builder, job.config, fields, limit_s=limit_s)
+        self._build_s = self._recorded.of(job.config)[0] if self._recorded else round(time.monotonic() - start, 4)
+        on_virtual_clock = self._writer.state.settings.virtual_clock
+        if limit_s and (self._build_s > limit_s if on_virtual_clock else schedule.build.status == Status.TIMEOUT):
+            self.put_off = True
+            if not self.dropped:
+                charge(self._writer, limit_s, len(self._pool.workers))
+                self._writer.record(PutOff(job.id, job.shape, job.config, limit_s))
+            return None
+        return schedule
+
     def _enter(self, stage: Stage) -> None:
         self.job = structs.replace(self.job, stage=stage, since=time.time())
         self._on_change()
@@ -110,12 +133,15 @@ class TrialRun:
             reason = stored_reason(result.reason)
             more |= {"status": result.status, "reason": reason, "log": clip(result.log), "command": build.command}
         else:
-            more |= {"samples_ms": result.samples_ms[job.id], "dropped": result.dropped, "disturbed": result.disturbed}
+            samples_ms = without_copies(result.samples_ms[job.id], state.revision.problem.device)
+            more |= {"samples_ms": samples_ms, "dropped": result.dropped, "disturbed": result.disturbed}
             more["earlier_failure"] = stored_reason(result.earlier_failure)
             if failed and failed.status in (Status.WRONG, Status.CRASH) and not check_is_gone(state, failed):
                 more["earlier_failure"] = f"{failed.status}: {failed.reason}"
         metrics = getattr(result, "metrics", {}) | build.metrics
-        predicted = self.predicted_ms
+        predicted = self.proposal.predicted_ms if self.proposal else None
+        run_s = self._recorded.of(job.config)[1] if self._recorded else round(self.device_s, 4)
+        charge(self._writer, self._build_s + run_s, len(self._pool.workers))
         self._writer.record(
             Trial(
                 job.id,
@@ -126,6 +152,8 @@ class TrialRun:
                 predicted_ms=float(predicted) if predicted is not None and math.isfinite(predicted) else None,
                 metrics={name: float(value) for name, value in metrics.items() if math.isfinite(value)},
                 digest=build.digest,
+                build_s=self._build_s,
+                run_s=run_s,
                 **more,
             )
         )

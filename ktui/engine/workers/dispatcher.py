@@ -42,10 +42,15 @@ class Dispatcher:
         return self._pool.first
 
     async def build(
-        self, worker: Worker, config: Config, fields: Fields, earlier: Program | None = None
+        self,
+        worker: Worker,
+        config: Config,
+        fields: Fields,
+        earlier: Program | None = None,
+        limit_s: float | None = None,
     ) -> BuiltSchedule:
         try:
-            build = await worker.build(config, fields, earlier)
+            build = await worker.build(config, fields, earlier, limit_s)
         except WorkerLost as error:
             self._pool.lose(worker, str(error))
             raise

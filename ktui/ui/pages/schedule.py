@@ -134,7 +134,8 @@ def _times(session: Session, candidate: Candidate, width: int) -> list[Line]:
 def _median(session: Session, candidate: Candidate) -> list[Line]:
     timed = session.timed(candidate)
     median = [(f"{milliseconds(timed.median_ms)} ms", "strong"), (f" {session.timing_label}".rstrip(), "warn")]
-    return [median, [(f"95% CI {interval_text(*median_interval(timed.samples_ms))}", "dim")]]
+    interval = f"95% CI {interval_text(*median_interval(timed.samples_ms))}"
+    return [median, [(interval if len(timed.samples_ms) > 1 else "no interval", "dim")]]
 
 
 def _verdict(session: Session, candidate: Candidate) -> list[Line]:
@@ -212,7 +213,10 @@ def _neighbours(session: Session, candidate: Candidate, width: int) -> list[Line
 
 def _final(session: Session, selected: Candidate, width: int) -> list[Line]:
     """The table of the final's results. The ratio column is dropped where the intervals leave no room."""
-    intervals = {id: interval_text(standing.low_ms, standing.high_ms) for id, standing in session.standings.items()}
+    intervals = {
+        id: interval_text(s.low_ms, s.high_ms) if len(s.samples_ms) > 1 else milliseconds(s.median_ms)
+        for id, s in session.standings.items()
+    }
     room = max(13, *map(len, intervals.values()))
     with_ratio = width >= room + len("12345678  1.000 unclear")
     lines: list[Line] = [[(f"{'final':<8} {'95% CI, ms':>{room}}{' ratio' if with_ratio else ''}", "dim")]]
