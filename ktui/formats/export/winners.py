@@ -14,7 +14,7 @@ from ktui.core.formatting import listing
 from ktui.core.problem.shape import Shape
 from ktui.core.schedule import Fields, describe
 from ktui.core.states import Status
-from ktui.core.statistics import median_interval
+from ktui.core.statistics import Comparison, median_interval
 from ktui.core.study.portfolio import Portfolio
 from ktui.core.study.results import cache_state, gain, gain_over_known, standing, stop_reason, strategy_used
 from ktui.core.study.revision import Candidate, Revision
@@ -142,7 +142,7 @@ def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:
         "ties": _other_finalists(state, best, ("tied", "faster")),
         "too_close_to_call": _other_finalists(state, best, ("unclear",)),
         "gain_over_default": versus and versus.ratio,
-        "gain_interval": versus and [versus.low, versus.high],
+        "gain_interval": _ratio_interval(versus),
         **(_against_known(state, shape.key) if problem.known else {}),
         "speedup_over_baseline": final.baseline_ms / times["median_ms"] if final and final.baseline_ms else None,
         "baseline_timer": (final.baseline_timer or HOST_CLOCK) if final and final.baseline_ms else None,
@@ -156,8 +156,13 @@ def _against_known(state: StudyState, shape: str) -> dict[str, Any]:
     return {
         "best_known": known and {"id": known.id, "config": known.config, **_times(state, known)},
         "gain_over_known": versus and versus.ratio,
-        "gain_over_known_interval": versus and [versus.low, versus.high],
+        "gain_over_known_interval": _ratio_interval(versus),
     }
+
+
+def _ratio_interval(versus: Comparison | None) -> list[float] | None:
+    """None where the samples are too few to give one."""
+    return [versus.low, versus.high] if versus and versus.precision < 9 else None
 
 
 def _times(state: StudyState, candidate: Candidate) -> dict[str, Any]:
@@ -166,7 +171,7 @@ def _times(state: StudyState, candidate: Candidate) -> dict[str, Any]:
     return {
         "median_ms": source.median_ms,
         "p95_ms": source.p95_ms,
-        "interval_ms": list(median_interval(source.samples_ms)),
+        "interval_ms": list(median_interval(source.samples_ms)) if len(source.samples_ms) > 1 else None,
         "samples": len(source.samples_ms),
     }
 

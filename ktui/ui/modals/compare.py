@@ -65,7 +65,7 @@ class CompareDialog(Text):
                 shared.append(f"{column.name}={cells[0]}")
             elif column.figure not in ("id", "ratio", "trial"):
                 rows.append((column.name, cells, "strong" if column.is_knob else "text"))
-            if column.figure == "ms":
+            if column.figure == "ms" and all(len(session.timed(candidate).samples_ms) > 1 for candidate in field):
                 rows.append(("95% CI from", [milliseconds(low) for low, _ in intervals], "dim"))
                 rows.append(("95% CI to", [milliseconds(high) for _, high in intervals], "dim"))
         names = min(max(cells_in(name) for name, _, _ in rows), width // 4)

@@ -95,7 +95,9 @@ def test_a_build_that_is_put_off_comes_back_with_more_time_and_is_not_lost():
             searcher.tell([Observation(0, config, 1 + octaves(config, {"M": 64, "N": 64}), build_s)])
     assert len({str(config) for config in done}) == len(done) == 36
     assert min(tries[0] for tries in limits.values()) == 3 * 2.0
-    assert all(later >= 8 * earlier for tries in limits.values() for earlier, later in zip(tries, tries[1:], strict=False))
+    assert all(
+        later >= 8 * earlier for tries in limits.values() for earlier, later in zip(tries, tries[1:], strict=False)
+    )
     assert not any(str(config) in limits for config in done[:20])
 
 
@@ -145,7 +147,9 @@ def spilling(config):
 
 def test_reports_of_registers_keep_the_search_from_schedules_that_spill():
     def spills(tuning):
-        return sum(registers(each.config) > 255 for seed in range(4) for each in search(spilling, 50, seed, tuning)[10:])
+        return sum(
+            registers(each.config) > 255 for seed in range(4) for each in search(spilling, 50, seed, tuning)[10:]
+        )
 
     assert spills(DEFAULT_TUNING) < 0.8 * spills(Tuning(report_relevance=0))
 
