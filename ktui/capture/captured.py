@@ -130,7 +130,8 @@ class Captured:
         if (launch.id, device) not in self._replays:
             library("torch"), api()
             folders = map(self._moved, self._saved.import_path)
-            sys.path[:0] = [folder for folder in folders if is_users(folder) and folder not in sys.path[:-1]]
+            # First, as in the program: the problem files' folder is last, and one may share a module's name.
+            sys.path[:0] = [folder for folder in folders if folder not in sys.path[:-1]]
             with users_fault(f"Loading {self.__name__} from {self._saved.file}"):
                 texts = {path: (self._folder / name).read_text("utf-8") for path, name in launch.sources.items()}
                 places = {path: self._moved(path) for path in texts if path not in self._saved.fileless}

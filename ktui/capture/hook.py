@@ -18,6 +18,7 @@ REQUEST, STARTED, IMPORTED, FAILED = "request.json", "started", "imported", "fai
 def start() -> None:
     if (folder := Path(os.environ.get(VARIABLE, ""))).is_absolute() and (folder / REQUEST).exists():
         request = json.loads((folder / REQUEST).read_text())
+        sys.dont_write_bytecode |= request.pop("leave_no_trace", False)
         (folder / STARTED).touch()
         when_imported("triton", lambda: _install(folder, request))
 

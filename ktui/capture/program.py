@@ -20,7 +20,7 @@ def run_program(words: Sequence[str], folder: Path, request: Mapping[str, Any], 
     """Run it to its end, and return its exit status as a shell would. With `quiet`, its output goes to stderr."""
     (folder / hook.REQUEST).write_text(json.dumps(request))
     import_path = os.pathsep.join(filter(None, [str(STARTUP), os.environ.get("PYTHONPATH")]))
-    environment = os.environ | {hook.VARIABLE: str(folder), "PYTHONPATH": import_path, "PYTHONDONTWRITEBYTECODE": "1"}
+    environment = os.environ | {hook.VARIABLE: str(folder), "PYTHONPATH": import_path}
     try:
         process = subprocess.Popen(words, env=environment, stdout=sys.stderr if quiet else None, close_fds=False)
     except OSError as error:

@@ -85,9 +85,8 @@ class SavedKernel(Struct):
     file: str
     traits: Traits
     import_path: list[str]
+    """The program's own folders in `sys.path`."""
     environment: dict[str, str]
-    device: str
-    """"cpu" or "cuda"."""
     version: int = VERSION
     launches: list[SavedLaunch] = []
     folder: str = ""

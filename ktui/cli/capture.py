@@ -174,10 +174,11 @@ def _capture(
     """The program's exit status, and the problem files, the costliest first."""
     from ktui.capture.writing.folder import write_problems
 
+    request = {"module": "ktui.capture.recording.recorder", "leave_no_trace": True}
     limits = {"max_bytes": _size(max_size), "max_shapes": max_shapes, "kernels": list(kernels)}
     make_folder(folder := (output.expanduser() if output else _default_folder(program)).absolute())
     with tempfile.TemporaryDirectory(prefix=".capturing-", dir=folder, ignore_cleanup_errors=True) as scratch:
-        status = run_program(program, Path(scratch), {"module": "ktui.capture.recording.recorder", **limits}, as_json)
+        status = run_program(program, Path(scratch), request | limits, as_json)
         seen, unhooked = write_problems(Path(scratch), folder), why_unhooked(Path(scratch))
     files, names = [kernel.problem for kernel in seen if kernel.problem], [kernel.name for kernel in seen]
     notes = [f"The program failed, with exit status {status}."] * bool(status)

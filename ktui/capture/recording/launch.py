@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from ktui.bench.loading.user_code import is_users
 from ktui.capture.recording.memory import live_blocks, save_bytes
 from ktui.capture.records import SavedKernel, SavedLaunch
 from ktui.capture.schedules import authors_configs, knob_names, schedule_of
@@ -97,9 +98,8 @@ class LaunchRecording:
             name=function.__name__,
             file=os.path.abspath(file) if os.path.exists(file) else file,
             traits=self._traits,
-            import_path=[os.path.abspath(entry) for entry in sys.path],
+            import_path=[f for f in map(os.path.abspath, sys.path) if is_users(f) and os.path.isdir(f)],
             environment=variables(TRITON_VARIABLES),
-            device="cuda" if any(tensor.is_cuda for tensor in self._tensors.values()) else "cpu",
         )
         folder.mkdir(exist_ok=True)
         for name, record in ((KERNEL, kernel), (f"{saved.id}.json", saved)):

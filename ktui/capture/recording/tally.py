@@ -1,5 +1,6 @@
 """Counting and timing launches in files that are always up to date, since a program may end by a signal."""
 
+import contextlib
 import os
 import sys
 import time
@@ -11,7 +12,9 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-MAX_ROWS = 2**16
+from ktui.devices.triton.internals import is_interpreting
+
+MAX_ROWS = 2**14
 CALLS, FIRST_S, TIMED, LATER_S = range(4)
 HEAD_START_CYCLES = 1_000_000
 Kind = Literal["autotuned", "jit", "torch.compile"]
@@ -37,7 +40,10 @@ class Tally:
 
     def __init__(self, folder: Path) -> None:
         self._log = folder / f"{os.getpid()}-{time.time_ns()}.entries"
-        self._rows = np.memmap(self._log.with_suffix(".counts"), np.float64, "w+", shape=(MAX_ROWS, 4)).view(np.ndarray)
+        self._rows = np.zeros((MAX_ROWS, 4))
+        with contextlib.suppress(OSError):  # Written in full, as a hole that a full disk cannot fill ends the process.
+            self._rows.tofile(counts := self._log.with_suffix(".counts"))
+            self._rows = np.memmap(counts, np.float64, "r+", shape=self._rows.shape).view(np.ndarray)
         self._entries: dict[object, Entry] = {}
 
     def get(self, key: object) -> Entry | None:
@@ -51,7 +57,7 @@ class Tally:
         return self._entries[key]
 
     def update(self, entry: Entry) -> None:
-        with self._log.open("ab") as log:
+        with contextlib.suppress(OSError), self._log.open("ab") as log:
             log.write(msgspec.json.encode(entry) + b"\n")
 
     def count(self, entry: Entry) -> bool:
@@ -81,7 +87,7 @@ def read_entries(folder: Path) -> Iterator[Entry]:
 
 def _cuda() -> Any:
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
-    return cuda if cuda and cuda.is_initialized() and os.environ.get("TRITON_INTERPRET") != "1" else None
+    return cuda if cuda and cuda.is_initialized() and not is_interpreting() else None
 
 
 def is_recording_graph() -> bool:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import sys
 from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -118,7 +119,7 @@ def _is_module(name: str, import_path: Sequence[str], but_in: Path) -> bool:
 def _free_names(kernel: SavedKernel, folder: Path, taken: set[str]) -> Iterator[tuple[str, SavedKernel | None]]:
     """Names that nothing else has, each with the earlier capture of this kernel that it would replace."""
     for stem in (kernel.name + f"_{number}" * (number > 1) for number in itertools.count(1)):
-        if str(folder) in kernel.import_path and _is_module(stem, kernel.import_path, folder):
+        if str(folder) in kernel.import_path and _is_module(stem, [*kernel.import_path, *sys.path], folder):
             continue  # The program would import the problem file in that module's place.
         if stem not in taken and not any(os.path.lexists(folder / f"{stem}{ending}") for ending in (".py", INPUTS)):
             yield stem, None

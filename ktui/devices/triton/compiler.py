@@ -3,8 +3,7 @@
 import re
 import subprocess
 import sys
-from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from ktui.core.device_info import Build, DeviceInfo
@@ -61,33 +60,41 @@ class TritonCompiler:
 
         def examine(kernel: Compiled) -> None:
             if kernel not in kernels:
-                kernels.append(kernel)
                 needs.append(self._resources(kernel))
-            if reason := self._why_not(kernel, needs[kernels.index(kernel)]):
+                if reason := self._why_not(kernel, needs[-1]):
+                    raise KernelFailure(Status.PRUNED, reason)
+                kernels.append(kernel)
+
+        def examine_shared(size: int) -> None:
+            if self._limits and (reason := self._limits.why_not((1, 1, 1), (1, 1, 1), size)):
+                needs.append({"shared_bytes": size})
                 raise KernelFailure(Status.PRUNED, reason)
 
         status, reason, log = Status.OK, "", ""
         try:
-            self._call(config, fields, examine)
+            self._call(config, fields, internals.compiling_only(self._capability, examine, examine_shared))
         except KernelFailure as failure:
             # Any other failure may be the stand-ins' fault, as when the function reads a value. The runner decides.
             status = failure.status if failure.status in (Status.PRUNED, Status.COMPILE_ERROR) else Status.OK
             reason, log = failure.reason, failure.log
         except KtuiError as error:
             reason = str(error)
-        worst = {name: (min if name == "occupancy" else max)(n[name] for n in needs) for name in (needs or [{}])[0]}
+        worst = {
+            name: (min if name == "occupancy" else max)(n[name] for n in needs if name in n)
+            for name in (needs or [{}])[-1]
+        }
         return Build(status, reason, log, symbols=[kernel.name for kernel in kernels], metrics=worst), kernels
 
-    def _call(self, config: Config, fields: Fields, examine: Callable[[Compiled], None]) -> None:
+    def _call(self, config: Config, fields: Fields, compiling: AbstractContextManager[None]) -> None:
         stand_ins = self._stand_ins
         values = {
             name: stand_ins.tensor(name, value) if isinstance(value, ArrayLayout) else stand_ins.scalar(value)
             for name, value in self._layouts(self._problem, config, fields).items()
         }
         launches = [launch for launch in self._problem.launches if isinstance(launch, Python)]
-        for call in [bind(launch, values, config, fields) for launch in launches]:
-            tensors = stand_ins.as_gpu() if self._capability else nullcontext()
-            with as_failure(lambda: None), internals.compiling_only(self._capability, examine), tensors:
+        calls = [bind(launch, values, config, fields) for launch in launches]
+        with as_failure(lambda: None), compiling, stand_ins.as_gpu() if self._capability else nullcontext():
+            for call in calls:
                 call.function(*call.positional, **call.keywords)
 
     def _resources(self, kernel: Compiled) -> dict[str, float]:

@@ -88,6 +88,10 @@ def is_jit(value: object) -> bool:
     return isinstance(value, api().JITCallable) or is_interpreted(value)
 
 
+def is_interpreting() -> bool:
+    return bool(api().knobs.runtime.interpret)
+
+
 def is_interpreted(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get(INTERPRETER), "InterpretedFunction", ()))
 
@@ -314,8 +318,8 @@ def around_autotuned_launches(around: Callable[[Any, Sequence[Any], dict[str, An
 def around_plain_launches(module: str, around: Callable[[str, Proceed], Any]) -> None:
     """Call `around(name, proceed)` for each launch by Triton itself, by its INTERPRETER, or by PyTorch's INDUCTOR."""
     if module == INDUCTOR:
-        kind = sys.modules[INDUCTOR].CachingAutotuner
-        _wrap_run(kind, lambda self, _, __, go: around(self.inductor_meta.get("kernel_name") or self.fn.__name__, go))
+        if hasattr(kind := getattr(sys.modules[INDUCTOR], "CachingAutotuner", None), "run"):
+            _wrap_run(kind, lambda self, _, __, go: around(self.fn.__name__, go))
     else:
         kind = sys.modules[INTERPRETER].InterpretedFunction if module == INTERPRETER else api().JITFunction
         _wrap_run(kind, lambda self, _, __, go: around(self.fn.__name__, go))
@@ -370,9 +374,23 @@ def turn_interpreter_off() -> None:
 
 
 @contextmanager
-def compiling_only(capability: int | None, on_compiled: Callable[[Compiled], None]) -> Iterator[None]:
-    """Make launches compile for a CUDA GPU of this capability, and not run. With None they do nothing at all."""
+def compiling_only(
+    capability: int | None,
+    on_compiled: Callable[[Compiled], None],
+    on_shared_bytes: Callable[[int], None] = lambda _: None,
+) -> Iterator[None]:
+    """Make launches compile for a CUDA GPU of this capability, and not run. With None they do nothing at all.
+
+    `on_shared_bytes` may raise to end a compile as soon as its shared memory is known, before the slowest stages.
+    """
     triton = api()
+    backend = import_module("triton.backends.nvidia.compiler").CUDABackend
+    make_ptx = backend.make_ptx
+
+    def checked_make_ptx(self: Any, source: Any, metadata: Arguments, *rest: Any) -> Any:
+        on_shared_bytes(metadata["shared"])
+        return make_ptx(self, source, metadata, *rest)
+
     kinds = [triton.JITFunction, *([] if capability else [import_module(INTERPRETER).InterpretedFunction])]
     originals, driver = [kind.run for kind in kinds], triton.driver._active
 
@@ -387,12 +405,14 @@ def compiling_only(capability: int | None, on_compiled: Callable[[Compiled], Non
         return kernel
 
     try:
+        backend.make_ptx = checked_make_ptx
         for kind in kinds:
             kind.run = run
         if capability:
             triton.driver.set_active(_NoGpu(capability))
         yield
     finally:
+        backend.make_ptx = make_ptx
         triton.driver.set_active(driver)
         for kind, original in zip(kinds, originals, strict=True):
             kind.run = original

@@ -1,0 +1,130 @@
+"""A program under Triton's interpreter, from `ktui -- python app.py` to `ktui apply`."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import ktui
+from ktui.bench.loading.problem_source import read_problem
+from ktui.client.problem_files import changed_files
+from ktui.formats.export import export
+from tests import support
+
+PROGRAMS = Path(__file__).with_name("programs")
+QUICK = ("--samples=3", "--final-samples=3", "--finalists=2", "--strategy=random")
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_capture_tune_steer_apply_and_edit(tmp_path, monkeypatch):
+    (project := tmp_path / "project").mkdir()
+    app, kernels = Path(shutil.copy(PROGRAMS / "app.py", project)), tmp_path / "kernels"
+    monkeypatch.chdir(project)
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    before, program = contents(project), ("--", sys.executable, "app.py")
+
+    tuned = support.ktui("-o", kernels, "--trials=8", *QUICK, *program, 300, 300, 4000)
+    assert contents(project) == before
+    assert tuned.stderr.index("Tuning scale") < tuned.stderr.index("Tuning accumulate")
+    assert "best known schedule" in tuned.stdout
+    scale, accumulate = (ktui.Study(kernels / f"{name}.py") for name in ("scale", "accumulate"))
+    shapes = scale.state.revision.problem.shapes
+    assert [(shape.fields["n"], shape.weight) for shape in shapes] == [(300, 2), (4000, 1)]
+    assert all(trial.ok for study in (scale, accumulate) for trial in study.state.revision.trials)
+    assert all(trial.config["BLOCK"] <= 100 for trial in accumulate.state.revision.trials)
+
+    # Triton's stand-in timer would pick each list's first config: 64 and 32.
+    support.ktui("exclude", scale.folder, "BLOCK != 128")
+    support.ktui("exclude", accumulate.folder, "BLOCK != 64")
+    applied = support.ktui("apply", kernels, *program, 300, 300, 4000)
+    assert applied.stdout.splitlines() == tuned.stdout.splitlines()[:1]
+    assert applied.stderr.count("scale {'BLOCK': 128} accumulate {'BLOCK': 64}") == 3
+    scale.refresh()
+    assert 'triton.Config({"BLOCK": 128}, num_warps=' in export(scale.state, "triton")
+    assert {size: config["BLOCK"] for size, config in json.loads(export(scale.state, "vllm")).items()} == {
+        "300": 128,
+        "4000": 128,
+    }
+
+    app.write_text(app.read_text().replace("tl.constexpr(2.0)", "tl.constexpr(3.0)"))
+    assert changed_files(scale.state.revision.problem) == [str(app)]
+    edited = support.ktui("apply", scale.folder, accumulate.folder, *program, 1000, 1000).stderr
+    assert edited.count("the winners of scale are not applied: it has been edited") == 1
+    assert "scale {'BLOCK': 64} accumulate {'BLOCK': 64}" in edited
+    assert "starting revision 2" in support.ktui("run", kernels / "scale.py", "--trials=2", *QUICK).stderr
+
+
+@pytest.fixture(scope="module", params=["newest", "3.6"])
+def awkward(request, tmp_path_factory):
+    folder, environment = tmp_path_factory.mktemp("awkward"), os.environ | {"TRITON_INTERPRET": "1"}
+    if request.param == "3.6":
+        support.need(old := os.environ.get("KTUI_OLD_TRITON"), "needs $KTUI_OLD_TRITON, a folder with Triton 3.6")
+        environment["PYTHONPATH"] = old
+    for name in ("awkward.py", "helpers.py"):
+        shutil.copy(PROGRAMS / name, folder)
+
+    def python(*words):
+        command = [sys.executable, *map(str, words)]
+        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    done = python("-m", "ktui", "capture", "-o", "kernels", "--json", "--", sys.executable, "awkward.py")
+    seen = {kernel["name"]: kernel for kernel in json.loads(done.stdout)["kernels"]}
+    return SimpleNamespace(folder=folder / "kernels", python=python, seen=seen, output=done.stderr)
+
+
+def test_the_output_is_that_of_tritons_own_autotuning(awkward):
+    assert awkward.output == awkward.python("awkward.py").stdout
+
+
+def test_every_capture_replays_with_other_schedules(awkward):
+    report = json.loads(awkward.python(PROGRAMS / "replay_all.py", "kernels").stdout)
+    assert report.pop("unmasked") == ["ok", "pruned: the author's early_config_prune rules it out"]
+    assert report == {name: ["ok"] for name in ("copy", "reduce", "split", "whole_row", "described")}
+
+
+def test_what_cannot_be_tuned_is_listed_with_the_reason(awkward):
+    assert {name for name, kernel in awkward.seen.items() if not kernel["problem"]} == {"plain", "addresses"}
+    assert "no @triton.autotune" in awkward.seen["plain"]["notes"][0]
+    assert "loads addresses" in awkward.seen["addresses"]["notes"][0]
+    assert awkward.seen["whole_row"]["shapes"][0]["weight"] == 2
+
+
+def test_spaces_are_widened_only_where_that_is_safe(awkward, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    knobs = {path.stem: read_problem(path)[0].knobs for path in awkward.folder.glob("*.py")}
+    assert (knobs["split"]["BLOCK"], knobs["split"]["SPLIT"]) == ([8, 16, 32, 64], [1, 2])
+    assert (knobs["unmasked"]["BLOCK"], knobs["whole_row"]["BLOCK"]) == ([8, 16, 32], [64, 128])
+
+
+def test_inputs_are_as_they_were_before_the_launch(awkward, monkeypatch):
+    import numpy as np
+    import torch
+
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    copy, reduce = (read_problem(awkward.folder / f"{name}.py")[0] for name in ("copy", "reduce"))
+    given = {shape.fields["weight_"]: copy.args(np.random.default_rng(0), **shape.fields) for shape in copy.sizes}
+    torch.manual_seed(0)
+    table, strided = torch.rand(40, 3).numpy(), torch.rand(50, 3).numpy()[1:, 1]
+    assert np.array_equal(given["interleaved"]["y"].array, table.ravel())
+    assert np.array_equal(given["strided"]["x"].view, strided) and given["strided"]["x"].view.strides == (12,)
+    assert given["aliased"]["x"] == ktui.Alias("y")
+    assert [given[case]["x"].dtype.name for case in ("bfloat16", "float8")] == ["bfloat16", "float8_e5m2"]
+    fresh = copy.args(np.random.default_rng(1), **copy.sizes[0].fields)["x"].view
+    assert (fresh < strided).all() and (fresh > 0.7 * strided).all()
+    assert reduce.args(np.random.default_rng(0), **reduce.sizes[0].fields)["total"].array == 0  # By reset_to_zero.
+    with pytest.raises(ktui.InputError, match="did not launch reduce with n=7"):
+        reduce.args(np.random.default_rng(0), n=7, dtype="float32")
+
+
+def test_applying_from_inside_a_program(awkward):
+    awkward.python(PROGRAMS / "applying.py")

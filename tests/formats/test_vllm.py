@@ -1,0 +1,22 @@
+import json
+
+import pytest
+
+import ktui
+
+CONFIGS = {"1": {"BLOCK_SIZE_M": 16, "num_warps": 4}, "64": {"BLOCK_SIZE_M": 48, "num_warps": 8}}
+
+
+def test_a_config_file_gives_known_schedules(tmp_path):
+    path = tmp_path / "E=8,N=14336,device_name=NVIDIA_H200.json"
+    path.write_text(json.dumps({"triton_version": "3.6.0", **CONFIGS, "128": CONFIGS["1"]}), encoding="utf-8-sig")
+    space = {"BLOCK_SIZE_M": [16, 32], "num_warps": [4, 8]}
+    problem = ktui.Problem(ktui.Python(print), space, dict, known=ktui.load_vllm(path))
+    assert problem.known_configs == list(CONFIGS.values())
+
+
+@pytest.mark.parametrize("document", [[], {}, CONFIGS["1"], {"1": 16}, {"version": 1, "winners": []}])
+def test_other_json_is_refused(tmp_path, document):
+    (tmp_path / "other.json").write_text(json.dumps(document))
+    with pytest.raises(ktui.InputError, match="not a vLLM config file"):
+        ktui.load_vllm(tmp_path / "other.json")
