@@ -1,6 +1,7 @@
 """The guided search on spaces of different kinds, and what it learns besides times. All times are synthetic."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -95,9 +96,7 @@ def test_a_build_that_is_put_off_comes_back_with_more_time_and_is_not_lost():
             searcher.tell([Observation(0, config, 1 + octaves(config, {"M": 64, "N": 64}), build_s)])
     assert len({str(config) for config in done}) == len(done) == 36
     assert min(tries[0] for tries in limits.values()) == 3 * 2.0
-    assert all(
-        later >= 8 * earlier for tries in limits.values() for earlier, later in zip(tries, tries[1:], strict=False)
-    )
+    assert all(later >= 8 * earlier for tries in limits.values() for earlier, later in pairwise(tries))
     assert not any(str(config) in limits for config in done[:20])
 
 
