@@ -8,7 +8,7 @@ from msgspec import structs
 
 from ktui.core.errors import KtuiError
 from ktui.core.schedule import schedule_id
-from ktui.core.states import Phase, StopReason
+from ktui.core.states import Origin, Phase, StopReason
 from ktui.core.study import events as e
 from ktui.core.study.actions import Action, AddBudget, Finish, Pause, Retime, SetStrategy, Try, Undo
 from ktui.core.study.budget import Budget, limits
@@ -23,6 +23,8 @@ class Entry(NamedTuple):
     action: Action
     trials: int
     elapsed_s: float
+    after_settling: bool = False
+    """It adds to the budget of a search that had settled, and so counts from there and not from the unspent limit."""
 
 
 class StudyState:
@@ -40,6 +42,7 @@ class StudyState:
         self.requests: dict[int, Retime | Try] = {}
         """The re-time and try actions that have yet to run, by their position in the log."""
         self.steering = Steering()
+        self._has_settled = False
         self.widened = False
         """True if the search had exhausted the space, and steering has allowed more schedules since."""
         self._eligible: dict[int, bool] = {}
@@ -75,9 +78,8 @@ class StudyState:
 
     @property
     def stops_when_settled(self) -> bool:
-        """A user who adds to the budget wants all of it spent."""
-        extended = any(isinstance(entry.action, AddBudget) for entry in self.actions.values())
-        return self.settings.until_settled and not extended
+        """A user who extends a search that has settled wants all of the addition spent."""
+        return self.settings.until_settled and not any(entry.after_settling for entry in self.actions.values())
 
     @property
     def expected_trials(self) -> int | None:
@@ -92,7 +94,10 @@ class StudyState:
         return self._limits()[1]
 
     def _limits(self) -> tuple[Budget, float]:
-        return limits(self.settings, len(self.shapes) if self.current else 1, self.actions.values())
+        actions: list[tuple[Action, int, float]] = []
+        for action, trials, elapsed_s, after_settling in self.actions.values():
+            actions += [(Finish(), trials, elapsed_s)] * after_settling + [(action, trials, elapsed_s)]
+        return limits(self.settings, len(self.shapes) if self.current else 1, actions)
 
     def awaits_retry(self, shape: str, id: str) -> bool:
         return any((shape, id) in action.retry for action in self.requests.values())
@@ -180,6 +185,7 @@ class StudyState:
         match event:
             case e.Trial():
                 self.revision.add_trial(event)
+                self._has_settled &= event.origin in (Origin.USER, Origin.PIN)
                 if event.retry:
                     self._retire_retry((event.shape, event.id))
                 self._retire_finished_tries()
@@ -205,6 +211,7 @@ class StudyState:
                 self.notes.append(event)
             case e.Stopped():
                 self.stopped = event
+                self._has_settled |= event.reason == StopReason.SETTLED
                 self._forget(Pause)
             case e.Started():
                 self._start(event)
@@ -239,7 +246,9 @@ class StudyState:
             self._retire(next(reversed(self.actions), 0))
             self._rebuild_steering()
         else:
-            self.actions[self.position] = Entry(action, self.revision.trial_count, event.elapsed_s)
+            extends = self._has_settled and isinstance(action, AddBudget)
+            self.actions[self.position] = Entry(action, self.revision.trial_count, event.elapsed_s, extends)
+            self._has_settled &= not extends
             self.steering = before.after([action])
         if isinstance(action, Retime | Try):
             self.requests = self.requests | {self.position: action}
