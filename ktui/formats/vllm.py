@@ -3,12 +3,12 @@
 import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ktui.core.errors import InputError
 from ktui.core.formatting import listing
 from ktui.core.problem.autotuned import UNSET
-from ktui.core.schedule import Fields
+from ktui.core.schedule import Fields, Value, parse_value
 from ktui.formats.files import read_json
 
 if TYPE_CHECKING:
@@ -52,12 +52,21 @@ def _batch_field(shapes: list[Fields]) -> str:
     )
 
 
-def load_vllm(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
+def load_vllm(path: str | os.PathLike[str]) -> list[dict[str, Value]]:
     """The configs in such a file, for a problem's `known`."""
     document = read_json(Path(path))
     entries = {k: v for k, v in document.items() if k != "triton_version"} if isinstance(document, dict) else {}
-    odd = [key for key, config in entries.items() if not (key.strip().isdigit() and isinstance(config, dict))]
+    odd = [key for key, config in entries.items() if not (key.strip().isdecimal() and isinstance(config, dict))]
     if odd or not entries:
         why = f"its entry {odd[0]!r} is not" if odd else "it has no entry that is"
         raise InputError(f'{path} is not a vLLM config file: {why} a batch size with a config, as in "16": {{...}}.')
-    return list(entries.values())
+    return [
+        {knob: _number(value, f"{path}: {knob} at batch size {size}") for knob, value in entries[size].items()}
+        for size in sorted(entries, key=int)
+    ]
+
+
+def _number(given: object, what: str) -> Value:
+    if not isinstance(value := parse_value(given) if isinstance(given, str) else given, int | float):
+        raise InputError(f"{what} is {json.dumps(given)}; give a number or a truth value.")
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -54,6 +54,32 @@ def test_mistakes_on_the_command_line(words, message):
     assert message in support.ktui(*words, status=2).stderr
 
 
+def test_other_launchers_and_forked_processes(tmp_path):
+    """PyTorch's launcher is the real class, on a stand-in for what only a GPU would give it."""
+    (tmp_path / "app.py").write_text(f"""{APP}
+import os, types
+from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+class OwnTuner(type(scale)):
+    def run(self, *args, **kwargs):
+        self.nargs = dict(zip(self.arg_names, args))
+        assert len(self.prune_configs(kwargs)) == 2, "it would store ktui's first fit as the best"
+        return self.fn.run(*args, **kwargs, BLOCK=128)
+
+if not os.fork():
+    OwnTuner(scale.fn, scale.arg_names, scale.configs, ["n"], None, None)[(1,)](y, x, 7)
+    os._exit(0)
+assert os.wait()[1] == 0
+compiled = CachingAutotuner.__new__(CachingAutotuner)
+compiled.fn, compiled._cached_launcher = types.SimpleNamespace(__name__="fused_add"), lambda stream: None
+compiled.run(stream=0)
+""")
+    done = support.ktui("capture", "--json", "--", sys.executable, "app.py", 100)
+    seen = {kernel["name"]: kernel for kernel in json.loads(done.stdout)["kernels"]}
+    assert sorted(shape["n"] for shape in seen["scale"]["shapes"]) == [7, 100]
+    assert (seen["fused_add"]["problem"], seen["fused_add"]["kind"]) == (None, "torch.compile")
+
+
 def test_the_programs_own_sitecustomize_still_runs(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text("print('theirs')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))

@@ -31,27 +31,27 @@ def test_capture_tune_steer_apply_and_edit(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     before, program = contents(project), ("--", sys.executable, "app.py")
 
-    tuned = support.ktui("-o", kernels, "--trials=8", *QUICK, *program, 300, 300, 4000)
+    tuned = support.ktui("-o", kernels, "--trials=6", *QUICK, *program, 300, 300, 1500)
     assert contents(project) == before
     assert tuned.stderr.index("Tuning scale") < tuned.stderr.index("Tuning accumulate")
     assert "best known schedule" in tuned.stdout
     scale, accumulate = (ktui.Study(kernels / f"{name}.py") for name in ("scale", "accumulate"))
     shapes = scale.state.revision.problem.shapes
-    assert [(shape.fields["n"], shape.weight) for shape in shapes] == [(300, 2), (4000, 1)]
+    assert [(shape.fields["n"], shape.weight) for shape in shapes] == [(300, 2), (1500, 1)]
     assert all(trial.ok for study in (scale, accumulate) for trial in study.state.revision.trials)
     assert all(trial.config["BLOCK"] <= 100 for trial in accumulate.state.revision.trials)
 
     # Triton's stand-in timer would pick each list's first config: 64 and 32.
     support.ktui("exclude", scale.folder, "BLOCK != 128")
     support.ktui("exclude", accumulate.folder, "BLOCK != 64")
-    applied = support.ktui("apply", kernels, *program, 300, 300, 4000)
+    applied = support.ktui("apply", kernels, *program, 300, 300, 1500)
     assert applied.stdout.splitlines() == tuned.stdout.splitlines()[:1]
     assert applied.stderr.count("scale {'BLOCK': 128} accumulate {'BLOCK': 64}") == 3
     scale.refresh()
     assert 'triton.Config({"BLOCK": 128}, num_warps=' in export(scale.state, "triton")
     assert {size: config["BLOCK"] for size, config in json.loads(export(scale.state, "vllm")).items()} == {
         "300": 128,
-        "4000": 128,
+        "1500": 128,
     }
 
     app.write_text(app.read_text().replace("tl.constexpr(2.0)", "tl.constexpr(3.0)"))

@@ -15,6 +15,14 @@ def test_a_config_file_gives_known_schedules(tmp_path):
     assert problem.known_configs == list(CONFIGS.values())
 
 
+def test_numbers_are_read_however_they_are_written(tmp_path):
+    (path := tmp_path / "typed.json").write_text('{"64": {"A": "48", "B": 8.0}, "8": {"A": 16, "B": true}}')
+    assert repr(ktui.load_vllm(path)) == "[{'A': 16, 'B': True}, {'A': 48, 'B': 8}]"
+    path.write_text('{"8": {"A": null}}')
+    with pytest.raises(ktui.InputError, match="A at batch size 8 is null"):
+        ktui.load_vllm(path)
+
+
 @pytest.mark.parametrize("document", [[], {}, CONFIGS["1"], {"1": 16}, {"version": 1, "winners": []}])
 def test_other_json_is_refused(tmp_path, document):
     (tmp_path / "other.json").write_text(json.dumps(document))

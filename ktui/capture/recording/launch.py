@@ -36,7 +36,7 @@ class LaunchRecording:
     """Made before the launch, and saved after it. Raises InputError for a launch that cannot be repeated."""
 
     def __init__(self, launch: Launch, fields: Fields) -> None:
-        self._launch, self._fields = launch, fields
+        self.launch, self._fields = launch, fields
         function = python_function(launch.kernel.jit)
         if not locate(function):
             raise InputError("Python has no source for it, as after `python -c`. Put the program in a file.")
@@ -75,7 +75,7 @@ class LaunchRecording:
             block.remember()
 
     def save(self, folder: Path, data_folder: Path, ran: Any) -> None:
-        launch, function = self._launch, python_function(self._launch.kernel.jit)
+        launch, function = self.launch, python_function(self.launch.kernel.jit)
         knobs, configs = knob_names(launch.kernel.configs), [*authors_configs(launch), ran]
         plain = {name: value for name, value in launch.named.items() if type(value) in (bool, int, float, str)}
         saved = SavedLaunch(
@@ -132,5 +132,5 @@ class LaunchRecording:
 
     def _moves_grid(self, config: Any, knob: str) -> bool:
         with contextlib.suppress(Exception):  # The grid function was not written for such a value.
-            return self._launch.grid(changed_config(config, {knob: 1})) != self._launch.grid(config)
+            return self.launch.grid(changed_config(config, {knob: 1})) != self.launch.grid(config)
         return False

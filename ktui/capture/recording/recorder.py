@@ -91,7 +91,8 @@ class Recorder:
         result = self._counted(entry, proceed)
         if recording:
             try:
-                recording.save(self._folder / entry.kernel, self._folder / DATA, internals.last_config(tuner))
+                ran = internals.last_config(tuner) or self.first_that_fits(tuner, recording.launch)
+                recording.save(self._folder / entry.kernel, self._folder / DATA, ran)
                 entry.left_out = ""
             except Exception as error:
                 entry.left_out = _why(error)

@@ -20,7 +20,7 @@ from ktui.capture.writing.problem_text import problem_text
 from ktui.core.errors import InputError
 from ktui.core.formatting import counted
 from ktui.core.schedule import Fields
-from ktui.core.study.settings import DEFAULT_TRIALS
+from ktui.core.study.settings import DEFAULT_TRIALS, TRIALS_PER_EXTRA_SHAPE
 from ktui.formats.files import make_folder, write_whole
 
 INPUTS = ".inputs"
@@ -86,8 +86,11 @@ def _write(kernel: SavedKernel, seen: Seen, data: Path, folder: Path, taken: set
     path, inputs = folder / f"{stem}.py", folder / f"{stem}{INPUTS}"
     text = problem_text(kernel, inputs.name, seen.share)
     seen.problem, seen.shapes = str(path), [each.fields | {"weight": each.calls} for each in kernel.launches]
-    if (needed := len(kernel.configs) * len(kernel.launches)) > DEFAULT_TRIALS / 2:
-        seen.notes.append(f"The author's configs come first, and take up to {needed:,} trials. Give --trials more.")
+    budget = DEFAULT_TRIALS + TRIALS_PER_EXTRA_SHAPE * (len(kernel.launches) - 1)
+    if (needed := len(kernel.configs) * len(kernel.launches)) > budget / 2:
+        seen.notes.append(
+            f"The author's configs come first, and take up to {needed:,} of the default {budget:,} trials."
+        )
     kernel.problem_digest = digest_of([text.encode()])
     if earlier and path.exists() and digest_of([path.read_bytes()]) != earlier.problem_digest:
         ids = {launch.id for launch in kernel.launches}

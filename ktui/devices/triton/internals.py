@@ -289,7 +289,8 @@ def tuner_name(tuner: Any) -> str:
 
 
 def last_config(tuner: Any) -> Any:
-    return tuner.best_config
+    """The config of its latest launch; None if it is of a subclass that keeps no record."""
+    return getattr(tuner, "best_config", None)
 
 
 def forget_choices(tuner: Any) -> None:
