@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from ktui import Study
 from tests.support import ROOT, ktui, need
 
 PROBLEM = """import ktui
@@ -64,8 +65,8 @@ def test_the_manuals_scripts(problem):
     for cost in (10, 5, 7):
         shell(loop, cost)
     assert "* 5" in problem.with_name("bench.sh").read_text() and shell("git tag fast") == 0
-    assert shell(job, BASE="slow", HEAD="fast", STUDY="first") == 0
-    assert shell(job, BASE="fast", HEAD="slow", STUDY="second") == 1
+    assert shell(job, BASE="slow", HEAD="fast", STUDY=str(Study(problem).folder)) == 0
+    assert shell(job, BASE="fast", HEAD="slow", STUDY="new") == 1
     assert json.loads(problem.with_name("result.json").read_text())["revision"]["shapes"][0][
         "speedup"
     ] == pytest.approx(0.5)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -14,6 +15,8 @@ from ktui.devices import compile_cache
 from ktui.devices.command.builder import locked, run_build, search_id
 from ktui.devices.protocol import DeviceOptions, KernelFailure
 
+FILE_CLOCK_S = 0.011
+"""Files are dated in steps this coarse, and what was written before a build must not seem to be its work."""
 NOTHING_CHANGED = (
     "the build changed no file, so the program would be another schedule's; start `build` with a clean step, or build "
     "in {out}"
@@ -54,6 +57,7 @@ class InPlaceBuilds:
         this = compile_cache.digest(steps)
         if not varies and (last, last_search) == (this, search_id()):
             return
+        time.sleep(FILE_CLOCK_S)
         record.write_text(last)
         since_ns, is_another = record.stat().st_ctime_ns, last not in ("", this)
         # Make takes a target to be up to date when only a variable differs, so it is told to make them all.

@@ -13,6 +13,8 @@ from ktui.devices.protocol import KernelFailure
 _EXPONENT = re.compile(r"[eE][-+]?\d{1,3}\b")
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:,\d{3})+\.\d*|[1-9]\d{0,2}(?:,\d{3}){2,}")
+_ERROR = re.compile(r"^.{0,150}\b(?:error\b|panicked|assert|fail|mismatch).{0,150}", re.IGNORECASE | re.MULTILINE)
+_SEARCHED_CHARACTERS = 20_000
 _COMPLAINT = re.compile(r"fail|mismatch|incorrect|wrong|not passed", re.IGNORECASE)
 
 
@@ -22,6 +24,8 @@ def samples_of(ended: Ended, command: Command, timeout_s: float) -> list[float]:
     def failure(status: Status, reason: str, quote: bool = True) -> KernelFailure:
         last = ended.output.rstrip().rpartition("\n")[2].strip()
         said = f"; it last printed {last[:200]!r}" if last else "; it printed nothing"
+        if complaint := _ERROR.search(ended.output[-_SEARCHED_CHARACTERS:]):
+            said = f"; it printed {complaint[0].strip()!r}"
         return KernelFailure(status, reason + said * quote, clip(ended.output))
 
     if ended.timed_out:

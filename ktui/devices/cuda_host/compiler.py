@@ -67,6 +67,7 @@ class _Nvcc:
         self._nvcc = str(toolkit_program("nvcc"))
         root = Path(self._nvcc).resolve().parent.parent
         wheels = (path for folder in wheel_folders() for path in sorted(folder.glob("*/lib")))
+        self._wheel_headers = [path for folder in wheel_folders() for path in sorted(folder.glob("*/include"))]
         folders = [root / "lib64", root / "lib", *root.glob("targets/*/lib"), *wheels]
         self._library_folders = [folder for folder in dict.fromkeys(folders) if folder.is_dir()]
 
@@ -108,6 +109,8 @@ class _Nvcc:
         optimise = [] if any(re.match(r"-O\d|--optimize", flag) for flag in launch.flags) else ["-O3"]
         includes = [f"-I{folder}" for folder in source.include_folders]
         flags = [flag for flag in launch.flags if not re.match(r"-l(?!ineinfo$)\w", flag)]
+        # Last of all, the headers of libraries that are installed as wheels, apart from nvcc.
+        includes += [f"-Xcompiler=-idirafter{folder}" for folder in self._wheel_headers]
         return [self._nvcc, *target, *optimise, "-lineinfo", *includes, *flags]
 
     def _link_command(self, source: Source, file: str, output: str) -> list[str]:

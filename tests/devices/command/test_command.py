@@ -75,7 +75,7 @@ case "$1" in
     hang) setsid sleep 600 & echo $! > hang.pid; echo waiting; wait;;
     silent) echo PASSED; exit;;
     child) setsid sleep 600 & echo $! > child.pid;;
-    exit) echo no licence >&2; exit 3;;
+    exit) echo Error: no licence >&2; echo Bye; exit 3;;
     wrong) echo time=1; echo NOT PASSED; exit;;
 esac
 echo time=5 PASSED
@@ -93,7 +93,7 @@ def test_each_fault_costs_one_trial_and_keeps_its_log(tmp_path):
         "hang": ("timeout", "waiting"),
         "silent": ("launch_error", "printed no time"),
         "child": ("launch_error", "left sleep running"),
-        "exit": ("crash", "exit status 3; it last printed 'no licence'"),
+        "exit": ("crash", "exit status 3; it printed 'Error: no licence'"),
         "wrong": ("wrong", "did not print 'PASSED'"),
         "bad": ("compile_error", "missing.c: No such file"),
         "slow": ("compile_error", "linking"),
@@ -112,7 +112,7 @@ def test_a_value_is_one_word_whatever_it_holds(tmp_path):
     (tmp_path / "see.py").write_text(script)
     run = f"V={{V}} {sys.executable} -S see.py {{V}} --n={{N}}"
     problem = project(tmp_path, {"V": values}, "shapes={'N': 4}", run=run, time=None, passed=None)
-    cli("run", problem, "--samples", 1, "--finalists", 1, "--final-samples", 1)
+    cli("run", problem, "--samples", 1, "--finalists", 1, "--final-samples", 2)
     seen = {tuple(json.loads(line)) for line in (tmp_path / "seen").read_text().splitlines()}
     assert seen == {(value, value, "--n=4") for value in values} and not (tmp_path / "injected").exists()
     assert winners(problem)["winners"][0]["verified"] == "none"

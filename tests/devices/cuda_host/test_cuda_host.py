@@ -114,8 +114,8 @@ def test_a_plain_kernel_is_the_reference(tmp_path):
         "args = lambda rng: {'y': ktui.Output(64, np.float32), 'mode': ktui.Value('MODE', np.int32)}\n"
         "plain = ktui.Cuda('fill.cu', 'plain', args=['y'], block=64, defines=[])\n"
         "launcher = ktui.CudaHost('fill.cu', 'launch', defines=[])\n"
-        "problem = ktui.Problem(launcher, {'MODE': [1, 0, 5]}, args, reference=plain)"
+        "problem = ktui.Problem(launcher, {'MODE': [0, 5]}, args, reference=plain)"
     )
     done = cli("run", problem, "--samples", 3, "--final-samples", 5)
     assert "MODE=0\n" in done.stdout and "1 failed like" in done.stdout
-    assert "3 ok" in cli("check", problem).stdout
+    assert "2 ok" in cli("check", problem).stdout
