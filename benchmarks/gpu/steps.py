@@ -49,7 +49,7 @@ STEPS = {
     "tools": [Part("ktui profile", "tools.profile"), Part("compute-sanitizer", "tools.sanitize_sound_kernel")],
     "faults": [
         Part("compute-sanitizer on a fault", "tools.sanitize_faulty_kernel"),
-        Part("cuda contract", "suite.run", (f"{CONTRACT}[cuda]",)),
+        *(Part(f"{name} contract", "suite.run", (f"{CONTRACT}[{name}]",)) for name in ("cuda", "cuda-host")),
         *_tests("fault"),
     ],
 }
