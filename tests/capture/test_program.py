@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,8 @@ import pytest
 
 import ktui
 from ktui.bench.loading.problem_source import read_problem
+from ktui.capture.recording.tally import Entry, Tally
+from ktui.capture.writing.folder import write_problems
 from ktui.client.problem_files import changed_files
 from ktui.formats.export import export
 from tests import support
@@ -33,11 +36,11 @@ def test_capture_tune_steer_apply_and_edit(tmp_path, monkeypatch):
 
     tuned = support.ktui("-o", kernels, "--trials=6", *QUICK, *program, 300, 300, 1500)
     assert contents(project) == before
-    assert tuned.stderr.index("Tuning scale") < tuned.stderr.index("Tuning accumulate")
-    assert "best known schedule" in tuned.stdout
+    assert re.findall(r"Tuning (\w+)", tuned.stderr) == re.findall(r"\d%  (\w+)", tuned.stderr)
     scale, accumulate = (ktui.Study(kernels / f"{name}.py") for name in ("scale", "accumulate"))
     shapes = scale.state.revision.problem.shapes
     assert [(shape.fields["n"], shape.weight) for shape in shapes] == [(300, 2), (1500, 1)]
+    assert json.loads(export(accumulate.state))["winners"][0]["best_known"]["config"]["BLOCK"] in (32, 64)
     assert all(trial.ok for study in (scale, accumulate) for trial in study.state.revision.trials)
     assert all(trial.config["BLOCK"] <= 100 for trial in accumulate.state.revision.trials)
 
@@ -60,6 +63,17 @@ def test_capture_tune_steer_apply_and_edit(tmp_path, monkeypatch):
     assert edited.count("the winners of scale are not applied: it has been edited") == 1
     assert "scale {'BLOCK': 64} accumulate {'BLOCK': 64}" in edited
     assert "starting revision 2" in support.ktui("run", kernels / "scale.py", "--trials=2", *QUICK).stderr
+
+
+def test_kernels_are_ranked_by_their_time_in_all_calls(tmp_path):
+    tally = Tally(tmp_path)
+    for name, calls, seconds in (("slow", 2, 5.0), ("frequent", 30, 1.0)):
+        entry = tally.add(name, Entry(name, "jit"))
+        for call in range(calls):
+            if tally.count(entry):
+                tally.add_time(entry, seconds if call else 1000.0)  # The first call compiles.
+    ranked = [(seen.name, seen.calls, seen.share) for seen in write_problems(tmp_path, tmp_path)]
+    assert ranked == [("frequent", 30, 0.75), ("slow", 2, 0.25)]
 
 
 @pytest.fixture(scope="module", params=["newest", "3.6"])

@@ -16,6 +16,7 @@ from ktui.devices.no_compiler import NoCompiler
 from ktui.devices.protocol import Compiler, DeviceOptions, ProblemLoader
 from ktui.devices.python.device import PythonDevice, keywords_text
 from ktui.devices.python.frameworks import count_gpus, open_framework
+from ktui.devices.triton.internals import triton_fits
 
 
 def find_devices(problem: Problem) -> list[str]:
@@ -30,7 +31,7 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Pyth
     captured = describe_captured(launches)
     framework = open_framework(launches[0].framework, launches[0].device, int(selector), options.cold)
     info = framework.info
-    compiles = _uses_triton(problem) and info.arch.startswith("sm_") and info.timing == "measured"
+    compiles = _uses_triton(problem) and info.arch.startswith("sm_") and info.timing == "measured" and triton_fits()
     framework.info = structs.replace(info, calls_ahead=compiles or bool(captured and captured.prunes))
     return PythonDevice(launches, framework)
 

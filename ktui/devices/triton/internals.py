@@ -59,6 +59,14 @@ def api() -> Any:
     return found
 
 
+def triton_fits() -> bool:
+    """Where it does not, a hand-written problem still tunes, and compiles in the runner."""
+    try:
+        return bool(api())
+    except InputError:
+        return False
+
+
 def _probe_autotuner(found: Any) -> bool:
     """Launch a dummy through an Autotuner, which must ask `prune_configs` once a key and launch its answer.
 

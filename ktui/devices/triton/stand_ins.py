@@ -1,7 +1,9 @@
 """Tensors with no memory that pass for a GPU's, so that a Python kernel can be called just to compile."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
+from unittest import mock
 
 from ktui.devices.protocol import ArrayLayout, Placed
 from ktui.devices.python.tensors import Tensors
@@ -18,7 +20,8 @@ class StandIns(Tensors):
         buffer: Any = _Memory(self._torch.empty(size, dtype=self._torch.uint8, device="meta"))
         return self.array(name, Placed(buffer, layout.offset, layout.shape, layout.dtype, layout.strides))
 
-    def as_gpu(self) -> AbstractContextManager[Any]:
+    @contextmanager
+    def as_gpu(self) -> Iterator[None]:
         """Within it, meta tensors say that they lie on the GPU, and new tensors for the GPU are meta tensors."""
         torch = self._torch
         gpu = torch.device("cuda", 0)
@@ -37,7 +40,8 @@ class StandIns(Tensors):
                     return function(*args, **kwargs or {})
                 return function(*map(without_gpu, args), **{k: without_gpu(v) for k, v in (kwargs or {}).items()})
 
-        return Mode()
+        with Mode(), mock.patch.object(torch.cuda, "device", nullcontext):  # Choosing a device would start the driver.
+            yield
 
 
 class _Memory:

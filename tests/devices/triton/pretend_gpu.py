@@ -52,7 +52,8 @@ def require_fit(kernel):
 
 def matmul(C, A, B, **knobs):
     if A.is_cuda:
-        launch(torch.empty(C.shape, dtype=C.dtype, device=A.device), A, B, **knobs)
+        with torch.cuda.device(A.device):
+            launch(torch.empty(C.shape, dtype=C.dtype, device="cuda"), A.contiguous(), B, **knobs)
     else:
         triton.knobs.compilation.listener = require_ready
         with compiling_only(90, require_fit):
