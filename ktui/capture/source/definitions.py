@@ -96,7 +96,8 @@ def free_names(node: Node) -> list[str]:
     parts = list(ast.walk(bare(node)))
     own = {part.arg for part in parts if isinstance(part, ast.arg)}
     own |= {part.id for part in parts if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store)}
-    return [name for name in loaded_names(bare(node)) if name not in own]
+    declared = {name for part in parts if isinstance(part, ast.Global) for name in part.names}
+    return sorted(set(loaded_names(bare(node))) - own | declared)
 
 
 def closure_values(function: types.FunctionType) -> dict[str, Any]:

@@ -118,7 +118,12 @@ for n in (64, 96):
     show(y)
 
 
+hook_calls = 0
+
+
 def set_tiles(args):
+    global hook_calls
+    hook_calls += 1
     args["y"].block_shape = args["x"].block_shape = [args["BLOCK"], 16]
 
 
