@@ -13,6 +13,7 @@ from ktui.devices.host import HostBuffer, allocate
 from ktui.devices.protocol import Buffer, Device, KernelFailure, Placed
 
 GUARD_BYTES = 1 << 16
+SCALED_BYTES = 1 << 24
 GUARD_WORD = 0x7FA0
 """The pattern in guard bands: a signalling NaN, so a stray read spoils the result and a stray `+=` changes it."""
 
@@ -73,6 +74,14 @@ class GuardedArray:
         """Replace the values with those of a slot of the same layout, until the array is restored."""
         assert other.memory is not None
         self.buffer.write(GUARD_BYTES, other.memory)
+
+    def write_scaled(self, factor: float) -> None:
+        """Multiply the first SCALED_BYTES of the initial values, until the array is restored."""
+        memory, dtype = self.slot.memory, self.slot.dtype
+        assert memory is not None
+        values = memory[: min(memory.size, SCALED_BYTES) // dtype.itemsize * dtype.itemsize].view(dtype)
+        with np.errstate(all="ignore"):
+            self.buffer.write(GUARD_BYTES, (values * dtype.type(factor)).view(np.uint8))
 
     def read(self) -> Array:
         return self.slot.view(self.buffer.read(GUARD_BYTES, self.slot.size_bytes))

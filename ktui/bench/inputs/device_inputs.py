@@ -9,12 +9,13 @@ from ktui.bench.checking.accuracy import check_written
 from ktui.bench.checking.compare_on_device import DeviceChecks, Findings
 from ktui.bench.checking.guard_bands import GuardedArray
 from ktui.bench.checking.reference import ExpectedResults, call_verify
-from ktui.bench.inputs.arrays import Array, Slot, is_float
+from ktui.bench.inputs.arrays import Array, Slot, float_info, is_float
 from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.core.errors import DeviceError, InputError
 from ktui.core.problem.arguments import Alias, Output, Scratch
 from ktui.core.schedule import Config
 from ktui.core.states import Status
+from ktui.devices.checker_protocol import POISON
 from ktui.devices.protocol import Device, KernelFailure
 
 
@@ -79,6 +80,7 @@ class ScheduleArguments:
             if isinstance(self.values[name], Slot):
                 self.values[name] = self._arrays[value.name if isinstance(value, Alias) else name].placed
         self._in_place = [array for array in self._arrays.values() if array.slot.role in ("inout", "scratch")]
+        self._written = [array for array in self._arrays.values() if array.slot.role == "output"]
 
     def reset(self) -> None:
         """Restore inputs and guard bands, and poison the outputs, before a launch that is checked."""
@@ -106,6 +108,34 @@ class ScheduleArguments:
         """Restore the arrays that the kernel updates in place, before a launch that is timed."""
         for array in self._in_place:
             array.restore()
+
+    def clear_outputs(self) -> None:
+        """Like `restore`, for a timed launch that is checked."""
+        self.restore()
+        for array in self._written:
+            array.buffer.fill(array.body.start, len(array.body), POISON)
+
+    def output_restorer(self) -> Callable[[], None]:
+        """A function like `clear_outputs` that puts back what the outputs hold now."""
+        held = [(array, array.buffer.read(array.body.start, len(array.body)).copy()) for array in self._written]
+
+        def restore() -> None:
+            self.restore()
+            for array, contents in held:
+                array.buffer.write(array.body.start, contents)
+
+        return restore
+
+    def scale_inputs(self, step: int) -> None:
+        """Like `restore`, with the floating-point inputs made smaller by a rounding error for each step."""
+        self.restore()
+        for array in self._arrays.values():
+            if array.slot.role in ("input", "inout") and is_float(array.slot.dtype):
+                array.write_scaled(1 - min(step * float(float_info(array.slot.dtype).eps), 0.5))
+
+    @property
+    def has_results(self) -> bool:
+        return bool(self._inputs.host_inputs.results)
 
     def results(self) -> dict[str, Array]:
         return {name: self._arrays[name].read().copy() for name in self._inputs.host_inputs.results}

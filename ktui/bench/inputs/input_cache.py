@@ -17,7 +17,7 @@ from ktui.devices import compile_cache
 from ktui.devices.protocol import Device
 from ktui.process import deadline
 
-MAX_BYTES = 4 * 2**30
+MAX_BYTES, MAX_SETS = 4 * 2**30, 128
 ONE_SET_BYTES = 64 * 2**20
 """A shape whose inputs are larger has one set of them at a time."""
 SLOW_REFERENCE_S = 0.3
@@ -40,7 +40,7 @@ class InputCache:
             for other_key in same_shape:
                 if self._ready[other_key].size_bytes > ONE_SET_BYTES:
                     self._ready.pop(other_key).free()
-            while sum(other.size_bytes for other in self._ready.values()) > self._room_bytes:
+            while len(ready := self._ready.values()) >= MAX_SETS or sum(o.size_bytes for o in ready) > self._room_bytes:
                 self._ready.pop(next(iter(self._ready))).free()
             inputs = DeviceInputs(self._device, self.on_host(spec), self._make_room)
         self._ready[key] = inputs
