@@ -12,13 +12,13 @@ from click.testing import CliRunner
 
 import ktui as api
 from ktui import C, InputError, Problem
-from ktui.bench.loading.problem_source import MAX_PROBLEM_BYTES, read_problem
+from ktui.bench.loading.problem_source import read_problem
 from ktui.cli.main import group
 from ktui.core.problem.program import Program
 from ktui.devices.source.read_sources import MAX_SOURCE_BYTES, read_source
 from ktui.formats import plan_manifest
 from ktui.formats.export import export
-from ktui.formats.files import MAX_BYTES
+from ktui.formats.files import MAX_BYTES, MAX_PROBLEM_BYTES
 from ktui.search.offline.model_file import load_model
 from ktui.storage.event_log import DATABASE, MAX_LOG_BYTES
 from tests.analysis.studies import tuned

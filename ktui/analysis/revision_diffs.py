@@ -5,6 +5,7 @@ from functools import lru_cache
 from pathlib import PurePath
 from typing import NamedTuple
 
+from ktui.core.formatting import counted
 from ktui.core.statistics import Comparison
 from ktui.core.study.events import Opened
 from ktui.core.study.results import reported_ms
@@ -94,6 +95,7 @@ def _reason(revision: Revision) -> str:
     if not (judged := revision.judged):
         return "nothing earlier to race" if revision.finals else "no final yet"
     outcomes = "; ".join(dict.fromkeys(map(_outcome, judged.comparisons.values()))) or "no shape in common"
+    outcomes += f"; no winner on {counted(len(judged.missing), 'shape')}" if judged.missing else ""
     return f"against revision {judged.against}{'' if judged.interleaved else ' (from stored samples)'}: {outcomes}"
 
 

@@ -12,18 +12,18 @@ from typing import Concatenate, ParamSpec, TypeVar
 from msgspec import structs
 
 from ktui.bench.checking.reference import ExpectedResults, reference_knobs
-from ktui.bench.inputs.device_inputs import DeviceInputs, ScheduleArguments
+from ktui.bench.inputs.device_inputs import DeviceInputs
 from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.bench.inputs.input_cache import InputCache
-from ktui.bench.inputs.parameter_check import mismatch, with_passed_arguments
+from ktui.bench.inputs.parameter_check import mismatch
+from ktui.bench.loaded_schedule import LoadedSchedule, adding_to_reason
 from ktui.bench.protocol import STANDARD, BuiltSchedule, InputSpec, Prepared, RunnerSetup, Timing
 from ktui.bench.timing.samples import CLEARLY_SLOWER, Sampler, raise_clock, warm_up
 from ktui.core.device_info import Baseline, DeviceInfo, Peaks
 from ktui.core.failure import Failure
-from ktui.core.states import Status
 from ktui.core.statistics import median
 from ktui.devices import device_kind
-from ktui.devices.protocol import DeviceOptions, KernelFailure, Sample
+from ktui.devices.protocol import DeviceOptions, KernelFailure
 from ktui.process import deadline
 
 P = ParamSpec("P")
@@ -39,85 +39,6 @@ class DeviceLister:
 
     def find_devices(self) -> list[str]:
         return device_kind(self._setup.kind).find_devices(self._setup.source.load())
-
-
-class LoadedSchedule:
-    """A schedule loaded on the device. Each step sets a deadline under its id, so a crash or hang is traced to it."""
-
-    def __init__(
-        self, setup: RunnerSetup, inputs: DeviceInputs, schedule: BuiltSchedule, expected: ExpectedResults | None
-    ) -> None:
-        self._id, self._settings = schedule.id, setup.settings
-        self._pid, self._first_s = os.getpid(), self._settings.timeout_s
-        if inputs.device.info.can.compiles_on_call or (schedule.id == STANDARD and schedule.program):
-            # A Python kernel may compile when it is first called, and a reference kernel may be far slower than any.
-            self._first_s = max(self._first_s, self._settings.compile_timeout_s)
-        self._set_deadline(self._settings.compile_timeout_s)
-        program, fields = schedule.program or setup.program, inputs.host_inputs.fields
-        self.arguments = ScheduleArguments(inputs, schedule.config, expected)
-        try:
-            if reason := mismatch(program, schedule.build, inputs.host_inputs, schedule.config):
-                raise KernelFailure(Status.LAUNCH_ERROR, reason)
-            program = with_passed_arguments(program, schedule.build, inputs.host_inputs)
-            self._launcher = inputs.device.load(program, schedule.build, schedule.config, fields, self.arguments.values)
-        except KernelFailure as failure:
-            if not failure.fatal:
-                self.arguments.free()
-            raise
-
-    def launch(self) -> None:
-        self._set_deadline(self._settings.compile_timeout_s)
-        self.arguments.reset()
-        self._run()
-
-    def _run(self) -> None:
-        self._set_deadline(self._first_s)
-        self._launcher.run()
-        self._first_s = self._settings.timeout_s
-        self._set_deadline(self._settings.compile_timeout_s)
-
-    def check(self, on_host: bool = False) -> dict[str, float]:
-        self.launch()
-        try:
-            return self.arguments.check(on_host)
-        finally:
-            self._set_deadline(self._settings.compile_timeout_s)  # The user's `verify` ran under its own name.
-
-    def check_again(self, samples: list[float], best_ms: float) -> None:
-        """Check a schedule that may win after it was timed, since one that has stopped working is fast."""
-        if samples and median(samples) <= best_ms * CLEARLY_SLOWER:
-            with _adding_to_reason("; it passed before it was timed"):
-                self.check()
-
-    def launch_on(self, other: HostInputs) -> None:
-        """Launch on other values in the same buffers, for a kernel that keeps something from one call to the next."""
-        self._set_deadline(self._settings.compile_timeout_s)
-        self.arguments.reset()
-        self.arguments.overwrite(other)
-        self._run()
-
-    def sample(self) -> Sample:
-        self._set_deadline(self._settings.timeout_s)
-        return self._launcher.time(self.arguments.restore)
-
-    def close(self) -> None:
-        self._set_deadline(self._settings.compile_timeout_s)
-        self._launcher.close()
-        self.arguments.free()
-
-    def _set_deadline(self, seconds: float) -> None:
-        if os.getpid() != self._pid:  # The kernel forked, and this is its copy of us.
-            os._exit(0)
-        deadline.current.expect(seconds, self._id)
-
-
-@contextmanager
-def _adding_to_reason(text: str) -> Iterator[None]:
-    try:
-        yield
-    except KernelFailure as failure:
-        failure.reason += text
-        raise
 
 
 def _failure_as_result(method: RunnerMethod[P, T]) -> RunnerMethod[P, T | Failure]:
@@ -159,7 +80,8 @@ class Runner:
         # A change to the space may pick another schedule, whose results say nothing of a change to the reference.
         moments = expected.moments() if expected and not config else []
         knobs = sorted(host_inputs.argument_knobs)
-        return Prepared(host_inputs.digest(), moments, host_inputs.is_comparable, host_inputs.warnings, knobs)
+        warnings = host_inputs.warnings + (expected.warnings(host_inputs) if expected else [])
+        return Prepared(host_inputs.digest(), moments, host_inputs.is_comparable, warnings, knobs)
 
     def mismatch(self, spec: InputSpec, schedule: BuiltSchedule) -> str:
         """Why the arguments do not suit the schedule's kernels; empty if they do."""
@@ -175,7 +97,8 @@ class Runner:
                 warm_up(loaded.sample, best_ms)
             samples = sampler.trial(loaded.sample, best_ms, self._setup.settings.samples)
             timing = self._timing({schedule.id: samples}, sampler, metrics)
-            loaded.check_again(samples, best_ms)
+            if median(samples) <= best_ms * CLEARLY_SLOWER:
+                loaded.check_timed(median(samples))
             return timing
 
     @_failure_as_result
@@ -187,10 +110,12 @@ class Runner:
         with self._loaded(self._inputs_with_reference(spec), schedule) as loaded:
             if repeats > 1:
                 loaded.launch_on(self._input_cache.on_host(InputSpec(spec.fields)))
-            with _adding_to_reason("; its buffers held other inputs at the launch before" if repeats > 1 else ""):
+            with adding_to_reason("; its buffers held other inputs at the launch before" if repeats > 1 else ""):
                 loaded.check(on_host=True)
             for _ in range(repeats - 1):
                 loaded.check(on_host=True)
+            if repeats > 1:
+                loaded.check_forgets()
 
     @_failure_as_result
     def launch(self, spec: InputSpec, schedule: BuiltSchedule) -> None:
@@ -224,7 +149,8 @@ class Runner:
             timing = self._timing(samples, sampler, {})
             best_ms = min(map(median, filter(None, samples.values())), default=0)
             for id, loaded in racing:
-                loaded.check_again(samples[id], best_ms)
+                if samples[id] and (check or median(samples[id]) <= best_ms * CLEARLY_SLOWER):
+                    loaded.check_timed(median(samples[id]))
             return timing
 
     def baseline(self, spec: InputSpec) -> Baseline | None:

@@ -14,7 +14,7 @@ from ktui.core.failure import cause, clip
 from ktui.core.states import Status
 from ktui.core.statistics import Comparison
 from ktui.core.study.revision import Candidate, Revision
-from ktui.core.study.revision_verdict import verdict
+from ktui.core.study.revision_verdict import shapes_lost, verdict
 from ktui.formats.export.winners import winners_document
 
 VERSION = 1
@@ -88,7 +88,7 @@ def _revision(revision: Revision) -> dict[str, Any]:
     return {
         "number": revision.number,
         "verdict": verdict(revision),
-        "regressed": lost_a_shape or any(versus.verdict == "slower" for versus in comparisons.values()),
+        "regressed": lost_a_shape or bool(shapes_lost(revision)),
         "against": judged and judged.against,
         "interleaved": judged and judged.interleaved,
         "shapes": [compared(*item) for item in comparisons.items()],

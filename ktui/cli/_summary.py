@@ -7,7 +7,7 @@ from typing import Any
 
 from ktui.core.expression import parse
 from ktui.core.failure import cause
-from ktui.core.formatting import clock, counted, milliseconds
+from ktui.core.formatting import clock, counted, listing, milliseconds
 from ktui.core.schedule import describe
 from ktui.core.states import Status
 from ktui.core.study.live_status import Activity
@@ -52,6 +52,7 @@ def summary(state: StudyState, folder: Path) -> str:
     if judged := revision.judged:
         places = {shape: f" at {shape}" * (len(state.shapes) > 1) for shape in judged.comparisons}
         gains = [f"{1 / c.ratio:.2f}x ({c.verdict}){places[shape]}" for shape, c in judged.comparisons.items()]
+        gains += [f"no winner at {listing(judged.missing)}"] * bool(judged.missing)
         ratios = ", ".join(gains) or "no shape in common"
         lines.append(f"Revision {revision.number} is {verdict(revision)}. Against revision {judged.against}: {ratios}.")
         before = state.at_revision(judged.against)

@@ -1,45 +1,17 @@
-"""Noticing edits to a study's source files, and compiling its sources for display."""
+"""Compiling a study's stored sources, to show them."""
 
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 from ktui.core.device_info import Build
-from ktui.core.errors import InputError, KtuiError
+from ktui.core.errors import KtuiError
 from ktui.core.schedule import Config, Fields
 from ktui.core.study.events import Opened
 from ktui.core.study.settings import Settings
 
 T = TypeVar("T")
-
-
-def watched_files(opened: Opened) -> dict[str, str]:
-    """The revision's stored copy of each file that the user may edit, by path."""
-    reference = opened.program.reference.files if opened.program.reference else {}
-    captured = opened.autotuned.files if opened.autotuned else {}
-    return (
-        opened.program.files
-        | reference
-        | captured
-        | ({opened.path: opened.problem_text} if opened.problem_text else {})
-    )
-
-
-def changed_files(opened: Opened) -> list[str]:
-    from ktui.bench.loading.problem_source import read_python
-    from ktui.devices.source.read_sources import read_source
-
-    captured = opened.autotuned.files if opened.autotuned else {}
-
-    def differs(path: str, text: str) -> bool:
-        try:
-            return text != (read_python(Path(path)) if path == opened.path or path in captured else read_source(path))
-        except InputError:
-            return False  # Editors remove a file for a moment as they save it.
-
-    return [path for path, text in watched_files(opened).items() if differs(path, text)]
 
 
 def listings(opened: Opened, config: Config, fields: Fields) -> dict[str, str]:

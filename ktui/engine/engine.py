@@ -16,8 +16,9 @@ from ktui.core.failure import cause
 from ktui.core.states import Phase, Stage, StopReason
 from ktui.core.study import actions as a
 from ktui.core.study.events import Event, Noted, Steered, Stopped, Trial
+from ktui.core.study.idle_knobs import knobs_with_one_binary, same_binary_warning
 from ktui.core.study.live_status import Activity, Job
-from ktui.engine.peaks import calibrate, needs_calibration
+from ktui.engine.peaks import PeakWatch
 from ktui.engine.racing import retime
 from ktui.engine.racing.final import Final
 from ktui.engine.racing.race import Superseded
@@ -56,7 +57,9 @@ class Engine:
         self._epoch = 0
         """Goes up with each trial or action that may change who belongs in a final."""
         self._trials_since_drift_check = 0
-        self._calibrated = False
+        self._peaks = PeakWatch(writer, self._dispatcher)
+        self._latest_shape = self._state.shapes[0]
+        self._twins, self._idle_knobs = 0, set[str]()
         self._waiting_since: float | None = None
         self.ending: Stopped | None = None
         writer.listeners += [search.on_event, self._on_event]
@@ -156,9 +159,8 @@ class Engine:
         ]
         if retimes and "retime" not in self._races:
             self._race("retime", retime.retime(self._writer, self._dispatcher, *retimes[0]))
-        if not self._calibrated and needs_calibration(state):
-            self._calibrated = True
-            self._race("calibration", calibrate(self._writer, self._pool))
+        if "peaks" not in self._races and not self._final and self._peaks.is_due(self._latest_shape):
+            self._race("peaks", self._peaks.run(self._latest_shape))
         due = self._trials_since_drift_check >= retime.DRIFT_CHECK_EVERY_TRIALS * len(self._pool.workers)
         if due and "watch" not in self._races and not (self._scheduler.limit_reached or state.steering.paused):
             self._trials_since_drift_check = 0
@@ -169,6 +171,7 @@ class Engine:
         self._final = Final(self._writer, self._dispatcher, lambda: self._epoch != epoch)
         try:
             await self._final.run()
+            await self._peaks.after_final()
             self._final_done_at = epoch
         finally:
             self._final = None
@@ -191,9 +194,20 @@ class Engine:
     def _on_event(self, event: Event) -> None:
         if isinstance(event, Trial):
             self._epoch += 1
+            self._latest_shape = event.shape
+            if event.same_binary_as:
+                self._name_idle_knobs()
             # A recording cannot drift, and with no races between its trials one seed gives one sequence.
             self._trials_since_drift_check += self._state.revision.problem.device.timing != "recorded"
         self._changed.set()
+
+    def _name_idle_knobs(self) -> None:
+        self._twins += 1
+        if self._twins.bit_count() <= 2:  # Ever more seldom, as it reads every trial.
+            knobs = set(knobs_with_one_binary(self._state.revision))
+            if knobs - self._idle_knobs:
+                self._idle_knobs |= knobs
+                self._writer.record(Noted(same_binary_warning(self._state.revision)))
 
     def _why_no_winner(self) -> str:
         revision = self._state.revision

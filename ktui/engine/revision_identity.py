@@ -11,13 +11,14 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
-from ktui.bench.loading.fingerprint import fingerprint, imports_fingerprint
+from ktui.bench.loading.fingerprint import fingerprint, imports_fingerprint, users_files
 from ktui.bench.protocol import InputSpec, Prepared, RunnerSetup
 from ktui.bench.runner import Runner
 from ktui.bench.worker import Worker, without_failure
 from ktui.core.device_info import DeviceInfo
 from ktui.core.environment import COMPILER_VARIABLES, DRIVER_VARIABLES, THREAD_VARIABLES, variables
 from ktui.core.errors import InputError
+from ktui.core.failure import clip
 from ktui.core.problem.autotuned import describe_captured
 from ktui.core.problem.kernel import Python, Replay
 from ktui.core.problem.problem import Problem
@@ -27,8 +28,9 @@ from ktui.core.schedule import describe
 from ktui.core.study.events import Opened
 from ktui.core.study.state import StudyState
 from ktui.devices.compile_cache import digest
-from ktui.devices.source.read_sources import named_files_digest
+from ktui.devices.source.read_sources import named_files, named_files_digest
 from ktui.devices.source.unused_knobs import unused_knob_warnings
+from ktui.formats.edits import file_digest
 
 SAME_ANSWER = 1e-5
 """The relative change in a reference's answer that is ignored, as another BLAS changes its last digits."""
@@ -94,6 +96,7 @@ async def describe_problem(
         ],
         argument_knobs=in_arguments,
         variables=_variables(worker.info),
+        file_digests=_file_digests(problem, setup),
         autotuned=describe_captured(problem.launches),
         data={key: ready.digest for key, ready in prepared.items()},
         answers={key: ready.moments for key, ready in prepared.items()},
@@ -153,17 +156,28 @@ def _parts(problem: Problem, setup: RunnerSetup, device: DeviceInfo, compiler: s
         "device": [*_model(device), setup.settings.cold and device.cache_bytes > 0],
     }
     functions = [kernel.function for kernel in problem.launches if isinstance(kernel, Python)]
-    all_launches = [*setup.program.launches, *(setup.program.reference.launches if setup.program.reference else ())]
     # Each of these is left out where it is empty, so that a study that was stored without it keeps its revision.
     optional = {
         "command": setup.program.command and msgspec.to_builtins(structs.replace(setup.program.command, sources=())),
-        "linked files": named_files_digest([flag for launch in all_launches for flag in launch.flags]),
+        "linked files": named_files_digest(_flags(setup.program)),
         "imported modules": problem.can.runs_kernels
         and imports_fingerprint(functions, problem.args, reference, problem.verify),
         "environment variables": _variables(device),
     }
     parts |= {name: part for name, part in optional.items() if part}
     return {name: digest(part)[:12] for name, part in parts.items()}
+
+
+def _file_digests(problem: Problem, setup: RunnerSetup) -> dict[str, str]:
+    functions = [kernel.function for kernel in problem.launches if isinstance(kernel, Python)]
+    code = users_files(functions, problem.args, problem.reference, problem.verify) if problem.can.runs_kernels else []
+    paths = [*named_files(_flags(setup.program)), *code]
+    return {path: file_digest(path) for path in paths if path != setup.source.path and clip(path) == path}
+
+
+def _flags(program: Program) -> list[str]:
+    launches = [*program.launches, *(program.reference.launches if program.reference else ())]
+    return [flag for launch in launches for flag in launch.flags]
 
 
 def _variables(device: DeviceInfo) -> dict[str, str]:

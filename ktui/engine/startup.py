@@ -30,6 +30,7 @@ from ktui.core.study.settings import Settings
 from ktui.core.study.state import StudyState
 from ktui.devices.source.read_sources import read_program
 from ktui.engine.argument_check import argument_mismatch
+from ktui.engine.changed_knobs import carry_steering_over
 from ktui.engine.engine import Engine
 from ktui.engine.retries import retry_mended_failures
 from ktui.engine.revision_identity import check_problem, describe_problem, differences, environment
@@ -39,6 +40,7 @@ from ktui.engine.viewers import Viewers
 from ktui.engine.workers.pool import WorkerPool
 from ktui.engine.workers.provision import open_cluster, open_local_devices
 from ktui.storage.catalog import register
+from ktui.storage.moved_project import path_from_study
 from ktui.storage.writer import StudyWriter
 
 START_SHARE = 0.1
@@ -80,6 +82,7 @@ async def start_engine(
         await open_local_devices(pool, setup, previous, process, cleanup)
     try:
         opened = await describe_problem(state, problem, setup, pool.first, report)
+        opened = structs.replace(opened, path_from_study=path_from_study(writer.folder, opened.path))
         known = state.revisions.get(opened.number)
         if not (known and known.trials):
             report("compiling a first schedule")
@@ -117,6 +120,7 @@ async def start_engine(
     spent_s = known.elapsed_s if known and resumed else 0.0
     writer.set_clock(running=True, spent_s=spent_s + min(time.monotonic() - began, _charged_start_s(settings)))
     writer.record(*events, *(e.Noted(note) for note in notes if not launch.requests_only))
+    writer.record(*carry_steering_over(state))
     if last_run:
         with suppress(WorkerLost):
             await retry_mended_failures(writer, pool.first, *last_run)

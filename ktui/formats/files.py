@@ -1,11 +1,13 @@
 """Reading text and JSON files, plain or gzip, and writing files atomically."""
 
+import io
 import json
 import math
 import os
 import re
 import secrets
 import stat
+import tokenize
 import zlib
 from contextlib import suppress
 from gzip import BadGzipFile, GzipFile
@@ -16,6 +18,7 @@ import msgspec
 
 from ktui.core.errors import InputError
 
+MAX_PROBLEM_BYTES = 16 * 2**20
 MAX_BYTES = 1 << 29
 """After unpacking. A recording of 100,000 schedules with 32 samples each takes about 110 MB."""
 
@@ -162,3 +165,10 @@ def _replace(target: Path, data: bytes, mode: int | None) -> None:
         os.replace(partial, target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def read_python(path: Path) -> str:
+    data = read_bytes(path, MAX_PROBLEM_BYTES)
+    with suppress(SyntaxError, LookupError, UnicodeError):  # The coding that the file declares counts, if it fits.
+        data = bytearray(data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0]), "utf-8")
+    return decode(data, path, is_source=True)

@@ -9,7 +9,9 @@ from ktui.core.formatting import clock, counted
 from ktui.core.statistics import median, median_interval
 from ktui.core.study.results import gain, reported_samples
 from ktui.core.study.revision import Revision
+from ktui.core.study.revision_verdict import better_revision_warning
 from ktui.core.study.state import StudyState
+from ktui.formats.edits import edit_warning
 
 REPORTABLE, DIAGNOSTIC = "reportable", "diagnostic only"
 MIN_SAMPLES, MAX_UNCERTAINTY, MAX_GAIN_UNCERTAINTY = 5, 0.03, 0.1
@@ -40,6 +42,7 @@ def reasons_against(
     demands = demands or Demands()
     return [
         *measurement_reasons(state),
+        *_out_of_date(state.revision),
         *_held_out(state, demands.min_held_out),
         *_budgets(state),
         *_counters([p for p in profiles if p.revision == state.revision.number], demands.counter_sets),
@@ -89,6 +92,11 @@ def budgets_match(first: Revision, second: Revision) -> bool:
 
 def describe_budget(revision: Revision) -> str:
     return f"{counted(revision.trial_count, 'trial')} in {clock(revision.elapsed_s)}"
+
+
+def _out_of_date(revision: Revision) -> Iterator[Reason]:
+    found = {"source_changed": edit_warning(revision.problem), "better_revision": better_revision_warning(revision)}
+    return (Reason(code, text) for code, text in found.items() if text)
 
 
 def _held_out(state: StudyState, minimum: int | None) -> Iterator[Reason]:

@@ -7,16 +7,17 @@ from pathlib import Path
 from msgspec import structs
 
 from ktui.core.errors import InputError, KtuiError
-from ktui.core.study.events import Event
+from ktui.core.study.events import Event, Opened
 from ktui.core.study.state import StudyState
 from ktui.storage.event_log import DAMAGE_REMEDY, EventLog, bulk_load, read_events
+from ktui.storage.moved_project import relocated
 
 
 def replay(folder: Path, state: StudyState, events: Iterable[Event]) -> None:
     """Apply stored events to `state`. Raises InputError for one that contradicts those before it."""
     for event in events:
         try:
-            state.apply(event)
+            state.apply(relocated(event, folder) if isinstance(event, Opened) else event)
         except (LookupError, ValueError, KtuiError) as error:
             damage = f"The study {folder} is damaged at event {state.position}: {error!r}"
             raise InputError(f"{damage}. {DAMAGE_REMEDY}") from None

@@ -37,8 +37,8 @@ __global__ void f(float *y, const float *A, const float *x, int m, int k) {
         "counts its launches": "if (!t) calls[i]++; PRODUCT",
     },
     {
-        "has no barrier": ("TERMS s += a[j] * x[j]; TREE(__syncwarp())", "NaN"),
-        "takes shared memory for zeros": ("s = part[t]; __syncthreads(); PRODUCT", "NaN"),
+        "has no barrier": ("TERMS s += a[j] * x[j]; TREE(__syncwarp())", "NaN|never written"),
+        "takes shared memory for zeros": ("s = part[t]; __syncthreads(); PRODUCT", "NaN|never written"),
         "adds to a stale output": ("TERMS s += a[j] * x[j]; atomicAdd(y + i, s);", "NaN|never written"),
         "sums in halves": (
             "TERMS s = __half2float(__float2half(s + a[j] * x[j])); TREE(__syncthreads())",

@@ -40,7 +40,7 @@ def test_the_wrong_fail_for_their_own_reason_and_the_right_pass(language, tmp_pa
     bodies = family.right | {name: body for name, (body, _) in family.wrong.items()} | family.hiding
     problem = write_problem(tmp_path, family, bodies.values())
 
-    study = ktui.tune(problem, strategy="exhaustive", samples=5, finalists=len(bodies), final_samples=9)
+    study = ktui.tune(problem, strategy="exhaustive", cold=False, samples=5, finalists=len(bodies), final_samples=9)
 
     trials = {list(bodies)[trial.config["CASE"]]: trial for trial in study.state.revision.trials}
     assert {name: trials[name].reason for name in family.right | family.hiding if not trials[name].ok} == {}

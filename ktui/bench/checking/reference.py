@@ -12,6 +12,7 @@ from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.bench.loading.user_code import named, users_fault
 from ktui.bench.protocol import VERIFY
 from ktui.core.errors import InputError, did_you_mean
+from ktui.core.formatting import listing
 from ktui.core.problem.problem import Tolerance
 from ktui.core.schedule import Config, describe
 from ktui.devices.checker_protocol import POISON
@@ -32,6 +33,14 @@ class ExpectedResults:
         atol = {} if inputs.spec.stress == "large" else _by_output("atol", problem.atol, dtypes)
         for name, array in ({} if problem.verify else values).items():
             self.outputs[name] = ExpectedOutput(name, array, dtypes[name], rtol.get(name), atol.get(name))
+
+    def warnings(self, inputs: HostInputs) -> list[str]:
+        """Name the results that a kernel gets right by doing nothing, where that is so of them all."""
+        initial = {name: slot.array for name in self.outputs if (slot := inputs.slots.get(name))}
+        if not initial or any(name not in initial or o.check(initial[name]).reason for name, o in self.outputs.items()):
+            return []
+        lazy = "writes zeros" if all(inputs.slots[name].role == "output" for name in initial) else "does nothing"
+        return [f"A kernel that {lazy} would pass the check of {listing(initial)}. Lower `atol`, or change the inputs."]
 
     def moments(self) -> list[float]:
         """A few figures that change when the right results do."""

@@ -27,16 +27,30 @@ def imports_fingerprint(*values: object) -> str:
 
     It is empty where there are none.
     """
+    modules = sorted(_users_code(values)[0].items())
+    return fingerprint(modules) if modules else ""
+
+
+def users_files(*values: object) -> list[str]:
+    """The files of the user's functions and modules that `values` reach."""
+    modules, files = _users_code(values)
+    files |= {code.co_filename for code in modules.values() if isinstance(code, types.CodeType)}
+    return sorted(filter(os.path.isfile, files))
+
+
+def _users_code(values: object) -> tuple[dict[str, types.CodeType | bytes], set[str]]:
+    """The modules that only imports reach, and the files of the code that `fingerprint` hashes."""
     (walk := _Walk()).visit(values, 0)
-    names, hashed = list[str](), set[str]()
+    names, hashed, files = list[str](), set[str](), set[str]()
     for value in walk.seen.values():
         if isinstance(value, types.FunctionType) and is_users(value.__code__.co_filename):
             names += imported_names(value.__code__, value.__globals__.get("__package__"))
+            files.add(value.__code__.co_filename)
         elif isinstance(value, types.ModuleType) and any(map(is_users, _places(value))):
             hashed.add(value.__name__)
+            files.update(_places(value))
             names += [name for name in list(sys.modules) if f"{name}.".startswith(f"{value.__name__}.")]
-    modules = sorted(item for item in import_closure(names).items() if item[0] not in hashed)
-    return fingerprint(modules) if modules else ""
+    return {name: code for name, code in import_closure(names).items() if name not in hashed}, files
 
 
 class _Walk:

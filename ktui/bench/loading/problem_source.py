@@ -5,10 +5,8 @@ import io
 import linecache
 import pickle
 import sys
-import tokenize
 import types
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,10 +16,9 @@ from ktui.bench.inputs.arrays import Slot
 from ktui.bench.loading.user_code import is_users, users_fault
 from ktui.core.errors import InputError
 from ktui.core.problem.problem import Problem
-from ktui.formats.files import decode, read_bytes
+from ktui.formats.files import read_python
 
 MODULE = "__ktui_problem__"
-MAX_PROBLEM_BYTES = 16 * 2**20
 
 
 class ProblemSource(Struct, frozen=True):
@@ -93,13 +90,6 @@ def read_problem(path: Path, knobs: Sequence[str] = ()) -> tuple[Problem, Proble
         return problem, source_of(problem, str(path))
     source = ProblemSource(str(path), read_python(path))
     return source.load(), source
-
-
-def read_python(path: Path) -> str:
-    data = read_bytes(path, MAX_PROBLEM_BYTES)
-    with suppress(SyntaxError, LookupError, UnicodeError):  # The coding that the file declares counts, if it fits.
-        data = bytearray(data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0]), "utf-8")
-    return decode(data, path, is_source=True)
 
 
 def _run(path: Path, text: str) -> Problem:

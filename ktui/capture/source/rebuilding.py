@@ -10,7 +10,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
-from ktui.bench.loading.problem_source import read_python
 from ktui.capture.source.definitions import (
     Node,
     SourceFile,
@@ -23,6 +22,7 @@ from ktui.capture.source.definitions import (
     path_of,
 )
 from ktui.core.errors import InputError
+from ktui.formats.files import read_python
 
 HARMLESS_CALLS = {"tl", "triton", "math", "constexpr", "int", "float", "bool", "min", "max", "len", "tuple"}
 """What an edited constant may call. Anything else could be the program's real work."""

@@ -74,6 +74,10 @@ class Opened(Base, frozen=True):
     """The knobs that the kernel's arguments depend on."""
     variables: dict[str, str] = {}
     """The environment variables that were set, of those that change how a kernel is compiled or run."""
+    file_digests: dict[str, str] = {}
+    """A hash of each linked file and each of the user's Python modules, to notice an edit."""
+    path_from_study: str = ""
+    """The problem file's path from the study's folder, to find it in a project that was copied or moved."""
     autotuned: AutotunedKernel | None = None
     """For a kernel that `ktui capture` recorded."""
 
@@ -210,6 +214,8 @@ class Judged(Base, frozen=True):
     """By shape; a ratio under 1 means that this revision is faster."""
     interleaved: bool = True
     """False where the old kernel could not be run again, and its stored samples stood in."""
+    missing: list[str] = []
+    """The shapes on which that revision has a winner and this one has none."""
 
 
 class Calibrated(Base, frozen=True):

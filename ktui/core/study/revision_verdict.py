@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from ktui.core.formatting import listing
 from ktui.core.states import Status
 from ktui.core.study.revision import Revision
 from ktui.core.study.state import StudyState
@@ -11,10 +12,27 @@ def verdict(revision: Revision) -> Literal["kept", "reverted", "failed", "open"]
     """The outcome: kept, reverted (not measurably faster), failed (nothing passed) or open (no final yet)."""
     if not revision.statuses[Status.OK]:
         return "failed" if revision.trials else "open"
+    if revision.judged and revision.judged.missing:
+        return "reverted"
     if revision.judged is None or not revision.judged.comparisons:
         return "kept" if revision.finals else "open"
     verdicts = {comparison.verdict for comparison in revision.judged.comparisons.values()}
     return "kept" if "faster" in verdicts and "slower" not in verdicts else "reverted"
+
+
+def shapes_lost(revision: Revision) -> list[str]:
+    """The shapes on which the revision that this one was raced against is faster, or alone has a winner."""
+    if not (judged := revision.judged):
+        return []
+    return [shape for shape, result in judged.comparisons.items() if result.verdict == "slower"] + judged.missing
+
+
+def better_revision_warning(revision: Revision) -> str:
+    if not revision.judged or not (lost := shapes_lost(revision)):
+        return ""
+    number, where = revision.judged.against, f" at {listing(lost)}" if lost[0] else ""
+    word = "better" if revision.judged.missing else "faster"
+    return f"Revision {number} is {word}{where}. `--revision {number}` exports its winners."
 
 
 def best_earlier_revision(state: StudyState) -> Revision | None:

@@ -68,6 +68,8 @@ class PythonLauncher:
         self, framework: Framework, calls: list[Call], arrays: dict[str, Any], streams: SideStreamCheck | None
     ) -> None:
         self._streams, self._was_timed = streams, False
+        self._returns, self._returned = False, dict[str, Any]()
+        """Whether it returns results, and those of the last timed launch until they are stored."""
         self._framework, self._calls, self._arrays = framework, calls, arrays
         self._timer = framework.timer(self._launch)
 
@@ -80,20 +82,29 @@ class PythonLauncher:
                 self._framework.wait()
                 for name, value in self._destinations(call, returned).items():
                     self._keep(name, value)
+                    self._returns = True
 
     def time(self, restore: Callable[[], None]) -> Sample:
         with as_failure(self._framework.wait):
             if self._streams and not self._was_timed:
                 self._streams.refuse_unjoined_work(self._launch, restore)
             self._was_timed = True
-            return self._timer(restore)
+            sample = self._timer(restore)
+            while self._returned:
+                self._keep(*self._returned.popitem())
+            return sample
 
     def close(self) -> None:
         self._calls, self._arrays = [], {}
 
     def _launch(self) -> None:
         for call in self._calls:
-            call.function(*call.positional, **call.keywords)
+            returned = call.function(*call.positional, **call.keywords)
+            for name, value in self._destinations(call, returned).items() if self._returns else ():
+                if type(value) is type(self._arrays[name]):
+                    self._returned[name] = value
+                else:  # Another library's array may be computed only when it is read, so the reading is timed.
+                    self._keep(name, value)
 
     def _destinations(self, call: Call, returned: Any) -> dict[str, Any]:
         """Returned arrays go to the arguments that they name, or else, in order, to those that no launch takes."""

@@ -3,9 +3,9 @@
 import gc
 import os
 import sys
-import time
 from collections.abc import Callable
 from importlib import import_module
+from time import perf_counter_ns  # Bound here, so that a kernel which replaces it changes nothing.
 from typing import Any, Protocol
 
 import numpy as np
@@ -124,9 +124,9 @@ class NumpyHost:
             collecting = gc.isenabled()
             gc.disable()  # A collection would charge this schedule for the garbage of others.
             try:
-                start_ns = time.perf_counter_ns()
+                start_ns = perf_counter_ns()
                 launch()
-                return Sample((time.perf_counter_ns() - start_ns) / 1e6)
+                return Sample((perf_counter_ns() - start_ns) / 1e6)
             finally:
                 if collecting:
                     gc.enable()

@@ -1,7 +1,6 @@
 """Reading a kernel's sources, and every header of the user's that they can reach."""
 
 import functools
-import hashlib
 import itertools
 import os
 import re
@@ -18,6 +17,7 @@ from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.devices import device_kind
 from ktui.devices.compile_cache import digest
+from ktui.formats.edits import file_digest
 from ktui.formats.files import read_text
 
 MAX_SOURCE_BYTES = 64 * 2**20
@@ -75,6 +75,11 @@ def read_source(path: str) -> str:
 
 def named_files_digest(flags: Sequence[str]) -> str:
     """A hash of the sources, objects and libraries that flags name by their full paths; empty where there are none."""
+    paths = named_files(flags)
+    return digest([_file_digest(path, os.stat(path).st_ctime_ns) for path in paths]) if paths else ""
+
+
+def named_files(flags: Sequence[str]) -> list[str]:
     words = [part for flag in flags for part in re.split("[,=]", flag)]
     pairs = list(itertools.pairwise([*words, ""]))
     folders, libraries = ([word[2:] or after for word, after in pairs if word[:2] == key] for key in ("-L", "-l"))
@@ -82,13 +87,12 @@ def named_files_digest(flags: Sequence[str]) -> str:
     paths = [word for word in words if _LINKED_FILE.fullmatch(word) and os.path.isfile(word)]
     paths += [path for name in names for path in _find(name, list(filter(os.path.isabs, folders)))]
     _collect([path for path in paths if path.endswith(SOURCE_SUFFIXES)], (), sources := dict[str, str]())
-    return digest([_file_digest(path, os.stat(path).st_ctime_ns) for path in [*paths, *sources]]) if paths else ""
+    return [*paths, *sources]
 
 
 @functools.lru_cache(maxsize=1024)
 def _file_digest(path: str, changed_ns: int) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_digest(path)
 
 
 def _collect(paths: list[str], search: Sequence[str], files: dict[str, str]) -> None:

@@ -190,7 +190,8 @@ class Final:
                 comparisons[shape.key] = race.versus(*race.running)
             else:
                 comparisons[shape.key], interleaved = compare(new.samples_ms, old.samples_ms), False
-        self._writer.record(Judged(before.number, comparisons, interleaved))
+        missing = [shape.key for shape in shared if old_state.best(shape.key) and not state.best(shape.key)]
+        self._writer.record(Judged(before.number, comparisons, interleaved, missing))
 
 
 def _is_beaten(result: Comparison) -> bool:

@@ -1,26 +1,25 @@
 """Writing the winners file. docs/winners.md describes it, and `winners_reader` reads it."""
 
 import json
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 import ktui
 from ktui.core.device_info import HOST_CLOCK
-from ktui.core.errors import InputError, KtuiError
+from ktui.core.errors import KtuiError
 from ktui.core.formatting import listing
 from ktui.core.problem.shape import Shape
 from ktui.core.schedule import Fields, describe
 from ktui.core.states import Status
 from ktui.core.statistics import Comparison, median_interval
+from ktui.core.study.idle_knobs import same_binary_warning
 from ktui.core.study.portfolio import Portfolio
 from ktui.core.study.results import cache_state, gain, gain_over_known, standing, stop_reason, strategy_used
 from ktui.core.study.revision import Candidate, Revision
-from ktui.core.study.revision_verdict import best_earlier_revision
+from ktui.core.study.revision_verdict import best_earlier_revision, better_revision_warning
 from ktui.core.study.state import StudyState
-from ktui.formats.files import read_text
+from ktui.formats.edits import edit_warning
 from ktui.formats.winners_reader import VERSION
 
 UNVERIFIED = {
@@ -82,7 +81,8 @@ def require_winner(state: StudyState) -> None:
 
 def warnings(state: StudyState) -> list[str]:
     problem = state.revision.problem
-    found = [*problem.warnings, *_out_of_date(state)]
+    doubts = edit_warning(problem), better_revision_warning(state.revision), same_binary_warning(state.revision)
+    found = [*problem.warnings, *filter(None, doubts)]
     if problem.device.timing != "measured":
         found.append(f"These times are {problem.device.timing}, not measured on a device by this run.")
     if problem.verified in UNVERIFIED and problem.device.can.runs_kernels:
@@ -90,8 +90,8 @@ def warnings(state: StudyState) -> list[str]:
     if wrong := [c for c in state.revision.trials if c.id in state.revision.known and c.status == Status.WRONG]:
         found.append(f"The known schedule {describe(wrong[0].config)} is wrong: {wrong[0].reason}.")
     winners = [best for shape in state.shapes if (best := state.best(shape))]
-    doubts = {winner.id: winner.trial.earlier_failure for winner in winners if winner.trial.earlier_failure}
-    found += [f"The winner {id[:8]} failed once ({why}), and passed when tried again." for id, why in doubts.items()]
+    failed = {winner.id: winner.trial.earlier_failure for winner in winners if winner.trial.earlier_failure}
+    found += [f"The winner {id[:8]} failed once ({why}), and passed when tried again." for id, why in failed.items()]
     finals = [state.final(winner.shape) for winner in winners]
     if None in finals:
         found.append("The final has not run: these are the leaders so far, without the harder check or a fresh race.")
@@ -105,23 +105,6 @@ def warnings(state: StudyState) -> list[str]:
         found.append(f"The GPU was at its power cap in the final, at {min(capped):,} MHz.")
     unmonitored = sorted({final.unwatched for final in finals if final and final.unwatched})
     return found + [f"Throttling in the final would have gone unnoticed ({why})." for why in unmonitored]
-
-
-def _out_of_date(state: StudyState) -> Iterator[str]:
-    problem = state.revision.problem
-    if edited := [Path(path).name for path, text in problem.program.files.items() if _is_edited(path, text)]:
-        yield f"The source has changed since these results ({listing(edited)}). Run it again to tune what is there now."
-    judged = state.revision.judged
-    if judged and (slower := [shape for shape, result in judged.comparisons.items() if result.verdict == "slower"]):
-        where = f" at {listing(slower)}" if slower[0] else ""
-        yield f"Revision {judged.against} is faster{where}. `--revision {judged.against}` exports its winners."
-
-
-def _is_edited(path: str, text: str) -> bool:
-    try:
-        return read_text(path, is_source=True) != text
-    except InputError:  # A study can be read where its sources are not.
-        return False
 
 
 def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:

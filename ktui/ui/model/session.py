@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TypeVar
 
-from ktui.client.problem_files import changed_files, watched_files
 from ktui.client.start_or_attach import StartOrAttach
 from ktui.client.study import Study
 from ktui.core.errors import KtuiError
@@ -19,6 +18,7 @@ from ktui.core.study.live_status import Activity, Job
 from ktui.core.study.results import ShapeResults, final_standings, phase
 from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
+from ktui.formats.edits import changed_files, watched_files
 from ktui.ui.modals.base import Pager
 from ktui.ui.model.analysis_cache import AnalysisCache
 from ktui.ui.model.event_reader import EventReader
