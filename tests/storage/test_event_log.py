@@ -95,6 +95,8 @@ def values_of(kind):
             return st.builds(kind.cls, **{field.name: values_of(field.type) for field in kind.fields})
         case inspect.EnumType():
             return st.sampled_from(kind.cls)
+        case inspect.TupleType():
+            return st.tuples(*map(values_of, kind.item_types))
         case inspect.UnionType():
             return st.one_of(*map(values_of, kind.types))
         case inspect.ListType():
