@@ -5,6 +5,7 @@ import math
 import os
 import random
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Concatenate, ParamSpec, TypeVar
@@ -20,7 +21,9 @@ from ktui.bench.loaded_schedule import LoadedSchedule, adding_to_reason
 from ktui.bench.protocol import STANDARD, BuiltSchedule, InputSpec, Prepared, RunnerSetup, Timing
 from ktui.bench.timing.samples import CLEARLY_SLOWER, Sampler, raise_clock, warm_up
 from ktui.core.device_info import Baseline, DeviceInfo, Peaks
+from ktui.core.errors import KtuiError
 from ktui.core.failure import Failure
+from ktui.core.states import Status
 from ktui.core.statistics import median
 from ktui.devices import device_kind
 from ktui.devices.protocol import DeviceOptions, KernelFailure
@@ -48,6 +51,12 @@ def _failure_as_result(method: RunnerMethod[P, T]) -> RunnerMethod[P, T | Failur
             return method(self, *args, **kwargs)
         except KernelFailure as failure:
             return Failure(failure.status, failure.reason, failure.log, deadline.current.read()[2], failure.fatal)
+        except Exception as error:
+            culprit = deadline.current.read()[2]
+            if isinstance(error, KtuiError | OSError) or not (culprit and self._device.info.on_host):
+                raise
+            reason = f"the runner raised {type(error).__name__}; most likely the kernel wrote outside its own memory"
+            return Failure(Status.CRASH, reason, traceback.format_exc(), culprit, fatal=True)
 
     return wrapped
 

@@ -14,7 +14,7 @@ from ktui.bench.protocol import USERS_CODE, BuiltSchedule, InputSpec, RunnerSetu
 from ktui.bench.runner import DeviceLister, Runner
 from ktui.core.capabilities import CAPABILITIES
 from ktui.core.device_info import Build, DeviceInfo
-from ktui.core.errors import DeviceError, InputError
+from ktui.core.errors import DeviceError, InputError, KtuiError
 from ktui.core.failure import Failure
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
@@ -74,12 +74,19 @@ class RunnerProcess:
 
     async def call(self, method: Callable[Concatenate[Runner, P], R], /, *args: P.args, **kw: P.kwargs) -> R | Failure:
         for attempt in range(1, ATTEMPTS + 1):
+            # An error that is no schedule's counts only in a process that no earlier schedule can have damaged.
+            may_be_damaged = self.has_run_kernels and attempt < ATTEMPTS
             try:
                 await self.start()
                 self._has_run_kernels |= method.__name__ in RUN_KERNELS
                 result = await self._process.call(method, *args, **kw)
+            except (KtuiError, RuntimeError):
+                if not may_be_damaged:
+                    raise
+                self.close()
+                continue
             except ProcessDied as died:
-                if died.killed and attempt < ATTEMPTS:
+                if (died.killed and attempt < ATTEMPTS) or (may_be_damaged and died.subject in ("", *USERS_CODE)):
                     continue
                 if died.subject in USERS_CODE:
                     raise InputError(_describe_exit(f"{died.subject} did not finish", died)) from None
@@ -101,7 +108,7 @@ class RunnerProcess:
     async def _has_leftovers(self) -> bool:
         try:
             return await self._process.call(Runner.has_leftovers)
-        except ProcessDied:
+        except (ProcessDied, RuntimeError):
             return True
 
     async def start(self) -> None:

@@ -32,6 +32,8 @@ from ktui.storage.writer import StudyWriter
 
 ABANDONED_S = 1800.0
 """How long an engine waits before it ends, when it is paused with no viewer or has no worker left."""
+FEWEST_TWINS = 4
+"""With fewer identical builds, a knob that matters only beside certain others would often seem to do nothing."""
 
 
 class Engine:
@@ -203,7 +205,7 @@ class Engine:
 
     def _name_idle_knobs(self) -> None:
         self._twins += 1
-        if self._twins.bit_count() <= 2:  # Ever more seldom, as it reads every trial.
+        if self._twins >= FEWEST_TWINS and self._twins.bit_count() <= 2:  # Ever more seldom: it reads every trial.
             knobs = set(knobs_with_one_binary(self._state.revision))
             if knobs - self._idle_knobs:
                 self._idle_knobs |= knobs

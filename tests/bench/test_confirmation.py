@@ -50,3 +50,23 @@ def test_a_thread_that_a_schedule_leaves_does_not_outlive_its_trial(tmp_path):
     _, trials = tune(tmp_path, then)
     assert trials[0].ok and trials[1].ok
     assert (tmp_path / "before").read_text() != (tmp_path / "after").read_text()
+
+
+def test_a_schedule_that_damages_the_runners_python_costs_one_trial(tmp_path):
+    then = """
+    int PyGILState_Ensure(void), PyRun_SimpleString(const char *);
+    void PyGILState_Release(int);
+    if (TAG == 1) {
+        int held = PyGILState_Ensure();
+        PyRun_SimpleString("import numpy; numpy.flatnonzero = None");
+        PyGILState_Release(held);
+    }
+    """
+    _, trials = tune(tmp_path, then, tags=3)
+    assert [trials[tag].status for tag in range(3)] == ["ok", "crash", "ok"] and "TypeError" in trials[1].reason
+
+
+def test_a_reference_that_fails_only_after_some_schedule_is_called_in_a_new_process(tmp_path):
+    reference = "lambda x: 2 * x if __import__('ctypes').CDLL(None).getenv(b'DAMAGE') == 0 else 1 / 0"
+    problem = write_toy(tmp_path, 'setenv("DAMAGE", "1", 1);', reference=reference, edge_shapes=[{"n": 7}])
+    assert "the edge shape n=7" in api.tune(problem, **FAST).winners()["winners"][0]["checks"]
