@@ -8,6 +8,7 @@ from click import Choice, Path, option
 from ktui.core.errors import InputError
 from ktui.core.problem.shape import SHAPE_POLICIES
 from ktui.core.schedule import Config, parse_value
+from ktui.core.study.revision_verdict import best_revision
 from ktui.core.study.settings import DEFAULT_TRIALS, STRATEGIES, Settings
 from ktui.core.study.state import StudyState
 
@@ -40,7 +41,7 @@ SEARCH = [
     option("--plan", type=Path(), metavar="MANIFEST", help="Measure a plan from `ktui sample`."),
     option("--shard", metavar="I/N", help="Only this part of the plan, counted from 0."),
 ]
-revision_option = option("--revision", type=int, metavar="N", help="Default: the current one.")
+revision_option = option("--revision", metavar="N|best", help="Default: the current one.")
 
 
 def search_options(command: F) -> F:
@@ -49,12 +50,14 @@ def search_options(command: F) -> F:
     return command
 
 
-def at_revision(state: StudyState, number: int | None) -> StudyState:
-    if number is None or state.current is None:
+def at_revision(state: StudyState, given: str | None) -> StudyState:
+    if given is None or state.current is None:
         return state
-    if number not in state.revisions:
-        raise InputError(f"The study has no revision {number}; it has 1 to {len(state.revisions)}.")
-    return state.at_revision(number)
+    if given.strip().lower() == "best":
+        return state.at_revision(best_revision(state).number)
+    if not given.strip().isdecimal() or int(given) not in state.revisions:
+        raise InputError(f"The study has no revision {given}; it has 1 to {len(state.revisions)}, and `best`.")
+    return state.at_revision(int(given))
 
 
 def parse_knobs(words: Sequence[str]) -> Config:

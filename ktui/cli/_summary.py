@@ -78,8 +78,10 @@ def _best_id(state: StudyState, shape: str) -> str | None:
 
 def _winner(state: StudyState, winner: dict[str, Any]) -> list[str]:
     where = f" at {describe(winner['shape'])}" if winner["shape"] else ""
-    low, high = map(milliseconds, winner["interval_ms"])
-    facts = [f"{labelled_time(state, winner['median_ms'])} (95% interval {low} to {high})"]
+    interval = " to ".join(map(milliseconds, winner["interval_ms"] or ()))
+    facts = [
+        f"{labelled_time(state, winner['median_ms'])} ({f'95% interval {interval}' if interval else 'one sample'})"
+    ]
     if flops := state.revision.problem.flops:
         rate = float(parse(flops).evaluate(winner["shape"] | winner["config"])) / winner["median_ms"] / 1e6
         facts.append(f"{rate / 1000:.3g} TFLOP/s" if rate >= 1000 else f"{rate:.3g} GFLOP/s")

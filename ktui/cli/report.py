@@ -33,7 +33,7 @@ HELD_OUT_HELP = "Held-out shapes that the verdict needs. Default: 1 where there 
 def command(
     path: str,
     output: str | None,
-    revision: int | None,
+    revision: str | None,
     shape: tuple[str, ...],
     min_held_out: int | None,
     counters: tuple[str, ...],

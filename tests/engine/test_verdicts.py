@@ -62,6 +62,7 @@ def test_a_revision_that_loses_a_shape_is_not_kept(tmp_path):
     study = api.tune(problem, timeout="1s")
     assert verdict(study.state.revision) == "reverted"
     assert "Revision 1 is better at n=8. `--revision 1` exports its winners." in study.winners()["warnings"]
+    assert exported(problem, "--revision", "best")["revision"]["number"] == 1
 
 
 @pytest.mark.parametrize("has_default", [True, False])

@@ -4,14 +4,16 @@ Both ways write the same amount of memory before the launch, so caches favour ne
 """
 
 import contextlib
+import random
 from collections.abc import Callable, Iterator
 
 from ktui.bench.inputs.device_inputs import ScheduleArguments
 from ktui.core.states import Status
+from ktui.core.statistics import median
 from ktui.devices.protocol import KernelFailure, Timer
 
-SLOWER, PAIRS = 2.0, 9
-"""A kernel fails when it is this much slower in this many pairs of samples in a row. Noise alone does not do that."""
+SLOWER, PAIRS = 2.0, 32
+"""A kernel fails when it is this much slower in all but a few of this many pairs of samples."""
 
 
 def check_ignores_its_output(timer: Timer, arguments: ScheduleArguments) -> None:
@@ -38,14 +40,17 @@ def check_forgets_its_inputs(timer: Timer, arguments: ScheduleArguments) -> None
 
 
 def _slowdown(timer: Timer, afresh: Callable[[], None], again: Callable[[], None]) -> float:
-    """The least ratio of the two times, where it is always over SLOWER; else 0."""
-    ratios = []
-    for _ in range(PAIRS):
-        slow_ms, quick_ms = timer(afresh).ms, timer(again).ms
-        if not slow_ms > SLOWER * quick_ms > 0:
+    """The median ratio of the two times, where it is nearly always over SLOWER; else 0, usually after two pairs."""
+    ratios, misses, order = list[float](), 0, random.Random(0)
+    for pair in range(PAIRS):
+        # In a fixed order, a busy machine's time slices can fall on the same sample of every pair.
+        turns = order.sample([afresh, again], 2) if pair else [afresh, again]
+        ms = {turn: timer(turn).ms for turn in turns}
+        ratios.append(ms[afresh] / ms[again] if ms[again] > 0 else 0.0)
+        misses += not ratios[-1] > SLOWER
+        if misses > max(pair // 8, 1):
             return 0.0
-        ratios.append(slow_ms / quick_ms)
-    return min(ratios)
+    return median(ratios)
 
 
 @contextlib.contextmanager

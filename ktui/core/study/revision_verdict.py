@@ -37,15 +37,25 @@ def better_revision_warning(revision: Revision) -> str:
 
 def best_earlier_revision(state: StudyState) -> Revision | None:
     """The best revision before the current one, among those with the same device model and environment."""
-    current = state.revision
-    earlier = [
+    return _best_of(
+        state, [revision for revision in state.revisions.values() if revision.number < state.revision.number]
+    )
+
+
+def best_revision(state: StudyState) -> Revision:
+    """The best of all revisions with the current one's device model and environment."""
+    return _best_of(state, list(state.revisions.values())) or state.revision
+
+
+def _best_of(state: StudyState, revisions: list[Revision]) -> Revision | None:
+    current = state.revision.problem
+    alike = [
         revision
-        for revision in state.revisions.values()
-        if revision.number < current.number
-        and revision.problem.parts.get("device") == current.problem.parts.get("device")
-        and revision.problem.variables == current.problem.variables
+        for revision in revisions
+        if revision.problem.parts.get("device") == current.parts.get("device")
+        and revision.problem.variables == current.variables
         and revision.statuses[Status.OK]
     ]
     # A revision that was edited before its final has no verdict, and is used only if none was ever kept.
-    kept = [revision for revision in earlier if verdict(revision) == "kept"] or earlier
+    kept = [revision for revision in alike if verdict(revision) == "kept"] or alike
     return kept[-1] if kept else None
