@@ -16,7 +16,7 @@ from ktui.core.problem.kernel import GridKernel
 from ktui.core.schedule import Config, Value
 from ktui.core.states import StopReason
 from ktui.core.statistics import noise
-from ktui.core.study.actions import Action, AddBudget, ExcludeRule, Finish, Hold, Retime
+from ktui.core.study.actions import Action, AddBudget, ExcludeRule, Finish, Hold, Retime, Widen
 from ktui.core.study.results import gain, reported_ms, reported_samples
 from ktui.core.study.revision import Candidate
 from ktui.core.study.revision_verdict import verdict
@@ -87,7 +87,7 @@ def _timing_noise(state: StudyState, candidate: Candidate) -> float | None:
     samples, final = reported_samples(state, candidate), state.final(candidate.shape)
     if len(samples) < NOISE_SAMPLES or (spread := noise(samples)) <= NOISY:
         return None
-    settled = final and len(final.standings) > 1 and all(s.versus.verdict != "unclear" for s in final.standings)
+    settled = final and all(s.versus.verdict != "unclear" for s in final.standings)
     return None if settled else spread
 
 
@@ -136,7 +136,9 @@ def _stalled_edits(state: StudyState) -> Iterator[Advice]:
 def _noise(at: ShapeContext) -> Iterator[Advice]:
     if spread := _timing_noise(at.state, at.best):
         ids = [leader.id for leader in itertools.islice(at.state.leaders(at.shape), RIVALS)]
-        text = "Timings are too noisy to rank the leaders. Re-time them, on a quiet device if you can."
+        text = "Timings are noisy, so the leaders' order is unsure. The final will race them in turns."
+        if at.state.final(at.shape):
+            text = "The final could not separate the winner from its closest rivals. Any will do, or re-time them."
         evidence = f"the best's {len(reported_samples(at.state, at.best))} samples scatter by {spread:.1%}"
         rival = next((id for id in ids if id != at.best.id), at.best.id)
         yield Advice("noise", text, evidence, Retime(ids, at.shape), at.on_shape("retime", rival[:8]))
@@ -209,7 +211,11 @@ def _range_ends(at: ShapeContext) -> Iterator[Advice]:
         ratios = {v.value: v.ratio for effect in effects if effect.knob == knob for v in effect.values}
         if ratios.get(inward[0], 0) <= ratios.get(inward[1], math.inf):
             text = f"The best has the {end} {knob}, {inward[0]}. Add {beyond} to the space."
-            yield Advice("edge", text, f"the fastest with another {knob}, {at.slowdown(rival)}")
+            evidence = f"the fastest with another {knob}, {at.slowdown(rival)}"
+            if revision.problem.device.can.runs_kernels:
+                yield Advice("edge", text, evidence, Widen(knob, [beyond]), at.command("widen", knob, str(beyond)))
+            else:
+                yield Advice("edge", text, evidence)
 
 
 def _could_run(at: ShapeContext, config: Config) -> bool:
@@ -287,4 +293,5 @@ def _finish(state: StudyState) -> Finish | None:
     return Finish() if state.stopped is None and len(state.shapes) == 1 else None
 
 
-RULES = (_noise, _memory, _near_roofline, _convergence, _range_ends, _spills, _occupancy, _idle_knobs, _gain_size)
+RULES = (_memory, _near_roofline, _convergence, _range_ends, _spills, _occupancy, _idle_knobs, _gain_size, _noise)
+"""Noise comes last: it passes with the final, and would otherwise hide all other advice from a whole search."""

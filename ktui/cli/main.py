@@ -34,6 +34,7 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "exclude": ("steer:exclude", "Bar a schedule, or all that match an expression."),
         "retime": ("steer:retime", "Race schedules against the best."),
         "try": ("steer:try_", "Measure a schedule of your own next."),
+        "widen": ("steer:widen", "Add values to a knob."),
         "hold": ("steer:hold", "Search only some values of a knob."),
         "pause": ("steer:pause", "Pause a search, or with --off let it go on."),
         "extend": ("steer:extend", "Add trials or time."),

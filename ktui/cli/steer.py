@@ -8,12 +8,13 @@ from ktui.cli._options import parse_knobs
 from ktui.cli._output import echo, json_option
 from ktui.cli._status import json_document, result, status
 from ktui.cli._summary import labelled_time
-from ktui.client.selectors import find_by_id, find_shape, held_values, select
+from ktui.client.selectors import find_by_id, find_shape, held_values, knob_values, select
 from ktui.client.study import Study
+from ktui.client.validate_action import validate_action
 from ktui.core.errors import InputError, KtuiError
-from ktui.core.formatting import counted
+from ktui.core.formatting import counted, listing
 from ktui.core.problem.problem import complete
-from ktui.core.schedule import Config, describe, schedule_id
+from ktui.core.schedule import Config, describe, parse_value, schedule_id
 from ktui.core.states import Status
 from ktui.core.study import actions as a
 from ktui.core.study.revision import Candidate
@@ -127,6 +128,25 @@ def hold(study: Study, knob: str, values: str) -> None:
     """Search only these VALUES of KNOB: `8`, `4,8` or `4..16`. With none, search all of them again."""
     held = held_values(study.state, knob, values)
     _steer(study, a.Hold(knob, held), f"Holding {knob} at {', '.join(map(str, held))}." if held else f"{knob} is free.")
+
+
+@click.command(context_settings={"ignore_unknown_options": True})  # So that a value may be negative.
+@study_argument
+@click.argument("knob")
+@click.argument("values", nargs=-1, required=True, metavar="VALUE...")
+def widen(study: Study, knob: str, values: tuple[str, ...]) -> None:
+    """Add VALUEs to KNOB, and try the best schedule with each. The problem file is left as it is."""
+    for option in (word for word in values if word.startswith("--")):
+        raise click.NoSuchOption(option)
+    is_text = any(isinstance(value, str) for value in knob_values(study.state, knob))
+    words = values if is_text else [word for given in values for word in given.split(",") if word.strip()]
+    action = validate_action(study.state, a.Widen(knob, list(map(parse_value, words))))
+    assert isinstance(action, a.Widen)
+    _steer(study, action, f"Added {listing(action.values)} to {knob}.")
+    for shape, config in action.trials:
+        if trial := study.state.revision.get(shape, schedule_id(config)):
+            outcome = labelled_time(study.state, trial.median_ms) if trial.ok else f"{trial.status}: {trial.reason}"
+            echo(f"{trial.id[:8]} {describe(config)}{f' at {shape}' * (len(study.state.shapes) > 1)}: {outcome}")
 
 
 @click.command()

@@ -1,5 +1,6 @@
 """Checking a steering action against the study before it is stored."""
 
+import itertools
 import math
 
 from msgspec import structs
@@ -8,7 +9,8 @@ from ktui.client.selectors import find_shape, knob_values, require_condition
 from ktui.core.errors import InputError
 from ktui.core.expression import parse
 from ktui.core.expression.syntax import MAX_LENGTH
-from ktui.core.problem.problem import complete
+from ktui.core.formatting import listing
+from ktui.core.problem.problem import check_knob, complete
 from ktui.core.schedule import Config, Value, describe, schedule_id
 from ktui.core.study import actions as a
 from ktui.core.study.outdated_failures import failures
@@ -35,6 +37,9 @@ def validate_action(state: StudyState, action: a.Action) -> a.Action:
             require_condition(state, rule)
         case a.Hold(knob, values):
             return a.Hold(knob, _validate_hold(knob, values, knob_values(state, knob)))
+        case a.Widen(knob, values):
+            new = _validate_new_values(state, knob, values)
+            return a.Widen(knob, new, _leaders_with(state, knob, new))
         case a.Retime(ids, shape):
             if not 0 < len(ids) <= MAX_RACED:
                 raise InputError(f"That is {len(ids):,} schedules; re-time from 1 to {MAX_RACED} at once.")
@@ -63,6 +68,50 @@ def validate_action(state: StudyState, action: a.Action) -> a.Action:
     return action
 
 
+def widenings(state: StudyState, config: Config) -> list[a.Widen]:
+    """The actions that add a schedule's values to the space. Raises InputError for a value that cannot be added."""
+    listed = state.revision.values
+    unlisted = {knob: value for knob, value in config.items() if knob in listed and not _has(listed[knob], value)}
+    return [a.Widen(knob, _validate_new_values(state, knob, [value], alone=False)) for knob, value in unlisted.items()]
+
+
+def _has(values: list[Value], value: Value) -> bool:
+    return any(value == other or str(value) == str(other) for other in values)
+
+
+def _validate_new_values(state: StudyState, knob: str, given: list[Value], alone: bool = True) -> list[Value]:
+    """With `alone`, each value must meet the rules without another knob's being widened too."""
+    from ktui.core.space.space import Space
+
+    problem, values = state.revision.problem, knob_values(state, knob)
+    if not problem.device.can.runs_kernels:
+        raise InputError(f"{knob} has only the values {listing(values, 20)}: a recording cannot be widened.")
+    if not (new := [value for value in dict.fromkeys(given) if not _has(values, value)]):
+        raise InputError(f"{knob} already has {listing(given)}." if given else f"Give the values to add to {knob}.")
+    kinds = {type(value) for value in values}
+    for value in new:
+        if type(value) not in kinds and str not in kinds and not (type(value) is int and float in kinds):
+            raise InputError(f"{value!r} is not of the kind of {knob}'s values ({listing(values)}).")
+    new = [float(value) if kinds == {float} else value for value in new]
+    check_knob(knob, new)
+    Space({knob: values + new})
+    for value in new[:MAX_RACED] if alone and problem.rules else ():
+        spaces = (Space(problem.knobs | {knob: [value]}, problem.rules, shape.fields) for shape in problem.shapes)
+        if not any(space.count().valid for space in spaces):
+            raise InputError(f"No schedule with {knob}={value} meets the problem's rules. Loosen them in its file.")
+    return new
+
+
+def _leaders_with(state: StudyState, knob: str, values: list[Value]) -> list[tuple[str, Config]]:
+    """For each shape and new value, the fastest schedule that the rules allow with it."""
+    revision, trials = state.revision, []
+    for shape, value in itertools.islice(itertools.product(state.shapes, values), MAX_RACED):
+        configs = (leader.config | {knob: value} for leader in state.leaders(shape))
+        if config := next((config for config in configs if revision.allows(config, revision.fields[shape])), None):
+            trials.append((shape, config))
+    return trials
+
+
 def _validate_hold(knob: str, given: list[Value], values: list[Value]) -> list[Value]:
     listed = {value: value for value in values}
     held = [listed[v] if v in listed else complete({knob: v}, {knob: values}, "The hold")[knob] for v in given]
@@ -73,9 +122,14 @@ def _validate_hold(knob: str, given: list[Value], values: list[Value]) -> list[V
 
 def _validate_try(state: StudyState, given: Config, shape: str) -> Config:
     revision = state.revision
-    config, fields = complete(given, revision.values, "The schedule"), revision.fields[shape]
+    added = {widening.knob: widening.values for widening in widenings(state, given)}
+
+    def with_added(knobs: dict[str, list[Value]]) -> dict[str, list[Value]]:
+        return knobs | {knob: knobs[knob] + values for knob, values in added.items()}
+
+    config, fields = complete(given, with_added(revision.values), "The schedule"), revision.fields[shape]
     if schedule_id(config) not in revision.known:
-        complete(config, revision.problem.knobs, "The schedule")
+        complete(config, with_added(revision.problem.knobs), "The schedule")
     for rule in revision.problem.rules:
         if not parse(rule).holds({**fields, **config}):
             raise InputError(f"{describe(config)} breaks the rule {rule!r}.")

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import structs
 
 from ktui.bench.worker import WorkerLost
-from ktui.client.validate_action import validate_action
+from ktui.client.validate_action import validate_action, widenings
 from ktui.core.errors import DeviceError, KtuiError
 from ktui.core.failure import cause
 from ktui.core.states import Phase, Stage, StopReason
@@ -95,6 +95,9 @@ class Engine:
         action = validate_action(self._state, action)
         if a.resumes_search(action) and (started := self._state.started) and started.requests_only:
             self._writer.record(structs.replace(started, requests_only=False))
+        for config in action.configs if isinstance(action, a.Try) else ():
+            for widening in widenings(self._state, config):
+                self._writer.record(Steered(widening))
         self._writer.record(Steered(action))
         self._writer.set_clock(running=not self._state.steering.paused)
         if not isinstance(action, a.Retime) or action.retry:

@@ -74,7 +74,7 @@ async def start_engine(
     with _about_priors(launch, notes):
         priors = load_priors(settings.priors, notes.append, settings.knobs)
     setup = RunnerSetup(source, problem.kind, read_program(problem), settings, scratch)
-    previous = state.current.problem if state.current else None
+    previous = state.current.opened if state.current else None
     report("joining the cluster" if settings.ray else "opening the device")
     if setup.settings.ray:
         await open_cluster(pool, problem, setup, previous, cleanup)
@@ -110,6 +110,8 @@ async def start_engine(
     if changes:
         again = "back at" if opened.number in state.revisions else "starting"
         events.append(e.Noted(f"Changed: {changes}; {again} revision {opened.number}.", "revision"))
+    elif previous and (previous.knobs, previous.rules) != (opened.knobs, opened.rules):
+        events.append(e.Noted(f"The space has changed; revision {opened.number} keeps its results.", "revision"))
     notes += [*pool.notes, *problem.warnings, *opened.warnings]
     pool.notes.clear()
     notes += filter(None, (parse(rule).doubt for rule in problem.rules))

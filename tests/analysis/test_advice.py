@@ -93,7 +93,7 @@ def test_advice_fires_on_its_evidence_alone(topic, fires, quiet, tmp_path):
     item = advice_on(story, topic, str(story.save(tmp_path / "a study")))
     assert item and item.evidence and not advice_on(quiet(), topic)
     if item.action:
-        assert validate_action(story.state, item.action) == item.action
+        assert type(validate_action(story.state, item.action)) is type(item.action)
     if item.command:
         _, name, *words = shlex.split(item.command)
         assert group.get_command(None, name).make_context(name, words).params
@@ -103,7 +103,7 @@ def test_actions_do_what_the_text_says():
     broken = tuned(lambda c: "bad" if c["BM"] >= 64 else bowl(c))
     assert advice_on(broken, "failures").action == a.ExcludeRule("BM >= 64")
     assert advice_on(broken.add(Steered(a.ExcludeRule("BM >= 64"))), "failures").action is None
-    assert "Add 512" in advice_on(larger_is_faster(), "edge").text
+    assert advice_on(larger_is_faster(), "edge").action == a.Widen("BM", [512])
     assert advice_on(Story().search(configs=FASTEST_FIRST), "converged").action == a.Finish()
     assert advice_on(Story().search(configs=FASTEST_FIRST).finish(), "converged").action is None
     gains = [advice_on(Story().search().finish(baseline_ms=ms), "large_gain").text for ms in (0.5, 2.0)]

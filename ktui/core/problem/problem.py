@@ -60,7 +60,7 @@ class Problem:
     def __post_init__(self) -> None:
         object.__setattr__(self, "space", knobs := checked_knobs(self.space))
         for name, values in knobs.items():
-            _check_knob(name, values)
+            check_knob(name, values)
         for name in ("rules", "features", "shapes", "edge_shapes", "known"):
             if isinstance(given := getattr(self, name), str | Mapping):
                 object.__setattr__(self, name, [given])
@@ -133,7 +133,7 @@ class Problem:
             what = f"Known schedule {number}"
             given = {name: plain_value(value, f"{what}'s {name}") for name, value in known.items()}
             for name, value in given.items():
-                _check_knob(str(name), [value])
+                check_knob(str(name), [value])
             configs.append(complete((self.default_config or {}) | given, with_values_of([given], self.knobs), what))
         return list({schedule_id(config): config for config in configs}.values())
 
@@ -299,7 +299,7 @@ def complete(given: Mapping[str, Value], knobs: Mapping[str, Sequence[Value]], w
     return config
 
 
-def _check_knob(name: str, values: Sequence[Value]) -> None:
+def check_knob(name: str, values: Sequence[Value]) -> None:
     if not name.isidentifier() or keyword.iskeyword(name):
         raise InputError(f"The knob name {name!r} must be an identifier, since it becomes a macro and a variable.")
     for value in values:

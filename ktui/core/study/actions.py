@@ -33,6 +33,15 @@ class Hold(Base, frozen=True):
     values: list[Value]
 
 
+class Widen(Base, frozen=True):
+    """Add values to a knob, beyond those of the problem file."""
+
+    knob: str
+    values: list[Value]
+    trials: list[tuple[str, Config]] = []
+    """Schedules with those values, each with its shape, that are measured even when the budget is spent."""
+
+
 class Retime(Base, frozen=True):
     ids: list[str]
     shape: str
@@ -72,7 +81,7 @@ class Undo(Base, frozen=True):
     """Take back the latest action still in force. A re-time or a try can be taken back until it has run."""
 
 
-Action = Pin | Exclude | ExcludeRule | Hold | Retime | Try | Pause | AddBudget | SetStrategy | Finish | Undo
+Action = Pin | Exclude | ExcludeRule | Hold | Widen | Retime | Try | Pause | AddBudget | SetStrategy | Finish | Undo
 
 
 def resumes_search(action: Action) -> bool:

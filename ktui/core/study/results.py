@@ -9,6 +9,7 @@ from ktui.core.study.actions import AddBudget, Finish
 from ktui.core.study.events import Standing
 from ktui.core.study.live_status import Activity
 from ktui.core.study.revision import Candidate
+from ktui.core.study.revision_verdict import best_earlier_revision
 from ktui.core.study.state import StudyState
 
 RIVALS = 50
@@ -88,6 +89,19 @@ def gain(state: StudyState, shape: str) -> Comparison | None:
 def gain_over_known(state: StudyState, shape: str) -> Comparison | None:
     """The best known schedule's time over the best's. None where no known schedule has passed."""
     return _gain_over(state, state.best_known(shape))
+
+
+def gain_over_revision(state: StudyState, shape: str) -> tuple[int, float] | None:
+    """The best earlier revision's number, and its best time over this one's: from their race, once there is one."""
+    judged = state.revision.judged
+    if judged and state.revision.judged_current and shape in judged.comparisons:
+        return judged.against, 1 / judged.comparisons[shape].ratio
+    if not (before := best_earlier_revision(state)) or shape not in before.fields:
+        return None
+    earlier = state.at_revision(before.number)
+    if not (old := earlier.best(shape)) or not (new := state.best(shape)):
+        return None
+    return before.number, reported_ms(earlier, old) / reported_ms(state, new)
 
 
 def _gain_over(state: StudyState, other: Candidate | None) -> Comparison | None:

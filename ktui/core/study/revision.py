@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left, insort
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import TypeVar
@@ -13,6 +14,8 @@ from ktui.core.schedule import Config, Fields, Value, schedule_id, with_values_o
 from ktui.core.states import RacePurpose, Status
 from ktui.core.statistics import quantile
 from ktui.core.study.events import Judged, Opened, Pruned, PutOff, Raced, Rejected, Sampled, Standing, Trial
+from ktui.core.study.steering import ERRORS
+from ktui.core.study.widening import widened
 
 T = TypeVar("T")
 RACES_KEPT = 32
@@ -49,6 +52,11 @@ class Candidate:
     def ok(self) -> bool:
         return self.status == Status.OK
 
+    @property
+    def errors(self) -> Fields:
+        """Its largest errors, by the names that expressions use. Empty where it was not compared."""
+        return {name: self.trial.metrics[name] for name in ERRORS if name in self.trial.metrics}
+
     def add_samples(self, samples_ms: list[float]) -> None:
         if self._ordered is None:
             self.samples_ms, self._ordered = list(self.samples_ms), sorted(self.samples_ms)
@@ -78,8 +86,10 @@ def schedule_order(config: Config) -> list[tuple[bool, object]]:
 
 class Revision:
     def __init__(self, opened: Opened) -> None:
-        self.problem = opened
+        self.opened = opened
         """The problem as last opened: knob values, rules and shapes may change within a revision."""
+        self.problem = opened
+        """The same, with the values that the user has added."""
         self.opened_at = opened.at
         self.trials: list[Candidate] = []
         self.by_shape: dict[str, dict[str, Candidate]] = {}
@@ -118,7 +128,8 @@ class Revision:
         """Each knob's values, with those that only known schedules have."""
         return with_values_of(self.problem.known, self.problem.knobs)
 
-    def reopen(self, opened: Opened) -> None:
+    def reopen(self, opened: Opened, added: Mapping[str, Sequence[Value]] | None = None) -> None:
+        self.opened, opened = opened, widened(opened, added or {})
         terms = ("knobs", "rules", "default", "known", "shapes", "edge_shapes")
         if any(getattr(self.problem, term) != getattr(opened, term) for term in terms):
             self.final_trials.clear()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from ktui.core.errors import KtuiError
-from ktui.core.schedule import schedule_id
+from ktui.core.schedule import Config, schedule_id
 from ktui.core.states import Origin, Phase, StopReason
 from ktui.core.study import events as e
 from ktui.core.study.actions import Action, AddBudget, Finish, Pause, Retime, SetStrategy, Try, Undo
@@ -103,7 +103,10 @@ class StudyState:
         return any((shape, id) in action.retry for action in self.requests.values())
 
     def is_excluded(self, candidate: Candidate) -> bool:
-        return self.steering.excludes(candidate.id, candidate.config, self.revision.fields[candidate.shape])
+        fields = self.revision.fields[candidate.shape]
+        return self.steering.excludes(
+            candidate.id, candidate.config, candidate.errors | fields if self.steering.rules else fields
+        )
 
     def can_win(self, candidate: Candidate) -> bool:
         if (eligible := self._eligible.get(candidate.number)) is None:
@@ -153,16 +156,24 @@ class StudyState:
         return missing or (self.settings.stress and not final.stressed)
 
     def has_work_left(self) -> bool:
-        """Whether there is more to search, a shape lacks a valid final, or a pin has yet to be tried on a shape."""
+        """Whether there is more to search, a shape lacks a valid final, or a pin or a new value is yet to be tried."""
         if self.widened or any(map(self.needs_final, self.shapes)):
             return True
         revision = self.revision
         return any(
             not revision.get(shape, id) and (shape, id) not in revision.pruned and revision.in_space(config, shape)
-            for id, config in self.steering.pins.items()
-            for shape in self.shapes
-            if not self.steering.excludes(id, config, revision.fields[shape])
+            for shape, config in self.standing_requests()
+            if not self.steering.excludes(id := schedule_id(config), config, revision.fields[shape])
         )
+
+    def standing_requests(self) -> Iterator[tuple[str, Config]]:
+        """The shapes and schedules that pins and added values ask for, whatever the budget."""
+        yield from ((shape, config) for config in self.steering.pins.values() for shape in self.shapes)
+        yield from self.trials_of_added_values()
+
+    def trials_of_added_values(self) -> list[tuple[str, Config]]:
+        trials = (trial for widening in self.steering.widenings for trial in widening.trials)
+        return [(shape, config) for shape, config in trials if shape in self.shapes]
 
     def at_revision(self, number: int) -> "StudyState":
         """A read-only view of this state with another revision as the current one."""
@@ -187,6 +198,7 @@ class StudyState:
                 self.revision.add_trial(event)
                 self._has_settled &= event.origin in (Origin.USER, Origin.PIN)
                 if event.retry:
+                    self._eligible = {}
                     self._retire_retry((event.shape, event.id))
                 self._retire_finished_tries()
             case e.Pruned():
@@ -235,9 +247,8 @@ class StudyState:
     def _open(self, event: e.Opened) -> None:
         if self.current and (self.current.number != event.number or self.current.problem.shapes != event.shapes):
             self._forget(AddBudget, Finish, Retime, Try)
-        if event.number in self.revisions:
-            self.revisions[event.number].reopen(event)
         self.current = self.revisions.setdefault(event.number, Revision(event))
+        self.current.reopen(event, self.steering.added_values)
         self._eligible = {}
 
     def _steer(self, event: e.Steered) -> None:
@@ -250,6 +261,8 @@ class StudyState:
             self.actions[self.position] = Entry(action, self.revision.trial_count, event.elapsed_s, extends)
             self._has_settled &= not extends
             self.steering = before.after([action])
+        if self.steering.widenings != before.widenings:
+            self.revision.reopen(self.revision.opened, self.steering.added_values)
         if isinstance(action, Retime | Try):
             self.requests = self.requests | {self.position: action}
             self._retire_finished_tries()

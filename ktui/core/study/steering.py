@@ -5,7 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from ktui.core.expression import parse
 from ktui.core.schedule import Config, Fields, Value, schedule_id
-from ktui.core.study.actions import Action, Exclude, ExcludeRule, Hold, Pause, Pin, SetStrategy
+from ktui.core.study.actions import Action, Exclude, ExcludeRule, Hold, Pause, Pin, SetStrategy, Widen
+
+ERRORS = ("max_abs_error", "max_rel_error")
+"""The results of a trial that an expression may name, beside knobs and a shape's fields."""
 
 
 @dataclass
@@ -14,6 +17,7 @@ class Steering:
     excluded: dict[str, Config] = field(default_factory=dict)
     rules: list[str] = field(default_factory=list)
     holds: dict[str, list[Value]] = field(default_factory=dict)
+    widenings: tuple[Widen, ...] = ()
     paused: bool = False
     strategy: str | None = None
 
@@ -37,11 +41,25 @@ class Steering:
                     steering.rules = [other for other in steering.rules if other != rule] + [rule] * on
                 case Hold(knob, values):
                     steering.holds = {name: held for name, held in (steering.holds | {knob: values}).items() if held}
+                case Widen():
+                    steering.widenings += (action,)
                 case Pause(on):
                     steering.paused = on
                 case SetStrategy(strategy):
                     steering.strategy = strategy
         return steering
+
+    @property
+    def added_values(self) -> dict[str, list[Value]]:
+        added: dict[str, list[Value]] = {}
+        for widening in self.widenings:
+            added.setdefault(widening.knob, []).extend(widening.values)
+        return added
+
+    @property
+    def error_rules(self) -> list[str]:
+        """The exclusions that can be told only once a schedule has run."""
+        return [rule for rule in self.rules if not parse(rule).names.isdisjoint(ERRORS)]
 
     def readmits(self, before: "Steering") -> bool:
         """Whether a schedule that `before` excluded may now win."""
@@ -49,8 +67,10 @@ class Steering:
 
     def widens(self, before: "Steering") -> bool:
         """Whether a schedule that `before` kept from the search may now be proposed."""
-        return self.readmits(before) or any(
-            knob not in self.holds or not set(self.holds[knob]) <= set(held) for knob, held in before.holds.items()
+        return (
+            self.readmits(before)
+            or len(self.widenings) > len(before.widenings)
+            or any(k not in self.holds or not set(self.holds[k]) <= set(held) for k, held in before.holds.items())
         )
 
 

@@ -46,6 +46,7 @@ class RequiredTrials:
             yield from self.retries(action)
             if isinstance(action, Try):
                 yield from self._jobs(((action.shape, config) for config in action.configs), Origin.USER)
+        yield from self._jobs(iter(self._state.trials_of_added_values()), Origin.USER)
         pins = self._state.steering.pins.values()
         yield from self._jobs(((shape, config) for config in pins for shape in self._state.shapes), Origin.PIN)
 
@@ -126,9 +127,12 @@ class RequiredTrials:
         state = self._state
         if job.origin == Origin.USER and not state.awaits_retry(job.shape, job.id):
             tries = (action for action in state.requests.values() if isinstance(action, Try))
-            if not any(job.config in action.configs for action in tries):
+            tries_new_value = (job.shape, job.config) in state.trials_of_added_values()
+            if not tries_new_value and not any(job.config in action.configs for action in tries):
                 return False
         if job.origin == Origin.PIN and job.id not in state.steering.pins:
+            return False
+        if not state.revision.in_space(job.config, job.shape):  # Its value was added, and taken back.
             return False
         fields = state.revision.fields[job.shape]
         if job.origin in (Origin.USER, Origin.PIN, Origin.DEFAULT, Origin.KNOWN, Origin.CROSS):
@@ -142,7 +146,7 @@ class RequiredTrials:
             is_known = id in revision.by_shape[shape] or (shape, id) in revision.pruned
             if not is_known or (origin == Origin.USER and self._state.awaits_retry(shape, id)):
                 job = Job(id, shape, config, Stage.QUEUED, origin)
-                if revision.in_space(config, shape) and self.still_wanted(job):
+                if self.still_wanted(job):
                     yield job
 
     def _mean_ratio(self, id: str, bests: list[Candidate]) -> float:

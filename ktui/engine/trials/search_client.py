@@ -15,7 +15,7 @@ from ktui.core.study import events as e
 from ktui.core.study.live_status import Job
 from ktui.core.study.revision_verdict import best_earlier_revision
 from ktui.core.study.state import StudyState
-from ktui.core.study.steering import hold_rule
+from ktui.core.study.steering import Steering, hold_rule
 from ktui.engine.trials.recorded import RecordedCosts
 from ktui.process.supervisor import ProcessDied, SupervisedProcess
 
@@ -51,7 +51,7 @@ class SearchClient:
         )
         self.recorded = RecordedCosts(problem.kernel.recording) if isinstance(problem.kernel, Replay) else None
         self._unsent: set[tuple[str, str]] = set()
-        self._is_open = False
+        self._opened_with: object = None
         self._failures = self._random_steps = 0
         shapes = [shape for shape in opened.shapes if not shape.held_out]
         self._shapes = {shape.key: index for index, shape in enumerate(shapes)}
@@ -105,22 +105,26 @@ class SearchClient:
             return [(self._spec.shapes[proposal.shape].key, proposal) for proposal in step.proposals]
 
     async def _open_search(self) -> None:
-        if self._is_open and self._process.alive:
+        revision, error_rules = self._state.revision, self._state.steering.error_rules
+        if self._opened_with == (revision.problem.knobs, error_rules) and self._process.alive:
             return
-        revision, before = self._state.revision, best_earlier_revision(self._state)
+        before, terms = best_earlier_revision(self._state), (revision.problem.knobs, error_rules)
+        self._spec = structs.replace(self._spec, knobs=revision.problem.knobs)
         related = before and before.problem.knobs.keys() == revision.problem.knobs.keys()
         earlier = [revision_prior(before, f"revision {before.number}")] if before and related else []
         await self._process.call(SearchService.open, self._spec, earlier)
         self._unsent = {(candidate.shape, candidate.id) for candidate in revision.trials} | revision.pruned.keys()
         self._unsent |= revision.long_builds.keys()
-        self._is_open = True
+        self._opened_with = terms
 
     def _observations(self, keys: Sequence[tuple[str, str]]) -> list[Observation]:
         revision, found = self._state.revision, list[tuple[float, Observation]]()
+        error_rules = Steering(rules=self._state.steering.error_rules)
         for shape, id in (key for key in keys if key[0] in self._shapes):
             index = self._shapes[shape]
             if candidate := revision.get(shape, id):
-                trial, time_ms = candidate.trial, candidate.median_ms if candidate.ok else None
+                too_inexact = error_rules.excludes(id, candidate.config, candidate.errors | revision.fields[shape])
+                trial, time_ms = candidate.trial, candidate.median_ms if candidate.ok and not too_inexact else None
                 known = trial.build_s, trial.run_s, trial.digest, _reports(trial)
                 found.append((candidate.number, Observation(index, candidate.config, time_ms, *known)))
             elif pruned := revision.pruned.get((shape, id)):

@@ -47,6 +47,7 @@ def winners_document(state: StudyState) -> dict[str, Any]:
         "excluded": [{"id": id, "config": config} for id, config in steering.excluded.items()],
         "excluded_rules": steering.rules,
         "held": steering.holds,
+        **({"widened": steering.added_values} if steering.widenings else {}),
         "retimed": [c.id for c in revision.trials if c.retimed],
         "rules": problem.rules,
         "device": {name: getattr(problem.device, name) for name in ("kind", "name", "arch", "driver", "uuid")},
