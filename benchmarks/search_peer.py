@@ -6,14 +6,18 @@ import json
 import random
 import warnings
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from kernel_tuner import tune_kernel
+from kernel_tuner.searchspace import Searchspace
 
 from benchmarks.replay import Replay
 from ktui.core.expression import parse
 from ktui.core.space.space import Space
 from ktui.formats.load_problem import read_data_spaces
+
+SPARSE = 10
 
 
 def rules_for(replay: Replay, folder: Path) -> list[str] | None:
@@ -53,7 +57,10 @@ class KernelTuner:
         random.seed(seed)
         np.random.seed(seed)
         knobs = self.replay.recording.knobs
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        # It would try the function on every combination, and a sparse list may have billions.
+        sparse = self.rules is None and Space(knobs).cartesian > SPARSE * len(self.replay.recording.records)
+        listing = patch("kernel_tuner.interface.Searchspace", self._listed) if sparse else contextlib.nullcontext()
+        with listing, warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
             results, _ = tune_kernel(
                 "kernel",
                 "__global__ void kernel() {}",
@@ -69,6 +76,11 @@ class KernelTuner:
                 seed=seed,
             )
         return [result for result in results if result and self.replay.record(result)]
+
+    def _listed(self, *_: object, **__: object) -> Searchspace:
+        recording = self.replay.recording
+        entries = {at: {name: each.config[name] for name in recording.knobs} for at, each in enumerate(recording.records)}
+        return Searchspace(None, None, None, from_cache={"tune_params": recording.knobs, "cache": entries})
 
     @property
     def _is_listed(self):

@@ -137,7 +137,9 @@ class Guided(Strategy):
         results, times_ms = pool.results, pool.results.times_ms
         spread = float(np.log(times_ms[np.isfinite(times_ms)]).std()) if results.passed > 1 else 0.8
         age, stall = min(max(pool.spent, _START_TRIALS), 300) / 30, 1 + min(results.since_gain, 150) / 10
-        return float(self.tuning.exploration * age**0.1 * stall**0.12 * (0.8 / max(spread, 0.2)) ** self.tuning.caution)
+        ties = min(max(int(np.sum(results.speeds > 0.97)), 2), 16) / 2  # A plateau has nothing more to give.
+        urge = age**0.1 * stall**0.12 * ties**0.3 * (0.8 / max(spread, 0.2)) ** self.tuning.caution
+        return float(self.tuning.exploration * urge)
 
     def _penalties(self, pool: CandidatePool, rows: Rows, forecast: Forecast) -> Floats:
         """The merit that each candidate loses for being likely to fail, to cost much, or to repeat a binary."""
