@@ -79,7 +79,9 @@ class KernelTuner:
 
     def _listed(self, *_: object, **__: object) -> Searchspace:
         recording = self.replay.recording
-        entries = {at: {name: each.config[name] for name in recording.knobs} for at, each in enumerate(recording.records)}
+        entries = {
+            at: {name: each.config[name] for name in recording.knobs} for at, each in enumerate(recording.records)
+        }
         return Searchspace(None, None, None, from_cache={"tune_params": recording.knobs, "cache": entries})
 
     @property

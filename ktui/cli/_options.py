@@ -20,6 +20,10 @@ SEARCH = [
     option("--study", metavar="DIR", type=Path(), help="The study's folder. Default: one for each problem file."),
     option("--trials", type=int, metavar="N", help=f"Trials for the study in all. Default: {DEFAULT_TRIALS}."),
     option("--time", metavar="5m", help="Time for the study in all, its final included."),
+    option("--until-settled/--no-until-settled", default=None, help="End early once a gain of 2% is unlikely."),
+    option(
+        "--virtual-clock/--real-clock", default=None, help="For a replay: count each trial's recorded cost as time."
+    ),
     option("--seed", type=int, metavar="S", help=f"Default: {DEFAULTS.seed}."),
     option("--strategy", type=Choice(STRATEGIES), help=f"Default: {DEFAULTS.strategy}."),
     option("--timeout", metavar="10s", help=f"Limit for one launch. Default: {DEFAULTS.timeout_s:g}s."),

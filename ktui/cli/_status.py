@@ -13,6 +13,7 @@ from ktui.core.errors import KtuiError
 from ktui.core.failure import cause, clip
 from ktui.core.states import Status
 from ktui.core.statistics import Comparison
+from ktui.core.study.results import gain_chance
 from ktui.core.study.revision import Candidate, Revision
 from ktui.core.study.revision_verdict import shapes_lost, verdict
 from ktui.formats.export.winners import winners_document
@@ -33,7 +34,9 @@ def status(study: Study) -> dict[str, Any]:
         "state": study.run_state,
         "name": revision.problem.name,
         "timing": document["timing_source"],
-        "progress": progress | budget | {"stop_reason": document["stop_reason"]},
+        "progress": progress
+        | budget
+        | {"stop_reason": document["stop_reason"], "gain_chance": gain_chance(state, None)},
         "best": next(iter(document["winners"]), None),
         "winners": document["winners"],
         "revision": _revision(revision),

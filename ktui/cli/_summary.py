@@ -11,7 +11,7 @@ from ktui.core.formatting import clock, counted, listing, milliseconds
 from ktui.core.schedule import describe
 from ktui.core.states import Status
 from ktui.core.study.live_status import Activity
-from ktui.core.study.results import ENDINGS
+from ktui.core.study.results import ENDINGS, chance_text, gain_chance
 from ktui.core.study.revision_verdict import verdict
 from ktui.core.study.state import StudyState
 from ktui.formats.export.winners import winners_document
@@ -37,6 +37,8 @@ def progress_line(state: StudyState, activity: Activity) -> str:
     ]
     if len(state.shapes) == 1 and (best := state.best(state.shapes[0])):
         parts.append(f"best {labelled_time(state, best.median_ms)}")
+    if activity.gain_chance is not None:
+        parts.append(chance_text(activity.gain_chance))
     return ", ".join(parts)
 
 
@@ -60,6 +62,10 @@ def summary(state: StudyState, folder: Path) -> str:
             lines.append("  Its winner has other knob values, so the gain may be the search's and not the edit's.")
     ending = ENDINGS.get(document["stop_reason"], document["stop_reason"])
     lines.append(f"{counted(revision.trial_count, 'trial')} in {clock(revision.elapsed_s)}; {ending}.")
+    if (chance := gain_chance(state, None)) is not None:
+        lines.append(f"  More trials have a {chance_text(chance)} or more")
+    if put_off := revision.put_off:
+        lines.append(f"  {counted(len(put_off), 'build')} took far longer than the leaders' did: put off, not failed")
     failures = {cause(c.status, c.reason): c for c in reversed(revision.trials) if not c.ok}
     counts = Counter(cause(c.status, c.reason) for c in revision.trials if not c.ok).most_common()
     for key, count in counts[:MOST_CAUSES]:

@@ -125,6 +125,7 @@ class Engine:
             self._scheduler.jobs + [Job(c.id, c.shape, c.config, Stage.RACING) for c in racing],
             list(self._pool.statuses.values()),
             self._search.warning,
+            gain_chance=self._search.gain_chance,
         )
 
     def _advance(self) -> Stopped | None:
@@ -153,7 +154,8 @@ class Engine:
             return None
         if not any(map(state.best, state.shapes)):
             raise KtuiError(self._why_no_winner())
-        return Stopped(scheduler.limit_reached or StopReason.EXHAUSTED)
+        chance = None if scheduler.ending == StopReason.EXHAUSTED else self._search.gain_chance
+        return Stopped(scheduler.ending, gain_chance=chance)
 
     def _start_races(self) -> None:
         state = self._state

@@ -68,6 +68,10 @@ async def start_engine(
         problem, source = (sent.load(), sent) if sent else read_problem(_problem_file(state, launch), settings.knobs)
     if launch.options.get("knobs") and problem.can.runs_kernels and not settings.priors:
         raise InputError("--knobs names the columns of a table of results, and there is none here. Leave it out.")
+    if settings.virtual_clock and problem.can.runs_kernels:
+        raise InputError(
+            "--virtual-clock charges a recording's costs, and this problem runs kernels. Use --real-clock."
+        )
     problem = problem.with_shapes(settings.shapes)
     check_problem(problem)
     plan, priors, notes = _read_plan(problem, settings), list[Prior](), list[str]()
@@ -132,7 +136,7 @@ async def start_engine(
 
 def _charged_start_s(settings: Settings) -> float:
     """The most of the start that counts against `--time`, so that a slow `reference` cannot starve the search."""
-    return START_SHARE * (settings.seconds or math.inf)
+    return 0.0 if settings.virtual_clock else START_SHARE * (settings.seconds or math.inf)
 
 
 @contextmanager

@@ -27,4 +27,4 @@ def charge(writer: StudyWriter, seconds: float, workers: int) -> None:
 
 def without_copies(samples_ms: list[float], device: DeviceInfo) -> list[float]:
     """A recording that holds one time for a schedule gives it at every draw. That is still one sample."""
-    return samples_ms[:2] if device.timing == "recorded" and len(set(samples_ms)) == 1 else samples_ms
+    return samples_ms[:1] if device.timing == "recorded" and len(set(samples_ms)) == 1 else samples_ms

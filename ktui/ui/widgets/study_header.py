@@ -4,8 +4,9 @@ from ktui.analysis.roofline import rate, roofline
 from ktui.core.device_info import Telemetry
 from ktui.core.formatting import clock, milliseconds
 from ktui.core.schedule import describe
+from ktui.core.search_protocol import SETTLED_CHANCE
 from ktui.core.states import Phase, Status
-from ktui.core.study.results import cache_state
+from ktui.core.study.results import cache_state, chance_text, gain_chance
 from ktui.core.study.revision_verdict import shapes_lost
 from ktui.ui.model.session import Session
 from ktui.ui.widgets.cell_grid import Line, Sheet, fitting, width_of
@@ -95,12 +96,16 @@ def _result(session: Session) -> list[Line]:
         parts.append([(f"{gain:.2f}x", "strong"), (" over known", "dim")])
     if default and default is not best and (gain := session.ratio(default)):
         parts.append([(f"{gain:.2f}x", "strong"), (" over default", "dim")])
+    before_rates = len(parts)
     if figures := roofline(session.state, best):
         speed = figures.bytes_per_s if figures.bound == "memory" or not figures.flops_per_s else None
         if speed or figures.flops_per_s:
             parts.append([(rate(speed, "B/s") if speed else rate(figures.flops_per_s or 0, "FLOP/s"), "text")])
         if figures.share_of_peak:
             parts.append([(f"{figures.share_of_peak:.0%} of peak", "dim")])
+    if (chance := gain_chance(session.state, session.activity)) is not None:
+        place = len(parts) if session.phase == Phase.FINISHED else before_rates
+        parts.insert(place, [(chance_text(chance), "good" if chance < SETTLED_CHANCE else "dim")])
     return parts
 
 
