@@ -71,6 +71,7 @@ class LoadedSchedule:
                 self.check()  # A Python kernel's other streams are watched in this launch.
             if not self.arguments.has_results:
                 return
+            self.arguments.reset()
             for _ in range(CHECKED_SAMPLES):
                 ms = self._time(self.arguments.clear_outputs).ms
                 self._check_last_launch()

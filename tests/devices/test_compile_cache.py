@@ -53,7 +53,7 @@ def test_a_cache_that_is_emptied_under_a_compiler_is_no_refusal():
 
 def test_a_full_disk_is_found_when_the_compiler_does_not_name_it(tmp_path):
     need(shutil.which("unshare") and not subprocess.run(["unshare", "-rm", "true"]).returncode, "needs unshare")
-    check = "import ktui.devices.compile_cache as c; c.tempfile.tempdir = '.'; c._raise_on_disk_fault('')"
+    check = "import ktui.devices.compile_cache as c; c.tempfile.tempdir = '.'; c.raise_on_disk_fault('')"
     script = f'mount -t tmpfs -o size=4k tmpfs . && cd "$PWD" && mkdir v1 && echo > filler && "$0" -c "{check}"'
     command = ["unshare", "-rm", "env", "KTUI_CACHE=.", "sh", "-c", script, sys.executable]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)

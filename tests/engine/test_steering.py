@@ -98,7 +98,10 @@ def test_steering_that_cannot_be_done_is_refused_with_the_cause(running):
 
 
 def replay(knobs, configs):
-    records = [Record(config, time_ms=1.0 + index, samples_ms=[1.0 + index]) for index, config in enumerate(configs)]
+    records = [
+        Record(config, time_ms=1.0 + index, samples_ms=[1.0 + index, 1.01 + index])
+        for index, config in enumerate(configs)
+    ]
     return api.Problem.from_recording(Recording("toy", "", knobs, records))
 
 

@@ -109,7 +109,11 @@ def statuses(kind):
 def make(kind):
     if kind == "replay":
         records = [
-            Record({"BEHAVIOUR": name, "STRIDE": stride}, status, *((0.5, [0.5]) if status == "ok" else ()))
+            Record(
+                {"BEHAVIOUR": name, "STRIDE": stride},
+                status,
+                *((0.5, [0.49, 0.495, 0.5, 0.505, 0.51, 0.515]) if status == "ok" else ()),
+            )
             for name, status in STATUSES.items()
             for stride in ([1, 3] if name == "right" else [1])
         ]

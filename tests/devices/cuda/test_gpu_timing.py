@@ -83,7 +83,7 @@ def test_launches_whose_period_is_a_whole_number_of_ticks_are_not_all_rounded_al
         fixed.setattr(batched_samples, "DITHER_CYCLES", 1)
         fixed.setattr(DeviceTimer, "time_each", lambda *given: batches.append(time_each(*given)) or batches[-1])
         gpu.measure()
-        launches_ms, busy_ms = batches[-1][:2]
+        launches_ms, busy_ms = batches[-2][:2]  # The last is the checked one, which also poisons the outputs.
         period_ns = round(1e6 * (busy_ms - launches_ms[0]) / (len(launches_ms) - 1))
         steps = 490 + round(-period_ns % 1024 / STEP_NS)
         true_ms = median_ms(race(gpu, steps, rounds=1))
@@ -97,7 +97,7 @@ def test_each_launch_of_a_cold_sample_is_cold(bench, monkeypatch):
     flushes, flush = itertools.count(), DeviceTimer.flush_l2
     monkeypatch.setattr(DeviceTimer, "flush_l2", lambda self: (next(flushes), flush(self)))
     race(bench(cold=True), 490, rounds=2)
-    assert next(flushes) == 1 + 2 * 4
+    assert next(flushes) == 1 + (2 + 1) * 4  # One sample is taken for the check.
 
 
 def test_a_fault_in_the_middle_of_a_sample_is_the_kernels(bench, monkeypatch):
