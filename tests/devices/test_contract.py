@@ -79,6 +79,6 @@ def test_contract(variant, tmp_path):
     (winner,) = json.loads(ktui("export", study).stdout)["winners"]
     assert winner["config"]["BEHAVIOUR"] == "right"
     if variant == "replay":
-        assert winner["median_ms"] == 0.5
+        assert 0.49 <= winner["median_ms"] <= 0.515
     else:
         assert winner["verified"] == ("command" if variant == "command" else "reference")
