@@ -28,7 +28,7 @@ from ktui.core.schedule import describe
 from ktui.core.study.events import Opened
 from ktui.core.study.state import StudyState
 from ktui.devices.compile_cache import digest
-from ktui.devices.source.read_sources import named_files, named_files_digest
+from ktui.devices.source.named_files import files_digest, named_files
 from ktui.devices.source.unused_knobs import unused_knob_warnings
 from ktui.formats.edits import file_digest
 
@@ -159,7 +159,7 @@ def _parts(problem: Problem, setup: RunnerSetup, device: DeviceInfo, compiler: s
     # Each of these is left out where it is empty, so that a study that was stored without it keeps its revision.
     optional = {
         "command": setup.program.command and msgspec.to_builtins(structs.replace(setup.program.command, sources=())),
-        "linked files": named_files_digest(_flags(setup.program)),
+        "linked files": files_digest(named_files(setup.program)),
         "imported modules": problem.can.runs_kernels
         and imports_fingerprint(functions, problem.args, reference, problem.verify),
         "environment variables": _variables(device),
@@ -171,13 +171,8 @@ def _parts(problem: Problem, setup: RunnerSetup, device: DeviceInfo, compiler: s
 def _file_digests(problem: Problem, setup: RunnerSetup) -> dict[str, str]:
     functions = [kernel.function for kernel in problem.launches if isinstance(kernel, Python)]
     code = users_files(functions, problem.args, problem.reference, problem.verify) if problem.can.runs_kernels else []
-    paths = [*named_files(_flags(setup.program)), *code]
+    paths = [*named_files(setup.program), *code]
     return {path: file_digest(path) for path in paths if path != setup.source.path and clip(path) == path}
-
-
-def _flags(program: Program) -> list[str]:
-    launches = [*program.launches, *(program.reference.launches if program.reference else ())]
-    return [flag for launch in launches for flag in launch.flags]
 
 
 def _variables(device: DeviceInfo) -> dict[str, str]:

@@ -16,7 +16,6 @@ from ktui.core.states import Status
 from ktui.devices import compile_cache
 from ktui.devices.source.compiler import first_error, run_compiler
 from ktui.devices.source.generate_source import Source
-from ktui.devices.source.read_sources import named_files_digest
 
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".C")
 LIBRARY = "kernel.so"
@@ -77,7 +76,7 @@ class SystemCompiler:
             if done.returncode:
                 raise compile_cache.CompileFailed(done.stdout.replace(str(folder), "."))
 
-        flags = [*source.launch.flags, *self._linking, named_files_digest(source.launch.flags)]
+        flags = [*source.launch.flags, *self._linking]
         key = compile_cache.digest(
             file.parent.name, source.digest, flags, self.identity, self._cpu, variables(COMPILER_VARIABLES)
         )

@@ -23,7 +23,6 @@ from ktui.devices.cuda.find_tools import toolkit_program, wheel_folders
 from ktui.devices.cuda.limits import runs_on, with_arch_features
 from ktui.devices.source.compiler import SourceCompiler, run_compiler
 from ktui.devices.source.generate_source import Source
-from ktui.devices.source.read_sources import named_files_digest
 
 LIBRARY, LOG = "launcher.so", "build.log"
 PRELUDE = """\
@@ -147,7 +146,7 @@ class _Nvcc:
                 raise compile_cache.CompileFailed(log or f"error: nvcc exited with status {done.returncode}")
             (folder / LOG).write_text(log, encoding="utf-8")
 
-        recipe = self._link_command(source, file.parent.name, LIBRARY), named_files_digest(source.launch.flags)
+        recipe = self._link_command(source, file.parent.name, LIBRARY)
         key = compile_cache.digest("cuda host", recipe, source.digest, self.identity, variables(COMPILER_VARIABLES))
         return compile_cache.entry(key, fill) / LIBRARY
 

@@ -15,6 +15,7 @@ from ktui.core.schedule import Config, Fields, source_text
 from ktui.core.states import Status
 from ktui.devices.source.generate_source import Source, units
 from ktui.devices.source.macro_clashes import clashes, explanations, is_removable, undefined_names
+from ktui.devices.source.named_files import files_digest, named_files
 from ktui.devices.source.parameter_types import declared_types, mangled_types, resolved_type
 
 
@@ -55,7 +56,7 @@ class SourceCompiler:
         """`prelude` goes above each source and its macros."""
         self._prelude = prelude
         self._program, self._units, self._backend = program, units(program), backend
-        self.identity = backend.identity
+        self.identity, self._named_files = backend.identity, named_files(program)
         self._declared: set[str] = set()
         """The knobs that the source declares itself, remembered so that later builds need no retry."""
         self._prototypes: dict[tuple[int, str], list[str] | None] = {}
@@ -73,10 +74,10 @@ class SourceCompiler:
 
     def _compile(self, config: Config, fields: Fields) -> tuple[list[Source], Build]:
         units(self._program)  # A long search would otherwise see the cache trimmed of its own headers.
-        assumed = self._declared
+        assumed, named = self._declared, files_digest(self._named_files)
         while True:
             sources = [unit.source(config, fields, self._declared) for unit in self._units]
-            sources = [source._replace(text=self._prelude + source.text) for source in sources]
+            sources = [s._replace(text=self._prelude + s.text, digest=s.digest + named) for s in sources]
             build = self._backend.build(sources, config, fields)
             if build.status != Status.COMPILE_ERROR:
                 return sources, build

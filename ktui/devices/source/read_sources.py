@@ -1,7 +1,5 @@
 """Reading a kernel's sources, and every header of the user's that they can reach."""
 
-import functools
-import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -16,15 +14,10 @@ from ktui.core.problem.kernel import PLACEHOLDER, Kernel, SourceLaunch
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.devices import device_kind
-from ktui.devices.compile_cache import digest
-from ktui.formats.edits import file_digest
 from ktui.formats.files import read_text
 
 MAX_SOURCE_BYTES = 64 * 2**20
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
-SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu")
-_LINKED_FILE = re.compile(r"/.*\.(?:c|cc|cpp|cxx|cu|f\d*|s|asm|o|a|so[.\d]*|ptx|cubin|lds?)", re.IGNORECASE)
-"""Other files that flags name may be the compiler's own output, such as a linker map."""
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w+))', re.MULTILINE)
 
 
@@ -59,7 +52,7 @@ def _read(problem: Problem, kernels: Sequence[Kernel]) -> Program:
         includes = tuple(os.path.abspath(folder / name) for name in (*launch.includes, *named))
         launches.append(structs.replace(launch, source=source, includes=includes, flags=flags))
         search = (os.path.dirname(source), *includes)
-        _collect([source, *(path for name in forced for path in _find(name, search))], search, files)
+        collect_includes([source, *(path for name in forced for path in find_header(name, search))], search, files)
         for name in (name for name in launch.overrides if not any(definitions(name, files))):
             raise InputError(
                 f"`overrides` names {name}, but {Path(source).name} and its headers have no macro or constant of that "
@@ -73,29 +66,7 @@ def read_source(path: str) -> str:
     return read_text(path, MAX_SOURCE_BYTES, is_source=True)
 
 
-def named_files_digest(flags: Sequence[str]) -> str:
-    """A hash of the sources, objects and libraries that flags name by their full paths; empty where there are none."""
-    paths = named_files(flags)
-    return digest([_file_digest(path, os.stat(path).st_ctime_ns) for path in paths]) if paths else ""
-
-
-def named_files(flags: Sequence[str]) -> list[str]:
-    words = [part for flag in flags for part in re.split("[,=]", flag)]
-    pairs = list(itertools.pairwise([*words, ""]))
-    folders, libraries = ([word[2:] or after for word, after in pairs if word[:2] == key] for key in ("-L", "-l"))
-    names = [name for each in libraries for name in (f"lib{each}.so", f"lib{each}.a", each.removeprefix(":"))]
-    paths = [word for word in words if _LINKED_FILE.fullmatch(word) and os.path.isfile(word)]
-    paths += [path for name in names for path in _find(name, list(filter(os.path.isabs, folders)))]
-    _collect([path for path in paths if path.endswith(SOURCE_SUFFIXES)], (), sources := dict[str, str]())
-    return [*paths, *sources]
-
-
-@functools.lru_cache(maxsize=1024)
-def _file_digest(path: str, changed_ns: int) -> str:
-    return file_digest(path)
-
-
-def _collect(paths: list[str], search: Sequence[str], files: dict[str, str]) -> None:
+def collect_includes(paths: list[str], search: Sequence[str], files: dict[str, str]) -> None:
     seen, size = set(), sum(map(len, files.values()))
     while paths:
         if (path := paths.pop()) in seen:
@@ -109,10 +80,10 @@ def _collect(paths: list[str], search: Sequence[str], files: dict[str, str]) -> 
             if computed:  # A macro, perhaps a knob, names the header: any of them may be meant.
                 paths += (str(p) for f in nearby for p in sorted(Path(f).glob("[!.]*")) if p.suffix in HEADER_SUFFIXES)
             else:
-                paths += _find(quoted or angled, nearby)
+                paths += find_header(quoted or angled, nearby)
 
 
-def _find(name: str, folders: Sequence[str]) -> Iterator[str]:
+def find_header(name: str, folders: Sequence[str]) -> Iterator[str]:
     return (path for folder in folders if os.path.isfile(path := os.path.abspath(os.path.join(folder, name))))
 
 

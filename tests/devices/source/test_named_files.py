@@ -1,0 +1,50 @@
+import pytest
+
+import ktui
+from ktui.bench.compile_pool import open_compiler
+from ktui.core.problem.program import Program
+from ktui.devices.host import host_info
+from ktui.devices.source.named_files import named_files
+
+FILES = {
+    "vendor/simd.h": '#include "lanes.h"',
+    "vendor/lanes.h": "#define LANES 4",
+    "vendor/unused.h": "",
+    "lib/libfast.a": "",
+    "lib/helper.c": "#include <lanes.h>",
+    "lib/variant1.o": "",
+    "run.gcda": "",
+    "link.map": "",
+    "flags.txt": "-L{root}/lib -lfast",
+}
+
+
+def program(root, flags):
+    for name, text in FILES.items():
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text(text.replace("{root}", str(root)))
+    source = "#include <simd.h>\nint f(void) { return LANES; }"
+    return Program([ktui.C(f"{root}/k.c", "f", flags.replace("{root}", str(root)).split())], {f"{root}/k.c": source})
+
+
+@pytest.mark.parametrize(
+    ("flags", "names"),
+    [
+        ("-O2 -lm -Wl,-Map={root}/link.map", []),
+        ("-isystem {root}/vendor", ["lanes.h", "simd.h"]),
+        ("-iquote{root}/vendor {root}/lib/helper.c", ["helper.c", "lanes.h", "simd.h"]),
+        ("-imacros {root}/vendor/simd.h", ["lanes.h", "simd.h"]),
+        ("-fprofile-use={root}/run.gcda", ["run.gcda"]),
+        ("@{root}/flags.txt", ["flags.txt", "libfast.a"]),
+        ("{root}/lib/variant{V}.o", ["variant1.o"]),
+    ],
+)
+def test_what_the_compiler_reads_is_found(tmp_path, flags, names):
+    assert sorted(path.rpartition("/")[2] for path in named_files(program(tmp_path, flags))) == names
+
+
+def test_a_build_is_not_taken_from_the_cache_after_such_a_file_changed(tmp_path):
+    compiler = open_compiler(program(tmp_path, "-isystem {root}/vendor"), host_info("c"))
+    before = compiler.build({}, {}).digest
+    (tmp_path / "vendor/lanes.h").write_text("#define LANES 8")
+    assert before and compiler.build({}, {}).digest not in (before, "")
