@@ -8,25 +8,25 @@ class Tuning(NamedTuple):
 
     exploration: float = 2.2
     """Deviations added to a schedule's expected merit, at 30 trials whose times spread as usual."""
-    caution: float = 0.4
+    caution: float = 0.35
     """The power by which widely spread times reduce the exploration: far from the leaders, little is to be had."""
-    relevance: float = 1.1
+    relevance: float = 1.2
     """A knob's initial relevance (1 / length scale squared), for five values among seven knobs."""
-    pair_relevance: float = 0.46
+    pair_relevance: float = 0.54
     """The same for the products and ratios of sizes, which share it."""
-    middle: float = 0.34
+    middle: float = 0.37
     """The merit that a knob at an end of its range is at first assumed to lose."""
-    middle_sd: float = 0.37
+    middle_sd: float = 0.38
     irregular: float = 0.26
     """The merit that a size which is no power of two is at first assumed to lose."""
     log_weight: float = 1.1
     """The weight in the merit of the logarithm of speed, by which slow results still point the way."""
-    rank_weight: float = 0.83
+    rank_weight: float = 0.85
     failure_weight: float = 0.6
     """The merit lost for each factor e by which a schedule is less likely to pass."""
-    cost_weight: float = 0.41
+    cost_weight: float = 0.44
     """The merit lost for each factor e in what a trial is expected to cost."""
-    tree_weight: float = 2.0
+    tree_weight: float = 2.4
     """The weight of the trees' prediction beside the upper confidence bound, on their turns."""
     report_relevance: float = 1.5
     """The initial relevance of each figure that the compiler reports."""
