@@ -18,6 +18,9 @@ from ktui.core.states import Status
 from ktui.devices.checker_protocol import POISON
 from ktui.devices.protocol import Device, KernelFailure
 
+SCALE_STEP = 1e-4
+"""Enough to change a sum of the inputs too, which a kernel may use to recognise them."""
+
 
 class DeviceInputs:
     """The arrays that all schedules share. Inputs are uploaded once, and restored from a second copy on the device."""
@@ -127,11 +130,12 @@ class ScheduleArguments:
         return restore
 
     def scale_inputs(self, step: int) -> None:
-        """Like `restore`, with the floating-point inputs made smaller by a rounding error for each step."""
+        """Like `restore`, with the floating-point inputs made a little smaller for each step."""
         self.restore()
         for array in self._arrays.values():
             if array.slot.role in ("input", "inout") and is_float(array.slot.dtype):
-                array.write_scaled(1 - min(step * float(float_info(array.slot.dtype).eps), 0.5))
+                unit = max(2 * float(float_info(array.slot.dtype).eps), SCALE_STEP)
+                array.write_scaled(1 - step * unit % 0.5)
 
     @property
     def has_results(self) -> bool:
