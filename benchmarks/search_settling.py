@@ -14,7 +14,6 @@ from unittest.mock import patch
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from benchmarks.replay import Replay, by_kernel, groups_in, observations
@@ -31,6 +30,9 @@ class Run(NamedTuple):
     signs: np.ndarray
     trials: np.ndarray
     can_gain: np.ndarray
+
+    def chances(self, weights: np.ndarray) -> np.ndarray:
+        return np.array([settling.gain_chance(signs, 1.0, weights) for signs in self.signs])
 
 
 def watch(replay: Replay, seed: int) -> Run:
@@ -55,7 +57,7 @@ def fit(runs: list[Run]) -> np.ndarray:
 
 def ending(run: Run, weights: np.ndarray) -> tuple[int, bool]:
     """After how many trials the run settles or spends the default budget, and whether it is then within 2%."""
-    at = min(np.flatnonzero(expit(run.signs @ weights) < SETTLED_CHANCE), default=-1)
+    at = min(np.flatnonzero(run.chances(weights) < SETTLED_CHANCE), default=-1)
     return run.trials[at], not run.can_gain[at]
 
 
@@ -63,7 +65,7 @@ def report(groups: dict[str, list[Replay]], runs: dict[Replay, list[Run]], weigh
     for name, replays in groups.items():
         trials, close = np.mean([ending(run, weights[replay]) for replay in replays for run in runs[replay]], axis=0)
         print(f"  {name:<16} ends within 2% in {close:.0%} of runs, after {trials:.0f} trials on average")
-    chances = np.concatenate([expit(run.signs @ weights[replay]) for replay in runs for run in runs[replay]])
+    chances = np.concatenate([run.chances(weights[replay]) for replay in runs for run in runs[replay]])
     gains = np.concatenate([run.can_gain for each in runs.values() for run in each])
     bins = np.digitize(chances, BINS[1:-1])
     said = (f"{chances[bins == at].mean():.0%}: {gains[bins == at].mean():.0%}" for at in np.unique(bins))

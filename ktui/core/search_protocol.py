@@ -10,7 +10,7 @@ from ktui.core.states import Origin
 
 REPORTS = ("registers", "spill_bytes", "shared_bytes", "occupancy")
 """The metrics of a build that the search learns to predict."""
-GAIN, SETTLED_CHANCE = 0.02, 0.2
+GAIN, SETTLED_CHANCE = 0.02, 0.1
 """A search has settled when the chance that more trials gain over GAIN is below SETTLED_CHANCE."""
 
 

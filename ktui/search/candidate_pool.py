@@ -185,12 +185,6 @@ class CandidatePool:
             parts.append(rows)
         return np.concatenate(parts)
 
-    def open_share(self, centre: Rows, rng: np.random.Generator) -> float:
-        """The share not yet tried of the valid schedules that differ from `centre` in one knob."""
-        rows = self.neighbours(centre[None], rng)
-        rows = rows[self._allowed.space.valid(rows) & (rows != centre).any(axis=1)]
-        return len(self._available(rows)) / len(rows) if len(rows) else 1.0
-
     def around(self, centre: Rows, count: int, rng: np.random.Generator) -> Rows:
         """About `count` rows, valid or not, that differ from `centre` in a few knobs, mostly by a small step.
 

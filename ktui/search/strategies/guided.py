@@ -123,8 +123,7 @@ class Guided(Strategy):
             self._gain[pool.index] = max(float(upper_bound.max()), 0.1) if pool.spent else math.inf
             self._shortlists[pool.index] = rows[order[1:_SHORTLIST]]
             if results.passed:
-                open_share = pool.open_share(results.rows[results.fastest(1)[0]], self.rng)
-                signs = settling.signs(pool, forecast, open_share)
+                signs = settling.signs(pool, forecast)
                 self._chances[pool.index] = settling.gain_chance(signs, pool.untried_share)
         row, speed, best_ms = rows[order[0]], forecast.speed[order[0]], results.best_ms
         predictable = len(results) >= MIN_SHAPE_TRIALS and speed > 0 and math.isfinite(best_ms)
