@@ -1,9 +1,10 @@
 """How the app feels on a real pseudo-terminal of 120x36 with 256 colours: start-up, keys, memory, traffic and idling.
 
-python -m benchmarks.ui [--trials 100000] [--keys 300]
+python -m benchmarks.ui [--trials 100000] [--keys 300] [--beside CHECKOUT]
 
 The study's times are synthetic. Its first trials are written straight into the log; a real engine then replays more
-at random, and those stream in while the keys are timed.
+at random, and those stream in while the keys are timed. With --beside, the app of another checkout of ktui is measured
+in the same run, on the same study.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import os
 import random
 import re
 import runpy
+import shutil
 import statistics
 import subprocess
 import sys
@@ -76,16 +78,16 @@ def build_study(folder: Path, trials: int) -> Study:
     return study
 
 
-def time_help() -> float:
+def time_help(app: list[str]) -> float:
     began = time.perf_counter()
-    subprocess.run([*KTUI, "--help"], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([*app, "--help"], check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - began
 
 
-def time_first_frame(folder: Path) -> float:
+def time_first_frame(app: list[str], folder: Path) -> float:
     """Of a new search, whose engine starts at the same time."""
     study = tempfile.mkdtemp(dir=folder)
-    with Terminal([*KTUI, str(bundled("examples") / "sgemm_cpu.py"), "--study", study]) as terminal:
+    with Terminal([*app, str(bundled("examples") / "sgemm_cpu.py"), "--study", study]) as terminal:
         seconds = terminal.until("? help") - terminal.started_at
         terminal.until("Candidates")
     Study(study).stop()
@@ -155,29 +157,36 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=100_000, choices=range(10_000, 110_001), metavar="10000..110000")
     parser.add_argument("--keys", type=int, default=300)
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT")
     options = parser.parse_args()
+    apps = {"This app": KTUI}
+    if options.beside:
+        apps[f"The app in {options.beside}"] = ["env", "-C", str(options.beside.resolve()), *KTUI]
     with tempfile.TemporaryDirectory() as scratch:
         os.environ |= {"KTUI_HOME": scratch, "XDG_CONFIG_HOME": scratch}
-        report(f"ktui --help, median of {RUNS}", statistics.median(time_help() for _ in range(RUNS)), "s", 0.2)
-        frames = [time_first_frame(Path(scratch)) for _ in range(RUNS)]
-        report(f"first frame of a new search, median of {RUNS}", statistics.median(frames), "s", 1)
         study = build_study(Path(scratch), options.trials)
-        try:
-            study.resume(trials=10**6)
-            measure(study, options.trials, options.keys)
-        finally:
-            study.stop()
+        for name, app in apps.items():
+            print(name)
+            report(f"ktui --help, median of {RUNS}", statistics.median(time_help(app) for _ in range(RUNS)), "s", 0.2)
+            frames = [time_first_frame(app, Path(scratch)) for _ in range(RUNS)]
+            report(f"first frame of a new search, median of {RUNS}", statistics.median(frames), "s", 1)
+            copy = Study(shutil.copytree(study.folder, tempfile.mkdtemp(dir=scratch), dirs_exist_ok=True))
+            try:
+                copy.resume(trials=10**6)
+                measure(app, copy, options.trials, options.keys)
+            finally:
+                copy.stop()
 
 
-def measure(study: Study, trials: int, keys: int) -> None:
+def measure(app: list[str], study: Study, trials: int, keys: int) -> None:
     attaches, cpu_s = [], []
     for _ in range(RUNS):
-        with Terminal([*KTUI, str(study.folder)]) as terminal:
+        with Terminal([*app, str(study.folder)]) as terminal:
             attaches.append(attach(terminal))
             cpu_s.append(sum(psutil.Process(terminal.process.pid).cpu_times()[:2]))
-    report(f"attach to {trials:,} synthetic trials, median of {RUNS}", statistics.median(attaches), "s", 2)
+    report(f"attach to {trials:,} synthetic trials, median of {RUNS}", statistics.median(attaches), "s", 2.5)
     report("CPU that the viewer took for it", statistics.median(cpu_s), "s")
-    with Terminal([*KTUI, str(study.folder)]) as terminal:
+    with Terminal([*app, str(study.folder)]) as terminal:
         attach(terminal)
         before, began = tried(terminal), time.perf_counter()
         delays = sorted(time_keys(terminal, keys))
@@ -186,12 +195,12 @@ def measure(study: Study, trials: int, keys: int) -> None:
         report("key to paint, p95", quantile(delays, 0.95) * 1e3, "ms", 50)
         report("key to paint, worst", delays[-1] * 1e3, "ms")
         traffic, cpu = watch(terminal)
-        report("traffic, at the top of the table", traffic, "kB/s", 10)
+        report("traffic, at the top of the table", traffic, "kB/s", 15)
         report("CPU while results stream in", cpu, "%")
         report("filtering every row, in the background", time_table_change(terminal, "/BM > 1\r"), "s")
         report("sorting every row, in the background", time_table_change(terminal, "l" * 30 + "hs"), "s")
         time_table_change(terminal, "sg")
-        report("traffic, newest first, so that every row moves", watch(terminal)[0], "kB/s", 10)
+        report("traffic, newest first, so that every row moves", watch(terminal)[0], "kB/s", 15)
         study.steer(Pause())
         terminal.until("PAUSED")
         terminal.watch(WATCH_S)

@@ -9,8 +9,13 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from html import escape
-from itertools import groupby
+from itertools import count, groupby
 from pathlib import Path
+
+from rich.segment import Segment
+from rich.style import Style
+from textual.color import TRANSPARENT
+from textual.renderables.background_screen import BackgroundScreen
 
 from ktui.client.spawn import plan_launch
 from ktui.core.resources import bundled
@@ -18,8 +23,6 @@ from ktui.formats.files import write_whole
 from ktui.ui.app import Ktui
 from ktui.ui.model.loader import Opening
 from ktui.ui.screens.study import StudyScreen
-from ktui.ui.theme import Theme
-from ktui.ui.widgets.cell_grid import Sheet
 from ktui.ui.widgets.charts import DOTS, RISING
 
 SIZE = (120, 36)
@@ -29,30 +32,35 @@ ARMS = {"─": "lr", "━": "lr", "│": "ud", "╭": "rd", "╮": "ld", "╰": 
 STROKES = {"l": f"h{-WIDE / 2}", "r": f"h{WIDE / 2}", "u": f"v{-HIGH / 2}", "d": f"v{HIGH / 2}"}
 
 
-def svg(sheet: Sheet, theme: Theme) -> str:
-    width, height = sheet.width * WIDE + 2 * MARGIN, sheet.height * HIGH + 2 * MARGIN
+def segments_of(app: Ktui) -> list[list[Segment]]:
+    """Each line of the screen, as Textual composes it."""
+    options = app.console.options.update_dimensions(*app.size)
+    return app.console.render_lines(BackgroundScreen(app.screen, TRANSPARENT), options)
+
+
+def svg(screen: list[list[Segment]], plain: Style) -> str:
+    width, height = Segment.get_line_length(screen[0]) * WIDE + 2 * MARGIN, len(screen) * HIGH + 2 * MARGIN
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" font-size="15" '
         'font-family="DejaVu Sans Mono, Menlo, Consolas, monospace">',
-        f'<rect width="{width}" height="{height}" rx="8" fill="{_colours(theme, "text")[1]}"/>',
+        f'<rect width="{width}" height="{height}" rx="8" fill="{_colours(plain)[1]}"/>',
     ]
-    for row, (cells, roles) in enumerate(zip(sheet.cells, sheet.roles, strict=True)):
-        for role, run in groupby(range(sheet.width), roles.__getitem__):
-            placed = [(MARGIN + column * WIDE, cells[column]) for column in run]
-            parts += _run(placed, MARGIN + row * HIGH, theme, role)
+    for row, line in enumerate(screen):
+        xs = count(MARGIN, WIDE)
+        for text, style, _ in Segment.simplify(line):
+            parts += _run([(next(xs), cell) for cell in text], MARGIN + row * HIGH, style or plain, plain)
     return "\n".join([*parts, "</svg>\n"])
 
 
-def _colours(theme: Theme, role: str) -> tuple[str, str]:
-    style = theme.style(role)
+def _colours(style: Style) -> tuple[str, str]:
     ink = style.color.get_truecolor().hex if style.color and not style.color.is_default else "#d0d0d0"
     paper = style.bgcolor.get_truecolor(foreground=False).hex if style.bgcolor else "#000000"
     return (paper, ink) if style.reverse else (ink, paper)
 
 
-def _run(cells: list[tuple[int, str]], y: int, theme: Theme, role: str) -> Iterator[str]:
-    ink, paper = _colours(theme, role)
-    if paper != _colours(theme, "text")[1]:
+def _run(cells: list[tuple[int, str]], y: int, style: Style, plain: Style) -> Iterator[str]:
+    ink, paper = _colours(style)
+    if cells and paper != _colours(plain)[1]:
         yield f'<path d="M{cells[0][0]} {y}h{len(cells) * WIDE}v{HIGH}H{cells[0][0]}z" fill="{paper}"/>'
     lines, shapes, letters = "", "", []
     for x, cell in cells:
@@ -71,7 +79,7 @@ def _run(cells: list[tuple[int, str]], y: int, theme: Theme, role: str) -> Itera
         yield f'<path d="{lines}" stroke="{ink}"/>'
     if shapes:
         yield f'<path d="{shapes}" fill="{ink}"/>'
-    weight = ' font-weight="bold"' if theme.style(role).bold else ""
+    weight = ' font-weight="bold"' if style.bold else ""
     for _, word in groupby(enumerate(letters), lambda pair: pair[1][0] - pair[0] * WIDE):
         xs, text = zip(*(letter for _, letter in word), strict=True)
         yield f'<text x="{xs[0]}" y="{y + 14}" fill="{ink}"{weight}>{escape("".join(text))}</text>'
@@ -102,7 +110,8 @@ async def photograph(study: str) -> str:
             await until(lambda: any(candidate.retimed for candidate in session.state.revision.trials))
             await until(lambda: len(session.jobs) > 1)
             app.paint()
-            return svg(app.canvas.sheet, app.canvas.look)
+            await pilot.pause()
+            return svg(segments_of(app), app.look.style("text"))
         finally:
             session.study.stop()
 

@@ -1,48 +1,76 @@
-"""The Textual app: it routes keys to the view on top, and decides when to draw."""
+"""The Textual app: its screens and dialogs, its messages to the user, and the pacing of its frames."""
 
 import asyncio
 import contextlib
+import string
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
-from rich.color import ColorSystem
-from rich.console import COLOR_SYSTEMS
+from rich.console import RenderableType
+from rich.traceback import Traceback
 from textual import events
-from textual.app import App, ComposeResult
+from textual.actions import SkipAction
+from textual.app import App
+from textual.binding import Binding
 from textual.driver import Driver
 from textual.filter import LineFilter
+from textual.message import Message
+from textual.notifications import SeverityLevel
+from textual.screen import ModalScreen
 
 from ktui.client.protocol import LaunchRequest
 from ktui.client.study import Study
 from ktui.core.errors import InputError, KtuiError
+from ktui.core.formatting import plain
+from ktui.ui.bindings import textual_keymap
 from ktui.ui.config import config_file
 from ktui.ui.keymap import Keymap
-from ktui.ui.modals.base import MAX_TYPED, Choice, Pager, Picker, Prompt, Question
-from ktui.ui.modals.help import open_help, open_palette
+from ktui.ui.modals.dialog import Dialog
+from ktui.ui.modals.help import HelpDialog
+from ktui.ui.modals.pager import Pager
+from ktui.ui.modals.palette import Palette
+from ktui.ui.modals.prompt import MAX_TYPED
+from ktui.ui.modals.question import Choice, Question
 from ktui.ui.model.background import WorkQueues
 from ktui.ui.model.loader import Opening
 from ktui.ui.model.session import ENGINE_QUEUE, PROFILE_QUEUE
+from ktui.ui.screens.base import View, is_too_small
 from ktui.ui.screens.home import HomeScreen
 from ktui.ui.screens.loading import LoadingScreen
 from ktui.ui.screens.study import StudyScreen
-from ktui.ui.terminal.driver import driver_for
+from ktui.ui.shell import Commands, Handler
+from ktui.ui.styling import textual_theme
+from ktui.ui.terminal.driver import metered
+from ktui.ui.terminal.filters import AsciiOnly, ThemeColours
+from ktui.ui.text import Span, cells_in
 from ktui.ui.theme import DEFAULT, FEW_COLOURS, load_theme, theme_files
-from ktui.ui.widgets.base import View
-from ktui.ui.widgets.canvas import Canvas
-from ktui.ui.widgets.cell_grid import Sheet, Span
+from ktui.ui.widgets.panel import redraw
 
 TICK_S, CLOCK_S = 0.25, 1.0
-LIVE_BYTES_PER_S = 6000
-"""Frames that no key caused are delayed so that their output stays under this rate."""
+LIVE_BYTES_PER_S, MOST_DELAY_S = 12_000, 3.0
+"""Frames that no key caused are delayed, by this long at most, so that the output stays under this rate."""
 MESSAGE_S = 6.0
-SMALLEST = (40, 10)
-WHEEL_ROWS, LEFT_BUTTON = 3, 1
+SEVERITIES: dict[str, SeverityLevel] = {"warn": "warning", "bad": "error"}
 
 
-class Ktui(App[None]):
-    CSS = "Screen { background: ansi_default; overflow: hidden hidden; }"
-    ENABLE_COMMAND_PALETTE = ALLOW_SELECT = False
+@dataclass
+class Call(Message):
+    """Something to do on the app's thread, in turn with the keys."""
+
+    call: Callable[[], object]
+    urgent: bool
+
+
+class Ktui(App[None], inherit_bindings=False):
+    BINDINGS = [Binding(key, f"shortcut('{key}')", priority=True) for key in string.ascii_lowercase + string.digits]
+    CSS_PATH = "app.tcss"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (64, "-medium"), (110, "-wide")]
+    VERTICAL_BREAKPOINTS = [(0, "-low"), (19, "-short"), (29, "-tall")]
+    ENABLE_COMMAND_PALETTE = False  # Its key is in the table of commands, with the others.
+    ALLOW_SELECT = False
+    AUTO_FOCUS = "Input"
     TITLE = "ktui"
 
     def __init__(
@@ -53,55 +81,94 @@ class Ktui(App[None]):
         ascii: bool = False,
         offered: Sequence[LaunchRequest] = (),
     ) -> None:
-        super().__init__(driver_class=driver_for(partial(setattr, self, "_terminal")), ansi_color=True)
-        self._terminal: Driver | None = None
+        super().__init__(ansi_color=True)
+        self.animation_level = "none"
         self.keymap = keymap or Keymap()
         self.message: Span | None = None
         self.failure: BaseException | None = None
         """What ended the app, for the command to raise."""
-        self.view: View = View()
-        self.dialog: View | None = None
-        self.queues = WorkQueues(self.post, self._report)
-        self._colours = COLOR_SYSTEMS.get(self.console.color_system or "", ColorSystem.EIGHT_BIT)
-        fitting = FEW_COLOURS if self._colours == ColorSystem.STANDARD else DEFAULT
-        self.canvas = Canvas(self._draw, load_theme(theme or fitting, self._colours), ascii)
-        self._opening, self._offered = opening, offered
+        self.exit_message = ""
+        """What to print after the app has closed."""
+        self.view = View()
+        """The screen under any dialog."""
+        self.queues = WorkQueues(self, self.post, self._report)
+        self._opening, self._offered, self._ascii = opening, offered, ascii
+        self._mounting: list[Awaitable[object]] = []
+        self._notified: Span | None = None
         self._stale = self._frame_asked = self._leaving = False
         self._drawn_at = self._next_frame_at = self._message_until = 0.0
+        self._use_theme(theme or (FEW_COLOURS if self.console.color_system == "standard" else DEFAULT))
 
-    def compose(self) -> ComposeResult:
-        yield self.canvas
+    def get_driver_class(self) -> type[Driver]:
+        return metered(super().get_driver_class(), self._count_sent)
 
     def get_line_filters(self) -> Sequence[LineFilter]:
-        """No filters: the theme alone sets colours. Textual's NO_COLOR filter would reach frames but not patches."""
-        return ()
+        """The theme alone sets colours: NO_COLOR has been taken into account in choosing it."""
+        return self._line_filters
 
-    def on_mount(self) -> None:
-        self._events = asyncio.get_running_loop()
+    async def on_mount(self) -> None:
+        self.set_keymap(textual_keymap(self.keymap))
         if self._opening:
             self._wait_for(self._opening, self.fail)
         else:
             self.do_home()
+        await self._mounted()
         self.app_resume_signal.subscribe(self, lambda _: self.do_repaint())
         self.set_interval(TICK_S, self._tick)
 
     def on_unmount(self) -> None:
         self.view.close()
+        self.exit_message = self.view.exit_message()
+
+    def on_resize(self) -> None:
+        self.post(lambda: None)
 
     async def on_event(self, event: events.Event) -> None:
-        """Handle input at once and in order, without passing it through Textual's focus."""
-        if isinstance(event, events.Key):
-            printable = event.is_printable and event.key != "space" and not event.key.startswith(("ctrl+", "alt+"))
-            self._run(partial(self._press, event.character if printable and event.character else event.key))
-        elif isinstance(event, events.Paste):
-            self._run(partial(self._paste, event.text))
-        elif isinstance(event, events.MouseScrollDown | events.MouseScrollUp):
-            for _ in range(WHEEL_ROWS):
-                self._run(partial(self.perform, "down" if isinstance(event, events.MouseScrollDown) else "up"))
-        elif isinstance(event, events.MouseDown) and event.button == LEFT_BUTTON:
-            self._run(self.canvas.sheet.click_at(event.x, event.y) or (lambda: None))
-        elif not isinstance(event, events.MouseEvent):
-            await super().on_event(event)
+        """Let a text field take in each key before the next is looked up, so that none overtakes another."""
+        if isinstance(event, events.Paste):
+            event.text = plain(" ".join(event.text[:MAX_TYPED].split()))
+        await super().on_event(event)
+        if isinstance(event, events.Key | events.Paste) and self.screen_stack and self.focused:
+            await self._field_caught_up()
+            self._ask_for_frame()
+
+    async def action_shortcut(self, key: str) -> None:
+        dialog = self.dialog
+        if not isinstance(dialog, Dialog) or not (handler := dialog.shortcut(key)) or is_too_small(self.size):
+            raise SkipAction
+        await self.on_call(Call(handler, urgent=True))
+
+    async def action_command(self, command: str) -> None:
+        if not is_too_small(self.size) or command in ("quit", "suspend"):  # Any other would act on what cannot be seen.
+            await self.on_call(Call(partial(self.perform, command), urgent=True))
+
+    async def on_call(self, message: Call) -> None:
+        try:
+            message.call()
+        except Exception as error:
+            self._report(error)
+        self._stale = True
+        await self._mounted()
+        if message.urgent:
+            self._ask_for_frame()
+
+    def panic(self, *renderables: RenderableType) -> None:
+        """A key from a terminal that does not speak UTF-8 ends Textual's input thread. Resuming starts another."""
+        if any(isinstance(r, Traceback) and r.trace.stacks[0].exc_type == "UnicodeDecodeError" for r in renderables):
+            with self.suspend():
+                return
+        super().panic(*renderables)
+
+    @property
+    def dialog(self) -> ModalScreen[None] | None:
+        top = self.screen_stack[-1:]
+        return top[0] if top and isinstance(top[0], ModalScreen) else None
+
+    @property
+    def status(self) -> Span | None:
+        message = self.message
+        fits = message and message[1] not in SEVERITIES and cells_in(message[0]) <= self.size.width - 2
+        return message if fits and not self.dialog else None
 
     def now(self) -> float:
         return time.time()
@@ -109,25 +176,40 @@ class Ktui(App[None]):
     def show_message(self, text: str, role: str = "good") -> None:
         self.message, self._message_until = (text, role), time.monotonic() + MESSAGE_S
 
-    def open(self, dialog: View) -> None:
-        self.dialog, self.message = dialog, None
+    def open(self, dialog: ModalScreen[None]) -> None:
+        self.dismiss()
+        self.message = None
+        self.hold_keys(self.push_screen(dialog))
 
     def dismiss(self) -> None:
-        self.dialog = None
+        if self.dialog:
+            self.pop_screen()
+
+    def hold_keys(self, until: Awaitable[object]) -> None:
+        self._mounting.append(until)
+
+    def handler(self, command: str) -> Handler | None:
+        return self.view.handler(command) or getattr(self, f"do_{command}", None)
 
     def perform(self, command: str) -> None:
-        if self.dialog and (handler := self.dialog.handler(command)):
+        dialog = self.dialog
+        if handler := dialog.handler(command) if isinstance(dialog, Commands) else self.handler(command):
             handler()
-        elif self.dialog and command in ("back", "quit", "help"):
+        elif command in ("back", "quit", "help"):
             self.dismiss()
-        elif not self.dialog and (handler := self._handler(command)):
-            handler()
 
     def post(self, call: Callable[[], object], urgent: bool = True) -> None:
         with contextlib.suppress(RuntimeError):  # The app has closed.
-            self._events.call_soon_threadsafe(self.call_later, self._run, call, urgent)
+            self.post_message(Call(call, urgent))
+
+    def fail(self, error: BaseException) -> None:
+        self.failure = self.failure or error
+        self.exit()
 
     def leave(self) -> None:
+        def after(queue: str, then: Callable[[], object]) -> None:
+            self.queues.run(lambda: None, lambda _: then(), queue=queue)
+
         if self._leaving:
             self.exit()
             return
@@ -135,10 +217,7 @@ class Ktui(App[None]):
         if not self.queues.is_idle(PROFILE_QUEUE):
             self.show_message(f"Waiting for the profiler. {self.keymap.key('quit')} again leaves at once.", "warn")
         # A running profile has paused the search, and must finish in order to unpause it.
-        self._after(PROFILE_QUEUE, partial(self._after, ENGINE_QUEUE, self.exit))
-
-    def _after(self, queue: str, then: Callable[[], object]) -> None:
-        self.queues.run(lambda: None, lambda _: then(), queue=queue)
+        after(PROFILE_QUEUE, partial(after, ENGINE_QUEUE, self.exit))
 
     do_quit = leave
 
@@ -146,50 +225,59 @@ class Ktui(App[None]):
         self._show(HomeScreen(self, self._launch, self._offered))
 
     def do_help(self) -> None:
-        open_help(self)
+        if not self.is_screen_installed("help"):
+            self.install_screen(HelpDialog(self), "help")
+        self.open(self.get_screen("help", HelpDialog))
 
     def do_palette(self) -> None:
-        open_palette(self, self._handler)
+        self.open(Palette(self))
 
     def do_repaint(self) -> None:
-        self.canvas.refresh()
+        self.screen.refresh()
 
     def do_suspend(self) -> None:
         self.action_suspend_process()
 
     def do_theme(self) -> None:
         def apply(name: str) -> None:
-            self.canvas.look = load_theme(name, self._colours)
-            self.canvas.refresh()
+            self._use_theme(name)
             self.show_message(f'To keep it, put theme = "{name}" in {config_file()}', "text")
 
         choices = [Choice(name, partial(apply, name)) for name in theme_files()]
-        self.open(Question(self, f"Theme, now {self.canvas.look.name}", choices))
+        self.open(Question(self, f"Theme, now {self.look.name}", choices))
 
-    def _handler(self, command: str) -> Callable[[], None] | None:
-        return self.view.handler(command) or getattr(self, f"do_{command}", None)
+    def paint(self) -> None:
+        """Bring the widgets up to date. Each asks Textual to send only those of its lines that changed."""
+        self._stale = self._frame_asked = False
+        self._drawn_at = time.monotonic()
+        try:
+            for screen in self.screen_stack[1:]:
+                redraw(screen)
+        except Exception as error:
+            self.fail(error)
+        if (message := None if self.status else self.message) is not self._notified:
+            self.clear_notifications()
+            if message:
+                severity = SEVERITIES.get(message[1], "information")
+                self.notify(plain(message[0]), severity=severity, timeout=10 * MESSAGE_S, markup=False)
+            self._notified = message
 
-    def _paste(self, text: str) -> None:
-        """Type pasted text into an open text field. It is never treated as commands."""
-        if isinstance(self.dialog, Prompt | Picker):
-            for character in " ".join(text[:MAX_TYPED].split()):
-                self.dialog.type(character)
-
-    def _press(self, key: str) -> None:
-        command = self.keymap.commands.get(key)
-        if _is_too_small(self.canvas.sheet) and command not in ("quit", "suspend"):
-            return  # It would act on what cannot be seen.
-        if not (self.dialog and self.dialog.type(key)) and command:
-            self.perform(command)
+    def _use_theme(self, name: str) -> None:
+        self.look = load_theme(name)
+        self._line_filters = [ThemeColours(self.look), *[AsciiOnly()] * self._ascii]
+        self.register_theme(theme := textual_theme(self.look))
+        self.theme = theme.name
 
     def _show(self, view: View) -> None:
+        self.dismiss()
         self.view.close()
-        self.view, self.dialog, self.message = view, None, None
+        self.view, self.message = view, None
+        self.hold_keys(self.switch_screen(view) if len(self.screen_stack) > 1 else self.push_screen(view))
 
     def _launch(self, launch: LaunchRequest) -> None:
         def failed(error: KtuiError) -> None:
             self.do_home()
-            self.open(Pager(self, "That did not start", {"": str(error)}))
+            self.post(lambda: self.open(Pager(self, "That did not start", {"": str(error)})))
 
         self._wait_for(Opening(launch), failed)
 
@@ -205,13 +293,7 @@ class Ktui(App[None]):
             if not waiting.is_over:
                 failed(error)
 
-        self._show(waiting := LoadingScreen(self, opening))
-        # After the frame: reading a large study would share the interpreter with painting it.
-        self.call_after_refresh(self.queues.run, opening.wait, opened, refused)
-
-    def fail(self, error: BaseException) -> None:
-        self.failure = self.failure or error
-        self.exit()
+        self._show(waiting := LoadingScreen(self, opening, lambda: self.queues.run(opening.wait, opened, refused)))
 
     def _report(self, error: Exception) -> None:
         """Show an error that the user can act on as a message. Any other is a bug, and ends the app."""
@@ -220,15 +302,30 @@ class Ktui(App[None]):
         else:
             self.fail(error)
 
-    def _run(self, call: Callable[[], object], urgent: bool = True) -> None:
-        try:
-            call()
-        except Exception as error:
-            self._report(error)
-        self._stale = True
-        if urgent and not self._frame_asked:
-            # Keys that arrived together are all handled first, and share one frame.
-            self._frame_asked = self.call_later(self.paint)
+    async def _mounted(self) -> None:
+        """Wait for new screens and pages, and show each whole or not at all."""
+        if self._mounting:
+            with self.batch_update():
+                while self._mounting:
+                    await self._mounting.pop(0)
+                    if not self._mounting:
+                        await self._field_caught_up()
+                        self.paint()
+            self.screen.refresh()
+
+    async def _field_caught_up(self) -> None:
+        done = asyncio.Event()
+        if (field := self.focused) and field.call_later(done.set):
+            with contextlib.suppress(TimeoutError):  # The field was closed meanwhile.
+                await asyncio.wait_for(done.wait(), MESSAGE_S)
+
+    def _ask_for_frame(self) -> None:
+        """Keys that arrived together are all handled first, and share one frame."""
+        self._frame_asked = self._frame_asked or self.call_later(self.paint)
+
+    def _count_sent(self, size: int) -> None:
+        now = time.monotonic()
+        self._next_frame_at = min(max(self._next_frame_at, now) + size / LIVE_BYTES_PER_S, now + MOST_DELAY_S)
 
     def _tick(self) -> None:
         now = time.monotonic()
@@ -239,28 +336,4 @@ class Ktui(App[None]):
         if self.message and now > self._message_until:
             self.message, self._stale = None, True
         if now >= self._next_frame_at and (self._stale or now - self._drawn_at >= CLOCK_S - TICK_S / 2):
-            self.paint()
-
-    def paint(self) -> None:
-        self._stale = self._frame_asked = False
-        patch, self._drawn_at = self.canvas.patch(), time.monotonic()
-        self._next_frame_at = self._drawn_at + len(patch.encode()) / LIVE_BYTES_PER_S
-        if patch and self._terminal:
-            self._terminal.write(patch)
-            self._terminal.flush()
-
-    def _draw(self, sheet: Sheet) -> None:
-        if _is_too_small(sheet):
-            sheet.notice("ktui needs a window of at least {} by {}.".format(*SMALLEST))
-            return
-        try:
-            self.view.draw(sheet)
-            if self.dialog:
-                self.dialog.draw(sheet)
-        except Exception as error:
-            self.fail(error)
-
-
-def _is_too_small(sheet: Sheet) -> bool:
-    """Whether the window is too small to use. Before the first frame, when it has no width, it is not."""
-    return sheet.width > 0 and (sheet.width < SMALLEST[0] or sheet.height < SMALLEST[1])
+            self._ask_for_frame()

@@ -4,6 +4,9 @@ import os
 
 from ktui.core.formatting import milliseconds
 
+NOISE_SAMPLES = 5
+"""The fewest samples whose scatter is shown as noise."""
+
 
 def byte_size(count: float) -> str:
     return f"{count:.0f}" if count < 1024 else f"{count / 1024:.3g}K" if count < 1e6 else f"{count / 2**20:.3g}M"
@@ -11,6 +14,10 @@ def byte_size(count: float) -> str:
 
 def ratio_text(ratio: float) -> str:
     return f"{ratio:.2f}x" if ratio < 9.995 else f"{ratio:.1f}x" if ratio < 99.95 else f"{ratio:.0f}x"
+
+
+def error_text(error: float) -> str:
+    return f"{error:.1e}" if error else "0"
 
 
 def interval_text(low_ms: float, high_ms: float) -> str:

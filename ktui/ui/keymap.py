@@ -1,6 +1,7 @@
-"""The app's commands and their keys. The footer, the help, the palette and docs/keys.md are built from them.
+"""The app's commands and their keys. The bindings, footer, help, palette and docs/keys.md are built from them.
 
-A view carries out the command `NAME` with its method `do_NAME`. `python -m ktui.ui.keymap` prints docs/keys.md.
+A screen, page or dialog carries out the command `NAME` with its method `do_NAME`.
+`python -m ktui.ui.keymap` prints docs/keys.md.
 """
 
 import re
@@ -113,10 +114,10 @@ class Keymap:
                 if taken.setdefault(key, name) != name:
                     raise InputError(f"the key {key} is given to both {taken[key]} and {name}. Keep one.")
         self.commands |= taken
-        self._keys = {name: [key for key, owner in self.commands.items() if owner == name] for name in COMMANDS}
+        self.bound = {name: [key for key, owner in self.commands.items() if owner == name] for name in COMMANDS}
 
     def keys(self, name: str) -> list[str]:
-        return [SHORT_KEYS.get(key, key) for key in self._keys[name]]
+        return [SHORT_KEYS.get(key, key) for key in self.bound[name]]
 
     def key(self, name: str) -> str:
         """The key to show in a hint; for a command with no key, what to type in the palette."""

@@ -17,6 +17,10 @@ from ktui.ui.theme import chosen_theme
 
 SWITCH_S = 0.001
 """The thread switch interval. A key passes three threads, and waits this long at each while an analysis runs."""
+GC_THRESHOLDS = (5000, 5, 200)
+"""Frames make many short-lived objects. By default they would set off a full collection, of 50 ms, every few keys."""
+TEXTUAL_SETTINGS = {"ESCDELAY": "30", "TEXTUAL_FPS": "500", "TEXTUAL_DISABLE_KITTY_KEY": "1"}
+"""Read as Textual is imported. The app paces its own frames, so a high rate only shortens a key's wait for one."""
 
 
 def run_app(
@@ -33,8 +37,10 @@ def run_app(
     preferences = load_preferences()
     theme = chosen_theme(theme, preferences.theme)  # A bad one is refused before an engine starts.
     opening = Opening(launch) if launch else None
-    os.environ.setdefault("ESCDELAY", "30")  # Milliseconds; Textual reads it as it is imported.
+    for name, value in TEXTUAL_SETTINGS.items():
+        os.environ.setdefault(name, value)
     sys.setswitchinterval(SWITCH_S)
+    gc.set_threshold(*GC_THRESHOLDS)
     try:
         with bulk_load():
             from ktui.ui.app import Ktui
@@ -53,7 +59,7 @@ def run_app(
 
     with guarded_terminal():
         asyncio.run(run())
-    if exit_message := app.view.exit_message():
+    if exit_message := app.exit_message:
         print(plain(exit_message))
     if app.failure:
         raise app.failure

@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-from rich.color import ColorSystem
 from rich.errors import StyleSyntaxError
 from rich.style import Style
 
@@ -20,23 +19,15 @@ ROLES = (
 
 
 class Theme:
-    def __init__(self, name: str, styles: dict[str, Style], colours: ColorSystem) -> None:
-        self.name, self._styles, self._colours = name, styles, colours
+    def __init__(self, name: str, styles: dict[str, Style]) -> None:
+        self.name, self._styles = name, styles
         self._mixed: dict[str, Style] = {}
-        self._codes: dict[str, str] = {}
 
     def style(self, roles: str) -> Style:
         """The style for space-separated roles: each is applied over the one before, starting from `text`."""
         if roles not in self._mixed:
             self._mixed[roles] = Style.combine(self._styles[role] for role in ("text", *roles.split()))
         return self._mixed[roles]
-
-    def codes(self, roles: str) -> str:
-        """The escape sequence that switches to a style from any other."""
-        if roles not in self._codes:
-            opening = self.style(roles).render("\0", color_system=self._colours).partition("\0")[0]
-            self._codes[roles] = opening.replace("[", "[0;", 1) or "\x1b[0m"
-        return self._codes[roles]
 
 
 def theme_files() -> dict[str, Path]:
@@ -62,12 +53,12 @@ def chosen_theme(option: str | None, configured: str | None) -> str | None:
     return configured
 
 
-def load_theme(given: str, colours: ColorSystem = ColorSystem.EIGHT_BIT) -> Theme:
+def load_theme(given: str) -> Theme:
     """Load a theme by name or by path."""
     files = theme_files()
     if not (path := files.get(given) or Path(os.path.expanduser(given))).is_file():
         raise InputError(f"There is no theme {given}. {did_you_mean(given, files)}")
-    return Theme(path.stem, _read_styles(path), colours)
+    return Theme(path.stem, _read_styles(path))
 
 
 def _read_styles(path: Path) -> dict[str, Style]:

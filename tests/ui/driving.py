@@ -7,20 +7,18 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from textual import events
+from textual.binding import Binding
 
 from ktui.client.protocol import LaunchRequest
 from ktui.ui.app import Ktui
 from ktui.ui.model.loader import Opening
 from ktui.ui.screens.study import StudyScreen
+from scripts.screenshot import segments_of
 from tests.ui import fixed_study
 
 LARGE, SMALL = (120, 36), (80, 24)
 WAIT_FOR_GO = "while not __import__('os').path.exists('go'): __import__('time').sleep(0.01)"
 """A line for a problem file that holds up its start until the test makes a file."""
-
-
-def text_of(sheet):
-    return "".join("".join(row).rstrip() + "\n" for row in sheet.cells)
 
 
 class User:
@@ -37,10 +35,18 @@ class User:
 
     @property
     def screen(self):
+        return "".join("".join(segment.text for segment in line).rstrip() + "\n" for line in self.segments)
+
+    @property
+    def segments(self):
+        """Each line of the screen, as Textual composes it."""
         self.app.paint()
         if self.app.failure:
             raise self.app.failure
-        return text_of(self.app.canvas.sheet)
+        return segments_of(self.app)
+
+    def style_at(self, text):
+        return next(segment.style for line in self.segments for segment in line if text in segment.text)
 
     @property
     def rows(self):
@@ -52,13 +58,31 @@ class User:
         return re.search(r"^│[▸▼]..([0-9a-f]{8}) ", self.screen, re.MULTILINE)[1]
 
     async def press(self, *keys):
-        """All at once, as a slow link delivers them. Returns the screen after."""
-        for key in keys:
-            self.app.post_message(events.Key(key, key if len(key) == 1 else None))
-        handled = asyncio.Event()
-        self.app.call_later(handled.set)
-        await self.until(lambda: handled.is_set() or self.app.return_code is not None, pause_s=0.002)
+        """All at once, as a slow link delivers them, where the pilot would wait after each. Returns the screen."""
+        await self.send(*keys)
+        await self.painted()
         return self.screen
+
+    async def send(self, *keys):
+        for key in keys:
+            name = (
+                "comma" if key == "," else "space" if key == " " else next(iter(Binding.make_bindings([(key, "")]))).key
+            )
+            self.app.post_message(events.Key(name, " " if key == "space" else key if len(key) == 1 else None))
+        await self.turn_of(self.app.call_later)
+
+    async def turn_of(self, schedule):
+        done = asyncio.Event()
+        schedule(done.set)
+        await self.until(lambda: done.is_set() or self.app.return_code is not None, pause_s=0.001)
+
+    async def painted(self):
+        """Until the widgets are up to date, laid out and painted."""
+        for _ in range(2):
+            if self.app.return_code is None:
+                self.app.paint()
+                await self.turn_of(self.app.call_later)
+                await self.pilot.pause(0)
 
     async def enter(self, key, text):
         """Open a dialog, type into it and accept."""
@@ -66,8 +90,7 @@ class User:
 
     async def click(self, text):
         y, line = next((y, line) for y, line in enumerate(self.screen.splitlines()) if text in line)
-        x = line.index(text)
-        self.app.post_message(events.MouseDown(None, x, y, 0, 0, 1, False, False, False))
+        await self.pilot.click(offset=(line.index(text), y))
         return await self.press()
 
     async def until(self, condition, timeout_s=60, pause_s=0.05):
@@ -101,10 +124,11 @@ async def using(launch, size=LARGE, frozen_clock=False, **options):
     app = Ktui(launch and Opening(launch), **{"theme": "dark"} | options)
     if frozen_clock:
         app.now = lambda: fixed_study.NOW
-    async with app.run_test(size=size) as pilot:
+    async with app.run_test(size=size, notifications=True) as pilot:
         user = User(app, pilot)
         try:
             await user.until(lambda: launch is None or isinstance(app.view, StudyScreen))
+            await user.painted()
             yield user
         finally:
             if isinstance(app.view, StudyScreen):

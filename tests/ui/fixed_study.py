@@ -71,7 +71,8 @@ def trial(rng, config, shape, speed=1.0, **more):
         "spill_bytes": 48 * (config["BM"] == 256 and config["TM"] == 8),
         "shared_bytes": 4 * config["BK"] * (config["BM"] + config["BN"]),
         "occupancy": min(32 / registers, 1),
-        "max_rel_error": 2.1e-6,
+        "max_rel_error": 2.1e-6 * config["BK"] / 8 * (1 + config["TM"] * config["TN"] % 7),
+        "max_abs_error": 3e-5 * config["BK"] / 8,
     }
     return e.Trial(id, shape.key, config, samples_ms=samples(rng, ms, 40), metrics=metrics, **more)
 

@@ -1,19 +1,18 @@
-"""Themes, keys of one's own, the action table, and the patches that carry frames to the terminal."""
+"""Themes, keys of one's own, the table of commands, and measuring text."""
 
 import random
 import re
 
-import pyte
 import pytest
 from rich.color import ColorType
 
 from ktui.core.errors import InputError
 from ktui.ui.config import config_folder, load_preferences
 from ktui.ui.keymap import COMMANDS, Keymap, reference
+from ktui.ui.text import clip, fold, width_of, wrap
 from ktui.ui.theme import ROLES, chosen_theme, load_theme, theme_files
-from ktui.ui.widgets.cell_grid import Sheet, width_of, wrap
 from tests.support import ROOT
-from tests.ui.driving import SMALL, text_of, viewing
+from tests.ui.driving import SMALL, viewing
 
 
 def configure(text, name="config.toml"):
@@ -31,7 +30,7 @@ def test_no_two_commands_share_a_key():
 
 async def test_every_command_is_carried_out_and_is_in_the_help(tmp_path):
     async with viewing(tmp_path / "study", (120, 50)) as user:
-        assert [name for name in COMMANDS if not user.app._handler(name)] == []
+        assert [name for name in COMMANDS if not user.app.handler(name)] == []
         screen = await user.press("?")
         assert [command.name for command in COMMANDS.values() if command.summary not in screen] == []
 
@@ -98,9 +97,10 @@ def test_the_option_counts_before_no_color_and_that_before_the_configuration(mon
 async def test_a_reverse_video_cursor_leaves_bars_alone(tmp_path, theme):
     async with viewing(tmp_path / "study", SMALL, theme=theme) as user:
         await user.press("5")
-        y, line = next(pair for pair in enumerate((await user.settle()).splitlines()) if "▸ TM" in pair[1])
-        styles = [user.app.canvas.look.style(roles) for roles in user.app.canvas.sheet.roles[y]]
-        assert styles[line.index("TM")].reverse and not styles[line.index("▆")].reverse
+        await user.sees("▸ TM")
+        line = next(line for line in user.segments if any("▸" in segment.text for segment in line))
+        reversed_text = "".join(segment.text for segment in line if segment.style.reverse)
+        assert reversed_text.split() == ["▸", "TM"]
 
 
 def test_wrapping_counts_cells_and_loses_nothing():
@@ -127,28 +127,25 @@ async def test_a_theme_of_ones_own_can_be_picked(tmp_path):
     configure("base = 'light'\n[styles]\ngood = 'magenta'", "themes/mine.toml")
     async with viewing(tmp_path / "study") as user:
         await user.press("T", "G", "enter")
-        look = user.app.canvas.look
+        look = user.app.look
         assert look.style("good").color.name == "magenta" and look.style("bad") == load_theme("light").style("bad")
+        await user.settle()
+        assert user.style_at("2.987 ms").color.name == "magenta"
+        assert {segment.style.bgcolor.number for segment in user.segments[3]} == {231}, "frames are on its background"
 
 
 def test_text_is_clipped_and_wide_characters_are_never_split():
-    sheet = Sheet(6, 3)
-    sheet.put(0, 0, "漢字漢字")
-    sheet.put(0, 1, "漢字漢")
-    sheet.put(1, 1, "ab")
-    sheet.part(4, 2, 9, 9).put(0, 0, "a\nb\x1b[2Jc")
-    assert text_of(sheet) == "漢字…\n ab 漢\n    a…\n"
+    def text(line):
+        return "".join(text for text, _ in line)
+
+    assert text(clip([("漢字漢字", "text")], 6)) == "漢字… "
+    assert text(clip([("a\nb\x1b[2Jc", "text"), ("d", "dim")], 2)) == "a…"
+    assert list(map(text, fold([("a漢", "text"), ("字b", "dim")], 4))) == ["a漢", "字b"]
 
 
-async def test_patches_add_up_to_the_frame_and_an_unchanged_one_costs_nothing(tmp_path):
-    rng, terminal = random.Random(0), pyte.Screen(*SMALL)
-    async with viewing(tmp_path / "study", SMALL) as user:
-        canvas, stream = user.app.canvas, pyte.Stream(terminal)
-        canvas.sheet = Sheet(*SMALL)
-        for command in rng.choices(["down", "right", "next_page", "next_shape", "help", "back", "page_down"], k=60):
-            user.app.perform(command)
-            user.app.show_message("".join(rng.choices("漢a é", k=9)))
-            stream.feed(canvas.patch())
-            assert [line.rstrip() for line in terminal.display] == text_of(canvas.sheet).splitlines()
-        await user.settle()
-        assert canvas.patch() == ""
+async def test_a_remapped_letter_is_still_typed_in_a_prompt_and_a_remapped_chord_still_works_there(tmp_path):
+    keymap = Keymap({"down": "n", "back": "ctrl+g", "filter": ",", "up": ""})
+    async with viewing(tmp_path / "study", keymap=keymap) as user:
+        assert "> n > 3" in await user.press(",", *"n > 3")
+        await user.press("ctrl+g", "n", "n", "k", "j")
+        assert user.app.dialog is None and user.cursor == user.rows[3]

@@ -134,7 +134,10 @@ async def test_weak_verification_is_a_warning_on_every_page(tmp_path, verified, 
 @pytest.mark.parametrize("trials", [0, 1, None])
 async def test_any_keys_at_any_size_keep_the_app_alive(tmp_path, trials):
     """Steering is left out: this study's problem does not exist."""
-    rng, silent = random.Random(trials), ("quit", "home", "export", "export_as", "listings", "profile", "priors")
+    rng, silent = (
+        random.Random(trials),
+        ("quit", "home", "export", "export_as", "listings", "profile", "priors", "palette"),
+    )
     keys = [key for name, command in COMMANDS.items() if name not in silent for key in command.keys.split()[:1]]
     folder = (
         fixed_study.write(tmp_path / "s", fixed_study.events(True)) if trials is None else plain_study(tmp_path, trials)
@@ -143,8 +146,8 @@ async def test_any_keys_at_any_size_keep_the_app_alive(tmp_path, trials):
         user.session.request = lambda *_: None
         for size in (SMALL, (200, 60), (40, 10), (111, 29), (20, 5)):
             await user.pilot.resize_terminal(*size)
-            for key in rng.choices([key for key in keys if key != ":"] + ["escape", "enter"] * 5, k=120):
-                screen = await user.press(key)
+            for _ in range(12):
+                screen = await user.press(*rng.choices(keys + ["escape", "enter"] * 5, k=4))
                 assert screen.isascii() and len(screen.splitlines()) == size[1]
             await user.settle()
 

@@ -1,6 +1,10 @@
-"""The main screens, from a fixed log. After a change that is meant: KTUI_SNAPSHOTS=write pytest tests/ui -k snapshot"""
+"""The main screens, from a fixed log: the text, then a letter for each cell's style, then what the letters mean.
+
+After a change that is meant: KTUI_SNAPSHOTS=write pytest tests/ui -k snapshot
+"""
 
 import os
+import string
 from pathlib import Path
 
 import pytest
@@ -20,10 +24,26 @@ SEARCHING = {
     "edit": ["escape", "n", "l"],
     "exclude-rule": ["escape", "X", *"TM == 2"],
     "help": ["escape", "?"],
+    "palette": ["escape", ":", *"exp"],
     "quit": ["escape", "q"],
 }
 FINISHED = {"final": ["j"], "schedule": ["2"], "shapes": ["6"], "history": ["7"]}
+LETTERS = "-." + string.ascii_letters
 sizes = pytest.mark.parametrize("size", [LARGE, SMALL], ids=["120x36", "80x24"])
+
+
+def picture(user):
+    letters, lines = {}, []
+    for line in user.segments:
+        cells = ""
+        for text, style, _ in line:
+            for character in text:
+                shown = style.background_style if character == " " and not style.reverse else style
+                flags = [flag for flag in ("bold", "dim", "reverse", "underline") if getattr(shown, flag)]
+                name = " ".join([*flags, shown.color.name if shown.color else "blank", "on", shown.bgcolor.name])
+                cells += letters.setdefault(name, LETTERS[len(letters)])
+        lines.append(cells)
+    return "\n".join([user.screen, *lines, "", *(f"{letter} {name}" for name, letter in letters.items()), ""])
 
 
 def check(name, size, screen):
@@ -40,7 +60,10 @@ async def test_study(tmp_path, size, finished):
         user.session.study.folder = Path("sgemm")
         for name, keys in (FINISHED if finished else SEARCHING).items():
             await user.press(*keys)
-            check(name, size, await user.settle())
+            if name == "palette":
+                await user.until(lambda: "Export in a format" in user.screen and "Pin or unpin" not in user.screen)
+            await user.settle()
+            check(name, size, picture(user))
 
 
 @sizes
@@ -54,4 +77,5 @@ async def test_home(tmp_path, size, monkeypatch):
         path.write_text(f'"""{about}"""\nimport ktui\nproblem = ktui.Problem()\n')
     async with using(None, size, frozen_clock=True) as user:
         await user.sees("Examples")
-        check("home", size, await user.press("j", "j"))
+        await user.press("j", "j")
+        check("home", size, picture(user))

@@ -15,7 +15,7 @@ from ktui.core.schedule import schedule_id
 from ktui.core.study.events import Pruned, Steered, Trial
 from ktui.storage.event_log import read_events
 from tests.toy import ENDLESS, edit, write_toy
-from tests.ui.driving import WAIT_FOR_GO, using
+from tests.ui.driving import SMALL, WAIT_FOR_GO, using
 
 QUICK = {"strategy": "random", "samples": 3, "final_samples": 9, "finalists": 2}
 
@@ -155,8 +155,9 @@ async def test_failures_are_grouped_and_one_key_excludes_their_pattern(tmp_path)
         await user.sees("excluded US == 800")
         assert {config["US"] for config in await next_trials(user)} == {100}
         await user.press("1", "b", "v")
-        assert "#define US 100" in await user.sees("Assembly")
-        assert ".text" in await user.press("l")
+        assert "#define US" not in await user.sees("Assembly") and "double end = now_us()" in user.screen
+        assert user.style_at("double").color != user.style_at("now_us").color, "it is highlighted"
+        assert ".text" in await user.press("l") and "#define US 100" in await user.press("l")
         assert "Nsight Compute profiles CUDA kernels only" in await user.press("escape", "N")
 
 
@@ -178,6 +179,21 @@ async def test_a_key_acts_on_advice(tmp_path):
         assert user.state.revision.statuses["compile_error"] > 0
 
 
+async def test_values_are_added_by_the_advice_and_by_the_editor_and_undone(tmp_path):
+    async with using(launch(tmp_path, space={"US": [400, 800, 1600], "TAG": [0]}, default=None), SMALL) as user:
+        await user.sees("a add 200 to US: The best has the smallest US, 400.")
+        await user.press("a")
+        await user.until(lambda: user.session.best.config["US"] == 200 and user.session.phase == "finished")
+        assert "not of the kind" in await user.press("n", "+", *"fast", "enter")
+        assert "Trying it adds US=100 to the space" in await user.press("escape", *"100", "enter")
+        await user.press("enter")
+        await user.until(lambda: user.session.best.config["US"] == 100 and user.session.phase == "finished")
+        assert sorted(stored(user).revision.problem.knobs["US"]) == [100, 200, 400, 800, 1600]
+        await user.press("u")
+        await user.until(lambda: 100 not in user.session.problem.knobs["US"])
+        assert "off-space" in await user.settle() and user.session.best.config["US"] == 200
+
+
 async def test_the_edit_loop_with_a_broken_a_faster_and_a_slower_edit(tmp_path):
     async def tune_edit(name, old, new, outcome):
         edit(tmp_path / name, old, new)
@@ -190,8 +206,10 @@ async def test_the_edit_loop_with_a_broken_a_faster_and_a_slower_edit(tmp_path):
         assert "SyntaxError" in await tune_edit("toy.py", "def args", "def def args", "no result is lost")
         assert stored(user).finished and len(stored(user).revisions) == 1
         await user.press("escape")
+        user.app.message = None
+        assert "The edit did not load" in await user.settle() and "SyntaxError" in user.screen
         edit(tmp_path / "toy.py", "def def args", "def args")
-        await user.until(lambda: not user.session.edited)
+        await user.until(lambda: not user.session.edited and "did not load" not in user.screen)
         await tune_edit("toy.c", "(US)", "(US / 4)", "revision 2 is kept")
         await tune_edit("toy.c", "(US / 4)", "(US +)", "No schedule passed")
         await tune_edit("toy.c", "(US +)", "(US * 2)", "revision 4 is reverted")
@@ -206,7 +224,7 @@ async def test_a_restart_that_hangs_shows_its_step_and_can_be_stopped(tmp_path):
         edit(tmp_path / "toy.py", "def args(rng, n):", f"def args(rng, n):\n    {WAIT_FOR_GO}")
         await user.sees("toy.py changed")
         await user.press("R")
-        await user.until(lambda: "Starting the new revision: " in user.screen and "`args`" in user.screen)
+        await user.until(lambda: "Loading the edit: " in user.screen and "`args`" in user.screen)
         await user.press("Z")
         await user.until(lambda: user.app.queues.is_idle("engine") and not user.session.study.engine)
         assert len(stored(user).revisions) == 1

@@ -112,8 +112,8 @@ async def test_a_re_time_s_verdict_is_still_there_after_attaching_again(tmp_path
 
 async def test_only_the_rows_in_view_are_drawn_and_a_burst_is_sorted_in_without_a_rebuild(tmp_path, monkeypatch):
     drawn, keyed = [], []
-    draw_row, key_of = Table._draw_row, row_index.RowIndex._key_of
-    monkeypatch.setattr(Table, "_draw_row", lambda *given: drawn.append(given[2]) or draw_row(*given))
+    draw_row, key_of = Table._row_line, row_index.RowIndex._key_of
+    monkeypatch.setattr(Table, "_row_line", lambda *given: drawn.append(given[1]) or draw_row(*given))
     monkeypatch.setattr(row_index.RowIndex, "_key_of", lambda *given: keyed.append(given[-1]) or key_of(*given))
     async with using(plain_study(tmp_path, 400), SMALL) as user:
         await user.press("pagedown", "pagedown", "pagedown")

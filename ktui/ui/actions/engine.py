@@ -9,24 +9,25 @@ from ktui.client.options import settings_from
 from ktui.client.priors import matching_studies
 from ktui.client.protocol import LaunchRequest
 from ktui.client.start_or_attach import StartOrAttach
-from ktui.core.errors import InputError
+from ktui.core.errors import InputError, KtuiError
 from ktui.core.states import Phase, StopReason
 from ktui.core.study.actions import Finish, Pause
 from ktui.core.study.results import ENDINGS
 from ktui.core.study.revision_verdict import verdict
 from ktui.storage.catalog import StudySummary
-from ktui.ui.modals.base import Choice, Question
+from ktui.ui.modals.question import Choice, Question
 from ktui.ui.model.session import Session
-from ktui.ui.widgets.base import View
-from ktui.ui.widgets.cell_grid import Span
+from ktui.ui.shell import Commands
+from ktui.ui.text import Span
 
 OFFER_UNTIL_TRIALS = 40
 
 
-class EngineControls(View):
+class EngineControls(Commands):
     def __init__(self, session: Session) -> None:
         self._session, self._shell, self._study = session, session.shell, session.study
         self._matches: list[StudySummary] = []
+        self._is_stopping = False
         if session.activity and not session.state.settings.priors:
             self._find_priors(lambda: None)
 
@@ -39,9 +40,12 @@ class EngineControls(View):
         phase, stopped, resume = session.phase, session.state.stopped, key("resume")
         if session.starter:
             return "", "text"
+        if session.start_error:
+            what = "The edit did not load" if session.edited else "The engine did not start"
+            return f"{what}; {resume} tries again. {' '.join(session.start_error.split())}", "bad"
         if session.edited:
             names = ", ".join(Path(path).name for path in session.edited)
-            return f"{names} changed. {resume} tunes it as a new revision, from these leaders.", "strong warn"
+            return f"{names} changed. {resume} tunes it, from these leaders.", "strong warn"
         if phase == Phase.DEAD:
             detail = session.error or "Its finished trials are safe."
             return f"The engine died. {detail} {resume} resumes the search.", "bad"
@@ -88,7 +92,7 @@ class EngineControls(View):
         if self._session.starter:
             raise InputError("The engine is starting already.")
         if session.edited or session.activity is None:
-            self._restart("starting the new revision" if session.edited else "resuming")
+            self._restart("loading the edit" if session.edited else "resuming")
         elif session.phase == Phase.PAUSED:
             self.do_pause()
         else:
@@ -142,13 +146,18 @@ class EngineControls(View):
             session.starter = StartOrAttach(LaunchRequest(str(self._study.folder), options=settings_from(options)))
             try:
                 session.starter.wait()
+            except KtuiError as error:
+                if not self._is_stopping:
+                    session.start_error = str(error)
+                raise
             finally:
                 session.starter = None
 
-        session.error = ""
+        session.error, session.start_error, self._is_stopping = "", "", False
         session.request(lambda: f"{doing}: {starter.step}" if (starter := session.starter) else doing, work)
 
     def _stop(self) -> None:
+        self._is_stopping = True
         if starter := self._session.starter:  # A start that hangs would hold up the request behind it.
             self._shell.queues.run(starter.cancel)
         self._session.request("stopping", self._study.stop)

@@ -2,8 +2,7 @@
 
 import json
 import os
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -12,13 +11,14 @@ from ktui.core.errors import InputError
 from ktui.core.schedule import defines
 from ktui.formats.export import FORMATS, HOLD_ONE_SHAPE, export
 from ktui.formats.files import write_whole
-from ktui.ui.modals.base import Choice, Field, Pager, Prompt, Question, copy
+from ktui.ui.modals.pager import Pager, Section, copy
+from ktui.ui.modals.prompt import Prompt
+from ktui.ui.modals.question import Choice, Question
+from ktui.ui.model.listings import listing_sections
 from ktui.ui.model.session import PROFILE_QUEUE, Row, Session, name_of
-from ktui.ui.widgets.cell_grid import Line, wrap
+from ktui.ui.text import Line, wrap
 
 SUFFIXES = {"csv": ".csv", "header": ".h", "defines": ".defines.h", "triton": ".triton.py"}
-SASS_MARGINS = re.compile(r"^ {8}(/\*\w+\*/) {12}", re.MULTILINE)
-"""The margins of a SASS listing, which are cut because most instructions would wrap at 80 columns."""
 
 
 def export_path(session: Session, format: str) -> Path:
@@ -48,8 +48,10 @@ def export_as(session: Session) -> None:
         def accept(text: str) -> None:
             export_to(session, format, _path(text))
 
-        field = Field(str(export_path(session, format)), selected=True)
-        session.shell.open(Prompt(session.shell, f"Export {format} to", accept, preview, field, "export"))
+        start = str(export_path(session, format))
+        session.shell.open(
+            Prompt(session.shell, f"Export {format} to", accept, preview, "export", start, selected=True)
+        )
 
     choices = [Choice(name, partial(ask_where, name)) for name in FORMATS]
     session.shell.open(Question(session.shell, "Export as", choices))
@@ -65,9 +67,9 @@ def copy_json(session: Session, rows: list[Row]) -> None:
 
 
 def show_listings(session: Session, rows: list[Row]) -> None:
-    def work() -> dict[str, str]:
+    def work() -> Mapping[str, Section]:
         found = listings(session.problem, rows[0].config, session.state.revision.fields[rows[0].shape])
-        return {title: SASS_MARGINS.sub(r"\1", text) if title == "SASS" else text for title, text in found.items()}
+        return listing_sections(session.problem, found)
 
     _read_later(session, f"Schedule {rows[0].id[:8]}", "Compiling…", work)
 
@@ -95,11 +97,16 @@ def profile(session: Session, rows: list[Row]) -> None:
 
 
 def _read_later(
-    session: Session, title: str, meanwhile: str, work: Callable[[], dict[str, str]], queue: str = ""
+    session: Session, title: str, meanwhile: str, work: Callable[[], Mapping[str, Section]], queue: str = ""
 ) -> None:
-    pager = Pager(session.shell, title, {"": meanwhile})
-    session.shell.open(pager)
-    session.shell.queues.run(work, pager.replace, lambda error: pager.replace({"": str(error)}), queue)
+    shell = session.shell
+
+    def show(sections: Mapping[str, Section]) -> None:
+        if shell.dialog is waiting:
+            shell.open(Pager(shell, title, sections))
+
+    shell.open(waiting := Pager(shell, title, {"": meanwhile}))
+    shell.queues.run(work, show, lambda error: show({"": str(error)}), queue)
 
 
 def _path(text: str) -> Path:

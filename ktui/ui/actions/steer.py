@@ -1,6 +1,7 @@
 """The commands that steer a search (pin, exclude, hold, re-time, extend), with their dialogs."""
 
 import random
+import re
 from functools import partial
 
 from ktui.client.selectors import held_values
@@ -11,10 +12,12 @@ from ktui.core.formatting import clock, counted, milliseconds
 from ktui.core.schedule import Config, describe, schedule_id
 from ktui.core.study import actions as a
 from ktui.core.study.settings import STRATEGIES, parse_duration
-from ktui.ui.modals.base import Choice, Field, Picker, Prompt, Question
+from ktui.core.study.steering import ERRORS
+from ktui.ui.modals.prompt import Prompt
+from ktui.ui.modals.question import Choice, Picker, Question
 from ktui.ui.model.session import ENGINE_QUEUE, Row, Session, name_of
-from ktui.ui.widgets.cell_grid import Line, flow, wrap
-from ktui.ui.widgets.trial_table.columns import is_excluded
+from ktui.ui.text import Line, flow, wrap
+from ktui.ui.widgets.trial_table.columns import ERROR_COLUMNS, is_excluded
 
 PREVIEWED_TRIALS, PREVIEWED_SPACE, PREVIEWED_ROWS = 2000, 500, 5
 STRATEGY_SUMMARIES = {
@@ -35,6 +38,8 @@ def describe_action(action: a.Action) -> str:
             return f"{'exclude' if on else 'allow'} {rule}"
         case a.Hold(knob, values):
             return f"hold {knob} at {', '.join(map(str, values))}" if values else f"release {knob}"
+        case a.Widen(knob, values):
+            return f"add {', '.join(map(str, values))} to {knob}"
         case a.Retime(ids, _):
             return f"re-time {name_of(ids)}"
         case a.Try([], _, retry):
@@ -110,19 +115,27 @@ def exclude_by_rule(session: Session, suggested: str) -> None:
     drawn: list[Config] = [{k: draw(v) for k, v in session.problem.knobs.items()} for _ in range(PREVIEWED_SPACE)]
     valid = [config for config in drawn if revision.allows(config, fields)]
 
+    errors = [name for name in ERRORS if session.fastest and name in session.fastest.errors]
+    names = [*session.problem.knobs, *fields, *errors]
+    headings = {heading: name for heading, name in ERROR_COLUMNS.items() if heading not in names}
+
+    def as_rule(text: str) -> str:
+        """The table's headings for errors stand for their full names."""
+        return re.sub(r"""'[^']*'|"[^"]*"|\w+""", lambda word: headings.get(word[0], word[0]), text)
+
     def preview(text: str, width: int) -> list[Line]:
-        if not text:
+        if not (text := as_rule(text)):
             how = "Schedules that meet the condition are never proposed, raced or exported."
-            return [*wrap(how, width), [], *_knob_list(session, width)]
+            return [*wrap(how, width), [], *_knob_list(session, width), *wrap("  ".join(errors), width)]
         validate_action(state, a.ExcludeRule(text))
         holds = parse(text).holds
-        found = [candidate for candidate in seen if holds(fields | candidate.config)]
+        found = [candidate for candidate in seen if holds(candidate.errors | fields | candidate.config)]
         among = f"the fastest {len(seen):,}" if len(seen) < len(tried) else f"{len(seen):,} tried"
         summary = f"Matches {len(found):,} of {among} ({sum(not c.ok for c in found):,} failed)"
-        if len(valid) >= 20:
+        if len(valid) >= 20 and not set(ERRORS) & set(parse(text).names):
             summary += f", and about {sum(holds(fields | config) for config in valid) / len(valid):.0%} of the space"
         lines = wrap(f"{summary}.", width, "strong")
-        if session.best and holds(fields | session.best.config):
+        if session.best and holds(session.best.errors | fields | session.best.config):
             lines += wrap("That includes the best.", width, "warn")
         for c in found[:PREVIEWED_ROWS]:
             outcome = (f"{milliseconds(c.median_ms):>7} ms", "text") if c.ok else (f"{'failed':>10}", "bad")
@@ -130,9 +143,20 @@ def exclude_by_rule(session: Session, suggested: str) -> None:
         return lines
 
     def accept(text: str) -> None:
-        session.steer(validate_action(state, a.ExcludeRule(text)), f"Excluded every schedule with {text}.")
+        rule = as_rule(text)
+        session.steer(validate_action(state, a.ExcludeRule(rule)), f"Excluded every schedule with {rule}.")
 
-    session.shell.open(Prompt(session.shell, "Exclude by rule", accept, preview, Field(suggested), "exclude"))
+    session.shell.open(
+        Prompt(
+            session.shell,
+            "Exclude by rule",
+            accept,
+            preview,
+            "exclude",
+            suggested,
+            names=[*names, *(h for h in headings if headings[h] in errors)],
+        )
+    )
 
 
 def hold(session: Session, knob: str) -> None:
@@ -147,8 +171,18 @@ def hold(session: Session, knob: str) -> None:
         message = f"Will {describe_action(read(text))}." if "=" in text else how
         return [*wrap(message, width), [], *_knob_list(session, width)]
 
-    field, shell = Field(f"{knob}=" if knob else ""), session.shell
-    shell.open(Prompt(shell, "Hold a knob", lambda text: steer(session, read(text)), preview, field, "hold"))
+    start, shell = f"{knob}=" if knob else "", session.shell
+    shell.open(
+        Prompt(
+            shell,
+            "Hold a knob",
+            lambda text: steer(session, read(text)),
+            preview,
+            "hold",
+            start,
+            names=session.problem.knobs,
+        )
+    )
 
 
 def extend(session: Session) -> None:
@@ -168,8 +202,12 @@ def extend(session: Session) -> None:
             lines = wrap(f"Will {describe_action(action)}{instead}.", width)
         return lines + wrap("A number of trials, such as 100, or a time, such as 30s or 5m.", width, "dim")
 
-    field, shell = Field("1m" if session.state.budget.seconds else "100", selected=True), session.shell
-    shell.open(Prompt(shell, "Add to the budget", lambda text: steer(session, read(text)), preview, field, "add"))
+    start, shell = "1m" if session.state.budget.seconds else "100", session.shell
+    shell.open(
+        Prompt(
+            shell, "Add to the budget", lambda text: steer(session, read(text)), preview, "add", start, selected=True
+        )
+    )
 
 
 def change_strategy(session: Session) -> None:

@@ -1,16 +1,22 @@
 """The dialog that compares schedules side by side, each against the first."""
 
+from collections.abc import Iterable
 from functools import partial
+
+from textual.geometry import Size
+from textual.widget import Widget
 
 from ktui.core.formatting import milliseconds
 from ktui.core.statistics import median_interval
 from ktui.core.study.revision import Candidate
 from ktui.ui.actions.steer import retime
-from ktui.ui.modals.base import FRAME, Text, panel
+from ktui.ui.modals.dialog import KeyedDialog
 from ktui.ui.model.session import Session
 from ktui.ui.pages.schedule import VERDICT_ROLES
-from ktui.ui.widgets.cell_grid import Line, Sheet, cells_in, fit, flow, wrap
-from ktui.ui.widgets.charts import draw_samples
+from ktui.ui.shell import Handler
+from ktui.ui.text import BLANK, Line, cells_in, fit, flow, wrap
+from ktui.ui.widgets.charts import SamplesChart, Series
+from ktui.ui.widgets.text_view import TextView
 from ktui.ui.widgets.trial_table.columns import columns
 
 ROLES = ("good", "second", "accent", "pin")
@@ -18,30 +24,44 @@ MOST_COMPARED = len(ROLES)
 CELL = 12
 
 
-class CompareDialog(Text):
+class CompareDialog(KeyedDialog):
+    hints = (("retime", "race them"), ("back", "close"))
+
     def __init__(self, session: Session, field: list[Candidate]) -> None:
-        self._session, self._field = session, field
+        super().__init__(session.shell, "Compare")
+        self._session, self._compared = session, field
+        self._text, self._chart = TextView(), SamplesChart(self._series)
         self.do_retime = partial(retime, session, list(field))
 
-    def draw(self, sheet: Sheet) -> None:
-        session = self._session
-        if not (field := list(filter(None, map(session.latest, self._field)))):
+    def body(self) -> Iterable[Widget]:
+        return self._text, self._chart
+
+    def handler(self, command: str) -> Handler | None:
+        return super().handler(command) or self._text.handler(command)
+
+    def note(self) -> str:
+        return "  ".join(filter(None, [self._text.more, self._session.timing_label]))
+
+    def measure(self, room: Size) -> tuple[int, int]:
+        session, width = self._session, min(74 if room.width < 104 else 100, room.width)
+        if not (field := list(filter(None, map(session.latest, self._compared)))):
             session.shell.post(session.shell.dismiss)  # Another viewer has opened a new revision.
-            return
-        self._field = field
-        width = min(74 if sheet.width < 110 else 100, sheet.width - FRAME)
-        lines = [*self._verdicts(width), [], *self._figures(width)]
-        height = len(field) * 3 + 2 if sheet.height > 30 else len(field) + 1 if sheet.height >= 20 else 0
-        hints = [("retime", "race them"), ("back", "close")]
-        inside = panel(sheet, session.shell, "Compare", (width, len(lines) + height + 1), hints, session.timing_label)
-        text, picture = inside.above(inside.height - height)
-        self.show(text, lines)
-        series = [(c.id[:8], session.timed(c).samples_ms, role) for c, role in zip(field, ROLES, strict=False)]
-        draw_samples(picture, series)
+            return width, 1
+        self._compared = field
+        lines = [*self._verdicts(width), BLANK, *self._figures(width)]
+        self._chart.styles.height = height = (
+            len(field) * 3 + 2 if room.height > 26 else len(field) + 1 if room.height >= 16 else 0
+        )
+        self._text.set_lines(lines, room.height - height)
+        return width, len(lines) + height + 1
+
+    def _series(self) -> list[Series]:
+        pairs = zip(self._compared, ROLES, strict=False)
+        return [(c.id[:8], self._session.timed(c).samples_ms, role) for c, role in pairs]
 
     def _verdicts(self, width: int) -> list[Line]:
-        first, lines, apart = self._field[0], list[Line](), []
-        for candidate in self._field[1:]:
+        first, lines, apart = self._compared[0], list[Line](), []
+        for candidate in self._compared[1:]:
             versus, raced = self._session.versus(candidate, first)
             link = {"tied": "with", "unclear": "against"}.get(versus.verdict, "than")
             verdict = (versus.verdict.upper(), f"strong {VERDICT_ROLES[versus.verdict]}")
@@ -55,7 +75,7 @@ class CompareDialog(Text):
 
     def _figures(self, width: int) -> list[Line]:
         """The table of knobs and figures. Knobs with the same value in every schedule share one line."""
-        session, field = self._session, self._field
+        session, field = self._session, self._compared
         intervals = [median_interval(session.timed(candidate).samples_ms) for candidate in field]
         rows: list[tuple[str, list[str], str]] = []
         shared = []
@@ -63,7 +83,7 @@ class CompareDialog(Text):
             cells = [column.text(candidate) for candidate in field]
             if column.is_knob and len(set(cells)) == 1:
                 shared.append(f"{column.name}={cells[0]}")
-            elif column.figure not in ("id", "ratio", "trial"):
+            elif column.figure not in ("id", "ratio", "trial", "abs_err"):
                 rows.append((column.name, cells, "strong" if column.is_knob else "text"))
             if column.figure == "ms" and all(len(session.timed(candidate).samples_ms) > 1 for candidate in field):
                 rows.append(("95% CI from", [milliseconds(low) for low, _ in intervals], "dim"))

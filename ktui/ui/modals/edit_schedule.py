@@ -1,47 +1,92 @@
 """The dialog that edits a schedule's knobs and queues the result as the next trial."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
-from ktui.client.validate_action import validate_action
+from textual import events
+from textual.geometry import Size
+from textual.widget import Widget
+
+from ktui.client.validate_action import validate_action, widenings
 from ktui.core.errors import InputError
 from ktui.core.expression import parse
-from ktui.core.schedule import Config, Value, schedule_id
+from ktui.core.schedule import Config, Value, parse_value, schedule_id
 from ktui.core.study.actions import Try
-from ktui.ui.modals.base import panel
+from ktui.ui.modals.dialog import KeyedDialog
+from ktui.ui.modals.prompt import Prompt
 from ktui.ui.model.session import Session
-from ktui.ui.widgets.base import Rows
-from ktui.ui.widgets.cell_grid import Sheet, Span, cells_in, wrap
+from ktui.ui.shell import Handler
+from ktui.ui.text import BLANK, Line, Span, cells_in, fit, wrap
+from ktui.ui.widgets.cursor import Cursor
+from ktui.ui.widgets.panel import Card, Panel
+from ktui.ui.widgets.row_list import MARGIN, ListRow, RowList
 
-WIDTH = 68
+WIDTH = 72
 
 
-class ScheduleEditor(Rows):
-    hints = (("down", "knob"), ("right", "value"), ("open", "try it next"), ("back", "cancel"))
+class ScheduleEditor(Cursor, KeyedDialog):
+    hints = (("down", "knob"), ("right", "value"), ("extend", "other value"), ("open", "try it"), ("back", "cancel"))
 
     def __init__(self, session: Session, start: Config, show: Callable[[str], None]) -> None:
         """`show` is given the id of the schedule, to put the cursor on where it has a row already."""
+        super().__init__(session.shell, "Edit and try")
         self._session, self._start, self._show = session, start, show
-        self._knobs = {name: values for name, values in session.problem.knobs.items() if len(values) > 1}
-        self._config = {k: start[k] if start.get(k) in v else v[0] for k, v in session.problem.knobs.items()}
+        listed = session.problem.knobs
+        self._knobs = {name: listed[name] for name in sorted(listed, key=lambda name: len(listed[name]) == 1)}
+        self._config = {k: start[k] if start.get(k) in v else v[0] for k, v in listed.items()}
         self.count = len(self._knobs)
+        self._list = RowList(self, self._rows)
+        self._previewed: tuple[object, Span] = None, ("", "text")
 
-    def draw(self, sheet: Sheet) -> None:
-        inside = panel(sheet, self._session.shell, "Edit and try", (WIDTH, len(self._knobs) + 3), self.hints)
-        names, knobs = min(max(map(len, self._knobs), default=0), 28) + 2, list(self._knobs.items())
-        rows, below = inside.above(inside.height - 3)
-        for index, row in self.visible(rows, len(knobs)):
-            knob, values = knobs[index]
-            at, x = values.index(self._config[knob]), names
-            row.part(width=names - 1).put(0, 0, knob, "text" if values[at] == self._start.get(knob) else "second")
-            first = at
-            while first and sum(map(_width, values[first - 1 : at + 2])) < row.width - names:
-                first -= 1
-            for value in values[first : at + 20]:
-                row.part(x, 0, _width(value)).on_click(partial(self._set, index, knob, value))
-                x = row.put(x, 0, *((f"[{value}]", "key") if value == values[at] else (f" {value} ", "dim")))
-        text, role = self._preview()
-        below.part(y=1).lines(wrap(text, below.width, role))
+    def body(self) -> Iterable[Widget]:
+        return self._list, Panel(lambda width, _: Card([BLANK, *self._outcome(width)]), id="outcome")
+
+    def measure(self, room: Size) -> tuple[int, int]:
+        return WIDTH, len(self._knobs) + 3
+
+    def shortcut(self, key: str) -> Handler | None:
+        return partial(self._ask_for_value, key) if key.isdigit() else None
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        if (area := self._list.region).contains_point(event.screen_offset):
+            index, x = event.screen_y - area.y + self._list.scroll_offset.y, event.screen_x - area.x - MARGIN
+            for knob in list(self._knobs)[index : index + 1]:
+                for value, start in self._in_sight(knob, area.width - MARGIN):
+                    if start <= x < start + _width(value):
+                        self._config[knob] = value
+
+    def click(self, index: int) -> None:
+        self.move_to(index)
+
+    @property
+    def _names(self) -> int:
+        return min(max(map(cells_in, self._knobs), default=0), 28) + 2
+
+    def _in_sight(self, knob: str, width: int) -> list[tuple[Value, int]]:
+        """The values of a knob that fit, around the chosen one, and where each starts."""
+        values, x, found = self._knobs[knob], self._names, []
+        first = at = values.index(self._config[knob])
+        while first and sum(map(_width, values[first - 1 : at + 2])) < width - x:
+            first -= 1
+        for value in values[first : at + 20]:
+            found.append((value, x))
+            x += _width(value)
+        return found
+
+    def _rows(self, width: int) -> list[ListRow]:
+        rows: list[ListRow] = []
+        for knob in self._knobs:
+            chosen = self._config[knob]
+            name = (f"{fit(knob, self._names - 1)} ", "text" if chosen == self._start.get(knob) else "second")
+            values = [(f"[{v}]", "key") if v == chosen else (f" {v} ", "dim") for v, _ in self._in_sight(knob, width)]
+            rows.append([[name, *values]])
+        return rows
+
+    def _outcome(self, width: int) -> list[Line]:
+        if self._previewed[0] != (key := (dict(self._config), self._session.state.position)):
+            self._previewed = key, self._preview()
+        text, role = self._previewed[1]
+        return wrap(text, width, role)
 
     def _preview(self) -> Span:
         session, id = self._session, schedule_id(self._config)
@@ -49,26 +94,62 @@ class ScheduleEditor(Rows):
             return f"{id[:8]} has been tried: {session.time_text(tried) if tried.ok else tried.reason}.", "text"
         if pruned := session.state.revision.pruned.get((session.shape, id)):
             return f"{id[:8]} does not fit the device: {pruned.reason}.", "warn"
-        return (refusal, "bad") if (refusal := self._refusal()) else (f"{id[:8]} is new.", "good")
+        if refusal := self._refusal():
+            return refusal, "bad"
+        return f"{id[:8]} is new.{f' Trying it adds {added} to the space.' if (added := self._added()) else ''}", "good"
+
+    def _added(self) -> str:
+        return ", ".join(f"{w.knob}={w.values[0]}" for w in widenings(self._session.state, self._config))
 
     def _refusal(self) -> str:
         """Why the engine would refuse to try the schedule; empty if it would not."""
         session = self._session
         values = session.state.revision.fields[session.shape] | self._config
-        if broken := [rule for rule in session.problem.rules if not parse(rule).holds(values)]:
-            return f"This breaks the rule {broken[0]!r}."
         try:
+            if broken := [rule for rule in session.problem.rules if not parse(rule).holds(values)]:
+                return f"This breaks the rule {broken[0]!r}."
             validate_action(session.state, Try([self._config], session.shape))
         except InputError as error:
             return str(error)
         return ""
 
-    def _set(self, index: int, knob: str, value: Value) -> None:
-        self.index, self._config[knob] = index, value
-
     def move_across(self, step: int) -> None:
         for knob, values in list(self._knobs.items())[self.index : self.index + 1]:
             self._config[knob] = values[(values.index(self._config[knob]) + step) % len(values)]
+
+    def do_extend(self) -> None:
+        self._ask_for_value("")
+
+    def _ask_for_value(self, typed: str) -> None:
+        """Ask for a value of the current knob, listed or not, and then come back to this schedule."""
+        if not self._knobs:
+            return
+        session, knob = self._session, list(self._knobs)[self.index]
+
+        def read(text: str) -> Value:
+            if not text:
+                raise InputError(f"Type a value of {knob}. One that is not listed is added to the space.")
+            value = parse_value(text)
+            added = widenings(session.state, {knob: value})
+            listed = (v for v in session.state.revision.values[knob] if v == value or str(v) == str(value))
+            return added[0].values[0] if added else next(listed)
+
+        def preview(text: str, width: int) -> list[Line]:
+            value = read(text)
+            is_new = value not in session.problem.knobs[knob]
+            return wrap(f"{knob}={value} is {'not in the space yet' if is_new else 'in the space'}.", width)
+
+        def reopen(value: Value) -> None:
+            editor, values = ScheduleEditor(session, self._start, self._show), self._knobs[knob]
+            if value not in values:
+                values = sorted([*values, value], key=lambda v: (1, 0) if isinstance(v, str) else (0, v))
+            editor._knobs, editor._config = self._knobs | {knob: values}, self._config | {knob: value}
+            editor.index = self.index
+            self.shell.open(editor)
+
+        prompt = Prompt(self.shell, f"A value of {knob}", lambda text: reopen(read(text)), preview, "use it", typed)
+        prompt.on_cancel = partial(reopen, self._config[knob])
+        self.shell.open(prompt)
 
     def do_open(self) -> None:
         session, id, revision = self._session, schedule_id(self._config), self._session.state.revision
@@ -76,7 +157,8 @@ class ScheduleEditor(Rows):
         if is_new:
             if self._refusal():
                 return
-            session.steer(Try([self._config], session.shape), f"Trying {id[:8]} next.")
+            also = f", and added {added} to the space" if (added := self._added()) else ""
+            session.steer(Try([self._config], session.shape), f"Trying {id[:8]} next{also}.")
         session.shell.dismiss()
         if not is_new or id in session.state.steering.pins:
             self._show(id)

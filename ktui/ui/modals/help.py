@@ -1,13 +1,11 @@
-"""The help dialog and the command palette, both built from the keymap's commands."""
+"""The help dialog, built from the keymap's commands."""
 
-from collections.abc import Callable
-from functools import partial
 from itertools import zip_longest
 
-from ktui.ui.keymap import COMMANDS, GROUPS
-from ktui.ui.modals.base import Choice, Pager, Picker
-from ktui.ui.widgets.base import Shell
-from ktui.ui.widgets.cell_grid import Line, Span, width_of
+from ktui.ui.keymap import GROUPS
+from ktui.ui.modals.pager import Pager
+from ktui.ui.shell import Shell
+from ktui.ui.text import Line, Span, width_of
 
 COLUMN, KEYS = 57, 10
 MARKS = (("*", "pin", "pinned"), ("x", "bad", "excluded"), ("=", "good", "tied with the best"), ("+", "key", "marked"))
@@ -18,28 +16,21 @@ LEGEND: list[Line] = [
 ]
 
 
-def open_help(shell: Shell) -> None:
-    def lines(width: int) -> list[Line]:
-        blocks = {group: _block(shell, group) for group in GROUPS}
+class HelpDialog(Pager):
+    def __init__(self, shell: Shell) -> None:
+        super().__init__(shell, "Keys", {"": self._columns})
+
+    def on_screen_suspend(self) -> None:
+        self._text.move_to(0)  # The app keeps this dialog, so that it opens quickly.
+
+    def _columns(self, width: int) -> list[Line]:
+        blocks = {group: _block(self.shell, group) for group in GROUPS}
         left = [line for group in ("Steer", "View", "Output", "Study") for line in blocks.pop(group)]
         right = [line for block in blocks.values() for line in block]
         if width < 2 * COLUMN:
             return LEGEND + left + right
         pairs = zip_longest(LEGEND + left, right, fillvalue=list[Span]())
         return [[*first, (" " * (COLUMN - width_of(first)), "text"), *second] for first, second in pairs]
-
-    shell.open(Pager(shell, "Keys", {"": lines}))
-
-
-def open_palette(shell: Shell, available: Callable[[str], object]) -> None:
-    moves = {command.name for command in GROUPS["Move"][:8]} | {"open", "back", "palette"}
-    ordered = sorted(COMMANDS.values(), key=lambda command: command in GROUPS["Move"] + GROUPS["Pages"])
-    choices = [
-        Choice(c.summary, partial(shell.perform, c.name), " ".join(shell.keymap.keys(c.name)[:1]), c.name)
-        for c in ordered
-        if c.name not in moves and available(c.name)
-    ]
-    shell.open(Picker(shell, "Commands", choices))
 
 
 def _block(shell: Shell, group: str) -> list[Line]:

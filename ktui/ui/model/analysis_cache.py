@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from ktui.core.study.state import StudyState
-from ktui.ui.widgets.base import Shell
+from ktui.ui.shell import Shell
 
 T = TypeVar("T")
 SORTING_QUEUE = "sorting"

@@ -1,10 +1,14 @@
-"""Background threads for work that may block. They are daemons, so they never delay the app's exit."""
+"""Work that may block, run by Textual's workers in named queues."""
 
+import asyncio
 import threading
-from collections import deque
+from collections import Counter, defaultdict
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import TypeVar
+
+from textual.dom import DOMNode
 
 from ktui.core.errors import KtuiError
 
@@ -13,13 +17,13 @@ Call = Callable[[], object]
 
 
 class WorkQueues:
-    """Named work queues. Each runs its work in order, and has a thread only while it has work."""
+    """Each queue is a group of workers that run one after another."""
 
-    def __init__(self, post: Callable[[Call], None], on_error: Callable[[Exception], None]) -> None:
-        """`post` hands a call to the app's thread. `on_error` is called there for errors that have no handler."""
-        self._post, self._on_error = post, on_error
-        self._waiting: dict[object, deque[Call]] = {}
-        self._lock = threading.Lock()
+    def __init__(self, owner: DOMNode, post: Callable[[Call], None], on_error: Callable[[Exception], None]) -> None:
+        """`post` hands a call to the app. `on_error` is called there for errors that have no handler."""
+        self._owner, self._post, self._on_error = owner, post, on_error
+        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._waiting: Counter[str] = Counter()
 
     def run(
         self,
@@ -30,12 +34,13 @@ class WorkQueues:
     ) -> None:
         """Do `work` in a thread, then call `done` or `failed` on the app's. With no `done`, nothing is redrawn.
 
-        With no `queue`, it gets a thread of its own.
+        With no `queue`, it starts at once.
         """
 
-        def run_work() -> None:
+        async def run_work() -> None:
             try:
-                result = work()
+                async with self._turns[queue] if queue else asyncio.Lock():
+                    result = await _in_daemon_thread(work, queue)
             except (KtuiError, OSError) as error:
                 known = error if isinstance(error, KtuiError) else KtuiError(str(error))
                 self._post(partial(failed or self._on_error, known))
@@ -44,23 +49,27 @@ class WorkQueues:
             else:
                 if done:
                     self._post(partial(done, result))
+            finally:
+                self._waiting[queue] -= 1
 
-        key = queue or object()
-        with self._lock:
-            if key not in self._waiting:
-                self._waiting[key] = deque()
-                threading.Thread(target=self._serve, args=(key,), name=queue or None, daemon=True).start()
-            self._waiting[key].append(run_work)
+        self._waiting[queue] += 1
+        self._owner.run_worker(run_work, group=queue or "default", description=queue or "work")  # type: ignore[arg-type]
 
     def is_idle(self, queue: str = "") -> bool:
         """Whether the queue has no work; with no name, whether all queues have none."""
-        return queue not in self._waiting if queue else not self._waiting
+        return not (self._waiting[queue] if queue else self._waiting.total())
 
-    def _serve(self, key: object) -> None:
-        while True:
-            with self._lock:
-                if not self._waiting[key]:
-                    del self._waiting[key]
-                    return
-                work = self._waiting[key].popleft()
-            work()
+
+async def _in_daemon_thread(work: Callable[[], T], name: str) -> T:
+    """Unlike a thread worker's, this thread does not keep the app from ending while a compiler or a disk hangs."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    outcome.set_running_or_notify_cancel()
+    threading.Thread(target=run, name=name or None, daemon=True).start()
+    return await asyncio.wrap_future(outcome)

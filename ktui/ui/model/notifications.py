@@ -2,9 +2,11 @@
 
 from ktui.core.formatting import milliseconds
 from ktui.core.states import Origin, RacePurpose
+from ktui.core.statistics import noise
 from ktui.core.study import events as e
+from ktui.core.study.revision import Candidate
 from ktui.core.study.revision_verdict import verdict
-from ktui.ui.formatting import ratio_text
+from ktui.ui.formatting import NOISE_SAMPLES, ratio_text
 from ktui.ui.model.session import Session
 
 
@@ -28,8 +30,8 @@ def notify_of_event(session: Session, event: e.Event) -> None:
             elif event.origin == Origin.USER:
                 versus = f", {1 / gain:.2f}x the best's time" if gain else ""
                 notify(f"Your {event.id[:8]} takes {milliseconds(tried.median_ms)} ms{label}{versus}.")
-            elif gain > 1 and may_announce and tried is session.state.best(session.shape):
-                notify(f"New best {event.id[:8]}, {f'{gain - 1:.1%}' if gain < 2 else ratio_text(gain)} faster.")
+            elif best and gain > 1 and may_announce and tried is session.state.best(session.shape):
+                notify(_new_best(tried, best, gain))
                 session.best_message = session.shell.message
         case e.Raced(purpose=RacePurpose.RETIME, standings=[first, *others]):
             verdicts = ", ".join(f"{s.id[:8]} {s.versus.verdict} ({s.versus.ratio:.3f}x)" for s in others)
@@ -40,3 +42,12 @@ def notify_of_event(session: Session, event: e.Event) -> None:
             speeds = ", ".join(f"{max(c.ratio, 1 / c.ratio):.2f}x {c.verdict}" for c in comparisons.values())
             role = "good" if word == "kept" else "warn"
             notify(f"Revision {revision} is {word}. Against revision {against}: {speeds}.", role)
+
+
+def _new_best(new: Candidate, former: Candidate, gain: float) -> str:
+    """A lead is called faster only where it is more than the samples scatter."""
+    lead = f"{gain - 1:.1%}" if gain < 2 else ratio_text(gain)
+    spreads = [noise(c.samples_ms) for c in (new, former) if len(c.samples_ms) >= NOISE_SAMPLES]
+    if spreads and gain - 1 <= max(spreads):
+        return f"{new.id[:8]} leads by {lead}, which is within the noise of {max(spreads):.1%}."
+    return f"New best {new.id[:8]}, {lead} faster{'' if spreads else ' on few samples'}."

@@ -19,11 +19,11 @@ from ktui.core.study.results import ShapeResults, final_standings, phase
 from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
 from ktui.formats.edits import changed_files, watched_files
-from ktui.ui.modals.base import Pager
+from ktui.ui.modals.pager import Pager
 from ktui.ui.model.analysis_cache import AnalysisCache
 from ktui.ui.model.event_reader import EventReader
 from ktui.ui.screens.loading import WaitStatus
-from ktui.ui.widgets.base import Shell
+from ktui.ui.shell import Shell
 
 T = TypeVar("T")
 Row = Candidate | e.Pruned | Job
@@ -45,6 +45,8 @@ class Session(ShapeResults):
         self.starter: StartOrAttach | None = None
         """The engine that this viewer is starting."""
         self.error = ""
+        self.start_error = ""
+        """Why the latest attempt to resume, or to tune an edit, failed."""
         self.best_message: object = None
         """The latest message that announced a new best."""
         self.edited: list[str] = []
@@ -89,6 +91,9 @@ class Session(ShapeResults):
     @property
     def why_no_best(self) -> str:
         return "No schedule that passed is allowed." if self.fastest else "No schedule has passed yet."
+
+    def labelled(self, title: str) -> str:
+        return f"{title}, {self.timing_label}" if self.timing_label else title
 
     def time_text(self, candidate: Candidate) -> str:
         return f"{milliseconds(self.timed(candidate).median_ms)} ms {self.timing_label}".rstrip()
@@ -154,9 +159,14 @@ class Session(ShapeResults):
             stamps = problem.at, problem.key, [_stamp(path) for path in watched_files(problem)]
             if stamps != self._stamps:
                 self._stamps, edited = stamps, changed_files(problem)
-                self.shell.post(lambda: setattr(self, "edited", edited if problem is self.problem else []))
+                self.shell.post(partial(self._note_edits, problem, edited))
 
         self.shell.queues.run(look, queue="edits")
+
+    def _note_edits(self, problem: e.Opened, edited: list[str]) -> None:
+        if self.edited and not edited:
+            self.start_error = ""
+        self.edited = edited if (problem.at, problem.key) == (self.problem.at, self.problem.key) else []
 
     def _apply(self, events: list[e.Event]) -> None:
         for event in events:
@@ -166,7 +176,7 @@ class Session(ShapeResults):
             if isinstance(event, e.Steered | e.Stopped | e.Raced):
                 self.analyses.expire()
             if isinstance(event, e.Opened):
-                self.edited = []
+                self.edited, self.start_error = [], ""
             if isinstance(event, e.Started) and self.activity is None:
                 self.on_activity(Activity(0, Phase.STARTING))
         trials = [event for event in events if isinstance(event, e.Trial)]

@@ -3,17 +3,21 @@
 import math
 from collections.abc import Iterator
 
+from textual.app import ComposeResult
+
 from ktui.analysis.advice import Advice, advise
 from ktui.core.formatting import clock
 from ktui.core.states import Stage, WorkerState
 from ktui.core.study.live_status import WorkerStatus
 from ktui.formats.export.winners import warnings
 from ktui.ui.actions.steer import describe_action
-from ktui.ui.modals.base import copy
+from ktui.ui.modals.pager import copy
 from ktui.ui.model.session import Session
 from ktui.ui.pages.base import ListPage
-from ktui.ui.widgets.base import Hint
-from ktui.ui.widgets.cell_grid import Line, Sheet, cells_in, fitting, wrap
+from ktui.ui.shell import Hint
+from ktui.ui.text import BLANK, Line, Span, clip, fitting, notice, wrap
+from ktui.ui.widgets.panel import Card, Panel
+from ktui.ui.widgets.row_list import ListRow, RowList
 from ktui.ui.widgets.study_header import telemetry
 
 
@@ -22,6 +26,26 @@ def advice_for(session: Session) -> list[Advice]:
 
 
 class AdvicePage(ListPage[Advice]):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._list, self._detail = RowList(self, self._rows), Panel(self._detail_card, id="evidence")
+        self._advice_panel = Panel(self._advice_card, self._list, self._detail, id="advice", classes="framed flush")
+        self._workers_panel = Panel(self._workers_card, id="workers", classes="framed")
+
+    def compose(self) -> ComposeResult:
+        yield self._advice_panel
+        yield self._workers_panel
+        yield Panel(lambda width, _: Card(self._notes(width), "Notes"), classes="framed")
+
+    def catch_up(self) -> None:
+        self.set_items(advice_for(self.session), lambda item: item.topic)
+        self._list.display = self._detail.display = bool(self.items)
+        width = self.app.size.width
+        self._detail.styles.height = below = len(self._detail_card(width - 5, 0).lines)
+        self._advice_panel.styles.height = sum(map(len, self._rows(width - 4))) + max(below, 4) + 2
+        workers = self._workers()
+        self._workers_panel.display, self._workers_panel.styles.height = bool(workers), len(workers) + 2
+
     def footer(self) -> Iterator[Hint]:
         if self.selected and self.selected.action:
             yield "act", "act on it"
@@ -29,31 +53,22 @@ class AdvicePage(ListPage[Advice]):
             yield "copy", "copy command"
         yield "back"
 
-    def draw(self, sheet: Sheet) -> None:
-        self.set_items(advice_for(self.session), lambda item: item.topic)
-        upper, lower = sheet.above(max(sheet.height // 2, 9))
-        self._draw_advice(upper.box("Advice", margin=0))
-        if workers := self._workers():
-            middle, lower = lower.above(min(len(workers) + 2, max(lower.height - 3, 3)))
-            self._draw_workers(middle, workers)
-        inside = lower.box("Notes")
-        inside.lines(self._notes(inside.width))
+    def _advice_card(self, width: int, height: int) -> Card:
+        place = f"{self.index + 1} of {len(self.items)}" if self.items else ""
+        return Card(() if self.items else notice("Nothing to suggest.", width, height), "Advice", place)
 
-    def _draw_advice(self, sheet: Sheet) -> None:
+    def _rows(self, width: int) -> list[ListRow]:
+        return [wrap(item.text, width - 1, indent="  ") for item in self.items]
+
+    def _detail_card(self, width: int, height: int) -> Card:
         if (item := self.selected) is None:
-            sheet.notice("Nothing to suggest.")
-            return
-        width = sheet.width - 3
-        detail = wrap(item.text, width, "strong") if cells_in(item.text) > width else []
-        detail += wrap(f"Evidence: {item.evidence}", width, "dim")
+            return Card()
+        lines = [BLANK, *wrap(f"Evidence: {item.evidence}", width, "dim")]
         if item.action:
-            detail.append([(self.shell.keymap.key("act"), "key"), (f" {describe_action(item.action)}", "text")])
+            lines.append([(self.shell.keymap.key("act"), "key"), (f" {describe_action(item.action)}", "text")])
         if item.command:
-            detail.append([("$ ", "dim"), (item.command, "accent")])
-        items, below = sheet.above(min(len(self.items), max(sheet.height - len(detail) - 1, 2)))
-        for index, row in self.visible(items, len(self.items)):
-            row.put(0, 0, self.items[index].text)
-        below.part(2, 1).lines(detail)
+            lines.append([("$ ", "dim"), (item.command, "accent")])
+        return Card(lines)
 
     def _workers(self) -> list[WorkerStatus]:
         """The devices, and one line for all compilers, which shows the oldest compile."""
@@ -64,25 +79,27 @@ class AdvicePage(ListPage[Advice]):
             return [*activity.workers, WorkerStatus("compilers", WorkerState.COMPILING, oldest.since, oldest.id)]
         return [*activity.workers, WorkerStatus("compilers", WorkerState.IDLE, 0.0)]
 
-    def _draw_workers(self, sheet: Sheet, workers: list[WorkerStatus]) -> None:
-        """Draw the workers, in as many columns as they need."""
+    def _workers_card(self, room: int, height: int) -> Card:
+        """The workers, in as many columns as they need."""
+        if not (workers := self._workers()):
+            return Card()
         busy = sum(worker.doing not in (WorkerState.IDLE, WorkerState.LOST) for worker in workers)
-        inside = sheet.box("Workers", f"{busy} of {len(workers)} busy")
-        height, names = max(inside.height, 1), max(len(worker.name) for worker in workers)
-        width = max(inside.width // math.ceil(len(workers) / height), names + 26)
+        names, lines = max(len(worker.name) for worker in workers), [list[Span]() for _ in range(height)]
+        width = max(room // math.ceil(len(workers) / height), names + 26)
         for index, worker in enumerate(workers):
             role = {WorkerState.LOST: "bad", WorkerState.IDLE: "dim"}.get(worker.doing, "accent")
             age = clock(max(self.shell.now() - worker.since, 0)) if worker.since else ""
             state, job = f" {worker.doing:<10}", f"{worker.id[:8]:<9}{age}"
             doing = [(worker.name.ljust(names), "text"), (state, role), (job, "dim")]
             parts = [doing, *telemetry(worker.telemetry), [(worker.telemetry.note, "dim")]]
-            inside.part(index // height * width, index % height, width - 1, 1).line(0, fitting(width - 1, parts))
+            lines[index % height] += clip(fitting(width - 1, parts), width)
+        return Card(lines, "Workers", f"{busy} of {len(workers)} busy")
 
     def _notes(self, width: int) -> list[Line]:
         """The current warnings, then the engine's notes, newest first."""
         session, problem = self.session, self.session.problem
         search_warning = session.activity.search_warning if session.activity else ""
-        current = filter(None, [*(session.analyses.get(warnings) or []), search_warning])
+        current = filter(None, [session.start_error, *(session.analyses.get(warnings) or []), search_warning])
         lines = [line for text in current for line in wrap(text, width, "warn")]
         for note in session.state.notes[:-40:-1]:
             lines += wrap(f"{clock(note.elapsed_s)} {note.text}", width, indent="      ")

@@ -3,15 +3,22 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
 
+from textual.containers import Container
+
 from ktui.ui.model.session import Row, Session
-from ktui.ui.widgets.base import Hint, Rows
+from ktui.ui.shell import Hint
+from ktui.ui.widgets.cursor import Cursor
 
 T = TypeVar("T")
 
 
-class Page(Rows):
+class Page(Cursor, Container):
     def __init__(self, session: Session) -> None:
+        super().__init__(id=f"{type(self).__name__.lower()}-page")
         self.session, self.shell = session, session.shell
+
+    def catch_up(self) -> None:
+        """Take the latest data. It is called on turning to the page, and before each frame."""
 
     def chosen(self) -> list[Row]:
         """The schedules that a command acts on; none by default, so that a key cannot act on an unseen row."""
@@ -19,9 +26,6 @@ class Page(Rows):
 
     def footer(self) -> Iterable[Hint]:
         return self.hints
-
-    def labelled(self, title: str) -> str:
-        return f"{title}, {label}" if (label := self.session.timing_label) else title
 
 
 class ListPage(Page, Generic[T]):

@@ -4,6 +4,8 @@ import shlex
 import sys
 from typing import NamedTuple
 
+from textual.app import ComposeResult
+
 from ktui.analysis.failure_groups import failure_groups
 from ktui.core.failure import cause
 from ktui.core.schedule import describe
@@ -11,10 +13,12 @@ from ktui.core.states import Status
 from ktui.core.study.events import Pruned
 from ktui.core.study.revision import Candidate
 from ktui.core.study.state import StudyState
-from ktui.ui.modals.base import Pager, copy
+from ktui.ui.modals.pager import Pager, copy
 from ktui.ui.model.session import Row, Session
 from ktui.ui.pages.base import ListPage
-from ktui.ui.widgets.cell_grid import Line, Sheet, width_of, wrap
+from ktui.ui.text import Line, fit, notice, width_of, wrap
+from ktui.ui.widgets.panel import Card, Panel
+from ktui.ui.widgets.row_list import ListRow, RowList
 from ktui.ui.widgets.trial_table.columns import STATUS_WORDS
 
 
@@ -45,7 +49,18 @@ class Failures(ListPage[Group]):
         "listings",
         "edit",
     )
-    _member = 0
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._member, self._list = 0, RowList(self, self._rows)
+        self._groups = Panel(self._frame, self._list, id="groups", classes="framed flush")
+
+    def compose(self) -> ComposeResult:
+        yield self._groups
+        yield Panel(self._member_card, classes="framed")
+
+    def redraw(self) -> None:
+        self._list.display, self._groups.styles.height = bool(self.items), max(len(self.items), 1) + 2
 
     @property
     def member(self) -> Candidate | Pruned | None:
@@ -54,51 +69,43 @@ class Failures(ListPage[Group]):
     def chosen(self) -> list[Row]:
         return [self.member] if self.member else []
 
-    def draw_summary(self, sheet: Sheet) -> None:
-        inside = self._box(sheet)
-        for y, group in enumerate(self.items[: inside.height]):
-            self._draw_group(inside.part(y=y, height=1), group)
-
-    def draw(self, sheet: Sheet) -> None:
-        self.catch_up()
-        if not (group := self.selected) or not (member := self.member):
-            self._box(sheet)
-            return
-        upper, lower = sheet.above(min(len(self.items) + 2, sheet.height * 2 // 5))
-        for index, row in self.visible(self._box(upper, margin=0), len(self.items)):
-            self._draw_group(row.part(width=row.width - 1), self.items[index])
-        place = f"{self._member % len(group.members) + 1:,} of {len(group.members):,}"
-        inside = lower.box(f"Schedule {member.id[:8]}", place)
-        if isinstance(member, Candidate):
-            inside.lines(failure_report(self.session, member, inside.width, inside.height))
-        else:
-            text = f"It does not fit the device, and cost no trial: {member.reason}"
-            inside.lines([*wrap(text, inside.width, "warn"), *wrap(describe(member.config), inside.width, "dim")])
-
     def catch_up(self) -> None:
         self.set_items(self.session.analyses.get(groups_of), lambda group: group.key)
 
-    def _box(self, sheet: Sheet, margin: int = 1) -> Sheet:
+    def summary(self, width: int, height: int) -> Card:
+        card = self._frame(width, height)
+        return card._replace(lines=card.lines or [self._group_line(group, width) for group in self.items[:height]])
+
+    def _frame(self, width: int, height: int) -> Card:
         revision = self.session.state.revision
         failed = len(revision.trials) - revision.statuses[Status.OK]
         counts = [f"{failed:,} failed"] * bool(failed) + [f"{len(revision.pruned):,} pruned"] * bool(revision.pruned)
-        inside = sheet.box("Failures", ", ".join(counts), margin=margin)
-        if not self.items:
-            inside.notice("Grouping…" if counts else "No schedule has failed.")
-        return inside
+        lines = () if self.items else notice("Grouping…" if counts else "No schedule has failed.", width, height)
+        return Card(lines, "Failures", ", ".join(counts))
 
-    def _draw_group(self, sheet: Sheet, group: Group) -> None:
+    def _rows(self, width: int) -> list[ListRow]:
+        return [[self._group_line(group, width - 1)] for group in self.items]
+
+    def _group_line(self, group: Group, width: int) -> Line:
         digits = max(len(f"{len(other.members):,}") for other in self.items)
-        count = f"{len(group.members):{digits},} "
         word, role = STATUS_WORDS.get(group.status, group.status), "dim" if group.status == Status.PRUNED else "bad"
-        x = sheet.line(0, [(count, "strong"), (f"{word:<8}", role)])
-        end = sheet.width
-        if group.pattern:
-            barred = group.pattern in self.session.state.steering.rules
-            pattern = [("  excluded " if barred else "  all have ", "dim"), (group.pattern, "second")]
-            end = max(x + (sheet.width - x) * 2 // 5, sheet.width - width_of(pattern))
-            sheet.line(0, pattern, end)
-        sheet.part(width=end).put(x, 0, group.cause)
+        start = [(f"{len(group.members):{digits},} ", "strong"), (f"{word:<8}", role)]
+        if not group.pattern:
+            return [*start, (group.cause, "text")]
+        barred, room = group.pattern in self.session.state.steering.rules, width - width_of(start)
+        pattern = [("  excluded " if barred else "  all have ", "dim"), (group.pattern, "second")]
+        return [*start, (fit(group.cause, max(room * 2 // 5, room - width_of(pattern))), "text"), *pattern]
+
+    def _member_card(self, width: int, height: int) -> Card:
+        if not (group := self.selected) or not (member := self.member):
+            return Card(notice("A failure's log will show here.", width, height), "Schedule")
+        if isinstance(member, Candidate):
+            lines = failure_report(self.session, member, width, height)
+        else:
+            text = f"It does not fit the device, and cost no trial: {member.reason}"
+            lines = [*wrap(text, width, "warn"), *wrap(describe(member.config), width, "dim")]
+        place = f"{self._member % len(group.members) + 1:,} of {len(group.members):,}"
+        return Card(lines, f"Schedule {member.id[:8]}", place)
 
     def move_to(self, index: int) -> None:
         super().move_to(index)

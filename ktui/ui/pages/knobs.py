@@ -1,18 +1,23 @@
 """The knobs page: each knob's importance, the effect of its values, and a heat map of two knobs."""
 
 from bisect import bisect_left
-from functools import partial
 from typing import TypeVar
+
+from textual.app import ComposeResult
+from textual.containers import Vertical
 
 from ktui.analysis.knob_effects import KnobEffect, knob_effects
 from ktui.core.formatting import counted
 from ktui.core.schedule import Value
 from ktui.core.study.state import StudyState
 from ktui.ui.formatting import ratio_text
+from ktui.ui.model.session import Session
 from ktui.ui.pages.base import ListPage
+from ktui.ui.text import Line, Span, cells_in, fit, indented, notice, width_of
 from ktui.ui.theme import HEAT
-from ktui.ui.widgets.cell_grid import Sheet, cells_in, fit
 from ktui.ui.widgets.charts import bar
+from ktui.ui.widgets.panel import Card, Panel
+from ktui.ui.widgets.row_list import ListRow, RowList
 
 T = TypeVar("T")
 HEAT_STEPS = (1.02, 1.1, 1.3, 2.0)
@@ -37,83 +42,92 @@ def best_by_pair(state: StudyState, shape: str, down: str, across: str) -> dict[
 
 class Knobs(ListPage[KnobEffect]):
     hints = (("down", "knob"), ("right", "the map's other knob"), "hold", "exclude_rule", "back")
-    _across = ""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        # The cursor covers the name alone: where it is reverse video, it would turn the bar inside out.
+        self._across, self._list = "", RowList(self, self._rows, tinted=1)
+        self._importance = Panel(self._frame, self._list, id="importance", classes="framed flush")
+
+    def compose(self) -> ComposeResult:
+        yield Vertical(self._importance, Panel(self._values_card, classes="framed"))
+        yield Panel(self._map_card, classes="framed")
+
+    def catch_up(self) -> None:
+        self.set_items(self.session.analyses.get(knob_effects, self.session.shape), lambda effect: effect.knob)
+        self._list.display, self._importance.styles.height = bool(self.items), len(self.items) + 2
 
     @property
     def knob(self) -> str:
         return self.items[self.index].knob if self.items else ""
 
-    def draw(self, sheet: Sheet) -> None:
-        self.set_items(self.session.analyses.get(knob_effects, self.session.shape), lambda effect: effect.knob)
-        if not self.items:
-            sheet.box("Importance").notice("The effect of each knob shows here once a few trials have passed.")
-            return
-        left, pairs = sheet.beside(sheet.width // 2)
-        longest = min(max(len(effect.values) for effect in self.items) + 2, left.height // 2)
-        importance, values = left.above(min(max(len(self.items) + 2, left.height // 2), left.height - longest))
-        self._draw_importance(importance)
-        effect = self.items[self.index]
-        self._draw_values(values, effect)
-        self._draw_map(pairs, effect.knob)
+    def _frame(self, width: int, height: int) -> Card:
+        text = "The effect of each knob shows here once a few trials have passed."
+        return Card(() if self.items else notice(text, width, height), "Importance", "best value")
 
-    def _draw_importance(self, sheet: Sheet) -> None:
-        inside, session = sheet.box("Importance", "best value", margin=0), self.session
-        names = min(max(len(effect.knob) for effect in self.items), inside.width // 2) + 1
-        room, most = max(inside.width - names - 15, 1), self.items[0].importance or 1
-        # The cursor covers the name alone: where it is reverse video, it would turn the bar inside out.
-        for index, name in self.visible(inside.part(width=names + 2), len(self.items)):
-            effect, row = self.items[index], inside.part(2, index - self.top, height=1)
-            row.on_click(partial(self.click, index))
-            name.part(width=names - 1).put(0, 0, effect.knob)
-            share = [(bar(effect.importance / most, room), "accent"), (f"{effect.importance:5.0%}", "dim")]
-            x = row.line(0, share, names)
+    def _rows(self, width: int) -> list[ListRow]:
+        session, rows = self.session, list[ListRow]()
+        names = min(max((len(effect.knob) for effect in self.items), default=0), width // 2) + 1
+        for effect in self.items:
+            length = bar(effect.importance / (self.items[0].importance or 1), max(width - names - 13, 1))
+            left = [
+                (f"{fit(effect.knob, names - 1)} ", "text"),
+                (length, "accent"),
+                (f"{effect.importance:5.0%}", "dim"),
+            ]
             held = "held " * (effect.knob in session.state.steering.holds)
             value = session.best.config.get(effect.knob, "") if session.best else ""
-            row.part(x=x + 1, width=row.width - x - 2).right(0, [(held, "warn"), (str(value), "good")])
+            right, room = [(held, "warn"), (str(value), "good")], width - width_of(left) - 2
+            rows.append([[*left, (" " * max(room + 1 - width_of(right), 1), "text"), *right]])
+        return rows
 
-    def _draw_values(self, sheet: Sheet, effect: KnobEffect) -> None:
-        inside = sheet.box(f"Effect of {effect.knob}", "time, others equal")
-        values = _around(effect.values, [value.value for value in effect.values].index(effect.best), inside.height)
+    def _values_card(self, width: int, height: int) -> Card:
+        if (effect := self.selected) is None:
+            return Card((), "Effect")
+        values = around(effect.values, [value.value for value in effect.values].index(effect.best), height)
         names = min(max(cells_in(str(value.value)) for value in values), 14)
-        room, worst = max(inside.width - names - 20, 1), max(value.ratio for value in values)
-        for y, (value, ratio, trials) in enumerate(values):
-            role = "good" if value == effect.best else "second"
-            inside.part(width=names).right(y, [(str(value), "text")])
-            figures = [(f" {ratio_text(ratio):>5}", "text"), (f" {counted(trials, 'trial'):>11}", "dim")]
-            inside.line(y, [(bar(ratio / worst, room), role), *figures], names + 1)
+        room, worst = max(width - names - 20, 1), max(value.ratio for value in values)
+        lines = [
+            [
+                (f"{fit(str(value), names, '>')} ", "text"),
+                (bar(ratio / worst, room), "good" if value == effect.best else "second"),
+                (f" {ratio_text(ratio):>5}", "text"),
+                (f" {counted(trials, 'trial'):>11}", "dim"),
+            ]
+            for value, ratio, trials in values
+        ]
+        return Card(lines, f"Effect of {effect.knob}", "time, others equal")
 
-    def _draw_map(self, sheet: Sheet, down: str) -> None:
-        session, others = self.session, self._others()
+    def _map_card(self, room: int, lines_free: int) -> Card:
+        session, others, down = self.session, self._others(), self.knob
         if not others or session.best is None:
-            sheet.box("Heat map").notice(session.why_no_best if others else "A heat map takes two knobs that vary.")
-            return
+            text = session.why_no_best if others else "A heat map takes two knobs that vary."
+            return Card(notice(text, room, lines_free), "Heat map")
         across = self._across if self._across in others else others[0]
-        times = session.analyses.get(best_by_pair, session.shape, down, across)
-        legend = "fastest with both, over the best" if sheet.width > 50 else "ratio to the best"
-        inside = sheet.box(f"{down} down, {across} across", foot=[(f"{legend}; · untried", "dim")])
-        if not times:
-            return
+        legend = "fastest with both, over the best" if room > 46 else "ratio to the best"
+        card = Card((), f"{down} down, {across} across", foot=[(f"{legend}; · untried", "dim")])
+        if not (times := session.analyses.get(best_by_pair, session.shape, down, across)):
+            return card
         knobs, best = session.state.revision.values, session.best.config
         names = min(max(cells_in(str(value)) for value in knobs[down]), 12) + 1
-        rows = _around(knobs[down], knobs[down].index(best[down]), inside.height - 1)
-        columns = _around(knobs[across], knobs[across].index(best[across]), (inside.width - names) // CELL)
-        if len(rows) < len(knobs[down]) or len(columns) < len(knobs[across]):
-            inside.put(0, 0, "…", "accent")  # Only the values around the best's fit.
-        width = min((inside.width - names) // len(columns), CELL + 3)
-        height = 3 if inside.height > 3 * len(rows) else 1
+        rows = around(knobs[down], knobs[down].index(best[down]), lines_free - 1)
+        columns = around(knobs[across], knobs[across].index(best[across]), (room - names) // CELL)
+        is_cut = len(rows) < len(knobs[down]) or len(columns) < len(knobs[across])  # To those around the best's.
+        width = max(min((room - names) // len(columns), CELL + 3), 2)
         fastest = min((ms for ms in times.values() if ms), default=1.0)
-        for place, column in enumerate(columns):
-            inside.put(names + place * width, 0, fit(str(column), width - 1, "^"), "dim")
-            for line, value in enumerate(rows):
+        heads = [(f"{fit(str(column), width - 1, '^')} ", "dim") for column in columns]
+        lines: list[Line] = [[(fit("…" * is_cut, names), "accent"), *heads]]
+        for value in rows:
+            cells: list[Span] = []
+            for column in columns:
                 if ms := times.get((value, column)):
                     text, role = ratio_text(ms / fastest), heat(ms / fastest)
                 else:
                     text, role = ("failed", "bad") if (value, column) in times else ("·", "dim")
-                cell = inside.part(names + place * width, 1 + line * height, width, height)
-                cell.clear(role)
-                cell.put(0, height // 2, fit(text, width, "^"), role)
-        for line, value in enumerate(rows):
-            inside.part(width=names - 1).right(1 + line * height + height // 2, [(str(value), "dim")])
+                cells.append((fit(text, width, "^"), role))
+            padding = indented([[(" " * width, role) for _, role in cells]] * (lines_free > 3 * len(rows)), names)
+            lines += [*padding, [(f"{fit(str(value), names - 1, '>')} ", "dim"), *cells], *padding]
+        return card._replace(lines=lines)
 
     def _others(self) -> list[str]:
         return [effect.knob for effect in self.items if effect.knob != self.knob]
@@ -124,6 +138,6 @@ class Knobs(ListPage[KnobEffect]):
             self._across = others[(at + step) % len(others)]
 
 
-def _around(values: list[T], index: int, count: int) -> list[T]:
+def around(values: list[T], index: int, count: int) -> list[T]:
     start = max(min(index - count // 2, len(values) - count), 0)
     return values[start : start + max(count, 1)]

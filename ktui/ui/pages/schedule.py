@@ -1,6 +1,8 @@
 """The schedule page: one schedule's times, resources and checks, and its samples beside the best's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+
+from textual.app import ComposeResult
 
 from ktui.analysis.roofline import roofline
 from ktui.core.formatting import counted, milliseconds
@@ -10,12 +12,15 @@ from ktui.core.statistics import median_interval, noise
 from ktui.core.study.events import Pruned
 from ktui.core.study.live_status import Job
 from ktui.core.study.revision import Candidate
-from ktui.ui.formatting import byte_size, interval_text
+from ktui.ui.formatting import NOISE_SAMPLES, byte_size, interval_text
 from ktui.ui.model.session import Row, Session
 from ktui.ui.pages.base import Page
 from ktui.ui.pages.failures import failure_report, open_log
-from ktui.ui.widgets.cell_grid import Line, Sheet, Span, fitting, flow, width_of, wrap
-from ktui.ui.widgets.charts import draw_samples
+from ktui.ui.shell import Handler, Hint
+from ktui.ui.text import BLANK, Line, Span, fitting, flow, notice, width_of, wrap
+from ktui.ui.widgets.charts import SamplesChart, Series, sample_histograms
+from ktui.ui.widgets.panel import Card, Panel
+from ktui.ui.widgets.text_view import TextView
 from ktui.ui.widgets.trial_table.columns import note
 from ktui.ui.widgets.trial_table.table import Table
 
@@ -31,7 +36,6 @@ ORIGINS = {
     Origin.START: "from the space-filling start",
 }
 NEIGHBOURS = 16
-SIDE_BY_SIDE = 64
 MOVES = ("down", "up", "page_down", "page_up", "first", "last", "best")
 
 
@@ -40,68 +44,86 @@ class Schedule(Page):
 
     def __init__(self, table: Table) -> None:
         super().__init__(table.session)
-        self._table = table
+        self._table, self._text = table, TextView()
+        self._final = Panel(lambda width, _: Card([BLANK, *self._standings(width)]))
+
+    def compose(self) -> ComposeResult:
+        yield Panel(self._facts_card, self._text, id="facts", classes="framed")
+        chart = SamplesChart(lambda: _series(self.session, row) if (row := self._timed) else ())
+        yield Panel(self._samples_card, chart, self._final, id="samples", classes="framed")
+
+    @property
+    def _timed(self) -> Candidate | None:
+        return row if isinstance(row := self._table.current, Candidate) and row.ok else None
+
+    def catch_up(self) -> None:
+        self.set_class(not self._timed, "-untimed")
+        self._text.display = bool(self._timed)
+        self._final.display, self._final.styles.height = bool(self.session.standings), len(self.session.standings) + 2
+
+    def footer(self) -> Iterable[Hint]:
+        first, *rest = self.hints
+        return [first, *[("right", "scroll")] * (self._text.display and self._text.count > 1), *rest]
+
+    def move_across(self, step: int) -> None:
+        self._text.move_to(self._text.index + step * self._text.screenful)
 
     def chosen(self) -> list[Row]:
         self._table.following = False
         return [row] if (row := self._table.current) else []
 
-    def handler(self, command: str) -> Callable[[], None] | None:
+    def handler(self, command: str) -> Handler | None:
         return self._table.handler(command) if command in MOVES else super().handler(command)
 
-    def draw(self, sheet: Sheet) -> None:
-        session, row = self.session, self._table.current
-        if not isinstance(row, Candidate) or not row.ok:
-            draw_summary(sheet, session, row)
-            return
-        facts, samples = sheet.beside(max(sheet.width * 45 // 100, 38) if sheet.width >= SIDE_BY_SIDE else sheet.width)
-        inside = facts.box(f"Schedule {row.id}", note(session, row)[0])
-        width = inside.width
-        parts = (_times, _knobs, _facts, _checks, _neighbours)
-        sections = [section for part in parts if (section := part(session, row, width))]
-        inside.lines(line for section in sections for line in (*section, *[[]] * (inside.height > 20)))
-        inside = samples.box(self.labelled("Samples"), _sample_count(session, row))
-        if session.standings:
-            inside, final = inside.above(max(inside.height - len(session.standings) - 2, 4))
-            final.part(y=1).lines(_final(session, row, final.width))
-        draw_samples(inside.part(y=1 if inside.height > 6 else 0, height=22), _series(session, row))
+    def _facts_card(self, width: int, height: int) -> Card:
+        session = self.session
+        if (row := self._timed) is None:
+            return summary_card(session, self._table.current, width, height)
+        sections = [s for part in (_times, _knobs, _facts, _checks, _neighbours) if (s := part(session, row, width))]
+        gap = [BLANK] * (sum(map(len, sections)) + len(sections) - 1 <= height)
+        self._text.set_lines([line for section in sections for line in (*gap, *section)][len(gap) :], height)
+        more = [(self._text.more, "accent")] if self._text.more else []
+        return Card((), f"Schedule {row.id}", note(session, row)[0], more)
+
+    def _samples_card(self, width: int, height: int) -> Card:
+        count = _sample_count(self.session, row) if (row := self._timed) else ""
+        return Card((), self.session.labelled("Samples"), foot=[(count, "dim")])
+
+    def _standings(self, width: int) -> list[Line]:
+        return _final(self.session, row, width) if (row := self._timed) and self.session.standings else []
 
     def do_open(self) -> None:
         if isinstance(row := self._table.current, Candidate) and not row.ok:
             open_log(self.session, row)
 
 
-def draw_summary(sheet: Sheet, session: Session, row: Row | None) -> None:
+def summary_card(session: Session, row: Row | None, width: int, height: int) -> Card:
     if row is None:
-        sheet.box("Schedule").notice("The selected schedule's samples will show here.")
-        return
-    inside = sheet.box(f"Schedule {row.id[:8]}", note(session, row)[0])
-    width = inside.width
+        return Card(notice("The selected schedule's samples will show here.", width, height), "Schedule")
     if isinstance(row, Candidate) and row.ok:
-        facts = _facts(session, row, width)
-        below = inside.lines([*_times(session, row, width), []])
-        height = max(min(below.height - len(facts) - 2, 12), 6)
-        draw_samples(below.part(height=height), _series(session, row))
-        rest = below.part(y=height).lines([[(_sample_count(session, row), "dim")], *facts])
-        rest.part(y=1).lines(knobs if len(knobs := _knobs(session, row, width)) < rest.height else [])
+        lines, facts = [*_times(session, row, width), BLANK], _facts(session, row, width)
+        lines += sample_histograms(_series(session, row), width, max(min(height - len(lines) - len(facts) - 2, 12), 6))
+        lines += [[(_sample_count(session, row), "dim")], *facts, BLANK]
+        lines += knobs if len(knobs := _knobs(session, row, width)) <= height - len(lines) else []
     elif isinstance(row, Candidate):
-        inside.lines(failure_report(session, row, width, inside.height))
+        lines = failure_report(session, row, width, height)
     else:
-        inside.lines([*wrap(_why_untimed(row), width, "warn"), [], *_knobs(session, row, width)])
+        lines = [*wrap(_why_untimed(row), width, "warn"), BLANK, *_knobs(session, row, width)]
+    return Card(lines, f"Schedule {row.id[:8]}", note(session, row)[0])
 
 
-def draw_strip(sheet: Sheet, session: Session, row: Row | None) -> None:
-    """Draw a schedule's summary for a small screen: a line of figures, and histograms of one line each."""
+def strip_card(session: Session, row: Row | None, width: int, height: int) -> Card:
+    """A schedule's summary for a small screen: a line of figures, and histograms of one line each."""
+    if row is None:
+        return Card()
     if isinstance(row, Candidate) and row.ok:
         median, interval = _median(session, row)
         name, count = [(row.id[:8], "title")], [(_sample_count(session, row), "dim")]
-        parts = [name, median, *_verdict(session, row)[:1], interval, count]
-        sheet.line(0, fitting(sheet.width, parts))
-        draw_samples(sheet.part(y=1), _series(session, row))
-    elif row:
-        why = f"{row.status}: {row.reason}" if isinstance(row, Candidate) else _why_untimed(row)
-        lines = wrap(f"{row.id[:8]}  {why}", sheet.width, "bad" if isinstance(row, Candidate) else "warn")
-        sheet.lines([*lines[: sheet.height - 1], [(describe(row.config), "dim")]])
+        figures = fitting(width, [name, median, *_verdict(session, row)[:1], interval, count])
+        return Card([figures, *sample_histograms(_series(session, row), width, height - 1)])
+    why = f"{row.status}: {row.reason}" if isinstance(row, Candidate) else _why_untimed(row)
+    lines = wrap(f"{row.id[:8]}  {why}", width, "bad" if isinstance(row, Candidate) else "warn")
+    return Card([*lines[: height - 1], [(describe(row.config), "dim")]])
 
 
 def _why_untimed(row: Pruned | Job) -> str:
@@ -110,14 +132,14 @@ def _why_untimed(row: Pruned | Job) -> str:
     return "It is pinned, and has not been tried on this shape."
 
 
-def _series(session: Session, candidate: Candidate) -> list[tuple[str, list[float], str]]:
+def _series(session: Session, candidate: Candidate) -> list[Series]:
     """The histograms to draw: the candidate with the best, or the best with the runner-up."""
     own, best = session.timed(candidate).samples_ms, session.best
     if best and candidate is not best:
-        return [("this", own, "second"), ("best", session.timed(best).samples_ms, "good")]
+        return [("selected", own, "second"), ("the best", session.timed(best).samples_ms, "good")]
     if best and (rival := session.runner_up):
-        return [("best", own, "good"), ("next", session.timed(rival).samples_ms, "dim")]
-    return [("best" if best else "this", own, "good")]
+        return [("the best", own, "good"), ("runner-up", session.timed(rival).samples_ms, "dim")]
+    return [("the best" if best else "selected", own, "good")]
 
 
 def _sample_count(session: Session, candidate: Candidate) -> str:
@@ -190,7 +212,12 @@ def _facts(session: Session, candidate: Candidate, width: int) -> list[Line]:
 
 def _checks(session: Session, candidate: Candidate, width: int) -> list[Line]:
     timed, final = session.timed(candidate), session.state.final(session.shape)
-    lines = wrap(f"p95 {milliseconds(timed.p95_ms)} ms, noise {noise(timed.samples_ms):.1%}", width, "dim")
+    scatter = (
+        f"noise {noise(timed.samples_ms):.1%}"
+        if len(timed.samples_ms) >= NOISE_SAMPLES
+        else "too few samples to tell the noise"
+    )
+    lines = wrap(f"p95 {milliseconds(timed.p95_ms)} ms, {scatter}", width, "dim")
     if final and final.checks and candidate is session.best:
         lines += wrap(f"Also checked on: {'; '.join(final.checks)}", width, "dim")
     return lines
@@ -198,17 +225,15 @@ def _checks(session: Session, candidate: Candidate, width: int) -> list[Line]:
 
 def _neighbours(session: Session, candidate: Candidate, width: int) -> list[Line]:
     """What changing a single knob did, where that has been tried."""
-    lines: list[Line] = []
+    parts: list[Line] = []
     for knob, values in session.problem.knobs.items():
-        parts: list[Line] = []
         for value in values[:NEIGHBOURS]:
             other = session.state.revision.get(candidate.shape, schedule_id(candidate.config | {knob: value}))
             if other and other is not candidate:
                 change = other.median_ms / candidate.median_ms - 1
                 effect = (f"{change:+.1%}", "good" if change < 0 else "text") if other.ok else ("failed", "bad")
                 parts.append([(f"{knob}={value} ", "dim"), effect])
-        lines += flow(width, parts)
-    return [[("Time with one knob changed", "title")], *lines] if lines else []
+    return [[("Time with one knob changed", "title")], *flow(width, parts)] if parts else []
 
 
 def _final(session: Session, selected: Candidate, width: int) -> list[Line]:

@@ -3,7 +3,11 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from typing import NamedTuple
+
+from textual import events
+from textual.app import ComposeResult
 
 from ktui.core.formatting import milliseconds
 from ktui.core.schedule import describe
@@ -13,9 +17,10 @@ from ktui.core.study.state import StudyState
 from ktui.ui.formatting import ratio_text
 from ktui.ui.model.session import Row
 from ktui.ui.pages.base import Page
-from ktui.ui.pages.knobs import heat
-from ktui.ui.widgets.base import Hint
-from ktui.ui.widgets.cell_grid import Line, Sheet, cells_in, wrap
+from ktui.ui.pages.knobs import around, heat
+from ktui.ui.shell import Hint
+from ktui.ui.text import BLANK, Line, cells_in, fit, indented, notice, spread, tint, wrap
+from ktui.ui.widgets.panel import Card, Panel
 from ktui.ui.widgets.trial_table.table import Table
 
 CELL = 10
@@ -54,49 +59,63 @@ class Shapes(Page):
 
     def __init__(self, table: Table) -> None:
         super().__init__(table.session)
-        self._table, self._id, self._first = table, "", 0
+        self._table, self._chosen_id, self._first = table, "", 0
         self._ids: list[str] = []
+        self._matrix: Matrix | None = None
+        self._in_sight: list[int] = []
+
+    def compose(self) -> ComposeResult:
+        yield Panel(self._card, classes="framed flush")
+
+    def catch_up(self) -> None:
+        session = self.session
+        self._matrix = session.analyses.get(matrix_of) if len(session.state.shapes) > 1 else None
+        self._ids = self._matrix.ids if self._matrix else []
+        self._chosen_id = self._chosen_id if self._chosen_id in self._ids else next(iter(self._ids), "")
+        self.index, self.count = session.state.shapes.index(session.shape), len(session.state.shapes)
+
+    def on_click(self, event: events.Click) -> None:
+        if 0 <= (line := event.screen_y - self.region.y - 2) < len(self._in_sight):
+            self.shell.post(partial(self.click, self._in_sight[line]))
 
     def footer(self) -> Iterable[Hint]:
         return self.hints if self._ids else ["back"]
 
     def chosen(self) -> list[Row]:
         revision, shapes = self.session.state.revision, (self.session.shape, *self.session.state.shapes)
-        return next(([found] for shape in shapes if (found := revision.get(shape, self._id))), [])
+        return next(([found] for shape in shapes if (found := revision.get(shape, self._chosen_id))), [])
 
-    def draw(self, sheet: Sheet) -> None:
-        session, shapes = self.session, self.session.problem.shapes
-        inside = sheet.box(self.labelled("Shapes by schedule"), "time over the shape's best; · untried", margin=0)
-        if len(shapes) == 1:
-            inside.notice("This study has one shape. The problem's `shapes`, or --shape, can name several.")
-            return
-        if (matrix := session.analyses.get(matrix_of)) is None or not matrix.ids:
-            inside.notice(session.why_no_best if matrix else "")
-            return
-        self._ids, self._id = matrix.ids, self._id if self._id in matrix.ids else matrix.ids[0]
+    def _card(self, width: int, height: int) -> Card:
+        session, shapes, matrix = self.session, self.session.problem.shapes, self._matrix
+        card = Card((), session.labelled("Shapes by schedule"), "time over the shape's best; · untried")
+        if not matrix or not matrix.ids:
+            one = "This study has one shape. The problem's `shapes`, or --shape, can name several."
+            text = one if len(shapes) == 1 else session.why_no_best if matrix else ""
+            return card._replace(lines=notice(text, width, height))
         labels = [
             " ".join([describe(s.fields), *[s.label] * bool(s.label), *["(held out)"] * s.held_out]) for s in shapes
         ]
-        names = min(max(map(cells_in, labels)), inside.width // 2 - 8)
-        fit, at = max((inside.width - names - 12) // CELL, 1), matrix.ids.index(self._id)
-        self._first = max(min(self._first, at), at - fit + 1)
-        ids = matrix.ids[self._first : self._first + fit]
-        summary = self._summary(matrix, inside.width - 2)
-        grid, below = inside.part(y=1).above(min(len(shapes), inside.height - len(summary) - 2))
-        inside.put(2, 0, f"{'shape':<{names}}{'best ms':>9}", "dim")
-        for place, id in enumerate(ids):
+        names = max(min(max(map(cells_in, labels)), width // 2 - 8), 1)
+        count, at = max((width - names - 12) // CELL, 1), matrix.ids.index(self._chosen_id)
+        self._first = max(min(self._first, at), at - count + 1)
+        ids = matrix.ids[self._first : self._first + count]
+        heads = [(f"  {fit('shape', names)}{'best ms':>9} ", "dim")]
+        for id in ids:
             pinned = "*" if id in session.state.steering.pins else " "
-            inside.line(0, [(pinned, "pin"), (id[:8], "key" if id == self._id else "dim")], names + 12 + place * CELL)
-        inside.right(0, [("▸" * (self._first + fit < len(matrix.ids)), "accent")])
-        self.index = session.state.shapes.index(session.shape)
-        for index, row in self.visible(grid.part(width=names + 12), len(shapes)):
-            key = shapes[index].key
-            row.part(width=names).put(0, 0, labels[index], "dim" if shapes[index].held_out else "text")
-            row.put(names, 0, f"{milliseconds(matrix.best_ms[key]) if key in matrix.best_ms else '-':>9}")
-            for place, id in enumerate(ids):
-                text, role = self._cell(matrix, id, key)
-                grid.put(names + 12 + place * CELL, index - self.top, text.center(CELL), role)
-        below.part(1, 1).lines(summary)
+            heads += [(pinned, "pin"), (f"{id[:8]} ", "key" if id == self._chosen_id else "dim")]
+        more = [("▸", "accent")] * (self._first + count < len(matrix.ids))
+        lines: list[Line] = [spread(heads, more, width)]
+        summary = self._summary(matrix, width - 2)
+        self._in_sight = around(list(range(len(shapes))), self.index, height - len(summary) - 2)
+        self.screenful = len(self._in_sight)
+        for index in self._in_sight:
+            key, is_current = shapes[index].key, index == self.index
+            label = (fit(labels[index], names), "dim" if shapes[index].held_out else "text")
+            ms = f"{milliseconds(matrix.best_ms[key]) if key in matrix.best_ms else '-':>9} "
+            left = [("▸ " if is_current else "  ", "accent"), label, (ms, "text")]
+            cells = [(text.center(CELL), role) for text, role in (self._cell(matrix, id, key) for id in ids)]
+            lines.append([*(tint(left, "cursor", names + 12) if is_current else left), *cells])
+        return card._replace(lines=[*lines, BLANK, *indented(summary)])
 
     def _cell(self, matrix: Matrix, id: str, shape: str) -> tuple[str, str]:
         if (regret := matrix.regrets[id].get(shape)) is not None:
@@ -120,9 +139,9 @@ class Shapes(Page):
 
     def move_across(self, step: int) -> None:
         if self._ids:
-            self._id = self._ids[max(min(self._ids.index(self._id) + step, len(self._ids) - 1), 0)]
+            self._chosen_id = self._ids[max(min(self._ids.index(self._chosen_id) + step, len(self._ids) - 1), 0)]
 
     def do_open(self) -> None:
-        if self.session.state.revision.get(self.session.shape, self._id):
-            self._table.go_to(self._id)
+        if self.session.state.revision.get(self.session.shape, self._chosen_id):
+            self._table.go_to(self._chosen_id)
         self.shell.perform("show_table")

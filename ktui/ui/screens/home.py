@@ -3,9 +3,12 @@
 import itertools
 import shlex
 import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from textual.app import ComposeResult
 
 import ktui
 from ktui.client.protocol import LaunchRequest
@@ -13,9 +16,13 @@ from ktui.client.spawn import plan_launch
 from ktui.storage.catalog import StudySummary, list_studies
 from ktui.ui.formatting import ago, brief_path
 from ktui.ui.model.find_problems import example_problems, nearby_problems, problems_among
-from ktui.ui.widgets.base import Rows, Shell
-from ktui.ui.widgets.cell_grid import Sheet, cells_in
-from ktui.ui.widgets.footer import draw_footer, draw_long_message, draw_title
+from ktui.ui.screens.base import View
+from ktui.ui.shell import Shell
+from ktui.ui.text import Line, cells_in, clip, fit, spread
+from ktui.ui.widgets.cursor import Cursor
+from ktui.ui.widgets.footer import title_bar
+from ktui.ui.widgets.panel import Card, Panel
+from ktui.ui.widgets.row_list import ListRow, RowList
 from ktui.ui.widgets.study_header import PHASE_ROLES
 
 REFRESH_S, WAIT_PER_WORK = 2.0, 60
@@ -30,12 +37,13 @@ class Entry(NamedTuple):
     study: StudySummary | None = None
 
 
-class HomeScreen(Rows):
+class HomeScreen(Cursor, View):
     hints = (("down", "move"), ("open", "open or start"), "theme")
 
     def __init__(
         self, shell: Shell, launch: Callable[[LaunchRequest], None], offered: Sequence[LaunchRequest] = ()
     ) -> None:
+        super().__init__()
         self._shell, self._launch = shell, launch
         self._offered = {request.path: request for request in offered}
         self._entries: list[Entry] = []
@@ -46,40 +54,33 @@ class HomeScreen(Rows):
     def tick(self) -> None:
         if self._shell.now() >= self._due and self._shell.queues.is_idle("home"):
             self._due = self._shell.now() + REFRESH_S
-            self._shell.queues.run(self._list_entries, self._show, queue="home")
+            self._shell.queues.run(self._list_entries, self._take, queue="home")
 
-    def draw(self, sheet: Sheet) -> None:
-        draw_title(sheet, [[("tune kernels, live", "strong")]], [(ktui.__version__, "dim")])
-        inside = sheet.part(y=1, height=sheet.height - 3).box("", margin=0)
-        lines: list[int | str] = []
-        for section, members in itertools.groupby(enumerate(self._entries), lambda pair: pair[1].section):
-            lines += [*[""] * bool(lines), section, *(index for index, _ in members)]
-        at = lines.index(self.index) if lines else 0
-        self.page, self.top = max(inside.height - 2, 1), max(min(self.top, at - 1), at - inside.height + 1, 0)
-        names = min(max((cells_in(entry.name) for entry in self._entries), default=0), inside.width // 3) + 2
-        for y, line in enumerate(lines[self.top : self.top + inside.height]):
-            if isinstance(line, str):
-                inside.put(1, y, line, "title")
-            else:
-                self._draw_entry(inside.part(y=y, height=1), line, names)
+    def body(self) -> ComposeResult:
+        subject, version = [[("tune kernels, live", "strong")]], [(ktui.__version__, "dim")]
+        yield Panel(lambda width, _: Card([title_bar(subject, version, width)]), id="header")
+        yield Panel(None, RowList(self, self._rows), classes="framed flush")
+        yield Panel(self._status, id="status")
+
+    def _status(self, width: int, height: int) -> Card:
         path = self._entries[self.index].path if self._entries else ""
-        sheet.line(sheet.height - 2, [self._shell.message or (brief_path(path), "dim")], 1)
-        draw_long_message(sheet.part(height=sheet.height - 1), self._shell.message)
-        draw_footer(sheet.part(y=sheet.height - 1), self._shell, self.hints)
+        return Card([[self._shell.status or (brief_path(path), "dim")]])
 
-    def _draw_entry(self, row: Sheet, index: int, names: int) -> None:
-        entry, end = self._entries[index], row.width - 1
-        row.on_click(lambda: self.click(index))
-        row.part(3, 0, names - 2).put(0, 0, entry.name, "strong" if index == self.index else "text")
-        x = 3 + names
-        if study := entry.study:
-            x = row.put(x, 0, f"{study.state:<11}", PHASE_ROLES.get(study.state, "accent" if study.pid else "bad"))
-            age = f"on {study.host}" if study.pid else ago(self._shell.now() - study.updated_at)
-            end = row.part(width=end).right(0, [(f"  {age}", "dim")])
-        row.part(width=end).put(x, 0, entry.detail, "dim")
-        if index == self.index:
-            row.put(1, 0, "▸", "accent")
-            row.tint(0, "cursor")
+    def _rows(self, width: int) -> list[ListRow]:
+        names = min(max((cells_in(entry.name) for entry in self._entries), default=0), width // 3)
+        rows: list[ListRow] = []
+        for section, members in itertools.groupby(enumerate(self._entries), lambda pair: pair[1].section):
+            rows += [*[""] * bool(rows), section, *([self._row(index, names, width - 1)] for index, _ in members)]
+        return rows
+
+    def _row(self, index: int, names: int, width: int) -> Line:
+        entry = self._entries[index]
+        name = (f" {fit(entry.name, names)}  ", "strong" if index == self.index else "text")
+        if (study := entry.study) is None:
+            return clip([name, (entry.detail, "dim")], width)
+        state = (f"{study.state:<11}", PHASE_ROLES.get(study.state, "accent" if study.pid else "bad"))
+        age = f"on {study.host}" if study.pid else ago(self._shell.now() - study.updated_at)
+        return spread([name, state, (entry.detail, "dim")], [(f"  {age}", "dim")], width)
 
     def exit_message(self) -> str:
         running = [entry.path for entry in self._entries if entry.study and entry.study.pid]
@@ -101,15 +102,32 @@ class HomeScreen(Rows):
         self._due += WAIT_PER_WORK * (time.thread_time() - began)
         section, described = "The program's kernels, the costliest first", problems_among(map(Path, self._offered))
         kernels = [Entry(section, str(path), path.stem, about) for path, about in described.items()]
-        return [*kernels, *map(_study_entry, studies), *self._files]
+        return [*kernels, *map(_study_entry, studies, distinct_names(studies)), *self._files]
 
-    def _show(self, entries: list[Entry]) -> None:
+    def _take(self, entries: list[Entry]) -> None:
         path = self._entries[self.index].path if self._entries else ""
         self._entries, self.count = entries, len(entries)
         self.index = next((index for index, entry in enumerate(entries) if entry.path == path), 0)
 
 
-def _study_entry(study: StudySummary) -> Entry:
+def distinct_names(studies: Sequence[StudySummary]) -> list[str]:
+    """Each study's name. Namesakes get as much of their problem's path as tells them apart, or else of their own."""
+    names, namesakes = [study.name or Path(study.study).name for study in studies], defaultdict(list)
+    for place, name in enumerate(names):
+        namesakes[name].append(place)
+    for places in (places for places in namesakes.values() if len(places) > 1):
+        problems = Counter(studies[place].problem for place in places)
+        own = ((place, studies[place]) for place in places)
+        paths = {at: Path(s.problem if s.problem and problems[s.problem] == 1 else s.study).parts for at, s in own}
+        for depth in range(max(map(len, paths.values())), 0, -1):
+            ends = Counter(parts[-depth:] for parts in paths.values())
+            for place, parts in paths.items():
+                if ends[parts[-depth:]] == 1:
+                    names[place] = str(Path(*parts[-depth:]))
+    return names
+
+
+def _study_entry(study: StudySummary, name: str) -> Entry:
     detail = study.device + (f" ({study.timing} times)" if study.timing not in ("", "measured") else "")
     section = "Running" if study.pid else "Recent studies"
-    return Entry(section, study.study, study.name or Path(study.study).name, detail, study)
+    return Entry(section, study.study, name, detail, study)

@@ -3,11 +3,15 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from textual.app import ComposeResult
+
 from ktui.core.formatting import clock
 from ktui.ui.model.loader import Opening
-from ktui.ui.widgets.base import Shell, View
-from ktui.ui.widgets.cell_grid import Sheet
-from ktui.ui.widgets.footer import draw_footer, draw_title
+from ktui.ui.screens.base import View
+from ktui.ui.shell import Shell
+from ktui.ui.text import notice
+from ktui.ui.widgets.footer import title_bar
+from ktui.ui.widgets.panel import Card, Panel
 
 SLOW_S = 2.0
 
@@ -30,16 +34,23 @@ class WaitStatus:
 class LoadingScreen(View):
     """Shown while an engine starts or a study is read. Leaving ends an engine that is still starting."""
 
-    def __init__(self, shell: Shell, opening: Opening) -> None:
+    def __init__(self, shell: Shell, opening: Opening, begin: Callable[[], object]) -> None:
+        super().__init__()
         self._shell, self._opening, self._began, self.is_over = shell, opening, shell.now(), False
-        self._wait = WaitStatus(shell, lambda: opening.step)
+        self._wait, self._begin = WaitStatus(shell, lambda: opening.step), begin
 
-    def draw(self, sheet: Sheet) -> None:
+    def body(self) -> ComposeResult:
+        yield Panel(self._header, id="header")
+        yield Panel(lambda width, height: Card(notice(self._wait.describe(), width, height)), classes="framed")
+
+    def on_mount(self) -> None:
+        # After the frame: reading a large study would share the interpreter with painting it.
+        self.call_after_refresh(self._shell.post, self._begin)
+
+    def _header(self, width: int, height: int) -> Card:
         launch, phase = self._opening.launch, "STARTING" if self._opening.starts_engine else "OPENING"
         status = [(phase, "strong accent"), (f" {clock(self._shell.now() - self._began)}", "text")]
-        draw_title(sheet, [[(Path(launch.path or launch.folder).name, "strong")]], status)
-        sheet.part(y=1, height=sheet.height - 2).box("").notice(self._wait.describe())
-        draw_footer(sheet.part(y=sheet.height - 1), self._shell, ())
+        return Card([title_bar([[(Path(launch.path or launch.folder).name, "strong")]], status, width)])
 
     def close(self) -> None:
         if not self.is_over:

@@ -2,10 +2,12 @@
 
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
-from ktui.analysis.advice import Advice
+from textual.app import ComposeResult
+from textual.widgets import ContentSwitcher
+
 from ktui.client.study import Study
 from ktui.core.errors import InputError
 from ktui.core.formatting import counted
@@ -20,7 +22,7 @@ from ktui.ui.modals.edit_schedule import ScheduleEditor
 from ktui.ui.model.notifications import notify_of_event
 from ktui.ui.model.saved_view import VERSION, SavedView, SavedViewFile
 from ktui.ui.model.session import Row, Session
-from ktui.ui.pages.advice import AdvicePage, advice_for
+from ktui.ui.pages.advice import AdvicePage
 from ktui.ui.pages.base import Page
 from ktui.ui.pages.failures import Failures
 from ktui.ui.pages.history import History
@@ -29,19 +31,24 @@ from ktui.ui.pages.overview import Overview
 from ktui.ui.pages.progress import Progress
 from ktui.ui.pages.schedule import Schedule
 from ktui.ui.pages.shapes import Shapes
-from ktui.ui.widgets.base import Shell, View
-from ktui.ui.widgets.cell_grid import Line, Sheet, fitting, width_of, wrap
-from ktui.ui.widgets.footer import draw_footer, draw_long_message
-from ktui.ui.widgets.study_header import draw_header
+from ktui.ui.screens.base import View
+from ktui.ui.shell import Handler, Hint, Shell
+from ktui.ui.text import Line, wrap
+from ktui.ui.widgets.panel import Card, Panel
+from ktui.ui.widgets.status_line import StatusLine
+from ktui.ui.widgets.study_header import header_card
+from ktui.ui.widgets.tab_bar import TabBar
+from ktui.ui.widgets.trial_table.columns import ERROR_COLUMNS
 from ktui.ui.widgets.trial_table.table import Table
 
-ROOM_FOR_ADVICE, ROOM_FOR_TABS, ROOM_FOR_SPACED_TABS = 48, 78, 90
+ROOM_FOR_TABS, ROOM_FOR_SPACED_TABS = 78, 90
 TABLE_COMMANDS = ("filter", "sort", "freeze", "best")
 """On another page these go back to the table first."""
 
 
 class StudyScreen(View):
     def __init__(self, shell: Shell, study: Study) -> None:
+        super().__init__()
         self._shell, self.session = shell, (session := Session(shell, study))
         self.table, self._engine = Table(session), EngineControls(session)
         self._failures, self._knobs, self._advice_page = Failures(session), Knobs(session), AdvicePage(session)
@@ -76,8 +83,11 @@ class StudyScreen(View):
             "export_as": partial(export.export_as, session),
         }
         self.page = self._pages["show_table"]
-        self._advice: Advice | None = None
-        """The advice shown in the status line, which the `act` command carries out."""
+        self._switcher = ContentSwitcher(self.page, initial=self.page.id)
+        self._tab_bar = TabBar(
+            len(self._pages), self._tab_labels, lambda at: self._turn_to([*self._pages.values()][at])
+        )
+        self._banner, self._status = Panel(self._banner_card, id="banner"), StatusLine(session, self.table)
         session.listeners.append(partial(notify_of_event, session))
         self._view_file = SavedViewFile(study.folder)
         try:
@@ -107,72 +117,57 @@ class StudyScreen(View):
         rows.filter, rows.sort, rows.descending = view.filter, view.sort, view.descending
         self.table.marks = dict.fromkeys(view.marks)
 
-    def handler(self, command: str) -> Callable[[], None] | None:
+    def handler(self, command: str) -> Handler | None:
         self.table.catch_up(follow=False)
         if own := self.page.handler(command) or super().handler(command) or self._engine.handler(command):
             return own
         if command in self._pages:
-            return partial(setattr, self, "page", self._pages[command])
+            return partial(self._turn_to, self._pages[command])
         if command in self._on_rows:
             return lambda: self._on_rows[command](self.session, self._chosen())
         return partial(self._in_table, command) if command in TABLE_COMMANDS else self._on_study.get(command)
 
-    def draw(self, sheet: Sheet) -> None:
-        self.table.catch_up(follow=True)
-        draw_header(sheet, self.session)
-        self._draw_tabs(sheet.part(y=2, height=1))
-        text, role = self._engine.banner()
-        banner = wrap(text, sheet.width - 2, role)[: min(sheet.height // 7, 3)] if text else []
-        body = sheet.part(y=3, height=sheet.height - 5 - len(banner))
-        self.page.draw(body)
-        sheet.part(1, 3 + body.height).lines(banner)
-        self._draw_status(sheet.part(1, sheet.height - 2, sheet.width - 2, 1))
-        draw_long_message(sheet.part(height=sheet.height - 1), None if self.session.busy else self._shell.message)
-        draw_footer(sheet.part(y=sheet.height - 1), self._shell, self.page.footer())
+    def body(self) -> ComposeResult:
+        yield Panel(partial(header_card, self.session), id="header")
+        yield from (self._tab_bar, self._switcher, self._banner, self._status)
 
-    def _draw_tabs(self, sheet: Sheet) -> None:
-        x = 0
+    def footer(self) -> Iterable[Hint]:
+        return self.page.footer()
+
+    def footer_owner(self) -> object:
+        return self.page
+
+    def redraw(self) -> None:
+        self.table.catch_up(follow=True)
+        self.page.catch_up()
+        self._tab_bar.current = [*self._pages.values()].index(self.page)
+        self._status.shows_advice = self.page is not self._advice_page
+        height = len(self._banner_card(self.app.size.width - 2, 0).lines)
+        self._banner.display, self._banner.styles.height = height > 0, height
+        super().redraw()
+
+    def _banner_card(self, width: int, height: int) -> Card:
+        text, role = self._engine.banner()
+        return Card(wrap(text, max(width, 2), role)[: min(self.app.size.height // 7, 3)] if text else ())
+
+    def _tab_labels(self) -> list[Line]:
+        width, labels = self.app.size.width, list[Line]()
         for command, page in self._pages.items():
             key, label = self._shell.keymap.keys(command)[:1], COMMANDS[command].label
             roles = ("badge", "badge") if page is self.page else ("key", "dim")
-            if page is self.page or sheet.width >= ROOM_FOR_SPACED_TABS:
+            if page is self.page or width >= ROOM_FOR_SPACED_TABS:
                 label += " "
-            elif sheet.width < ROOM_FOR_TABS and key:
+            elif width < ROOM_FOR_TABS and key:
                 label = ""
-            line = [(f" {''.join(key)} ", roles[0]), (label, roles[1])]
-            sheet.part(x, 0, width_of(line)).on_click(partial(self._shell.perform, command))
-            x = sheet.line(0, line, x)
+            labels.append([(f" {''.join(key)} ", roles[0]), (label, roles[1])])
+        return labels
 
-    def _draw_status(self, sheet: Sheet) -> None:
-        """Draw the status line: the steering in force on the right, and a message or the top advice on the left."""
-        session, message = self.session, self._shell.message
-        self._advice = None
-        if session.busy:
-            message = session.busy, "accent"
-        room = sheet.width - (width_of([message]) + 2 if message else 0)
-        if (in_force := fitting(room, self._in_force())) and room > 16:
-            start = sheet.width - room + sheet.part(x=sheet.width - room).right(0, in_force)
-            sheet = sheet.part(width=start - 2)
-        if message:
-            sheet.line(0, [message])
-        elif self.page is not self._advice_page and sheet.width >= ROOM_FOR_ADVICE:
-            self._advice = next((item for item in advice_for(session) if item.topic != "empty"), None)
-        if advice := self._advice:
-            act = (self._shell.keymap.key("act"), "key")
-            lead = [act, (f" {steer.describe_action(advice.action)}: ", "text")] if advice.action else []
-            sheet.line(0, [*(lead or [("advice: ", "dim")]), (advice.text, "dim")])
-            sheet.on_click(partial(self._shell.perform, "show_advice"))
-
-    def _in_force(self) -> list[Line]:
-        steer, table = self.session.state.steering, self.table
-        parts = {
-            "filter": table.rows.filter,
-            "marked": str(len(table.marked()) or ""),
-            "held": " ".join(f"{knob}={','.join(map(str, values))}" for knob, values in steer.holds.items()),
-            "excluded": "; ".join([*steer.rules, *[counted(len(steer.excluded), "row")] * bool(steer.excluded)]),
-            "pinned": str(len(steer.pins) or ""),
-        }
-        return [[(f"{name} ", "dim"), (text, "second")] for name, text in parts.items() if text]
+    def _turn_to(self, page: Page) -> None:
+        """A page is mounted when it is first shown, so that a study opens sooner."""
+        if page.parent is None:
+            self._shell.hold_keys(self._switcher.mount(page))
+        self.page, self._switcher.current = page, page.id
+        page.catch_up()
 
     def _chosen(self) -> list[Row]:
         if not (rows := self.page.chosen()):
@@ -186,7 +181,7 @@ class StudyScreen(View):
 
     def _turn_page(self, step: int) -> None:
         pages = list(self._pages.values())
-        self.page = pages[(pages.index(self.page) + step) % len(pages)]
+        self._turn_to(pages[(pages.index(self.page) + step) % len(pages)])
 
     def _turn_shape(self, step: int) -> None:
         session, shapes = self.session, self.session.state.shapes
@@ -195,7 +190,7 @@ class StudyScreen(View):
         session.show_shape(shapes[(shapes.index(session.shape) + step) % len(shapes)])
 
     def do_back(self) -> None:
-        self.page = self._pages["show_table"]
+        self._turn_to(self._pages["show_table"])
 
     def do_edit(self) -> None:
         rows = self.page.chosen()
@@ -207,6 +202,8 @@ class StudyScreen(View):
         if group and group.pattern:
             message = f"Excluded every schedule with {group.pattern}. {self._shell.keymap.key('undo')} undoes it."
             self.session.steer(a.ExcludeRule(group.pattern), message)
+        elif self.page is self._pages["show_table"] and self.table.column.figure in ERROR_COLUMNS:
+            steer.exclude_by_rule(self.session, f"{ERROR_COLUMNS[self.table.column.figure]} > ")
         else:
             steer.exclude_by_rule(self.session, f"{self._knobs.knob} " if self.page is self._knobs else "")
 
@@ -214,13 +211,13 @@ class StudyScreen(View):
         steer.hold(self.session, self._knobs.knob if self.page is self._knobs else self.table.knob)
 
     def do_act(self) -> None:
-        advice = self._advice_page.selected if self.page is self._advice_page else self._advice
+        advice = self._advice_page.selected if self.page is self._advice_page else self._status.advice
         if advice and advice.action:
             steer.steer(self.session, advice.action)
         elif self.page is self._advice_page:
             raise InputError("This advice has no action to apply.")
         else:
-            self.page = self._advice_page
+            self._turn_to(self._advice_page)
 
     def do_compare(self) -> None:
         session, rows = self.session, self._chosen()

@@ -4,7 +4,7 @@ from ktui.core.formatting import plain
 from ktui.formats.files import write_whole
 from ktui.storage.catalog import studies_folder
 from ktui.ui.formatting import brief_path
-from ktui.ui.widgets.base import Shell
+from ktui.ui.shell import Shell
 
 
 def send(shell: Shell, text: str) -> None:

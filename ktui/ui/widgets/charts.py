@@ -3,15 +3,19 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from ktui.core.formatting import milliseconds
-from ktui.ui.widgets.cell_grid import Line, Sheet
+from ktui.ui.text import BLANK, Line, Span, fit, indented
+from ktui.ui.widgets.panel import Card, Panel
 
 RISING = " ▁▂▃▄▅▆▇█"
 DOTS = ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))
 Point = tuple[float, float]
+Series = tuple[str, Sequence[float], str]
+"""A name, its samples and a role."""
+PLOTTED = 500
 
 
 def short(value: float) -> str:
@@ -59,70 +63,84 @@ def count_bins(ordered: Sequence[float], axis: Axis, width: int, span: int = 1) 
     return [end - start for start, end in pairwise(edges) for _ in range(span)][:width]
 
 
-def draw_columns(sheet: Sheet, counts: Sequence[int], role: str) -> None:
-    """Draw a histogram's columns. A count above zero is always visible."""
+def histogram(counts: Sequence[int], height: int, role: str) -> list[Line]:
+    """A histogram's columns. A count above zero is always visible."""
     tallest = max(counts, default=0) or 1
-    eighths = [math.ceil(count / tallest * sheet.height * 8) for count in counts]
-    for y in range(sheet.height):
-        floor = (sheet.height - 1 - y) * 8
-        sheet.put(0, y, "".join(RISING[min(max(height - floor, 0), 8)] for height in eighths), role)
+    eighths = [math.ceil(count / tallest * height * 8) for count in counts]
+    floors = range((height - 1) * 8, -1, -8)
+    return [[("".join(RISING[min(max(top - floor, 0), 8)] for top in eighths), role)] for floor in floors]
 
 
-def draw_scale(sheet: Sheet, axis: Axis, unit: str = "") -> None:
-    """A ruler on the first line and its labels on the second; with one line, the labels alone."""
-    if sheet.width < 2:
-        return
-    steps, ruler = 4 if sheet.width >= 46 else 2 if sheet.width >= 26 else 1, ["─"] * sheet.width
-    for step in range(steps + 1):
-        x = round(step / steps * (sheet.width - 1))
+def scale(axis: Axis, width: int, unit: str = "") -> tuple[Line, Line]:
+    """A ruler, and the labels that go under it. A label that would touch the next is left out."""
+    if width < 2:
+        return BLANK, BLANK
+    steps, ruler, labels = 4 if width >= 46 else 2 if width >= 26 else 1, ["─"] * width, ""
+    for step in range(steps, -1, -1):
+        x = round(step / steps * (width - 1))
         text = axis.label(axis.at(step / steps)) + (f" {unit}" if unit and step == steps else "")
-        ruler[x] = "┬"
-        sheet.put(max(min(x - len(text) // 2, sheet.width - len(text)), 0), min(sheet.height - 1, 1), text, "dim")
-    if sheet.height > 1:
-        sheet.put(0, 0, "".join(ruler), "border")
+        start = max(min(x - len(text) // 2, width - len(text)), 0)
+        if not labels or start + len(text) < width - len(labels):
+            ruler[x], labels = "┬", text.ljust(width - len(labels) - start) + labels
+    return [("".join(ruler), "border")], [(labels.rjust(width), "dim")]
 
 
-def draw_samples(sheet: Sheet, series: Sequence[tuple[str, Sequence[float], str]]) -> None:
-    """Histograms over one another on one scale. Each series is a name, its samples and a role."""
-    scale_height = 2 if sheet.height > 2 * len(series) + 1 else 1
-    height, margin = (sheet.height - scale_height) // len(series), max(len(name) for name, _, _ in series) + 1
-    plot = sheet.part(x=margin)
-    if height < 1 or plot.width < 8:
-        return
+def sample_histograms(series: Sequence[Series], width: int, height: int) -> list[Line]:
+    """Histograms over one another on one scale."""
+    scale_height = 2 if height > 2 * len(series) + 1 else 1
+    each, margin = (height - scale_height) // len(series), max(len(name) for name, _, _ in series) + 1
+    if each < 1 or (width := width - margin) < 8:
+        return []
     ordered = [sorted(samples) for _, samples, _ in series]
     # One stall would squeeze everything else into a column, so the far tail is gathered in the last.
     fences = [min(s[-1], s[len(s) * 3 // 4] + 4 * (s[len(s) * 3 // 4] - s[len(s) // 4])) for s in ordered]
     axis = Axis.of_times(min(samples[0] for samples in ordered), max(fences))
-    span = 2 if plot.width > max(map(len, ordered)) else 1
-    for index, (name, _, role) in enumerate(series):
-        sheet.put(0, (index + 1) * height - 1, name, role)
-        counts = count_bins(ordered[index], axis, plot.width, span)
-        draw_columns(plot.part(y=index * height, height=height), counts, role)
+    span, lines = 2 if width > max(map(len, ordered)) else 1, list[Line]()
+    for (name, _, role), samples in zip(series, ordered, strict=True):
+        *upper, lowest = histogram(count_bins(samples, axis, width, span), each, role)
+        lines += [*indented(upper, margin), [(name.ljust(margin), role), *lowest]]
     clipped = any(samples[-1] > axis.high for samples in ordered)
-    draw_scale(plot.part(y=height * len(series), height=scale_height), axis, "ms+" if clipped else "ms")
+    ruler, labels = scale(axis, width, "ms or more" if clipped else "ms")
+    caption = fit("run time" if margin > len("run time") else "", margin)
+    return [*lines, *indented([ruler] * (scale_height - 1), margin), [(caption, "dim"), *labels]]
+
+
+class SamplesChart(Panel):
+    def __init__(self, series: Callable[[], Sequence[Series]]) -> None:
+        super().__init__()
+        self._series = series
+
+    def card(self, width: int, height: int) -> Card:
+        return Card(sample_histograms(series, width, height) if (series := self._series()) else ())
 
 
 class Plot:
     """Points and steps between two labelled axes, at two by four dots a cell."""
 
-    def __init__(self, sheet: Sheet, across: Axis, up: Axis, unit: str = "") -> None:
-        self._across, self._up, height = across, up, max(sheet.height - 2, 1)
+    def __init__(self, width: int, height: int, across: Axis, up: Axis, unit: str = "") -> None:
+        self._across, self._up, self._unit = across, up, unit
+        self._height = height = max(height - 2, 1)
         rows = sorted({0, height - 1, *([height // 2] if height > 4 else [])})
-        labels = {y: up.label(up.at(1 - y / max(height - 1, 1))) for y in rows}
-        margin = max(5, *map(len, labels.values()))
-        for y in range(height):
-            sheet.line(y, [(labels.get(y, "").rjust(margin), "dim"), ("┤" if y in labels else "│", "border")])
-        sheet.put(margin, height, "└", "border")
-        draw_scale(sheet.part(margin + 1, height), across, unit)
-        self._area = sheet.part(margin + 1, 0, height=height)
+        self._labels = {y: up.label(up.at(1 - y / max(height - 1, 1))) for y in rows}
+        self._margin = max(5, *map(len, self._labels.values()))
+        self._width = max(width - self._margin - 1, 1)
+        self._cells: dict[tuple[int, int], Span] = {}
+
+    def lines(self) -> list[Line]:
+        lines: list[Line] = []
+        for y in range(self._height):
+            line = [(self._labels.get(y, "").rjust(self._margin), "dim"), ("┤" if y in self._labels else "│", "border")]
+            cells = (self._cells.get((x, y), (" ", "text")) for x in range(self._width))
+            lines.append(line + [("".join(c for c, _ in run), role) for role, run in groupby(cells, lambda c: c[1])])
+        ruler, labels = scale(self._across, self._width, self._unit)
+        return lines + indented([[("└", "border"), *ruler], [(" ", "text"), *labels]], self._margin)
 
     def points(self, points: Iterable[Point], role: str) -> None:
         self._draw(map(self._place, points), role)
 
     def diagonal(self, role: str) -> None:
-        width, height = self._area.width, self._area.height
-        for x in range(0, width, 2):
-            self._area.put(x, round((1 - x / max(width - 1, 1)) * (height - 1)), "·", role)
+        for x in range(0, self._width, 2):
+            self._cells[x, round((1 - x / max(self._width - 1, 1)) * (self._height - 1))] = "·", role
 
     def steps(self, points: Sequence[Point], role: str) -> None:
         """Draw a step curve: level from each point to the next."""
@@ -132,13 +150,12 @@ class Plot:
         self._draw(dots, role)
 
     def _place(self, point: Point) -> tuple[int, int]:
-        x = self._across.share(point[0]) * (self._area.width * 2 - 1)
-        return round(x), round((1 - self._up.share(point[1])) * (self._area.height * 4 - 1))
+        x = self._across.share(point[0]) * (self._width * 2 - 1)
+        return round(x), round((1 - self._up.share(point[1])) * (self._height * 4 - 1))
 
     def _draw(self, dots: Iterable[tuple[int, int]], role: str) -> None:
         """Draw braille dots. A cell has one colour, so it shows only the last series that reaches it."""
         cells: dict[tuple[int, int], int] = {}
         for x, y in dots:
             cells[x // 2, y // 4] = cells.get((x // 2, y // 4), 0) | DOTS[x % 2][y % 4]
-        for (x, y), pattern in cells.items():
-            self._area.put(x, y, chr(0x2800 + pattern), role)
+        self._cells |= {place: (chr(0x2800 + pattern), role) for place, pattern in cells.items()}

@@ -6,12 +6,13 @@ from ktui.core.formatting import clock, milliseconds
 from ktui.core.schedule import describe
 from ktui.core.search_protocol import SETTLED_CHANCE
 from ktui.core.states import Phase, Status
-from ktui.core.study.results import cache_state, chance_text, gain_chance
+from ktui.core.study.results import cache_state, chance_text, gain_chance, gain_over_revision
 from ktui.core.study.revision_verdict import shapes_lost
 from ktui.ui.model.session import Session
-from ktui.ui.widgets.cell_grid import Line, Sheet, fitting, width_of
+from ktui.ui.text import Line, fitting, spread, width_of
 from ktui.ui.widgets.charts import gauge
-from ktui.ui.widgets.footer import draw_title
+from ktui.ui.widgets.footer import title_bar
+from ktui.ui.widgets.panel import Card
 
 NARROW, WIDE = 60, 100
 PHASE_ROLES: dict[str, str] = {
@@ -23,12 +24,12 @@ PHASE_ROLES: dict[str, str] = {
 }
 
 
-def draw_header(sheet: Sheet, session: Session) -> None:
-    inner = sheet.part(width=sheet.width - 1)
-    draw_title(sheet, _subject(session), _progress(session, sheet.width))
-    counts, *extras = _counts(session, wide=sheet.width >= WIDE)
-    result = fitting(inner.width - width_of(counts) - 3, _result(session))
-    inner.right(1, fitting(inner.width - inner.line(1, result, 1) - 3, [counts, *extras]))
+def header_card(session: Session, width: int, height: int) -> Card:
+    counts, *extras = _counts(session, wide=width >= WIDE)
+    result = [(" ", "text"), *fitting(width - width_of(counts) - 4, _result(session))]
+    right = [(" ", "text"), *fitting(width - width_of(result) - 4, [counts, *extras]), (" ", "text")]
+    second = spread(result, right, width) if width_of(result) + width_of(right) <= width else result
+    return Card([title_bar(_subject(session), _progress(session, width), width), second])
 
 
 def telemetry(readings: Telemetry) -> list[Line]:
@@ -92,6 +93,10 @@ def _result(session: Session) -> list[Line]:
     if session.problem.verified in ("default", "none") and session.problem.device.can.runs_kernels:
         time.append(("  UNVERIFIED" if session.problem.verified == "none" else "  NO REFERENCE", "strong warn"))
     parts: list[Line] = [time]
+    if len(session.state.revisions) > 1 and (earlier := session.analyses.get(gain_over_revision, session.shape)):
+        parts.append(
+            [(f"{earlier[1]:.2f}x", "strong" if earlier[1] >= 1 else "warn"), (f" over rev {earlier[0]}", "dim")]
+        )
     if (known := session.state.best_known(session.shape)) and (gain := session.ratio(known)):
         parts.append([(f"{gain:.2f}x", "strong"), (" over known", "dim")])
     if default and default is not best and (gain := session.ratio(default)):

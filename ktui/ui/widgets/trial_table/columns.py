@@ -12,12 +12,13 @@ from ktui.core.states import Origin, Phase, Stage, Status
 from ktui.core.statistics import noise
 from ktui.core.study.events import Pruned
 from ktui.core.study.revision import Candidate
-from ktui.ui.formatting import byte_size, ratio_text
+from ktui.core.study.steering import ERRORS
+from ktui.ui.formatting import NOISE_SAMPLES, byte_size, error_text, ratio_text
 from ktui.ui.model.session import Row, Session
-from ktui.ui.widgets.cell_grid import Span, cells_in
+from ktui.ui.text import Span, cells_in
 
 ID_WIDTH, WIDEST_KNOB = 8, 18
-NOISY, NOISE_SAMPLES = 0.05, 3
+NOISY = 0.05
 STATUS_WORDS = {Status.COMPILE_ERROR: "compile", Status.LAUNCH_ERROR: "launch"}
 
 
@@ -42,7 +43,11 @@ METRICS: dict[str, tuple[str, int, Callable[[float], str]]] = {
     "spill_bytes": ("spill", 5, byte_size),
     "shared_bytes": ("smem", 5, byte_size),
     "occupancy": ("occ", 4, "{:.0%}".format),
+    "max_rel_error": ("rel_err", 7, error_text),
+    "max_abs_error": ("abs_err", 7, error_text),
 }
+ERROR_COLUMNS = {METRICS[name][0]: name for name in ERRORS}
+"""The name in a rule of each column of errors."""
 
 
 def columns(session: Session) -> list[Column]:
@@ -116,7 +121,7 @@ def note(session: Session, row: Row) -> Span:
         (row.trial.origin == Origin.USER, "yours", "accent"),
         (row.trial.metrics.get("spill_bytes"), "spills", "warn"),
         (row.trial.disturbed, "disturbed", "warn"),
-        (len(samples) >= 2 * NOISE_SAMPLES and noise(samples) > NOISY, "noisy", "dim"),
+        (len(samples) >= NOISE_SAMPLES and noise(samples) > NOISY, "noisy", "dim"),
         (row.trial.same_binary_as, "same code", "dim"),
     )
     return next(((word, role) for holds, word, role in facts if holds), ("", "dim"))
@@ -131,6 +136,8 @@ def closeness(session: Session, candidate: Candidate) -> str:
 
 
 def is_excluded(session: Session, row: Row) -> bool:
+    if isinstance(row, Candidate):
+        return session.state.is_excluded(row)
     return session.state.steering.excludes(row.id, row.config, session.state.revision.fields[row.shape])
 
 
@@ -143,6 +150,7 @@ def filter_names(session: Session) -> dict[str, Callable[[Row], Value | None]]:
     shown, fields = columns(session), session.state.revision.fields[session.shape]
     return {
         **{column.name: column.value for column in shown},
+        **{ERROR_COLUMNS[column.figure]: column.value for column in shown if column.figure in ERROR_COLUMNS},
         "status": status,
         "origin": lambda row: row.trial.origin if isinstance(row, Candidate) else "",
         "pinned": lambda row: row.id in session.state.steering.pins,

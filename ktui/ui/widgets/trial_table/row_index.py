@@ -61,6 +61,12 @@ class RowIndex:
             return found
         return Job(id, shape, state.steering.pins[id], Stage.NOT_TRIED) if id in state.steering.pins else None
 
+    @property
+    def after_finalists(self) -> int | None:
+        """The index of the first row below the finalists, where there are rows of both kinds."""
+        start, end = (bisect_left(self._rows, (band,)) for band in (FINALISTS, REST))
+        return end if start < end < len(self._rows) else None
+
     def find(self, id: str) -> int | None:
         return bisect_left(self._rows, self._keys[id]) if id in self._keys else None
 

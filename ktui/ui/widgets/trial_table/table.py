@@ -2,14 +2,17 @@
 
 from functools import partial
 
+from textual import events
+
 from ktui.core.formatting import clock, counted
 from ktui.core.states import Stage
 from ktui.core.study.live_status import Job
 from ktui.core.study.revision import Candidate
-from ktui.ui.modals.base import Field, Prompt
+from ktui.ui.modals.prompt import Prompt
 from ktui.ui.model.session import Row, Session
-from ktui.ui.pages.base import Page
-from ktui.ui.widgets.cell_grid import Line, Sheet, fit, wrap
+from ktui.ui.text import BLANK, Line, Span, fit, notice, tint, wrap
+from ktui.ui.widgets.cursor import Cursor
+from ktui.ui.widgets.panel import Card, Panel
 from ktui.ui.widgets.trial_table.columns import Column, closeness, columns, filter_names, is_excluded, make_filter, note
 from ktui.ui.widgets.trial_table.row_index import RowIndex
 
@@ -18,11 +21,14 @@ FIXED = 3
 GUTTER = 3
 STAGES = (Stage.RUNNING, Stage.READY, Stage.COMPILING, Stage.QUEUED)
 SLOW_S = 5.0
+WHEEL_ROWS = 3
+DIVIDER = " above: the final, on fresh samples; below: the rest "
 
 
-class Table(Page):
+class Table(Cursor, Panel):
     def __init__(self, session: Session) -> None:
-        super().__init__(session)
+        super().__init__(classes="framed flush")
+        self.session, self.shell, self.top = session, session.shell, 0
         self.rows = RowIndex(session)
         self.cursor: str | None = None
         self.following = True
@@ -30,6 +36,9 @@ class Table(Page):
         self.marks: dict[str, None] = {}
         self._column, self._first_scrolled, self._line = 1, FIXED, 0
         self._frozen_jobs: list[Job] = []
+        self._heads: list[tuple[int, int, Column]] = []
+        self._ids: dict[int, str] = {}
+        """The schedule on each line as last drawn, which is what a click means."""
 
     @property
     def current(self) -> Row | None:
@@ -38,10 +47,10 @@ class Table(Page):
     @property
     def knob(self) -> str:
         """The knob that the column cursor is on; empty for any other column."""
-        column = self._selected_column()
-        return column.name if column.is_knob else ""
+        return self.column.name if self.column.is_knob else ""
 
-    def _selected_column(self) -> Column:
+    @property
+    def column(self) -> Column:
         every = columns(self.session)
         return every[min(self._column, len(every) - 1)]
 
@@ -67,34 +76,58 @@ class Table(Page):
         if self.top:
             self.top = max(self.index - self._line, 1)
 
-    def draw(self, sheet: Sheet) -> None:
+    def card(self, width: int, height: int) -> Card:
         session, rows = self.session, self.rows
         jobs = self._frozen_jobs if rows.frozen else session.jobs
+        shown = self._heads = self._columns_in(width)
+        queue_height = (4 if height > 16 else 2) if (jobs or session.activity) and height > 7 else 0
+        room = max(height - 1 - queue_height, 0)
+        body = self._body(shown, width, room) or notice(self._why_empty(), width, room)
+        lines = [self._head_line(shown), *body, *[BLANK] * (room - len(body))]
+        if queue_height:
+            waiting = sorted((job for job in jobs if job.stage in STAGES), key=lambda job: STAGES.index(job.stage))
+            lines += [[("·" * width, "border")], *(self._row_line(job, shown) for job in waiting[: queue_height - 1])]
         foot = self._tally(jobs)
-        inside = sheet.box(self.labelled("Candidates"), self._note(), [(foot, "dim")] * bool(foot), margin=0)
-        shown = self._layout(inside.width)
-        self._draw_heads(inside, shown)
-        queue_height = (4 if inside.height > 16 else 2) if (jobs or session.activity) and inside.height > 7 else 0
-        body, queue = inside.part(y=1).above(inside.height - 1 - queue_height)
-        self.page = max(body.height, 1)
-        self.top = max(min(self.top, self.count - self.page), 0)
-        indexes = list(range(self.top, min(self.top + body.height, self.count)))
-        if indexes and self.index > indexes[-1]:
+        return Card(lines, session.labelled("Candidates"), self._note(), [(foot, "dim")] * bool(foot))
+
+    def _body(self, shown: list[tuple[int, int, Column]], width: int, room: int) -> list[Line]:
+        rows, divider = self.rows, self.rows.after_finalists if room > 2 else None
+        self.count, self.screenful = len(rows), max(room - (divider is not None), 1)
+        self.top = max(min(self.top, self.count - self.screenful), 0)
+        if divider is not None and divider < self.top:
+            divider = None
+        has_divider = divider is not None and divider < self.top + room
+        indexes = list(range(self.top, min(self.top + room - has_divider, self.count)))
+        if docked := bool(indexes) and self.index > indexes[-1]:
             indexes[-1] = self.index  # The cursor's row was pushed out of view: show it on the last line.
-        for y, index in enumerate(indexes):
-            line = body.part(y=y, height=1)
-            line.on_click(partial(self._click_row, rows[index].id))
-            self._draw_row(line, rows[index], shown)
+        lines: list[Line] = []
+        self._ids = {}
+        for place, index in enumerate(indexes):
+            if has_divider and self.top + place == divider:
+                lines.append(
+                    [("─" * GUTTER, "border"), (DIVIDER, "dim"), ("─" * (width - GUTTER - len(DIVIDER)), "border")]
+                )
+            line = self._row_line(rows[index], shown)
             if index == self.index:
-                self._line = y
-                line.put(0, 0, "▼" if index >= self.top + body.height else "▸", "accent")
-                line.tint(0, "cursor")
-        if not indexes:
-            body.notice(self._why_empty())
-        queue.put(0, 0, "·" * queue.width, "border")
-        waiting = sorted((job for job in jobs if job.stage in STAGES), key=lambda job: STAGES.index(job.stage))
-        for y, job in enumerate(waiting[: queue.height - 1], 1):
-            self._draw_row(queue.part(y=y, height=1), job, shown)
+                self._line, line = place, tint([("▼" if docked else "▸", "accent"), *line[1:]], "cursor", width)
+            lines.append(line)
+            self._ids[len(lines)] = rows[index].id
+        return lines
+
+    def on_click(self, event: events.Click) -> None:
+        if (at := event.get_content_offset(self)) is None:
+            return
+        if at.y in self._ids:
+            self.shell.post(partial(self._click_row, self._ids[at.y]))
+        for index, x, column in self._heads if at.y == 0 else ():
+            if x <= at.x < x + column.width:
+                self.shell.post(partial(self._click_head, index))
+
+    def on_mouse_scroll_down(self) -> None:
+        self.shell.post(lambda: self.move_to(self.index + WHEEL_ROWS))
+
+    def on_mouse_scroll_up(self) -> None:
+        self.shell.post(lambda: self.move_to(self.index - WHEEL_ROWS))
 
     def _tally(self, jobs: list[Job]) -> str:
         """How many jobs are at each stage, with the age of the oldest where it is slow."""
@@ -121,7 +154,7 @@ class Table(Page):
             return f"No row matches the filter. {self.shell.keymap.key('back')} clears it."
         return "Waiting for the first results." if self.session.activity else "Nothing has been tried here."
 
-    def _layout(self, width: int) -> list[tuple[int, int, Column]]:
+    def _columns_in(self, width: int) -> list[tuple[int, int, Column]]:
         """Each column in view: its index, and where it starts."""
         every = columns(self.session)
         last = len(every) - 1
@@ -143,34 +176,35 @@ class Table(Page):
         shown = [(index, start + padding * place, column) for place, (index, start, column) in enumerate(shown)]
         return [*shown, (last, min(right + 1, x + padding * len(shown) + 1), every[last])]
 
-    def _draw_heads(self, sheet: Sheet, shown: list[tuple[int, int, Column]]) -> None:
-        previous = -1
+    def _head_line(self, shown: list[tuple[int, int, Column]]) -> Line:
+        line: list[Span] = []
+        previous, end, arrow = -1, 0, ""
         for index, x, column in shown:
-            cell = sheet.part(x, 0, column.width, 1)
-            cell.on_click(partial(self._click_head, index))
-            cell.put(0, 0, _aligned(column.name, column), "key" if index == self._column else "dim")
-            if index != previous + 1:
-                sheet.put(x - 1, 0, "▸" if index == shown[-1][0] else "◂", "accent")
-            if column.name == self.rows.sort or (column.figure == "ms" and not self.rows.sort):
-                sheet.put(x + column.width, 0, "▼" if self.rows.descending else "▲", "accent")
-            previous = index
+            hidden = "" if index == previous + 1 else "▸" if index == shown[-1][0] else "◂"
+            gap = (arrow.ljust(x - end - len(hidden)) + hidden)[: x - end]
+            line += [(gap, "accent"), (_aligned(column.name, column), "key" if index == self._column else "dim")]
+            is_sorted = column.name == self.rows.sort or (column.figure == "ms" and not self.rows.sort)
+            previous, end, arrow = index, x + column.width, ("▼" if self.rows.descending else "▲") * is_sorted
+        return [*line, (arrow, "accent")]
 
-    def _draw_row(self, sheet: Sheet, row: Row, shown: list[tuple[int, int, Column]]) -> None:
+    def _row_line(self, row: Row, shown: list[tuple[int, int, Column]]) -> Line:
         session, best = self.session, self.session.best
         excluded, timed = is_excluded(session, row), isinstance(row, Candidate) and row.ok
-        x = sheet.put(1, 0, "+" if row.id in self.marks else "", "key")
+        line = [(" ", "text"), *[("+", "key")] * (row.id in self.marks)]
         if row.id in session.state.steering.pins:
-            sheet.put(x, 0, "*", "pin")
+            line.append(("*", "pin"))
         elif excluded:
-            sheet.put(x, 0, "x", "bad")
+            line.append(("x", "bad"))
         elif isinstance(row, Candidate) and closeness(session, row) == "tied":
-            sheet.put(x, 0, "=", "good")
+            line.append(("=", "good"))
+        end = len(line)
         for index, x, column in shown[:-1]:
             # Knob values that a row shares with the best are dimmed, so that its differences stand out.
             shared = column.is_knob and best and column.value(row) == column.value(best)
             role = "good" if row is best else "dim" if shared or excluded or not timed or index == 0 else "text"
-            sheet.part(x, 0, column.width).put(0, 0, _aligned(column.text(row), column), role)
-        sheet.put(shown[-1][1], 0, *note(session, row))
+            line.append((" " * (x - end) + _aligned(column.text(row), column), role))
+            end = x + column.width
+        return [*line, (" " * (shown[-1][1] - end), "text"), note(session, row)]
 
     def move_to(self, index: int) -> None:
         self.following = False
@@ -178,7 +212,7 @@ class Table(Page):
             self.count = len(self.rows)
             super().move_to(index)
             self.cursor = self.rows[self.index].id
-            self.top = max(min(self.top, self.index), self.index - self.page + 1)
+            self.top = max(min(self.top, self.index), self.index - self.screenful + 1)
             self._line = self.index - self.top
 
     def go_to(self, id: str) -> None:
@@ -205,7 +239,7 @@ class Table(Page):
         self._column = max(min(self._column + step, len(columns(self.session)) - 1), 0)
 
     def do_sort(self) -> None:
-        rows, column = self.rows, self._selected_column()
+        rows, column = self.rows, self.column
         by = "" if column.figure in ("ms", "ratio") else column.name
         rows.sort, rows.descending, self.top = by, by == rows.sort and not rows.descending, 0
 
@@ -236,7 +270,8 @@ class Table(Page):
             make_filter(self.session, text)
             self.rows.filter, self.index, self.top = text, 0, 0
 
-        self.shell.open(Prompt(self.shell, "Filter", accept, preview, Field(self.rows.filter), "filter"))
+        names = filter_names(self.session)
+        self.shell.open(Prompt(self.shell, "Filter", accept, preview, "filter", self.rows.filter, names=names))
 
     def do_back(self) -> None:
         if self.marks:

@@ -1,0 +1,41 @@
+"""A schedule's source and compiler output, arranged for reading."""
+
+import re
+from dataclasses import replace
+
+from ktui.core.study.events import Opened
+from ktui.ui.highlight import Code, highlight
+
+LANGUAGES = {"PTX": "ptx", "SASS": "ptx", "Assembly": "gas", "As compiled": "cuda"}
+SASS_MARGINS = re.compile(r"^ {8}(/\*\w+\*/) {12}", re.MULTILINE)
+"""The margins of a SASS listing, which are cut because most instructions would wrap at 80 columns."""
+OWN_TEXT = re.compile(r'^#line 1 "(?!\().*"\n', re.MULTILINE)
+"""Where the user's file begins, after the macros that ktui puts before it."""
+AROUND_INCLUDE = re.compile(
+    r"^(?:#undef \w+\n)*#line (\d+)\n(.*)\n(?:#define .*\n)*#line \1\n|^#line \d+\n", re.MULTILINE
+)
+"""The lines that hide the knobs from a header."""
+CONTEXT, SCREENFUL = 3, 12
+
+
+def listing_sections(problem: Opened, listings: dict[str, str]) -> dict[str, str | Code]:
+    """The source is shown as it was written, from its kernel on. The last tab has it with ktui's macros."""
+    texts = dict(listings)
+    if "SASS" in texts:
+        texts["SASS"] = SASS_MARGINS.sub(r"\1", texts["SASS"])
+    if start := OWN_TEXT.search(source := texts.get("Source", "")):
+        texts |= {"Source": AROUND_INCLUDE.sub(r"\2", source[start.end() :]), "As compiled": source}
+    languages = LANGUAGES | {"Source": "cuda" if start else "python"}
+    sections = {name: highlight(text, languages[name]) if name in languages else text for name, text in texts.items()}
+    if isinstance(code := sections.get("Source"), Code):
+        sections["Source"] = replace(code, start=_kernel_line(problem, code.text))
+    return sections
+
+
+def _kernel_line(problem: Opened, source: str) -> int:
+    """A line shortly before the first kernel's name; the first line if the name is in sight from there."""
+    for launch in problem.program.launches:
+        name = str(getattr(launch, "function", "")).partition("<")[0].rpartition("::")[2].strip()
+        if name and (found := re.search(rf"^(?![ \t]*(//|/?\*|#)).*\b{re.escape(name)}\s*\(", source, re.MULTILINE)):
+            return line - CONTEXT if (line := source.count("\n", 0, found.start())) > SCREENFUL else 0
+    return 0

@@ -1,0 +1,84 @@
+"""The base class of the app's screens."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from textual.app import ComposeResult
+from textual.binding import ActiveBinding, Binding
+from textual.geometry import Size
+from textual.screen import Screen
+
+from ktui.ui.bindings import ALL_BINDINGS
+from ktui.ui.shell import Commands, Hint, shell_of
+from ktui.ui.text import notice
+from ktui.ui.widgets.footer import HintFooter, fitting_hints, hints_width
+from ktui.ui.widgets.panel import Card, Panel
+
+SMALLEST = (40, 10)
+ROOM_FOR_PALETTE = 100
+
+
+def is_too_small(window: Size) -> bool:
+    return window.width < SMALLEST[0] or window.height < SMALLEST[1]
+
+
+class View(Commands, Screen[None], inherit_bindings=False):
+    BINDINGS = ALL_BINDINGS
+
+    def __init__(self) -> None:
+        super().__init__()
+        text = "ktui needs a window of at least {} by {}.".format(*SMALLEST)
+        self._too_small = Panel(lambda width, height: Card(notice(text, width, height)), id="too-small")
+        self._footers: dict[object, HintFooter] = {}
+        self._hinted = object()
+
+    def compose(self) -> ComposeResult:
+        yield from self.body()
+        yield self._footers.setdefault(self.footer_owner(), HintFooter())
+        yield self._too_small
+
+    def body(self) -> ComposeResult:
+        return ()
+
+    def footer(self) -> Iterable[Hint]:
+        return self.hints
+
+    def footer_owner(self) -> object:
+        """Each owner keeps a footer of its own, so that going back to it is quick."""
+        return self
+
+    @property
+    def active_bindings(self) -> dict[str, ActiveBinding]:
+        """The bindings for the footer: as many of the screen's hints as fit, then those that it always has."""
+        keymap, width = shell_of(self).keymap, self.app.size.width
+        always = fitting_hints(keymap, ("palette", "help", "quit")[width < ROOM_FOR_PALETTE :], width)
+        own = fitting_hints(keymap, self.footer(), width - hints_width(always))
+        by_id = {active.binding.id: active for active in super().active_bindings.values()}
+        shown = [replace(by_id[name].binding, key_display=key, description=label) for name, key, label in own + always]
+        if (gap := width - hints_width(own + always) - 2) > 0:
+            shown.insert(len(own), Binding("no key", "", key_display=" " * gap))
+        return {binding.key: ActiveBinding(self, binding, True) for binding in shown}
+
+    def redraw(self) -> None:
+        self._too_small.display = is_too_small(self.app.size)
+        if (owner := self.footer_owner()) not in self._footers and self.is_mounted:
+            self._footers[owner] = HintFooter()
+            shell_of(self).hold_keys(self.mount(self._footers[owner]))
+        for own, footer in self._footers.items():
+            footer.display = own is owner and not self._too_small.display
+        if self._hinted != (hinted := [self.app.size, owner, *self.footer()]):
+            self._hinted = hinted
+            self.refresh_bindings()
+
+    async def action_command(self, command: str) -> None:
+        await self.app.run_action(("app", "command", (command,)))
+
+    def tick(self) -> None:
+        """Called a few times a second."""
+
+    def exit_message(self) -> str:
+        """What to print after the app has closed."""
+        return ""
+
+    def close(self) -> None:
+        """Called when the screen is left for good."""

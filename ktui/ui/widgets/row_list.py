@@ -1,0 +1,68 @@
+"""An `OptionList` that shows a function's rows, with the highlight on a `Cursor`."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from textual.content import Content
+from textual.widgets import OptionList
+from textual.widgets.option_list import Option
+
+from ktui.ui.shell import shell_of
+from ktui.ui.styling import content
+from ktui.ui.text import Line, clip, tint
+from ktui.ui.widgets.cursor import Cursor
+
+ListRow = Sequence[Line] | str
+"""A row's lines, or a heading, which the cursor skips."""
+MARGIN = 2
+
+
+class RowList(OptionList, can_focus=False, inherit_bindings=False):
+    def __init__(self, cursor: Cursor, rows: Callable[[int], Sequence[ListRow]], tinted: int | None = None) -> None:
+        """`rows` is given a width. The cursor covers the first `tinted` spans of a row, or all of it."""
+        super().__init__(markup=False)
+        self._cursor, self._rows, self._tinted = cursor, rows, tinted
+        self._shown: list[object] = []
+        self._places: list[int] = []
+        """The option that shows each of the cursor's rows."""
+
+    def redraw(self) -> None:
+        width, cursor, look = self.outer_size.width or self.app.size.width, self._cursor, shell_of(self).look
+        rows = self._rows(width - MARGIN)
+        self._places = [place for place, row in enumerate(rows) if not isinstance(row, str)]
+        cursor.count, cursor.screenful = len(self._places), max(self.outer_size.height, 1)
+        cursor.index = max(min(cursor.index, cursor.count - 1), 0)
+        at = self._places[cursor.index] if self._places else None
+        shown: list[object] = [(row, place == at, width, look) for place, row in enumerate(rows)]
+        if shown == self._shown:
+            return
+        if len(shown) != len(self._shown):
+            self.set_options(Option(self._prompt(row, place == at, width)) for place, row in enumerate(rows))
+        else:
+            for place, row in enumerate(rows):
+                if shown[place] != self._shown[place]:
+                    self.replace_option_prompt_at_index(place, self._prompt(row, place == at, width))
+        self._shown, self.highlighted = shown, at
+        if cursor.index == 0:
+            self.scroll_home(animate=False, immediate=True)  # A heading may lie above the first row.
+
+    def on_resize(self) -> None:
+        self.redraw()
+        self.scroll_to_highlight()
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        event.stop()
+        if event.option_index in self._places:
+            shell_of(self).post(partial(self._cursor.click, self._places.index(event.option_index)))
+
+    def _prompt(self, row: ListRow, is_current: bool, width: int) -> Content:
+        if isinstance(row, str):
+            return content(shell_of(self).look, clip([(f" {row}", "title")], width))
+        lines = [clip([("▸ " if is_current and not y else "  ", "accent"), *line], width) for y, line in enumerate(row)]
+        if is_current and (spans := self._tinted):
+            lines = [
+                [(text, f"{role} cursor") for text, role in line[: spans + 1]] + line[spans + 1 :] for line in lines
+            ]
+        elif is_current:
+            lines = [tint(line, "cursor", width) for line in lines]
+        return Content("\n").join(content(shell_of(self).look, line) for line in lines)

@@ -1,0 +1,49 @@
+"""A scrolling view of lines, which draws only those in sight."""
+
+from collections.abc import Sequence
+
+from textual.geometry import Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from ktui.ui.shell import shell_of
+from ktui.ui.styling import strip
+from ktui.ui.text import BLANK, Line
+from ktui.ui.widgets.cursor import Cursor
+
+
+class TextView(Cursor, ScrollView, can_focus=False, inherit_bindings=False):
+    """Its cursor is the first line in sight."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._shown: Sequence[Line] = ()
+
+    def set_lines(self, lines: Sequence[Line], height: int) -> None:
+        """Show lines in a view that is, or is about to be, `height` high."""
+        self.count, self.screenful = max(len(lines) - height, 0) + 1, max(height - 1, 1)
+        if lines is not self._shown and lines != self._shown:
+            self._shown, self.virtual_size = lines, Size(0, len(lines))
+            self.refresh()
+        self.move_to(self.index)
+
+    @property
+    def more(self) -> str:
+        """How much lies below, for a frame's note."""
+        return f"▼ {below:,} more" if (below := self.count - 1 - self.index) > 0 else ""
+
+    def move_to(self, index: int) -> None:
+        super().move_to(index)
+        if self.index != self.scroll_offset.y:
+            self.set_scroll(None, self.index)
+            self.scroll_target_y = self.index
+            self.refresh()
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        self.index = round(new_value)
+        shell_of(self).post(lambda: None)
+
+    def render_line(self, y: int) -> Strip:
+        line = self._shown[at] if (at := y + self.index) < len(self._shown) else BLANK
+        return strip(shell_of(self).look, line, self.outer_size.width)
