@@ -25,5 +25,5 @@ def signs(pool: CandidatePool, forecast: Forecast) -> Floats:
 
 def gain_chance(signs: Floats, untried_share: float, weights: Floats = WEIGHTS) -> float:
     """The odds shrink with the share of the space that is left, which matters only in small spaces."""
-    odds = max(math.exp(min(signs @ weights, 20)), _LEAST_ODDS / math.exp(signs[1])) * untried_share
+    odds = max(math.exp(min(float(signs @ weights), 20)), _LEAST_ODDS / math.exp(signs[1])) * untried_share
     return odds / (1 + odds)
