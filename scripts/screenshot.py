@@ -1,10 +1,12 @@
 """Make docs/screenshot.svg from a real search of the CPU SGEMM: `python scripts/screenshot.py [FILE]`.
 
+The problem gets two mistakes, a vector of six floats and a buffer that is too small, so that real failures show.
 Lines, bars and dots are drawn as shapes, so the picture does not depend on the reader's fonts.
 """
 
 import asyncio
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -27,6 +29,7 @@ from ktui.ui.widgets.charts import DOTS, RISING
 
 SIZE = (120, 36)
 TRIALS, SHOWN_AT = 200, 130
+MISTAKES = {"in (4, 8, 16)": "in (4, 6, 8, 16)", '"KC * NC"': '"KC * 256"'}
 WIDE, HIGH, MARGIN = 9, 18, 10
 ARMS = {"─": "lr", "━": "lr", "│": "ud", "╭": "rd", "╮": "ld", "╰": "ru", "╯": "lu", "└": "ru", "┬": "lrd", "┤": "udl"}
 STROKES = {"l": f"h{-WIDE / 2}", "r": f"h{WIDE / 2}", "u": f"v{-HIGH / 2}", "d": f"v{HIGH / 2}"}
@@ -89,8 +92,18 @@ def _rectangle(x: float, y: float, width: float, height: float) -> str:
     return f"M{x:g} {y:g}h{width:g}v{height:g}h{-width:g}z"
 
 
-async def photograph(study: str) -> str:
-    app = Ktui(Opening(plan_launch(bundled("examples") / "sgemm_cpu.py", study, trials=TRIALS)), "dark")
+def write_problem(folder: Path) -> Path:
+    shutil.copy(bundled("examples") / "sgemm_cpu.c", folder)
+    text = (bundled("examples") / "sgemm_cpu.py").read_text()
+    for old, new in MISTAKES.items():
+        assert old in text, f"the example no longer has {old}"
+        text = text.replace(old, new)
+    (path := folder / "sgemm_cpu.py").write_text(text)
+    return path
+
+
+async def photograph(folder: Path) -> str:
+    app = Ktui(Opening(plan_launch(write_problem(folder), folder / "sgemm", trials=TRIALS)), "dark")
 
     async def until(condition: Callable[[], object]) -> None:
         while not condition():
@@ -120,5 +133,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["KTUI_HOME"] = scratch
         os.environ.pop("NO_COLOR", None)
-        picture = asyncio.run(photograph(f"{scratch}/sgemm"))
+        picture = asyncio.run(photograph(Path(scratch)))
     write_whole(sys.argv[1] if sys.argv[1:] else Path(__file__).parent.parent / "docs" / "screenshot.svg", picture)

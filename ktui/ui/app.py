@@ -52,6 +52,7 @@ TICK_S, CLOCK_S = 0.25, 1.0
 LIVE_BYTES_PER_S, MOST_DELAY_S = 12_000, 3.0
 """Frames that no key caused are delayed, by this long at most, so that the output stays under this rate."""
 MESSAGE_S = 6.0
+WHEEL_ROWS = 3
 SEVERITIES: dict[str, SeverityLevel] = {"warn": "warning", "bad": "error"}
 
 
@@ -123,6 +124,12 @@ class Ktui(App[None], inherit_bindings=False):
     def on_resize(self) -> None:
         self.post(lambda: None)
 
+    def on_mouse_scroll_down(self) -> None:
+        self._turn_wheel("down")
+
+    def on_mouse_scroll_up(self) -> None:
+        self._turn_wheel("up")
+
     async def on_event(self, event: events.Event) -> None:
         """Let a text field take in each key before the next is looked up, so that none overtakes another."""
         if isinstance(event, events.Paste):
@@ -178,7 +185,8 @@ class Ktui(App[None], inherit_bindings=False):
 
     def open(self, dialog: ModalScreen[None]) -> None:
         self.dismiss()
-        self.message = None
+        self.message = self._notified = None
+        self.clear_notifications()
         self.hold_keys(self.push_screen(dialog))
 
     def dismiss(self) -> None:
@@ -261,6 +269,10 @@ class Ktui(App[None], inherit_bindings=False):
                 severity = SEVERITIES.get(message[1], "information")
                 self.notify(plain(message[0]), severity=severity, timeout=10 * MESSAGE_S, markup=False)
             self._notified = message
+
+    def _turn_wheel(self, command: str) -> None:
+        for _ in range(WHEEL_ROWS):
+            self.call_next(self.action_command, command)
 
     def _use_theme(self, name: str) -> None:
         self.look = load_theme(name)

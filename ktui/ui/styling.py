@@ -26,6 +26,8 @@ def textual_theme(look: Theme) -> TextualTheme:
         variables[f"role-{role}"] = _css_colour(style.color)
         variables[f"role-{role}-background"] = _css_colour(style.bgcolor)
         variables[f"role-{role}-style"] = " ".join(flag for flag in FLAGS if getattr(style, flag)) or "none"
+    # An OptionList's own highlight cannot be reverse video, which is all that the cursor is in some themes.
+    variables["list-cursor-style"] = variables["role-cursor-style"].replace("reverse", "bold underline")
     paper = variables["role-text-background"]
     return TextualTheme(
         f"ktui-{abs(hash(tuple(variables.values())))}",

@@ -12,7 +12,8 @@ from ktui.ui.keymap import COMMANDS, Keymap, reference
 from ktui.ui.text import clip, fold, width_of, wrap
 from ktui.ui.theme import ROLES, chosen_theme, load_theme, theme_files
 from tests.support import ROOT
-from tests.ui.driving import SMALL, viewing
+from tests.ui.driving import SMALL, using, viewing
+from tests.ui.plain_study import plain_study
 
 
 def configure(text, name="config.toml"):
@@ -149,3 +150,27 @@ async def test_a_remapped_letter_is_still_typed_in_a_prompt_and_a_remapped_chord
         assert "> n > 3" in await user.press(",", *"n > 3")
         await user.press("ctrl+g", "n", "n", "k", "j")
         assert user.app.dialog is None and user.cursor == user.rows[3]
+
+
+async def test_each_key_of_a_shuffled_keymap_runs_its_own_command_and_no_other(tmp_path):
+    rng = random.Random(0)
+    keys = [*Keymap().commands, "é", ",", "'", "-", "ctrl+y", "alt+x", "f5"]
+    keymap = Keymap(dict(zip(rng.sample(list(COMMANDS), 40), rng.sample(keys, 40), strict=True)))
+    async with using(plain_study(tmp_path), keymap=keymap) as user:
+        user.app.perform = (performed := []).append
+        await user.press(*keys)
+        assert performed == [keymap.commands[key] for key in keys if key in keymap.commands]
+
+
+async def test_without_colours_or_glyphs_every_dialog_still_shows_its_cursor(tmp_path):
+    async with using(plain_study(tmp_path), SMALL, theme="mono", ascii=True) as user:
+        for keys, current in ((":", "Pin or unpin"), ("S", "guided"), ("+", "100"), ("n", "[32]"), ("Z", None)):
+            await user.press("escape", keys)
+            await user.sees(current or "No engine is running")
+            await user.settle()
+            segments = [segment for line in user.segments for segment in line]
+            colours = [colour for s in segments for colour in (s.style.color, s.style.bgcolor) if colour]
+            assert user.screen.isascii() and all(colour.is_default for colour in colours), keys
+            assert not current or any(current in s.text and (s.style.reverse or s.style.underline) for s in segments), (
+                keys
+            )

@@ -6,7 +6,7 @@ import re
 
 import pytest
 from rich.cells import cell_len
-from textual.events import Paste
+from textual.events import MouseScrollDown, Paste
 
 from ktui.analysis.profiling.profile import load_profiles
 from ktui.core.problem.kernel import Cuda
@@ -75,6 +75,9 @@ async def test_the_mouse(tmp_path):
         third = user.rows[3]
         await user.click(f" {third} ")
         assert user.cursor == third
+        wheel = MouseScrollDown(None, 10, 8, 0, 1, 0, False, False, False)
+        user.app.post_message(wheel)
+        await user.until(lambda: user.cursor == user.rows[6])
         assert "BK▲" in await user.click("BK")
         assert "static_assert(TN <= 8)" in await user.click("3 Failures")
         assert "Keys" in await user.click("? help")

@@ -19,6 +19,7 @@ from ktui.ui.text import BLANK, Line, Span, clip, fitting, notice, wrap
 from ktui.ui.widgets.panel import Card, Panel
 from ktui.ui.widgets.row_list import ListRow, RowList
 from ktui.ui.widgets.study_header import telemetry
+from ktui.ui.widgets.text_view import ScrollingPanel
 
 
 def advice_for(session: Session) -> list[Advice]:
@@ -30,12 +31,13 @@ class AdvicePage(ListPage[Advice]):
         super().__init__(session)
         self._list, self._detail = RowList(self, self._rows), Panel(self._detail_card, id="evidence")
         self._advice_panel = Panel(self._advice_card, self._list, self._detail, id="advice", classes="framed flush")
+        self._notes_panel = ScrollingPanel(lambda width, _: Card(self._notes(width), "Notes"))
         self._workers_panel = Panel(self._workers_card, id="workers", classes="framed")
 
     def compose(self) -> ComposeResult:
         yield self._advice_panel
         yield self._workers_panel
-        yield Panel(lambda width, _: Card(self._notes(width), "Notes"), classes="framed")
+        yield self._notes_panel
 
     def catch_up(self) -> None:
         self.set_items(advice_for(self.session), lambda item: item.topic)
@@ -51,7 +53,12 @@ class AdvicePage(ListPage[Advice]):
             yield "act", "act on it"
         if self.selected and self.selected.command:
             yield "copy", "copy command"
+        if self._notes_panel.overflows:
+            yield "right", "scroll the notes"
         yield "back"
+
+    def move_across(self, step: int) -> None:
+        self._notes_panel.turn(step)
 
     def _advice_card(self, width: int, height: int) -> Card:
         place = f"{self.index + 1} of {len(self.items)}" if self.items else ""

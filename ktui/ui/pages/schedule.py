@@ -20,7 +20,7 @@ from ktui.ui.shell import Handler, Hint
 from ktui.ui.text import BLANK, Line, Span, fitting, flow, notice, width_of, wrap
 from ktui.ui.widgets.charts import SamplesChart, Series, sample_histograms
 from ktui.ui.widgets.panel import Card, Panel
-from ktui.ui.widgets.text_view import TextView
+from ktui.ui.widgets.text_view import ScrollingPanel
 from ktui.ui.widgets.trial_table.columns import note
 from ktui.ui.widgets.trial_table.table import Table
 
@@ -44,11 +44,11 @@ class Schedule(Page):
 
     def __init__(self, table: Table) -> None:
         super().__init__(table.session)
-        self._table, self._text = table, TextView()
+        self._table, self._details = table, ScrollingPanel(self._facts_card, id="facts")
         self._final = Panel(lambda width, _: Card([BLANK, *self._standings(width)]))
 
     def compose(self) -> ComposeResult:
-        yield Panel(self._facts_card, self._text, id="facts", classes="framed")
+        yield self._details
         chart = SamplesChart(lambda: _series(self.session, row) if (row := self._timed) else ())
         yield Panel(self._samples_card, chart, self._final, id="samples", classes="framed")
 
@@ -58,15 +58,14 @@ class Schedule(Page):
 
     def catch_up(self) -> None:
         self.set_class(not self._timed, "-untimed")
-        self._text.display = bool(self._timed)
         self._final.display, self._final.styles.height = bool(self.session.standings), len(self.session.standings) + 2
 
     def footer(self) -> Iterable[Hint]:
         first, *rest = self.hints
-        return [first, *[("right", "scroll")] * (self._text.display and self._text.count > 1), *rest]
+        return [first, *[("right", "scroll")] * self._details.overflows, *rest]
 
     def move_across(self, step: int) -> None:
-        self._text.move_to(self._text.index + step * self._text.screenful)
+        self._details.turn(step)
 
     def chosen(self) -> list[Row]:
         self._table.following = False
@@ -81,9 +80,8 @@ class Schedule(Page):
             return summary_card(session, self._table.current, width, height)
         sections = [s for part in (_times, _knobs, _facts, _checks, _neighbours) if (s := part(session, row, width))]
         gap = [BLANK] * (sum(map(len, sections)) + len(sections) - 1 <= height)
-        self._text.set_lines([line for section in sections for line in (*gap, *section)][len(gap) :], height)
-        more = [(self._text.more, "accent")] if self._text.more else []
-        return Card((), f"Schedule {row.id}", note(session, row)[0], more)
+        lines = [line for section in sections for line in (*gap, *section)][len(gap) :]
+        return Card(lines, f"Schedule {row.id}", note(session, row)[0])
 
     def _samples_card(self, width: int, height: int) -> Card:
         count = _sample_count(self.session, row) if (row := self._timed) else ""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from textual import events
 from textual.content import Content
 from textual.widgets import OptionList
 from textual.widgets.option_list import Option
@@ -49,6 +50,12 @@ class RowList(OptionList, can_focus=False, inherit_bindings=False):
     def on_resize(self) -> None:
         self.redraw()
         self.scroll_to_highlight()
+
+    def on_mouse_scroll_down(self, event: events.MouseEvent) -> None:
+        event.prevent_default()  # The wheel moves the cursor, so that it cannot leave the view.
+
+    def on_mouse_scroll_up(self, event: events.MouseEvent) -> None:
+        event.prevent_default()
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         event.stop()

@@ -1,6 +1,6 @@
 """A scrolling view of lines, which draws only those in sight."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from textual.geometry import Size
 from textual.scroll_view import ScrollView
@@ -10,6 +10,7 @@ from ktui.ui.shell import shell_of
 from ktui.ui.styling import strip
 from ktui.ui.text import BLANK, Line
 from ktui.ui.widgets.cursor import Cursor
+from ktui.ui.widgets.panel import Card, Panel
 
 
 class TextView(Cursor, ScrollView, can_focus=False, inherit_bindings=False):
@@ -47,3 +48,23 @@ class TextView(Cursor, ScrollView, can_focus=False, inherit_bindings=False):
     def render_line(self, y: int) -> Strip:
         line = self._shown[at] if (at := y + self.index) < len(self._shown) else BLANK
         return strip(shell_of(self).look, line, self.outer_size.width)
+
+
+class ScrollingPanel(Panel):
+    """A framed panel whose lines scroll where they do not fit. Its lower edge says how many lie below."""
+
+    def __init__(self, draw: Callable[[int, int], Card], id: str | None = None) -> None:
+        self._view = TextView()
+        super().__init__(draw, self._view, id=id, classes="framed")
+
+    @property
+    def overflows(self) -> bool:
+        return self._view.count > 1
+
+    def card(self, width: int, height: int) -> Card:
+        card = super().card(width, height)
+        self._view.set_lines(card.lines, height)
+        return card._replace(lines=(), foot=[(self._view.more, "accent")] if self._view.more else card.foot)
+
+    def turn(self, screenfuls: int) -> None:
+        self._view.move_to(self._view.index + screenfuls * self._view.screenful)

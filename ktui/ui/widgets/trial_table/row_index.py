@@ -90,11 +90,11 @@ class RowIndex:
             self._changed.update(event.samples_ms if isinstance(event, e.Sampled) else [event.id])
 
     def _filter_inputs(self) -> object:
-        """The values, besides the row itself, on which the filter's result depends."""
+        """The values, besides the row itself, on which the filter's result or the order depends."""
         session = self._session
         on_best = session.best and session.best.median_ms if "ratio" in self.filter else None
         steered = any(name in self.filter for name in STEERING_NAMES)
-        return on_best, session.state.steering if steered else None
+        return on_best, session.state.steering if steered else None, len(session.problem.knobs.get(self.sort, ()))
 
     def _make_key(self) -> Callable[[Row], Key | None]:
         """Build the rows' sort key. A filter or sort that names what this shape or revision lacks is dropped."""

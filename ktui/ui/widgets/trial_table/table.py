@@ -21,7 +21,6 @@ FIXED = 3
 GUTTER = 3
 STAGES = (Stage.RUNNING, Stage.READY, Stage.COMPILING, Stage.QUEUED)
 SLOW_S = 5.0
-WHEEL_ROWS = 3
 DIVIDER = " above: the final, on fresh samples; below: the rest "
 
 
@@ -122,12 +121,6 @@ class Table(Cursor, Panel):
         for index, x, column in self._heads if at.y == 0 else ():
             if x <= at.x < x + column.width:
                 self.shell.post(partial(self._click_head, index))
-
-    def on_mouse_scroll_down(self) -> None:
-        self.shell.post(lambda: self.move_to(self.index + WHEEL_ROWS))
-
-    def on_mouse_scroll_up(self) -> None:
-        self.shell.post(lambda: self.move_to(self.index - WHEEL_ROWS))
 
     def _tally(self, jobs: list[Job]) -> str:
         """How many jobs are at each stage, with the age of the oldest where it is slow."""
