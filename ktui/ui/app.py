@@ -135,7 +135,7 @@ class Ktui(App[None], inherit_bindings=False):
         if isinstance(event, events.Paste):
             event.text = plain(" ".join(event.text[:MAX_TYPED].split()))
         await super().on_event(event)
-        if isinstance(event, events.Key | events.Paste) and self.screen_stack and self.focused:
+        if isinstance(event, events.Key | events.Paste) and self.is_running and self.focused:
             await self._field_caught_up()
             self._ask_for_frame()
 
@@ -150,6 +150,8 @@ class Ktui(App[None], inherit_bindings=False):
             await self.on_call(Call(partial(self.perform, command), urgent=True))
 
     async def on_call(self, message: Call) -> None:
+        if not self.is_running:
+            return  # Its screens are being closed.
         try:
             message.call()
         except Exception as error:
@@ -241,7 +243,8 @@ class Ktui(App[None], inherit_bindings=False):
         self.open(Palette(self))
 
     def do_repaint(self) -> None:
-        self.screen.refresh()
+        if self.is_running:
+            self.screen.refresh()
 
     def do_suspend(self) -> None:
         self.action_suspend_process()
@@ -258,7 +261,14 @@ class Ktui(App[None], inherit_bindings=False):
         """Bring the widgets up to date. Each asks Textual to send only those of its lines that changed."""
         self._stale = self._frame_asked = False
         self._drawn_at = time.monotonic()
+        self._redraw(advance=True)
+
+    def _redraw(self, advance: bool) -> None:
+        if not self.is_running:
+            return
         try:
+            if advance:
+                self.view.advance()
             for screen in self.screen_stack[1:]:
                 redraw(screen)
         except Exception as error:
@@ -322,12 +332,12 @@ class Ktui(App[None], inherit_bindings=False):
                     await self._mounting.pop(0)
                     if not self._mounting:
                         await self._field_caught_up()
-                        self.paint()
-            self.screen.refresh()
+                        self._redraw(advance=False)
+            self.do_repaint()
 
     async def _field_caught_up(self) -> None:
         done = asyncio.Event()
-        if (field := self.focused) and field.call_later(done.set):
+        if self.is_running and (field := self.focused) and field.call_later(done.set):
             with contextlib.suppress(TimeoutError):  # The field was closed meanwhile.
                 await asyncio.wait_for(done.wait(), MESSAGE_S)
 

@@ -21,6 +21,13 @@ WAIT_FOR_GO = "while not __import__('os').path.exists('go'): __import__('time').
 """A line for a problem file that holds up its start until the test makes a file."""
 
 
+async def idle():
+    """Until no task is ready to run. The pilot guesses that from the time used, which fails on a busy machine."""
+    await asyncio.sleep(0)
+    while asyncio.get_running_loop()._ready:
+        await asyncio.sleep(0)
+
+
 class User:
     def __init__(self, app, pilot):
         self.app, self.pilot = app, pilot
@@ -69,20 +76,19 @@ class User:
                 "comma" if key == "," else "space" if key == " " else next(iter(Binding.make_bindings([(key, "")]))).key
             )
             self.app.post_message(events.Key(name, " " if key == "space" else key if len(key) == 1 else None))
-        await self.turn_of(self.app.call_later)
-
-    async def turn_of(self, schedule):
-        done = asyncio.Event()
-        schedule(done.set)
-        await self.until(lambda: done.is_set() or self.app.return_code is not None, pause_s=0.001)
+        handled = asyncio.Event()
+        self.app.call_later(handled.set)
+        await self.until(lambda: handled.is_set() or self.app.return_code is not None, pause_s=0.001)
 
     async def painted(self):
-        """Until the widgets are up to date, laid out and painted."""
-        for _ in range(2):
+        """Until the widgets are up to date and laid out, and then those that the layout changed, such as the footer."""
+        for _ in range(3):
+            await idle()
             if self.app.return_code is None:
                 self.app.paint()
-                await self.turn_of(self.app.call_later)
+                await idle()
                 await self.pilot.pause(0)
+        await idle()
 
     async def enter(self, key, text):
         """Open a dialog, type into it and accept."""

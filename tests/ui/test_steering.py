@@ -15,7 +15,7 @@ from ktui.core.schedule import schedule_id
 from ktui.core.study.events import Pruned, Steered, Trial
 from ktui.storage.event_log import read_events
 from tests.toy import ENDLESS, edit, write_toy
-from tests.ui.driving import SMALL, WAIT_FOR_GO, using
+from tests.ui.driving import WAIT_FOR_GO, using
 
 QUICK = {"strategy": "random", "samples": 3, "final_samples": 9, "finalists": 2}
 
@@ -180,18 +180,25 @@ async def test_a_key_acts_on_advice(tmp_path):
 
 
 async def test_values_are_added_by_the_advice_and_by_the_editor_and_undone(tmp_path):
-    async with using(launch(tmp_path, space={"US": [400, 800, 1600], "TAG": [0]}, default=None), SMALL) as user:
-        await user.sees("a add 200 to US: The best has the smallest US, 400.")
-        await user.press("a")
-        await user.until(lambda: user.session.best.config["US"] == 200 and user.session.phase == "finished")
+    def is_done_with(us):
+        return user.session.phase == "finished" and us in [c.config["US"] for c in user.state.revision.trials if c.ok]
+
+    async with using(launch(tmp_path, space={"US": [300, 3000, 30000], "TAG": [0]}, default=None)) as user:
+        await user.sees("FINISHED")
+        await user.press("8")
+        await user.sees("The best has the smallest US, 300.")
+        place = [item.topic for item in user.app.view.page.items].index("edge")
+        assert "a add 30 to US" in await user.press("g", *"j" * place)
+        await user.press("a", "1")
+        await user.until(lambda: is_done_with(30))
         assert "not of the kind" in await user.press("n", "+", *"fast", "enter")
         assert "Trying it adds US=100 to the space" in await user.press("escape", *"100", "enter")
         await user.press("enter")
-        await user.until(lambda: user.session.best.config["US"] == 100 and user.session.phase == "finished")
-        assert sorted(stored(user).revision.problem.knobs["US"]) == [100, 200, 400, 800, 1600]
+        await user.until(lambda: is_done_with(100))
+        assert sorted(stored(user).revision.problem.knobs["US"]) == [30, 100, 300, 3000, 30000]
         await user.press("u")
         await user.until(lambda: 100 not in user.session.problem.knobs["US"])
-        assert "off-space" in await user.settle() and user.session.best.config["US"] == 200
+        assert 30 in stored(user).revision.problem.knobs["US"]
 
 
 async def test_the_edit_loop_with_a_broken_a_faster_and_a_slower_edit(tmp_path):

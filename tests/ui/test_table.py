@@ -43,6 +43,15 @@ async def test_a_key_hits_the_row_that_was_painted_not_a_newer_best(tmp_path):
         assert short(json.loads(user.app.clipboard)) == shown
 
 
+async def test_keys_that_arrive_together_hit_the_same_row_across_a_change_of_page(tmp_path):
+    async with using(plain_study(tmp_path)) as user:
+        await user.settle()
+        shown = user.cursor
+        user.app.post(lambda: user.session._apply([result(CONFIGS[6], 1.0)]), urgent=False)
+        await user.press("2", "?", "q", "Y")
+        assert short(json.loads(user.app.clipboard)) == shown
+
+
 async def test_freezing_holds_the_rows_and_not_the_study(tmp_path):
     async with using(plain_study(tmp_path)) as user:
         before = user.rows

@@ -53,6 +53,8 @@ class Failures(ListPage[Group]):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._member, self._list = 0, RowList(self, self._rows)
+        self._digits = 1
+        self._listed: tuple[object, list[ListRow]] = None, []
         self._groups = Panel(self._frame, self._list, id="groups", classes="framed flush")
 
     def compose(self) -> ComposeResult:
@@ -71,6 +73,7 @@ class Failures(ListPage[Group]):
 
     def catch_up(self) -> None:
         self.set_items(self.session.analyses.get(groups_of), lambda group: group.key)
+        self._digits = len(f"{max((len(group.members) for group in self.items), default=0):,}")
 
     def summary(self, width: int, height: int) -> Card:
         card = self._frame(width, height)
@@ -84,12 +87,13 @@ class Failures(ListPage[Group]):
         return Card(lines, "Failures", ", ".join(counts))
 
     def _rows(self, width: int) -> list[ListRow]:
-        return [[self._group_line(group, width - 1)] for group in self.items]
+        if self._listed[0] != (key := (self.items, width, self.session.state.steering.rules)):
+            self._listed = key, [[self._group_line(group, width - 1)] for group in self.items]
+        return self._listed[1]
 
     def _group_line(self, group: Group, width: int) -> Line:
-        digits = max(len(f"{len(other.members):,}") for other in self.items)
         word, role = STATUS_WORDS.get(group.status, group.status), "dim" if group.status == Status.PRUNED else "bad"
-        start = [(f"{len(group.members):{digits},} ", "strong"), (f"{word:<8}", role)]
+        start = [(f"{len(group.members):{self._digits},} ", "strong"), (f"{word:<8}", role)]
         if not group.pattern:
             return [*start, (group.cause, "text")]
         barred, room = group.pattern in self.session.state.steering.rules, width - width_of(start)

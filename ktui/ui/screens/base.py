@@ -73,6 +73,9 @@ class View(Commands, Screen[None], inherit_bindings=False):
     async def action_command(self, command: str) -> None:
         await self.app.run_action(("app", "command", (command,)))
 
+    def advance(self) -> None:
+        """Make the changes that alter what a key acts on. Keys that arrived together have all been handled."""
+
     def tick(self) -> None:
         """Called a few times a second."""
 

@@ -95,6 +95,7 @@ class StudyScreen(View):
         except InputError as error:
             shell.post(partial(shell.show_message, f"The last view is not restored. {error}", "warn"))
         self._view_file.mark_saved(self._current_view())
+        self.advance()
 
     def close(self) -> None:
         self.session.close()
@@ -137,8 +138,11 @@ class StudyScreen(View):
     def footer_owner(self) -> object:
         return self.page
 
-    def redraw(self) -> None:
+    def advance(self) -> None:
         self.table.catch_up(follow=True)
+
+    def redraw(self) -> None:
+        self.table.catch_up(follow=False)
         self.page.catch_up()
         self._tab_bar.current = [*self._pages.values()].index(self.page)
         self._status.shows_advice = self.page is not self._advice_page
