@@ -15,7 +15,7 @@ import ktui
 from ktui.bench.loading.problem_source import read_problem
 from ktui.capture.recording.tally import Entry, Tally
 from ktui.capture.writing.folder import write_problems
-from ktui.client.problem_files import changed_files
+from ktui.formats.edits import changed_files
 from ktui.formats.export import export
 from tests import support
 
