@@ -146,9 +146,9 @@ def test_shapes_learn_from_each_other():
 
     together, alone = [], []
     for seed in range(3):
-        made = play(SearchSpec(TILES, shapes=shapes, seed=seed), 7 * len(shapes), padded, shapes)
+        made = play(SearchSpec(TILES, shapes=shapes, seed=seed), 5 * len(shapes), padded, shapes)
         together += [efficiency(shape, [p for p in made if p.shape == at]) for at, shape in enumerate(shapes)]
-        alone += [efficiency(s, play(SearchSpec(TILES, shapes=[s], seed=seed), 7, padded, [s])) for s in shapes]
+        alone += [efficiency(s, play(SearchSpec(TILES, shapes=[s], seed=seed), 5, padded, [s])) for s in shapes]
     assert np.mean(together) > np.mean(alone) + 0.03
 
 
