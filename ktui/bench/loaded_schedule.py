@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from ktui.bench.checking.reference import ExpectedResults
 from ktui.bench.checking.skipped_work import SLOWER, check_forgets_its_inputs, check_ignores_its_output
 from ktui.bench.inputs.device_inputs import DeviceInputs, ScheduleArguments
-from ktui.bench.inputs.host_inputs import HostInputs
+from ktui.bench.inputs.earlier_inputs import EarlierInputs
 from ktui.bench.inputs.parameter_check import mismatch, with_passed_arguments
 from ktui.bench.protocol import STANDARD, BuiltSchedule, RunnerSetup
 from ktui.core.states import Status
@@ -84,7 +84,7 @@ class LoadedSchedule:
         if self.arguments.has_results:
             check_forgets_its_inputs(self._time, self.arguments)
 
-    def launch_on(self, other: HostInputs) -> None:
+    def launch_on(self, other: EarlierInputs) -> None:
         """Launch on other values in the same buffers, for a kernel that keeps something from one call to the next."""
         self._set_deadline(self._settings.compile_timeout_s)
         self.arguments.reset()

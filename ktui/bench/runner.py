@@ -116,9 +116,10 @@ class Runner:
 
         Repeated launches follow one on the trials' inputs, so a kernel that remembers those gives a wrong answer.
         """
+        earlier = self._input_cache.earlier(spec.fields) if repeats > 1 else None
         with self._loaded(self._inputs_with_reference(spec), schedule) as loaded:
-            if repeats > 1:
-                loaded.launch_on(self._input_cache.on_host(InputSpec(spec.fields)))
+            if earlier:
+                loaded.launch_on(earlier)
             with adding_to_reason("; its buffers held other inputs at the launch before" if repeats > 1 else ""):
                 loaded.check(on_host=True)
             for _ in range(repeats - 1):

@@ -56,7 +56,7 @@ class GuardedArray:
         if self.backup:
             self.buffer.copy_from(self.backup)
         elif self.slot.memory is not None:
-            self.write(self.slot)
+            self.write(self.slot.memory)
         else:
             self.buffer.fill(GUARD_BYTES, self.slot.size_bytes, 0)
 
@@ -70,10 +70,9 @@ class GuardedArray:
         else:
             self.buffer.write(GUARD_BYTES, poison)
 
-    def write(self, other: Slot) -> None:
-        """Replace the values with those of a slot of the same layout, until the array is restored."""
-        assert other.memory is not None
-        self.buffer.write(GUARD_BYTES, other.memory)
+    def write(self, start: Array) -> None:
+        """Replace the first bytes, until the array is restored."""
+        self.buffer.write(GUARD_BYTES, start)
 
     def write_scaled(self, factor: float) -> None:
         """Multiply the first SCALED_BYTES of the initial values, until the array is restored."""
@@ -81,7 +80,7 @@ class GuardedArray:
         assert memory is not None
         values = memory[: min(memory.size, SCALED_BYTES) // dtype.itemsize * dtype.itemsize].view(dtype)
         with np.errstate(all="ignore"):
-            self.buffer.write(GUARD_BYTES, (values * dtype.type(factor)).view(np.uint8))
+            self.write((values * dtype.type(factor)).view(np.uint8))
 
     def read(self) -> Array:
         return self.slot.view(self.buffer.read(GUARD_BYTES, self.slot.size_bytes))

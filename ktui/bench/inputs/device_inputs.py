@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ktui.bench.checking.accuracy import check_written
 from ktui.bench.checking.compare_on_device import DeviceChecks, Findings
 from ktui.bench.checking.guard_bands import GuardedArray
 from ktui.bench.checking.reference import ExpectedResults, call_verify
 from ktui.bench.inputs.arrays import Array, Slot, float_info, is_float
+from ktui.bench.inputs.earlier_inputs import EarlierInputs
 from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.core.errors import DeviceError, InputError
 from ktui.core.problem.arguments import Alias, Output, Scratch
@@ -95,17 +94,10 @@ class ScheduleArguments:
             if output and checks.can_poison(output):
                 checks.poison(array, output)
 
-    def overwrite(self, other: HostInputs) -> None:
-        """Put other inputs of this shape into the buffers, until the next reset.
-
-        Integers may be indices, so they change only where every array's size and every whole scalar stays the same.
-        """
-        mine = self._inputs.host_inputs
-        alike = [name for name, value in mine.arguments.items() if _form(value) == _form(other.arguments.get(name))]
-        for name in filter(mine.slots.__contains__, alike):
-            slot = other.slots[name]
-            if slot.role in ("input", "inout") and (is_float(slot.dtype) or len(alike) == len(mine.arguments)):
-                self._arrays[name].write(slot)
+    def overwrite(self, earlier: EarlierInputs) -> None:
+        """Put other inputs of this shape into the buffers, until the next reset."""
+        for name, start in earlier.usable_in(self._inputs.host_inputs).items():
+            self._arrays[name].write(start)
 
     def restore(self) -> None:
         """Restore the arrays that the kernel updates in place, before a launch that is timed."""
@@ -182,10 +174,3 @@ class ScheduleArguments:
         for name, array in self._arrays.items():
             if within := findings.changes.get(name, array.body):
                 array.check_unchanged(within)
-
-
-def _form(argument: object) -> object:
-    """What two sets of inputs must share for this argument of one to stand in the other."""
-    if isinstance(argument, Slot):
-        return argument.role, argument.shape, argument.dtype, argument.strides, argument.origin, argument.size_bytes
-    return argument if isinstance(argument, int | np.integer) else type(argument)

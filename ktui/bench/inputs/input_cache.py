@@ -9,10 +9,11 @@ import numpy as np
 from ktui.bench.checking.reference import ExpectedResults, call_reference, reference_knobs
 from ktui.bench.inputs.arrays import Array
 from ktui.bench.inputs.device_inputs import DeviceInputs
+from ktui.bench.inputs.earlier_inputs import EarlierInputs
 from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.bench.protocol import ARGS, REFERENCE, InputSpec
 from ktui.core.problem.problem import Problem
-from ktui.core.schedule import Config, describe
+from ktui.core.schedule import Config, Fields, describe
 from ktui.devices import compile_cache
 from ktui.devices.protocol import Device
 from ktui.process import deadline
@@ -30,8 +31,7 @@ class InputCache:
         self._problem, self._device, self._scratch = problem, device, scratch
         self._room_bytes = min(device.info.memory_bytes // 4 or MAX_BYTES, MAX_BYTES)
         self._ready: dict[str, DeviceInputs] = {}
-        self._trial_inputs: HostInputs | None = None
-        """The latest of the trials' inputs, which the final needs again after they have left the device."""
+        self._earlier: tuple[Fields, EarlierInputs] | None = None
 
     def get(self, spec: InputSpec) -> DeviceInputs:
         key = _key(spec)
@@ -42,21 +42,21 @@ class InputCache:
                     self._ready.pop(other_key).free()
             while len(ready := self._ready.values()) >= MAX_SETS or sum(o.size_bytes for o in ready) > self._room_bytes:
                 self._ready.pop(next(iter(self._ready))).free()
-            inputs = DeviceInputs(self._device, self.on_host(spec), self._make_room)
+            inputs = DeviceInputs(self._device, self._on_host(spec), self._make_room)
         self._ready[key] = inputs
         return inputs
 
-    def on_host(self, spec: InputSpec) -> HostInputs:
-        """The inputs without a copy on the device, so that no others have to make room."""
+    def earlier(self, fields: Fields) -> EarlierInputs:
+        """What the final needs of the trials' inputs. It takes no room on the device."""
+        if self._earlier is None or self._earlier[0] != fields:
+            self._earlier = fields, EarlierInputs(self._on_host(InputSpec(fields)))
+        return self._earlier[1]
+
+    def _on_host(self, spec: InputSpec) -> HostInputs:
         if ready := self._ready.get(_key(spec)):
             return ready.host_inputs
-        if self._trial_inputs and _key(self._trial_inputs.spec) == _key(spec):
-            return self._trial_inputs
         with deadline.expecting(deadline.SLOW_WORK_S, ARGS):
-            inputs = HostInputs(self._problem, spec)
-        if not spec.seed and not spec.stress:
-            self._trial_inputs = inputs
-        return inputs
+            return HostInputs(self._problem, spec)
 
     def expected(self, inputs: DeviceInputs, config: Config) -> ExpectedResults | None:
         """A schedule's expected results; None if no function gives them and the default has not yet run."""
