@@ -57,7 +57,7 @@ def validate_action(state: StudyState, action: a.Action) -> a.Action:
             return a.Retime(list(dict.fromkeys(ids)), find_shape(state, shape), retry)
         case a.Try(configs, shape):
             shape = find_shape(state, shape)
-            return a.Try([_validate_try(state, config, shape) for config in configs], shape)
+            return a.Try([_validate_try(state, c, shape, action.widen) for c in configs], shape, widen=action.widen)
         case a.AddBudget(trials, seconds):
             if min(trials, seconds) < 0 or not 0 < trials + seconds < 1e12 or math.isnan(seconds):
                 raise InputError("Add a positive number of trials, or a positive time.")
@@ -120,9 +120,9 @@ def _validate_hold(knob: str, given: list[Value], values: list[Value]) -> list[V
     return held
 
 
-def _validate_try(state: StudyState, given: Config, shape: str) -> Config:
+def _validate_try(state: StudyState, given: Config, shape: str, widen: bool) -> Config:
     revision = state.revision
-    added = {widening.knob: widening.values for widening in widenings(state, given)}
+    added = {widening.knob: widening.values for widening in widenings(state, given)} if widen else {}
 
     def with_added(knobs: dict[str, list[Value]]) -> dict[str, list[Value]]:
         return knobs | {knob: knobs[knob] + values for knob, values in added.items()}

@@ -95,7 +95,7 @@ class Engine:
         action = validate_action(self._state, action)
         if a.resumes_search(action) and (started := self._state.started) and started.requests_only:
             self._writer.record(structs.replace(started, requests_only=False))
-        for config in action.configs if isinstance(action, a.Try) else ():
+        for config in action.configs if isinstance(action, a.Try) and action.widen else ():
             for widening in widenings(self._state, config):
                 self._writer.record(Steered(widening))
         self._writer.record(Steered(action))

@@ -16,6 +16,8 @@ from ktui.storage.writer import StudyWriter
 NEAR_PEAK, ABOVE_PEAK = 0.9, 1.1
 FIRST_WAIT_S = 2.0
 """Peaks that a leader comes near may be those of a busy moment. They are measured again at ever longer intervals."""
+SHORT_SEARCH_S = 20.0
+"""Measuring takes about a second, so a search with less time leaves it until after the final."""
 FASTER = 1.5
 """After one leader above the peaks was found right, the next that is examined is this much faster."""
 
@@ -27,11 +29,16 @@ class PeakWatch:
         self._believed_share = ABOVE_PEAK
         self._has_peaks = True
 
+    @property
+    def _applies(self) -> bool:
+        revision = self._state.revision
+        return bool(
+            self._has_peaks and (revision.problem.flops or revision.problem.bytes) and revision.statuses[Status.OK]
+        )
+
     def is_due(self, shape: str) -> bool:
         revision = self._state.revision
-        if not (
-            self._has_peaks and (revision.problem.flops or revision.problem.bytes) and revision.statuses[Status.OK]
-        ):
+        if not self._applies or (self._state.budget.seconds or SHORT_SEARCH_S) < SHORT_SEARCH_S:
             return False
         share = self._share(self._state.best(shape))
         in_doubt = share > NEAR_PEAK and self._writer.elapsed_s >= self._next_s
@@ -50,7 +57,8 @@ class PeakWatch:
 
     async def after_final(self) -> None:
         """Measure once more where a winner is near the peaks, since its share of them is about to be reported."""
-        if self._has_peaks and any(self._share(self._state.best(shape)) > NEAR_PEAK for shape in self._state.shapes):
+        shares = (self._share(self._state.best(shape)) for shape in self._state.shapes)
+        if self._applies and (not self._state.revision.peaks or max(shares) > NEAR_PEAK):
             await self._measure()
 
     async def _measure(self) -> None:

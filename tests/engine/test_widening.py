@@ -37,7 +37,7 @@ def test_a_finished_study_is_widened_and_the_widening_undone(tmp_path):
 
 
 def test_a_running_search_proposes_the_value_of_a_try_that_was_not_listed(running):
-    running.steer(a.Try([{"US": 50, "TAG": 0}], "n=64"))
+    running.steer(a.Try([{"US": 50, "TAG": 0}], "n=64", widen=True))
     running.steer(a.Hold("US", [50]))
     tried = lambda: [c for c in fresh(running).revision.trials if c.config["US"] == 50]  # noqa: E731
     wait_for(lambda: len(tried()) > 2, "the search to use the value")

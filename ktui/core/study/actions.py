@@ -56,6 +56,8 @@ class Try(Base, frozen=True):
     shape: str
     retry: list[tuple[str, str]] = []
     """The shapes and ids of failed trials to take again."""
+    widen: bool = False
+    """Whether a value that is not listed is added to its knob, where it would otherwise be refused."""
 
 
 class Pause(Base, frozen=True):

@@ -108,7 +108,7 @@ class ScheduleEditor(Cursor, KeyedDialog):
         try:
             if broken := [rule for rule in session.problem.rules if not parse(rule).holds(values)]:
                 return f"This breaks the rule {broken[0]!r}."
-            validate_action(session.state, Try([self._config], session.shape))
+            validate_action(session.state, Try([self._config], session.shape, widen=True))
         except InputError as error:
             return str(error)
         return ""
@@ -158,7 +158,7 @@ class ScheduleEditor(Cursor, KeyedDialog):
             if self._refusal():
                 return
             also = f", and added {added} to the space" if (added := self._added()) else ""
-            session.steer(Try([self._config], session.shape), f"Trying {id[:8]} next{also}.")
+            session.steer(Try([self._config], session.shape, widen=True), f"Trying {id[:8]} next{also}.")
         session.shell.dismiss()
         if not is_new or id in session.state.steering.pins:
             self._show(id)
