@@ -161,7 +161,8 @@ def main() -> None:
     options = parser.parse_args()
     apps = {"This app": KTUI}
     if options.beside:
-        apps[f"The app in {options.beside}"] = ["env", "-C", str(options.beside.resolve()), *KTUI]
+        checkout = options.beside.resolve()
+        apps[f"The app in {checkout}"] = ["env", "-C", str(checkout), f"PYTHONPATH={checkout}", *KTUI]
     with tempfile.TemporaryDirectory() as scratch:
         os.environ |= {"KTUI_HOME": scratch, "XDG_CONFIG_HOME": scratch}
         study = build_study(Path(scratch), options.trials)
