@@ -95,7 +95,6 @@ class StudyScreen(View):
         except InputError as error:
             shell.post(partial(shell.show_message, f"The last view is not restored. {error}", "warn"))
         self._view_file.mark_saved(self._current_view())
-        self.advance()
 
     def close(self) -> None:
         self.session.close()
