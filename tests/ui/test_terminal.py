@@ -109,7 +109,7 @@ def test_bad_input_leaves_the_app_with_one_message_and_status_2(tmp_path):
 def test_no_color_ascii_and_no_mouse(finished):
     with Terminal(command(finished, "--ascii", "--no-mouse"), env={"NO_COLOR": "1"}) as terminal:
         terminal.until("all have TN == 16")
-        assert re.search(r"^\|> +\w{8} .* winner", terminal.text, re.MULTILINE)
+        terminal.until(lambda: re.search(r"^\|> +\w{8} .* winner", terminal.text, re.MULTILINE))
         terminal.send("q")
         assert terminal.wait() == 0
         styles = {code for codes in re.findall(rb"\x1b\[([\d;]*)m", terminal.received) for code in codes.split(b";")}
@@ -134,7 +134,7 @@ def test_redirected_errors_a_stale_size_and_a_latin_1_key_do_no_harm(finished, t
     line = f"exec {shlex.join(command(finished, '--theme', 'light'))} 2>errors"
     with Terminal(["sh", "-c", line], (80, 24), {"COLUMNS": "132", "LINES": "50", "NO_COLOR": "1"}) as terminal:
         terminal.until(lambda: "q quit" in terminal.line(23) and "FINISHED" in terminal.line(0))
-        assert terminal.screen.buffer[10][0].bg != "default", "--theme counts before NO_COLOR"
+        terminal.until(lambda: terminal.screen.buffer[10][0].bg != "default")  # --theme counts before NO_COLOR.
         os.write(terminal.master, b"\xe9?")  # The decoder drops what came with the byte.
         terminal.until(lambda: terminal.send("/") and "Filter" in terminal.text)
         terminal.send("\x03\x03")
@@ -205,7 +205,9 @@ def test_cuda_columns_listings_and_the_profile_key_on_the_test_gpu():
     settings = fake_gpu.environment() | {"KTUI_NCU": "/no/such/ncu"}
     with Terminal(command(example, "--shape", "N=1000", "--trials", 2, *QUICK), (160, 40), settings) as terminal:
         terminal.until("FINISHED")
-        assert "ms emulated" in terminal.line(1) and re.search(r"regs +spill +smem +occ", terminal.text)
+        terminal.until(
+            lambda: "ms emulated" in terminal.line(1) and re.search(r"regs +spill +smem +occ", terminal.text)
+        )
         terminal.send("v")
         terminal.until("PTX")
         terminal.send("l")
