@@ -120,6 +120,11 @@ def test_spaces_are_widened_only_where_that_is_safe(awkward, monkeypatch):
     assert (knobs["unmasked"]["BLOCK"], knobs["whole_row"]["BLOCK"]) == ([8, 16, 32], [64, 128])
 
 
+def test_a_shape_in_bfloat16_does_not_loosen_the_tolerance_of_one_in_float32(awkward, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    assert read_problem(awkward.folder / "copy.py")[0].rtol == {"float32": 1e-3, "bfloat16": 2e-2}
+
+
 def test_inputs_are_as_they_were_before_the_launch(awkward, monkeypatch):
     import numpy as np
     import torch

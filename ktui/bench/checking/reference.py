@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ktui.bench.checking.accuracy import ExpectedOutput, check_written
-from ktui.bench.inputs.arrays import Array, is_float
+from ktui.bench.checking.accuracy import TOLERANCES, ExpectedOutput, check_written
+from ktui.bench.inputs.arrays import Array, as_dtype, is_float
 from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.bench.loading.user_code import named, users_fault
 from ktui.bench.protocol import VERIFY
@@ -135,7 +135,15 @@ def _by_output(option: str, given: Tolerance, dtypes: Mapping[str, np.dtype[Any]
     if not isinstance(given, Mapping):
         inexact = [name for name, dtype in dtypes.items() if is_float(dtype) or dtype.names]
         return {} if given is None else dict.fromkeys(inexact or dtypes, given)
-    for name in given.keys() - dtypes.keys():
-        hint = did_you_mean(str(name), dtypes)
-        raise InputError(f"`{option}` names {name}, which is no ktui.Output or ktui.InOut. {hint}")
-    return given
+    for name in (name for name in given if name not in dtypes and not _names_float_type(name)):
+        hint = did_you_mean(str(name), [*dtypes, *TOLERANCES])
+        raise InputError(f"`{option}` names {name}, which is no ktui.Output, ktui.InOut or float type. {hint}")
+    by_type = {name: given[dtype.name] for name, dtype in dtypes.items() if dtype.name in given}
+    return by_type | {name: given[name] for name in dtypes if name in given}
+
+
+def _names_float_type(name: str) -> bool:
+    try:
+        return is_float(dtype := as_dtype(name)) and dtype.name == name
+    except TypeError:
+        return False

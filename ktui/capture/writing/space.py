@@ -3,6 +3,8 @@
 import re
 
 from ktui.bench.checking.accuracy import TOLERANCES
+from ktui.bench.inputs.arrays import is_float
+from ktui.capture.arguments import numpy_dtype
 from ktui.capture.records import SavedKernel, SavedLaunch
 from ktui.core.schedule import Value
 
@@ -45,22 +47,24 @@ def _steps(kernel: SavedKernel, knob: str, values: list[int]) -> list[int]:
 
 
 def tolerances(kernel: SavedKernel) -> float | dict[str, float] | None:
-    """The `rtol` for each floating-point output; or one for all, where the shapes differ in their outputs."""
+    """The `rtol` of the float outputs: by name, or by type where the shapes differ in their outputs or types."""
     each = [_tolerances(kernel, launch) for launch in kernel.launches]
-    loosest = {name: max(one.get(name, 0) for one in each) for found in each for name in found}
-    if len(set(loosest.values())) > 1 and all(found.keys() == loosest.keys() for found in each):
-        return loosest
-    return max(loosest.values(), default=None)
+    by_name, loosest = all(found.keys() == each[0].keys() for found in each), dict[str, float]()
+    for (name, dtype), rtol in (item for found in each for item in found.items()):
+        key = name if by_name else dtype
+        loosest[key] = max(loosest.get(key, 0), rtol)
+    return loosest if len(set(loosest.values())) > 1 else max(loosest.values(), default=None)
 
 
-def _tolerances(kernel: SavedKernel, launch: SavedLaunch) -> dict[str, float]:
+def _tolerances(kernel: SavedKernel, launch: SavedLaunch) -> dict[tuple[str, str], float]:
+    """By each output's name and type."""
     floats = {view.name: view.dtype for block in launch.blocks for view in block.views if "float" in view.dtype}
     # A matrix product runs in TF32, or on operands that were rounded to the inputs' precision.
     narrowest = max((TOLERANCES.get(dtype, TOLERANCES["bfloat16"]) for dtype in floats.values()), default=0)
     product = max(narrowest, TF32) if kernel.traits.has_dot and set(floats.values()) != {"float64"} else 0
     found = {}
     for name in (block.views[0].name for block in launch.blocks if block.role != "input"):
-        if dtype := floats.get(name):
+        if (dtype := floats.get(name)) and is_float(numpy_dtype(dtype)):  # Packed floats are compared as bits.
             own = TOLERANCES.get(dtype, EIGHT_BITS) * (ATOMIC_ROUNDING if name in kernel.traits.accumulated else 1)
-            found[name] = max(min(own, EIGHT_BITS), product, SUMMING * (dtype == "float32"))
+            found[name, dtype] = max(min(own, EIGHT_BITS), product, SUMMING * (dtype == "float32"))
     return found

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 MAX_LISTED = 10_000
 Tolerance = float | Mapping[str, float] | None
-"""A tolerance: one number for all outputs, or a mapping from output names to numbers."""
+"""A tolerance: one number for all outputs, or numbers by the name of an output or of a float type."""
 
 
 def _no_arguments(rng: object, **fields: Value) -> dict[str, Any]:

@@ -145,8 +145,12 @@ def test_one_tolerance_is_for_the_floats_and_each_output_may_have_its_own(verdic
     assert verdict(source, given, rtol=0.1, **reference).startswith("at:")
     assert verdict(source, given, rtol={"at": 0.1}, **reference).startswith("top:")
     assert verdict(source, given, rtol={"top": 0.1}, atol={"at": 1}, **reference) is None
-    with pytest.raises(ktui.InputError, match="Did you mean top"):
-        verdict(source, given, rtol={"tops": 0.1}, **reference)
+    assert verdict(source, given, rtol={"float32": 0.1, "bfloat16": 0}, atol={"at": 1}, **reference) is None
+    assert verdict(source, given, rtol={"float16": 0.1}, atol={"at": 1}, **reference).startswith("top:")
+    assert verdict(source, given, rtol={"float32": 0.1, "top": 1e-3}, atol={"at": 1}, **reference).startswith("top:")
+    for wrong, right in (("tops", "top"), ("bfloat", "bfloat16")):
+        with pytest.raises(ktui.InputError, match=f"Did you mean {right}"):
+            verdict(source, given, rtol={wrong: 0.1}, **reference)
 
 
 def test_a_cpp_template_is_instantiated_with_the_knob(verdict):
