@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
-from types import FunctionType, SimpleNamespace
+from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple
 
 from ktui.core.errors import InputError
@@ -263,6 +263,8 @@ def choose_configs(
         if (config := choose(self, launch)) is None and not _is_doubled(self):
             return prune(self, kwargs)
         chosen.config = config = self.configs[0] if config is None else config
+        if hasattr(self, "chosen_by_key"):
+            self.chosen_by_key[_quick_key(self, self.nargs | kwargs)] = config, config.all_kwargs()
         if launch.reset(self, config):
             on_reset()
         return [config]
@@ -307,6 +309,23 @@ def forget_choices(tuner: Any) -> None:
     if len(tuner.configs) == 1:
         tuner.configs = [tuner.configs[0]] * 2
         tuner.pre_hook = lambda *_, **__: None  # With one config, Triton resets nothing.
+    if _is_doubled(tuner) and type(tuner).run is api().Autotuner.run:
+        tuner.chosen_by_key, tuner.run = {}, MethodType(_run_chosen, tuner)
+
+
+def _run_chosen(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Launch what was chosen for this key, for a tuner that had no keys. Triton's own key would add microseconds."""
+    named = dict(zip(tuner.arg_names, args, strict=False), **kwargs)
+    if not (chosen := tuner.chosen_by_key.get(_quick_key(tuner, named))) or not _is_doubled(tuner):
+        return type(tuner).run(tuner, *args, **kwargs)
+    tuner.best_config, values = chosen
+    if hook := chosen[0].pre_hook:
+        hook(named | values)
+    return tuner.fn.run(*args, **kwargs, **values)
+
+
+def _quick_key(tuner: Any, named: Arguments) -> tuple[Any, ...]:
+    return *map(named.get, tuner.keys), *[getattr(value, "dtype", None) for value in named.values()]
 
 
 def _is_doubled(tuner: Any) -> bool:

@@ -17,12 +17,12 @@ from ktui.devices.triton.internals import Autotuned
 timed = []
 
 
-def autotuned(*sizes):
+def autotuned(*sizes, **options):
     def within_n(configs, named, **_):
         return [config for config in configs if config.kwargs["BLOCK"] <= named["n"]] or configs[:1]
 
     @triton.autotune(
-        [triton.Config({"BLOCK": size}) for size in sizes],
+        [triton.Config({"BLOCK": size}, **options) for size in sizes],
         key=["n"],
         reset_to_zero=["total"],
         prune_configs_by={"early_config_prune": within_n},
@@ -76,3 +76,9 @@ for kernel in (early, autotuned(2, 4)):
 
 single = autotuned(2)
 assert [launch(single, n) for n in (100, 1000, 10)] == [(1064, False), (1512, False), (1002, False)]
+assert [launch(single, n) for n in (10, 1000, 100)] == [(1002, False), (1512, False), (1064, False)], "from memory"
+assert single.best_config.kwargs == {"BLOCK": 64} and launch(single, 100, torch.int64) == (1002, False)
+
+hooked = []
+with_hook = autotuned(2, pre_hook=lambda named: hooked.append((named["n"], named["BLOCK"])))
+assert [launch(with_hook, 100) for _ in range(2)] == [(1064, False)] * 2 and hooked == [(100, 64)] * 2
