@@ -63,7 +63,7 @@ def summary(state: StudyState, folder: Path) -> str:
     ending = ENDINGS.get(document["stop_reason"], document["stop_reason"])
     lines.append(f"{counted(revision.trial_count, 'trial')} in {clock(revision.elapsed_s)}; {ending}.")
     if (chance := gain_chance(state, None)) is not None:
-        lines.append(f"  More trials have a {chance_text(chance)} or more")
+        lines.append(f"  With more trials: {chance_text(chance)} or more")
     if put_off := revision.put_off:
         lines.append(f"  {counted(len(put_off), 'build')} took far longer than the leaders' did: put off, not failed")
     failures = {cause(c.status, c.reason): c for c in reversed(revision.trials) if not c.ok}
@@ -73,7 +73,7 @@ def summary(state: StudyState, folder: Path) -> str:
     if others := sum(count for _, count in counts[MOST_CAUSES:]):
         lines.append(f"  {others:,} failed in other ways; `ktui export --format csv` has every reason")
     for pruned in list(revision.pruned.values())[:1]:
-        lines.append(f"  {len(revision.pruned):,} did not fit the device and cost no trial, such as: {pruned.reason}")
+        lines.append(f"  {len(revision.pruned):,} pruned, at the cost of no trial, such as: {pruned.reason}")
     lines += [f"Warning: {warning}" for warning in document["warnings"]]
     return "\n".join([*lines, f"Study: {shlex.quote(str(folder))}"])
 

@@ -112,7 +112,7 @@ def _try(study: Study, knobs: tuple[str, ...], shape: str | None) -> tuple[str, 
         outcome += " (as stored; `ktui retime` tries it again)" if had_failed else ""
         details = result(trial, state.revision)
     elif pruned := state.revision.pruned.get((key, id)):
-        outcome = f"does not fit the device: {pruned.reason}"
+        outcome = f"pruned: {pruned.reason}"
         schedule = {"id": id, "config": config, "shape": state.revision.fields[key]}
         details = schedule | {"status": Status.PRUNED, "reason": pruned.reason, "median_ms": None}
     else:

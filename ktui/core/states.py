@@ -13,7 +13,7 @@ class Status(StrEnum):
     CRASH = auto()
     TIMEOUT = auto()
     PRUNED = auto()
-    """Only of a build: it cannot fit the device, and costs no trial."""
+    """Only of a build: it cannot fit the device or the author's pruning rejects it, and costs no trial."""
 
 
 class Stage(StrEnum):

@@ -25,7 +25,7 @@ class Winner(Struct, frozen=True):
     verified: str = "none"
     id: str = ""
     failed_shapes: list[Fields] = []
-    """The shapes on which this schedule failed, or did not fit the device."""
+    """The shapes on which this schedule failed, or was pruned."""
 
     def __post_init__(self) -> None:
         for name, value in self.shape.items():

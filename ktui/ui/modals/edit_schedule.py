@@ -93,7 +93,7 @@ class ScheduleEditor(Cursor, KeyedDialog):
         if tried := session.state.revision.get(session.shape, id):
             return f"{id[:8]} has been tried: {session.time_text(tried) if tried.ok else tried.reason}.", "text"
         if pruned := session.state.revision.pruned.get((session.shape, id)):
-            return f"{id[:8]} does not fit the device: {pruned.reason}.", "warn"
+            return f"{id[:8]} was pruned: {pruned.reason}.", "warn"
         if refusal := self._refusal():
             return refusal, "bad"
         return f"{id[:8]} is new.{f' Trying it adds {added} to the space.' if (added := self._added()) else ''}", "good"

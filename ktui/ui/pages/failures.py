@@ -106,7 +106,7 @@ class Failures(ListPage[Group]):
         if isinstance(member, Candidate):
             lines = failure_report(self.session, member, width, height)
         else:
-            text = f"It does not fit the device, and cost no trial: {member.reason}"
+            text = f"It was pruned, and cost no trial: {member.reason}"
             lines = [*wrap(text, width, "warn"), *wrap(describe(member.config), width, "dim")]
         place = f"{self._member % len(group.members) + 1:,} of {len(group.members):,}"
         return Card(lines, f"Schedule {member.id[:8]}", place)

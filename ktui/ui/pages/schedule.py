@@ -126,7 +126,7 @@ def strip_card(session: Session, row: Row | None, width: int, height: int) -> Ca
 
 def _why_untimed(row: Pruned | Job) -> str:
     if isinstance(row, Pruned):
-        return f"It does not fit the device, and cost no trial: {row.reason}"
+        return f"It was pruned, and cost no trial: {row.reason}"
     return "It is pinned, and has not been tried on this shape."
 
 
