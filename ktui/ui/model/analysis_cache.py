@@ -38,7 +38,7 @@ class AnalysisCache:
         problem = self._state.revision.problem
         cached = self._known.setdefault((analyse, arguments, problem.number, problem.at), CachedResult())
         first, now = cached.position < 0, time.monotonic()
-        recent = self._copy if now < self._copy_due and not first else None
+        recent = self._copy if now < self._copy_due and self._copy and self._copy.revision.problem is problem else None
         stale = cached.position != (recent or self._state).position and not cached.running
         if stale and now >= cached.due and self._shell.queues.is_idle(SORTING_QUEUE):
             state, cached.running = recent or self.snapshot(), True
@@ -53,7 +53,7 @@ class AnalysisCache:
 
             # A first result is drawn at once. A later one shows with the next frame.
             queue = "first analysis" if first else "analysis"
-            self._shell.queues.run(work, (lambda _: None) if first else None, queue=queue)
+            self._shell.queues.run(work, (lambda _: None) if first else None, queue=queue, after_frame=True)
         return cast("T | None", cached.value)
 
     def expire(self) -> None:

@@ -1,6 +1,7 @@
 """Work that may block, run by Textual's workers in named queues."""
 
 import asyncio
+import contextlib
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from ktui.core.errors import KtuiError
 
 T = TypeVar("T")
 Call = Callable[[], object]
+LONGEST_FRAME_S = 0.2
 
 
 class WorkQueues:
@@ -31,15 +33,19 @@ class WorkQueues:
         done: Callable[[T], object] | None = None,
         failed: Callable[[KtuiError], object] | None = None,
         queue: str = "",
+        after_frame: bool = False,
     ) -> None:
         """Do `work` in a thread, then call `done` or `failed` on the app's. With no `done`, nothing is redrawn.
 
-        With no `queue`, it starts at once.
+        With no `queue`, it starts at once. Work that computes should start `after_frame`, since it halves the speed
+        at which the frame is drawn.
         """
 
         async def run_work() -> None:
             try:
                 async with self._turns[queue] if queue else asyncio.Lock():
+                    if after_frame:
+                        await self._frame_sent()
                     result = await _in_daemon_thread(work, queue)
             except (KtuiError, OSError) as error:
                 known = error if isinstance(error, KtuiError) else KtuiError(str(error))
@@ -58,6 +64,11 @@ class WorkQueues:
     def is_idle(self, queue: str = "") -> bool:
         """Whether the queue has no work; with no name, whether all queues have none."""
         return not (self._waiting[queue] if queue else self._waiting.total())
+
+    async def _frame_sent(self) -> None:
+        self._owner.call_after_refresh((sent := asyncio.Event()).set)
+        with contextlib.suppress(TimeoutError):  # The screen was closed meanwhile.
+            await asyncio.wait_for(sent.wait(), LONGEST_FRAME_S)
 
 
 async def _in_daemon_thread(work: Callable[[], T], name: str) -> T:
