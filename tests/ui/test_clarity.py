@@ -5,8 +5,10 @@ import re
 from ktui.core.problem.kernel import Cuda
 from ktui.core.problem.program import Program
 from ktui.core.schedule import schedule_id
+from ktui.core.states import Phase
 from ktui.core.study import events as e
 from ktui.core.study.actions import ExcludeRule
+from ktui.core.study.live_status import Activity
 from ktui.storage.catalog import StudySummary
 from ktui.ui.highlight import highlight
 from ktui.ui.model.listings import listing_sections
@@ -14,7 +16,7 @@ from ktui.ui.screens.home import distinct_names
 from ktui.ui.widgets.error_chart import error_points
 from tests.ui import fixed_study
 from tests.ui.driving import SMALL, using, viewing
-from tests.ui.fixed_study import CONFIGS
+from tests.ui.fixed_study import CONFIGS, SHAPES
 from tests.ui.plain_study import SHAPE, add, listed, plain_study
 
 
@@ -64,6 +66,14 @@ async def test_errors_are_sorted_filtered_excluded_on_and_plotted(tmp_path):
         await user.sees("fastest for their error")
         assert "ms against max_abs_error" in await user.press("j")
         assert error_points(user.state, SHAPE, "max_rel_error").front == [(1e-2, 1.0), (1e-4, 1.5), (0.0, 2.0)]
+
+
+async def test_no_advice_says_to_finish_during_the_final(tmp_path):
+    async with using(plain_study(tmp_path, 60, shapes=SHAPES[:1])) as user:
+        await user.sees("finish now")
+        user.session.on_activity(Activity(0, Phase.FINAL))
+        screen = await user.press("8")
+        assert "FINAL" in screen and "finish now" not in screen
 
 
 def test_studies_of_one_name_are_told_apart():

@@ -212,6 +212,10 @@ async def test_the_edit_loop_with_a_broken_a_faster_and_a_slower_edit(tmp_path):
         await user.sees("FINISHED")
         assert "SyntaxError" in await tune_edit("toy.py", "def args", "def def args", "no result is lost")
         assert stored(user).finished and len(stored(user).revisions) == 1
+        first = user.app.dialog
+        assert "R try again" in user.screen
+        await user.press("R")
+        await user.until(lambda: user.app.dialog not in (None, first))
         await user.press("escape")
         user.app.message = None
         assert "The edit did not load" in await user.settle() and "SyntaxError" in user.screen

@@ -8,7 +8,7 @@ from textual.widget import Widget
 
 from ktui.ui.highlight import Code
 from ktui.ui.modals.dialog import KeyedDialog
-from ktui.ui.shell import Handler, Shell
+from ktui.ui.shell import Handler, Hint, Shell
 from ktui.ui.terminal import clipboard
 from ktui.ui.text import Line, cells_in, fold, width_of, wrap
 from ktui.ui.widgets.tab_bar import TabBar
@@ -20,8 +20,12 @@ WIDEST, NARROWEST, SHORT = 132, 48, 200
 
 
 class Pager(KeyedDialog):
-    def __init__(self, shell: Shell, heading: str, sections: Mapping[str, Section]) -> None:
+    def __init__(
+        self, shell: Shell, heading: str, sections: Mapping[str, Section], offers: Mapping[str, str] | None = None
+    ) -> None:
+        """`offers` has commands of the screen behind, with their labels. They close the dialog and then run."""
         super().__init__(shell, heading)
+        self._offers = offers or {}
         self._sections, self._tab = list(sections.items()) or [("", "There is nothing to show.")], 0
         self._wrapped: dict[tuple[int, int], tuple[list[Line], int]] = {}
         self._text, self._has_tabs = TextView(), len(self._sections) > 1
@@ -32,6 +36,8 @@ class Pager(KeyedDialog):
         return [self._tab_bar, self._text] if self._has_tabs else [self._text]
 
     def handler(self, command: str) -> Handler | None:
+        if command in self._offers:
+            return partial(self._close_and_perform, command)
         step = {"left": -1, "previous_page": -1, "right": 1, "next_page": 1}.get(command)
         return (
             partial(self._turn, self._tab + step) if step else super().handler(command) or self._text.handler(command)
@@ -49,7 +55,8 @@ class Pager(KeyedDialog):
             self._wrapped[self._tab, width] = lines, snug
         lines, snug = self._wrapped[self._tab, width]
         can_copy = not callable(section)
-        self.hints = (*[("right", "next tab")] * self._has_tabs, *["copy"] * can_copy, ("back", "close"))
+        own: tuple[Hint, ...] = (*[("right", "next tab")] * self._has_tabs, *["copy"] * can_copy, ("back", "close"))
+        self.hints = (*self._offers.items(), *own)
         self._text.set_lines(lines, room.height - 2 * self._has_tabs)
         if self._start is None:
             before = section.lines[: section.start] if isinstance(section, Code) else []
@@ -64,6 +71,10 @@ class Pager(KeyedDialog):
     def _turn(self, tab: int) -> None:
         self._tab, self._start = tab % len(self._sections), None
         self.redraw()
+
+    def _close_and_perform(self, command: str) -> None:
+        self.shell.dismiss()
+        self.shell.perform(command)
 
     def do_open(self) -> None:
         self.shell.dismiss()

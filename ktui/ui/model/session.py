@@ -133,7 +133,8 @@ class Session(ShapeResults):
             if len(text := str(error)) < 76 and "\n" not in text:
                 self.shell.show_message(text, "bad")
             else:
-                self.shell.open(Pager(self.shell, "The request failed; no result is lost", {"": text}))
+                offers = {"resume": "try again"} if self.start_error else {}
+                self.shell.open(Pager(self.shell, "The request failed; no result is lost", {"": text}, offers))
 
         self._waits.append(wait)
         self.shell.queues.run(run_work, done, fail, ENGINE_QUEUE)

@@ -7,7 +7,8 @@ from textual.app import ComposeResult
 
 from ktui.analysis.advice import Advice, advise
 from ktui.core.formatting import clock
-from ktui.core.states import Stage, WorkerState
+from ktui.core.states import Phase, Stage, WorkerState
+from ktui.core.study.actions import Finish
 from ktui.core.study.live_status import WorkerStatus
 from ktui.formats.export.winners import warnings
 from ktui.ui.actions.steer import describe_action
@@ -23,7 +24,9 @@ from ktui.ui.widgets.text_view import ScrollingPanel
 
 
 def advice_for(session: Session) -> list[Advice]:
-    return session.analyses.get(advise, session.shape, str(session.study.folder)) or []
+    found = session.analyses.get(advise, session.shape, str(session.study.folder)) or []
+    is_ending = session.phase == Phase.FINAL  # The log, from which advice comes, does not show that.
+    return [item for item in found if not (is_ending and isinstance(item.action, Finish))]
 
 
 class AdvicePage(ListPage[Advice]):
