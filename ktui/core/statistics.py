@@ -75,6 +75,16 @@ def compare(these: Sequence[float], those: Sequence[float], paired: bool = False
     return Comparison(verdict, math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))
 
 
+def race_leader(field: Sequence[Sequence[float]]) -> int:
+    """The index of a race's leader, given paired samples in order of median: the first, unless another beats it.
+
+    Where a device switches between two speeds, a median can fall on either, and only the rounds tell who is faster.
+    """
+    against = [(compare(samples, field[0], paired=True), index) for index, samples in enumerate(field) if index]
+    ahead = [(result.ratio, index) for result, index in against if result.high < 1 - NEGLIGIBLE]
+    return min(ahead)[1] if ahead else 0
+
+
 def _trimmed_mean(values: list[float]) -> tuple[float, float, int]:
     """Yuen's estimate: the mean without the tails, its standard error, and how many values it rests on."""
     ordered, cut = sorted(values), int(len(values) * TRIM)

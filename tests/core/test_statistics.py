@@ -5,7 +5,7 @@ import pytest
 from ktui.core.errors import InputError
 from ktui.core.formatting import milliseconds, plain
 from ktui.core.problem.shape import Shape, hold_out, pick_shapes
-from ktui.core.statistics import compare, median_interval, quantile
+from ktui.core.statistics import compare, median, median_interval, quantile, race_leader
 from ktui.core.study.settings import parse_duration
 
 
@@ -58,3 +58,12 @@ def test_durations_and_figures():
             parse_duration(text)
     assert [milliseconds(ms) for ms in (0.0012344, 3.0, 99.996, 12345.6)] == ["0.001234", "3.000", "100.0", "12,346"]
     assert plain("\x1b[31mred\x1b[0m \x1b]0;title\x07\r\n") == "red ?]0;title?\n"
+
+
+def test_a_lucky_median_does_not_lead_a_race_that_it_loses_round_by_round():
+    rng = random.Random(0)
+    busy = [1.0] * 19 + [2.0] * 21  # The device's two speeds.
+    fast, slow, equal = ([ms * draws(rng, 1, centre, 0.01)[0] for ms in busy] for centre in (1, 1.05, 1.05))
+    slow[19:22] = draws(rng, 3, 1.05, 0.01)
+    assert median(slow) < median(fast) < median(equal)
+    assert (race_leader([slow, fast, equal]), race_leader([slow, equal]), race_leader([slow])) == (1, 0, 0)

@@ -12,7 +12,7 @@ from ktui.core.failure import Failure, clip, stored_reason
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import RacePurpose, Status, WorkerState
-from ktui.core.statistics import SAME, Comparison, compare, median, median_interval, quantile
+from ktui.core.statistics import SAME, Comparison, compare, median, median_interval, quantile, race_leader
 from ktui.core.study.events import Rejected, Sampled, Standing
 from ktui.core.study.revision import schedule_order
 from ktui.engine.trials.recorded import without_copies
@@ -88,14 +88,17 @@ class Race:
         return SAME if id == other else compare(self.samples[id], self.samples[other], paired=True)
 
     def ranked(self) -> list[str]:
-        """The ids by median, then p95, then knob values, with the dropped schedules last."""
+        """The ids by median, then p95, then knob values, with the dropped schedules last and the leader first."""
 
         def place(id: str) -> tuple[object, ...]:
             ordered = sorted(self.samples[id])
             summary = quantile(ordered, 0.5), quantile(ordered, 0.95)
             return id not in self.running, *summary, schedule_order(self.schedules[id].config)
 
-        return sorted((id for id, samples in self.samples.items() if samples), key=place)
+        order = sorted((id for id, samples in self.samples.items() if samples), key=place)
+        if running := [id for id in order if id in self.running]:
+            order.insert(0, order.pop(race_leader([self.samples[id] for id in running])))
+        return order
 
     def standings(self, first: str) -> list[Standing]:
         return [self._standing(id, first) for id in dict.fromkeys([first, *self.ranked()])]
