@@ -95,6 +95,8 @@ def _winner(state: StudyState, winner: dict[str, Any]) -> list[str]:
         facts.append(f"{gain:.2f}x over the default")
     if known := winner.get("best_known"):
         beaten = f"{winner['gain_over_known']:.2f}x over the best known schedule"
+        if (bounds := winner["gain_over_known_interval"]) and bounds[0] <= 1:
+            beaten = "no measurable gain over the best known schedule"
         facts.append("itself a known schedule" if known["id"] == winner["id"] else beaten)
     if speedup := winner["speedup_over_baseline"]:
         facts.append(f"{speedup:.2f}x the baseline")

@@ -154,7 +154,7 @@ def widen(study: Study, knob: str, values: tuple[str, ...]) -> None:
 @click.option("--off", is_flag=True, help="Go on searching.")
 def pause(study: Study, off: bool) -> None:
     """Pause the search and its clock. Tries and re-times still run."""
-    _steer(study, a.Pause(not off), "Searching." if off else "Paused.")
+    _steer(study, a.Pause(not off), ("Searching." if study.engine else "No longer paused.") if off else "Paused.")
 
 
 @click.command()
