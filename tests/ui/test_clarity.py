@@ -86,6 +86,7 @@ def test_studies_of_one_name_are_told_apart():
 def test_a_source_is_shown_as_written_and_opens_at_its_kernel():
     own = "#include <a.h>\n// gemm(a, b) multiplies\n" + "#define OWN 1\n" * 30 + "__global__ void gemm(float* a) {}\n"
     hidden = own.replace("#include <a.h>", "#undef BM\n#line 1\n#include <a.h>\n#define BM 8\n#line 1\n")
+    own, hidden = own + "#pragma unroll (BM / 2) // (all)\n", hidden + "KTUI_UNROLL((BM / 2) )// (all)\n"
     compiled = f'#define BM 8\n#line 1 "k.cu"\n{hidden}'
     problem = fixed_study.opened(program=Program([Cuda("k.cu", "gemm<BM>")]))
     sections = listing_sections(problem, {"Source": compiled, "PTX": ".version 8.0"})

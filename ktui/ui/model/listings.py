@@ -15,6 +15,8 @@ AROUND_INCLUDE = re.compile(
     r"^(?:#undef \w+\n)*#line (\d+)\n(.*)\n(?:#define .*\n)*#line \1\n|^#line \d+\n", re.MULTILINE
 )
 """The lines that hide the knobs from a header."""
+UNROLL_CALL = re.compile(r"^KTUI_UNROLL\((.*?)\)(?=$|//|/\*)", re.MULTILINE)
+"""What stands for `#pragma unroll KNOB`."""
 CONTEXT, SCREENFUL = 3, 12
 
 
@@ -24,7 +26,8 @@ def listing_sections(problem: Opened, listings: dict[str, str]) -> dict[str, str
     if "SASS" in texts:
         texts["SASS"] = SASS_MARGINS.sub(r"\1", texts["SASS"])
     if start := OWN_TEXT.search(source := texts.get("Source", "")):
-        texts |= {"Source": AROUND_INCLUDE.sub(r"\2", source[start.end() :]), "As compiled": source}
+        own = UNROLL_CALL.sub(r"#pragma unroll \1", AROUND_INCLUDE.sub(r"\2", source[start.end() :]))
+        texts |= {"Source": own, "As compiled": source}
     languages = LANGUAGES | {"Source": "cuda" if start else "python"}
     sections = {name: highlight(text, languages[name]) if name in languages else text for name, text in texts.items()}
     if isinstance(code := sections.get("Source"), Code):
