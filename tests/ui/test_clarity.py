@@ -7,7 +7,7 @@ from ktui.core.problem.program import Program
 from ktui.core.schedule import schedule_id
 from ktui.core.states import Phase
 from ktui.core.study import events as e
-from ktui.core.study.actions import ExcludeRule
+from ktui.core.study.actions import ExcludeRule, Pin
 from ktui.core.study.live_status import Activity
 from ktui.storage.catalog import StudySummary
 from ktui.ui.highlight import highlight
@@ -17,7 +17,7 @@ from ktui.ui.widgets.error_chart import error_points
 from tests.ui import fixed_study
 from tests.ui.driving import SMALL, using, viewing
 from tests.ui.fixed_study import CONFIGS, SHAPES
-from tests.ui.plain_study import SHAPE, add, listed, plain_study
+from tests.ui.plain_study import SHAPE, add, listed, plain_study, short
 
 
 def trial(place, samples, **metrics):
@@ -46,6 +46,12 @@ async def test_a_finished_study_in_a_small_window(tmp_path):
         screen = await user.press("b", "2")
         assert "▼" in screen and "h/l scroll" in await user.settle() and "runner-up" in screen
         assert "▼" not in await user.press("l") and re.search(r"TN=\d+ \S+ +│", user.screen)
+
+
+async def test_a_default_that_ran_in_the_final_is_above_the_line(tmp_path):
+    async with viewing(tmp_path / "study", finished=True) as user:
+        screen = await add(user, e.Steered(Pin([fixed_study.DEFAULT], on=False)))
+        assert screen.index(f" {short(fixed_study.DEFAULT)} ") < screen.index("above: the final")
 
 
 async def test_errors_are_sorted_filtered_excluded_on_and_plotted(tmp_path):

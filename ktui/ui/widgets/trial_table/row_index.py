@@ -156,10 +156,7 @@ class RowIndex:
             value, tie = (column.rank or column.value)(row), timed.median_ms if timed else math.inf
         else:
             value, tie = (timed.median_ms, timed.p95_ms) if timed else (None, math.inf)
-            # The default and a known schedule run in a final however slow they are, so that does not make them leaders.
-            mandatory = row.config == session.problem.default or row.id in session.state.revision.known
-            leads = isinstance(timed, e.Standing) and (row is session.best or not mandatory)
-            band = FINALISTS if leads and not descending else REST
+            band = FINALISTS if isinstance(timed, e.Standing) and not descending else REST
             value = 0.0 if band == FINALISTS and row is session.best else value
         if row.id in session.state.steering.pins:
             band = PINS
