@@ -55,7 +55,9 @@ def _batch_field(shapes: list[Fields]) -> str:
 def load_vllm(path: str | os.PathLike[str]) -> list[dict[str, Value]]:
     """The configs in such a file, for a problem's `known`."""
     document = read_json(Path(path))
-    entries = {k: v for k, v in document.items() if k != "triton_version"} if isinstance(document, dict) else {}
+    given = document.items() if isinstance(document, dict) else ()
+    # SGLang writes null for a batch size at which it uses another kernel.
+    entries = {k: v for k, v in given if k != "triton_version" and not (k.strip().isdecimal() and v is None)}
     odd = [key for key, config in entries.items() if not (key.strip().isdecimal() and isinstance(config, dict))]
     if odd or not entries:
         why = f"its entry {odd[0]!r} is not" if odd else "it has no entry that is"
