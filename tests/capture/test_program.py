@@ -81,7 +81,7 @@ def awkward(request, tmp_path_factory):
     folder, environment = tmp_path_factory.mktemp("awkward"), os.environ | {"TRITON_INTERPRET": "1"}
     if request.param == "3.6":
         support.need(old := os.environ.get("KTUI_OLD_TRITON"), "needs $KTUI_OLD_TRITON, a folder with Triton 3.6")
-        environment["PYTHONPATH"] = old
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, [old, os.environ.get("PYTHONPATH")]))
     for name in ("awkward.py", "helpers.py"):
         shutil.copy(PROGRAMS / name, folder)
 

@@ -304,13 +304,24 @@ def last_config(tuner: Any) -> Any:
 
 
 def forget_choices(tuner: Any) -> None:
-    """Make a tuner choose again for every key. One with a single config has no keys, so that is listed twice."""
+    """Make a tuner choose again for every key."""
     tuner.cache.clear()
+    vars(tuner).pop("chosen_by_key", None)
+    tuner.run = MethodType(_run_first, tuner)
+
+
+def _run_first(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A single config has no keys, so it is listed twice. Not sooner, as programs change the list after decorating."""
     if len(tuner.configs) == 1:
         tuner.configs = [tuner.configs[0]] * 2
         tuner.pre_hook = lambda *_, **__: None  # With one config, Triton resets nothing.
-    if _is_doubled(tuner) and type(tuner).run is api().Autotuner.run:
-        tuner.chosen_by_key, tuner.run = {}, MethodType(_run_chosen, tuner)
+    if quick := _is_doubled(tuner) and type(tuner).run is api().Autotuner.run:
+        vars(tuner).setdefault("chosen_by_key", {})
+    if tuner.run == MethodType(_run_first, tuner):  # Unless the program has wrapped it.
+        del tuner.run
+        if quick:
+            tuner.run = MethodType(_run_chosen, tuner)
+    return (_run_chosen if quick else type(tuner).run)(tuner, *args, **kwargs)
 
 
 def _run_chosen(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -82,3 +82,9 @@ assert single.best_config.kwargs == {"BLOCK": 64} and launch(single, 100, torch.
 hooked = []
 with_hook = autotuned(2, pre_hook=lambda named: hooked.append((named["n"], named["BLOCK"])))
 assert [launch(with_hook, 100) for _ in range(2)] == [(1064, False)] * 2 and hooked == [(100, 64)] * 2
+
+cut, grown = autotuned(2, 4), autotuned(2)
+cut.configs.pop()
+grown.configs.append(triton.Config({"BLOCK": 4}))
+assert len(grown.configs) == 2
+assert (launch(cut, 100), launch(grown, 100)) == ((1064, False), (64, False)), "configs changed after the decorator"
