@@ -65,6 +65,20 @@ def test_capture_tune_steer_apply_and_edit(tmp_path, monkeypatch):
     assert "starting revision 2" in support.ktui("run", kernels / "scale.py", "--trials=2", *QUICK).stderr
 
 
+def test_questions_about_the_gpu_are_answered_for_the_one_that_is_compiled_for(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
+    assert (
+        "captured 1 kernel"
+        in support.ktui("capture", "-o", tmp_path, "--", sys.executable, PROGRAMS / "asking.py").stderr
+    )
+    report = support.ktui("check", tmp_path / "persistent.py", "--arch=sm_86", "--schedules=2", "--json")
+    assert {each["config"]["BLOCK"]: each["status"] for each in json.loads(report.stdout)["schedules"]} == {
+        64: "ok",
+        128: "pruned",
+    }
+
+
 def test_kernels_are_ranked_by_their_time_in_all_calls(tmp_path):
     tally = Tally(tmp_path)
     for name, calls, seconds in (("slow", 2, 5.0), ("frequent", 30, 1.0)):

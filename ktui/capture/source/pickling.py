@@ -71,6 +71,8 @@ class LaunchPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 raise InputError(f"Python has no source for {function.__name__}. Put it in a file.")
             self._jitted.add(function)
             return jit_recipe(value)
+        if name := _name_in_triton(value):
+            return getattr, (sys.modules[type(value).__module__], name)
         by_source = isinstance(value, types.FunctionType) and (value in self._jitted or _is_movable(value))
         if by_source and (definition := locate(value)):
             return self._by_source(value, definition)
@@ -136,12 +138,18 @@ def _is_movable(function: types.FunctionType) -> bool:
     return not any(isinstance(part, ast.Nonlocal) for part in ast.walk(definition.node))
 
 
+def _name_in_triton(value: Any) -> str:
+    """The name of an object that each process has its own of, such as Triton's `driver`. Empty for any other."""
+    module = getattr(sys.modules.get(type(value).__module__), "__dict__", {}) if is_tritons(type(value)) else {}
+    return next((name for name, other in module.items() if other is value), "")
+
+
 def _used_part(value: Any, paths: list[tuple[str, ...]]) -> Any:
     """Of an object such as `self`, only the attributes that are read, since the rest may be a whole model."""
     is_whole = (
         isinstance(value, types.ModuleType | type) or hasattr(value, "data_ptr") or not hasattr(value, "__dict__")
     )
-    if is_whole or not all(path and hasattr(value, path[0]) for path in paths):
+    if is_whole or _name_in_triton(value) or not all(path and hasattr(value, path[0]) for path in paths):
         return value
     return types.SimpleNamespace(
         **{p[0]: _used_part(getattr(value, p[0]), [q[1:] for q in paths if q[0] == p[0]]) for p in paths}

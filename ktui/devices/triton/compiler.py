@@ -19,7 +19,7 @@ from ktui.devices.python.failures import as_failure
 from ktui.devices.python.frameworks import library
 from ktui.devices.triton import internals
 from ktui.devices.triton.internals import Compiled
-from ktui.devices.triton.stand_ins import StandIns
+from ktui.devices.triton.stand_ins import StandIns, gpu_facts
 
 TENSOR_MEMORY_COLUMNS = 512
 LISTINGS = {"TTGIR": "ttgir", "PTX": "ptx"}
@@ -34,6 +34,7 @@ class TritonCompiler:
         )
         """None where there is nothing to compile for, and a call only shows whether the schedule is pruned."""
         self._limits = ARCHITECTURES.get(self._capability or 0)
+        self._facts = gpu_facts(device) if self._capability else None
         if self._capability:
             internals.turn_interpreter_off()
         self._problem, self._stand_ins = load_problem(), StandIns(library("torch"))
@@ -72,7 +73,7 @@ class TritonCompiler:
 
         status, reason, log = Status.OK, "", ""
         try:
-            self._call(config, fields, internals.compiling_only(self._capability, examine, examine_shared))
+            self._call(config, fields, internals.compiling_only(self._capability, examine, examine_shared, self._facts))
         except KernelFailure as failure:
             # Any other failure may be the stand-ins' fault, as when the function reads a value. The runner decides.
             status = failure.status if failure.status in (Status.PRUNED, Status.COMPILE_ERROR) else Status.OK
@@ -93,7 +94,7 @@ class TritonCompiler:
         }
         launches = [launch for launch in self._problem.launches if isinstance(launch, Python)]
         calls = [bind(launch, values, config, fields) for launch in launches]
-        with as_failure(lambda: None), compiling, stand_ins.as_gpu() if self._capability else nullcontext():
+        with as_failure(lambda: None), compiling, stand_ins.as_gpu(self._facts) if self._facts else nullcontext():
             for call in calls:
                 call.function(*call.positional, **call.keywords)
 

@@ -34,6 +34,13 @@ TUNER_FIELDS = (
     *("_do_bench", "prune_configs", "early_config_prune", "pre_hook", "user_defined_pre_hook", "reset_to_zero"),
 )
 JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+PROPERTIES = {
+    "max_shared_mem": "shared_memory_per_block_optin",
+    "max_num_regs": "regs_per_multiprocessor",
+    "multiprocessor_count": "multi_processor_count",
+    "warpSize": "warp_size",
+}
+"""The driver's names for a GPU's properties, with PyTorch's."""
 INTERPRETER, INDUCTOR = "triton.runtime.interpreter", "torch._inductor.runtime.triton_heuristics"
 """Modules that launch kernels, and that a program may never import."""
 
@@ -390,8 +397,12 @@ class Compiled(NamedTuple):
 class _NoGpu:
     """Stands in for Triton's driver. Whatever would need a GPU, such as a timer, is missing."""
 
-    def __init__(self, capability: int) -> None:
-        self._target = api().GPUTarget("cuda", capability, 32)
+    def __init__(self, capability: int, facts: Any) -> None:
+        self._target, self._facts = api().GPUTarget("cuda", capability, 32), facts
+        self.utils = SimpleNamespace(get_device_properties=self._properties)
+
+    def _properties(self, device: int) -> dict[str, int]:
+        return {name: getattr(self._facts, its) for name, its in PROPERTIES.items() if hasattr(self._facts, its)}
 
     def get_current_target(self) -> Any:
         return self._target
@@ -417,10 +428,12 @@ def compiling_only(
     capability: int | None,
     on_compiled: Callable[[Compiled], None],
     on_shared_bytes: Callable[[int], None] = lambda _: None,
+    facts: object = None,
 ) -> Iterator[None]:
     """Make launches compile for a CUDA GPU of this capability, and not run. With None they do nothing at all.
 
     `on_shared_bytes` may raise to end a compile as soon as its shared memory is known, before the slowest stages.
+    `facts` has the GPU's properties, as PyTorch names them.
     """
     triton = api()
     backend = import_module("triton.backends.nvidia.compiler").CUDABackend
@@ -448,7 +461,7 @@ def compiling_only(
         for kind in kinds:
             kind.run = run
         if capability:
-            triton.driver.set_active(_NoGpu(capability))
+            triton.driver.set_active(_NoGpu(capability, facts))
         yield
     finally:
         backend.make_ptx = make_ptx

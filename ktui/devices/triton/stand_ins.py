@@ -2,11 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+from ktui.core.device_info import DeviceInfo
+from ktui.devices.cuda.limits import ARCHITECTURES, WARP, capability
 from ktui.devices.protocol import ArrayLayout, Placed
 from ktui.devices.python.tensors import Tensors
+
+NOMINAL_UNITS = 132
+"""The multiprocessors of a GPU that is known only by its architecture."""
+
+
+def gpu_facts(device: DeviceInfo) -> SimpleNamespace:
+    """What is known of `torch.cuda.get_device_properties`. Code that asks for more fails, and is left to the runner."""
+    major, minor = divmod(number := capability(device.arch), 10)
+    facts = SimpleNamespace(name=device.name, major=major, minor=minor, warp_size=WARP)
+    facts.multi_processor_count = device.units or NOMINAL_UNITS
+    if limits := ARCHITECTURES.get(number):
+        facts.shared_memory_per_multiprocessor = limits.sm_shared_bytes
+        facts.shared_memory_per_block_optin = limits.sm_shared_bytes - limits.reserved_shared_bytes
+        facts.max_threads_per_multi_processor, facts.regs_per_multiprocessor = limits.sm_threads, limits.sm_registers
+    return facts
 
 
 class StandIns(Tensors):
@@ -21,7 +39,7 @@ class StandIns(Tensors):
         return self.array(name, Placed(buffer, layout.offset, layout.shape, layout.dtype, layout.strides))
 
     @contextmanager
-    def as_gpu(self) -> Iterator[None]:
+    def as_gpu(self, facts: SimpleNamespace) -> Iterator[None]:
         """Within it, meta tensors say that they lie on the GPU, and new tensors for the GPU are meta tensors."""
         torch = self._torch
         gpu = torch.device("cuda", 0)
@@ -40,7 +58,14 @@ class StandIns(Tensors):
                     return function(*args, **kwargs or {})
                 return function(*map(without_gpu, args), **{k: without_gpu(v) for k, v in (kwargs or {}).items()})
 
-        with Mode(), mock.patch.object(torch.cuda, "device", nullcontext):  # Choosing a device would start the driver.
+        without_driver: dict[str, Any] = {
+            "device": nullcontext,
+            "current_device": lambda: 0,
+            "get_device_properties": lambda device=None: facts,
+            "get_device_capability": lambda device=None: (facts.major, facts.minor),
+            "get_device_name": lambda device=None: facts.name,
+        }
+        with Mode(), mock.patch.multiple(torch.cuda, **without_driver):
             yield
 
 
