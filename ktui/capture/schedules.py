@@ -75,4 +75,6 @@ def survives_pruning(launch: Launch, config: Any) -> bool:
     if not launch.kernel.prune:
         return True
     values, listed = config_values(config), launch.kernel.configs
+    if [values] == list(map(config_values, listed)):  # Triton launches a single config without pruning it.
+        return True
     return any(values in map(config_values, launch.pruned(offered)) for offered in (listed, [*listed, config]))
