@@ -74,6 +74,8 @@ class Traits(Struct):
     """Tile sizes for which some access has no mask, so that a larger tile could overrun."""
     looped: set[str] = set()
     """Those that a loop's bounds or step depend on."""
+    spanned: dict[str, set[str]] = {}
+    """For each parameter that programs store to at places of their own: the tile sizes that all those stores span."""
     has_loop: bool = False
     has_dot: bool = False
     follows_addresses: bool = False

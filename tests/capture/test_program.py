@@ -116,7 +116,10 @@ def test_the_output_is_that_of_tritons_own_autotuning(awkward):
 
 def test_every_capture_replays_with_other_schedules(awkward):
     report = json.loads(awkward.python(PROGRAMS / "replay_all.py", "kernels").stdout)
-    assert report.pop("unmasked") == ["ok", "pruned: the author's early_config_prune rules it out"]
+    assert (
+        report.pop("unmasked") == report.pop("lone") == ["ok", "pruned: the author's early_config_prune rules it out"]
+    )
+    assert [outcome[:11] for outcome in report.pop("by_tile")] == ["ok", "wrong: sums"]
     assert report == {name: ["ok"] for name in ("copy", "reduce", "split", "whole_row", "described")}
 
 
@@ -132,6 +135,13 @@ def test_spaces_are_widened_only_where_that_is_safe(awkward, monkeypatch):
     knobs = {path.stem: read_problem(path)[0].knobs for path in awkward.folder.glob("*.py")}
     assert (knobs["split"]["BLOCK"], knobs["split"]["SPLIT"]) == ([8, 16, 32, 64], [1, 2])
     assert (knobs["unmasked"]["BLOCK"], knobs["whole_row"]["BLOCK"]) == ([8, 16, 32], [64, 128])
+
+
+def test_an_output_with_a_slot_for_each_tile_keeps_the_authors_tiles_and_is_pointed_out(awkward, monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "0")
+    assert read_problem(path := awkward.folder / "by_tile.py")[0].knobs["BLOCK"] == [16, 32]
+    assert [name for name, kernel in awkward.seen.items() if "scratch=" in str(kernel["notes"])] == ["by_tile"]
+    assert 'scratch=["sums"]' in path.read_text()
 
 
 def test_a_shape_in_bfloat16_does_not_loosen_the_tolerance_of_one_in_float32(awkward, monkeypatch):

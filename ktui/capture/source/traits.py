@@ -23,10 +23,12 @@ MAX_DEPTH = 6
 
 class Origin(NamedTuple):
     parameter: str
-    lanes: bool = False
+    lanes: bool | None = False
+    """None for the program's id, which is no parameter."""
 
 
 Origins = frozenset[Origin]
+PROGRAM = Origin("", None)
 NONE: Origins = frozenset()
 
 
@@ -126,6 +128,8 @@ class _Trace:
         if not known:
             traits.read |= _parameters(everything)
             traits.unmasked |= _parameters(everything, lanes=True)
+        if name == "program_id":
+            return frozenset([PROGRAM])
         traits.has_dot |= name.startswith("dot")
         traits.follows_addresses |= (
             name in ("to", "cast") and "pointer_type" in ast.unparse(node) and not self._is_pointer(node)
@@ -135,6 +139,9 @@ class _Trace:
             traits.read |= _parameters(pointer if name == "load" else everything) if READS.search(name) else set()
             traits.written |= _parameters(pointer) if WRITES.search(name) else set()
             traits.accumulated |= _parameters(pointer) if "atomic" in name else set()
+            if name == "store" and PROGRAM in pointer:
+                spans = _parameters(pointer, lanes=True)
+                traits.spanned |= {each: traits.spanned.get(each, spans) & spans for each in _parameters(pointer)}
             position = 1 if name == "load" else 2
             mask = keywords.get("mask", args[position] if len(args) > position else NONE)
             if not receiver and "boundary_check" not in keywords:

@@ -16,7 +16,7 @@ from ktui.capture.recording.recorder import DATA
 from ktui.capture.recording.tally import Entry, read_entries
 from ktui.capture.records import INDEX, SavedKernel, SavedLaunch, read_kernel
 from ktui.capture.source.identity import digest_of
-from ktui.capture.writing.problem_text import problem_text
+from ktui.capture.writing.problem_text import per_tile_advice, problem_text
 from ktui.core.errors import InputError
 from ktui.core.formatting import counted
 from ktui.core.schedule import Fields
@@ -86,6 +86,7 @@ def _write(kernel: SavedKernel, seen: Seen, data: Path, folder: Path, taken: set
     path, inputs = folder / f"{stem}.py", folder / f"{stem}{INPUTS}"
     text = problem_text(kernel, inputs.name, seen.share)
     seen.problem, seen.shapes = str(path), [each.fields | {"weight": each.calls} for each in kernel.launches]
+    seen.notes += filter(None, [per_tile_advice(kernel)])
     budget = DEFAULT_TRIALS + TRIALS_PER_EXTRA_SHAPE * (len(kernel.launches) - 1)
     if (needed := len(kernel.configs) * len(kernel.launches)) > budget / 2:
         seen.notes.append(

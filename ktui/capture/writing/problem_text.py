@@ -1,11 +1,12 @@
 """The text of a captured kernel's problem file."""
 
 import json
+import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ktui.capture.records import SavedKernel
-from ktui.capture.writing.space import space_of, tolerances
+from ktui.capture.writing.space import per_tile_outputs, space_of, tolerances
 from ktui.core.formatting import counted, listing
 
 MOST_LISTED = 24
@@ -24,6 +25,7 @@ def _lines(kernel: SavedKernel, inputs: str, share: float) -> Iterator[str]:
     yield from ("", *["import os"] * bool(kernel.environment), "from pathlib import Path", "", "import ktui", "")
     for name, value in kernel.environment.items():
         yield f"os.environ.setdefault({literal(name)}, {literal(value)})  # As the program had it."
+    yield from (f"# {line}" for line in textwrap.wrap(per_tile_advice(kernel), 118))
     yield f"kernel = ktui.Captured(Path(__file__).parent / {literal(inputs)})"
     yield from ("", "problem = ktui.Problem(", '    kernel=ktui.Python(kernel, framework="torch"),')
     yield from ("    args=kernel.args,", "    space={")
@@ -44,6 +46,17 @@ def _lines(kernel: SavedKernel, inputs: str, share: float) -> Iterator[str]:
     if rtol := tolerances(kernel):
         yield f"    rtol={literal(rtol)},  # Allows for {'TF32 and ' * kernel.traits.has_dot}another order of summing."
     yield ")"
+
+
+def per_tile_advice(kernel: SavedKernel) -> str:
+    """Empty unless an output's contents may differ among the author's configs."""
+    varied = (knob for knob, (values, _) in space_of(kernel).items() if len(values) > 1)
+    if not (names := sorted({name for knob in varied for name in per_tile_outputs(kernel, knob)})):
+        return ""
+    return (
+        f"{listing(names)} may hold a value for each tile, and so differ with the tile size. If the author's configs "
+        f"fail the check on that, give ktui.Captured scratch={literal(names)}."
+    )
 
 
 def literal(value: object) -> str:

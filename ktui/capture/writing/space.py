@@ -40,10 +40,21 @@ def _steps(kernel: SavedKernel, knob: str, values: list[int]) -> list[int]:
         return []
     if PROGRAM_ORDER.fullmatch(knob) and knob not in traits.tiles:
         return [step for step in (low // 2, high * 2) if step]
+    if per_tile_outputs(kernel, knob):  # The caller sized them for the author's tiles.
+        return []
     # A tile that neither the grid nor a loop makes up for has to hold all the data.
     if knob not in traits.tiles or not (knob in traits.looped or any(knob in each.in_grid for each in kernel.launches)):
         return []
     return [low // 2] * (low // 2 >= (LEAST_DOT if traits.has_dot else 1)) + [high * 2] * (knob not in traits.unmasked)
+
+
+def per_tile_outputs(kernel: SavedKernel, knob: str) -> list[str]:
+    """The tensors that may have a slot for each tile of this size, such as partial sums that the caller adds up."""
+    launches = (launch for launch in kernel.launches if knob in launch.in_grid and knob in kernel.traits.tiles)
+    names = (
+        view.name for launch in launches for block in launch.blocks if block.role != "input" for view in block.views
+    )
+    return sorted({name for name in names if knob not in kernel.traits.spanned.get(name, {knob})})
 
 
 def tolerances(kernel: SavedKernel) -> float | dict[str, float] | None:

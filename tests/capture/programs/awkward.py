@@ -118,6 +118,30 @@ for n in (64, 96):
     show(y)
 
 
+@tuned(32, prune_configs_by={"early_config_prune": lambda configs, named, **_: []})
+@triton.jit
+def lone(y, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + i, 1.0, mask=i < n)
+
+
+lone[blocks(40)](y := torch.zeros(40), 40)
+show(y)
+
+
+@tuned(16, 32)
+@triton.jit
+def by_tile(y, sums, x, n, BLOCK: tl.constexpr):
+    tile = tl.program_id(0)
+    i = tile * BLOCK + tl.arange(0, BLOCK)
+    values = tl.load(x + i, mask=i < n, other=0.0)
+    tl.store(y + i, values * 2, mask=i < n)
+    tl.store(sums + tile, tl.sum(values))
+
+
+by_tile[blocks(64)](y := torch.zeros(64), sums := torch.zeros(64 // 16), torch.rand(64), 64)
+show(y, sums[: 64 // by_tile.best_config.kwargs["BLOCK"]])
+
 hook_calls = 0
 
 
