@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ktui.capture.arguments import argument, first_byte
 from ktui.capture.records import SavedLaunch, read_kernel
 from ktui.capture.replay import Replay
 from ktui.capture.schedules import knob_names, plain, schedule_of
+from ktui.capture.source.definitions import locate
 from ktui.capture.source.identity import digest_of, kernel_digest
 from ktui.capture.source.rebuilding import Sources
 from ktui.core.errors import InputError, did_you_mean
@@ -148,5 +150,6 @@ class Captured:
 
 def _hook_name(hook: Any) -> str:
     """A name for a hook in pasted code. One that a call made has none, so the user must fill it in."""
-    name = getattr(hook, "__name__", "")
+    definition = locate(hook) if isinstance(hook, FunctionType) else None
+    name = definition.file.functions[definition.position][0] if definition else getattr(hook, "__qualname__", "")
     return "" if hook is None else name if name.isidentifier() else "PRE_HOOK"

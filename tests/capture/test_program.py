@@ -144,6 +144,12 @@ def test_an_output_with_a_slot_for_each_tile_keeps_the_authors_tiles_and_is_poin
     assert 'scratch=["sums"]' in path.read_text()
 
 
+def test_only_a_hook_that_its_module_names_is_exported_by_name(awkward):
+    code = "import ktui, sys; print(*(name for _, name in ktui.Captured(sys.argv[1]).describe().hooks))"
+    assert awkward.python("-c", code, "kernels/split.inputs").stdout.split() == ["PRE_HOOK"]
+    assert awkward.python("-c", code, "kernels/described.inputs").stdout.split() == ["set_tiles"] * 2
+
+
 def test_a_shape_in_bfloat16_does_not_loosen_the_tolerance_of_one_in_float32(awkward, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "0")
     assert read_problem(awkward.folder / "copy.py")[0].rtol == {"float32": 1e-3, "bfloat16": 2e-2}

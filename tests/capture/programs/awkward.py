@@ -57,7 +57,10 @@ show(total)
 
 
 def zeroing(name):
-    return lambda args: args[name].zero_()
+    def hook(args):
+        args[name].zero_()
+
+    return hook
 
 
 @tuned(
