@@ -55,7 +55,7 @@ def per_tile_advice(kernel: SavedKernel) -> str:
         return ""
     return (
         f"{listing(names)} may hold a value for each tile, and so differ with the tile size. If the author's configs "
-        f"fail the check on that, give ktui.Captured scratch={literal(names)}."
+        f"fail the check on such a tensor, name it in ktui.Captured, as in scratch={literal(names[:1])}."
     )
 
 
