@@ -48,7 +48,8 @@ def _batch_field(shapes: list[Fields]) -> str:
     if named or len(varying or whole) == 1:
         return (named or varying or whole)[0]
     raise InputError(
-        f"A vLLM file goes by batch size, and no field of the shapes is plainly that. Name it {BATCH_FIELDS[0]}."
+        "A vLLM file goes by batch size, and no field of the shapes is plainly that. "
+        f"Name it {BATCH_FIELDS[0]}, or tune shapes in which it alone varies."
     )
 
 

@@ -313,15 +313,22 @@ def last_config(tuner: Any) -> Any:
 def forget_choices(tuner: Any) -> None:
     """Make a tuner choose again for every key."""
     tuner.cache.clear()
-    vars(tuner).pop("chosen_by_key", None)
-    tuner.run = MethodType(_run_first, tuner)
+    getattr(tuner, "chosen_by_key", {}).clear()
+    if "run" in vars(tuner):  # It has been here before, or the program has wrapped it.
+        _give_keys(tuner)
+    else:  # Programs change the list of configs after decorating, so this waits for a launch.
+        tuner.run = MethodType(_run_first, tuner)
 
 
-def _run_first(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A single config has no keys, so it is listed twice. Not sooner, as programs change the list after decorating."""
+def _give_keys(tuner: Any) -> None:
+    """A single config has no keys, so it is listed twice."""
     if len(tuner.configs) == 1:
         tuner.configs = [tuner.configs[0]] * 2
         tuner.pre_hook = lambda *_, **__: None  # With one config, Triton resets nothing.
+
+
+def _run_first(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    _give_keys(tuner)
     if quick := _is_doubled(tuner) and type(tuner).run is api().Autotuner.run:
         vars(tuner).setdefault("chosen_by_key", {})
     if tuner.run == MethodType(_run_first, tuner):  # Unless the program has wrapped it.

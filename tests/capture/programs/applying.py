@@ -57,7 +57,8 @@ def apply(device=None, **more):
     ktui.apply("winners.json")
 
 
-early = autotuned(2, 4)
+early, wrapped, seen = autotuned(2, 4), autotuned(2), []
+wrapped.run = lambda *args, run=wrapped.run, **kwargs: seen.append(args[1]) or run(*args, **kwargs)
 assert launch(early, 100) == (2, True)
 apply(device="another GPU")
 with contextlib.redirect_stderr(io.StringIO()) as warned:
@@ -88,3 +89,4 @@ cut.configs.pop()
 grown.configs.append(triton.Config({"BLOCK": 4}))
 assert len(grown.configs) == 2
 assert (launch(cut, 100), launch(grown, 100)) == ((1064, False), (64, False)), "configs changed after the decorator"
+assert launch(wrapped, 100) == (1064, False) and seen == [100], "the program's own wrapper stays"
