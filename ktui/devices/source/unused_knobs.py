@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
+from itertools import pairwise
 
 from ktui.core.expression import parse
 from ktui.core.name_lookup import Place, code_only, declarations, definitions, is_conditional, scopes
@@ -9,6 +10,7 @@ from ktui.core.problem.kernel import Cuda
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Value
 
+BRANCH = re.compile(r"^[ \t]*#[ \t]*(if|elif|else|endif)", re.MULTILINE)
 RUN_TIME_VALUE = re.compile(r"\b(?!true\b|false\b|sizeof\b)[a-z_]\w*")
 """A lower-case name in a `const`'s value is most likely a parameter or a built-in such as `blockDim`."""
 
@@ -28,10 +30,14 @@ def unused_knob_warnings(
 
 def _warnings(program: Program, name: str, acts_otherwise: bool) -> Iterator[str]:
     files = program.files
-    for found in definitions(name, files):
+    own = list(definitions(name, files))
+    for found in own:
         line = files[found.place.path].split("\n")[found.place.line - 1]
         is_constant = re.search(r"#|constexpr|using|typedef", line) or not RUN_TIME_VALUE.search(found.value)
-        if is_constant and _takes_effect(program, found.place):
+        siblings = [other.place.position for other in own if other.place.path == found.place.path]
+        is_certain = not is_conditional(text := files[found.place.path], found.place.position)
+        is_certain = is_certain or found.place.position in _in_every_branch(text, siblings)
+        if is_constant and is_certain and not _is_host_code(program, found.place):
             yield (
                 f"{found.place} sets {name} to {' '.join(found.value.split())}, so the knob {name} does not change the "
                 f'code there. Give the kernel overrides=["{name}"] to put the knob\'s value in its place.'
@@ -52,12 +58,29 @@ def _warnings(program: Program, name: str, acts_otherwise: bool) -> Iterator[str
         yield f"{useless} the source only asks whether it is defined, as it always is. Test it with `#if {name}`."
 
 
+def _in_every_branch(text: str, positions: Collection[int]) -> set[int]:
+    """Of positions that cover all the branches of an outermost `#if` with an `#else`, the one in the `#else`."""
+    found, opened = set[int](), list[list[re.Match[str]]]()
+    for directive in BRANCH.finditer(code_only(text)):
+        if directive[1] == "if":
+            opened.append([])
+        if opened:
+            opened[-1].append(directive)
+        if opened and directive[1] == "endif" and (chain := opened.pop())[-2][1] == "else":
+            within = [{at for at in positions if a.end() < at < b.start()} for a, b in pairwise(chain)]
+            if all(within) and not is_conditional(text, chain[0].start()):
+                found |= within[-1]
+    return found
+
+
 def _takes_effect(program: Program, place: Place) -> bool:
     """Whether the code here surely runs: not within an `#if`, and not in the host code of a CUDA file."""
+    return not is_conditional(program.files[place.path], place.position) and not _is_host_code(program, place)
+
+
+def _is_host_code(program: Program, place: Place) -> bool:
     text = program.files[place.path]
-    if is_conditional(text, place.position):
-        return False
     heads = (head for head in scopes(text, place.position) if not re.search(r"\b(?:struct|class)\b", head))
     function = next((head for head in heads if ")" in head), None)
     is_host_code = function is not None and not re.search(r"__global__|__device__|DEVICE|KERNEL", function)
-    return not (is_host_code and isinstance(program.launches[0], Cuda))
+    return is_host_code and isinstance(program.launches[0], Cuda)
