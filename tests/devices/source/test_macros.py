@@ -154,6 +154,42 @@ def test_bad_options_are_refused(program, launch, said):
         program("__global__ void k() {}", **launch)
 
 
+KERNELS = """#if defined(FAST) && FAST > 1
+__global__ void fast(int* y) {}
+#endif
+__global__ void scale(float* y) { *y = 1; }
+__global__ void scale(int* y, int n) { *y = 2; }
+template <int N> __global__ void __launch_bounds__(64) tile(int* y) {}
+namespace ops {
+template <int N> __global__ void add(int* y) { *y = N; }
+template <int N> __global__ void add(int* y, int n) { *y = N + 1; }
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("function", "said"),
+    [
+        ("fast", "fast depends on `#if defined(FAST) && FAST > 1` at k.cu:1"),
+        ("scal", "Did you mean scale?"),
+        ("ops::ad<BM>", "Did you mean add?"),
+        ("k", "Known names: fast, scale, tile, add."),
+        ("scale", "from scale(float* y) or scale(int* y, int n)"),
+        ("scale(double*)", "from scale(float* y) or scale(int* y, int n)"),
+        ("ops::add<BM>", "ops::add<48> does not pick one overload"),
+        ("tile<BM, 2>", "tile<48, 2> does not match k.cu:6: template <int N> tile(int* y)"),
+        ("tile<TYPO>", 'identifier "TYPO" is undefined'),
+    ],
+)
+def test_a_function_that_names_no_one_kernel_is_explained(program, function, said):
+    assert said in reason(program(KERNELS, function), BM=48)
+
+
+@pytest.mark.parametrize(("function", "value"), [("ops::add<BM>(int*)", 48), ("ops::add<(BM)>(int* y, int n)", 49)])
+def test_an_overload_is_named_by_its_parameters(program, function, value):
+    assert stored(program(KERNELS, function), BM=48) & {48, 49} == {value}
+
+
 EXTENSION = """
 #include <torch/extension.h>
 #include <iostream>

@@ -13,6 +13,7 @@ from ktui.core.states import Status
 from ktui.devices import compile_cache
 from ktui.devices.cuda.compiling import compiler_output
 from ktui.devices.cuda.compiling.cubin_cache import Cubin, choose_toolchains, compile_cubin
+from ktui.devices.cuda.compiling.function_name import as_expression
 from ktui.devices.cuda.compiling.toolchain import Request, Toolchain
 from ktui.devices.cuda.compiling.unroll_pragmas import unrolling_source
 from ktui.devices.cuda.find_tools import toolkit_program
@@ -100,7 +101,7 @@ class CudaCompiler:
 
         Launches that are built alike share one cubin, and so share their __device__ variables.
         """
-        functions = [source.launch.function for source in sources]
+        functions = [as_expression(source.launch.function) for source in sources]
         recipes = [
             (unrolling_source(source), arch, tuple(source.launch.flags), source.include_folders, launch.compiler)
             for source, launch, arch in zip(sources, self._launches, self._archs, strict=True)

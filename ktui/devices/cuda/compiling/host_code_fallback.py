@@ -2,12 +2,15 @@
 
 import re
 
+from msgspec import structs
+
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices.cuda.compiling.compiler import CudaCompiler
 from ktui.devices.cuda.compiling.compiler_output import first_error
+from ktui.devices.cuda.compiling.function_name import explained
 from ktui.devices.cuda.compiling.strip_host_code import HOST_HEADERS, device_code, holds_line, implied_headers
 from ktui.devices.source.compiler import SourceCompiler
 from ktui.devices.source.macro_clashes import MISSING_HEADER, UNDEFINED
@@ -24,7 +27,9 @@ class ProgramCompiler:
         self._parts: dict[frozenset[str], tuple[Program, SourceCompiler]] = {}
 
     def build(self, config: Config, fields: Fields) -> Build:
-        return self._build(config, fields)[1]
+        build = self._build(config, fields)[1]
+        functions = [launch.specialised(config, fields).function for launch in self._program.launches]
+        return structs.replace(build, reason=explained(build.reason, functions, self._program.files))
 
     def listings(self, config: Config, fields: Fields) -> dict[str, str]:
         return self._build(config, fields)[0].listings(config, fields)

@@ -1,0 +1,84 @@
+"""A launch's `function`: choosing among overloads, and saying why the compiler finds no such kernel."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from ktui.core.errors import did_you_mean
+from ktui.core.name_lookup import code_only, is_conditional
+from ktui.devices.source.top_level_declarations import ARGUMENTS, DEFINE, DIRECTIVE, top_level
+
+WITH_PARAMETERS = re.compile(rf"([\w:]+(?:<.*>)?)\s*({ARGUMENTS})\s*", re.DOTALL)
+ERROR = re.compile(
+    r'\(function name\).*?(?:(?:identifier|has no member) "(?P<missing>\w+)"'
+    r'|(?:which|no) instance of [\w ]+ "(?P<several>[\w:]+)")'
+)
+
+
+class Kernel(NamedTuple):
+    name: str
+    place: str
+    template: str
+    parameters: str
+    """In parentheses."""
+    condition: str
+    """The innermost `#if` around it, with its place."""
+
+
+def as_expression(function: str) -> str:
+    """`function` as the compiler takes it. One overload, named as `scale(float*, int)`, becomes a cast."""
+    found = WITH_PARAMETERS.fullmatch(function)
+    return f"(void(*){found[2]}){found[1]}" if found and not function.startswith("static_cast") else function
+
+
+def explained(reason: str, functions: list[str], files: Mapping[str, str]) -> str:
+    """A compile error's `reason`, in the problem file's terms if it is about the name of one of these functions."""
+    if not (error := ERROR.match(reason)):
+        return reason
+    name = (error["missing"] or error["several"]).rpartition("::")[2]
+    function = next((f for f in functions if re.split(r"\s*[<(]", f)[0].rpartition("::")[2] == name), None)
+    kernels = list(_kernels(files))
+    named = [kernel for kernel in kernels if kernel.name == name]
+    if not function or not kernels:
+        return reason
+    if error["missing"] and not named:
+        return f"{reason}. {did_you_mean(name, (kernel.name for kernel in kernels))}"
+    if error["missing"] and named[0].condition:
+        return f"{name} depends on {named[0].condition}: define in `flags` what its own build defines"
+    if error["several"] and len(named) == 1:
+        kernel = named[0]
+        return f"{function} does not match {kernel.place}: {kernel.template} {name}{kernel.parameters}"
+    if error["several"] and named:
+        choices = " or ".join(f"{k.template} {name}{k.parameters}".strip() for k in named)
+        return f"{function} does not pick one overload: give `function` the parameters' types too, from {choices}"
+    return reason
+
+
+def _kernels(files: Mapping[str, str]) -> Iterator[Kernel]:
+    for path, text in files.items():
+        code = code_only(text)
+        for found in top_level(code, dict(DEFINE.findall(code))) if "__global__" in code else ():
+            head, body, _ = " ".join(DIRECTIVE.sub("", code[found.start : found.end]).split()).partition("{")
+            if found.kind != "function" or "__global__" not in head or not body:
+                continue
+            (name,) = found.names
+            template = re.match(r"template\s*<.*>(?=.*__global__)", head)
+            if parameters := re.search(rf"\b{name}\s*({ARGUMENTS})", head):
+                place, condition = _place(path, code, found.start), _condition(path, code, found.start)
+                yield Kernel(name, place, template[0] if template else "", parameters[1], condition)
+
+
+def _condition(path: str, code: str, position: int) -> str:
+    opened: list[re.Match[str]] = []
+    for directive in DIRECTIVE.finditer(code, 0, position):
+        if word := re.match(r"\s*#\s*(if|endif)", directive[0]):
+            opened = [*opened, directive] if word[1] == "if" else opened[:-1]
+    if not opened or not is_conditional(code, position):
+        return ""
+    return f"`{' '.join(opened[-1][0].split())}` at {_place(path, code, opened[-1].start())}"
+
+
+def _place(path: str, code: str, position: int) -> str:
+    line = code.count("\n", 0, position) + 1
+    return f"{Path(path).name}:{line}"
