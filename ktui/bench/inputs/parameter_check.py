@@ -19,8 +19,8 @@ from ktui.core.schedule import Config
 SCALARS = {
     "float64": "double",
     "float32": "float",
-    "float16": "half|__half|_Float16|__fp16",
-    "bfloat16": "__nv_bfloat16|nv_bfloat16|__bf16",
+    "float16": "half|__half|_Float16|__fp16|(?:c10|at)::Half",
+    "bfloat16": "__nv_bfloat16|nv_bfloat16|__bf16|(?:c10|at)::BFloat16",
     "int16": "(?:signed )?short(?: int)?|int16_t",
     "uint16": "unsigned short(?: int)?|ushort|uint16_t",
     "int32": "(?:signed )?int|signed|int32_t",

@@ -14,6 +14,7 @@ from ktui.core.name_lookup import code_only
 from ktui.core.problem.kernel import IDENTIFIER
 from ktui.core.problem.program import Program
 from ktui.devices.cuda.compiling.stand_in_headers import CUDA_VERSION
+from ktui.devices.cuda.compiling.torch_scalars import TORCH_SCALAR, torch_scalars
 from ktui.devices.source.read_sources import INCLUDE
 from ktui.devices.source.top_level_declarations import DEFINE, DIRECTIVE, Declaration, top_level
 
@@ -71,7 +72,14 @@ def device_code(program: Program, mentioned: Collection[str]) -> Program:
         macros[name] = f"{macros.get(name, '')} {body}"
     found = [(path, declaration) for path, code in codes.items() for declaration in top_level(code, macros)]
     roots = [*mentioned, *(word for launch in program.launches for word in (launch.function, *launch.flags))]
-    kept = _reachable({key: codes[key[0]][key[1].start : key[1].end] for key in found}, macros, " ".join(roots))
+    texts = {key: codes[key[0]][key[1].start : key[1].end] for key in found}
+    kept = _reachable(texts, macros, " ".join(roots))
+    if TORCH_SCALAR.search(_expanded(" ".join([*roots, *(texts[key] for key in kept)]), macros)):
+        # The kernel uses PyTorch's 16-bit floats, so the overloads for them are device code too.
+        texts = {key: TORCH_SCALAR.sub(r"\1", text) for key, text in texts.items()}
+        kept = _reachable(
+            texts, {name: TORCH_SCALAR.sub(r"\1", body) for name, body in macros.items()}, " ".join(roots)
+        )
     files = {}
     for path, text in program.files.items():
         dropped = [declaration for its, declaration in found if its == path and (path, declaration) not in kept]
@@ -167,7 +175,9 @@ def implied_headers(program: Program, mentioned: Collection[str]) -> str:
         for name, value in MATH_CONSTANTS.items()
         if name in code and name not in defined
     ]
-    return "".join([VERSIONS, *headers, *constants, *_required_macros(code, defined), "namespace std {}\n"])
+    flags = " ".join(flag for launch in program.launches for flag in launch.flags)
+    scalars = torch_scalars(f"{code} {flags}")
+    return "".join([VERSIONS, *headers, *constants, scalars, *_required_macros(code, defined), "namespace std {}\n"])
 
 
 def _required_macros(code: str, macros: Mapping[str, str]) -> Iterator[str]:
