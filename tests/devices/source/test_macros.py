@@ -244,3 +244,11 @@ def test_a_kernel_compiles_without_the_host_code_around_it(program):
     made = program(EXTENSION, "ops::fill<int, BM>", ("BM", "OP"), {"helpers.cuh": HELPERS})
     assert 57 in stored(made, BM=48, OP="plus") and 432 in stored(made, BM=48, OP="times")
     assert reason(made, BM=128, OP="plus").startswith("k.cu(20): error: static assertion failed")
+
+
+def test_curand_is_needed_only_by_the_kernels_that_use_it(program):
+    source = """#include <curand_absent.h>
+    __global__ void noisy(int* y) { curandState state; *y = curand(&state); }
+    __global__ void k(int* y) { *y = BM; }"""
+    assert stored(program(source), BM=48) == {48}
+    assert "curand_absent.h" in reason(program(source, "noisy"), BM=48)

@@ -27,6 +27,8 @@ HOST_HEADERS = re.compile(
     r"|(?:unordered_)?(?:map|set)|list|deque|queue|stack|memory|thread|mutex|stdexcept|exception|filesystem|optional"
 )
 """Headers that only host code has a use for. Any other that is missing may configure the kernel, and stays an error."""
+CURAND_HEADERS = re.compile(r"curand\w+\.h")
+"""Device code, but not in the compiler's wheels, and often included for the sake of another kernel."""
 HOST_LIBRARIES = "(?:at|c10|torch|py|pybind11|cv|tensorflow|boost)"
 HOST_NAMESPACES = re.compile(rf"\b{HOST_LIBRARIES}\s*::|\bnamespace\s+{HOST_LIBRARIES}\b")
 HOST_MACRO_TEST = re.compile(
@@ -74,16 +76,20 @@ def device_code(program: Program, mentioned: Collection[str]) -> Program:
     roots = [*mentioned, *(word for launch in program.launches for word in (launch.function, *launch.flags))]
     texts = {key: codes[key[0]][key[1].start : key[1].end] for key in found}
     kept = _reachable(texts, macros, " ".join(roots))
-    if TORCH_SCALAR.search(_expanded(" ".join([*roots, *(texts[key] for key in kept)]), macros)):
+
+    def kept_code() -> str:
+        return _expanded(" ".join([*roots, *(texts[key] for key in kept)]), macros)
+
+    if TORCH_SCALAR.search(kept_code()):
         # The kernel uses PyTorch's 16-bit floats, so the overloads for them are device code too.
         texts = {key: TORCH_SCALAR.sub(r"\1", text) for key, text in texts.items()}
         kept = _reachable(
             texts, {name: TORCH_SCALAR.sub(r"\1", body) for name, body in macros.items()}, " ".join(roots)
         )
-    files = {}
+    files, unused = {}, [HOST_HEADERS] if re.search(r"(?i)\bcurand", kept_code()) else [HOST_HEADERS, CURAND_HEADERS]
     for path, text in program.files.items():
         dropped = [declaration for its, declaration in found if its == path and (path, declaration) not in kept]
-        files[path] = _without_host_headers(_without(text, codes[path], dropped))
+        files[path] = _without_headers(_without(text, codes[path], dropped), unused)
     return structs.replace(program, files=files)
 
 
@@ -160,8 +166,8 @@ def _without(text: str, code: str, declarations: list[Declaration]) -> str:
     return text
 
 
-def _without_host_headers(text: str) -> str:
-    return INCLUDE.sub(lambda found: "" if HOST_HEADERS.fullmatch(found[1] or found[2] or "") else found[0], text)
+def _without_headers(text: str, names: list[re.Pattern[str]]) -> str:
+    return INCLUDE.sub(lambda line: "" if any(n.fullmatch(line[1] or line[2] or "") for n in names) else line[0], text)
 
 
 def implied_headers(program: Program, mentioned: Collection[str]) -> str:
