@@ -17,6 +17,7 @@ from ktui.devices.cuda.compiling.stand_in_headers import STAND_IN_HEADERS
 from ktui.devices.cuda.compiling.toolchain import Output, Request
 
 WHEELS = ("nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
+NVCC_ONLY = re.compile(r"-O\d|-res-usage|--resource-usage|--?expt-relaxed-constexpr|--?(?:expt-)?extended-lambda")
 MATH_CONSTANTS = ["-DINFINITY=__int_as_float(0x7f800000)", "-DNAN=__int_as_float(0x7fffffff)"]
 
 
@@ -43,7 +44,7 @@ class Nvrtc:
 
     def compile(self, request: Request) -> Output:
         api = self._api
-        options = [option.encode() for option in (*_without_host_levels(request.options()), *self._options)]
+        options = [option.encode() for option in (*_without_host_options(request.options()), *self._options)]
         names, headers = ([text.encode() for text in texts] for texts in (STAND_IN_HEADERS, STAND_IN_HEADERS.values()))
         _, program = api.nvrtcCreateProgram(request.source.encode(), b"kernel.cu", len(names), headers, names)
 
@@ -71,12 +72,12 @@ class Nvrtc:
         return [sys.executable, "-m", "ktui.devices.cuda.nvrtc", str(source), *own, *request.flags]
 
 
-def _without_host_levels(options: list[str]) -> list[str]:
-    """The options without nvcc's -O levels for host code, which NVRTC refuses. One that is for ptxas stays."""
+def _without_host_options(options: list[str]) -> list[str]:
+    """The options without those of nvcc that NVRTC refuses and has no need of. An -O level for ptxas stays."""
     return [
         option
         for before, option in pairwise(["", *options])
-        if before in ("-Xptxas", "--ptxas-options") or not re.fullmatch(r"-O\d", option)
+        if before in ("-Xptxas", "--ptxas-options") or not NVCC_ONLY.fullmatch(option)
     ]
 
 

@@ -252,3 +252,18 @@ def test_curand_is_needed_only_by_the_kernels_that_use_it(program):
     __global__ void k(int* y) { *y = BM; }"""
     assert stored(program(source), BM=48) == {48}
     assert "curand_absent.h" in reason(program(source, "noisy"), BM=48)
+
+
+@pytest.mark.parametrize("headers", ["type_traits limits algorithm", "torch/extension.h"])
+def test_nvrtc_takes_the_standard_traits_and_limits(program, headers):
+    source = "".join(f"#include <{header}>\n" for header in headers.split())
+    source += """__global__ void k(int* y) {
+        using T = std::conditional_t<std::is_same<int, float>::value, int, unsigned char>;
+        *y = std::min(BM, 50) + std::max<int>(std::numeric_limits<T>::max(), 3);
+    }"""
+    assert stored(program(source), BM=48) == {48 + 255}
+
+
+def test_nvrtc_takes_the_flags_of_an_extensions_build(program):
+    flags = ["-O3", "-res-usage", "--expt-relaxed-constexpr", "--expt-extended-lambda"]
+    assert stored(program("__global__ void k(int* y) { *y = BM; }", flags=flags), BM=48) == {48}

@@ -18,7 +18,7 @@ from ktui.devices.cuda.compiling.toolchain import Request, Toolchain
 from ktui.devices.cuda.limits import capability
 from ktui.devices.cuda.nvrtc import Nvrtc
 
-FORMAT = 6
+FORMAT = 7
 TOOLCHAINS: dict[str, Callable[[], Toolchain]] = {"nvrtc": Nvrtc, "nvcc": Nvcc}
 INSTALL = "in ktui's checkout, run: python scripts/install_cuda.py"
 REMEDIES = {
