@@ -30,6 +30,9 @@ SCALARS = {
 }
 """The C spellings of each NumPy type. Bytes are left out, since any array may be passed as bytes."""
 VECTORS = {"float64": r"double\d+", "float32": r"float\d+", "float16": r"(?:__)?half\d+", "bfloat16": r"\w*bfloat162"}
+POINTERS_IN_A_STRUCT = (
+    "Pass a struct as one structured NumPy scalar; if it holds pointers, fill it in a launcher and use ktui.CudaHost"
+)
 DESCRIPTOR = np.dtype([("CUtensorMap", np.uint8, 128)])
 
 
@@ -70,7 +73,9 @@ def _mismatches(launch: SourceKernel, signature: Signature, inputs: HostInputs, 
     names = _passed(launch, signature, inputs)
     if len(names) < len(parameters) or (len(names) > len(parameters) and not signature.ignores_extra):
         given = f"{len(names)} ({', '.join(names)})" if names else "none"
-        yield f"{launch.function} takes {counted(len(parameters), 'argument')} but is given {given}"
+        is_spread = len(names) > len(parameters) and any(_is_struct(parameter) for parameter in parameters)
+        hint = f". {POINTERS_IN_A_STRUCT}" if is_spread else ""
+        yield f"{launch.function} takes {counted(len(parameters), 'argument')} but is given {given}{hint}"
     for position, (name, parameter) in enumerate(zip(names, parameters, strict=False), 1):
         value = inputs.resolve(name, config)
         value = np.zeros(1, DESCRIPTOR)[0] if isinstance(value, TensorMap) else value
@@ -124,6 +129,10 @@ def _scalar_mismatch(value: np.generic, parameter: Parameter) -> tuple[str, str,
         remedy = "match the struct's fields, and give its dtype align=True"
         return f"a struct of {dtype.itemsize} bytes", _described(parameter), remedy
     return str(dtype), _described(parameter), "check the order and the NumPy types of the arguments"
+
+
+def _is_struct(parameter: Parameter) -> bool:
+    return parameter.kind == "b" and parameter.size > 8 and "CUtensorMap" not in parameter.type
 
 
 def _described(parameter: Parameter) -> str:
