@@ -350,7 +350,8 @@ def _run_chosen(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _quick_key(tuner: Any, named: Arguments) -> tuple[Any, ...]:
-    return *map(named.get, tuner.keys), *[getattr(value, "dtype", None) for value in named.values()]
+    types = [getattr(value, "dtype", None) for value in named.values() if type(value) is not int]
+    return *map(named.get, tuner.keys), *types
 
 
 def _is_doubled(tuner: Any) -> bool:
