@@ -120,7 +120,10 @@ class HostInputs:
             self._check_expressions(value.expressions(), f"tensor map {name}'s")
         if isinstance(value, np.generic | Alias | TensorMap) or self.problem.can.takes_any_object:
             return value
-        example = {int: f"np.int32({value})", float: f"np.float32({value})"}.get(type(value), "a NumPy array or scalar")
+        if value is None:
+            raise InputError(f"The argument {name} is None. For a null pointer, pass np.uint64(0).")
+        numpy_type = {bool: "bool_", int: "int32", float: "float32"}.get(type(value))
+        example = f"np.{numpy_type}({value})" if numpy_type else "a NumPy array or scalar"
         raise InputError(f"The argument {name} is a Python {type(value).__name__}, of no fixed width. Pass {example}.")
 
     def _checked_marker(self, name: str, marker: Output | Scratch | Value) -> Any:

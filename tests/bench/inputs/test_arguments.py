@@ -131,11 +131,19 @@ def test_packing_a_view_and_copying_a_repeated_array_are_warned_of():
         (ktui.Value("B / 2"), "1.5, which int32 cannot hold"),
         (ktui.Value("B * 100", np.uint8), "300, which uint8 cannot hold"),
         (ktui.TensorMap("x", box=[4]), "only a ktui.Cuda kernel"),
+        (None, r"For a null pointer, pass np.uint64\(0\)"),
+        (False, r"Pass np.bool_\(False\)"),
     ],
 )
 def test_bad_markers(value, said):
     with pytest.raises(ktui.InputError, match=said):
         host_inputs({"x": X, "a": value}).resolve("a", {"B": 3})
+
+
+def test_a_null_pointer_and_a_truth_value(verdict):
+    source = "void k(float* y, const float* bias, _Bool twice) { *y = bias ? *bias : 1 + twice; }"
+    given = {"y": ktui.Output(1), "bias": np.uint64(0), "twice": np.bool_(True)}
+    assert verdict(source, given, reference=lambda: {"y": 2.0}) is None
 
 
 def test_one_tolerance_is_for_the_floats_and_each_output_may_have_its_own(verdict):
