@@ -23,6 +23,7 @@ from ktui.client.selectors import find_shape, require_id
 from ktui.client.study import Study
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.failure import clip
+from ktui.core.name_lookup import unqualified
 from ktui.core.problem.kernel import GridKernel
 from ktui.core.problem.shape import pick_shapes
 from ktui.core.schedule import schedule_id
@@ -118,8 +119,8 @@ class Profiler:
             return triton_kernel_names(revision.problem, candidate.config, revision.fields[candidate.shape])
         # A host function's kernels have no names here, so all that it launches are profiled.
         kernels = [launch for launch in revision.problem.program.launches if isinstance(launch, GridKernel)]
-        names = [ncu.function_name(launch.function) for launch in kernels]
-        return [ncu.function_name(str(candidate.config.get(name, name))) for name in names]
+        names = [unqualified(launch.function) for launch in kernels]
+        return [unqualified(str(candidate.config.get(name, name))) for name in names]
 
     def _command(self, candidate: Candidate, report: Path, names: list[str]) -> list[str]:
         kernels = "|".join(map(re.escape, dict.fromkeys(names)))

@@ -154,3 +154,8 @@ def _end_of_value(code: str, start: int, in_template: bool) -> int:
             return mark.start()
         depth = max(depth + (mark[0][-1] in "([{<") - (mark[0] in ")]}>"), 0)
     return len(code)
+
+
+def unqualified(function: str) -> str:
+    """A C++ function's name without its namespaces, template arguments and parameters."""
+    return re.split(r"[<(]", function)[0].rpartition("::")[2].strip()

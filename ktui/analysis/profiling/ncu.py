@@ -66,11 +66,6 @@ def parse_page(text: str, counters: Sequence[str]) -> list[Launch]:
     ]
 
 
-def function_name(name: str) -> str:
-    """A C++ name as ncu prints it: without its namespaces and template arguments."""
-    return name.partition("<")[0].rpartition("::")[2].strip()
-
-
 def _number(text: str | None) -> float | None:
     try:
         value = float((text or "").replace(",", ""))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 
-from ktui.core.name_lookup import code_only, definitions, scopes
+from ktui.core.name_lookup import code_only, definitions, scopes, unqualified
 
 QUALIFIERS = re.compile(r"\b(?:__)?(?:const|volatile|restrict|register|struct|global|constant|grid_constant)(?:__)?\b")
 TYPE_WORDS = {"unsigned", "signed", "char", "short", "int", "long", "float", "double", "_Complex", "complex"}
@@ -14,7 +14,7 @@ DEEPEST_ALIAS = 8
 
 def declared_types(function: str, files: Mapping[str, str]) -> list[str] | None:
     """Each parameter's type as the source spells it, without qualifiers. None unless there is one plain definition."""
-    name = re.escape(function.partition("<")[0].rpartition("::")[2].strip())
+    name = re.escape(unqualified(function))
     head = re.compile(rf"\b{name}\s*\(((?:[^(){{}};]|\([^(){{}};]*\))*)\)\s*(?:noexcept\s*)?\{{")
     found = [match[1] for text in files.values() for match in head.finditer(code_only(text))]
     if len(found) != 1 or "#" in found[0] or "..." in found[0]:

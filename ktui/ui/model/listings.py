@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 
+from ktui.core.name_lookup import unqualified
 from ktui.core.study.events import Opened
 from ktui.ui.highlight import Code, highlight
 
@@ -38,7 +39,7 @@ def listing_sections(problem: Opened, listings: dict[str, str]) -> dict[str, str
 def _kernel_line(problem: Opened, source: str) -> int:
     """A line shortly before the first kernel's name; the first line if the name is in sight from there."""
     for launch in problem.program.launches:
-        name = str(getattr(launch, "function", "")).partition("<")[0].rpartition("::")[2].strip()
+        name = unqualified(str(getattr(launch, "function", "")))
         if name and (found := re.search(rf"^(?![ \t]*(//|/?\*|#)).*\b{re.escape(name)}\s*\(", source, re.MULTILINE)):
             return line - CONTEXT if (line := source.count("\n", 0, found.start())) > SCREENFUL else 0
     return 0

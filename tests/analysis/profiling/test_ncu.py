@@ -8,6 +8,7 @@ from ktui.analysis.profiling import ncu
 from ktui.analysis.profiling.bottlenecks import SIGNS, bottlenecks
 from ktui.analysis.profiling.counters import COUNTER_SETS, METRICS
 from ktui.core.expression import parse
+from ktui.core.name_lookup import unqualified
 from tests.analysis.studies import real_ncu, sample_page
 
 FULL = COUNTER_SETS["full"]
@@ -25,7 +26,7 @@ FULL = COUNTER_SETS["full"]
     ],
 )
 def test_each_sample_shows_the_fault_that_it_was_written_to_show(report, kernel, tags):
-    reading = ncu.read_page(sample_page(report), FULL, [ncu.function_name(kernel)])
+    reading = ncu.read_page(sample_page(report), FULL, [unqualified(kernel)])
     assert reading.status == "success"
     assert [found.tag for found in bottlenecks(reading.launches[0].counters)] == tags
 
@@ -92,3 +93,8 @@ def test_the_tags_that_no_sample_shows(tag, counter, shows, does_not, others):
 def test_some_small_set_has_all_the_counters_that_a_tag_needs(tag):
     needed = parse(f"{SIGNS[tag].figure} {SIGNS[tag].test}").names
     assert any(needed <= set(names) for names in COUNTER_SETS.values() if names != FULL)
+
+
+@pytest.mark.parametrize("function", ["scale", "lib::scale<a::b, 4>", "lib::scale (at::Half*, std::size_t)"])
+def test_a_kernel_is_looked_for_by_its_bare_name(function):
+    assert unqualified(function) == "scale"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ktui.core.errors import did_you_mean
-from ktui.core.name_lookup import code_only, is_conditional
+from ktui.core.name_lookup import code_only, is_conditional, unqualified
 from ktui.devices.source.top_level_declarations import ARGUMENTS, DEFINE, DIRECTIVE, top_level
 
 WITH_PARAMETERS = re.compile(rf"([\w:]+(?:<.*>)?)\s*({ARGUMENTS})\s*", re.DOTALL)
@@ -36,8 +36,8 @@ def explained(reason: str, functions: list[str], files: Mapping[str, str]) -> st
     """A compile error's `reason`, in the problem file's terms if it is about the name of one of these functions."""
     if not (error := ERROR.match(reason)):
         return reason
-    name = (error["missing"] or error["several"]).rpartition("::")[2]
-    function = next((f for f in functions if re.split(r"\s*[<(]", f)[0].rpartition("::")[2] == name), None)
+    name = unqualified(error["missing"] or error["several"])
+    function = next((f for f in functions if unqualified(f) == name), None)
     kernels = list(_kernels(files))
     named = [kernel for kernel in kernels if kernel.name == name]
     if not function or not kernels:
