@@ -3,7 +3,7 @@
     python -m benchmarks.compile_throughput [--schedules 100]
 
 Both get the same seeded schedules, drawn evenly from the four examples, on two cores and with cold caches. ktui's
-time includes starting its workers for each example. No GPU is needed.
+time includes starting its workers, and making the arguments, for each example. No GPU is needed.
 """
 
 import argparse
@@ -17,7 +17,9 @@ from pathlib import Path
 import numpy as np
 
 from ktui.bench.in_process import compile_all
+from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.bench.loading.problem_source import read_problem
+from ktui.bench.protocol import InputSpec
 from ktui.core.schedule import defines
 from ktui.devices.cuda.find_tools import toolkit_program
 from ktui.devices.cuda.limits import nominal_device
@@ -29,7 +31,8 @@ ARCH, CORES, TARGET = "sm_90", 2, 2.5
 
 
 def with_ktui(problem, configs):
-    _, builds = compile_all(read_program(problem), nominal_device(ARCH), configs, problem.sizes[0].fields)
+    inputs = HostInputs(problem, InputSpec(problem.sizes[0].fields))
+    _, builds = compile_all(read_program(problem), nominal_device(ARCH), configs, inputs)
     if uncompiled := [build.reason for build in builds if not build.binaries]:
         sys.exit(f"ktui did not compile every schedule, so the comparison would be unfair: {uncompiled[0]}")
 

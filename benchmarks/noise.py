@@ -9,23 +9,16 @@ import argparse
 import asyncio
 import os
 import tempfile
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
 import ktui
+from benchmarks.in_process import InProcess, retime
 from ktui.bench.loading.problem_source import source_of
 from ktui.bench.protocol import RunnerSetup
-from ktui.bench.runner import Runner
-from ktui.core.device_info import Build
 from ktui.core.problem.program import Program
 from ktui.core.problem.recording import Record, Recording
-from ktui.core.states import RacePurpose
 from ktui.core.study.settings import Settings
-from ktui.engine.racing.race import Race
-from ktui.engine.racing.retime import RETIME_S, race_until_clear
-from ktui.engine.workers.dispatcher import Dispatcher
-from ktui.engine.workers.pool import WorkerPool
 from ktui.formats.recordings.detect import read_recordings
 from ktui.storage.writer import StudyWriter
 
@@ -64,33 +57,10 @@ async def races(count: int, scratch: Path) -> None:
         verdicts = []
         with closing(StudyWriter(folder)) as writer:
             for seed in range(count):
-                pool = WorkerPool(asyncio.Event())
-                pool.add(worker := InProcess(RunnerSetup(source_of(problem), "replay", Program(), Settings(seed=seed))))
-                race = Race(
-                    writer,
-                    Dispatcher(pool, writer.state.revision.problem),
-                    worker,
-                    "",
-                    RacePurpose.RETIME,
-                    lambda: False,
-                )
-                await race.enter(configs)
-                await race_until_clear(race, race.running[0], RETIME_S)
+                worker = InProcess(RunnerSetup(source_of(problem), "replay", Program(), Settings(seed=seed)))
+                race = await retime(worker, writer, configs)
                 verdicts.append(race.versus(race.running[1], race.running[0]).verdict)
         print(f"{slower_by:.0%} slower: {verdicts.count(wanted)} of {count} races say {wanted!r} (target {target}%)")
-
-
-class InProcess:
-    name = site = "replay"
-
-    def __init__(self, setup: RunnerSetup) -> None:
-        self._runner = Runner(setup, "0")
-
-    async def build(self, *_: object) -> Build:
-        return Build()
-
-    async def call(self, method: Callable[..., object], *arguments: object) -> object:
-        return method(self._runner, *arguments)
 
 
 def main() -> None:

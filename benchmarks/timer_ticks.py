@@ -12,26 +12,18 @@ import statistics
 import sys
 import tempfile
 from collections import Counter
-from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from unittest import mock
 
 import ktui
-from ktui.bench.compile_pool import open_compiler
+from benchmarks.in_process import InProcess, retime
 from ktui.bench.loading.problem_source import source_of
 from ktui.bench.protocol import BuiltSchedule, InputSpec, RunnerSetup, Timing
-from ktui.bench.runner import Runner
-from ktui.core.device_info import Build
-from ktui.core.schedule import Config, Fields
-from ktui.core.states import RacePurpose
+from ktui.core.schedule import Config
 from ktui.core.study.settings import Settings
 from ktui.devices.cuda.timing import batched_samples
 from ktui.devices.source.read_sources import read_program
-from ktui.engine.racing.race import Race
-from ktui.engine.racing.retime import RETIME_S, race_until_clear
-from ktui.engine.workers.dispatcher import Dispatcher
-from ktui.engine.workers.pool import WorkerPool
 from ktui.storage.writer import StudyWriter
 
 SOURCE = """__global__ void chain(int* y) {
@@ -47,27 +39,15 @@ SAMPLINGS = {
 }
 
 
-class InProcess:
-    name = site = "cuda"
-
+class ChainWorker(InProcess):
     def __init__(self, problem: ktui.Problem, cold: bool) -> None:
-        setup = RunnerSetup(source_of(problem), "cuda", read_program(problem), Settings(cold=cold))
-        self._runner = Runner(setup, "0")
-        self._compiler = open_compiler(setup.program, self._runner.info())
-
-    async def build(self, config: Config, fields: Fields, *_: object) -> Build:
-        return self._compiler.build(config, fields)
-
-    async def call(self, method: Callable[..., object], *arguments: object) -> object:
-        return method(self._runner, *arguments)
+        super().__init__(RunnerSetup(source_of(problem), "cuda", read_program(problem), Settings(cold=cold)))
 
     def exact_us(self, steps: int) -> float:
         """With no tick and no jitter."""
         config: Config = {"STEPS": steps, "SIDE": 0}
         with mock.patch.dict(os.environ, FAKE_GPU_TICK_NS="0", FAKE_GPU_JITTER_NS="0"):
-            timing = self._runner.measure(
-                InputSpec({}), BuiltSchedule("", config, self._compiler.build(config, {})), 0.0
-            )
+            timing = self.runner.measure(InputSpec({}), BuiltSchedule("", config, self.compiler.build(config, {})), 0.0)
         assert isinstance(timing, Timing), timing
         return 1000 * timing.samples_ms[""][0]
 
@@ -85,21 +65,15 @@ def chain_problem(folder: Path, steps: list[int]) -> ktui.Problem:
 async def races(worker: InProcess, writer: StudyWriter, steps: tuple[int, int], count: int) -> str:
     verdicts, medians_us = Counter[str](), []
     for _ in range(count):
-        pool = WorkerPool(asyncio.Event())
-        pool.add(worker)
-        race = Race(
-            writer, Dispatcher(pool, writer.state.revision.problem), worker, "", RacePurpose.RETIME, lambda: False
-        )
-        await race.enter({"STEPS": number, "SIDE": side} for side, number in enumerate(steps))
+        race = await retime(worker, writer, ({"STEPS": number, "SIDE": side} for side, number in enumerate(steps)))
         first, second = race.running
-        await race_until_clear(race, first, RETIME_S)
         verdicts[race.versus(second, first).verdict] += 1
         medians_us.append(1000 * statistics.median(race.samples[second]))
     return f"{dict(verdicts.most_common())}; its medians {min(medians_us):.2f} to {max(medians_us):.2f} µs"
 
 
 async def compare_samplings(folder: Path, count: int, cold: bool) -> None:
-    worker = InProcess(chain_problem(folder, [1]), cold)
+    worker = ChainWorker(chain_problem(folder, [1]), cold)
     for jitter_ns in JITTERS_NS:
         mean_jitter_us = jitter_ns / 2000
         quick, slow = (worker.steps_for(us - mean_jitter_us) for us in (8.00, 8.25))
