@@ -61,7 +61,8 @@ class InPlaceBuilds:
         record.write_text(last)
         since_ns, is_another = record.stat().st_ctime_ns, last not in ("", this)
         # Make takes a target to be up to date when only a variable differs, so it is told to make them all.
-        always = {"MAKEFLAGS": f"{os.environ.get('MAKEFLAGS', '')} -B".strip()} if varies or is_another else {}
+        # MAKEFLAGS will not do: under an outer make it may end in variables, after which no option counts.
+        always = {"GNUMAKEFLAGS": f"{os.environ.get('GNUMAKEFLAGS', '')} -B".strip()} if varies or is_another else {}
         run_build(program, values, always, self._options.compile_timeout_s)
         places = _places(program.folder, [*steps, filled(program.command.run, values)])
         if is_another and not any(_has_changed(place, since_ns) for place in places):

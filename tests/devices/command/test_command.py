@@ -41,8 +41,9 @@ def winners(problem):
     return json.loads(cli("export", problem).stdout)
 
 
-def test_without_out_each_schedule_is_still_timed_on_its_own_build(tmp_path):
+def test_without_out_each_schedule_is_still_timed_on_its_own_build(tmp_path, monkeypatch):
     # Make would find the first schedule's program up to date for all the others.
+    monkeypatch.setenv("MAKEFLAGS", "s -- ARGS=1")  # As under `make -s run ARGS=1`.
     problem = project(tmp_path, build="make -s TILE={TILE}", run="./bench")
     cli("run", problem, *QUICK, "--device", "0,1")
     rows = trials(problem)
