@@ -28,3 +28,11 @@ def test_other_json_is_refused(tmp_path, document):
     (tmp_path / "other.json").write_text(json.dumps(document))
     with pytest.raises(ktui.InputError, match="not a vLLM config file"):
         ktui.load_vllm(tmp_path / "other.json")
+
+
+def test_a_batch_size_with_no_config_is_passed_over(tmp_path):
+    (path := tmp_path / "N=64,K=64.json").write_text('{"1": null, "32": {"B": 64}, "8": {"B": 16}, "64": null}')
+    assert ktui.load_vllm(path) == [{"B": 16}, {"B": 64}]
+    path.write_text('{"1": null}')
+    with pytest.raises(ktui.InputError, match="has no entry that is a batch size with a config"):
+        ktui.load_vllm(path)
