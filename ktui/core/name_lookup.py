@@ -26,6 +26,10 @@ class Place(NamedTuple):
     in_macro: bool = False
     """The place is in a macro's body, whose errors a compiler reports at the line that uses the macro."""
 
+    @classmethod
+    def at(cls, path: str, code: str, position: int, in_macro: bool = False) -> "Place":
+        return cls(path, code.count("\n", 0, position) + 1, position, in_macro)
+
     def __str__(self) -> str:
         return f"{Path(self.path).name}:{self.line}"
 
@@ -67,14 +71,14 @@ def declarations(name: str, files: Mapping[str, str], calls: bool = False) -> It
             or POINTER.search(before)
             or LATER_IN_A_LIST.search(before)
         ):
-            yield Place(path, _line(code, at), at, bool(directive))
+            yield Place.at(path, code, at, bool(directive))
 
 
 def tests(name: str, files: Mapping[str, str]) -> Iterator[Place]:
     """Where the preprocessor tests `name`, as `#if` and `#ifndef` do."""
     for path, code, at in _mentions(name, files):
         if _directive(code, at).startswith(("if", "elif")):
-            yield Place(path, _line(code, at), at)
+            yield Place.at(path, code, at)
 
 
 def definitions(name: str, files: Mapping[str, str]) -> Iterator[Definition]:
@@ -93,7 +97,7 @@ def definitions(name: str, files: Mapping[str, str]) -> Iterator[Definition]:
         elif (braces := re.compile(r"\s*\{([^{}]+)\}").match(code, end)) and re.search(r"\bconst(?:expr)?\b", before):
             span = braces.span(1)
         if span:
-            yield Definition(Place(path, _line(code, at), at), *span, code[span[0] : span[1]].strip())
+            yield Definition(Place.at(path, code, at), *span, code[span[0] : span[1]].strip())
 
 
 def scopes(text: str, position: int) -> list[str]:
@@ -118,10 +122,6 @@ def _mentions(name: str, files: Mapping[str, str]) -> Iterator[tuple[str, str, i
         if name in text:
             code = code_only(text)
             yield from ((path, code, found.start()) for found in word.finditer(code))
-
-
-def _line(code: str, at: int) -> int:
-    return code.count("\n", 0, at) + 1
 
 
 def _directive(code: str, at: int) -> str:

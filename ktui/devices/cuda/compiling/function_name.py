@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from ktui.core.errors import did_you_mean
-from ktui.core.name_lookup import code_only, is_conditional, unqualified
+from ktui.core.name_lookup import Place, code_only, is_conditional, unqualified
 from ktui.devices.source.top_level_declarations import ARGUMENTS, DEFINE, DIRECTIVE, top_level
 
 WITH_PARAMETERS = re.compile(rf"([\w:]+(?:<.*>)?)\s*({ARGUMENTS})\s*", re.DOTALL)
@@ -18,7 +17,7 @@ ERROR = re.compile(
 
 class Kernel(NamedTuple):
     name: str
-    place: str
+    place: Place
     template: str
     parameters: str
     """In parentheses."""
@@ -65,7 +64,7 @@ def _kernels(files: Mapping[str, str]) -> Iterator[Kernel]:
             (name,) = found.names
             template = re.match(r"template\s*<.*>(?=.*__global__)", head)
             if parameters := re.search(rf"\b{name}\s*({ARGUMENTS})", head):
-                place, condition = _place(path, code, found.start), _condition(path, code, found.start)
+                place, condition = Place.at(path, code, found.start), _condition(path, code, found.start)
                 yield Kernel(name, place, template[0] if template else "", parameters[1], condition)
 
 
@@ -76,9 +75,4 @@ def _condition(path: str, code: str, position: int) -> str:
             opened = [*opened, directive] if word[1] == "if" else opened[:-1]
     if not opened or not is_conditional(code, position):
         return ""
-    return f"`{' '.join(opened[-1][0].split())}` at {_place(path, code, opened[-1].start())}"
-
-
-def _place(path: str, code: str, position: int) -> str:
-    line = code.count("\n", 0, position) + 1
-    return f"{Path(path).name}:{line}"
+    return f"`{' '.join(opened[-1][0].split())}` at {Place.at(path, code, opened[-1].start())}"

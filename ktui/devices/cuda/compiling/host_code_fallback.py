@@ -27,7 +27,8 @@ class ProgramCompiler:
         self._parts: dict[frozenset[str], tuple[Program, SourceCompiler]] = {}
 
     def build(self, config: Config, fields: Fields) -> Build:
-        build = self._build(config, fields)[1]
+        if not (build := self._build(config, fields)[1]).reason:
+            return build
         functions = [launch.specialised(config, fields).function for launch in self._program.launches]
         return structs.replace(build, reason=explained(build.reason, functions, self._program.files))
 

@@ -76,17 +76,14 @@ def device_code(program: Program, mentioned: Collection[str]) -> Program:
     roots = [*mentioned, *(word for launch in program.launches for word in (launch.function, *launch.flags))]
     texts = {key: codes[key[0]][key[1].start : key[1].end] for key in found}
     kept = _reachable(texts, macros, " ".join(roots))
-
-    def kept_code() -> str:
-        return _expanded(" ".join([*roots, *(texts[key] for key in kept)]), macros)
-
-    if TORCH_SCALAR.search(kept_code()):
+    kept_code = _expanded(" ".join([*roots, *(texts[key] for key in kept)]), macros)
+    if TORCH_SCALAR.search(kept_code):
         # The kernel uses PyTorch's 16-bit floats, so the overloads for them are device code too.
         texts = {key: TORCH_SCALAR.sub(r"\1", text) for key, text in texts.items()}
-        kept = _reachable(
-            texts, {name: TORCH_SCALAR.sub(r"\1", body) for name, body in macros.items()}, " ".join(roots)
-        )
-    files, unused = {}, [HOST_HEADERS] if re.search(r"(?i)\bcurand", kept_code()) else [HOST_HEADERS, CURAND_HEADERS]
+        bare_macros = {name: TORCH_SCALAR.sub(r"\1", body) for name, body in macros.items()}
+        kept = _reachable(texts, bare_macros, " ".join(roots))
+        kept_code = _expanded(" ".join([*roots, *(texts[key] for key in kept)]), macros)
+    files, unused = {}, [HOST_HEADERS] if re.search(r"(?i)\bcurand", kept_code) else [HOST_HEADERS, CURAND_HEADERS]
     for path, text in program.files.items():
         dropped = [declaration for its, declaration in found if its == path and (path, declaration) not in kept]
         files[path] = _without_headers(_without(text, codes[path], dropped), unused)
