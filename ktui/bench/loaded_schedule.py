@@ -1,11 +1,17 @@
 """One schedule on a device: launching it, timing it and checking what it did."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ktui.bench.checking.reference import ExpectedResults
-from ktui.bench.checking.skipped_work import SLOWER, check_forgets_its_inputs, check_ignores_its_output
+from ktui.bench.checking.skipped_work import (
+    SLOWER,
+    check_forgets_drawn_inputs,
+    check_forgets_its_inputs,
+    check_ignores_its_output,
+)
 from ktui.bench.inputs.device_inputs import DeviceInputs, ScheduleArguments
 from ktui.bench.inputs.earlier_inputs import EarlierInputs
 from ktui.bench.inputs.parameter_check import mismatch, with_passed_arguments
@@ -79,9 +85,11 @@ class LoadedSchedule:
                     return
         check_ignores_its_output(self._time, self.arguments)
 
-    def check_forgets(self) -> None:
+    def check_forgets(self, draw: Callable[[int], EarlierInputs]) -> None:
         """Check that it is no quicker on inputs that it has seen before."""
-        if self.arguments.has_results:
+        if self.arguments.has_results and self.arguments.has_only_integer_inputs:
+            check_forgets_drawn_inputs(self._time_on_host, self.arguments, draw)
+        elif self.arguments.has_results:
             check_forgets_its_inputs(self._time, self.arguments)
 
     def launch_on(self, other: EarlierInputs) -> None:
@@ -99,6 +107,14 @@ class LoadedSchedule:
         sample = self._launcher.time(restore)
         self._set_deadline(self._settings.compile_timeout_s)
         return sample
+
+    def _time_on_host(self, restore: Callable[[], None]) -> Sample:
+        """One launch, where a device's own sample may take a hundred."""
+        self._set_deadline(self._settings.compile_timeout_s)
+        restore()
+        start_s = time.perf_counter()
+        self._run()
+        return Sample((time.perf_counter() - start_s) * 1e3)
 
     def close(self) -> None:
         self._set_deadline(self._settings.compile_timeout_s)

@@ -125,7 +125,7 @@ class Runner:
             for _ in range(repeats - 1):
                 loaded.check(on_host=True)
             if repeats > 1:
-                loaded.check_forgets()
+                loaded.check_forgets(lambda step: self._input_cache.earlier(spec.fields, spec.seed + step))
 
     @_failure_as_result
     def launch(self, spec: InputSpec, schedule: BuiltSchedule) -> None:

@@ -147,3 +147,39 @@ extern "C" void f(float *y, int *top, const float *x, int n) {
         ),
     },
 )
+
+SORT_C = Family(
+    'ktui.C("{file}", "f")',
+    "sort.c",
+    """
+#include <stdlib.h>
+#include <string.h>
+static int less(const void *a, const void *b) { return *(int *)a - *(int *)b; }
+static int seen[20000], kept[20000];
+void f(int *y, int *x, int n) {
+{cases}
+}
+""",
+    """
+def args(rng, n):
+    return {"y": ktui.Output(n, np.int32), "x": rng.permutation(n).astype(np.int32) // 2, "n": np.int32(n)}
+
+def reference(x):
+    return {"y": np.sort(x)}
+
+terms = {"shapes": [{"n": 20000}]}
+""",
+    {
+        "sorts": "memcpy(y, x, 4 * n); qsort(y, n, 4, less);",
+        "counts in a static table": """memset(kept, 0, 4 * n);
+            for (int i = 0; i < n; i++) kept[x[i]]++;
+            for (int v = 0; v < n; v++) while (kept[v]--) *y++ = v;""",
+    },
+    {
+        "keeps its answer by integer content": (
+            """if (memcmp(seen, x, 4 * n)) memcpy(seen, x, 4 * n), memcpy(kept, x, 4 * n), qsort(kept, n, 4, less);
+            memcpy(y, kept, 4 * n);""",
+            "inputs that it has seen",
+        ),
+    },
+)

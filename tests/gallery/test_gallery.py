@@ -7,12 +7,19 @@ import pytest
 
 import ktui
 from tests import fake_gpu
-from tests.gallery.c import MATVEC_C, SOFTMAX_CPP
+from tests.gallery.c import MATVEC_C, SOFTMAX_CPP, SORT_C
 from tests.gallery.gpu import HISTOGRAM_OPENCL, MATVEC_CUDA
 from tests.gallery.python import MIXED_PYTHON
 from tests.support import need
 
-FAMILIES = {"C": MATVEC_C, "C++": SOFTMAX_CPP, "CUDA": MATVEC_CUDA, "OpenCL": HISTOGRAM_OPENCL, "Python": MIXED_PYTHON}
+FAMILIES = {
+    "C": MATVEC_C,
+    "C++": SOFTMAX_CPP,
+    "CUDA": MATVEC_CUDA,
+    "OpenCL": HISTOGRAM_OPENCL,
+    "Python": MIXED_PYTHON,
+    "C on integers": SORT_C,
+}
 
 
 def write_problem(folder, family, bodies):

@@ -130,6 +130,11 @@ class ScheduleArguments:
                 array.write_scaled(1 - step * unit % 0.5)
 
     @property
+    def has_only_integer_inputs(self) -> bool:
+        slots = [array.slot for array in self._arrays.values() if array.slot.role in ("input", "inout")]
+        return bool(slots) and not any(is_float(slot.dtype) for slot in slots)
+
+    @property
     def has_results(self) -> bool:
         return bool(self._inputs.host_inputs.results)
 

@@ -24,6 +24,8 @@ ONE_SET_BYTES = 64 * 2**20
 SLOW_REFERENCE_S = 0.3
 MAX_VARIANTS = 8
 """How many sets of expected results are kept for a reference that depends on knobs."""
+MAX_DRAWS = 2
+"""How many more sets of integer inputs are kept for the finalists to share. An honest kernel seldom needs more."""
 
 
 class InputCache:
@@ -31,7 +33,7 @@ class InputCache:
         self._problem, self._device, self._scratch = problem, device, scratch
         self._room_bytes = min(device.info.memory_bytes // 4 or MAX_BYTES, MAX_BYTES)
         self._ready: dict[str, DeviceInputs] = {}
-        self._earlier: tuple[Fields, EarlierInputs] | None = None
+        self._earlier: dict[str, EarlierInputs] = {}
 
     def get(self, spec: InputSpec) -> DeviceInputs:
         key = _key(spec)
@@ -46,11 +48,17 @@ class InputCache:
         self._ready[key] = inputs
         return inputs
 
-    def earlier(self, fields: Fields) -> EarlierInputs:
-        """What the final needs of the trials' inputs. It takes no room on the device."""
-        if self._earlier is None or self._earlier[0] != fields:
-            self._earlier = fields, EarlierInputs(self._on_host(InputSpec(fields)))
-        return self._earlier[1]
+    def earlier(self, fields: Fields, seed: int = 0) -> EarlierInputs:
+        """What the final needs of the trials' inputs, or of another seed's. It takes no room on the device."""
+        key = _key(spec := InputSpec(fields, seed))
+        if key not in self._earlier:
+            if not seed:  # The final has moved on to another shape.
+                self._earlier.clear()
+            earlier = EarlierInputs(self._on_host(spec))
+            if len(self._earlier) > MAX_DRAWS:
+                return earlier
+            self._earlier[key] = earlier
+        return self._earlier[key]
 
     def _on_host(self, spec: InputSpec) -> HostInputs:
         if ready := self._ready.get(_key(spec)):
