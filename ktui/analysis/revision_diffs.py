@@ -10,7 +10,7 @@ from ktui.core.statistics import Comparison
 from ktui.core.study.events import Opened
 from ktui.core.study.results import reported_ms
 from ktui.core.study.revision import Candidate, Revision
-from ktui.core.study.revision_verdict import verdict
+from ktui.core.study.revision_verdict import changed_parts, verdict
 from ktui.core.study.state import StudyState
 
 MAX_DIFFED_LINES = 20_000
@@ -54,7 +54,7 @@ def history(state: StudyState) -> list[RevisionResult]:
             against=judged.against if judged else None,
             comparisons=judged.comparisons if judged else {},
             interleaved=bool(judged and judged.interleaved),
-            changed=[key for key in before.parts | problem.parts if before.parts.get(key) != problem.parts.get(key)],
+            changed=changed_parts(before, problem),
             diff=source_diff(before, problem),
             reason=_reason(revision),
         )
@@ -94,6 +94,8 @@ def _reason(revision: Revision) -> str:
         return f"nothing passed: {revision.trials[0].reason}"
     if not (judged := revision.judged):
         return "nothing earlier to race" if revision.finals else "no final yet"
+    if judged.outdated:
+        return f"revision {judged.against} is not compared, since {judged.outdated}"
     outcomes = "; ".join(dict.fromkeys(map(_outcome, judged.comparisons.values()))) or "no shape in common"
     outcomes += f"; no winner on {counted(len(judged.missing), 'shape')}" if judged.missing else ""
     return f"against revision {judged.against}{'' if judged.interleaved else ' (from stored samples)'}: {outcomes}"

@@ -94,6 +94,7 @@ def _revision(revision: Revision) -> dict[str, Any]:
         "regressed": lost_a_shape or bool(shapes_lost(revision)),
         "against": judged and judged.against,
         "interleaved": judged and judged.interleaved,
+        "not_compared": (judged and judged.outdated) or None,
         "shapes": [compared(*item) for item in comparisons.items()],
     }
 

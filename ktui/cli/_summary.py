@@ -51,7 +51,10 @@ def summary(state: StudyState, folder: Path) -> str:
     if chosen := document.get("smallest_set"):
         ids = ", ".join(schedule["id"][:8] for schedule in chosen["schedules"])
         lines.append(f"Within {chosen['within_percent']:g}% on every shape: {ids}")
-    if judged := revision.judged:
+    if (judged := revision.judged) and judged.outdated:
+        lines.append(f"Revision {revision.number} is {verdict(revision)}, and not compared with {judged.against}:")
+        lines.append(f"  {judged.outdated}")
+    elif judged:
         places = {shape: f" at {shape}" * (len(state.shapes) > 1) for shape in judged.comparisons}
         gains = [f"{1 / c.ratio:.2f}x ({c.verdict}){places[shape]}" for shape, c in judged.comparisons.items()]
         gains += [f"no winner at {listing(judged.missing)}"] * bool(judged.missing)

@@ -26,6 +26,7 @@ from ktui.core.problem.program import Program
 from ktui.core.problem.shape import hold_out
 from ktui.core.schedule import describe
 from ktui.core.study.events import Opened
+from ktui.core.study.revision_verdict import changed_parts
 from ktui.core.study.state import StudyState
 from ktui.devices.compile_cache import digest
 from ktui.devices.source.named_files import files_digest, named_files
@@ -110,7 +111,7 @@ async def describe_problem(
 
 
 def differences(old: Opened, new: Opened) -> list[str]:
-    changed = [name for name in new.parts | old.parts if old.parts.get(name) != new.parts.get(name)]
+    changed = changed_parts(old, new)
     if "device" in changed and _model(old.device) == _model(new.device):
         changed[changed.index("device")] = "cold or warm cache"
     shared = old.data.keys() & new.data.keys()

@@ -15,7 +15,7 @@ from ktui.core.study import events as e
 from ktui.core.study.revision_verdict import verdict
 from ktui.core.study.settings import Settings
 from ktui.core.study.state import StudyState
-from ktui.engine.racing.final import needs_judging
+from ktui.engine.racing.judge import needs_judging
 from ktui.engine.trials.required_trials import RequiredTrials
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import ktui as api
-from ktui.core.study.revision_verdict import verdict
+from ktui.core.study.results import gain_over_revision
+from ktui.core.study.revision_verdict import best_revision, better_revision_warning, verdict
 from tests.support import ktui, wait_for
 from tests.toy import QUICK, edit, exported, fresh, write_toy
 
@@ -137,3 +138,28 @@ def test_an_edit_that_slows_one_shape_is_not_kept_and_the_export_says_so(tmp_pat
     assert verdict(tune(problem, shape_policy="first").revision) == "reverted"
     [warning] = exported(tmp_path / "study")["warnings"]
     assert warning.startswith("Revision 1 is faster at n=16. `--revision 1`")
+
+
+@pytest.mark.parametrize(
+    ("flaw", "stricter", "reason"),
+    [("y[0] *= 1.01f;", "rtol=1e-5", "1 of 64"), ("if (n % 2) y[0] = 0;", "rtol=0.1, edge_shapes=[{'n': 7}]", "n=7")],
+)
+def test_a_slower_correction_is_kept_where_the_earlier_winner_fails_its_check(tmp_path, flaw, stricter, reason):
+    problem = write_toy(tmp_path / "project", flaw, cost="US * 1", rtol=0.1, **ONE)
+    tune(problem)
+    edit(problem.with_suffix(".c"), flaw, "end += 3000;")
+    edit(problem, "rtol=0.1", stricter)
+    state = tune(problem)
+    assert verdict(state.revision) == "kept" and reason in state.revision.judged.outdated
+    assert best_revision(state).number == 2 and not better_revision_warning(state.revision)
+
+
+def test_a_stricter_check_of_the_same_kernel_is_no_regression(tmp_path):
+    space = {"US": [400, 4000], "TAG": [0]}
+    problem = write_toy(tmp_path / "project", "if (US == 400) y[0] *= 1.01f;", space=space, rtol=0.1)
+    assert tune(problem).best("n=64").config["US"] == 400
+    edit(problem, "rtol=0.1", "rtol=1e-5")
+    state = tune(problem)
+    assert verdict(state.revision) == "kept" and "same kernel" in state.revision.judged.outdated
+    assert state.best("n=64").config["US"] == 4000 and gain_over_revision(state, "n=64") is None
+    assert [best_revision(state.at_revision(number)).number for number in (1, 2)] == [1, 2]

@@ -216,6 +216,8 @@ class Judged(Base, frozen=True):
     """False where the old kernel could not be run again, and its stored samples stood in."""
     missing: list[str] = []
     """The shapes on which that revision has a winner and this one has none."""
+    outdated: str = ""
+    """Why that revision's times no longer count, so that there are no comparisons."""
 
 
 class Calibrated(Base, frozen=True):

@@ -96,7 +96,7 @@ def gain_over_revision(state: StudyState, shape: str) -> tuple[int, float] | Non
     judged = state.revision.judged
     if judged and state.revision.judged_current and shape in judged.comparisons:
         return judged.against, 1 / judged.comparisons[shape].ratio
-    if not (before := best_earlier_revision(state)) or shape not in before.fields:
+    if (judged and judged.outdated) or not (before := best_earlier_revision(state)) or shape not in before.fields:
         return None
     earlier = state.at_revision(before.number)
     if not (old := earlier.best(shape)) or not (new := state.best(shape)):

@@ -4,6 +4,7 @@ from typing import Literal
 
 from ktui.core.formatting import listing
 from ktui.core.states import Status
+from ktui.core.study.events import Judged, Opened
 from ktui.core.study.revision import Revision
 from ktui.core.study.state import StudyState
 
@@ -12,12 +13,18 @@ def verdict(revision: Revision) -> Literal["kept", "reverted", "failed", "open"]
     """The outcome: kept, reverted (not measurably faster), failed (nothing passed) or open (no final yet)."""
     if not revision.statuses[Status.OK]:
         return "failed" if revision.trials else "open"
-    if revision.judged and revision.judged.missing:
-        return "reverted"
-    if revision.judged is None or not revision.judged.comparisons:
-        return "kept" if revision.finals else "open"
-    verdicts = {comparison.verdict for comparison in revision.judged.comparisons.values()}
-    return "kept" if "faster" in verdicts and "slower" not in verdicts else "reverted"
+    if (judged := revision.judged) and (judged.comparisons or judged.missing):
+        return "kept" if is_improvement(judged) else "reverted"
+    return "kept" if revision.finals else "open"
+
+
+def is_improvement(judged: Judged) -> bool:
+    verdicts = {comparison.verdict for comparison in judged.comparisons.values()}
+    return "faster" in verdicts and "slower" not in verdicts and not judged.missing
+
+
+def changed_parts(old: Opened, new: Opened) -> list[str]:
+    return [name for name in new.parts | old.parts if old.parts.get(name) != new.parts.get(name)]
 
 
 def shapes_lost(revision: Revision) -> list[str]:
@@ -32,7 +39,8 @@ def better_revision_warning(revision: Revision) -> str:
         return ""
     number, where = revision.judged.against, f" at {listing(lost)}" if lost[0] else ""
     word = "better" if revision.judged.missing else "faster"
-    return f"Revision {number} is {word}{where}. `--revision {number}` exports its winners."
+    unchecked = "" if revision.judged.interleaved else ", which have not taken this revision's check"
+    return f"Revision {number} is {word}{where}. `--revision {number}` exports its winners{unchecked}."
 
 
 def best_earlier_revision(state: StudyState) -> Revision | None:
@@ -58,4 +66,6 @@ def _best_of(state: StudyState, revisions: list[Revision]) -> Revision | None:
     ]
     # A revision that was edited before its final has no verdict, and is used only if none was ever kept.
     kept = [revision for revision in alike if verdict(revision) == "kept"] or alike
-    return kept[-1] if kept else None
+    # One that was faster under a looser tolerance says little once the tolerance is back.
+    as_strict = [revision for revision in kept if "tolerance" not in changed_parts(revision.problem, current)]
+    return (as_strict or kept)[-1] if kept else None

@@ -8,15 +8,14 @@ from ktui.bench.protocol import InputSpec
 from ktui.bench.runner import Runner
 from ktui.core.device_info import Baseline
 from ktui.core.errors import InputError, KtuiError
-from ktui.core.problem.shape import pick_shapes
 from ktui.core.states import RacePurpose, WorkerState
-from ktui.core.statistics import Comparison, compare, noise
-from ktui.core.study.events import Judged, Noted, Raced
+from ktui.core.statistics import Comparison, noise
+from ktui.core.study.events import Noted, Raced
 from ktui.core.study.revision import Candidate
-from ktui.core.study.revision_verdict import best_earlier_revision
 from ktui.core.study.state import StudyState
+from ktui.engine.racing.judge import Judge, needs_judging
 from ktui.engine.racing.race import Race, Superseded
-from ktui.engine.racing.retime import DRIFT, RETIME_S, race_until_clear
+from ktui.engine.racing.retime import DRIFT
 from ktui.engine.racing.verification import FinalistVerifier
 from ktui.engine.workers.dispatcher import Dispatcher
 from ktui.engine.workers.pool import Priority
@@ -30,11 +29,6 @@ PRECISION = 0.004
 HEAT_WIDTH, HEAT_ROUNDS, HEAT_SHARE = 4, 10, 0.25
 LEAST_S, MOST_S, SHARE_OF_SEARCH = 3.0, 60.0, 0.15
 MOST_REJECTIONS = 40
-
-
-def needs_judging(state: StudyState) -> bool:
-    """Whether this revision's winners have yet to be raced against an earlier revision's."""
-    return bool(not state.revision.judged_current and best_earlier_revision(state) and state.revision.finals)
 
 
 class Final:
@@ -52,7 +46,7 @@ class Final:
             for done, shape in enumerate(shapes):
                 await self._decide(shape, self._seconds(len(shapes) - done))
         if needs_judging(state):
-            await self._judge()
+            await Judge(self._writer, self._dispatcher, self._verifier, self._superseded).run()
 
     def _seconds(self, shapes_left: int) -> float:
         elapsed_s, budget_s = self._writer.elapsed_s, self._state.budget.seconds
@@ -165,33 +159,6 @@ class Final:
             self._writer.record(Noted(str(error)))
             return None
         return timed if isinstance(timed, Baseline) else None
-
-    async def _judge(self) -> None:
-        """Race this revision's winners against those of the best revision so far, rebuilt from its stored source."""
-        state, before = self._state, best_earlier_revision(self._state)
-        assert before
-        old_state, interleaved = state.at_revision(before.number), True
-        shared = [shape for shape in state.revision.problem.shapes if shape.key in before.fields]
-        comparisons: dict[str, Comparison] = {}
-        picked = {shape.key for shape in pick_shapes(shared, state.settings.shape_policy)}
-        # The stored source would be built with today's linked files, which may not be its own.
-        same_files = before.problem.parts.get("linked files") == state.revision.problem.parts.get("linked files")
-        for shape in shared:
-            new, old = state.best(shape.key), old_state.best(shape.key)
-            # A shape outside the policy's is raced only where its stored times suggest a regression.
-            if not new or not old or (shape.key not in picked and new.median_ms <= old.median_ms):
-                continue
-            race = Race(self._writer, self._dispatcher, self._worker, shape.key, RacePurpose.RETIME, self._superseded)
-            if before.problem.program.is_buildable and same_files:
-                await race.enter([new.config])
-                await race.enter([old.config], before.problem.program)
-                await race_until_clear(race, new.id, RETIME_S)
-            if len(race.running) == 2:
-                comparisons[shape.key] = race.versus(*race.running)
-            else:
-                comparisons[shape.key], interleaved = compare(new.samples_ms, old.samples_ms), False
-        missing = [shape.key for shape in shared if old_state.best(shape.key) and not state.best(shape.key)]
-        self._writer.record(Judged(before.number, comparisons, interleaved, missing))
 
 
 def _is_beaten(result: Comparison) -> bool:

@@ -8,11 +8,12 @@ from ktui.bench.protocol import STRESSES
 from ktui.bench.runner import Runner
 from ktui.bench.worker import Worker
 from ktui.core.errors import InputError
-from ktui.core.failure import Failure
+from ktui.core.failure import Failure, stored_reason
+from ktui.core.problem.program import Program
 from ktui.core.schedule import Fields, describe, shape_key
 from ktui.core.states import Status, WorkerState
 from ktui.core.study.events import Noted
-from ktui.core.study.revision import Candidate
+from ktui.core.study.revision import Candidate, Revision
 from ktui.engine.racing.race import Superseded, reject
 from ktui.engine.workers.dispatcher import Dispatcher, StandardFailed, require_standard
 from ktui.engine.workers.pool import Priority
@@ -98,6 +99,15 @@ class FinalistVerifier:
                     when = f"in the final check, on {test.name}"
                     reject(self._writer, candidate.shape, candidate.id, outcome, when, test.fields, test.stress)
 
+    async def earlier_failure(self, winner: Candidate, before: Revision) -> str:
+        """How the winner of an earlier revision is wrong by this one's tests; empty if it is not."""
+        for test in self.before_race(winner.shape):
+            if test.name not in self._unusable and before.allows(winner.config, test.fields):
+                outcome = await self._run(winner, test, before.problem.program)
+                if isinstance(outcome, Failure) and outcome.status in DISQUALIFYING_ELSEWHERE:
+                    return stored_reason(f"{outcome.reason}; on {test.name}")
+        return ""
+
     async def _take(self, candidate: Candidate, test: Test) -> Failure | bool:
         """Run one test. Returns True for a pass, and False where it does not apply to this schedule."""
         revision = self._writer.state.revision
@@ -108,7 +118,11 @@ class FinalistVerifier:
             if tried.ok or not tried.rejection or tried.rejection.checked_on in (None, test.fields):
                 return tried.ok or self._rejected.get(tried, Failure(tried.status, tried.reason, tried.log))
             return True
-        schedule = await self._dispatcher.build(self._worker, candidate.config, test.fields)
+        return await self._run(candidate, test)
+
+    async def _run(self, candidate: Candidate, test: Test, earlier: Program | None = None) -> Failure | bool:
+        revision = self._writer.state.revision
+        schedule = await self._dispatcher.build(self._worker, candidate.config, test.fields, earlier)
         if schedule.build.status != Status.OK:
             return False
         try:

@@ -1,0 +1,81 @@
+"""Judging an edit: this revision's winners are raced against those of the best revision so far."""
+
+from collections.abc import Callable
+
+from ktui.core.problem.shape import pick_shapes
+from ktui.core.states import RacePurpose
+from ktui.core.statistics import Comparison, compare
+from ktui.core.study.events import Judged
+from ktui.core.study.revision import Candidate, Revision
+from ktui.core.study.revision_verdict import best_earlier_revision, changed_parts, is_improvement
+from ktui.core.study.state import StudyState
+from ktui.engine.racing.race import Race
+from ktui.engine.racing.retime import RETIME_S, race_until_clear
+from ktui.engine.racing.verification import FinalistVerifier
+from ktui.engine.workers.dispatcher import Dispatcher
+from ktui.storage.writer import StudyWriter
+
+TASK_PARTS = {"arguments", "reference", "tolerance"}
+"""The parts of a revision that say what is to be computed. The others say how."""
+
+
+def needs_judging(state: StudyState) -> bool:
+    """Whether this revision's winners have yet to be raced against an earlier revision's."""
+    return bool(not state.revision.judged_current and best_earlier_revision(state) and state.revision.finals)
+
+
+class Judge:
+    def __init__(
+        self, writer: StudyWriter, dispatcher: Dispatcher, verifier: FinalistVerifier, superseded: Callable[[], bool]
+    ) -> None:
+        self._writer, self._dispatcher, self._verifier, self._superseded = writer, dispatcher, verifier, superseded
+        self._state = writer.state
+
+    async def run(self) -> None:
+        before = best_earlier_revision(self._state)
+        assert before
+        changed = set(changed_parts(before.problem, self._state.revision.problem))
+        if changed <= TASK_PARTS:
+            judged = Judged(before.number, {}, outdated="it is the same kernel, with other inputs or another check")
+        else:
+            # The stored source would be built with today's linked files, which may not be its own.
+            rebuilds = before.problem.program.is_buildable and "linked files" not in changed
+            judged = await self._compare(before, rebuilds)
+            # With other arguments, such as a transposed matrix, a right kernel fails too.
+            can_check = rebuilds and "arguments" not in changed
+            if can_check and not is_improvement(judged) and (failure := await self._failure(before, judged)):
+                judged = Judged(before.number, {}, outdated=f"its winner fails this revision's check: {failure}")
+        self._writer.record(judged)
+
+    async def _compare(self, before: Revision, rebuilds: bool) -> Judged:
+        state, old_state, interleaved = self._state, self._state.at_revision(before.number), True
+        shared = [shape for shape in state.revision.problem.shapes if shape.key in before.fields]
+        picked = {shape.key for shape in pick_shapes(shared, state.settings.shape_policy)}
+        comparisons: dict[str, Comparison] = {}
+        for shape in shared:
+            new, old = state.best(shape.key), old_state.best(shape.key)
+            # A shape outside the policy's is raced only where its stored times suggest a regression.
+            if not new or not old or (shape.key not in picked and new.median_ms <= old.median_ms):
+                continue
+            raced = await self._race(new, old, before) if rebuilds else None
+            comparisons[shape.key] = raced or compare(new.samples_ms, old.samples_ms)
+            interleaved &= raced is not None
+        missing = [shape.key for shape in shared if old_state.best(shape.key) and not state.best(shape.key)]
+        return Judged(before.number, comparisons, interleaved, missing)
+
+    async def _race(self, new: Candidate, old: Candidate, before: Revision) -> Comparison | None:
+        """None where the earlier winner, which is rebuilt from its stored source, does not run."""
+        worker = self._dispatcher.race_worker
+        race = Race(self._writer, self._dispatcher, worker, new.shape, RacePurpose.RETIME, self._superseded)
+        await race.enter([new.config])
+        await race.enter([old.config], before.problem.program)
+        await race_until_clear(race, new.id, RETIME_S)
+        return race.versus(*race.running) if len(race.running) == 2 else None
+
+    async def _failure(self, before: Revision, judged: Judged) -> str:
+        """How an earlier winner that this revision has not beaten fails the final's check; empty if none does."""
+        old_state = self._state.at_revision(before.number)
+        for shape in [*(shape for shape, c in judged.comparisons.items() if c.verdict != "faster"), *judged.missing]:
+            if (old := old_state.best(shape)) and (failure := await self._verifier.earlier_failure(old, before)):
+                return failure
+        return ""
