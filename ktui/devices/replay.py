@@ -11,7 +11,7 @@ from ktui.core.problem.kernel import Replay
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.core.problem.recording import Record
-from ktui.core.schedule import Config, Fields, defines
+from ktui.core.schedule import Config, Fields, defines, describe
 from ktui.core.states import Status
 from ktui.devices.no_compiler import NoCompiler
 from ktui.devices.protocol import Arguments, Device, DeviceOptions, KernelFailure, Launcher, ProblemLoader, Sample
@@ -38,15 +38,18 @@ def compile_target(problem: Problem, arch: str | None) -> None:
 class ReplayDevice(Device):
     def __init__(self, replay: Replay, seed: int) -> None:
         self.replay, self._seed = replay, seed
-        self._names = list(replay.recording.knobs)
-        self._records = replay.recording.by_values()
+        self._records: dict[str, dict[tuple[object, ...], Record]] = {}
         self._loads: Counter[tuple[object, ...]] = Counter()
         self.drawn = 0
         timing = "synthetic" if replay.noise or replay.drift else "recorded"
         self.info = DeviceInfo("replay", replay.recording.device or "unnamed device", timing, f"{timing} samples")
 
     def load(self, program: Program, build: Build, config: Config, fields: Fields, arguments: Arguments) -> Launcher:
-        if (record := self._records.get(key := self._key(config))) is None:
+        recording = self.replay.recording.at(fields)
+        if (shape := describe(recording.shape)) not in self._records:
+            self._records[shape] = recording.by_values()
+        key = tuple(config.get(name) for name in recording.knobs)
+        if (record := self._records[shape].get(key)) is None:
             raise KernelFailure(Status.LAUNCH_ERROR, "this schedule is not in the recording")
         self._loads[key] += 1
         if self.replay.pace and self._loads[key] == 1:
@@ -54,9 +57,6 @@ class ReplayDevice(Device):
         if record.status != Status.OK:
             raise KernelFailure(record.status, record.reason or "recorded as failed")
         return ReplayLauncher(self, record, random.Random(f"{self._seed}:{key}:{self._loads[key]}"))
-
-    def _key(self, config: Config) -> tuple[object, ...]:
-        return tuple(config.get(name) for name in self._names)
 
 
 class ReplayLauncher(Launcher):

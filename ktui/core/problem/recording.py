@@ -1,8 +1,11 @@
 """A recording: the results of a tuning run measured elsewhere, in one form for all file formats."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
-from ktui.core.schedule import Config, Fields, Value
+from ktui.core.errors import InputError
+from ktui.core.schedule import Config, Fields, Value, describe
 from ktui.core.states import Status
 
 
@@ -35,7 +38,20 @@ class Recording(Struct, frozen=True):
     records: list[Record]
     shape: Fields = {}
     warnings: list[str] = []
+    other_shapes: list["Recording"] = []
+    """The same kernel on the same device, where the file has more shapes."""
+
+    def at(self, fields: Fields) -> "Recording":
+        """The recording of this shape. One that names no shape stands for any."""
+        every = [self, *self.other_shapes]
+        if found := next((each for each in every if each.shape == fields or not each.shape), None):
+            return found
+        raise InputError(f"{self.name} was not recorded at {describe(fields, ',')}. It has {listed_shapes(every)}.")
 
     def by_values(self) -> dict[tuple[object, ...], Record]:
         """The records by their knobs' values, in the order of `knobs`."""
         return {tuple(record.config.get(name) for name in self.knobs): record for record in self.records}
+
+
+def listed_shapes(recordings: Sequence[Recording]) -> str:
+    return "; ".join(describe(each.shape, ",") for each in recordings[:8]) + "; ..." * (len(recordings) > 8)

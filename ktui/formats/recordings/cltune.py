@@ -24,7 +24,7 @@ class _File(Struct):
 def is_cltune(document: dict[str, Any]) -> bool:
     results = document.get("results")
     first = results[0] if isinstance(results, list) and results else None
-    return isinstance(first, dict) and "parameters" in first and "configuration" not in first
+    return isinstance(first, dict) and "parameters" in first and not {"configuration", "command"} & first.keys()
 
 
 def read(document: dict[str, Any], path: Path) -> list[Recording]:

@@ -32,9 +32,9 @@ FAILURE_MARKS = 1e18
 """A time from here up marks a failure, as 1e20 does in older Kernel Tuner caches, and a type's maximum elsewhere."""
 
 _MS_PER_UNIT = {
-    **dict.fromkeys(("ns", "nsec", "nanosecond"), 1e-6),
-    **dict.fromkeys(("us", "μs", "usec", "microsecond"), 1e-3),
-    **dict.fromkeys(("ms", "msec", "millisecond", "milisecond"), 1.0),
+    **dict.fromkeys(("ns", "nsec", "nanosec", "nanosecond", "nanos"), 1e-6),
+    **dict.fromkeys(("us", "μs", "usec", "μsec", "microsec", "microsecond", "micros"), 1e-3),
+    **dict.fromkeys(("ms", "msec", "millisec", "millisecond", "milisecond", "millis"), 1.0),
     **dict.fromkeys(("s", "sec", "second"), 1e3),
 }
 _FAILURE_WORDS = (
@@ -211,7 +211,7 @@ def build_recording(
     if len(set(safe)) < len(safe):
         raise InputError(f"Two knobs of {path} have the name {max(safe, key=safe.count)}. Rename one of them.")
     knobs = {
-        new: _values((declared or {}).get(old, ()), column)
+        new: merged_values((declared or {}).get(old, ()), column)
         for old, new, column in zip(names, safe, zip(*repeats, strict=True), strict=True)
     }
     # 1, 1.0 and True are one value here, so every schedule takes the knob's own spelling of it.
@@ -225,7 +225,7 @@ def build_recording(
     return Recording(name or stem(path), device, knobs, merged, shape or {}, notes)
 
 
-def _values(declared: Sequence[Value], used: Sequence[Value]) -> list[Value]:
+def merged_values(declared: Sequence[Value], used: Sequence[Value]) -> list[Value]:
     listed, seen = dict.fromkeys(declared), dict.fromkeys(used)
     if seen.keys() <= listed.keys():
         return list(listed)

@@ -8,10 +8,11 @@ from typing import Any
 from msgspec import structs
 
 from ktui.core.errors import InputError
-from ktui.core.problem.recording import Recording
+from ktui.core.problem.recording import Recording, listed_shapes
 from ktui.core.schedule import describe
 from ktui.formats.files import decode, parse_json, read_bytes_so_far
-from ktui.formats.recordings import cltune, kernel_tuner, ktt, result_list, t4
+from ktui.formats.recordings import cltune, kernel_tuner, ktt, result_list, stored_results, t4
+from ktui.formats.recordings.common import merged_values
 from ktui.formats.recordings.csv.reader import read_csv
 from ktui.formats.recordings.truncated_json import parse_truncated
 
@@ -59,8 +60,10 @@ def read_document(path: Path) -> tuple[Any, bool]:
 def _recordings_in(document: Any, whole: bool, path: Path, knobs: Sequence[str]) -> list[Recording]:
     if isinstance(document, str):
         found = read_csv(document, path, knobs)
-    elif isinstance(document, list):
-        found = result_list.read(document, path, knobs)
+    elif (results := result_list.listed_in(document)) is not None:
+        found, knobs = result_list.read(results, path, knobs), ()
+    elif "tunable_parameters" in document:
+        found = stored_results.read(document, path)
     elif cltune.is_cltune(document):
         found = cltune.read(document, path)
     else:
@@ -76,6 +79,7 @@ def _recordings_in(document: Any, whole: bool, path: Path, knobs: Sequence[str])
 
 
 def first_recording(document: Any, whole: bool, path: Path, knobs: Sequence[str] = ()) -> Recording:
+    """The file's first kernel on its first device, with its other shapes there."""
     first, *others = _recordings_in(document, whole, path, knobs)
     if not others:
         return first
@@ -83,7 +87,13 @@ def first_recording(document: Any, whole: bool, path: Path, knobs: Sequence[str]
     which = first.name if several_kernels else " on ".join(filter(None, [describe(first.shape, ","), first.device]))
     what = "kernels" if several_kernels else "shapes or devices"
     warning = f"{path.name} holds {len(others) + 1} {what}. Only the first ({which}) is used."
-    return structs.replace(first, warnings=[*first.warnings, warning])
+    alike = [r for r in others if (r.name, r.device, r.knobs.keys()) == (first.name, first.device, first.knobs.keys())]
+    if alike:
+        warning += f" --shape chooses another: {listed_shapes(alike)}."
+    knobs_of_all = {
+        name: merged_values(own, [v for r in alike for v in r.knobs[name]]) for name, own in first.knobs.items()
+    }
+    return structs.replace(first, knobs=knobs_of_all, other_shapes=alike, warnings=[*first.warnings, warning])
 
 
 def _reader(document: Any, path: Path) -> Callable[[dict[str, Any], Path], Recording]:
@@ -95,5 +105,6 @@ def _reader(document: Any, path: Path) -> Callable[[dict[str, Any], Path], Recor
         if key in keys:
             raise InputError(f"{path} is {what}.")
     raise InputError(
-        f"{path} is JSON, but not a Kernel Tuner cache, a T1 problem, a list of results, or those of T4, KTT or CLTune."
+        f"{path} is JSON, but not a Kernel Tuner cache, a T1 problem, a list of results, or those of T4, KTT, CLTune, "
+        "Google Benchmark or hyperfine."
     )

@@ -16,6 +16,16 @@ from ktui.formats.recordings.csv.layout import make_table
 from ktui.formats.recordings.csv.reader import read_table
 
 
+def listed_in(document: Any) -> list[Any] | None:
+    """The list that this document is, or that it holds as those of Google Benchmark and hyperfine do."""
+    if isinstance(document, list):
+        return document
+    for key, mark in (("benchmarks", "name"), ("results", "command")):
+        if isinstance(found := document.get(key), list) and found and isinstance(found[0], dict) and mark in found[0]:
+            return found
+    return None
+
+
 def read(document: list[Any], path: Path, knobs: Sequence[str]) -> list[Recording]:
     results, environment = document, {}
     if len(document) == 2 and isinstance(document[0], list) and isinstance(document[1], dict):
@@ -33,7 +43,9 @@ def read(document: list[Any], path: Path, knobs: Sequence[str]) -> list[Recordin
     numbered = [(number, [row.get(key, "") for key in headings]) for number, row in enumerate(rows, 1)]
     found = read_table(make_table(",", headings, columns, numbered, path, knobs, "result"), path)
     device, size = str(environment.get("device_name", "")), environment.get("problem_size")
-    return [structs.replace(r, device=r.device or device, shape=common.size_shape(size, r.knobs)) for r in found]
+    return [
+        structs.replace(r, device=r.device or device, shape=common.size_shape(size, r.knobs) | r.shape) for r in found
+    ]
 
 
 def _cells(result: dict[str, Any]) -> dict[str, str]:

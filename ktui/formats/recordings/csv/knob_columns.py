@@ -1,5 +1,6 @@
 """Deciding which of a table's columns are knobs, from the user's word or else from the cells, and saying so."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,10 +8,14 @@ from ktui.core.errors import InputError, did_you_mean
 from ktui.core.formatting import listing
 from ktui.core.schedule import Value
 from ktui.formats.recordings.common import identifier
-from ktui.formats.recordings.csv.columns import Columns
+from ktui.formats.recordings.csv.columns import Columns, plain_name
 
 ENOUGH_ROWS = 8
 MOSTLY = 0.7
+LARGEST_TILE = 256
+_SIZE = re.compile(
+    r"[mnk]|(?:(?:problem|matrix|array|vector|input|data) )?size(?: [xyz])?|(?:n|num) ?elements|elements|seq ?len"
+)
 
 
 def named_columns(names: Sequence[str], headings: Sequence[str], time: int, path: Path) -> list[int]:
@@ -22,6 +27,14 @@ def named_columns(names: Sequence[str], headings: Sequence[str], time: int, path
         if places[name] == time:
             raise InputError(f"--knobs names {name}, which holds the times of {path}. Leave it out.")
     return sorted({places[name] for name in names})
+
+
+def size_columns(cells: dict[int, set[str]], headings: Sequence[str]) -> list[int]:
+    """Those of these columns that give the problem's size. N may be a tile too, so one must be too large for that."""
+    named = {at: column - {""} for at, column in cells.items() if _SIZE.fullmatch(plain_name(headings[at]))}
+    whole = {at: column for at, column in named.items() if all(re.fullmatch(r"\d[\d,. ']*", cell) for cell in column)}
+    digits = (re.sub(r"\.0+$|\D", "", cell)[:18] for column in whole.values() for cell in column)
+    return [at for at in whole if whole[at]] if any(int(size) > LARGEST_TILE for size in digits) else []
 
 
 def without_measurements(values: dict[int, list[Value]], time: int) -> dict[int, list[Value]]:
@@ -41,14 +54,20 @@ def without_measurements(values: dict[int, list[Value]], time: int) -> dict[int,
 def describe_guess(headings: Sequence[str], columns: Columns, knobs: Sequence[int], path: Path) -> list[str]:
     """A warning that says how the columns were taken, unless there was no choice."""
     times = [headings[at] for at in columns.runs] if columns.time in columns.runs else [headings[columns.time]]
-    used = {*knobs, columns.time, *columns.runs, *columns.roles.values()}
+    used = {*knobs, columns.time, *columns.runs, *columns.roles.values(), *columns.sizes, *columns.verdicts}
     ignored = [heading for at, heading in enumerate(headings) if heading and at not in used]
-    if len(knobs) < 2 and not ignored and not columns.runs:
+    verdicts = [at for at in columns.verdicts if at not in columns.roles.values()]
+    if len(knobs) < 2 and not (ignored or columns.runs or columns.sizes or verdicts):
         return []
-    return [
-        f"In {path.name}, the knobs are taken to be {listing([headings[at] for at in knobs], 40)}; times are "
-        f"from {listing(times)}{f'; ignored: {listing(ignored)}' if ignored else ''}. --knobs A,B names other knobs."
-    ]
+    parts = {
+        "the knobs are taken to be": listing([headings[at] for at in knobs], 40),
+        "the shape is": listing([headings[at] for at in columns.sizes]),
+        "times are from": listing(times),
+        "pass or fail is from": listing([headings[at] for at in verdicts]),
+        "ignored:": listing(ignored),
+    }
+    taken = "; ".join(f"{what} {names}" for what, names in parts.items() if names)
+    return [f"In {path.name}, {taken}. --knobs A,B names other knobs."]
 
 
 def _varies(cells: list[Value], types: tuple[type, ...]) -> bool:

@@ -11,9 +11,11 @@ from pathlib import Path
 
 from ktui.core.errors import InputError
 from ktui.core.formatting import listing
-from ktui.formats.recordings.common import ms_per_unit
-from ktui.formats.recordings.csv.columns import Columns, find_columns
-from ktui.formats.recordings.csv.knob_columns import named_columns
+from ktui.formats.recordings.common import ms_per_unit, no_results
+from ktui.formats.recordings.csv.benchmark_tools import plain_results
+from ktui.formats.recordings.csv.columns import Columns, find_columns, is_rate
+from ktui.formats.recordings.csv.knob_columns import named_columns, size_columns
+from ktui.formats.recordings.csv.verdicts import failing_cells
 
 MAX_TITLE_ROWS = 100
 UNUSED = "none"
@@ -68,12 +70,23 @@ def make_table(
     """The table of the results among these rows. `knobs` are the columns that the user named, if any."""
     is_guess, warnings = not (knobs or columns.is_export), []
     rows = [row for row in rows if row[1] != headings and not (row[1][0][:1] == "#" and len(row[1]) != len(headings))]
+    if (results := plain_results(headings, [cells for _, cells in rows], UNUSED)) is not None:
+        headings = list(next(filter(None, results), ()))
+        if not (found := find_columns(headings)):
+            raise no_results(path)
+        columns, rows = found, [(line, list(r.values())) for (line, _), r in zip(rows, results, strict=True) if r]
+    guessed = columns.knobs
     if knobs:
         named = named_columns(knobs, headings, columns.time, path)
         roles = {role: at for role, at in columns.roles.items() if at not in named}
         runs = {at: unit for at, unit in columns.runs.items() if at not in named}
-        columns = replace(columns, knobs=named, roles=roles, runs=runs)
+        sizes = [at for at in columns.sizes if at not in named]
+        columns = replace(columns, knobs=named, roles=roles, runs=runs, sizes=sizes)
     timed = [row for row in rows if _is_timed(row, columns) and not _SUMMARY.fullmatch(row[1][0])]
+    if not columns.is_export:
+        columns = _judged_by_cells(
+            columns, headings, timed, [at for at in guessed if not knobs or at not in named], is_guess
+        )
     if is_guess:
         filled = [at for at in columns.knobs if any(_cell(row, at) for row in rows)]
         columns = replace(columns, knobs=[at for at in filled if not _is_outcome(at, columns, rows)])
@@ -83,6 +96,25 @@ def make_table(
         warnings.append(f"Some variants in {path.name} leave {names} blank. There the value is read as {UNUSED}.")
     body, notes = _body(rows, headings, columns, path, row_word)
     return Table(delimiter, headings, columns, body, warnings + notes, is_guess, row_word)
+
+
+def _judged_by_cells(
+    columns: Columns, headings: list[str], timed: list[Row], free: list[int], is_guess: bool
+) -> Columns:
+    """The columns, with those told apart that hold units, verdicts or sizes. Only the `free` ones may be sizes."""
+    roles = dict(columns.roles)
+    fixed = {columns.time, *columns.runs, *(at for role, at in roles.items() if role not in ("reason", "unit"))}
+    fixed.update(() if is_guess else columns.knobs)
+    cells = {at: {_cell(row, at) for row in timed} for at in range(len(headings)) if at not in fixed}
+    if "unit" in roles and not any(map(ms_per_unit, cells.get(roles["unit"], ()))):
+        free = sorted([*free, roles.pop("unit")])
+    verdicts = failing_cells(headings, cells)
+    free = [at for at in free if at not in verdicts]
+    sizes = columns.sizes or size_columns({at: cells[at] for at in free if at in cells}, headings)
+    knobs = [at for at in free if at not in sizes] if is_guess else columns.knobs
+    if not knobs:  # A sweep of sizes alone can still be browsed.
+        knobs, sizes = sizes, []
+    return replace(columns, knobs=knobs, roles=roles, sizes=sizes, verdicts=verdicts)
 
 
 def _is_timed(row: Row, columns: Columns) -> bool:
@@ -144,6 +176,11 @@ def _find_header(text: str, path: Path, knobs: Sequence[str]) -> tuple[str, Row,
                     if sum(map(bool, cells)) > 2:
                         break
     if not candidates:
+        for rate in filter(is_rate, re.split(f"[{_DELIMITERS}]", text.lstrip().partition("\n")[0][:10_000])):
+            raise InputError(
+                f"{path} has the rate {rate.strip():.40}, but no column of times. ktui replays only times: add a "
+                "column such as time_ms."
+            )
         raise InputError(
             f"{path} is not a recording: it is not JSON, and no header row names both knobs and a time. "
             "In a table, name the time column like time_ms, time (us) or median_ms."
@@ -157,10 +194,11 @@ def _body(
     """The result rows, and warnings. Other rows, such as notes, totals or a cut-off line, may only follow them."""
     body: list[Row] = []
     skipped: list[Row] = []
-    needed = max([columns.time, *columns.knobs]) + 1
+    filled = [*columns.knobs, *columns.sizes]
+    needed = max([columns.time, *filled]) + 1
 
     def lacking(row: Row) -> InputError:
-        blank = [headings[at] for at in columns.knobs if not _cell(row, at)]
+        blank = [headings[at] for at in filled if not _cell(row, at)]
         what = f"a knob's value ({listing(blank)})" if blank else "its time"
         remedy = "Fill it in, remove the row, or name the knobs with --knobs"
         return InputError(f"{row_word.title()} {row[0]} of {path} lacks {what}. {remedy}.")
@@ -171,7 +209,7 @@ def _body(
                 f"Line {line} of {path} has {len(cells)} cells under {len(headings)} headings. "
                 "Put quotes around any value that holds the separator."
             )
-        whole = len(cells) >= needed and (columns.is_export or all(cells[at] for at in columns.knobs))
+        whole = len(cells) >= needed and (columns.is_export or all(cells[at] for at in filled))
         is_total = bool(body) and _SUMMARY.fullmatch(cells[0]) and body[-1][1][0][:1].isdigit()
         is_total = is_total or (line == rows[-1][0] and _TOTAL.fullmatch(cells[0]) and not columns.is_export)
         if not whole or is_total:
@@ -182,5 +220,8 @@ def _body(
             body.append((line, cells + [""] * (len(headings) - len(cells))))
     if skipped and not body and _is_timed(skipped[0], columns):
         raise lacking(skipped[0])
+    # One such row may have been cut off, or sum the others up. Several are results.
+    if len(timed := [row for row in skipped if _is_timed(row, columns) and row[1][0][:1].isdigit()]) > 1:
+        raise lacking(timed[0])
     left_out = "on are left out: they are not results"
     return body, [f"The rows of {path.name} from {row_word} {number} {left_out}." for number, _ in skipped[:1]]

@@ -11,7 +11,7 @@ from statistics import median
 from ktui.core.errors import InputError
 from ktui.core.problem.recording import Record, Recording
 from ktui.core.problem.shape import parse_shape
-from ktui.core.schedule import Config, Value
+from ktui.core.schedule import Config, Fields, Value
 from ktui.core.states import Status
 from ktui.core.versions import refuse_newer
 from ktui.formats.export import trials_csv
@@ -21,6 +21,7 @@ from ktui.formats.recordings.csv.columns import Columns
 from ktui.formats.recordings.csv.knob_columns import describe_guess, without_measurements
 from ktui.formats.recordings.csv.layout import UNUSED, Row, Table, find_table
 from ktui.formats.recordings.csv.numbers import decimal_marks, read_number
+from ktui.formats.recordings.csv.verdicts import failure_of
 
 _PASSED = {"", "ok", "correct", "pass", "passed", "success", "valid", "done", "complete", "completed", "true"}
 _NEVER_RAN = {"invalidconfig", "constraints", "pruned", "skipped"}
@@ -38,17 +39,24 @@ def read_table(table: Table, path: Path) -> list[Recording]:
         for version in set(table.column(table.columns.roles["version"])):
             refuse_newer(path, version, trials_csv.VERSION)
     warnings = list(table.warnings)
-    reader = _RowReader(path, table.columns, _decimal_mark(table, path, warnings), table.row_word)
+    reader = _RowReader(path, table.columns, _decimal_mark(table, path, warnings), table.row_word, table.headings)
     knobs = _knobs(table, reader.decimal_mark, path, warnings)
-    groups: dict[tuple[str, str], list[Record]] = {}
+    sizes = [_knob_values(table.column(at), reader.decimal_mark, False) for at in table.columns.sizes]
+    groups: dict[tuple[str, str, tuple[Value, ...]], list[Record]] = {}
     for number, row in enumerate(table.rows):
         if record := reader.record(row, {name: values[number] for name, values in knobs.items()}):
-            groups.setdefault((reader.cell(row, "shape"), reader.cell(row, "device")), []).append(record)
+            key = reader.cell(row, "shape"), reader.cell(row, "device"), tuple(values[number] for values in sizes)
+            groups.setdefault(key, []).append(record)
     warnings += _ambiguity_warnings(table, reader, path)
     return [
-        build_recording(path, found, device=device, shape=parse_shape(shape).fields if shape else {}, warnings=warnings)
-        for (shape, device), found in (groups or {("", ""): []}).items()
+        build_recording(path, found, device=device, shape=_shape(table, shape, size), warnings=warnings)
+        for (shape, device, size), found in (groups or {("", "", ()): []}).items()
     ]
+
+
+def _shape(table: Table, text: str, sizes: Sequence[Value]) -> Fields:
+    names = (common.identifier(table.headings[at]) for at in table.columns.sizes)
+    return parse_shape(text).fields if text else dict(zip(names, sizes, strict=False))
 
 
 def _knobs(table: Table, mark: str, path: Path, warnings: list[str]) -> dict[str, list[Value]]:
@@ -74,13 +82,17 @@ def _knobs(table: Table, mark: str, path: Path, warnings: list[str]) -> dict[str
 
 def _ambiguity_warnings(table: Table, reader: "_RowReader", path: Path) -> Iterator[str]:
     time = table.columns.time
-    if table.columns.ms_per_unit is None and not any(_split_unit(cell)[1] for cell in table.column(time)):
+    named = table.columns.ms_per_unit or "unit" in table.columns.roles
+    if not named and not any(_split_unit(cell)[1] for cell in table.column(time)):
         yield f"The column {table.headings[time]} names no unit, so its times are read as milliseconds."
     if row := next(filter(reader.has_unknown_status, table.rows), None):
         yield (
             f"{table.row_word.title()} {row[0]} of {path.name} has a time, but its status "
             f"{reader.cell(row, 'status')!r:.40} is taken as a failure. Write ok where a schedule passed."
         )
+    codes = {reader.cell(row, "status") for row in table.rows}
+    if len(codes) > 1 and "0" in codes and all(re.fullmatch(r"-?\d{1,3}", code) for code in codes):
+        yield f"The statuses in {path.name} are numbers, and all count as passed. Head them `passed` or `exit code`."
     for timing in sorted({reader.cell(row, "timing") for row in table.rows} - {""}):
         yield from common.Provenance(timing=timing).warnings(path)
 
@@ -139,6 +151,7 @@ class _RowReader:
     columns: Columns
     decimal_mark: str
     row_word: str
+    headings: list[str]
 
     def cell(self, row: Row, role: str) -> str:
         return _unescaped(row[1][self.columns.roles[role]]) if role in self.columns.roles else ""
@@ -167,6 +180,9 @@ class _RowReader:
             return None
         compile_ms = common.duration_ms(read_number(self.cell(row, "compile"), self.decimal_mark), 1.0)
         passed = self.passed(row)
+        for at in (at for at, failing in self.columns.verdicts.items() if passed and cells[at] in failing):
+            said = f"{self.headings[at]} is {cells[at]:.200}"
+            return Record(config, failure_of(self.headings[at], cells[at]), reason=said, compile_ms=compile_ms)
         # With no status, "error 700" is a failure; beside "ok", "about 700" is a time that needs fixing.
         if passed and time is None and re.search(r"\d" if status else r"^[-+<>~]?\s*[.,]?\d", text):
             where = f"{self.row_word} {line} of {self.path}"
@@ -175,6 +191,8 @@ class _RowReader:
             word = (text or reason) if passed else status
             reason = reason or word or "no time was recorded"
             return Record(config, common.failure_status(word), reason=reason, compile_ms=compile_ms)
+        if named := self.cell(row, "unit"):
+            unit = unit or self.columns.ms_per_unit or common.required_unit(named, self.path)
         scale, samples = unit or self.columns.ms_per_unit or 1.0, None
         if runs and not failed:
             samples_ms = [self._ms(cells, at) for at in runs]
