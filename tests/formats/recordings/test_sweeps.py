@@ -88,6 +88,7 @@ def test_sizes_are_shapes(read):
     for knobs in ((), ("B",)):
         small, large = read(SWEEP, *knobs)
         assert (small.shape, large.shape, times(large)) == ({"N": 128}, {"N": 4096}, {(2,): 40, (4,): 30})
+    assert read(SWEEP.replace("4096", "1e6"))[1].shape == {"N": 1000000}
     assert "the shape is N;" in read(SWEEP)[0].warnings[0]
     assert list(read(SWEEP, "N", "B")[0].knobs) == list(read(SWEEP.replace("4096", "64"))[0].knobs) == ["N", "B"]
 

@@ -12,10 +12,14 @@ _HYPERFINE = {"command", "mean", "stddev", "median", "user", "system", "min", "m
 
 def plain_results(headings: Sequence[str], rows: Sequence[Sequence[str]], unused: str) -> list[Cells] | None:
     """A plain result for each row, empty where the row is none. None unless one of these tools wrote the table."""
-    results = (dict(zip(headings, [*row, *[""] * len(headings)], strict=False)) for row in rows)
-    if {"name", "iterations", "real_time", "cpu_time", "time_unit"} <= set(headings):
-        return _google_benchmark(list(results), unused)
-    return _hyperfine(list(results), headings) if set(headings) >= _HYPERFINE else None
+
+    def results(keys: Sequence[str]) -> list[Cells]:
+        return [dict(zip(keys, [*row, *[""] * len(keys)], strict=False)) for row in rows]
+
+    keys = [heading.lower().replace(" ", "_") for heading in headings]
+    if {"name", "iterations", "real_time", "cpu_time", "time_unit"} <= set(keys):
+        return _google_benchmark(results(keys), unused)
+    return _hyperfine(results(headings), headings) if set(headings) >= _HYPERFINE else None
 
 
 def _google_benchmark(results: list[Cells], unused: str) -> list[Cells]:

@@ -9,6 +9,7 @@ from ktui.core.formatting import listing
 from ktui.core.schedule import Value
 from ktui.formats.recordings.common import identifier
 from ktui.formats.recordings.csv.columns import Columns, plain_name
+from ktui.formats.recordings.csv.numbers import read_number
 
 ENOUGH_ROWS = 8
 MOSTLY = 0.7
@@ -32,9 +33,14 @@ def named_columns(names: Sequence[str], headings: Sequence[str], time: int, path
 def size_columns(cells: dict[int, set[str]], headings: Sequence[str]) -> list[int]:
     """Those of these columns that give the problem's size. N may be a tile too, so one must be too large for that."""
     named = {at: column - {""} for at, column in cells.items() if _SIZE.fullmatch(plain_name(headings[at]))}
-    whole = {at: column for at, column in named.items() if all(re.fullmatch(r"\d[\d,. ']*", cell) for cell in column)}
-    digits = (re.sub(r"\.0+$|\D", "", cell)[:18] for column in whole.values() for cell in column)
-    return [at for at in whole if whole[at]] if any(int(size) > LARGEST_TILE for size in digits) else []
+    sizes = {at: [_largest_side(cell) for cell in column] for at, column in named.items()}
+    sizes = {at: column for at, column in sizes.items() if any(column)}
+    return list(sizes) if any(max(column) > LARGEST_TILE for column in sizes.values()) else []
+
+
+def _largest_side(cell: str) -> float:
+    """A size such as 1e6 or 512x64, with either decimal mark; 0 for any other text."""
+    return max(read_number(side.strip(), mark) or 0 for side in cell.split("x") for mark in ".,")
 
 
 def without_measurements(values: dict[int, list[Value]], time: int) -> dict[int, list[Value]]:
