@@ -4,6 +4,7 @@ import functools
 import glob
 import hashlib
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,7 +16,10 @@ from ktui.core.problem.program import Program
 from ktui.devices.source.read_sources import MAX_SOURCE_BYTES, read_source
 
 MAX_FILES = 20_000
-_CODE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".cl", ".f", ".f90", ".F90", ".rs", ".jl", ".py", ".sh")
+_FORTRAN_SUFFIXES = (".f", ".for", ".f90", ".f95", ".f03", ".f08", ".cuf")
+_CODE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".cu", ".hip", ".cl", ".rs", ".jl", ".py", ".sh", *_FORTRAN_SUFFIXES)
+_FORTRAN_MODULE = re.compile(r"^[ \t]*module[ \t]+\w", re.IGNORECASE | re.MULTILINE)
+_MODULES_PLACED = re.compile(r"\b(?:cmake|meson|fpm)\b|(?:-J|-module(?:-dir)?|\bcd|-C) *\{out\}")
 OWN_NAMES = ("out", "device")
 
 
@@ -32,10 +36,10 @@ def read_program(problem: Problem) -> Program:
         if (size := size + len(files[path])) > MAX_SOURCE_BYTES or len(files) > MAX_FILES:
             limits = f"{MAX_SOURCE_BYTES >> 20} MiB of text or {MAX_FILES:,} files, the limit"
             raise InputError(f"The command's `sources` pass {limits}. Name only those that you edit.")
-    return Program(files=files, command=command, folder=folder, warnings=_warnings(problem, command))
+    return Program(files=files, command=command, folder=folder, warnings=_warnings(problem, command, files))
 
 
-def _warnings(problem: Problem, command: Command) -> list[str]:
+def _warnings(problem: Problem, command: Command, files: dict[str, str]) -> list[str]:
     known, used = [*problem.knobs, *problem.sizes[0].fields, *OWN_NAMES], placeholders(*command.texts)
     found = [
         f"{{{name}}} in the command is no knob or shape field, and stays as it is. {did_you_mean(name, known)}"
@@ -45,8 +49,14 @@ def _warnings(problem: Problem, command: Command) -> list[str]:
     found += [f"The knob {name} changes nothing: neither `build` nor `run` has {{{name}}}." for name in unused]
     if len(problem.sizes) > 1 and used.isdisjoint(problem.sizes[0].fields):
         found.append("Every shape runs the same command: neither `build` nor `run` names a field of the shapes.")
-    if not command.sources and command.build:
+    if not command.sources and (command.build or not files):
         found.append("The command has no `sources`, so an edit may go unnoticed, and its old results be kept.")
+    has_modules = any(_FORTRAN_MODULE.search(files[path]) for path in files if path.lower().endswith(_FORTRAN_SUFFIXES))
+    if has_modules and command.builds_apart and not any(map(_MODULES_PLACED.search, command.build)):
+        found.append(
+            "Fortran compilers write .mod files to the current folder, where one schedule's build may read another's. "
+            "Pass -J{out} (or -module {out}), and delete any that lie there."
+        )
     return found
 
 
@@ -74,11 +84,18 @@ def _listed(sources: Sequence[str], folder: str) -> Iterator[str]:
     for source in sources:
         exact = os.path.join(folder, pattern := os.path.expanduser(source))
         matches = [exact] if os.path.exists(exact) else _glob(pattern, folder)
-        paths = [path for match in matches for path in (_glob("**", match) if os.path.isdir(match) else [match])]
+        paths = [path for match in matches for path in (_inside(match) if os.path.isdir(match) else [match])]
         if not (files := [path for path in paths if os.path.isfile(path) and "__pycache__" not in path]):
             hint = did_you_mean(source, sorted(os.listdir(folder))[:1000])
             raise InputError(f"`sources` names {source}, which matches no file in {folder}. {hint}")
         yield from map(os.path.abspath, files)
+
+
+def _inside(folder: str) -> list[str]:
+    """A folder's contents, less the build folders that Cargo and Meson tag as caches."""
+    paths = _glob("**", folder)
+    caches = tuple(os.path.dirname(path) + os.sep for path in paths if os.path.basename(path) == "CACHEDIR.TAG")
+    return [path for path in paths if not path.startswith(caches)]
 
 
 def _glob(pattern: str, folder: str) -> list[str]:
@@ -90,7 +107,7 @@ def _named(command: Command, folder: str) -> Iterator[str]:
     for text in command.build or [command.run]:
         words = filled(text, {})
         for at, word in enumerate(words):
-            is_code = word.endswith(_CODE_SUFFIXES) or at == 0
+            is_code = word.lower().endswith(_CODE_SUFFIXES) or at == 0
             if is_code and words[at - 1] != "-o" and os.path.isfile(path := os.path.join(folder, word)):
                 yield os.path.abspath(path)
 

@@ -14,6 +14,7 @@ from ktui.core.problem.command import filled
 from ktui.devices import compile_cache
 from ktui.devices.command.child import Ended
 from ktui.devices.command.output import samples_of
+from ktui.devices.command.sources import read_program
 from ktui.devices.protocol import KernelFailure
 from tests import fake_gpu
 from tests.support import ROOT, need
@@ -168,7 +169,18 @@ def test_the_cmake_example(tmp_path):
         (r"t=([\d.]+)", "t=2\nt=1.5e-03\ntook t=4.", [2, 0.0015, 4]),
         (r"^(?P<unit>\w+) (\S+)$", "us 1,500.0\ns 1D-3", [1.5, 1]),
         (r"(fast|slow): (?P<time>\d+)", "fast: 3", [3]),
-        (r"([\d.]+) ms", "1.5e-03 ms", "only the exponent"),
+        (r"([\d.]+) ms", "1.5e-03 ms", [0.0015]),
+        (r"t=\s*([\d.]+)", "t= 1.25D-03\nt=1.25E-0003\nt=2e-05s", [0.00125, 0.00125, 0.02]),
+        (r"t.*(\d) ", "t 12.5 \nt....125 ", [12.5, 125]),
+        (r"took ([\d.]+)", "took 950.5µs\ntook 1.5s\ntook 2 (seconds)\ntook 3 s=4", [0.9505, 1500, 2000, 3]),
+        (r"took (\S+)", "took 950µs", [0.95]),
+        (r"([\d.]+) ns/iter", "bench: 1,250 ns/iter\nbench: 2,000.50 ns/iter", [0.00125, 0.0020005]),
+        (r"([\d,]+) ns", "2,000.50 ns", [0.0020005]),
+        (r"^\d+,([\d.]+)", "64,128.5", [128.5]),
+        (r"([\d.]+)$", "8,64,2.5", [2.5]),
+        (r"([\d.]+)$", "64,128.5", "'64,128.5', which is not a plain number"),
+        (r"t=([\d.]+)", "t=1,5 ms", "decimal comma"),
+        (r"([\d.]+) ms", "t=-1 ms", "the time -1"),
         (r"t=(\S+)", "t=1,5", "not a plain number"),
         (r"t=(\S+)", "t=0.000", "more digits"),
         (r"t=(\S+)", "t=nan", "not a plain number"),
@@ -200,6 +212,24 @@ def test_times_are_read_whole_or_not_at_all(time, output, expected):
 def test_a_bad_command_is_refused(options, message):
     with pytest.raises(ktui.InputError, match=message):
         ktui.Command(**{"run": "./bench"} | options)
+
+
+def test_what_a_revision_depends_on_and_what_it_may_miss(tmp_path):
+    def program(*texts, **options):
+        return read_program(ktui.Problem(ktui.Command(*texts, **options), space={"T": [1]}, folder=tmp_path))
+
+    (tmp_path / "target").mkdir()
+    for name in ("k.F95", "target/CACHEDIR.TAG", "target/bench"):
+        (tmp_path / name).write_text("MODULE k\n")
+    assert list(program("./b", sources=".").files) == [str(tmp_path / "k.F95")]
+    assert "no `sources`" in program("cargo run").warnings[0]
+    assert ".mod files" in program("{out}/b", "fc k.F95 -o {out}/b").warnings[-1]
+    assert not program("{out}/b", "fc -J{out} k.F95 -o {out}/b", sources="k.F95").warnings
+
+
+def test_a_complaint_may_go_on_to_the_next_line():
+    with pytest.raises(KernelFailure, match="panicked at here: odd tile"):
+        samples_of(Ended(101, "panicked at here:\nodd tile\nnote"), ktui.Command("bench"), 1)
 
 
 def test_mistakes_are_named_before_tuning(tmp_path):
