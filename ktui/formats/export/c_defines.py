@@ -1,17 +1,22 @@
 """Exporting one shape's winner as the `#define` lines that the tuned source needs."""
 
-from collections.abc import Iterator
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
 
 from ktui.core.errors import KtuiError
 from ktui.core.name_lookup import declarations, is_conditional
+from ktui.core.problem.command import PLACEHOLDER, Command, filled, placeholders
 from ktui.core.problem.program import Program
-from ktui.core.schedule import Config, Fields, describe
+from ktui.core.schedule import Config, Fields, describe, source_text
 from ktui.core.study.state import StudyState
 from ktui.formats.export.c_text import c_comment, c_name, c_prefix, macro_value
 from ktui.formats.export.winners import winners_document
 from ktui.formats.recordings.common import shape_to_export
 
 VERSION = 1
+_DEFINITION = re.compile(r"(?<![^\s=])-D ?([\w{}]+)(?:=(\S*))?")
 
 
 def write(state: StudyState, shape: str | None = None) -> str:
@@ -37,6 +42,8 @@ def write(state: StudyState, shape: str | None = None) -> str:
 
 def source_macros(program: Program, config: Config, fields: Fields) -> Config:
     """The knobs and shape fields that the source takes as macros. Defining any other could break it."""
+    if program.command:
+        return _command_macros(program.command, config, fields)
     if not program.launches:
         return config
     names: dict[str, None] = {}
@@ -49,11 +56,39 @@ def source_macros(program: Program, config: Config, fields: Fields) -> Config:
         for name in (name for name, value in config.items() if name in in_templates or not isinstance(value, str)):
             places = declarations(name, program.files, calls=True)
             taken |= {name for place in places if not is_conditional(program.files[place.path], place.position)}
-    return {name: (fields | config)[name] for name in names if name not in taken}
+    flags = (flag for launch in program.launches for flag in launch.flags)
+    values = fields | config
+    return {name: values[name] for name in names if name in values.keys() - taken} | _defined(flags, config, fields)
+
+
+def _command_macros(command: Command, config: Config, fields: Fields) -> Config:
+    """What the build defines with -D. A knob that reaches it in another way is taken to be a macro of its own name."""
+    words = []
+    for step in map(shlex.split, command.build or [command.run]):
+        # To these, -D sets an option, whose value may hold compiler flags in turn.
+        has_options = not {"cmake", "meson"}.isdisjoint(map(os.path.basename, step))
+        words += [word.removeprefix("-D") if has_options else word for word in step]
+    others = placeholders(*(_DEFINITION.sub("", word) for word in words))
+    return {name: value for name, value in config.items() if name in others} | _defined(words, config, fields)
+
+
+def _defined(words: Iterable[str], config: Config, fields: Fields) -> Config:
+    """The macros that these words define from a knob or a field, as -DTILE_SIZE={TILE} does."""
+    values = {name: source_text(value) for name, value in (fields | config).items()}
+
+    def fill(text: str) -> str:
+        return PLACEHOLDER.sub(lambda name: values[name[1]], text)
+
+    found = [match for word in words for match in _DEFINITION.finditer(word)]
+    found = [match for match in found if (used := placeholders(match[0])) and used <= values.keys()]
+    macros: Config = {fill(match[1]): "1" if match[2] is None else fill(match[2]) for match in found}
+    return {name: value for name, value in macros.items() if name.isidentifier()}
 
 
 def _build_notes(program: Program, config: Config, fields: Fields) -> Iterator[str]:
-    """What the winner needs beside macros: a template's arguments, and flags."""
+    """What the winner needs beside macros: a template's arguments, and flags or the build's commands."""
+    for text in program.command.build if program.command else ():
+        yield f"Build: {shlex.join(filled(text, fields | config))}"
     for launch in program.launches:
         if (built := launch.specialised(config, fields)).function != launch.function:
             yield f"Function: {built.function}"

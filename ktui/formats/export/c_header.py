@@ -24,6 +24,9 @@ TEMPLATE = """\
 {notes}
 #ifndef {upper}_WINNERS_H
 #define {upper}_WINNERS_H
+{defines}
+/* Fortran gets only the macros. */
+#if !defined(__GFORTRAN__) && !defined(KTUI_MACROS_ONLY)
 
 /* The source may have macros of these names. They are put back below. */
 {hide}
@@ -47,7 +50,7 @@ static inline double ktui_gap(double ktui_a, double ktui_b) {{
     return ktui_ratio * ktui_ratio;
 }}
 #endif
-{defines}
+
 typedef struct {{
 {members}
 }} {name}_winner;
@@ -78,6 +81,7 @@ static inline int {name}_find_index({parameters}) {{
 }}
 
 {restore}
+#endif
 
 /* The distinct winners, with each value as the source saw it. */
 #define {upper}_DISTINCT_COUNT {distinct_count}
@@ -155,23 +159,21 @@ def write(state: StudyState) -> str:
         parameters=", ".join(member.type + member.name for member in fields.values()) or "void",
         arguments=", ".join(member.name for member in fields.values()),
         tests=_indented(_loop_body(file, fields), 2),
-        **_distinct_winners(upper, list(distinct.values()), problem.program, first.shape),
+        **_distinct_winners(upper, list(distinct.values()), problem.program),
     )
 
 
-def _distinct_winners(upper: str, configs: list[Config], program: Program, shape: Config) -> dict[str, object]:
+def _distinct_winners(upper: str, configs: list[Config], program: Program) -> dict[str, object]:
     """The parts of the template that let a program instantiate each distinct winner."""
     knobs, values, calls, selections = list(configs[0]), list[str](), list[str](), list[str]()
-    macros = [knob for knob in source_macros(program, configs[0], shape) if knob in knobs]
     for index, config in enumerate(configs):
         # Values are passed by name, so that one with a comma in it is still one argument.
         names = {knob: f"{upper}_WINNER_{index}_{c_name(knob)}" for knob in knobs}
         values += [f"#define {names[knob]} {macro_value(config[knob])}" for knob in knobs]
         calls.append(f"    KTUI_X({index}, {', '.join(names.values())})")
         selections.append(f"#elif {upper}_USE_WINNER == {index}")
-        selections += [
-            f"#undef {knob}\n#define {knob} {macro_value(config[knob])}" for knob in macros if knob != "defined"
-        ]
+        macros = source_macros(program, config, {}).items()
+        selections += [f"#undef {key}\n#define {key} {macro_value(value)}" for key, value in macros if key != "defined"]
     return {
         "knobs": ", ".join(map(c_name, knobs)),
         "distinct_count": len(configs),

@@ -15,6 +15,7 @@ from ktui.core.study import events as e
 from ktui.core.study.state import StudyState
 from ktui.devices.cuda.find_tools import toolkit_program
 from ktui.formats.export import export
+from ktui.formats.export.c_defines import source_macros
 from tests import fake_gpu
 from tests.formats.export import test_winners
 from tests.support import need
@@ -101,6 +102,28 @@ def test_defines_build_the_source_unchanged(tmp_path):
     assert built(tmp_path, {"tuned.h": defines, "main.cpp": main}, ["c++", *STRICT, "main.cpp"]) == ["256"]
     with pytest.raises(InputError, match="Choose with --shape"):
         export(state, "defines")
+
+
+@pytest.mark.parametrize(
+    ("build", "macros"),
+    [
+        ("cc -DSIDE={k} -DUSE_{T} -DLENGTH={n} -DFIXED=1", {"SIDE": "8", "USE_a": "1", "LENGTH": "64"}),
+        ("make 'CFLAGS=-DSIDE={k} -O2' KIND={T}", {"T": "a", "SIDE": "8"}),
+        ("meson setup -Dkind={T} -Dc_args=-DSIDE={k}", {"T": "a", "SIDE": "8"}),
+    ],
+)
+def test_a_builds_macros_have_the_names_that_it_gives_them(build, macros):
+    program = Program(command=ktui.Command("./bench {threads}", build))
+    assert source_macros(program, {"k": 8, "T": "a", "threads": 2}, {"n": 64}) == macros
+
+
+def test_the_header_gives_renamed_macros_and_to_fortran_nothing_else(tmp_path):
+    (tmp_path / "w.h").write_text(export(tuned("", ktui.C("blur.c", "blur", flags=["-DSIDE={k}"])), "header"))
+    words = ["cc", "-E", "-P", "-traditional-cpp", "-D__GFORTRAN__", "-DBLUR_USE_WINNER=1", "-xc", "-"]
+    done = subprocess.run(
+        words, input='#include "w.h"\nSIDE\n', cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert done.stdout.split() == ["32"]
 
 
 def test_a_value_that_is_no_c_becomes_a_string(tmp_path):
