@@ -93,6 +93,11 @@ def test_sizes_are_shapes(read):
     assert list(read(SWEEP, "N", "B")[0].knobs) == list(read(SWEEP.replace("4096", "64"))[0].knobs) == ["N", "B"]
 
 
+def test_a_count_is_no_knob_where_sizes_tell_rows_apart(read):
+    rows = "".join(f"{n},{b},1,{n + b}\n" for n in (512, 1024) for b in range(4))
+    assert list(read("N,B,time_ms,cycles\n" + rows)[0].knobs) == ["B"]
+
+
 def test_a_replay_has_the_times_of_its_shape(write):
     problem = read_data_problem(write(SWEEP))
     assert problem.knobs["B"] == [1, 2, 4] and "--shape chooses another: N=4096" in problem.warnings[-1]

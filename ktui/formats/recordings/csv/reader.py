@@ -40,12 +40,12 @@ def read_table(table: Table, path: Path) -> list[Recording]:
             refuse_newer(path, version, trials_csv.VERSION)
     warnings = list(table.warnings)
     reader = _RowReader(path, table.columns, _decimal_mark(table, path, warnings), table.row_word, table.headings)
-    knobs = _knobs(table, reader.decimal_mark, path, warnings)
-    sizes = [_knob_values(table.column(at), reader.decimal_mark, False) for at in table.columns.sizes]
+    sizes = {at: _knob_values(table.column(at), reader.decimal_mark, False) for at in table.columns.sizes}
+    knobs = _knobs(table, sizes, reader.decimal_mark, path, warnings)
     groups: dict[tuple[str, str, tuple[Value, ...]], list[Record]] = {}
     for number, row in enumerate(table.rows):
         if record := reader.record(row, {name: values[number] for name, values in knobs.items()}):
-            key = reader.cell(row, "shape"), reader.cell(row, "device"), tuple(values[number] for values in sizes)
+            key = reader.cell(row, "shape"), reader.cell(row, "device"), tuple(each[number] for each in sizes.values())
             groups.setdefault(key, []).append(record)
     warnings += _ambiguity_warnings(table, reader, path)
     return [
@@ -59,12 +59,15 @@ def _shape(table: Table, text: str, sizes: Sequence[Value]) -> Fields:
     return parse_shape(text).fields if text else dict(zip(names, sizes, strict=False))
 
 
-def _knobs(table: Table, mark: str, path: Path, warnings: list[str]) -> dict[str, list[Value]]:
+def _knobs(
+    table: Table, sizes: dict[int, list[Value]], mark: str, path: Path, warnings: list[str]
+) -> dict[str, list[Value]]:
     """Each knob's value in every row."""
     knobs, exact = dict[str, list[Value]](), table.columns.is_export
     columns = {at: _knob_values(table.column(at), mark, exact) for at in table.columns.knobs}
     if table.is_guess:
-        columns = without_measurements(columns, table.columns.time)
+        kept = without_measurements(sizes | columns, table.columns.time)  # Sizes tell rows apart too.
+        columns = {at: values for at, values in columns.items() if at in kept} or columns
         warnings += describe_guess(table.headings, table.columns, list(columns), path)
     for at, values in columns.items():
         name, numbered = table.headings[at], zip(table.rows, values, strict=True)
