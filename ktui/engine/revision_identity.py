@@ -5,7 +5,7 @@ import importlib.metadata
 import json
 import math
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -24,7 +24,7 @@ from ktui.core.problem.kernel import Python, Replay
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.core.problem.shape import hold_out
-from ktui.core.schedule import describe
+from ktui.core.schedule import describe, shape_key
 from ktui.core.study.events import Opened
 from ktui.core.study.revision_verdict import changed_parts
 from ktui.core.study.state import StudyState
@@ -94,12 +94,13 @@ async def describe_problem(
             *unused_knob_warnings(setup.program, problem.knobs, in_arguments),
             *layouts,
             *problem.forbidden_known(),
+            *_unrecorded_shapes(problem),
         ],
         argument_knobs=in_arguments,
         variables=_variables(worker.info),
         file_digests=_file_digests(problem, setup),
         autotuned=describe_captured(problem.launches),
-        data={key: ready.digest for key, ready in prepared.items()},
+        data={key: ready.digest for key, ready in prepared.items()} | _other_recordings(problem),
         answers={key: ready.moments for key, ready in prepared.items()},
     )
     for revision in sorted(state.revisions.values(), key=lambda revision: revision is not state.current):
@@ -167,6 +168,19 @@ def _parts(problem: Problem, setup: RunnerSetup, device: DeviceInfo, compiler: s
     }
     parts |= {name: part for name, part in optional.items() if part}
     return {name: digest(part)[:12] for name, part in parts.items()}
+
+
+def _other_recordings(problem: Problem) -> dict[str, str]:
+    """A hash of a replay's results at each shape but the first, whose own is in "source"."""
+    others = problem.kernel.recording.other_shapes if isinstance(problem.kernel, Replay) else []
+    return {shape_key(other.shape): digest(msgspec.msgpack.encode(other.records))[:16] for other in others}
+
+
+def _unrecorded_shapes(problem: Problem) -> Iterator[str]:
+    if isinstance(problem.kernel, Replay):
+        for shape in problem.sizes:
+            if (recorded := problem.kernel.recording.at(shape.fields).shape) and recorded != shape.fields:
+                yield f"The times at {describe(shape.fields)} were recorded at {describe(recorded)}."
 
 
 def _file_digests(problem: Problem, setup: RunnerSetup) -> dict[str, str]:

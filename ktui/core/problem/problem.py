@@ -163,7 +163,9 @@ class Problem:
 
     @property
     def listed(self) -> list[Config] | None:
-        return [record.config for record in self.kernel.recording.records] if isinstance(self.kernel, Replay) else None
+        if not isinstance(self.kernel, Replay):
+            return None
+        return self.kernel.recording.schedules_at([shape.fields for shape in self.sizes])
 
     @property
     def verified(self) -> str:

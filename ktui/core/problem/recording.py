@@ -42,11 +42,18 @@ class Recording(Struct, frozen=True):
     """The same kernel on the same device, where the file has more shapes."""
 
     def at(self, fields: Fields) -> "Recording":
-        """The recording of this shape. One that names no shape stands for any."""
+        """The recording of this shape. A file's only one stands for any."""
         every = [self, *self.other_shapes]
-        if found := next((each for each in every if each.shape == fields or not each.shape), None):
+        if found := next((each for each in every if each.shape == fields or not self.other_shapes), None):
             return found
         raise InputError(f"{self.name} was not recorded at {describe(fields, ',')}. It has {listed_shapes(every)}.")
+
+    def schedules_at(self, shapes: Sequence[Fields]) -> list[Config]:
+        """The schedules that were recorded at any of these shapes."""
+        records = self.records
+        if self.other_shapes:
+            records = list({key: r for fields in shapes for key, r in self.at(fields).by_values().items()}.values())
+        return [record.config for record in records]
 
     def by_values(self) -> dict[tuple[object, ...], Record]:
         """The records by their knobs' values, in the order of `knobs`."""

@@ -45,7 +45,8 @@ def run_compiler(command: list[str], folder: Path | str | None = None, **env: st
 def first_error(log: str) -> str:
     """The first error in the log of gcc, Clang or an OpenCL driver, which may put "error" before the place or after."""
     lines = [line.strip() for line in log.splitlines() if line.strip()] or [""]
-    line = next((line for line in lines if re.search(r"(?i)\berror\b ?[:#]|undefined ref|cannot find", line)), lines[0])
+    errors = (line for line in lines if re.search(r"(?i)\berror\b ?(?:[:#]|\[E\d)|undefined ref|cannot find", line))
+    line = next(errors, lines[0])
     return re.sub(r"^(?:error: )?(?:[^:]*/)?([^/:]+:\d+):\d+(?: <[^>]*>)?: (?:(?:fatal )?error: )?", r"\1: ", line)
 
 

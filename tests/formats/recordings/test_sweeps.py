@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+import ktui
 from ktui.core.errors import InputError
+from ktui.core.study.revision_verdict import verdict
 from ktui.devices.protocol import DeviceOptions
 from ktui.devices.replay import open_device
 from ktui.formats.load_problem import read_data_problem
@@ -147,3 +149,22 @@ def test_kernel_tuners_stored_results(read):
     assert square.shape == {"size_x": 8, "size_y": 4} and "only the best few" in square.warnings[0]
     with pytest.raises(InputError, match="holds only score"):
         read(file | {"objective": "score", "data": [entry("64", 1, score=2)]})
+
+
+def test_a_study_of_several_recorded_shapes_tries_each_ones_schedules_and_notices_an_edit(tmp_path):
+    path = tmp_path / "sweep.csv"
+    path.write_text("N,B,time_ms\n512,1,2\n512,2,3\n4096,2,40\n4096,4,30\n")
+
+    def tune():
+        return ktui.tune(path, shape="N=4096", study=tmp_path / "study", strategy="exhaustive").state
+
+    assert [(c.config["B"], c.median_ms) for c in tune().revision.trials] == [(2, 40), (4, 30)]
+    path.write_text(path.read_text().replace("40\n", "20\n"))
+    state = tune()
+    assert (state.revision.number, state.best("N=4096").config, verdict(state.revision)) == (2, {"B": 2}, "kept")
+
+
+def test_a_files_only_shape_stands_for_another_with_a_warning(tmp_path):
+    (tmp_path / "one.csv").write_text("N,B,time_ms\n512,1,2\n512,2,3\n")
+    study = ktui.tune(tmp_path / "one.csv", shape="N=64", strategy="exhaustive")
+    assert "The times at N=64 were recorded at N=512." in study.winners()["warnings"]
