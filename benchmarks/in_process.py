@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 
-from ktui.bench.compile_pool import open_compiler
+from ktui.bench.builder import open_compiler
 from ktui.bench.protocol import RunnerSetup
 from ktui.bench.runner import Runner
 from ktui.core.device_info import Build

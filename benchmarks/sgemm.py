@@ -16,7 +16,7 @@ from statistics import median
 
 import numpy as np
 
-from ktui.bench.compile_pool import open_compiler
+from ktui.bench.builder import open_compiler
 from ktui.bench.loading.problem_source import read_problem
 from ktui.core.schedule import Config
 from ktui.devices.host import host_info

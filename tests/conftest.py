@@ -1,10 +1,17 @@
 import os
+import signal
 
 import pytest
 
 import ktui
 from tests.support import wait_for
 from tests.toy import ENDLESS, fresh, write_toy
+
+# OpenBLAS's threads otherwise spin for a tenth of a second in each of the thousands of processes that import NumPy.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+# Under nohup, children would inherit that the signal is ignored. They do not inherit a handler.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from ktui.bench.compile_pool import Builder, CompilePool
+from ktui.bench.builder import Builder
+from ktui.bench.compile_pool import CompilePool
 from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.bench.inputs.parameter_check import mismatch
 from ktui.bench.loading.problem_source import ProblemSource

@@ -8,7 +8,8 @@ from typing import Any, Concatenate, Protocol, cast
 
 from msgspec import structs
 
-from ktui.bench.compile_pool import ATTEMPTS, CompilePool
+from ktui.bench.builder import ATTEMPTS
+from ktui.bench.compile_pool import CompilePool
 from ktui.bench.confirmation import FailureConfirmer
 from ktui.bench.protocol import USERS_CODE, BuiltSchedule, InputSpec, RunnerSetup
 from ktui.bench.runner import DeviceLister, Runner

@@ -10,8 +10,8 @@ from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.problem.kernel import Replay
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
-from ktui.core.problem.recording import Record
-from ktui.core.schedule import Config, Fields, defines, describe
+from ktui.core.problem.recording import Record, RecordIndex
+from ktui.core.schedule import Config, Fields, defines
 from ktui.core.states import Status
 from ktui.devices.no_compiler import NoCompiler
 from ktui.devices.protocol import Arguments, Device, DeviceOptions, KernelFailure, Launcher, ProblemLoader, Sample
@@ -38,18 +38,15 @@ def compile_target(problem: Problem, arch: str | None) -> None:
 class ReplayDevice(Device):
     def __init__(self, replay: Replay, seed: int) -> None:
         self.replay, self._seed = replay, seed
-        self._records: dict[str, dict[tuple[object, ...], Record]] = {}
+        self._records = RecordIndex(replay.recording)
         self._loads: Counter[tuple[object, ...]] = Counter()
         self.drawn = 0
         timing = "synthetic" if replay.noise or replay.drift else "recorded"
         self.info = DeviceInfo("replay", replay.recording.device or "unnamed device", timing, f"{timing} samples")
 
     def load(self, program: Program, build: Build, config: Config, fields: Fields, arguments: Arguments) -> Launcher:
-        recording = self.replay.recording.at(fields)
-        if (shape := describe(recording.shape)) not in self._records:
-            self._records[shape] = recording.by_values()
-        key = tuple(config.get(name) for name in recording.knobs)
-        if (record := self._records[shape].get(key)) is None:
+        key = tuple(config.get(name) for name in self.replay.recording.knobs)
+        if (record := self._records.find(config, fields)) is None:
             raise KernelFailure(Status.LAUNCH_ERROR, "this schedule is not in the recording")
         self._loads[key] += 1
         if self.replay.pace and self._loads[key] == 1:

@@ -1,6 +1,6 @@
 """Asking for failures to be taken again, at the start of a run, where their cause has been mended."""
 
-from ktui.bench.compile_pool import MISSING_FILE
+from ktui.bench.builder import MISSING_FILE
 from ktui.bench.worker import Worker
 from ktui.core.failure import cause, stored_reason
 from ktui.core.formatting import counted

@@ -1,6 +1,6 @@
 import shutil
 
-from ktui.bench.compile_pool import Builder
+from ktui.bench.builder import Builder
 from ktui.bench.loading.problem_source import read_problem
 from ktui.devices.host import host_info
 from ktui.devices.source.read_sources import read_program

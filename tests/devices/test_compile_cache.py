@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import ktui
-from ktui.bench.compile_pool import open_compiler
+from ktui.bench.builder import open_compiler
 from ktui.core.errors import DeviceError
 from ktui.devices import compile_cache
 from ktui.devices.cuda.compiling import cubin_cache

@@ -60,5 +60,18 @@ class Recording(Struct, frozen=True):
         return {tuple(record.config.get(name) for name in self.knobs): record for record in self.records}
 
 
+class RecordIndex:
+    """Finds a schedule's record at a shape."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording, self._by_shape = recording, dict[str, dict[tuple[object, ...], Record]]()
+
+    def find(self, config: Config, fields: Fields) -> Record | None:
+        recording = self._recording.at(fields)
+        if (shape := describe(recording.shape)) not in self._by_shape:
+            self._by_shape[shape] = recording.by_values()
+        return self._by_shape[shape].get(tuple(config.get(name) for name in recording.knobs))
+
+
 def listed_shapes(recordings: Sequence[Recording]) -> str:
     return "; ".join(describe(each.shape, ",") for each in recordings[:8]) + "; ..." * (len(recordings) > 8)

@@ -1,8 +1,8 @@
 """What the engine does differently for a recording, whose costs and samples are given and not measured."""
 
 from ktui.core.device_info import DeviceInfo
-from ktui.core.problem.recording import Recording
-from ktui.core.schedule import Config
+from ktui.core.problem.recording import RecordIndex, Recording
+from ktui.core.schedule import Config, Fields
 from ktui.storage.writer import StudyWriter
 
 
@@ -10,12 +10,11 @@ class RecordedCosts:
     """A replayed trial costs what it did in the recording, so that one seed gives one sequence."""
 
     def __init__(self, recording: Recording) -> None:
-        self._records = recording.by_values()
-        self._names = list(recording.knobs)
+        self._records = RecordIndex(recording)
 
-    def of(self, config: Config) -> tuple[float, float]:
+    def of(self, config: Config, fields: Fields) -> tuple[float, float]:
         """The seconds of the build and of the runs."""
-        record = self._records.get(tuple(config.get(name) for name in self._names))
+        record = self._records.find(config, fields)
         return (record.build_s, record.run_s) if record else (0.0, 0.0)
 
 

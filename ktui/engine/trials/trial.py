@@ -112,7 +112,9 @@ class TrialRun:
         job, start = self.job, time.monotonic()
         limit_s = self.proposal.build_limit_s if self.proposal else None
         schedule = await self._dispatcher.build(builder, job.config, fields, limit_s=limit_s)
-        self._build_s = self._recorded.of(job.config)[0] if self._recorded else round(time.monotonic() - start, 4)
+        self._build_s = (
+            self._recorded.of(job.config, fields)[0] if self._recorded else round(time.monotonic() - start, 4)
+        )
         on_virtual_clock = self._writer.state.settings.virtual_clock
         if limit_s and (self._build_s > limit_s if on_virtual_clock else schedule.build.status == Status.TIMEOUT):
             self.put_off = True
@@ -140,7 +142,11 @@ class TrialRun:
                 more["earlier_failure"] = f"{failed.status}: {failed.reason}"
         metrics = getattr(result, "metrics", {}) | build.metrics
         predicted = self.proposal.predicted_ms if self.proposal else None
-        run_s = self._recorded.of(job.config)[1] if self._recorded else round(self.device_s, 4)
+        run_s = (
+            self._recorded.of(job.config, state.revision.fields[job.shape])[1]
+            if self._recorded
+            else round(self.device_s, 4)
+        )
         charge(self._writer, self._build_s + run_s, len(self._pool.workers))
         self._writer.record(
             Trial(

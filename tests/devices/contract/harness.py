@@ -2,7 +2,7 @@
 
 import math
 
-from ktui.bench.compile_pool import open_compiler
+from ktui.bench.builder import open_compiler
 from ktui.bench.loading.problem_source import source_of
 from ktui.bench.protocol import BuiltSchedule, InputSpec, RunnerSetup
 from ktui.bench.runner import Runner

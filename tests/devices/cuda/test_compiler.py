@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from msgspec import structs
 
-from ktui.bench.compile_pool import open_compiler
+from ktui.bench.builder import open_compiler
 from ktui.core.errors import InputError
 from ktui.devices.cuda.compiling import cubin_cache
 from ktui.devices.cuda.find_tools import toolkit_program

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ktui
-from ktui.bench.compile_pool import open_compiler
+from ktui.bench.builder import open_compiler
 from ktui.bench.protocol import BuiltSchedule, InputSpec
 from ktui.bench.runner import Runner
 from ktui.bench.worker import RunnerProcess, find_selectors

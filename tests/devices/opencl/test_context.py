@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from ktui.bench.compile_pool import open_compiler
+from ktui.bench.builder import open_compiler
 from ktui.bench.loading.problem_source import read_problem
 from ktui.core.errors import InputError
 from ktui.devices.opencl.platform import all_devices, describe, pyopencl

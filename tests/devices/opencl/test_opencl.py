@@ -9,7 +9,7 @@ import pytest
 from msgspec import structs
 
 import ktui
-from ktui.bench.compile_pool import open_compiler
+from ktui.bench.builder import open_compiler
 from ktui.bench.protocol import Timing
 from ktui.devices.opencl.device import OpenCLDevice
 from ktui.devices.opencl.platform import all_devices, describe

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 import ktui
-from ktui.bench.compile_pool import open_compiler
+from ktui.bench.builder import open_compiler
 from ktui.devices.cuda.limits import nominal_device
 from ktui.devices.source.read_sources import read_program
 from ktui.devices.source.unused_knobs import unused_knob_warnings

@@ -1,7 +1,7 @@
 import pytest
 
 import ktui
-from ktui.bench.compile_pool import open_compiler
+from ktui.bench.builder import open_compiler
 from ktui.core.problem.program import Program
 from ktui.devices.host import host_info
 from ktui.devices.source.named_files import named_files
