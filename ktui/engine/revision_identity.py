@@ -3,7 +3,7 @@
 import asyncio
 import importlib.metadata
 import json
-import math
+import os
 import platform
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
-from ktui.bench.loading.fingerprint import fingerprint, imports_fingerprint, users_files
+from ktui.bench.loading.fingerprint import dependencies, fingerprint
 from ktui.bench.protocol import InputSpec, Prepared, RunnerSetup
 from ktui.bench.runner import Runner
 from ktui.bench.worker import Worker, without_failure
@@ -26,15 +26,15 @@ from ktui.core.problem.program import Program
 from ktui.core.problem.shape import hold_out
 from ktui.core.schedule import describe, shape_key
 from ktui.core.study.events import Opened
-from ktui.core.study.revision_verdict import changed_parts
+from ktui.core.study.revision_verdict import answers_differ, changed_parts
 from ktui.core.study.state import StudyState
 from ktui.devices.compile_cache import digest
-from ktui.devices.source.named_files import files_digest, named_files
+from ktui.devices.source.named_files import files_digest, named_files, with_their_libraries
 from ktui.devices.source.unused_knobs import unused_knob_warnings
 from ktui.formats.edits import file_digest
 
-SAME_ANSWER = 1e-5
-"""The relative change in a reference's answer that is ignored, as another BLAS changes its last digits."""
+WATCHED_BYTES = 64 * 2**20
+"""A larger data file of `args` or `reference` is not read again for each export, to see whether it has changed."""
 
 
 def check_problem(problem: Problem) -> None:
@@ -63,6 +63,9 @@ async def describe_problem(
 
     compiler, prepared = await asyncio.gather(worker.compiler_identity(), prepare())
     parts = _parts(problem, setup, worker.info, compiler)
+    for old in (revision.problem for revision in state.revisions.values()):
+        if _placeless(old.program)[1] == _placeless(setup.program)[1]:  # Their full paths have followed the project.
+            parts["flags"] = old.parts.get("flags", parts["flags"])
     count = problem.space_for().count()
     in_arguments = sorted({knob for ready in prepared.values() for knob in ready.argument_knobs})
     layouts = dict.fromkeys(warning for ready in prepared.values() for warning in ready.warnings)
@@ -118,8 +121,7 @@ def differences(old: Opened, new: Opened) -> list[str]:
     shared = old.data.keys() & new.data.keys()
     if not changed and any(old.data[shape] != new.data[shape] for shape in shared):
         changed.append("input data")
-    pairs = (pair for shape in shared for pair in zip(old.answers[shape], new.answers[shape], strict=False))
-    if not changed and not all(math.isclose(a, b, rel_tol=SAME_ANSWER) for a, b in pairs):
+    if not changed and answers_differ(old, new):
         changed.append("reference's answer")
     return changed
 
@@ -158,12 +160,13 @@ def _parts(problem: Problem, setup: RunnerSetup, device: DeviceInfo, compiler: s
         "device": [*_model(device), setup.settings.cold and device.cache_bytes > 0],
     }
     functions = [kernel.function for kernel in problem.launches if isinstance(kernel, Python)]
+    used = dependencies(functions, problem.args, reference, problem.verify) if problem.can.runs_kernels else None
     # Each of these is left out where it is empty, so that a study that was stored without it keeps its revision.
     optional = {
         "command": setup.program.command and msgspec.to_builtins(structs.replace(setup.program.command, sources=())),
-        "linked files": files_digest(named_files(setup.program)),
-        "imported modules": problem.can.runs_kernels
-        and imports_fingerprint(functions, problem.args, reference, problem.verify),
+        "linked files": files_digest([*named_files(setup.program), *_files_in_code(problem, setup)]),
+        "imported modules": used and used.imports,
+        "classes and objects": used and used.objects,
         "environment variables": _variables(device),
     }
     parts |= {name: part for name, part in optional.items() if part}
@@ -185,9 +188,18 @@ def _unrecorded_shapes(problem: Problem) -> Iterator[str]:
 
 def _file_digests(problem: Problem, setup: RunnerSetup) -> dict[str, str]:
     functions = [kernel.function for kernel in problem.launches if isinstance(kernel, Python)]
-    code = users_files(functions, problem.args, problem.reference, problem.verify) if problem.can.runs_kernels else []
-    paths = [*named_files(setup.program), *code]
+    paths = [*named_files(setup.program), *_files_in_code(problem, setup)]
+    if problem.can.runs_kernels:
+        used = dependencies(functions, problem.args, problem.reference, problem.verify)
+        paths += [*used.code_files, *(path for path in used.named_files if os.path.getsize(path) <= WATCHED_BYTES)]
     return {path: file_digest(path) for path in paths if path != setup.source.path and clip(path) == path}
+
+
+def _files_in_code(problem: Problem, setup: RunnerSetup) -> list[str]:
+    """The files that a Python kernel or `verify` names. Those of `args` and `reference` show in what they return."""
+    functions = [kernel.function for kernel in problem.launches if isinstance(kernel, Python)]
+    named = dependencies(functions, problem.verify).named_files if problem.can.runs_kernels else []
+    return with_their_libraries([path for path in named if path != setup.source.path])
 
 
 def _variables(device: DeviceInfo) -> dict[str, str]:

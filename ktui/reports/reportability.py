@@ -9,7 +9,7 @@ from ktui.core.formatting import clock, counted
 from ktui.core.statistics import median, median_interval
 from ktui.core.study.results import gain, reported_samples
 from ktui.core.study.revision import Revision
-from ktui.core.study.revision_verdict import better_revision_warning
+from ktui.core.study.revision_verdict import better_revision_warning, undone_edit_warning
 from ktui.core.study.state import StudyState
 from ktui.formats.edits import edit_warning
 
@@ -42,7 +42,7 @@ def reasons_against(
     demands = demands or Demands()
     return [
         *measurement_reasons(state),
-        *_out_of_date(state.revision),
+        *_out_of_date(state),
         *_held_out(state, demands.min_held_out),
         *_budgets(state),
         *_counters([p for p in profiles if p.revision == state.revision.number], demands.counter_sets),
@@ -94,8 +94,9 @@ def describe_budget(revision: Revision) -> str:
     return f"{counted(revision.trial_count, 'trial')} in {clock(revision.elapsed_s)}"
 
 
-def _out_of_date(revision: Revision) -> Iterator[Reason]:
-    found = {"source_changed": edit_warning(revision.problem), "better_revision": better_revision_warning(revision)}
+def _out_of_date(state: StudyState) -> Iterator[Reason]:
+    better = better_revision_warning(state.revision) or undone_edit_warning(state)
+    found = {"source_changed": edit_warning(state.revision.problem), "better_revision": better}
     return (Reason(code, text) for code, text in found.items() if text)
 
 

@@ -1,6 +1,7 @@
 """Following a project that was copied or moved with its study inside it."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,8 @@ def relocated(opened: Opened, folder: Path) -> Opened:
             return {moved(key): moved(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return list(map(moved, value))
+        if isinstance(value, str) and value.startswith(("-", "@")) and "\n" not in value:  # As in -L/project/lib.
+            return re.sub(rf"(^-\w+|[@=,]){re.escape(old)}(?=[/,:]|$)", lambda match: match[1] + new, value)
         return new + value[len(old) :] if isinstance(value, str) and f"{value}/".startswith(f"{old}/") else value
 
     return msgspec.convert(moved(msgspec.to_builtins(opened)), Opened)

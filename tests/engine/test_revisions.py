@@ -8,7 +8,7 @@ import pytest
 
 import ktui as api
 from ktui.core.study.results import gain_over_revision
-from ktui.core.study.revision_verdict import best_revision, better_revision_warning, verdict
+from ktui.core.study.revision_verdict import best_revision, better_revision_warning, undone_edit_warning, verdict
 from tests.support import ktui, wait_for
 from tests.toy import QUICK, edit, exported, fresh, write_toy
 
@@ -80,6 +80,8 @@ def test_the_edit_loop_keeps_a_faster_edit_reverts_a_slower_and_survives_a_broke
     assert [verdict(r) for r in study.state.revisions.values()] == ["kept", "kept", "reverted", "failed"]
     assert "--revision 2" in ktui("export", study.folder, status=1).stderr
     assert exported(study.folder, "--revision", 2)["winners"][0]["config"]["US"] == 100
+    assert undone_edit_warning(study.state.at_revision(1)).startswith("Revision 2 is faster at n=64.")
+    assert not undone_edit_warning(study.state.at_revision(2))
 
 
 def test_an_edit_during_a_search_does_not_reach_it(running, tmp_path):
@@ -163,3 +165,28 @@ def test_a_stricter_check_of_the_same_kernel_is_no_regression(tmp_path):
     assert verdict(state.revision) == "kept" and "same kernel" in state.revision.judged.outdated
     assert state.best("n=64").config["US"] == 4000 and gain_over_revision(state, "n=64") is None
     assert [best_revision(state.at_revision(number)).number for number in (1, 2)] == [1, 2]
+
+
+def test_a_shape_that_the_best_revision_skipped_is_judged_against_one_that_has_it(tmp_path):
+    problem = write_toy(folder := tmp_path / "project", cost="2000", shapes=[{"n": 8}, {"n": 16}], **ONE)
+    tune(problem)
+    edit(folder / "toy.c", "(2000)", "(n == 16 ? 9000 : 700)")
+    assert verdict(tune(problem, shape="n=8").revision) == "kept"
+    edit(folder / "toy.c", ": 700", ": 100")
+    revision = tune(problem, shape="file").revision
+    assert verdict(revision) == "reverted" and better_revision_warning(revision).startswith(
+        "Revision 1 is faster at n=16"
+    )
+
+
+def test_stored_times_on_other_inputs_are_no_evidence(tmp_path):
+    (problem := tmp_path / "project/p.py").parent.mkdir()
+    problem.write_text(
+        "import ktui, numpy as np\ndef kernel(y, x, V): y[:] = 2 * x\n"
+        "def args(rng): return {'y': ktui.Output(9000, float), 'x': rng.random(9000)}\n"
+        "problem = ktui.Problem(ktui.Python(kernel), {'V': [0]}, args, reference=lambda x: 2 * x)"
+    )
+    tune(problem)
+    edit(problem, "9000", "90")
+    edit(problem, "= 2 * x", "= x + x")
+    assert "timed on other inputs" in tune(problem).revision.judged.outdated

@@ -20,13 +20,15 @@ FAST = {"strategy": "exhaustive", "samples": 3, "final_samples": 5}
 
 @pytest.mark.parametrize("copy", [shutil.copytree, shutil.move])
 def test_a_study_follows_its_project(tmp_path, copy):
-    ktui("run", write_toy(tmp_path / "a/kernels", **TWO), "--study", tmp_path / "a/runs/first", *QUICK)
+    problem = write_toy(tmp_path / "a/kernels", **TWO)
+    edit(problem, '"-O1"', '"-O1", "-L" + __file__.removesuffix("toy.py") + "lib"')
+    ktui("run", problem, "--study", tmp_path / "a/runs/first", *QUICK)
     copy(tmp_path / "a", tmp_path / "b")
     study = tmp_path / "b/runs/first"
     assert exported(study)["warnings"] == []
     edit(tmp_path / "b/kernels/scale.h", "SCALE 2", "SCALE (US == 20 ? 3 : 2)")
     assert "changed since these results (scale.h)" in exported(study)["warnings"][0]
-    ktui("run", study)
+    assert "Changed: source; starting" in ktui("run", study).stderr
     assert (exported(study)["revision"]["number"], exported(study)["winners"][0]["config"]["US"]) == (2, 2000)
 
 

@@ -1,5 +1,7 @@
 """Hashing a Python function with the helpers and values that it uses, ignoring comments and line numbers."""
 
+import _ctypes
+import ctypes
 import dataclasses
 import functools
 import hashlib
@@ -7,10 +9,13 @@ import os
 import sys
 import types
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
 import numpy as np
 
 from ktui.bench.loading.imports import import_closure, imported_names
+from ktui.bench.loading.members import in_users_module, library_files, rest_of
+from ktui.bench.loading.named_in_code import CODE, CODE_OR_DATA, files_named
 from ktui.bench.loading.user_code import is_users
 
 MAX_DEPTH = 40
@@ -22,25 +27,40 @@ def fingerprint(*values: object) -> str:
     return walk.hashed.hexdigest()[:16]
 
 
-def imports_fingerprint(*values: object) -> str:
-    """A hash of the user's modules that `values` reach through imports, beyond those that `fingerprint` hashes.
+class Dependencies(NamedTuple):
+    """What some values depend on, beyond what `fingerprint` hashes. A hash is empty where there is nothing."""
 
-    It is empty where there are none.
-    """
-    modules = sorted(_users_code(values)[0].items())
-    return fingerprint(modules) if modules else ""
-
-
-def users_files(*values: object) -> list[str]:
-    """The files of the user's functions and modules that `values` reach."""
-    modules, files = _users_code(values)
-    files |= {code.co_filename for code in modules.values() if isinstance(code, types.CodeType)}
-    return sorted(filter(os.path.isfile, files))
+    imports: str
+    """A hash of the user's modules that they reach through imports."""
+    objects: str
+    """A hash of the rest of the classes and objects that they use, such as base classes and class attributes."""
+    code_files: list[str]
+    """The files of the user's functions and modules."""
+    named_files: list[str]
+    """The other files that their code names, and the libraries that they hold through ctypes."""
 
 
-def _users_code(values: object) -> tuple[dict[str, types.CodeType | bytes], set[str]]:
-    """The modules that only imports reach, and the files of the code that `fingerprint` hashes."""
+def dependencies(*values: object) -> Dependencies:
     (walk := _Walk()).visit(values, 0)
+    walk.hashed = hashlib.sha256()
+    while walk.left_out:
+        walk.visit(walk.left_out.pop(), 0)
+    objects = walk.hashed.hexdigest()[:16] if walk.hashed.digest() != hashlib.sha256().digest() else ""
+    closure, hashed, files = _users_code(walk)
+    modules = {name: code for name, code in closure.items() if name not in hashed}
+    compiled = [code for code in closure.values() if isinstance(code, types.CodeType)]
+    files |= {code.co_filename for code in compiled}
+    code_files = sorted(filter(os.path.isfile, files))
+    folders = set(map(os.path.dirname, code_files))
+    named = files_named(walk.strings, folders, CODE_OR_DATA)
+    walk.visit(compiled, 0)  # Much of a module may never run, and the data that it names may be its own output.
+    named |= files_named(walk.strings, folders, CODE)
+    imports = fingerprint(sorted(modules.items())) if modules else ""
+    return Dependencies(imports, objects, code_files, sorted(filter(is_users, named - files)))
+
+
+def _users_code(walk: "_Walk") -> tuple[dict[str, types.CodeType | bytes], set[str], set[str]]:
+    """The modules that imports reach, the names of those that the walk has hashed, and the files of its code."""
     names, hashed, files = list[str](), set[str](), set[str]()
     for value in walk.seen.values():
         if isinstance(value, types.FunctionType) and is_users(value.__code__.co_filename):
@@ -50,16 +70,24 @@ def _users_code(values: object) -> tuple[dict[str, types.CodeType | bytes], set[
             hashed.add(value.__name__)
             files.update(_places(value))
             names += [name for name in list(sys.modules) if f"{name}.".startswith(f"{value.__name__}.")]
-    return {name: code for name, code in import_closure(names).items() if name not in hashed}, files
+    return import_closure(names), hashed, files
 
 
 class _Walk:
     def __init__(self) -> None:
         self.hashed = hashlib.sha256()
         self.seen: dict[int, object] = {}
+        self.strings: set[str] = set()
+        """Those that may name a file."""
+        self.left_out: list[object] = []
+        """What has not been hashed, since stored studies have fingerprints without it."""
 
     def visit(self, value: object, depth: int) -> None:
         self.hashed.update(f"<{type(value).__name__}>".encode())
+        if isinstance(value, str | PurePath):
+            self.strings.add(str(value))
+        elif isinstance(value, ctypes.CDLL | _ctypes.CFuncPtr):
+            self.strings.update(library_files(value))
         if isinstance(value, str | bytes | int | float | complex | range | np.generic | np.dtype | None):
             self.hashed.update(repr(value).encode(errors="replace"))
         elif isinstance(value, np.ndarray):
@@ -68,11 +96,11 @@ class _Walk:
         elif depth < MAX_DEPTH and id(value) not in self.seen:
             if not isinstance(value, tuple | frozenset):  # Whether equal constants are shared is up to the compiler.
                 self.seen[id(value)] = value
-            for part in _parts(value):
+            for part in _parts(value, self.left_out):
                 self.visit(part, depth + 1)
 
 
-def _parts(value: object) -> list[object]:
+def _parts(value: object, left_out: list[object]) -> list[object]:
     if isinstance(value, list | tuple):
         return list(value)
     if isinstance(value, set | frozenset):
@@ -100,7 +128,8 @@ def _parts(value: object) -> list[object]:
     attributes = getattr(value, "__dict__", {})
     wrapped = [attributes[name] for name in ("fn", "py_func", "__wrapped__", "code") if name in attributes]
     kind = value if isinstance(value, type) else type(value)
-    if is_users(getattr(sys.modules.get(kind.__module__), "__file__", None) or "") or kind.__module__ == "__main__":
+    left_out += rest_of(value, kind, attributes, wrapped)
+    if in_users_module(kind):
         methods = [item for item in vars(kind).items() if isinstance(item[1], types.FunctionType)]
         return [methods, value is kind or attributes]
     return [getattr(value, "__name__", ""), wrapped]

@@ -3,6 +3,9 @@
 import contextlib
 import dis
 import importlib.util
+import os
+import pkgutil
+import re
 import types
 from collections.abc import Iterable, Iterator
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
@@ -20,9 +23,28 @@ def imported_names(code: types.CodeType, package: str | None) -> Iterator[str]:
             with contextlib.suppress(ImportError):
                 yield (name := importlib.util.resolve_name("." * level.argval + step.argval, package))
                 yield from (f"{name}.{member}" for member in members.argval or ())
+    if not {"import_module", "__import__"}.isdisjoint(code.co_names):
+        yield from _computed_names(code, package)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             yield from imported_names(constant, package)
+
+
+def _computed_names(code: types.CodeType, package: str | None) -> list[str]:
+    """The modules whose names start with one of the code's strings. Where there are none, all those beside it."""
+    folder, own = os.path.split(code.co_filename)
+    beside = [module.name for module in pkgutil.iter_modules([folder]) if f"{module.name}.py" != own]
+    names = []
+    for text in (c for c in code.co_consts if isinstance(c, str) and re.fullmatch(r"[\w.]+", c)):
+        with contextlib.suppress(ImportError):
+            specs: dict[str, ModuleSpec | None] = {}
+            parent, dot, start = (full := importlib.util.resolve_name(text, package)).rpartition(".")
+            for name in accumulate(full.split("."), "{}.{}".format):
+                specs[name] = _find(name, specs)
+            folders = spec.submodule_search_locations if (spec := specs.get(parent)) else None
+            choices = [module.name for module in pkgutil.iter_modules(folders or [])] if parent else beside
+            names += [parent + dot + name for name in choices if name.startswith(start)] + [full] * bool(specs[full])
+    return names or [f"{package}.{name}" if package else name for name in beside]
 
 
 def import_closure(names: Iterable[str]) -> dict[str, types.CodeType | bytes]:

@@ -1,12 +1,19 @@
 """Whether a revision of the kernel improved on the best earlier revision."""
 
+import math
 from typing import Literal
 
 from ktui.core.formatting import listing
 from ktui.core.states import Status
+from ktui.core.statistics import compare
 from ktui.core.study.events import Judged, Opened
 from ktui.core.study.revision import Revision
 from ktui.core.study.state import StudyState
+
+TASK_PARTS = {"arguments", "reference", "tolerance"}
+"""The parts of a revision that say what is to be computed. The others say how."""
+SAME_ANSWER = 1e-5
+"""The relative change in a reference's answer that is ignored, as another BLAS changes its last digits."""
 
 
 def verdict(revision: Revision) -> Literal["kept", "reverted", "failed", "open"]:
@@ -27,10 +34,18 @@ def changed_parts(old: Opened, new: Opened) -> list[str]:
     return [name for name in new.parts | old.parts if old.parts.get(name) != new.parts.get(name)]
 
 
+def answers_differ(old: Opened, new: Opened) -> bool:
+    shared = old.answers.keys() & new.answers.keys()
+    pairs = (pair for shape in shared for pair in zip(old.answers[shape], new.answers[shape], strict=False))
+    return not all(math.isclose(a, b, rel_tol=SAME_ANSWER) for a, b in pairs)
+
+
 def shapes_lost(revision: Revision) -> list[str]:
     """The shapes on which the revision that this one was raced against is faster, or alone has a winner."""
-    if not (judged := revision.judged):
-        return []
+    return lost_in(revision.judged) if revision.judged else []
+
+
+def lost_in(judged: Judged) -> list[str]:
     return [shape for shape, result in judged.comparisons.items() if result.verdict == "slower"] + judged.missing
 
 
@@ -43,16 +58,51 @@ def better_revision_warning(revision: Revision) -> str:
     return f"Revision {number} is {word}{where}. `--revision {number}` exports its winners{unchecked}."
 
 
-def best_earlier_revision(state: StudyState) -> Revision | None:
-    """The best revision before the current one, among those with the same device model and environment."""
-    return _best_of(
-        state, [revision for revision in state.revisions.values() if revision.number < state.revision.number]
-    )
+def undone_edit_warning(state: StudyState) -> str:
+    """Where the source is back at this revision, and a later one was faster at the same task."""
+    this, later = state.revision.problem, best_revision(state).problem
+    same_task = TASK_PARTS.isdisjoint(changed_parts(this, later)) and this.edge_shapes == later.edge_shapes
+    if later.number <= this.number or not same_task or answers_differ(this, later):
+        return ""
+    verdicts = _stored_verdicts(state.at_revision(later.number), state)
+    if not (faster := [shape for shape, found in verdicts.items() if found == "faster"]):
+        return ""
+    where = f" at {listing(faster)}" if faster[0] else ""
+    return f"Revision {later.number} is faster{where}. `--revision {later.number}` exports its winners."
+
+
+def best_earlier_revision(state: StudyState, shape: str | None = None) -> Revision | None:
+    """The best revision before the current one, among those with the same device model and environment.
+
+    With `shape`, among those in which a schedule passed on it.
+    """
+    earlier = [revision for revision in state.revisions.values() if revision.number < state.revision.number]
+    return _best_of(state, [revision for revision in earlier if shape is None or revision.ranking(shape)])
 
 
 def best_revision(state: StudyState) -> Revision:
     """The best of all revisions with the current one's device model and environment."""
     return _best_of(state, list(state.revisions.values())) or state.revision
+
+
+def _stored_verdicts(state: StudyState, other: StudyState) -> dict[str, str]:
+    """By shape, how one revision's winner compares with another's, by the samples of their finals."""
+    finals = ((shape, state.final(shape), other.final(shape)) for shape in state.shapes if shape in other.shapes)
+    return {
+        shape: compare(ours.standings[0].samples_ms, theirs.standings[0].samples_ms).verdict
+        for shape, ours, theirs in finals
+        if ours and theirs
+    }
+
+
+def _has_overtaken(state: StudyState, earlier: Revision, later: Revision) -> bool:
+    """Whether a revision that was reopened after it lost to a later one has since found a winner that beats it."""
+    if not (judged := later.judged) or judged.against != earlier.number or not judged.comparisons:
+        return False
+    if all(final.at <= judged.at for final in earlier.finals.values()):
+        return False
+    verdicts = _stored_verdicts(state.at_revision(earlier.number), state.at_revision(later.number))
+    return verdicts.keys() >= judged.comparisons.keys() and set(verdicts.values()) == {"faster"}
 
 
 def _best_of(state: StudyState, revisions: list[Revision]) -> Revision | None:
@@ -68,4 +118,6 @@ def _best_of(state: StudyState, revisions: list[Revision]) -> Revision | None:
     kept = [revision for revision in alike if verdict(revision) == "kept"] or alike
     # One that was faster under a looser tolerance says little once the tolerance is back.
     as_strict = [revision for revision in kept if "tolerance" not in changed_parts(revision.problem, current)]
-    return (as_strict or kept)[-1] if kept else None
+    if not (kept := as_strict or kept):
+        return None
+    return next((revision for revision in kept[:-1] if _has_overtaken(state, revision, kept[-1])), kept[-1])

@@ -7,7 +7,14 @@ from ktui.core.states import RacePurpose
 from ktui.core.statistics import Comparison, compare
 from ktui.core.study.events import Judged
 from ktui.core.study.revision import Candidate, Revision
-from ktui.core.study.revision_verdict import best_earlier_revision, changed_parts, is_improvement
+from ktui.core.study.revision_verdict import (
+    TASK_PARTS,
+    answers_differ,
+    best_earlier_revision,
+    changed_parts,
+    is_improvement,
+    lost_in,
+)
 from ktui.core.study.state import StudyState
 from ktui.engine.racing.race import Race
 from ktui.engine.racing.retime import RETIME_S, race_until_clear
@@ -15,8 +22,8 @@ from ktui.engine.racing.verification import FinalistVerifier
 from ktui.engine.workers.dispatcher import Dispatcher
 from ktui.storage.writer import StudyWriter
 
-TASK_PARTS = {"arguments", "reference", "tolerance"}
-"""The parts of a revision that say what is to be computed. The others say how."""
+PYTHON_PARTS = {"imported modules", "classes and objects"}
+"""Beside a kernel that is built from source, these too belong to the task."""
 
 
 def needs_judging(state: StudyState) -> bool:
@@ -32,24 +39,37 @@ class Judge:
         self._state = writer.state
 
     async def run(self) -> None:
-        before = best_earlier_revision(self._state)
-        assert before
-        changed = set(changed_parts(before.problem, self._state.revision.problem))
-        if changed <= TASK_PARTS:
-            judged = Judged(before.number, {}, outdated="it is the same kernel, with other inputs or another check")
-        else:
-            # The stored source would be built with today's linked files, which may not be its own.
-            rebuilds = before.problem.program.is_buildable and "linked files" not in changed
-            judged = await self._compare(before, rebuilds)
-            # With other arguments, such as a transposed matrix, a right kernel fails too.
-            can_check = rebuilds and "arguments" not in changed
-            if can_check and not is_improvement(judged) and (failure := await self._failure(before, judged)):
-                judged = Judged(before.number, {}, outdated=f"its winner fails this revision's check: {failure}")
-        self._writer.record(judged)
+        """Where the best revision so far lacks a shape, the best that has it is a rival too. A loss decides."""
+        state, verdicts = self._state, list[Judged]()
+        rivals = [best_earlier_revision(state, shape) for shape in (None, *state.shapes)]
+        for before in dict.fromkeys(filter(None, rivals)):
+            shapes = [shape for shape, rival in zip(state.shapes, rivals[1:], strict=True) if rival is before]
+            verdicts.append(await self._judge(before, state.shapes if before is rivals[0] else shapes))
+        losses = [judged for judged in verdicts if lost_in(judged)]
+        self._writer.record([*losses, *(judged for judged in verdicts if judged.comparisons), *verdicts][0])
 
-    async def _compare(self, before: Revision, rebuilds: bool) -> Judged:
+    async def _judge(self, before: Revision, shapes: list[str]) -> Judged:
+        old, new = before.problem, self._state.revision.problem
+        changed = set(changed_parts(old, new))
+        if changed <= TASK_PARTS | (PYTHON_PARTS if new.program.is_buildable else set()):
+            return Judged(before.number, {}, outdated="it is the same kernel, with other inputs or another check")
+        # The stored source would be built with today's linked files, which may not be its own.
+        rebuilds = old.program.is_buildable and "linked files" not in changed
+        judged = await self._compare(before, shapes, rebuilds)
+        other_inputs = any(old.data.get(shape, data) != data for shape, data in new.data.items())
+        if not judged.interleaved and other_inputs and answers_differ(old, new):
+            return Judged(before.number, {}, outdated="it cannot be run again, and was timed on other inputs")
+        # With other arguments, such as a transposed matrix, a right kernel fails too.
+        can_check = rebuilds and "arguments" not in changed
+        if can_check and not is_improvement(judged) and (failure := await self._failure(before, judged)):
+            return Judged(before.number, {}, outdated=f"its winner fails this revision's check: {failure}")
+        return judged
+
+    async def _compare(self, before: Revision, shapes: list[str], rebuilds: bool) -> Judged:
         state, old_state, interleaved = self._state, self._state.at_revision(before.number), True
-        shared = [shape for shape in state.revision.problem.shapes if shape.key in before.fields]
+        shared = [
+            shape for shape in state.revision.problem.shapes if shape.key in shapes and shape.key in before.fields
+        ]
         picked = {shape.key for shape in pick_shapes(shared, state.settings.shape_policy)}
         comparisons: dict[str, Comparison] = {}
         for shape in shared:

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from ktui.bench.loading.fingerprint import imports_fingerprint
+from ktui.bench.loading.fingerprint import dependencies
 
 FILES = {
     "shop/__init__.py": "",
@@ -25,7 +25,7 @@ def digest_of(tmp_path, monkeypatch):
     def digest(text):
         (tmp_path / "problem.py").write_text(text)
         try:
-            return imports_fingerprint(runpy.run_path(str(tmp_path / "problem.py"))["f"])
+            return dependencies(runpy.run_path(str(tmp_path / "problem.py"))["f"]).imports
         finally:
             for name in [name for name in sys.modules if name.startswith(("shop", "knob_lists"))]:
                 del sys.modules[name]
@@ -40,6 +40,8 @@ def digest_of(tmp_path, monkeypatch):
         "from shop import kernels as k\ndef f(): k.run()",
         "from shop.kernels import run\ndef f(): run()",
         "def f():\n    def inner():\n        import shop.kernels",
+        "import importlib\ndef f(kind): importlib.import_module(f'shop.ker{kind}')",
+        "def f(): __import__('shop.tiles')",
     ],
 )
 def test_a_change_anywhere_in_the_imports_shows_and_no_other_does(digest_of, tmp_path, text):

@@ -1,3 +1,6 @@
+import subprocess
+from pathlib import Path
+
 import pytest
 
 import ktui
@@ -16,6 +19,7 @@ FILES = {
     "run.gcda": "",
     "link.map": "",
     "flags.txt": "-L{root}/lib -lfast",
+    "outer.txt": "@{root}/flags.txt @{root}/outer.txt -include {root}/vendor/lanes.h",
 }
 
 
@@ -36,6 +40,7 @@ def program(root, flags):
         ("-imacros {root}/vendor/simd.h", ["lanes.h", "simd.h"]),
         ("-fprofile-use={root}/run.gcda", ["run.gcda"]),
         ("@{root}/flags.txt", ["flags.txt", "libfast.a"]),
+        ("@{root}/outer.txt", ["flags.txt", "lanes.h", "libfast.a", "outer.txt"]),
         ("{root}/lib/variant{V}.o", ["variant1.o"]),
     ],
 )
@@ -48,3 +53,21 @@ def test_a_build_is_not_taken_from_the_cache_after_such_a_file_changed(tmp_path)
     before = compiler.build({}, {}).digest
     (tmp_path / "vendor/lanes.h").write_text("#define LANES 8")
     assert before and compiler.build({}, {}).digest not in (before, "")
+
+
+def test_what_the_environment_leads_to_is_found(tmp_path, monkeypatch):
+    (tmp_path / "wrap").write_text('#!/bin/sh\nexec cc "$@"')
+    for name, path in {"CPATH": "vendor", "LIBRARY_PATH": "lib", "CC": "wrap"}.items():
+        monkeypatch.setenv(name, str(tmp_path / path))
+    found = {Path(path).name for path in named_files(program(tmp_path, "-lfast"))}
+    assert found == {"simd.h", "lanes.h", "libfast.a", "wrap"}
+
+
+def test_a_library_that_a_named_one_loads_is_found(tmp_path):
+    link = "cc -shared -xc /dev/null -Wl,--no-as-needed"
+    both = f"{link} -o libinner.so && {link} -o libouter.so -L. -linner '-Wl,-rpath,$ORIGIN'"
+    subprocess.run(both, shell=True, cwd=tmp_path, check=True)
+    assert [Path(path).name for path in named_files(program(tmp_path, "-L{root} -louter"))] == [
+        "libouter.so",
+        "libinner.so",
+    ]
