@@ -10,9 +10,12 @@ import numpy as np
 from ktui.bench.checking.compare_on_host import CHUNK, tally_against, tally_nans
 from ktui.bench.checking.magnitude import typical_magnitude
 from ktui.bench.inputs.arrays import Array, float_info, is_float, raw_bytes
+from ktui.core.statistics import median
 from ktui.devices.checker_protocol import FLIPPED, Tally
 
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 2e-2}
+FEW_VALUES = 8
+"""Up to this many sums can all be near zero by chance, and then say nothing of the size of their terms."""
 
 
 class Verdict(NamedTuple):
@@ -44,6 +47,15 @@ class ExpectedOutput:
         # Rounding errors in a sum go by the size of its terms, so a result near zero needs its neighbours' allowance.
         self.atol = self.rtol * self._scale + floor if atol is None else atol
 
+    @property
+    def has_few_values(self) -> bool:
+        """Whether the default `atol` rests on too few values to be typical."""
+        return self._given[1] is None and not self.exact and self.values.size <= FEW_VALUES
+
+    def allow_for(self, others: list[Array]) -> None:
+        """Raise the default `atol` to suit this result's usual size, given its values for other random inputs."""
+        self.atol = max(self.atol, self.rtol * median([typical_magnitude(other.reshape(-1)) for other in others]))
+
     def poison(self) -> Array | None:
         """Bytes that are wrong in every element, for types that have no NaN."""
         return raw_bytes(self.values) ^ FLIPPED if self.exact else None
@@ -66,6 +78,11 @@ class ExpectedOutput:
             outputs[field] = ExpectedOutput(f"{self._name}.{field}", expected, expected.dtype, rtol, atol)
         return outputs
 
+    @cached_property
+    def _peak(self) -> float:
+        chunks = (np.abs(self.values[at : at + CHUNK]) for at in range(0, self.values.size, CHUNK))
+        return max(float(np.max(sizes, initial=0, where=sizes < np.inf)) for sizes in chunks)
+
     def check(self, actual: Array) -> Verdict:
         flat = np.ascontiguousarray(actual).reshape(-1)
         if self._dtype.names:
@@ -81,6 +98,9 @@ class ExpectedOutput:
         reason = f"{_summary(self._name, self.shape, tally)}: expected {_number(self.values[tally.first])}, got {found}"
         if tally.finite and tally.written:
             reason += f"; largest absolute error {tally.largest:.3g}, relative {tally.relative:.3g}"
+            is_small = not self.exact and tally.largest < self.rtol and tally.largest < self.rtol * self._peak
+            if is_small and self._given[1] is None:
+                reason += "; if that is rounding in values that cancel, set `atol`"
         return Verdict(reason, tally.largest, min(tally.relative, 1e300))
 
 

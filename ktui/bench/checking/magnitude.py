@@ -18,6 +18,8 @@ FEWEST = 4
 """Fewer values below a gap may be sums that happened to cancel, unless those above it are a mask."""
 NOISE_BITS, NOISE_CEILING = 19, 7
 """Values 2**19 times smaller than the rest, and than 2**7, are taken for zeros with rounding errors."""
+RESIDUE_BITS = 6
+"""So are values that small with no more significant bits than this, even beside what looks like a mask."""
 UNDERFLOW = 1e-30
 """Leaving values out never takes the magnitude below this, since a device may flush denormals to zero."""
 
@@ -28,7 +30,7 @@ def typical_magnitude(values: Array) -> float:
     # A sample may miss the ordinary values where nearly all are masked, so every value is counted.
     counts = np.zeros(EXPONENTS, np.int64)
     for sizes in _sizes(values):
-        counts += np.bincount(np.frexp(sizes)[1] - LOWEST_EXPONENT, minlength=EXPONENTS)
+        counts += np.bincount(_exponents(sizes) - LOWEST_EXPONENT, minlength=EXPONENTS)
     if (top := _top_of_ordinary(counts)) is not None:
         step, limit = int(counts[: top + 1].sum()) // CHUNK | 1, np.ldexp(1.0, top + LOWEST_EXPONENT)
         sample = np.concatenate([sizes[sizes < limit][::step] for sizes in _sizes(values)])
@@ -44,6 +46,15 @@ def _sizes(values: Array, chunk: int = CHUNK) -> Iterator[Array]:
         with np.errstate(all="ignore"):
             sizes = np.abs(part if part.dtype.kind == "c" else part.astype(float)).astype(float, copy=False)
         yield sizes[(sizes > 0) & (sizes < np.inf)]
+
+
+def _exponents(sizes: Array) -> Array:
+    """Without those of what a subtraction leaves of equal numbers, such as a point's distance to itself."""
+    fractions, exponents = np.frexp(sizes)
+    if (is_residue := exponents < NOISE_CEILING - NOISE_BITS).any():
+        scaled = fractions * 2**RESIDUE_BITS
+        exponents = exponents[~(is_residue & (scaled == np.floor(scaled)))]
+    return np.asarray(exponents)
 
 
 def _typical(sizes: Array) -> float:

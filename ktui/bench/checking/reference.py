@@ -5,18 +5,21 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
 from ktui.bench.checking.accuracy import TOLERANCES, ExpectedOutput, check_written
 from ktui.bench.inputs.arrays import Array, as_dtype, is_float
 from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.bench.loading.user_code import named, users_fault
-from ktui.bench.protocol import VERIFY
+from ktui.bench.protocol import REFERENCE, VERIFY
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.formatting import listing
 from ktui.core.problem.problem import Tolerance
 from ktui.core.schedule import Config, describe
 from ktui.devices.checker_protocol import POISON
 from ktui.process import deadline
+
+OTHER_DRAWS = 3
 
 
 class ExpectedResults:
@@ -33,6 +36,26 @@ class ExpectedResults:
         atol = {} if inputs.spec.stress == "large" else _by_output("atol", problem.atol, dtypes)
         for name, array in ({} if problem.verify else values).items():
             self.outputs[name] = ExpectedOutput(name, array, dtypes[name], rtol.get(name), atol.get(name))
+        self._inputs, self._config, self._has_drawn = inputs, config, False
+
+    def reconsider(self, name: str) -> bool:
+        """Call this when a result fails. A lone sum may be near zero by chance, so others are drawn to see its size.
+
+        Returns whether the result is worth checking again.
+        """
+        problem, spec = self._inputs.problem, self._inputs.spec
+        names = [each for each, output in self.outputs.items() if output.has_few_values]
+        if name not in names or not callable(problem.reference):
+            return False
+        if self._has_drawn:
+            return True
+        self._has_drawn = True
+        specs = [structs.replace(spec, seed=spec.seed + step) for step in range(1, OTHER_DRAWS + 1)]
+        with contextlib.suppress(InputError), deadline.expecting(deadline.SLOW_WORK_S, REFERENCE):
+            draws = [call_reference(HostInputs(problem, other), self._config) for other in specs]
+            for each in names:
+                self.outputs[each].allow_for([draw[each] for draw in draws])
+        return True
 
     def warnings(self, inputs: HostInputs) -> list[str]:
         """Name the results that a kernel gets right by doing nothing, where that is so of them all."""

@@ -159,6 +159,8 @@ class ScheduleArguments:
             if (verdict := findings.verdicts.get(name)) is None:
                 actual = self._arrays[name].read()
                 verdict = output.check(actual) if output else check_written(name, actual)
+            if verdict.reason and output and self._expected and self._expected.reconsider(name):
+                verdict = output.check(self._arrays[name].read())
             if verdict.reason:
                 raise KernelFailure(Status.WRONG, verdict.reason)
             if output:

@@ -150,3 +150,17 @@ def test_sums_that_cancel_by_chance_leave_the_tolerance_alone():
     rng = np.random.default_rng(4)
     for size in rng.integers(20, 5000, 500):
         assert 0.3 < typical_magnitude(rng.standard_normal(size, np.float32)) < 2
+
+
+def test_a_points_distance_to_itself_does_not_make_the_other_distances_a_mask():
+    distances = np.random.default_rng(5).uniform(90, 170, (64, 64))
+    expected, actual = distances.copy(), distances.astype(np.float32)
+    np.fill_diagonal(expected, [2.0**-44, -(2.0**-45), 3 * 2.0**-45])
+    np.fill_diagonal(actual, 3e-5)
+    assert not check(expected, actual)
+
+
+def test_an_error_that_may_be_rounding_in_values_that_cancel_points_to_atol():
+    expected = np.eye(64) + np.random.default_rng(6).normal(0, 1e-9, (64, 64))
+    assert check(expected, np.float32(expected + 1e-7)).endswith("set `atol`")
+    assert "atol" not in check(expected, np.float32(expected + 1e-3))

@@ -1,0 +1,20 @@
+import numpy as np
+
+import ktui
+from ktui.bench.checking.reference import ExpectedResults, call_reference
+from ktui.bench.inputs.host_inputs import HostInputs
+from ktui.bench.protocol import InputSpec
+
+
+def test_a_sum_that_is_near_zero_by_chance_is_held_to_its_usual_size():
+    def args(rng):
+        return {"total": ktui.Output(1, np.float32), "x": rng.standard_normal(10_000, np.float32)}
+
+    problem = ktui.Problem(ktui.C("k.c", "k"), {"V": [0]}, args, reference=lambda x: x.sum(dtype=float))
+    seed = min(range(100), key=lambda seed: abs(args(np.random.default_rng(seed))["x"].sum()))
+    inputs = HostInputs(problem, InputSpec({}, seed))
+    expected = ExpectedResults(inputs, {}, call_reference(inputs, {}))
+    total = expected.outputs["total"]
+    assert total.check(total.values + 1e-3).reason
+    assert expected.reconsider("total")
+    assert not total.check(total.values + 1e-3).reason and total.check(total.values + 0.1).reason
