@@ -1,5 +1,9 @@
 """Asking for failures to be taken again, at the start of a run, where their cause has been mended."""
 
+import contextlib
+import importlib.util
+import re
+
 from ktui.bench.builder import MISSING_FILE
 from ktui.bench.worker import Worker
 from ktui.core.failure import cause, stored_reason
@@ -12,6 +16,7 @@ from ktui.core.study.outdated_failures import failures, outdated_failures
 from ktui.core.study.revision import Candidate
 from ktui.core.study.settings import Settings
 from ktui.core.study.state import StudyState
+from ktui.process.memory_limit import limit_bytes
 from ktui.storage.writer import StudyWriter
 
 MOST_PROBES = 8
@@ -21,12 +26,13 @@ async def retry_mended_failures(writer: StudyWriter, worker: Worker, problem: Op
     """`problem` and `settings` are those under which the current revision last ran."""
     state = writer.state
     mended = outdated_failures(state, problem, settings) + await _with_files_found(state, worker)
+    mended += [failed for failed in failures(state) if _has_its_module(failed) or _has_more_memory(failed)]
     causes = {(failed.shape, failed.id) for failed in mended}
     for failed in failures(state):  # Those that were rejected for having failed on one of those shapes.
         if failed.rejection and (shape_key(failed.rejection.checked_on or {}), failed.id) in causes:
             mended.append(failed)
     if pairs := [(c.shape, c.id) for c in dict.fromkeys(mended) if not state.awaits_retry(c.shape, c.id)]:
-        note = f"Trying {counted(len(pairs), 'failure')} again, since a rule, a shape, a timeout or a file has changed."
+        note = f"Trying {counted(len(pairs), 'failure')} again, since a rule, a shape, a limit or a file has changed."
         writer.record(Steered(Try([], state.shapes[0], pairs)), Noted(note, "revision"))
 
 
@@ -42,3 +48,17 @@ async def _with_files_found(state: StudyState, worker: Worker) -> list[Candidate
         if cause(build.status, stored_reason(build.reason)) != reason:
             found += group
     return found
+
+
+def _has_its_module(failed: Candidate) -> bool:
+    """Whether a Python kernel missed a package that has since been installed."""
+    if missed := re.search(r"No module named '(\w+)'", failed.reason):
+        with contextlib.suppress(ImportError, ValueError):
+            return importlib.util.find_spec(missed[1]) is not None
+    return False
+
+
+def _has_more_memory(failed: Candidate) -> bool:
+    """Whether the host's limit is now above what the schedule had taken when it was stopped, which is rounded."""
+    taken = re.search(r"it took ([\d.]+) GiB of host memory", failed.reason)
+    return taken is not None and limit_bytes() > (float(taken[1]) + 0.05) * 2**30

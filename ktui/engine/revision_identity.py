@@ -29,7 +29,7 @@ from ktui.core.study.events import Opened
 from ktui.core.study.revision_verdict import answers_differ, changed_parts
 from ktui.core.study.state import StudyState
 from ktui.devices.compile_cache import digest
-from ktui.devices.source.named_files import files_digest, named_files, with_their_libraries
+from ktui.devices.source.named_files import files_digest, installed_files, named_files, with_their_libraries
 from ktui.devices.source.unused_knobs import unused_knob_warnings
 from ktui.formats.edits import file_digest
 
@@ -102,6 +102,7 @@ async def describe_problem(
         argument_knobs=in_arguments,
         variables=_variables(worker.info),
         file_digests=_file_digests(problem, setup),
+        installed_files=installed_files(setup.program),
         autotuned=describe_captured(problem.launches),
         data={key: ready.digest for key, ready in prepared.items()} | _other_recordings(problem),
         answers={key: ready.moments for key, ready in prepared.items()},
@@ -164,7 +165,7 @@ def _parts(problem: Problem, setup: RunnerSetup, device: DeviceInfo, compiler: s
     # Each of these is left out where it is empty, so that a study that was stored without it keeps its revision.
     optional = {
         "command": setup.program.command and msgspec.to_builtins(structs.replace(setup.program.command, sources=())),
-        "linked files": files_digest([*named_files(setup.program), *_files_in_code(problem, setup)]),
+        "linked files": files_digest([*named_files(setup.program, installed=False), *_files_in_code(problem, setup)]),
         "imported modules": used and used.imports,
         "classes and objects": used and used.objects,
         "environment variables": _variables(device),

@@ -1,9 +1,12 @@
 """A failure is taken again when what it rested on changes, or when the user asks, and the log keeps the old one."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import ktui as api
 from ktui.core.study import events as e
+from ktui.engine import retries
 from ktui.storage.event_log import read_events
 from tests.support import ktui
 from tests.toy import QUICK, edit, exported, rows, write_toy
@@ -70,6 +73,17 @@ def test_a_header_that_is_installed_takes_its_failures_again(tmp_path, monkeypat
     (system / "vendor_simd.h").write_text("\n")
     ktui("run", problem)
     assert (winners(problem), exported(problem)["revision"]["number"]) == ([20], 1)
+    (system / "vendor_simd.h").write_text("y[0] = 9;\n")
+    assert "Changed: linked files" in ktui("run", problem).stderr and winners(problem) == [2000]
+
+
+def test_a_package_that_is_installed_or_more_memory_mends_a_failure(monkeypatch):
+    monkeypatch.setattr(retries, "limit_bytes", lambda: 2**30)
+    missed = [
+        SimpleNamespace(reason=f"ModuleNotFoundError: No module named '{name}'") for name in ("numpy", "not_here")
+    ]
+    stopped = [SimpleNamespace(reason=f"it took {size} GiB of host memory") for size in (0.5, 1.0)]
+    assert [*map(retries._has_its_module, missed), *map(retries._has_more_memory, stopped)] == [True, False] * 2
 
 
 def test_retime_tries_a_failure_again_on_every_shape_and_the_export_says_so(tmp_path):

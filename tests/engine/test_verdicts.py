@@ -88,9 +88,11 @@ def test_a_knob_that_the_compiler_drops_is_named_but_not_one_that_sometimes_coun
     assert any("DEAD" in note.text for note in study.state.notes)
 
 
-def test_a_tolerance_that_zeros_would_meet_is_named(tmp_path):
-    study = api.tune(write_toy(tmp_path, **TWO, atol=100.0), **FAST)
-    assert study.winners()["warnings"][0].startswith("A kernel that writes zeros would pass the check of y.")
+def test_a_tolerance_that_zeros_would_meet_and_an_edge_shape_with_no_reference_are_named(tmp_path):
+    terms = {"reference": "lambda x: 2 * x.reshape(-1, 8).ravel()", "edge_shapes": [{"n": 7}, {"n": 8}]}
+    zeros, edge = api.tune(write_toy(tmp_path, **TWO, **terms, atol=100.0), **FAST).winners()["warnings"]
+    assert zeros.startswith("A kernel that writes zeros would pass the check of y.")
+    assert edge == "The winner could not be checked on the edge shape n=7."
 
 
 def test_peaks_of_a_busy_moment_are_measured_again(tmp_path):

@@ -14,6 +14,8 @@ from ktui.core.statistics import median
 from ktui.devices.checker_protocol import FLIPPED, Tally
 
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 2e-2}
+GOLDEN = (5**0.5 - 1) / 2
+"""The fractions of its multiples never repeat."""
 FEW_VALUES = 8
 """Up to this many sums can all be near zero by chance, and then say nothing of the size of their terms."""
 
@@ -67,6 +69,14 @@ class ExpectedOutput:
             values = np.nan_to_num(self.values.real[:: self.values.size // CHUNK + 1], posinf=0, neginf=0)
             moments = [np.abs(values).mean(dtype=float), values.max(), values.min()] if values.size else []
         return [float(np.nan_to_num(moment)) for moment in moments]
+
+    def ordered_moment(self) -> list[float]:
+        """A figure that changes when the same values come in another order."""
+        if self._dtype.names or not self.values.size:
+            return []
+        with np.errstate(all="ignore"):
+            sizes = np.nan_to_num(np.abs(self.values[:: self.values.size // CHUNK + 1]).astype(float), posinf=0)
+            return [float(np.nan_to_num(np.average(sizes, weights=np.arange(1, sizes.size + 1) * GOLDEN % 1)))]
 
     @cached_property
     def fields(self) -> dict[str, "ExpectedOutput"]:

@@ -69,7 +69,10 @@ class ExpectedResults:
         """A few figures that change when the right results do."""
         numeric = {name: array for name, array in self.values.items() if array.dtype.kind in "biufc"}
         for_verify = [ExpectedOutput(name, array, array.dtype, None, None) for name, array in numeric.items()]
-        return [moment for output in (*self.outputs.values(), *for_verify) for moment in output.moments()]
+        outputs = [*self.outputs.values(), *for_verify]
+        # Those of the order come last, since older studies stored only the others.
+        groups = [*(output.moments() for output in outputs), *(output.ordered_moment() for output in outputs)]
+        return [moment for group in groups for moment in group]
 
 
 def reference_knobs(inputs: HostInputs) -> set[str]:

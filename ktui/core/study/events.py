@@ -80,6 +80,8 @@ class Opened(Base, frozen=True):
     """The problem file's path from the study's folder, to find it in a project that was copied or moved."""
     autotuned: AutotunedKernel | None = None
     """For a kernel that `ktui capture` recorded."""
+    installed_files: dict[str, str] = {}
+    """A hash of each header and library found through CPATH or its like. A change starts a revision; a new one not."""
 
     @property
     def names_gpu_kernels(self) -> bool:

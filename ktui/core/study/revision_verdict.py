@@ -31,7 +31,9 @@ def is_improvement(judged: Judged) -> bool:
 
 
 def changed_parts(old: Opened, new: Opened) -> list[str]:
-    return [name for name in new.parts | old.parts if old.parts.get(name) != new.parts.get(name)]
+    changed = [name for name in new.parts | old.parts if old.parts.get(name) != new.parts.get(name)]
+    replaced = any(old.installed_files.get(name, hashed) != hashed for name, hashed in new.installed_files.items())
+    return list(dict.fromkeys(changed + ["linked files"] * replaced))
 
 
 def answers_differ(old: Opened, new: Opened) -> bool:

@@ -27,8 +27,11 @@ HEADER_PATHS, LIBRARY_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"),
 SYSTEM = re.compile(r"/(?:usr/)?(?:lib(?:32|64)?|s?bin|include|local/cuda[^/]*)(?:/|$)|.*-packages/")
 
 
-def named_files(program: Program) -> list[str]:
-    """Those that are named by a full path, and the headers that they and the kernel reach through such folders."""
+def named_files(program: Program, installed: bool = True) -> list[str]:
+    """Those that are named by a full path, and the headers that they and the kernel reach through such folders.
+
+    With `installed`, also those that are found through CPATH, LIBRARY_PATH and their like.
+    """
     flags = [flag for launch in program.launches for flag in launch.flags]
     paths, words = list[str](), _words(flags)
     while more := [path for name in _values(words, MORE_FLAGS) for path in _matching(name) if path not in paths]:
@@ -39,19 +42,32 @@ def named_files(program: Program) -> list[str]:
     ]
     names = [*filter(LINKED.fullmatch, words), *_values(words, READ_FROM)]
     on_host = any(isinstance(launch, C) for launch in program.launches)
-    places = [*_values(words, ["-L", "-rpath"]), *_folders_in(LIBRARY_PATHS if on_host else ())]
+    places = [*_values(words, ["-L", "-rpath"]), *_folders_in(LIBRARY_PATHS if on_host and installed else ())]
     names += [os.path.join(folder, library) for folder in places for library in libraries]
     paths += with_their_libraries([path for name in names for path in _matching(name) if path not in program.files])
     paths += _compiler_scripts() if on_host else []
 
     folders = list(
-        filter(os.path.isabs, [*_values(words, HEADER_FOLDERS), *_folders_in(HEADER_PATHS if on_host else ())])
+        filter(
+            os.path.isabs,
+            [*_values(words, HEADER_FOLDERS), *_folders_in(HEADER_PATHS if on_host and installed else ())],
+        )
     )
     included = {quoted or angled for text in program.files.values() for quoted, angled, _ in INCLUDE.findall(text)}
     reached = [*filter(SOURCE.fullmatch, paths), *(p for name in sorted(included) for p in find_header(name, folders))]
     own_folders = [folder for launch in program.launches for folder in launch.includes]
     collect_includes(reached, [*own_folders, *folders], headers := dict[str, str]())
-    return list(dict.fromkeys([*paths, *headers, *(named_files(program.reference) if program.reference else ())]))
+    return list(
+        dict.fromkeys([*paths, *headers, *(named_files(program.reference, installed) if program.reference else ())])
+    )
+
+
+def installed_files(program: Program) -> dict[str, str]:
+    """By their names, hashes of the files that are found only through the environment's search paths."""
+    named, by_name = set(named_files(program, installed=False)), dict[str, list[str]]()
+    for path in (path for path in named_files(program) if path not in named):
+        by_name.setdefault(os.path.basename(path), []).append(path)
+    return {name: files_digest(paths)[:12] for name, paths in by_name.items()}
 
 
 def with_their_libraries(paths: list[str]) -> list[str]:

@@ -97,6 +97,8 @@ def warnings(state: StudyState) -> list[str]:
     finals = [state.final(winner.shape) for winner in winners]
     if None in finals:
         found.append("The final has not run: these are the leaders so far, without the harder check or a fresh race.")
+    if unchecked := _unchecked_edges(state, winners):
+        found.append(f"The winner could not be checked on the edge shape {listing(unchecked)}.")
     if missing := [shape for shape in state.shapes if not state.best(shape)]:
         found.append(f"There is no winner{f' for {listing(missing)}' if missing[0] else ''}.")
     disturbances = sorted({final.disturbed for final in finals if final and final.disturbed})
@@ -107,6 +109,17 @@ def warnings(state: StudyState) -> list[str]:
         found.append(f"The GPU was at its power cap in the final, at {min(capped):,} MHz.")
     unmonitored = sorted({final.unwatched for final in finals if final and final.unwatched})
     return found + [f"Throttling in the final would have gone unnoticed ({why})." for why in unmonitored]
+
+
+def _unchecked_edges(state: StudyState, winners: list[Candidate]) -> list[str]:
+    """The edge shapes that a winner's rules allow, and on which it did not build or had no reference."""
+    revision, finals = state.revision, [(winner, state.final(winner.shape)) for winner in winners]
+    checked = [(winner.config, final.checked_shapes) for winner, final in finals if final and final.checked_shapes]
+    return [
+        describe(edge)
+        for edge in revision.problem.edge_shapes
+        if any(edge not in shapes and revision.allows(config, edge) for config, shapes in checked)
+    ]
 
 
 def _winner(state: StudyState, shape: Shape, best: Candidate) -> dict[str, Any]:

@@ -164,3 +164,9 @@ def test_an_error_that_may_be_rounding_in_values_that_cancel_points_to_atol():
     expected = np.eye(64) + np.random.default_rng(6).normal(0, 1e-9, (64, 64))
     assert check(expected, np.float32(expected + 1e-7)).endswith("set `atol`")
     assert "atol" not in check(expected, np.float32(expected + 1e-3))
+
+
+def test_the_same_values_in_another_order_are_another_answer():
+    values = np.random.default_rng(7).standard_normal((300, 300))
+    plain, transposed = (ExpectedOutput("C", v, v.dtype, None, None).ordered_moment() for v in (values, values.T))
+    assert plain != pytest.approx(transposed, rel=1e-5)
