@@ -16,6 +16,8 @@ BEFORE_A_VALUE = {"return", "case", "else", "do", "sizeof", "throw", "new", "and
 POINTER = re.compile(rf"\b{BUILT_IN}(?:\s+const)?\s*[*&][\s*&]*$")
 LATER_IN_A_LIST = re.compile(rf"^\s*(?:const\s+)?{BUILT_IN}\s[^(){{}}<>]*,\s*$")
 CONSTANT = re.compile(r"\b(?:const|constexpr|__constant|constant|enum|using|template)\b")
+DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\n|[^\n])*", re.MULTILINE)
+INCLUDE_GUARD = re.compile(r"\s*#\s*ifndef\s+(\w+)\s*#\s*define\s+\1[ \t]*\n(?!\s*#\s*endif)")
 CONTEXT = 400
 
 
@@ -41,6 +43,16 @@ class Definition(NamedTuple):
     start: int
     end: int
     value: str
+
+
+class Directive(NamedTuple):
+    """A preprocessor line, with the lines that a backslash or a comment joins to it."""
+
+    word: str
+    start: int
+    end: int
+    text: str
+    """Without its comments."""
 
 
 @lru_cache(maxsize=4096)
@@ -108,12 +120,36 @@ def scopes(text: str, position: int) -> list[str]:
     return [_statement_before(code, at) for at in opened]
 
 
+@lru_cache(maxsize=4096)
+def directives(text: str) -> list[Directive]:
+    joined = COMMENT_OR_STRING.sub(lambda found: " " * len(found[0]) if found[0][0] == "/" else found[0], text)
+    return [
+        Directive(re.findall(r"#\s*(\w*)", line[0])[0], *line.span(), line[0]) for line in DIRECTIVE.finditer(joined)
+    ]
+
+
+@lru_cache(maxsize=4096)
+def conditionals(text: str) -> list[list[Directive]]:
+    """Each `#if` other than an include guard, with its `#elif`s, `#else` and `#endif`; inner ones first."""
+    code, opened, closed = code_only(text), list[list[Directive]](), list[list[Directive]]()
+    for directive in directives(text):
+        if directive.word.startswith("if"):
+            opened.append([directive])
+        elif opened and directive.word.startswith(("el", "endif")):
+            opened[-1].append(directive)
+            if directive.word == "endif":
+                closed.append(opened.pop())
+    is_guarded = closed and INCLUDE_GUARD.match(code, closed[-1][0].start) and not code[closed[-1][1].end :].strip()
+    return closed[:-1] if is_guarded else closed
+
+
+def condition(text: str, position: int) -> Directive | None:
+    """The innermost `#if` around this position."""
+    return next((chain[0] for chain in conditionals(text) if chain[0].start < position < chain[-1].start), None)
+
+
 def is_conditional(text: str, position: int) -> bool:
-    """Whether this position lies within an `#if` other than an include guard."""
-    code = code_only(text)
-    words = re.compile(r"^[ \t]*#[ \t]*(if|endif)", re.MULTILINE).findall(code, 0, position)
-    has_guard = bool(re.match(r"\s*#\s*ifndef\s+(\w+)\s*#\s*define\s+\1[ \t]*\n", code))
-    return words.count("if") - words.count("endif") > has_guard
+    return condition(text, position) is not None
 
 
 def _mentions(name: str, files: Mapping[str, str]) -> Iterator[tuple[str, str, int]]:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-DIRECTIVE = re.compile(r"^[ \t]*#(?:\\\n|[^\n])*", re.MULTILINE)
+from ktui.core.name_lookup import DIRECTIVE
+
 DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:\\\n|[^\n])*)", re.MULTILINE)
 """Matches a macro's name and its body."""
 TOKEN = re.compile(rf"{DIRECTIVE.pattern}|_Pragma\s*\([^)]*\)|[(){{}};]|[^\s(){{}};]+", re.MULTILINE)

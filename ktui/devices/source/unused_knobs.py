@@ -5,12 +5,11 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import pairwise
 
 from ktui.core.expression import parse
-from ktui.core.name_lookup import Place, code_only, declarations, definitions, is_conditional, scopes
+from ktui.core.name_lookup import Place, code_only, conditionals, declarations, definitions, is_conditional, scopes
 from ktui.core.problem.kernel import Cuda
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Value
 
-BRANCH = re.compile(r"^[ \t]*#[ \t]*(if|elif|else|endif)", re.MULTILINE)
 RUN_TIME_VALUE = re.compile(r"\b(?!true\b|false\b|sizeof\b)[a-z_]\w*")
 """A lower-case name in a `const`'s value is most likely a parameter or a built-in such as `blockDim`."""
 
@@ -35,8 +34,7 @@ def _warnings(program: Program, name: str, acts_otherwise: bool) -> Iterator[str
         line = files[found.place.path].split("\n")[found.place.line - 1]
         is_constant = re.search(r"#|constexpr|using|typedef", line) or not RUN_TIME_VALUE.search(found.value)
         siblings = [other.place.position for other in own if other.place.path == found.place.path]
-        is_certain = not is_conditional(text := files[found.place.path], found.place.position)
-        is_certain = is_certain or found.place.position in _in_every_branch(text, siblings)
+        is_certain = _is_certain(files[found.place.path], found.place.position, siblings)
         if is_constant and is_certain and not _is_host_code(program, found.place):
             yield (
                 f"{found.place} sets {name} to {' '.join(found.value.split())}, so the knob {name} does not change the "
@@ -58,19 +56,14 @@ def _warnings(program: Program, name: str, acts_otherwise: bool) -> Iterator[str
         yield f"{useless} the source only asks whether it is defined, as it always is. Test it with `#if {name}`."
 
 
-def _in_every_branch(text: str, positions: Collection[int]) -> set[int]:
-    """Of positions that cover all the branches of an outermost `#if` with an `#else`, the one in the `#else`."""
-    found, opened = set[int](), list[list[re.Match[str]]]()
-    for directive in BRANCH.finditer(code_only(text)):
-        if directive[1] == "if":
-            opened.append([])
-        if opened:
-            opened[-1].append(directive)
-        if opened and directive[1] == "endif" and (chain := opened.pop())[-2][1] == "else":
-            within = [{at for at in positions if a.end() < at < b.start()} for a, b in pairwise(chain)]
-            if all(within) and not is_conditional(text, chain[0].start()):
-                found |= within[-1]
-    return found
+def _is_certain(text: str, position: int, siblings: Collection[int]) -> bool:
+    """Whether a definition lies in no `#if`, or in the `#else` of an outermost one with a sibling in every branch."""
+    around = [chain for chain in conditionals(text) if chain[0].start < position < chain[-1].start]
+    if not around:
+        return True
+    last = around[-1][-2]
+    covered = (any(a.end < at < b.start for at in siblings) for a, b in pairwise(around[-1]))
+    return last.word == "else" and last.end < position and all(covered)
 
 
 def _takes_effect(program: Program, place: Place) -> bool:

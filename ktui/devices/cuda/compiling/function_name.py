@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ktui.core.errors import did_you_mean
-from ktui.core.name_lookup import Place, code_only, is_conditional, unqualified
-from ktui.devices.source.top_level_declarations import ARGUMENTS, DEFINE, DIRECTIVE, top_level
+from ktui.core.name_lookup import DIRECTIVE, Place, code_only, condition, unqualified
+from ktui.devices.source.top_level_declarations import ARGUMENTS, DEFINE, top_level
 
 WITH_PARAMETERS = re.compile(rf"([\w:]+(?:<.*>)?)\s*({ARGUMENTS})\s*", re.DOTALL)
 ERROR = re.compile(
@@ -64,15 +64,8 @@ def _kernels(files: Mapping[str, str]) -> Iterator[Kernel]:
             (name,) = found.names
             template = re.match(r"template\s*<.*>(?=.*__global__)", head)
             if parameters := re.search(rf"\b{name}\s*({ARGUMENTS})", head):
-                place, condition = Place.at(path, code, found.start), _condition(path, code, found.start)
-                yield Kernel(name, place, template[0] if template else "", parameters[1], condition)
-
-
-def _condition(path: str, code: str, position: int) -> str:
-    opened: list[re.Match[str]] = []
-    for directive in DIRECTIVE.finditer(code, 0, position):
-        if word := re.match(r"\s*#\s*(if|endif)", directive[0]):
-            opened = [*opened, directive] if word[1] == "if" else opened[:-1]
-    if not opened or not is_conditional(code, position):
-        return ""
-    return f"`{' '.join(opened[-1][0].split())}` at {Place.at(path, code, opened[-1].start())}"
+                test = condition(text, found.start)
+                where = f"`{' '.join(test.text.split())}` at {Place.at(path, code, test.start)}" if test else ""
+                yield Kernel(
+                    name, Place.at(path, code, found.start), template[0] if template else "", parameters[1], where
+                )

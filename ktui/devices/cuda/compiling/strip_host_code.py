@@ -10,13 +10,13 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ktui.core.name_lookup import code_only
+from ktui.core.name_lookup import DIRECTIVE, code_only
 from ktui.core.problem.kernel import IDENTIFIER
 from ktui.core.problem.program import Program
 from ktui.devices.cuda.compiling.stand_in_headers import CUDA_VERSION
 from ktui.devices.cuda.compiling.torch_scalars import TORCH_SCALAR, torch_scalars
 from ktui.devices.source.read_sources import INCLUDE
-from ktui.devices.source.top_level_declarations import DEFINE, DIRECTIVE, Declaration, top_level
+from ktui.devices.source.top_level_declarations import DEFINE, Declaration, top_level
 
 HOST_HEADERS = re.compile(
     r"(?:torch|ATen|c10|THC?|pybind11|nanobind|tensorflow|numpy|opencv2?|gtest|benchmark|nvbench|nvtx3|boost|sys|GL)/.*"
