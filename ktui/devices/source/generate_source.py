@@ -7,18 +7,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ktui.core.name_lookup import declarations, definitions
+from msgspec import structs
+
+from ktui.core.name_lookup import declarations, definitions, directives
 from ktui.core.problem.kernel import SourceLaunch
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields, defines
 from ktui.devices import compile_cache
-from ktui.devices.source.read_sources import INCLUDE
+from ktui.devices.source.read_sources import INCLUDE, forced_headers
 
 KNOB_COPY, OVERRIDE = "KTUI_KNOB_", "KTUI_VALUE_"
 """Prefixes of the macros that pass one schedule's values into the headers, which all schedules share."""
-LAYOUT = 2
+TAKEN_OVER = "KTUI_OWN_"
+"""Prefix of the mark that the source has itself defined or undefined a knob, which ktui then leaves alone."""
+LAYOUT = 3
 FLOAT_LITERAL = re.compile(r"[(\s-]*(?:\d*\.\d*|\d+(?=[eE]))(?:[eE][-+]?\d+)?([fF]?)[)\s]*")
-_BRANCH_END = re.compile(r"[ \t]*#[ \t]*(?:else|elif|endif)(?!.*\\$)")
+OWN_MACRO = re.compile(r"\s*#\s*(?:define|undef)(?:\s|\\\n)+(\w+)")
 
 
 class Source(NamedTuple):
@@ -46,6 +50,12 @@ class Unit:
     """The source and the headers as the user wrote them, by path."""
     overrides: Sequence[str] = ()
     """The `overrides` of all the program's launches, since they share headers."""
+    preamble: str = ""
+    """An #include for each `-include` of a user's header. As a flag it would be read before the knobs."""
+    own_headers: Collection[str] = ()
+    """The user's headers, as the preamble and the source name them. Any other is a library's."""
+    redefined: Collection[str] = ()
+    """The knobs that a source or a header may itself define or undefine."""
 
     def source(self, config: Config, fields: Fields, declared: Collection[str] = ()) -> Source:
         """The complete source of a schedule. Line numbers in messages are those of the user's file.
@@ -61,14 +71,17 @@ class Unit:
         local = {name: value for name, value in macros.items() if name in declared}
 
         def hidden_around(header: str) -> tuple[str, str]:
-            is_users = any(os.path.isfile(os.path.join(folder, header)) for folder in self.include_folders)
-            hidden = local if is_users else macros
-            return "".join(f"#undef {name}\n" for name in hidden), defines(hidden)
+            hidden = local if header in self.own_headers else macros
+            hide = {name: f"#undef {name}\n" for name in hidden}
+            restore = {name: defines({name: value}) for name, value in hidden.items()}
+            return _unless_taken_over(hide, self.redefined), _unless_taken_over(restore, self.redefined)
 
         extra = {f"{KNOB_COPY}{name}": macros[name] for name in macros if name not in local and len(self.files) > 1}
         extra |= {f"{OVERRIDE}{name}": values[name] for name in self.overrides}
-        name = Path(self.launch.source).name.replace("\\", "_").replace('"', "_")
-        text = f'{defines(extra | macros)}#line 1 "{name}"\n{_around_includes(self.text, hidden_around)}\n'
+        preamble, body = (
+            _with_knobs_hidden(text, hidden_around, self.redefined) for text in (self.preamble, self.text)
+        )
+        text = f"{defines(extra | macros)}{preamble}{_first_line(Path(self.launch.source).name)}{body}\n"
         return Source(self.launch.specialised(config, fields), text, macros, self.include_folders, self.digest)
 
 
@@ -80,25 +93,43 @@ def units(program: Program) -> list[Unit]:
     overrides = sorted({name for launch in program.launches for name in launch.overrides})
     key = compile_cache.digest("sources", LAYOUT, program.files, program.knobs, folders, overrides)
 
-    def fill(root: Path) -> None:
-        for path, text in program.files.items():
-            copy = root / os.path.normpath(f"/{path}").lstrip("/")  # A study's paths must not lead out of the cache.
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            nearby = [os.path.dirname(path), *(name for names in folders for name in names)]
-            copy.write_text(_header_text(_overridden(text, overrides), nearby, program), encoding="utf-8")
+    texts = {path: _overridden(text, overrides) for path, text in program.files.items()}
+    redefined = {own[1] for text in texts.values() for d in directives(text) if (own := OWN_MACRO.match(d.text))}
+    redefined &= set(program.knobs)
 
-    root, sources = compile_cache.entry(key, fill), {launch.source for launch in program.launches}
-    return [
-        Unit(
-            launch,
-            _overridden(program.files[launch.source], overrides),
+    def copy_of(path: str, root: Path) -> Path:
+        return root / os.path.normpath(f"/{path}").lstrip("/")  # A study's paths must not lead out of the cache.
+
+    def fill(root: Path) -> None:
+        for path, text in texts.items():
+            (copy := copy_of(path, root)).parent.mkdir(parents=True, exist_ok=True)
+            nearby = [os.path.dirname(path), *(name for names in folders for name in names)]
+            shared = _header_text(text, _own_headers(text, nearby, texts), program.knobs, redefined)
+            copy.write_text(_first_line(path) + shared, encoding="utf-8")
+
+    def unit(launch: SourceLaunch, names: Sequence[str]) -> Unit:
+        forced = forced_headers(launch, program.files)
+        flags = [flag for index, flag in enumerate(launch.flags) if not {index, index - 1} & forced.keys()]
+        copies = [str(copy_of(path, root)) for path in forced.values()]
+        return Unit(
+            structs.replace(launch, flags=flags),
+            texts[launch.source],
             tuple(f"{root}{name}" for name in names),
             compile_cache.digest(key, names),
             {path: text for path, text in program.files.items() if path == launch.source or path not in sources},
             overrides,
+            "".join(f'#include "{copy}"\n' for copy in copies),
+            {*copies, *_own_headers(texts[launch.source], names, texts)},
+            redefined,
         )
-        for launch, names in zip(program.launches, folders, strict=True)
-    ]
+
+    root, sources = compile_cache.entry(key, fill), {launch.source for launch in program.launches}
+    return list(map(unit, program.launches, folders))
+
+
+def _first_line(path: str) -> str:
+    """Names the user's file in messages. gcc quotes lines from the file so named, and a copy's lines have moved."""
+    return '#line 1 "{}"\n'.format(re.sub(r'[\\"\n]', "_", path))
 
 
 def _overridden(text: str, names: Sequence[str]) -> str:
@@ -113,29 +144,43 @@ def _overridden(text: str, names: Sequence[str]) -> str:
     return text
 
 
-def _header_text(text: str, folders: Sequence[str], program: Program) -> str:
+def _own_headers(text: str, folders: Sequence[str], files: Collection[str]) -> set[str]:
+    names = (found[1] or found[2] or "" for directive in directives(text) if (found := INCLUDE.match(directive.text)))
+    return {name for name in names for folder in folders if os.path.abspath(os.path.join(folder, name)) in files}
+
+
+def _header_text(text: str, own_headers: Collection[str], knobs: Sequence[str], redefined: Collection[str]) -> str:
     """A user's header, in a form that serves every schedule."""
     # NVRTC has no push_macro, so each schedule's source keeps a spare copy of its values.
-    hide = "".join(f"#ifdef {KNOB_COPY}{knob}\n#undef {knob}\n#endif\n" for knob in program.knobs)
-    restore = "".join(f"#ifdef {KNOB_COPY}{knob}\n#define {knob} {KNOB_COPY}{knob}\n#endif\n" for knob in program.knobs)
-
-    def hidden_around(header: str) -> tuple[str, str]:
-        is_users = any(os.path.abspath(os.path.join(folder, header)) in program.files for folder in folders)
-        return ("", "") if is_users else (hide, restore)
-
-    return _around_includes(text, hidden_around)
+    hide = {knob: f"#ifdef {KNOB_COPY}{knob}\n#undef {knob}\n#endif\n" for knob in knobs}
+    restore = {knob: f"#ifdef {KNOB_COPY}{knob}\n#define {knob} {KNOB_COPY}{knob}\n#endif\n" for knob in knobs}
+    around = _unless_taken_over(hide, redefined), _unless_taken_over(restore, redefined)
+    return _with_knobs_hidden(text, lambda header: ("", "") if header in own_headers else around, redefined)
 
 
-def _around_includes(text: str, surround: Callable[[str], tuple[str, str]]) -> str:
-    """`text` with the lines that `surround` gives before and after each #include, and its line numbers as they were."""
-    lines, grown = text.split("\n"), False
-    for number, line in enumerate(lines, 1):
-        header = INCLUDE.match(line)
-        before, after = surround(header[1] or header[2]) if header and not header[3] else ("", "")
-        if header and before:
-            lines[number - 1] = f"{before}#line {number}\n{header[0]}\n{after}#line {number}\n{line[header.end() :]}"
-            grown = True
-        elif grown and _BRANCH_END.match(line):
-            # In a branch that is not taken, the added lines count and their #line does not.
-            lines[number - 1] += f"\n#line {number + 1}"
-    return "\n".join(lines)
+def _unless_taken_over(lines: Mapping[str, str], redefined: Collection[str]) -> str:
+    """Each knob's lines, to take effect only while its macro is still the schedule's."""
+    return "".join(f"#ifndef {TAKEN_OVER}{k}\n{text}#endif\n" if k in redefined else text for k, text in lines.items())
+
+
+def _with_knobs_hidden(text: str, surround: Callable[[str], tuple[str, str]], redefined: Collection[str]) -> str:
+    """`text` with the lines that `surround` gives around each #include, and a mark where it takes a knob over.
+
+    Its line numbers stay as they were.
+    """
+    parts, done, line, grown = [], 0, 1, False
+    for directive in directives(text):
+        gap, written = text[done : directive.start], text[directive.start : directive.end]
+        first = line + gap.count("\n")
+        done, line = directive.end, first + written.count("\n")
+        before = after = ""
+        if (header := INCLUDE.match(directive.text)) and not header[3]:
+            before, after = surround(header[1] or header[2])
+        elif (own := OWN_MACRO.match(directive.text)) and own[1] in redefined:
+            before = f"#define {TAKEN_OVER}{own[1]}\n"
+        grown = grown or bool(before)
+        parts += [gap, f"{before}#line {first}\n" if before else "", written]
+        # In a branch that is not taken, the added lines count and their #line does not.
+        if after or (grown and directive.word.startswith(("el", "endif"))):
+            parts.append(f"\n{after}#line {line + 1}")
+    return "".join([*parts, text[done:]])

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Protocol, cast
 
@@ -46,7 +47,7 @@ def _read(problem: Problem, kernels: Sequence[Kernel]) -> Program:
             hint = did_you_mean(Path(source).name, nearby) or "Its path is relative to the problem file."
             raise InputError(f"The kernel's source file {source} does not exist. {hint}")
         flags, named = _split_include_flags(launch.flags)
-        forced = [flags[i + 1] for i, flag in enumerate(flags[:-1]) if flag in ("-include", "--pre-include")]
+        forced = list(_forced_names(flags).values())
         for path in (path for path in (*named, *forced) if set(PLACEHOLDER.findall(path)) & problem.knobs.keys()):
             raise InputError(f"The path {path} in `flags` cannot depend on a knob. Use `#include KNOB` in the source.")
         includes = tuple(os.path.abspath(folder / name) for name in (*launch.includes, *named))
@@ -85,6 +86,21 @@ def collect_includes(paths: list[str], search: Sequence[str], files: dict[str, s
 
 def find_header(name: str, folders: Sequence[str]) -> Iterator[str]:
     return (path for folder in folders if os.path.isfile(path := os.path.abspath(os.path.join(folder, name))))
+
+
+def forced_headers(launch: SourceLaunch, files: Collection[str]) -> dict[int, str]:
+    """The path of each of the user's headers that an `-include` names, by that flag's place among the flags."""
+    folders = (os.path.dirname(launch.source), *launch.includes)
+    return {
+        index: path
+        for index, name in _forced_names(launch.flags).items()
+        for folder in reversed(folders)
+        if (path := os.path.abspath(os.path.join(folder, name))) in files
+    }
+
+
+def _forced_names(flags: Sequence[str]) -> dict[int, str]:
+    return {index: name for index, (flag, name) in enumerate(pairwise(flags)) if flag in ("-include", "--pre-include")}
 
 
 def _split_include_flags(given: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:

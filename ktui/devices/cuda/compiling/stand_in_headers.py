@@ -25,7 +25,7 @@ TYPE_TRAITS = "#include <cuda/std/type_traits>\nnamespace std { using namespace 
 LIMITS = """
 #pragma once
 #include <cuda/std/limits>
-namespace std { template <class T> struct numeric_limits; }
+namespace std { template <class> struct numeric_limits; }
 """ + "".join(
     f"namespace std {{ template <> struct numeric_limits<{name}> : ::cuda::std::numeric_limits<{name}> {{}}; }}\n"
     for name in ("float", "double", *(f"{sign} {size}" for sign in ("signed", "unsigned") for size in INTEGER_SIZES))
@@ -33,8 +33,8 @@ namespace std { template <class T> struct numeric_limits; }
 MIN_AND_MAX = """
 #pragma once
 namespace std {
-template <class T> __device__ constexpr const T& min(const T& a, const T& b) { return b < a ? b : a; }
-template <class T> __device__ constexpr const T& max(const T& a, const T& b) { return a < b ? b : a; }
+template <class _T> __device__ constexpr const _T& min(const _T& _a, const _T& _b) { return _b < _a ? _b : _a; }
+template <class _T> __device__ constexpr const _T& max(const _T& _a, const _T& _b) { return _a < _b ? _b : _a; }
 }
 """
 CUDA_VERSION = "(__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)"

@@ -15,7 +15,7 @@ from ktui.core.problem.kernel import IDENTIFIER
 from ktui.core.problem.program import Program
 from ktui.devices.cuda.compiling.stand_in_headers import CUDA_VERSION
 from ktui.devices.cuda.compiling.torch_scalars import TORCH_SCALAR, torch_scalars
-from ktui.devices.source.read_sources import INCLUDE
+from ktui.devices.source.read_sources import INCLUDE, forced_headers
 from ktui.devices.source.top_level_declarations import DEFINE, Declaration, top_level
 
 HOST_HEADERS = re.compile(
@@ -180,14 +180,16 @@ def implied_headers(program: Program, mentioned: Collection[str]) -> str:
     ]
     flags = " ".join(flag for launch in program.launches for flag in launch.flags)
     scalars = torch_scalars(f"{code} {flags}")
-    return "".join([VERSIONS, *headers, *constants, scalars, *_required_macros(code, defined), "namespace std {}\n"])
+    forced = (program.files[path] for k in program.launches for path in forced_headers(k, program.files).values())
+    required = _required_macros(code, defined, {name for text in forced for name, _ in DEFINE.findall(text)})
+    return "".join([VERSIONS, *headers, *constants, scalars, *required, "namespace std {}\n"])
 
 
-def _required_macros(code: str, macros: Mapping[str, str]) -> Iterator[str]:
+def _required_macros(code: str, macros: Mapping[str, str], given: Collection[str]) -> Iterator[str]:
     """An error for each macro of a host library that decides what the device code is, as it would now be undefined."""
     used = set(IDENTIFIER.findall(_expanded(DIRECTIVE.sub("", code), macros)))
     for name, branches in HOST_MACRO_TEST.findall(code):
         body = branches.partition("\n")[2]
-        if DIRECTIVE.sub("", body).strip() or used & dict(DEFINE.findall(body)).keys():
+        if name not in given and (DIRECTIVE.sub("", body).strip() or used & dict(DEFINE.findall(body)).keys()):
             reason = f"the kernel depends on {name}, from a header that is missing: define it in flags"
             yield f"#ifndef {name}\n#error {reason}\n#endif\n"
