@@ -113,7 +113,8 @@ def command(
             click.echo(printable(line))
     has_default = configs[0] == problem.default_config
     if all(build.status != Status.OK for build in (builds[:1] if has_default else builds)):
-        what = "This schedule" if knobs else "The default schedule" if has_default else "Every schedule"
+        others = "Every schedule that was tried" if len(builds) > 1 else "This schedule"
+        what = "The default schedule" if has_default and not knobs else others
         raise KtuiError(f"{what} failed: {printable(builds[0].reason)}")
 
 

@@ -30,6 +30,7 @@ SCALARS = {
 }
 """The C spellings of each NumPy type. Bytes are left out, since any array may be passed as bytes."""
 VECTORS = {"float64": r"double\d+", "float32": r"float\d+", "float16": r"(?:__)?half\d+", "bfloat16": r"\w*bfloat162"}
+CHECK_THE_ORDER = "check the order and the NumPy types of the arguments"
 POINTERS_IN_A_STRUCT = (
     "Pass a struct as one structured NumPy scalar; if it holds pointers, fill it in a launcher and use ktui.CudaHost"
 )
@@ -80,6 +81,8 @@ def _mismatches(launch: SourceKernel, signature: Signature, inputs: HostInputs, 
         value = inputs.resolve(name, config)
         value = np.zeros(1, DESCRIPTOR)[0] if isinstance(value, TensorMap) else value
         found = _array_mismatch(value, parameter) if isinstance(value, Slot) else _scalar_mismatch(value, parameter)
+        if parameter.kind == "local" and getattr(value, "role", "") != "scratch":
+            found = "no ktui.Scratch", "__local memory", "pass one of the size that a work-group needs"
         if found:
             given, wanted, remedy = found
             yield f"{name} is {given}, but parameter {position} of {launch.function} is {wanted}: {remedy}"
@@ -88,8 +91,11 @@ def _mismatches(launch: SourceKernel, signature: Signature, inputs: HostInputs, 
 def _array_mismatch(slot: Slot, parameter: Parameter) -> tuple[str, str, str] | None:
     by_value = _numpy_name(parameter.type, SCALARS) not in ("", "int64", "uint64")
     if by_value or parameter.kind == "f" or parameter.size not in (0, 8):
-        return "an array", _described(parameter), "check the order and the NumPy types of the arguments"
+        return "an array", _described(parameter), CHECK_THE_ORDER + f". {POINTERS_IN_A_STRUCT}" * _is_struct(parameter)
     element, dtype = parameter.type.removesuffix("*"), slot.dtype
+    if element.endswith("*") and slot.role != "scratch" and (is_float(dtype) or dtype.itemsize in (2, 4)):
+        remedy = "an array cannot hold pointers to arguments, so fill it in a small function that calls this one"
+        return f"an array of {dtype}", _with_article(parameter.type), remedy
     scalar, vector = _numpy_name(element, SCALARS), _numpy_name(element, VECTORS)
     if element == "unsigned long long" and dtype.itemsize < 8:  # CUDA's usual type for a wide load.
         return None
@@ -116,8 +122,10 @@ def _suits(dtype: np.dtype[Any], element: str, is_vector: bool) -> bool:
 def _scalar_mismatch(value: np.generic, parameter: Parameter) -> tuple[str, str, str] | None:
     dtype, declared = value.dtype, _numpy_name(parameter.type, SCALARS)
     wrong_kind = dtype.kind in {"f": "iub", "u": "f", "s": "f"}.get(parameter.kind, "")
+    if parameter.type.endswith("&"):
+        return "passed by value", f"a reference ({parameter.type})", "pass it in an array of one element"
     if parameter.type.endswith("*"):
-        wrong_kind |= dtype.kind not in "iuV" or (dtype.itemsize != 8 and value != 0)
+        wrong_kind |= dtype.kind not in "iuV" or (dtype.itemsize != 8 and (dtype.kind == "V" or value != 0))
     elif declared and dtype.kind in "iubf":
         exact = declared in ("float32", "float64")
         wrong_kind |= dtype.name != declared if exact else dtype.kind == "f" and declared != dtype.name
@@ -127,8 +135,9 @@ def _scalar_mismatch(value: np.generic, parameter: Parameter) -> tuple[str, str,
         return "a tensor map", _described(parameter), "the kernel must take it as a const __grid_constant__ CUtensorMap"
     if dtype.names:
         remedy = "match the struct's fields, and give its dtype align=True"
+        remedy = "pass it in an array of one element" if parameter.type.endswith("*") else remedy
         return f"a struct of {dtype.itemsize} bytes", _described(parameter), remedy
-    return str(dtype), _described(parameter), "check the order and the NumPy types of the arguments"
+    return str(dtype), _described(parameter), CHECK_THE_ORDER
 
 
 def _is_struct(parameter: Parameter) -> bool:

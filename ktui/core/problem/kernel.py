@@ -18,6 +18,7 @@ from ktui.core.schedule import Config, Fields, source_text
 IDENTIFIER = re.compile(r"\b([A-Za-z_]\w*)")
 TWO_WORDS = re.compile(r"(?:-X|--)[\w-]+ +\S+")
 """An option with its value, such as "-Xptxas -O3", which build scripts for PyTorch give as one flag."""
+NEXT_OPTION = re.compile(r"\s+(?=--?[A-Za-z])")
 PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
 
 
@@ -61,9 +62,8 @@ class SourceKernel(_Macros, frozen=True):
         names = {name: values[name] for name in values if name in config or isinstance(fields[name], str)}
         name, bracket, rest = self.function.partition("<")
         function = _replaced(IDENTIFIER, name, names) + bracket + _replaced(IDENTIFIER, rest, values)
-        words = (word for flag in self.flags for word in (flag.split() if TWO_WORDS.fullmatch(flag) else [flag]))
-        flags = [_replaced(PLACEHOLDER, word, values) for word in words]
-        return structs.replace(self, function=function, flags=[flag for flag in flags if flag])
+        flags = [word for flag in self.flags for word in _words(flag, values) if word]
+        return structs.replace(self, function=function, flags=flags)
 
     def template_names(self) -> list[str]:
         """The names that `function` mentions, which may be knobs or shape fields."""
@@ -130,6 +130,11 @@ class Cuda(GridKernel, frozen=True, tag="cuda"):
     def expressions(self) -> list[str]:
         return [*super().expressions(), self.shared_bytes, *(self.cluster or ())]
 
+    def own_arch(self) -> str | None:
+        """The architecture that the launch insists on, in a flag or in `arch`."""
+        named = re.findall(r"(?:^| )--?(?:arch|gpu-architecture)[= ](sm_\w+)", " ".join(self.flags))
+        return named[-1] if named else self.arch
+
 
 class CudaHost(SourceKernel, frozen=True, tag="cuda-host"):
     """A host function that launches kernels itself, built by nvcc. Arrays arrive as device pointers."""
@@ -184,3 +189,10 @@ def whole(text: str, config: Config, fields: Fields) -> int:
 
 def _replaced(pattern: re.Pattern[str], text: str, values: Mapping[str, str]) -> str:
     return pattern.sub(lambda name: values.get(name[1], name[0]), text)
+
+
+def _words(flag: str, values: Mapping[str, str]) -> list[str]:
+    """What a flag gives the compiler. A knob that is a whole flag may hold several options."""
+    if PLACEHOLDER.fullmatch(flag) and (options := _replaced(PLACEHOLDER, flag, values)).startswith("-"):
+        return [word for option in NEXT_OPTION.split(options) for word in _words(option, {})]
+    return [_replaced(PLACEHOLDER, word, values) for word in (flag.split() if TWO_WORDS.fullmatch(flag) else [flag])]

@@ -1,6 +1,7 @@
 """Compiling a C or C++ schedule into shared libraries with the system's compiler."""
 
 import os
+import re
 import shlex
 import shutil
 from collections.abc import Sequence
@@ -16,12 +17,17 @@ from ktui.core.states import Status
 from ktui.devices import compile_cache
 from ktui.devices.source.compiler import first_error, run_compiler
 from ktui.devices.source.generate_source import Source
+from ktui.devices.source.macro_clashes import undefined_names
 
 CXX_SUFFIXES = (".cc", ".cpp", ".cxx", ".C")
 LIBRARY = "kernel.so"
 ENTRY = "ktui_entry"
-"""A function that returns the address of a C++ kernel whose own symbol is mangled."""
-ENTRY_SOURCE = '#line 1 "(function name)"\nextern "C" void* ktui_entry() {{ return (void*)&{function}; }}\n'
+"""A function that returns the kernel's address, so that the kernel may be static or have a mangled name."""
+ENTRY_PLACE = "(function name)"
+ENTRY_SOURCE = f"""#line 1 "{ENTRY_PLACE}"
+__attribute__((visibility("default"))) void* {ENTRY}(void) __asm__("{ENTRY}"); void* {ENTRY}(void) {{ return (void*)&"""
+EXPORTS = f"{{ global: {ENTRY}; local: *; }};\n"
+LINKS_MORE = re.compile(r"-l|-Wl,|[/@]")
 
 
 class SystemCompiler:
@@ -33,18 +39,23 @@ class SystemCompiler:
         # A schedule's names must mean its own definitions, and not libc's or those of a schedule loaded earlier.
         is_gcc = all("Free Software" in text for text, _ in banners)
         self._linking = ["-shared", "-Wl,-Bsymbolic", *["-fno-gnu-unique"] * is_gcc]
+        self._by_name: set[str] = set()
+        """The functions whose address the source cannot take, which are looked up among the library's symbols."""
 
     def build(self, sources: Sequence[Source], config: Config, fields: Fields) -> Build:
-        binaries, commands = [], []
+        binaries, symbols, commands = list[Path](), list[str](), list[str]()
         for source in sources:
-            file = _file(source)
-            commands.append(shlex.join(self._command(source, str(file), *self._linking, "-o", LIBRARY)))
+            file = _file(source, symbol := self._symbol(source))
+            commands.append(shlex.join(self._command(source, str(file), *self._link_options(symbol), "-o", LIBRARY)))
             try:
-                binaries.append(self._compile(source, file))
+                binaries.append(self._compile(source, file, self._link_options(symbol)))
             except compile_cache.CompileFailed as failure:
+                if symbol == ENTRY and _may_be_found_by_name(source, failure.log):
+                    self._by_name.add(source.launch.function)
+                    return self.build(sources, config, fields)
                 reason = first_error(failure.log) or "the compiler failed without a message"
                 return Build(Status.COMPILE_ERROR, reason, clip(failure.log), command=commands[-1])
-        symbols = [ENTRY if _is_mangled(source) else source.launch.function for source in sources]
+            symbols.append(symbol)
         return Build(
             binaries=[str(path) for path in binaries],
             symbols=symbols,
@@ -54,9 +65,24 @@ class SystemCompiler:
         )
 
     def listings(self, sources: Sequence[Source]) -> dict[str, str]:
-        commands = (self._command(source, str(_file(source)), "-S", "-o", "-") for source in sources)
+        commands = (
+            self._command(source, str(_file(source, self._symbol(source))), "-S", "-o", "-") for source in sources
+        )
         assembly = "\n".join(run_compiler(command).stdout for command in commands)
         return {"Source": "\n".join(source.text for source in sources), "Assembly": assembly}
+
+    def preprocessed(self, source: Source) -> str:
+        return run_compiler(self._command(source, str(_file(source, "")), "-E", "-P", "-w")).stdout
+
+    def _symbol(self, source: Source) -> str:
+        return source.launch.function if source.launch.function in self._by_name else ENTRY
+
+    def _link_options(self, symbol: str) -> list[str]:
+        """Code that the kernel cannot reach is dropped, since a `main` beside it may call into other files."""
+        if symbol != ENTRY:
+            return self._linking
+        exports = compile_cache.text_file("exports.map", EXPORTS)
+        return [*self._linking, "-ffunction-sections", "-Wl,--gc-sections", "-Xlinker", f"--version-script={exports}"]
 
     def _command(self, source: Source, file: str, *output: str) -> list[str]:
         flags = list(source.launch.flags)
@@ -65,12 +91,10 @@ class SystemCompiler:
         program = self._programs[_is_cxx(source.launch)]
         return [*program, "-fPIC", "-pipe", *optimise, *includes, *output, file, *flags, "-lm"]
 
-    def _compile(self, source: Source, file: Path) -> Path:
+    def _compile(self, source: Source, file: Path, linking: Sequence[str]) -> Path:
         def fill(folder: Path) -> None:
             # A relative name keeps the cache's path out of the binary, so identical code gives identical bytes.
-            done = run_compiler(
-                self._command(source, file.name, *self._linking, "-o", str(folder / LIBRARY)), file.parent
-            )
+            done = run_compiler(self._command(source, file.name, *linking, "-o", str(folder / LIBRARY)), file.parent)
             if done.returncode < 0 or "signal terminated program" in done.stdout:
                 raise ChildProcessError("the compiler was killed")
             if done.returncode:
@@ -83,8 +107,8 @@ class SystemCompiler:
         return compile_cache.entry(key, fill) / LIBRARY
 
 
-def _file(source: Source) -> Path:
-    entry = ENTRY_SOURCE.format(function=source.launch.function) if _is_mangled(source) else ""
+def _file(source: Source, symbol: str) -> Path:
+    entry = f"{ENTRY_SOURCE}{source.launch.function}; }}\n" if symbol == ENTRY else ""
     return compile_cache.text_file("kernel.cpp" if _is_cxx(source.launch) else "kernel.c", source.text + entry)
 
 
@@ -92,9 +116,13 @@ def _is_cxx(launch: SourceKernel) -> bool:
     return launch.source.endswith(CXX_SUFFIXES)
 
 
-def _is_mangled(source: Source) -> bool:
-    """Whether the kernel's symbol is mangled: it is a template instance, or lies in a namespace."""
-    return _is_cxx(source.launch) and not source.launch.function.isidentifier()
+def _may_be_found_by_name(source: Source, log: str) -> bool:
+    """Whether only the entry failed, as for an `extern "C"` function with overloads, or one in a linked file."""
+    if not source.launch.function.isidentifier():
+        return False
+    if not first_error(log).startswith(ENTRY_PLACE):
+        return "referenced by DSO" in log
+    return not undefined_names(log) or any(map(LINKS_MORE.match, source.launch.flags))
 
 
 def _find_compiler(cxx: bool) -> list[str]:

@@ -59,12 +59,14 @@ class CLauncher:
             with self._modes:  # A library built with -ffast-math flushes denormals from when it is loaded.
                 self._libraries.append(library := ctypes.CDLL(binary))
         except OSError as error:
-            raise KernelFailure(Status.COMPILE_ERROR, str(error).replace(f"{binary}: ", "")) from None
+            reason = str(error).replace(f"{binary}: ", "")
+            hint = "; name its source file, by a full path, or its library in `flags`" * ("undefined symbol" in reason)
+            raise KernelFailure(Status.COMPILE_ERROR, reason + hint) from None
         self._modes.follow_openmp()
         try:
             pointer: Any = library[function]
         except AttributeError:
-            reason = f'the source defines no function {function}; it must not be static, and in C++ needs extern "C"'
+            reason = f'the source exports no function {function}; of several overloads, one must be extern "C"'
             raise KernelFailure(Status.COMPILE_ERROR, reason) from None
         if function == ENTRY:
             pointer.restype = ctypes.c_void_p

@@ -5,7 +5,7 @@ import re
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from msgspec import structs
 
@@ -26,6 +26,11 @@ class Backend(Protocol):
 
     def build(self, sources: Sequence[Source], config: Config, fields: Fields) -> Build: ...
     def listings(self, sources: Sequence[Source]) -> dict[str, str]: ...
+
+
+@runtime_checkable
+class BackendWithPreprocessor(Protocol):
+    def preprocessed(self, source: Source) -> str: ...
 
 
 def run_compiler(command: list[str], folder: Path | str | None = None, **env: str) -> subprocess.CompletedProcess[str]:
@@ -103,6 +108,8 @@ class SourceCompiler:
                 macros |= dict.fromkeys(unit.overrides, "?")
                 is_template = "<" in source.launch.function  # Its parameters' names may hide aliases.
                 types = declared if is_template else [resolved_type(type, unit.files, macros) for type in declared]
+            if isinstance(self._backend, BackendWithPreprocessor) and (types is None or "?" in "".join(types)):
+                types = _expanded_types(source.launch.function, self._backend.preprocessed(source)) or types
             parameters = known.parameters
             if types is not None and parameters is None:
                 parameters = [Parameter(type) for type in types]
@@ -115,3 +122,10 @@ class SourceCompiler:
         if (key := (index, function.partition("<")[0])) not in self._prototypes:
             self._prototypes[key] = declared_types(function, self._units[index].files)
         return self._prototypes[key]
+
+
+def _expanded_types(function: str, preprocessed: str) -> list[str] | None:
+    """The parameters' types in a source whose macros and `#if`s the compiler has settled."""
+    files = {"": preprocessed}
+    declared = declared_types(function, files) if "<" not in function else None
+    return declared and [resolved_type(type, files, {}) for type in declared]

@@ -166,6 +166,12 @@ def test_a_cpp_template_is_instantiated_with_the_knob(verdict):
     assert verdict(source, {"y": ktui.Output(1)}, {"V": 5}, "n::k<V>", "k.cpp", reference=lambda: 5) is None
 
 
+def test_a_reference_parameter_takes_an_array(verdict):
+    source, y = "void k(float* y, const int& n) { *y = n; }", ktui.Output(1)
+    assert "an array of one element" in verdict(source, {"y": y, "n": np.int32(3)}, file="k.cpp")
+    assert verdict(source, {"y": y, "n": np.int32([3])}, file="k.cpp", reference=lambda: 3) is None
+
+
 @pytest.mark.parametrize(
     ("parameters", "given", "said"),
     [
@@ -179,7 +185,10 @@ def test_a_cpp_template_is_instantiated_with_the_knob(verdict):
         ("float* x, void* y, unsigned* bits", [X.view(np.complex64), X, X], None),
         ("float* x", [X, np.int32(1)], None),
         ("int n, float* unused", [np.int64(1), np.uint64(0)], None),
-        ("BOTH", [X, X], None),
+        ("BOTH", [X.view(np.int32), X.view(np.int32)], None),
+        ("BOTH", [X, X], "parameter 1 of k is an int*"),
+        ("float** rows", [X], "cannot hold pointers to arguments"),
+        ("float* x", [np.zeros(1, "i4,i4,i4")[0]], "a struct of 12 bytes, but parameter 1 of k is a float*"),
         ("float (*rows)[2], int n", [X], "takes 2 arguments"),
         ("float_t* x", [X], None),
     ],
