@@ -9,7 +9,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-COMMENT_OR_STRING = re.compile(r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])*'""", re.S)
+RAW_STRING = r"""(?<=[^\n]R)"(\w*)\(.*?\)\1\""""
+"""Not one that starts a line: that holds a kernel, for a host program to #include."""
+COMMENT_OR_STRING = re.compile(
+    rf"""//(?:\\\n|[^\n])*|/\*.*?\*/|{RAW_STRING}|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])*'""", re.S
+)
 BUILT_IN = r"(?:unsigned|signed|char|short|int|long|float|double|bool|void|half|auto|\w+_t)"
 BEFORE_A_VALUE = {"return", "case", "else", "do", "sizeof", "throw", "new", "and", "or", "not", "xor", "unroll"}
 """Words that an expression may follow. After any other word, a name is being declared."""
@@ -61,7 +65,7 @@ def code_only(text: str) -> str:
 
     def blank(found: re.Match[str]) -> str:
         spaces = re.sub(r"[^\n]", " ", found[0])
-        return spaces if found[0][0] == "/" else f"{found[0][0]}{spaces[2:]}{found[0][0]}"
+        return spaces if found[0][0] == "/" else f"{found[0][0]}{spaces[1:-1]}{found[0][0]}"
 
     return COMMENT_OR_STRING.sub(blank, text)
 
@@ -122,7 +126,7 @@ def scopes(text: str, position: int) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def directives(text: str) -> list[Directive]:
-    joined = COMMENT_OR_STRING.sub(lambda found: " " * len(found[0]) if found[0][0] == "/" else found[0], text)
+    joined = COMMENT_OR_STRING.sub(lambda m: " " * len(m[0]) if m[0][0] == "/" else m[0].replace("\n", " "), text)
     return [
         Directive(re.findall(r"#\s*(\w*)", line[0])[0], *line.span(), line[0]) for line in DIRECTIVE.finditer(joined)
     ]

@@ -24,11 +24,12 @@ def open_device(problem: Problem, selector: str, options: DeviceOptions) -> Devi
 
 
 def open_compiler(program: Program, device: DeviceInfo, load_problem: ProblemLoader | None = None) -> Compiler:
+    from ktui.devices.cuda.compiling.compiler import CudaCompiler
     from ktui.devices.cuda.compiling.host_code_fallback import ProgramCompiler
 
-    return ProgramCompiler(program, device)
+    return ProgramCompiler(program, CudaCompiler(program.launches, device))
 
 
 def compile_target(problem: Problem, arch: str | None) -> DeviceInfo:
-    own = (launch.arch for launch in problem.launches if isinstance(launch, Cuda) and launch.arch)
+    own = filter(None, (launch.own_arch() for launch in problem.launches if isinstance(launch, Cuda)))
     return nominal_device(arch or next(own, DEFAULT_ARCH))

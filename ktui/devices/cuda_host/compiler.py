@@ -19,9 +19,10 @@ from ktui.core.states import Status
 from ktui.devices import compile_cache
 from ktui.devices.cuda.compiling import compiler_output
 from ktui.devices.cuda.compiling.cubin_cache import INTERRUPTED, choose_toolchains
+from ktui.devices.cuda.compiling.host_code_fallback import ProgramCompiler
 from ktui.devices.cuda.find_tools import toolkit_program, wheel_folders
 from ktui.devices.cuda.limits import runs_on, with_arch_features
-from ktui.devices.source.compiler import SourceCompiler, run_compiler
+from ktui.devices.source.compiler import run_compiler
 from ktui.devices.source.generate_source import Source
 
 LIBRARY, LOG = "launcher.so", "build.log"
@@ -44,7 +45,7 @@ STREAM = re.compile(r"cudaStream_t|CUstream|(?:struct )?CUstream_st\*")
 OWN_ARCH = re.compile(r"--?(?:arch|gpu-architecture|gencode|generate-code)\b")
 
 
-class LauncherCompiler(SourceCompiler):
+class LauncherCompiler(ProgramCompiler):
     def __init__(self, program: Program, device: DeviceInfo) -> None:
         super().__init__(program, _Nvcc(program, device), PRELUDE)
 

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ktui.core.device_info import Build, DeviceInfo
+from ktui.core.device_info import Build, DeviceInfo, Parameter, Signature
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.failure import clip
 from ktui.core.problem.kernel import OpenCL
@@ -25,6 +25,9 @@ from ktui.devices.source.compiler import first_error
 from ktui.devices.source.generate_source import Source
 
 BINARY, FACTS, SOURCE = "program.bin", "facts.json", "kernel.cl"
+FORMAT = 2
+LOCAL = "local"
+"""The kind of a parameter that points to __local memory."""
 REBUILD = (
     "import sys, pyopencl as cl; cl.Program(cl.create_some_context(), open(sys.argv[1]).read()).build(sys.argv[2:])"
 )
@@ -63,6 +66,7 @@ class DriverCompiler:
             digest=compile_cache.digest(geometry, symbols, *((folder / BINARY).read_bytes() for folder in folders)),
             metrics=metrics,
             command=command,
+            signatures=[Signature(fact["kinds"] and [Parameter(kind=k) for k in fact["kinds"]]) for fact in facts],
         )
 
     def listings(self, sources: Sequence[Source]) -> dict[str, str]:
@@ -116,30 +120,41 @@ class DriverCompiler:
             # The warnings only announce that there is a log.
             with warnings.catch_warnings(action="ignore"), _without_spaces(source.include_folders) as folders:
                 try:
-                    program.build(_options(source, folders))
+                    program.build([*_options(source, folders), "-cl-kernel-arg-info"])
                 except cl.Error as error:
                     log = program.get_build_info(device, cl.program_build_info.LOG)
                     raise compile_cache.CompileFailed(log, first_error(log) or error_name(error)) from None
             if function not in (names := program.kernel_names.split(";")):
                 hint = did_you_mean(function, filter(None, names))
                 raise compile_cache.CompileFailed("", f"the source defines no __kernel {function}. {hint}".strip())
-            ask, about = cl.Kernel(program, function).get_work_group_info, cl.kernel_work_group_info
+            kernel = cl.Kernel(program, function)
+            ask, about = kernel.get_work_group_info, cl.kernel_work_group_info
             facts = {
                 "shared_bytes": ask(about.LOCAL_MEM_SIZE, device),
                 "private_bytes": ask(about.PRIVATE_MEM_SIZE, device),
                 "work_group_size": ask(about.WORK_GROUP_SIZE, device),
+                "kinds": _parameter_kinds(kernel),
                 "log": program.get_build_info(device, cl.program_build_info.LOG),
             }
             (folder / FACTS).write_text(json.dumps(facts))
             (folder / BINARY).write_bytes(program.binaries[0])
 
-        key = compile_cache.digest(text, source.digest, function, source.launch.flags, info.name, info.driver)
+        key = compile_cache.digest(FORMAT, text, source.digest, function, source.launch.flags, info.name, info.driver)
         return compile_cache.entry(key, fill)
 
     def _command(self, source: Source) -> str:
         file = compile_cache.text_file(SOURCE, source.text)
         quoted = [f'"{folder}"' if " " in folder else folder for folder in source.include_folders]
         return shlex.join([sys.executable, "-c", REBUILD, str(file), *_options(source, quoted)])
+
+
+def _parameter_kinds(kernel: Any) -> list[str] | None:
+    cl = pyopencl()
+    try:
+        spaces = [kernel.get_arg_info(index, cl.kernel_arg_info.ADDRESS_QUALIFIER) for index in range(kernel.num_args)]
+    except cl.Error:
+        return None
+    return [LOCAL if space == cl.kernel_arg_address_qualifier.LOCAL else "" for space in spaces]
 
 
 def _options(source: Source, folders: Sequence[str]) -> list[str]:

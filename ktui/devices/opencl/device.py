@@ -1,5 +1,6 @@
 """The OpenCL device: it opens a command queue, allocates buffers, and runs and times schedules."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from ktui.core.problem.kernel import OpenCL
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
+from ktui.devices.opencl.compiler import LOCAL
 from ktui.devices.opencl.platform import error_name, pyopencl
 from ktui.devices.protocol import Argument, Arguments, Bytes, DeviceWithBuffers, KernelFailure, Launcher, Placed, Sample
 
@@ -90,7 +92,9 @@ class OpenCLDevice(DeviceWithBuffers):
 
     def load(self, program: Program, build: Build, config: Config, fields: Fields, arguments: Arguments) -> Launcher:
         launches = OpenCLLauncher(self._commands, self._flush)
-        for launch, binary, symbol in zip(program.launches, build.binaries, build.symbols, strict=True):
+        for launch, binary, symbol, signature in zip(
+            program.launches, build.binaries, build.symbols, build.signatures, strict=True
+        ):
             assert isinstance(launch, OpenCL)
             failure = _as_failure(Status.COMPILE_ERROR, "the driver refuses its own binary")
             with failure, warnings.catch_warnings(action="ignore"):
@@ -100,12 +104,17 @@ class OpenCLDevice(DeviceWithBuffers):
             if kernel.num_args != len(names):
                 reason = f"{launch.function} takes {kernel.num_args} arguments but is given {len(names)}"
                 raise KernelFailure(Status.LAUNCH_ERROR, f"{reason} ({', '.join(names)})")
-            values = [_value(name, arguments[name]) for name in names]
+            local = {index for index, parameter in enumerate(signature.parameters or ()) if parameter.kind == LOCAL}
+            values = [_value(name, arguments[name], index in local) for index, name in enumerate(names)]
             for index, (name, value) in enumerate(zip(names, values, strict=True)):
                 with _as_failure(
                     Status.LAUNCH_ERROR, f"{name} does not match parameter {index + 1} of {launch.function}"
                 ):
                     kernel.set_arg(index, value)
+            used = kernel.get_work_group_info(self._cl.kernel_work_group_info.LOCAL_MEM_SIZE, self._device)
+            if used > (most := self.info.limits["local_memory_bytes"]):
+                reason = f"{used:,} bytes of local memory are more than the device's {most:,}"
+                raise KernelFailure(Status.LAUNCH_ERROR, reason)
             grid, block = launch.geometry(config, fields)
             dimensions = max(len(launch.grid), len(launch.block))
             items = tuple(groups * size for groups, size in zip(grid, block, strict=True))
@@ -175,10 +184,12 @@ class OpenCLLauncher:
         return events
 
 
-def _value(name: str, argument: Argument) -> Any:
+def _value(name: str, argument: Argument, is_local: bool) -> Any:
     if isinstance(argument, np.generic):
         return argument.tobytes()
     assert isinstance(argument, Placed) and isinstance(argument.buffer, OpenCLBuffer)
+    if is_local:
+        return pyopencl().LocalMemory(max(math.prod(argument.shape) * argument.dtype.itemsize, 1))
     with _as_failure(Status.LAUNCH_ERROR, f"OpenCL cannot point at the start of the view {name}; pass its whole array"):
         return argument.buffer.handle.get_sub_region(argument.offset, argument.buffer.size - argument.offset)
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from ktui.core.name_lookup import declarations, definitions, directives
-from ktui.core.problem.kernel import SourceLaunch
+from ktui.core.name_lookup import code_only, declarations, definitions, directives
+from ktui.core.problem.kernel import OpenCL, SourceLaunch
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields, defines
 from ktui.devices import compile_cache
@@ -22,6 +22,7 @@ TAKEN_OVER = "KTUI_OWN_"
 """Prefix of the mark that the source has itself defined or undefined a knob, which ktui then leaves alone."""
 LAYOUT = 3
 FLOAT_LITERAL = re.compile(r"[(\s-]*(?:\d*\.\d*|\d+(?=[eE]))(?:[eE][-+]?\d+)?([fF]?)[)\s]*")
+QUOTED_FILE = re.compile(r'\s*(R"(\w*)\().*(\)\2";?)\s*', re.DOTALL)
 OWN_MACRO = re.compile(r"\s*#\s*(?:define|undef)(?:\s|\\\n)+(\w+)")
 
 
@@ -94,6 +95,8 @@ def units(program: Program) -> list[Unit]:
     key = compile_cache.digest("sources", LAYOUT, program.files, program.knobs, folders, overrides)
 
     texts = {path: _overridden(text, overrides) for path, text in program.files.items()}
+    if isinstance(program.launches[0], OpenCL):
+        texts = {path: _unquoted(text) for path, text in texts.items()}
     redefined = {own[1] for text in texts.values() for d in directives(text) if (own := OWN_MACRO.match(d.text))}
     redefined &= set(program.knobs)
 
@@ -130,6 +133,13 @@ def units(program: Program) -> list[Unit]:
 def _first_line(path: str) -> str:
     """Names the user's file in messages. gcc quotes lines from the file so named, and a copy's lines have moved."""
     return '#line 1 "{}"\n'.format(re.sub(r'[\\"\n]', "_", path))
+
+
+def _unquoted(text: str) -> str:
+    """The code in a file that is all one C++ raw string, as OpenCL kernels are kept for a host program to #include."""
+    if not (found := QUOTED_FILE.fullmatch(code_only(text))):
+        return text
+    return text[: found.start(1)] + text[found.end(1) : found.start(3)] + text[found.end(3) :]
 
 
 def _overridden(text: str, names: Sequence[str]) -> str:

@@ -7,7 +7,9 @@ from functools import cache
 
 from ktui.core.name_lookup import code_only, definitions, scopes, unqualified
 
-QUALIFIERS = re.compile(r"\b(?:__)?(?:const|volatile|restrict|register|struct|global|constant|grid_constant)(?:__)?\b")
+QUALIFIERS = re.compile(
+    r"\b(?:__)?(?:const|volatile|restrict|register|struct|global|local|constant|grid_constant)(?:__)?\b"
+)
 TYPE_WORDS = {"unsigned", "signed", "char", "short", "int", "long", "float", "double", "_Complex", "complex"}
 DEEPEST_ALIAS = 8
 

@@ -1,10 +1,11 @@
 """Splitting C++ source into its declarations at namespace scope, without preprocessing it."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from ktui.core.name_lookup import DIRECTIVE
+from ktui.core.problem.kernel import IDENTIFIER
 
 DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)((?:\\\n|[^\n])*)", re.MULTILINE)
 """Matches a macro's name and its body."""
@@ -56,6 +57,24 @@ def top_level(code: str, macros: Mapping[str, str]) -> Iterator[Declaration]:
             if text == ";" or _ends_without_semicolon(found, text, following, macros):
                 yield found
                 start = None
+
+
+def macro_bodies(codes: Iterable[str]) -> dict[str, str]:
+    """Each macro's bodies, from whichever branch of an `#if`."""
+    macros: dict[str, str] = {}
+    for name, body in (macro for code in codes for macro in DEFINE.findall(code)):
+        macros[name] = f"{macros.get(name, '')} {body}"
+    return macros
+
+
+def expanded(text: str, macros: Mapping[str, str]) -> str:
+    """`text`, followed by the bodies of all the macros that it leads to."""
+    parts, seen = [text], set[str]()
+    for part in parts:
+        names = {name for name in IDENTIFIER.findall(part) if name in macros} - seen
+        seen |= names
+        parts += (macros[name] for name in sorted(names))
+    return " ".join(parts)
 
 
 def _ends_without_semicolon(found: Declaration, last: str, following: str, macros: Mapping[str, str]) -> bool:

@@ -5,11 +5,24 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import pairwise
 
 from ktui.core.expression import parse
-from ktui.core.name_lookup import Place, code_only, conditionals, declarations, definitions, is_conditional, scopes
-from ktui.core.problem.kernel import Cuda
+from ktui.core.name_lookup import (
+    Directive,
+    Place,
+    code_only,
+    conditionals,
+    declarations,
+    definitions,
+    is_conditional,
+    scopes,
+)
+from ktui.core.problem.kernel import IDENTIFIER, Cuda
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Value
 
+DEFINED_TEST = re.compile(
+    r"\s*#\s*(?:el)?if(?:def|(?P<ndef>ndef)|\s*(?P<not>!)?\s*defined)[\s(]+(?!_|CUDA|CL_|cl_)(?P<name>\w+)[\s)]*"
+)
+"""Not of a name that the compiler may define."""
 RUN_TIME_VALUE = re.compile(r"\b(?!true\b|false\b|sizeof\b)[a-z_]\w*")
 """A lower-case name in a `const`'s value is most likely a parameter or a built-in such as `blockDim`."""
 
@@ -24,7 +37,8 @@ def unused_knob_warnings(
     geometry = {name for launch in program.launches for text in launch.expressions() for name in parse(text).names}
     indirect = {*geometry, *in_arguments, *(name for launch in program.launches for name in launch.flag_names())}
     varying = (name for name, values in knobs.items() if len(values) > 1 and name not in direct)
-    return [warning for name in varying if (warning := next(_warnings(program, name, name in indirect), ""))]
+    unused = [warning for name in varying if (warning := next(_warnings(program, name, name in indirect), ""))]
+    return [*program.warnings, *unused]
 
 
 def _warnings(program: Program, name: str, acts_otherwise: bool) -> Iterator[str]:
@@ -33,8 +47,10 @@ def _warnings(program: Program, name: str, acts_otherwise: bool) -> Iterator[str
     for found in own:
         line = files[found.place.path].split("\n")[found.place.line - 1]
         is_constant = re.search(r"#|constexpr|using|typedef", line) or not RUN_TIME_VALUE.search(found.value)
+        if "#" not in line and _template_parameters(files[found.place.path]) & {*IDENTIFIER.findall(found.value)}:
+            continue
         siblings = [other.place.position for other in own if other.place.path == found.place.path]
-        is_certain = _is_certain(files[found.place.path], found.place.position, siblings)
+        is_certain = _is_certain(program, found.place, siblings)
         if is_constant and is_certain and not _is_host_code(program, found.place):
             yield (
                 f"{found.place} sets {name} to {' '.join(found.value.split())}, so the knob {name} does not change the "
@@ -56,14 +72,38 @@ def _warnings(program: Program, name: str, acts_otherwise: bool) -> Iterator[str
         yield f"{useless} the source only asks whether it is defined, as it always is. Test it with `#if {name}`."
 
 
-def _is_certain(text: str, position: int, siblings: Collection[int]) -> bool:
-    """Whether a definition lies in no `#if`, or in the `#else` of an outermost one with a sibling in every branch."""
-    around = [chain for chain in conditionals(text) if chain[0].start < position < chain[-1].start]
-    if not around:
+def _template_parameters(text: str) -> set[str]:
+    lists = re.findall(r"\btemplate\s*<([^<>]*>?)", code_only(text))
+    return {name for names in lists for name in re.findall(r"\w\s+(\w+)\s*[,=>]", names)}
+
+
+def _is_certain(program: Program, place: Place, siblings: Collection[int]) -> bool:
+    """Whether each `#if` around a definition is known to lead to it, or has a sibling in every branch."""
+    for chain in reversed(conditionals(program.files[place.path])):
+        if not chain[0].start < place.position < chain[-1].start:
+            continue
+        if chain[-2].word == "else" and all(any(a.end < at < b.start for at in siblings) for a, b in pairwise(chain)):
+            return chain[-2].end < place.position
+        *earlier, own = (_holds(program, test, place) for test in chain if test.start < place.position)
+        if not own or any(holds is not False for holds in earlier):
+            return False
+    return True
+
+
+def _holds(program: Program, test: Directive, place: Place) -> bool | None:
+    """The result of a test whether a name is defined, where nothing but the line at `place` defines it; else None."""
+    if test.word == "else":
         return True
-    last = around[-1][-2]
-    covered = (any(a.end < at < b.start for at in siblings) for a, b in pairwise(around[-1]))
-    return last.word == "else" and last.end < position and all(covered)
+    if not (found := DEFINED_TEST.fullmatch(test.text)):
+        return None
+    name = found["name"]
+    macros = (word for k in program.launches for word in (program.knobs if k.defines is None else k.defines))
+    is_given = name in macros or any(
+        re.search(rf"{name}|^(?:-D)?\{{", flag) for k in program.launches for flag in k.flags
+    )
+    if is_given or any(other.place != place for other in definitions(name, program.files)):
+        return None
+    return bool(found["ndef"] or found["not"])
 
 
 def _takes_effect(program: Program, place: Place) -> bool:

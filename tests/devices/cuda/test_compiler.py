@@ -211,6 +211,7 @@ def test_listings(compiler_of):
         (structs.replace(SM_80, driver="CUDA 11.4"), {}, r"driver \(CUDA 11.4\) is older than the compiler"),
         (structs.replace(SM_80, driver="CUDA 12.4"), {"compiler": "nvrtc"}, "install_cuda.py --cuda 12"),
         (nominal_device("sm_70"), {"compiler": "nvrtc"}, "but not for sm_70.*install_cuda.py --cuda 12"),
+        (SM_80, {"flags": "-arch sm_90"}, "built for sm_90, which does not run on sm_80"),
         (SM_80, {"arch": "sm_90a"}, "built for sm_90a, which does not run on sm_80"),
     ],
 )

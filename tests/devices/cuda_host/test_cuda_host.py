@@ -107,6 +107,23 @@ def test_a_launcher_that_calls_cub(tmp_path):
     assert isinstance(result := Harness(problem).measure(T=64), Timing), result
 
 
+def test_a_launcher_fills_a_struct_for_an_extension_whose_headers_are_missing(tmp_path):
+    (tmp_path / "extension.cu").write_text(
+        """#include <torch/extension.h>
+        #include <cudnn_absent.h>
+        struct Job { void* y; float value; };
+        __global__ void fill(Job job) { ((float*)job.y)[threadIdx.x] = job.value; }
+        static float chosen = 3;
+        void start(Job job) { job.value = chosen; fill<<<1, 4>>>(job); C10_CUDA_KERNEL_LAUNCH_CHECK(); }
+        void start(torch::Tensor y) { start(Job{y.data_ptr()}); }
+        PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("start", &start); }"""
+    )
+    (tmp_path / "launch.cu").write_text('#include "extension.cu"\nvoid launch(float* y) { start(Job{y}); }')
+    kernel, args = ktui.CudaHost("launch.cu", "launch"), lambda rng: {"y": ktui.Output(4)}
+    problem = ktui.Problem(kernel, {"V": [0]}, args, reference=lambda: np.full(4, 3), folder=tmp_path)
+    assert isinstance(result := Harness(problem).measure(V=0), Timing), result
+
+
 def test_a_plain_kernel_is_the_reference(tmp_path):
     (tmp_path / "fill.cu").write_text(FILL)
     (problem := tmp_path / "p.py").write_text(

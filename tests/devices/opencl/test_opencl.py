@@ -85,6 +85,26 @@ def test_a_launch_that_disagrees_with_its_kernel(make, changes, status, words):
     assert words in failure.reason
 
 
+def test_a_kernel_in_a_raw_string_gets_local_memory_from_a_scratch(make, tmp_path):
+    (tmp_path / "common.cl").write_text('R"(\n#define SHARED __local\n)";')
+    (tmp_path / "k.cl").write_text(
+        '// For the host to include.\nR"(\n__kernel void k(__global float* out, SHARED float* room) {\n'
+        "room[get_local_id(0)] = get_group_id(0); barrier(CLK_LOCAL_MEM_FENCE); out[get_global_id(0)] = room[0]; }\n"
+        ')"\n'
+    )
+
+    def measure(room):
+        kernel = ktui.OpenCL("k.cl", "k", "-include common.cl", block=2, grid=2)
+        args = {"out": ktui.Output(4), "room": room}
+        problem = ktui.Problem(kernel, {"N": [2]}, lambda rng: args, reference=lambda: [0, 0, 1, 1], folder=tmp_path)
+        return Harness(problem).measure(N=2)
+
+    assert isinstance(measure(ktui.Scratch("N")), Timing)
+    assert "is no ktui.Scratch, but parameter 2 of k is __local memory" in measure(np.zeros(2, np.float32)).reason
+    most = describe(all_devices()[0]).limits["local_memory_bytes"]
+    assert "more than the device's" in measure(ktui.Scratch(most)).reason
+
+
 def test_a_compile_error_has_listings_and_a_command_that_repeats_it(make):
     compiler, config = Harness(make()).compiler, {"BLOCK": 8, "WORDS": -1}
     build, listings = compiler.build(config, {}), compiler.listings(config, {})

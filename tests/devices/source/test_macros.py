@@ -105,6 +105,7 @@ def test_what_one_schedule_declares_is_still_a_macro_for_another(program):
         ("namespace a { namespace b { __global__ void k() {} } }", {}, "name it a::b::k"),
         ("#include <c10/Macros.h>\n#ifdef C10_WARP\n__global__ void k() {}\n#endif", {}, "depends on C10_WARP"),
         ("__global__ void k() {}", {"flags": ["--maxrregcount={BN}"]}, "is no knob or shape field. Did you mean BM?"),
+        ("#include <torch/all.h>\n__global__ void k() { gpuAdd(); }", {}, "missing, as torch/all.h is, add its folder"),
         ('#include "config.h"\n__global__ void k() {}', {}, "add its folder to `includes`"),
     ],
 )
@@ -131,7 +132,12 @@ def test_another_error_beside_a_clash_is_the_one_reported(program):
         ("#ifdef HIP\n#define BM 8\n#else\n#define BM 4\n#endif\nint a[BM];", {"block": "BM"}, "k.cu:4 sets BM to 4"),
         ("#if A\n#define BM 8\n#elif B\n#else\n#define BM 4\n#endif\nint a[BM];", {}, None),
         ("#ifndef BM\n#if A\n#define BM 8\n#else\n#define BM 4\n#endif\n#endif\nint a[BM];", {}, None),
-        ("#ifndef TUNING\n#define BM 16\n#endif\nint a[BM];", {}, None),
+        ("#ifndef TUNING\n#define BM 16\n#endif\nint a[BM];", {"flags": "-DTUNING"}, None),
+        ("#ifndef TUNING\n#define BM 16\n#endif\nint a[BM];", {}, "k.cu:2 sets BM to 16"),
+        ("#ifndef BM\n#define BM 16\n#endif\nint a[BM];", {"block": "BM", "defines": []}, "k.cu:2 sets BM to 16"),
+        ("#ifndef __CUDACC__\n#define BM 16\n#endif\nint a[BM];", {}, None),
+        ("#ifndef FAST\n#define FAST\n#endif\n#if SMALL\n#define BM 16\n#endif\nint a[BM];", {}, None),
+        ("template <int Rows> struct Tile { static constexpr int BM = Rows; };", {"block": "BM"}, None),
         ("__global__ void k() { const int BM = blockDim.x; }", {"block": "BM"}, None),
         ("namespace n { void launch() { if (1) { const int BM = 256; } } }", {"block": "BM"}, None),
     ],
@@ -139,6 +145,21 @@ def test_another_error_beside_a_clash_is_the_one_reported(program):
 def test_a_knob_that_cannot_change_the_code_is_named(program, source, launch, said):
     warnings = unused_knob_warnings(program(source, **launch), {"BM": [1, 2]}, [])
     assert [said in warning for warning in warnings] == [True] * bool(said)
+
+
+@pytest.mark.parametrize(
+    ("source", "launch", "warns"),
+    [
+        ("#ifndef rows\n#define rows 9\n#endif\n#define LAST (rows - 1)\nvoid k(int* y) { y[LAST] = 0; }", {}, True),
+        ("#ifndef rows\n#define rows 9\n#endif\nvoid k(int* y) { y[rows] = 0; }", {"defines": "rows"}, False),
+        ("#define rows 7\nvoid k(int* y) { y[rows] = 0; }", {}, False),
+        ("#define rows 9\nvoid k(int* y, int n) { y[n] = 0; }\nint main() { k(0, rows); }", {}, False),
+        ("const int rows = 9;\nvoid k(int* y, int rows) { y[rows] = 0; }", {}, False),
+    ],
+)
+def test_a_size_that_the_kernel_fixes_at_another_value_is_named(program, source, launch, warns):
+    warnings = unused_knob_warnings(program(source, **launch), {}, [])
+    assert ["k.cu:2 sets rows to 9" in warning and "rows=7" in warning for warning in warnings] == [True] * warns
 
 
 @pytest.mark.parametrize(
@@ -266,4 +287,14 @@ def test_nvrtc_takes_the_standard_traits_and_limits(program, headers):
 
 def test_nvrtc_takes_the_flags_of_an_extensions_build(program):
     flags = ["-O3", "-res-usage", "--expt-relaxed-constexpr", "--expt-extended-lambda"]
+    flags += ["-gencode", "arch=compute_70,code=sm_70", "-gencode=arch=compute_90,code=sm_90", "-arch=native"]
     assert stored(program("__global__ void k(int* y) { *y = BM; }", flags=flags), BM=48) == {48}
+
+
+def test_a_raw_string_or_a_renamed_kernel_does_not_confuse_the_removal_of_host_code(program):
+    source = """#include <torch/all.h>
+    #define NAME k
+    const char* help() { return R"doc(1) fill, 2) }
+    #if)doc"; }
+    __global__ void NAME(int* y) { *y = BM; }"""
+    assert stored(program(source), BM=48) == {48}

@@ -1,8 +1,10 @@
 """Compiling a CUDA schedule to cubins, and pruning it if it exceeds the GPU's limits. No CUDA context is needed."""
 
 import math
+import re
 import subprocess
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from ktui.core.device_info import Build, DeviceInfo, Parameter, Signature
@@ -21,6 +23,7 @@ from ktui.devices.cuda.limits import Limits, cluster_fault, runs_on, with_arch_f
 from ktui.devices.source.generate_source import Source
 
 DISASSEMBLERS = {"nvdisasm": "--print-code", "cuobjdump": "--dump-sass"}
+TARGET = re.compile(r"--?(?:arch|gpu-architecture|gencode|generate-code)(=.*)?")
 
 
 class Geometry(NamedTuple):
@@ -41,13 +44,13 @@ class CudaCompiler:
     def __init__(self, launches: Sequence[SourceKernel], device: DeviceInfo) -> None:
         self._launches = [launch for launch in launches if isinstance(launch, Cuda)]
         self._limits, self._device = Limits(**device.limits), device
-        self._archs = [launch.arch or with_arch_features(device.arch) for launch in self._launches]
+        self._archs = [launch.own_arch() or with_arch_features(device.arch) for launch in self._launches]
         self._toolchains: list[list[Toolchain]] = []
         for launch, arch in zip(self._launches, self._archs, strict=True):
             if not runs_on(arch, device.arch):
                 raise InputError(
                     f"{launch.function} is built for {arch}, which does not run on {device.arch}. "
-                    "Remove `arch` from the problem's kernel, or use another GPU."
+                    "Remove `arch`, or the flag -arch, from the problem's kernel, or use another GPU."
                 )
             self._toolchains.append(choose_toolchains(launch.compiler, arch, device))
         self.identity = " or ".join(dict.fromkeys(t.identity for toolchains in self._toolchains for t in toolchains))
@@ -103,7 +106,13 @@ class CudaCompiler:
         """
         functions = [as_expression(source.launch.function) for source in sources]
         recipes = [
-            (unrolling_source(source), arch, tuple(source.launch.flags), source.include_folders, launch.compiler)
+            (
+                unrolling_source(source),
+                arch,
+                _without_targets(source.launch.flags),
+                source.include_folders,
+                launch.compiler,
+            )
             for source, launch, arch in zip(sources, self._launches, self._archs, strict=True)
         ]
         compiled = []
@@ -136,3 +145,11 @@ class CudaCompiler:
             "shared_bytes": max(shared_bytes for _, _, shared_bytes in needs),
             "occupancy": min(self._limits.occupancy(*need) for need in needs),
         }
+
+
+def _without_targets(flags: Sequence[str]) -> tuple[str, ...]:
+    """A project's flags list the GPUs that it ships for. A schedule is built for one, which its request names."""
+    pairs = pairwise(["", *flags])
+    return tuple(
+        flag for before, flag in pairs if not TARGET.fullmatch(flag) and ("=" in before or not TARGET.fullmatch(before))
+    )

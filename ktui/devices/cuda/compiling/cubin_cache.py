@@ -101,7 +101,8 @@ def compile_cubin(request: Request, toolchains: list[Toolchain]) -> Cubin:
             break
         second = _cached(request, toolchain)
         # An nvcc that fails before it reads the source, as with no host compiler, has nothing to add.
-        if second.facts.entries or any(p.search(second.facts.log) for p in (SAME_WITH_ANY_COMPILER, LOCATED_ERROR)):
+        is_telling = any(p.search(second.facts.log) for p in (SAME_WITH_ANY_COMPILER, LOCATED_ERROR))
+        if second.facts.entries or is_telling or "unrecognized option" in result.facts.log:
             result = second
     return result
 

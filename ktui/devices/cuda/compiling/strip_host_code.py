@@ -1,34 +1,38 @@
-"""Cutting a CUDA program down to the device code that its kernels need.
+"""Cutting a CUDA program down to the code that its kernels, or its launchers, need.
 
 Kernels often share a file with host code that needs PyTorch, cuBLAS or the C++ library. Line numbers stay as they were.
 """
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 
 from msgspec import structs
 
 from ktui.core.name_lookup import DIRECTIVE, code_only
-from ktui.core.problem.kernel import IDENTIFIER
+from ktui.core.problem.kernel import IDENTIFIER, CudaHost
 from ktui.core.problem.program import Program
 from ktui.devices.cuda.compiling.stand_in_headers import CUDA_VERSION
 from ktui.devices.cuda.compiling.torch_scalars import TORCH_SCALAR, torch_scalars
 from ktui.devices.source.read_sources import INCLUDE, forced_headers
-from ktui.devices.source.top_level_declarations import DEFINE, Declaration, top_level
+from ktui.devices.source.top_level_declarations import DEFINE, Declaration, expanded, macro_bodies, top_level
 
+FRAMEWORK_HEADERS = re.compile(
+    r"(?:torch|ATen|c10|THC?|pybind11|nanobind|tensorflow|numpy|opencv2?|gtest|benchmark|nvbench|boost|GL)/.*"
+    r"|(?:helper_(?:cuda|functions|timer|string|image)|Python|mpi|windows)\.h"
+)
+LIBRARY_HEADERS = re.compile(r"(cublas|cudnn|cufft|cusparse|cusolver|curand|nccl|nvml|nvtx)[\w/]*\.h(?:pp)?")
+"""Not in the compiler's wheels, and often included for the sake of other code. They stay where the code names them."""
 HOST_HEADERS = re.compile(
-    r"(?:torch|ATen|c10|THC?|pybind11|nanobind|tensorflow|numpy|opencv2?|gtest|benchmark|nvbench|nvtx3|boost|sys|GL)/.*"
+    rf"{FRAMEWORK_HEADERS.pattern}|(?:nvtx3|sys)/.*"
     r"|(?:cublas\w*|cudnn\w*|cufft\w*|cusparse\w*|cusolver\w*|curand|nccl|nvml|nvToolsExt\w*|cuda_profiler_api)\.h"
-    r"|(?:helper_(?:cuda|functions|timer|string|image)|Python|omp|mpi|pthread|unistd|getopt|fcntl|time|string)\.h"
-    r"|(?:cuda_runtime(?:_api)?|device_launch_parameters|malloc|memory|errno|ctype|signal|stdarg|windows)\.h"
+    r"|(?:omp|pthread|unistd|getopt|fcntl|time|string)\.h"
+    r"|(?:cuda_runtime(?:_api)?|device_launch_parameters|malloc|memory|errno|ctype|signal|stdarg)\.h"
     r"|thrust/(?:host|device)_vector\.h|(?:io|f|s|i|o)stream|iomanip|string(?:_view)?|cstring|ctime|chrono|random|vector"
     r"|(?:unordered_)?(?:map|set)|list|deque|queue|stack|memory|thread|mutex|stdexcept|exception|filesystem|optional"
 )
 """Headers that only host code has a use for. Any other that is missing may configure the kernel, and stays an error."""
-CURAND_HEADERS = re.compile(r"curand\w+\.h")
-"""Device code, but not in the compiler's wheels, and often included for the sake of another kernel."""
 HOST_LIBRARIES = "(?:at|c10|torch|py|pybind11|cv|tensorflow|boost)"
 HOST_NAMESPACES = re.compile(rf"\b{HOST_LIBRARIES}\s*::|\bnamespace\s+{HOST_LIBRARIES}\b")
 HOST_MACRO_TEST = re.compile(
@@ -51,7 +55,7 @@ IMPLIED_HEADERS = {
 }
 """Headers to add when the code matches a pattern, because the removed host headers would have included them."""
 VERSIONS = f"#ifndef CUDART_VERSION\n#define CUDART_VERSION {CUDA_VERSION}\n#endif\n#include <cuda.h>\n"
-MATH_CONSTANTS = {
+IMPLIED_MACROS = {
     "M_E": "2.7182818284590452354",
     "M_LOG2E": "1.4426950408889634074",
     "M_LN2": "0.69314718055994530942",
@@ -63,30 +67,39 @@ MATH_CONSTANTS = {
     "M_2_SQRTPI": "1.12837916709551257390",
     "M_SQRT2": "1.41421356237309504880",
     "M_SQRT1_2": "0.70710678118654752440",
+    "C10_WARP_SIZE": "32",
+    # ktui itself looks for the error that a launcher leaves behind.
+    **dict.fromkeys(("C10_CUDA_CHECK(call)", "AT_CUDA_CHECK(call)", "checkCudaErrors(call)"), "((void)(call))"),
+    **dict.fromkeys(("C10_CUDA_KERNEL_LAUNCH_CHECK()", "getLastCudaError(message)"), "((void)0)"),
 }
 
 
 def device_code(program: Program, mentioned: Collection[str]) -> Program:
-    """`program` with only what its launches, and these other names, can reach on the device."""
+    """`program` with only what its launches, and these other names, can reach; on the host too, from a launcher."""
+    on_host = isinstance(program.launches[0], CudaHost)
     codes = {path: code_only(text) for path, text in program.files.items()}
-    macros: dict[str, str] = {}
-    for name, body in (macro for code in codes.values() for macro in DEFINE.findall(code)):
-        macros[name] = f"{macros.get(name, '')} {body}"
+    macros = macro_bodies(codes.values())
     found = [(path, declaration) for path, code in codes.items() for declaration in top_level(code, macros)]
     roots = [*mentioned, *(word for launch in program.launches for word in (launch.function, *launch.flags))]
     texts = {key: codes[key[0]][key[1].start : key[1].end] for key in found}
-    kept = _reachable(texts, macros, " ".join(roots))
-    kept_code = _expanded(" ".join([*roots, *(texts[key] for key in kept)]), macros)
-    if TORCH_SCALAR.search(kept_code):
+    kept = _reachable(texts, macros, " ".join(roots), on_host)
+    kept_code = expanded(" ".join([*roots, *(texts[key] for key in kept)]), macros)
+    if on_host or TORCH_SCALAR.search(kept_code):
         # The kernel uses PyTorch's 16-bit floats, so the overloads for them are device code too.
         texts = {key: TORCH_SCALAR.sub(r"\1", text) for key, text in texts.items()}
         bare_macros = {name: TORCH_SCALAR.sub(r"\1", body) for name, body in macros.items()}
-        kept = _reachable(texts, bare_macros, " ".join(roots))
-        kept_code = _expanded(" ".join([*roots, *(texts[key] for key in kept)]), macros)
-    files, unused = {}, [HOST_HEADERS] if re.search(r"(?i)\bcurand", kept_code) else [HOST_HEADERS, CURAND_HEADERS]
+        kept = _reachable(texts, bare_macros, " ".join(roots), on_host)
+        kept_code = expanded(" ".join([*roots, *(texts[key] for key in kept)]), macros)
+
+    def is_unused(header: str) -> bool:
+        library = LIBRARY_HEADERS.fullmatch(header)
+        is_unnamed = library and not re.search(rf"(?i)\b{library[1]}", kept_code)
+        return bool(is_unnamed or (FRAMEWORK_HEADERS if on_host else HOST_HEADERS).fullmatch(header))
+
+    files = {}
     for path, text in program.files.items():
         dropped = [declaration for its, declaration in found if its == path and (path, declaration) not in kept]
-        files[path] = _without_headers(_without(text, codes[path], dropped), unused)
+        files[path] = _without_headers(_without(text, codes[path], dropped), is_unused)
     return structs.replace(program, files=files)
 
 
@@ -97,10 +110,10 @@ def holds_line(program: Program, name: str, line: int) -> bool:
 
 
 def _reachable(
-    texts: Mapping[tuple[str, Declaration], str], macros: Mapping[str, str], roots: str
+    texts: Mapping[tuple[str, Declaration], str], macros: Mapping[str, str], roots: str, on_host: bool
 ) -> set[tuple[str, Declaration]]:
     counts = Counter(name for _, declaration in texts for name in declaration.names)
-    waiting = {key: text for key, text in texts.items() if _is_device_code(key[1], text, macros, counts)}
+    waiting = {key: text for key, text in texts.items() if _may_stay(key[1], text, macros, counts, on_host)}
     kept, reached, pastes = set(), set[str](), False
     fresh = [roots]
     while fresh:
@@ -108,6 +121,7 @@ def _reachable(
         reached |= names
         fresh = [macros[name] for name in names if name in macros]
         pastes = pastes or any("##" in body for body in fresh)  # The names that those make cannot be known.
+        reached |= {name for name, body in macros.items() if body.strip() in names}  # As in #define NAME k.
         needed = [key for key, text in waiting.items() if pastes or key[1].names & reached or _implicit(key[1], text)]
         for key in needed:
             kept.add(key)
@@ -115,17 +129,21 @@ def _reachable(
     return kept
 
 
-def _is_device_code(declaration: Declaration, text: str, macros: Mapping[str, str], counts: Counter[str]) -> bool:
+def _may_stay(
+    declaration: Declaration, text: str, macros: Mapping[str, str], counts: Counter[str], on_host: bool
+) -> bool:
     if declaration.kind == "macro":
-        body = _expanded(" ".join(declaration.names), macros)
+        body = expanded(" ".join(declaration.names), macros)
         opens_a_scope = body.count("{") != body.count("}")
-        defines = ON_DEVICE.search(body) or (DEFINES_SOMETHING.search(body) and "<<<" not in body)
+        defines = ON_DEVICE.search(body) or (on_host if "<<<" in body else DEFINES_SOMETHING.search(body))
         return opens_a_scope or bool(defines and not HOST_NAMESPACES.search(body))
     # One overload among several is for PyTorch's own types, which no launch can then name.
-    is_optional = any(counts[name] > 1 for name in declaration.names) or _implicit(declaration, text)
+    is_optional = on_host or any(counts[name] > 1 for name in declaration.names) or _implicit(declaration, text)
     if is_optional and HOST_NAMESPACES.search(text.partition("{")[0]):
         return False
-    head = _expanded(declaration.head, macros)
+    if on_host:
+        return True
+    head = expanded(declaration.head, macros)
     if declaration.kind == "function":
         is_library_macro = any(word not in macros for word in re.findall(r"\b[A-Z]\w*(?:DEVICE|_HD)\w*", head))
         return bool(ON_DEVICE.search(head)) or is_library_macro
@@ -141,16 +159,6 @@ def _implicit(declaration: Declaration, text: str) -> bool:
     )
 
 
-def _expanded(text: str, macros: Mapping[str, str]) -> str:
-    """`text`, followed by the bodies of all the macros that it leads to."""
-    parts, seen = [text], set[str]()
-    for part in parts:
-        names = {name for name in IDENTIFIER.findall(part) if name in macros} - seen
-        seen |= names
-        parts += (macros[name] for name in sorted(names))
-    return " ".join(parts)
-
-
 def _without(text: str, code: str, declarations: list[Declaration]) -> str:
     """`text` with the declarations blanked. Their preprocessor lines stay, except for pragmas and includes."""
     for start, end, *_ in reversed(declarations):
@@ -163,8 +171,8 @@ def _without(text: str, code: str, declarations: list[Declaration]) -> str:
     return text
 
 
-def _without_headers(text: str, names: list[re.Pattern[str]]) -> str:
-    return INCLUDE.sub(lambda line: "" if any(n.fullmatch(line[1] or line[2] or "") for n in names) else line[0], text)
+def _without_headers(text: str, is_unused: Callable[[str], bool]) -> str:
+    return INCLUDE.sub(lambda line: "" if is_unused(line[1] or line[2] or "") else line[0], text)
 
 
 def implied_headers(program: Program, mentioned: Collection[str]) -> str:
@@ -174,9 +182,9 @@ def implied_headers(program: Program, mentioned: Collection[str]) -> str:
     headers = [f"#include <{header}>\n" for pattern, header in IMPLIED_HEADERS.items() if re.search(pattern, code)]
     defined = dict(DEFINE.findall(code))
     constants = [
-        f"#ifndef {name}\n#define {name} {value}\n#endif\n"
-        for name, value in MATH_CONSTANTS.items()
-        if name in code and name not in defined
+        f"#ifndef {name}\n#define {head} {value}\n#endif\n"
+        for head, value in IMPLIED_MACROS.items()
+        if (name := head.partition("(")[0]) in code and name not in defined
     ]
     flags = " ".join(flag for launch in program.launches for flag in launch.flags)
     scalars = torch_scalars(f"{code} {flags}")
@@ -187,7 +195,7 @@ def implied_headers(program: Program, mentioned: Collection[str]) -> str:
 
 def _required_macros(code: str, macros: Mapping[str, str], given: Collection[str]) -> Iterator[str]:
     """An error for each macro of a host library that decides what the device code is, as it would now be undefined."""
-    used = set(IDENTIFIER.findall(_expanded(DIRECTIVE.sub("", code), macros)))
+    used = set(IDENTIFIER.findall(expanded(DIRECTIVE.sub("", code), macros)))
     for name, branches in HOST_MACRO_TEST.findall(code):
         body = branches.partition("\n")[2]
         if name not in given and (DIRECTIVE.sub("", body).strip() or used & dict(DEFINE.findall(body)).keys()):
