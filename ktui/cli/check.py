@@ -29,6 +29,7 @@ from ktui.core.states import Status
 from ktui.core.study.settings import Settings
 from ktui.devices import device_kind
 from ktui.devices.cuda import DEFAULT_ARCH
+from ktui.devices.source.launch_warnings import unfilled_constant_warnings
 from ktui.devices.source.read_sources import read_program
 from ktui.devices.source.unused_knobs import unused_knob_warnings
 
@@ -78,7 +79,8 @@ def command(
         raise InputError("--arch is for compiling a CUDA or Triton kernel with no GPU; leave it out here.")
     inputs = HostInputs(problem, InputSpec(fields))
     unused = unused_knob_warnings(program, problem.knobs, inputs.argument_knobs)
-    warnings = [*problem.warnings, *unused, *inputs.warnings, *problem.forbidden_known()]
+    unfilled = unfilled_constant_warnings(program, inputs.arguments)
+    warnings = [*problem.warnings, *unused, *unfilled, *inputs.warnings, *problem.forbidden_known()]
     if not run and program.command and program.command.build and not program.command.builds_apart:
         warnings.append("Nothing was built: a build with no {out} is only run by `ktui check --run`.")
     setup, launched = RunnerSetup(source, problem.kind, program, Settings()), {}

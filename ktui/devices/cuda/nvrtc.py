@@ -19,6 +19,7 @@ from ktui.devices.cuda.compiling.toolchain import Output, Request
 WHEELS = ("nvidia-cuda-nvrtc", "nvidia-cuda-nvrtc-cu12")
 NVCC_ONLY = re.compile(r"-O\d|-res-usage|--resource-usage|--?expt-relaxed-constexpr|--?(?:expt-)?extended-lambda")
 MATH_CONSTANTS = ["-DINFINITY=__int_as_float(0x7f800000)", "-DNAN=__int_as_float(0x7fffffff)"]
+GCC_EXTENSIONS = ["--device-int128", "-D__extension__="]
 
 
 class Nvrtc:
@@ -34,7 +35,7 @@ class Nvrtc:
         headers = headers_for(self.cuda_major, minor)
         if headers.release != (self.cuda_major, minor):
             self.identity += " with the headers of CUDA {}.{}".format(*headers.release)
-        self._options = [*(f"-I{folder}" for folder in headers.folders), *MATH_CONSTANTS, "--device-int128"]
+        self._options = [*(f"-I{folder}" for folder in headers.folders), *MATH_CONSTANTS, *GCC_EXTENSIONS]
         if (self.cuda_major, minor) >= (12, 9):
             # Its own cache would initialise the driver in a compile worker, and a hit may come without the report.
             self._options.append("--no-cache")

@@ -19,6 +19,7 @@ from ktui.core.states import Status
 from ktui.devices import compile_cache
 from ktui.devices.cuda.compiling import compiler_output
 from ktui.devices.cuda.compiling.cubin_cache import INTERRUPTED, choose_toolchains
+from ktui.devices.cuda.compiling.function_name import is_only_a_kernel
 from ktui.devices.cuda.compiling.host_code_fallback import ProgramCompiler
 from ktui.devices.cuda.find_tools import toolkit_program, wheel_folders
 from ktui.devices.cuda.limits import runs_on, with_arch_features
@@ -59,6 +60,8 @@ class _Nvcc:
         self._default_arch = with_arch_features(device.arch)
         for launch in program.launches:
             assert isinstance(launch, CudaHost)
+            if is_only_a_kernel(launch.function, program.files):
+                raise InputError(f"{launch.function} is a __global__ function, not a launcher. Tune it with ktui.Cuda.")
             if not runs_on(arch := launch.arch or self._default_arch, device.arch):
                 cause = f"{launch.function} is built for {arch}, which does not run on {device.arch}."
                 raise InputError(f"{cause} Remove `arch` from the problem's kernel, or use another GPU.")

@@ -60,12 +60,15 @@ def explanations(unit: Unit, source: Source, config: Config, fields: Fields, rea
         elif name not in source.macros:
             what, listed = "knob" if name in config else "shape field", [*source.macros, name]
             yield f"{reason}: to make the {what} {name} a macro, give the kernel defines={listed}"
-    if MISSING_HEADER.search(log):
+    error = ERROR_LINE.search(log)
+    if missing := MISSING_HEADER.search(error[0] if error else ""):
+        if missing[1] and "." not in missing[1]:
+            yield f"{reason}; NVRTC lacks the C++ library, so this file needs nvcc"
         yield f"{reason}; add its folder to `includes`, or an empty file of that name if only host code needs it"
     for name in source.launch.flag_names():
         if f"{{{name}}}" in log or not _first_cited_line(unit, log):
             yield f"{reason}: {{{name}}} in `flags` is no knob or shape field. {did_you_mean(name, values)}"
-    if (error := ERROR_LINE.search(log)) and "expected" in error[0]:
+    if error and "expected" in error[0]:
         line = _first_cited_line(unit, log)
         for name in (name for name in source.macros if re.search(rf"\b{name}\b", line)):
             yield (

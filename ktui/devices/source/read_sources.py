@@ -15,7 +15,7 @@ from ktui.core.problem.kernel import PLACEHOLDER, Kernel, SourceLaunch
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.devices import device_kind
-from ktui.devices.source.fixed_sizes import fixed_size_warnings
+from ktui.devices.source.launch_warnings import launch_warnings
 from ktui.formats.files import read_text
 
 MAX_SOURCE_BYTES = 64 * 2**20
@@ -31,7 +31,7 @@ def read_program(problem: Problem) -> Program:
     if problem.can.builds_itself:
         return cast(KindWithOwnBuild, device_kind(problem.kind)).read_program(problem)
     program = _read(problem, problem.launches)
-    program = structs.replace(program, warnings=list(fixed_size_warnings(program, [s.fields for s in problem.sizes])))
+    program = structs.replace(program, warnings=list(launch_warnings(program, [s.fields for s in problem.sizes])))
     if problem.reference_launches:
         return structs.replace(program, reference=_read(problem, problem.reference_launches))
     return program

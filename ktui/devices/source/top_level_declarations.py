@@ -16,7 +16,8 @@ ATTRIBUTE = re.compile(
     rf"(?:__\w+__|alignas|decltype|noexcept|requires)\s*{ARGUMENTS}|\b[A-Z][A-Z\d_]+{ARGUMENTS}(?=\s+(?!const\b)\w)"
 )
 """Such as `__launch_bounds__(256)`, or a macro that stands for it."""
-MACRO_USE = re.compile(rf"([A-Z_][A-Z\d_]*[A-Z\d])\s*(?:{ARGUMENTS})?\s*(?:[{{;]|$)")
+MACRO_USE = re.compile(rf"(\w+)\s*(?:{ARGUMENTS})?\s*(?:[{{;]|$)")
+CAPITALS, WHOLE_STATEMENTS = re.compile(r"[A-Z_][A-Z\d_]*[A-Z\d]"), re.compile(r"[{};]")
 TYPE_HEAD = re.compile(r"\b(?:struct|class|union|enum)\b(?:\s+(?:class|struct)\b)?(?:\s+[A-Z_]+(?=\s+\w))?\s*(\w*)")
 
 
@@ -52,7 +53,7 @@ def top_level(code: str, macros: Mapping[str, str]) -> Iterator[Declaration]:
             continue
         depth = max(depth + (text in ("(", "{")) - (text in (")", "}")), 0)
         if depth == 0 and (text in (";", "}", ")") or token.start() == start):
-            found = _declaration(DIRECTIVE.sub("", code[start : token.end()]), start, token.end())
+            found = _declaration(DIRECTIVE.sub("", code[start : token.end()]), start, token.end(), macros)
             following = code[token.end() : token.end() + 200].lstrip()[:1]
             if text == ";" or _ends_without_semicolon(found, text, following, macros):
                 yield found
@@ -83,11 +84,12 @@ def _ends_without_semicolon(found: Declaration, last: str, following: str, macro
     if found.kind != "macro" or following in ("{", "(", ";"):
         return False
     body = macros.get(next(iter(found.names)))
-    return last == ")" if body is None else bool(re.search(r"[{};]", body))
+    return last == ")" if body is None else bool(WHOLE_STATEMENTS.search(body))
 
 
-def _declaration(text: str, start: int, end: int) -> Declaration:
-    if macro := MACRO_USE.match(text):
+def _declaration(text: str, start: int, end: int, macros: Mapping[str, str]) -> Declaration:
+    macro = MACRO_USE.match(text)
+    if macro and (CAPITALS.fullmatch(macro[1]) or WHOLE_STATEMENTS.search(macros.get(macro[1], ""))):
         return Declaration(start, end, "macro", frozenset([macro[1]]), "")
     plain = _without_angles(ATTRIBUTE.sub(" ", text))
     head = re.split(r"[({=;]", plain, maxsplit=1)[0]

@@ -124,6 +124,11 @@ def test_a_launcher_fills_a_struct_for_an_extension_whose_headers_are_missing(tm
     assert isinstance(result := Harness(problem).measure(V=0), Timing), result
 
 
+def test_a_kernel_is_no_launcher(tmp_path):
+    with pytest.raises(ktui.InputError, match="plain is a __global__ function, not a launcher"):
+        Harness(filling(tmp_path, "plain"))
+
+
 def test_a_plain_kernel_is_the_reference(tmp_path):
     (tmp_path / "fill.cu").write_text(FILL)
     (problem := tmp_path / "p.py").write_text(

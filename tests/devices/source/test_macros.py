@@ -8,6 +8,7 @@ import pytest
 import ktui
 from ktui.bench.builder import open_compiler
 from ktui.devices.cuda.limits import nominal_device
+from ktui.devices.source.launch_warnings import unfilled_constant_warnings
 from ktui.devices.source.read_sources import read_program
 from ktui.devices.source.unused_knobs import unused_knob_warnings
 from tests.support import need
@@ -106,6 +107,7 @@ def test_what_one_schedule_declares_is_still_a_macro_for_another(program):
         ("#include <c10/Macros.h>\n#ifdef C10_WARP\n__global__ void k() {}\n#endif", {}, "depends on C10_WARP"),
         ("__global__ void k() {}", {"flags": ["--maxrregcount={BN}"]}, "is no knob or shape field. Did you mean BM?"),
         ("#include <torch/all.h>\n__global__ void k() { gpuAdd(); }", {}, "missing, as torch/all.h is, add its folder"),
+        ("#include <regex>\n__global__ void k() {}", {}, "so this file needs nvcc"),
         ('#include "config.h"\n__global__ void k() {}', {}, "add its folder to `includes`"),
     ],
 )
@@ -162,6 +164,16 @@ def test_a_size_that_the_kernel_fixes_at_another_value_is_named(program, source,
     assert ["k.cu:2 sets rows to 9" in warning and "rows=7" in warning for warning in warnings] == [True] * warns
 
 
+def test_memory_that_the_kernel_needs_and_is_not_given_is_named(program):
+    source = """__constant__ float bias[4];
+    __constant__ int fixed[] = {1}; __constant__ int other;
+    __global__ void k(int* y) { extern __shared__ int room[]; *y = room[*fixed] * bias[1]; }"""
+    assert "Give its size in `shared_bytes`" in program(source).warnings[0]
+    assert not (made := program(source, shared_bytes=8)).warnings
+    assert [warning.split(",")[0] for warning in unfilled_constant_warnings(made, ["y"])] == ["The kernel reads bias"]
+    assert not list(unfilled_constant_warnings(made, ["y", "bias"]))
+
+
 @pytest.mark.parametrize(
     ("launch", "said"),
     [
@@ -185,6 +197,7 @@ namespace ops {
 template <int N> __global__ void add(int* y) { *y = N; }
 template <int N> __global__ void add(int* y, int n) { *y = N + 1; }
 }
+void start(int* y) { scale<<<1, 1>>>(y, 1); }
 """
 
 
@@ -194,6 +207,7 @@ template <int N> __global__ void add(int* y, int n) { *y = N + 1; }
         ("fast", "fast depends on `#if defined(FAST) && FAST > 1` at k.cu:1"),
         ("scal", "Did you mean scale?"),
         ("ops::ad<BM>", "Did you mean add?"),
+        ("start", "start is not a __global__ function. Name a kernel (fast, scale, tile, add), or"),
         ("k", "Known names: fast, scale, tile, add."),
         ("scale", "from scale(float* y) or scale(int* y, int n)"),
         ("scale(double*)", "from scale(float* y) or scale(int* y, int n)"),
@@ -244,6 +258,10 @@ void launch(const torch::Tensor& y) {
     std::cout << "}" << '{';
 }
 BIND(launch)
+template <int N> void start(const int* y) { ops::fill<int, N><<<1, 1>>>(y); }
+#define __make__(N) template void start<N>(const int* y);
+__make__(1)
+__make__(2)
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("launch", &launch); }
 """
 HELPERS = """
@@ -275,12 +293,12 @@ def test_curand_is_needed_only_by_the_kernels_that_use_it(program):
     assert "curand_absent.h" in reason(program(source, "noisy"), BM=48)
 
 
-@pytest.mark.parametrize("headers", ["type_traits limits algorithm", "torch/extension.h"])
+@pytest.mark.parametrize("headers", ["type_traits limits algorithm climits stdbool.h", "torch/extension.h"])
 def test_nvrtc_takes_the_standard_traits_and_limits(program, headers):
     source = "".join(f"#include <{header}>\n" for header in headers.split())
     source += """__global__ void k(int* y) {
-        using T = std::conditional_t<std::is_same<int, float>::value, int, unsigned char>;
-        *y = std::min(BM, 50) + std::max<int>(std::numeric_limits<T>::max(), 3);
+        __extension__ using T = std::conditional_t<std::is_same<int, float>::value, int, unsigned char>;
+        *y = std::min(BM, 50) + std::max<int>(std::numeric_limits<T>::max(), SCHAR_MAX - INT_MAX);
     }"""
     assert stored(program(source), BM=48) == {48 + 255}
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ktui.core.errors import did_you_mean
 from ktui.core.name_lookup import DIRECTIVE, Place, code_only, condition, unqualified
-from ktui.devices.source.top_level_declarations import ARGUMENTS, DEFINE, top_level
+from ktui.devices.source.top_level_declarations import ARGUMENTS, DEFINE, Declaration, top_level
 
 WITH_PARAMETERS = re.compile(rf"([\w:]+(?:<.*>)?)\s*({ARGUMENTS})\s*", re.DOTALL)
 ERROR = re.compile(
@@ -41,6 +41,9 @@ def explained(reason: str, functions: list[str], files: Mapping[str, str]) -> st
     named = [kernel for kernel in kernels if kernel.name == name]
     if not function or not kernels:
         return reason
+    if error["missing"] and not named and any(_functions(files, name)):
+        choices = ", ".join(dict.fromkeys(kernel.name for kernel in kernels))
+        return f"{name} is not a __global__ function. Name a kernel ({choices}), or tune a launcher with ktui.CudaHost"
     if error["missing"] and not named:
         return f"{reason}. {did_you_mean(name, (kernel.name for kernel in kernels))}"
     if error["missing"] and named[0].condition:
@@ -52,6 +55,17 @@ def explained(reason: str, functions: list[str], files: Mapping[str, str]) -> st
         choices = " or ".join(f"{k.template} {name}{k.parameters}".strip() for k in named)
         return f"{function} does not pick one overload: give `function` the parameters' types too, from {choices}"
     return reason
+
+
+def is_only_a_kernel(function: str, files: Mapping[str, str]) -> bool:
+    """Whether every function of this name is `__global__`, so that none is a launcher."""
+    heads = [found.head for found in _functions(files, unqualified(function))]
+    return bool(heads) and all("__global__" in head for head in heads)
+
+
+def _functions(files: Mapping[str, str], name: str) -> Iterator[Declaration]:
+    for code in (code_only(text) for text in files.values() if name in text):
+        yield from (d for d in top_level(code, dict(DEFINE.findall(code))) if d.kind == "function" and name in d.names)
 
 
 def _kernels(files: Mapping[str, str]) -> Iterator[Kernel]:

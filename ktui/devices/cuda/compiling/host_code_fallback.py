@@ -11,7 +11,13 @@ from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices.cuda.compiling.compiler_output import first_error
 from ktui.devices.cuda.compiling.function_name import explained
-from ktui.devices.cuda.compiling.strip_host_code import HOST_HEADERS, device_code, holds_line, implied_headers
+from ktui.devices.cuda.compiling.strip_host_code import (
+    FRAMEWORK_HEADERS,
+    HOST_HEADERS,
+    device_code,
+    holds_line,
+    implied_headers,
+)
 from ktui.devices.source.compiler import Backend, SourceCompiler
 from ktui.devices.source.macro_clashes import MISSING_HEADER, UNDEFINED
 
@@ -34,7 +40,11 @@ class ProgramCompiler:
             return build
         functions = [launch.specialised(config, fields).function for launch in self._program.launches]
         reason = explained(build.reason, functions, self._program.files) if self._is_kernel else build.reason
-        if self._missing and reason == first_error(build.log) and IS_UNKNOWN.search(reason):
+        if (
+            FRAMEWORK_HEADERS.fullmatch(self._missing)
+            and reason == first_error(build.log)
+            and IS_UNKNOWN.search(reason)
+        ):
             reason += (
                 f"; if that comes from a header that is missing, as {self._missing} is, add its folder to `includes`"
             )

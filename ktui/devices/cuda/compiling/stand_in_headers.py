@@ -20,7 +20,7 @@ typedef struct CUtensorMap_st {
     alignas(__CUDACC_VER_MAJOR__ >= 13 ? 128 : 64) cuuint64_t opaque[CU_TENSOR_MAP_NUM_QWORDS];
 } CUtensorMap;
 """
-TYPE_TRAITS = "#include <cuda/std/type_traits>\nnamespace std { using namespace ::cuda::std; }\n"
+FROM_LIBCU = "#include <cuda/std/{}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
 # Only for built-in types: libcu++ also has limits for __half, which the host's library lacks.
 LIMITS = """
 #pragma once
@@ -42,8 +42,9 @@ STAND_IN_HEADERS = {
     **dict.fromkeys(("stdint.h", "cstdint"), INTEGER_TYPES),
     **dict.fromkeys(("float.h", "cfloat"), FLOAT_LIMITS),
     **dict.fromkeys(("math.h", "cmath", "stdio.h", "cstdio", "assert.h", "cassert", "stddef.h", "cstddef"), ""),
-    **dict.fromkeys(("stdlib.h", "cstdlib"), ""),
-    "type_traits": TYPE_TRAITS,
+    **dict.fromkeys(("stdlib.h", "cstdlib", "stdbool.h", "initializer_list"), ""),
+    **dict.fromkeys(("limits.h", "climits"), "#include <cuda/std/climits>\n"),
+    **{name: FROM_LIBCU.format(name) for name in ("type_traits", "array", "utility")},
     "limits": LIMITS,
     "algorithm": MIN_AND_MAX,
     "cuda.h": f"{TENSOR_MAP}#define CUDA_VERSION {CUDA_VERSION}\n",

@@ -134,6 +134,8 @@ def _may_stay(
 ) -> bool:
     if declaration.kind == "macro":
         body = expanded(" ".join(declaration.names), macros)
+        if "{" not in body and re.search(r"\btemplate\s+\w", body):  # Instances are made where they are used.
+            return False
         opens_a_scope = body.count("{") != body.count("}")
         defines = ON_DEVICE.search(body) or (on_host if "<<<" in body else DEFINES_SOMETHING.search(body))
         return opens_a_scope or bool(defines and not HOST_NAMESPACES.search(body))
