@@ -27,6 +27,7 @@ from ktui.core.states import Status
 from ktui.core.statistics import median
 from ktui.devices import device_kind
 from ktui.devices.protocol import DeviceOptions, KernelFailure
+from ktui.devices.source.launch_warnings import unfilled_constant_warnings
 from ktui.process import deadline
 
 P = ParamSpec("P")
@@ -90,6 +91,7 @@ class Runner:
         moments = expected.moments() if expected and not config else []
         knobs = sorted(host_inputs.argument_knobs)
         warnings = host_inputs.warnings + (expected.warnings(host_inputs) if expected else [])
+        warnings += unfilled_constant_warnings(self._setup.program, host_inputs.arguments)
         return Prepared(host_inputs.digest(), moments, host_inputs.is_comparable, warnings, knobs)
 
     def mismatch(self, spec: InputSpec, schedule: BuiltSchedule) -> str:

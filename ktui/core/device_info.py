@@ -77,7 +77,7 @@ class Parameter(Struct, frozen=True):
     size: int = 0
     """The size in bytes, given only where a value of another size would shift the parameters after it."""
     kind: str = ""
-    """PTX's letter: "f" is floating point, "u" or "s" an integer or a pointer, "b" plain bytes."""
+    """PTX's letter: "f" is floating point, "u" or "s" an integer or a pointer, "b" plain bytes. Or OpenCL's "local"."""
 
 
 class Signature(Struct, frozen=True):

@@ -62,7 +62,7 @@ void f(float *y, float *A, float *x, int m, int k) {
             "ROWS { float s = 0; for (int j = 0; j < k; j++) s += top_bits(A[i * k + j]) * x[j]; y[i] = s; }",
             "values wrong",
         ),
-        "takes its output for zeros": ("ROWS y[i] += dot(A + i * k, x, k);", "NaN|never written"),
+        "takes its output for zeros": ("ROWS y[i] += dot(A + i * k, x, k);", "ktui.InOut of zeros"),
         "takes the heap for zeros": (
             """float *volatile t = malloc(1 << 24);
             ROWS y[i] = t[i] + dot(A + i * k, x, k);

@@ -81,6 +81,7 @@ class ExpectedOutput:
         reason = f"{_summary(self._name, self.shape, tally)}: expected {_number(self.values[tally.first])}, got {found}"
         if tally.finite and tally.written:
             reason += f"; largest absolute error {tally.largest:.3g}, relative {tally.relative:.3g}"
+        reason += _accumulator_hint(self.shape, tally)
         return Verdict(reason, tally.largest, min(tally.relative, 1e300))
 
 
@@ -92,7 +93,7 @@ def check_written(name: str, actual: Array) -> Verdict:
 
 
 def nan_verdict(name: str, shape: tuple[int, ...], tally: Tally) -> Verdict:
-    return Verdict(_summary(name, shape, tally) if tally.wrong else "")
+    return Verdict(_summary(name, shape, tally) + _accumulator_hint(shape, tally) if tally.wrong else "")
 
 
 def element(name: str, index: int, shape: tuple[int, ...]) -> str:
@@ -103,6 +104,12 @@ def _summary(name: str, shape: tuple[int, ...], tally: Tally) -> str:
     kind = "never written" if not tally.written else "wrong" if tally.numbers else "NaN"
     first = element(name, tally.first, shape)
     return f"{name}: {tally.wrong:,} of {math.prod(shape):,} values {kind}; first at {first}"
+
+
+def _accumulator_hint(shape: tuple[int, ...], tally: Tally) -> str:
+    """Adding to a poisoned output leaves all of it NaN, often with the very same bits."""
+    is_all_nan = tally.wrong == math.prod(shape) and not tally.numbers
+    return "; if the kernel adds to it, pass a ktui.InOut of zeros" * is_all_nan
 
 
 def _number(value: Any) -> str:

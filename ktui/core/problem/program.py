@@ -22,7 +22,7 @@ class Program(Struct, frozen=True, omit_defaults=True):
     folder: str = ""
     """Where the command runs."""
     warnings: list[str] = []
-    """What is doubtful about the command."""
+    """What is doubtful about the command or the launches."""
 
     @property
     def is_buildable(self) -> bool:
