@@ -8,6 +8,7 @@ from ktui.formats.recordings.common import ms_per_unit
 _CONTEXT = 64
 _NUMBER = re.compile(r"(?:(?<![\w-])[-+])?(?:\d+(?:\.\d*)?|(?<![\w.])\.\d+)(?:[eEdD][-+]?\d+)?")
 _WITH_COMMAS = re.compile(r"(?<![\d.,])(?:[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?|\d+,\d+)(?![.,]?\d)")
+_WITH_MINUTES = re.compile(r"(?<![\w.])(?:(\d+)h ?)?(\d+)m(?:in)? ?(\d+(?:\.\d+)?) ?s\b")
 _DIGITS_CLASS = re.compile(r"\[(?!\^)[^\]]*(?:\\d|0-9)[^\]]*\]|\{\d*,\d*\}")
 _UNIT = re.compile(r"[ \t]*[(\[]?([^\W\d]+)(?![\w=:])")
 
@@ -18,6 +19,9 @@ def milliseconds(match: re.Match[str], unit: str) -> float:
     others = (group for group in range(1, match.re.groups + 1) if group != named.get("unit"))
     group = named.get("time") or next(others, 0)
     text, (start, end) = (match[group] or "").strip(), match.span(group)
+    if long := _overlapping(_WITH_MINUTES, output, start, end):
+        hours, minutes, seconds = map(float, long.groups("0"))
+        return _checked(((hours * 60 + minutes) * 60 + seconds) * 1e3, long[0])
     commas = _overlapping(_WITH_COMMAS, output, start, end)
     if commas and "," not in text and "," in _DIGITS_CLASS.sub("", match.re.pattern):
         commas = None  # The pattern takes that comma as a separator.
@@ -38,9 +42,13 @@ def milliseconds(match: re.Match[str], unit: str) -> float:
             f"the program printed {commas[0]!r}, which is not a plain number. For thousands, let the group be "
             "[\\d,.]+; if the comma separates two numbers, write it beside the group; for a decimal comma, set LC_ALL=C"
         )
-    if not 0 < (ms := float(number[0].lower().replace("d", "e").replace(",", "")) * scale) < math.inf:
+    return _checked(float(number[0].lower().replace("d", "e").replace(",", "")) * scale, number[0])
+
+
+def _checked(ms: float, printed: str) -> float:
+    if not 0 < ms < math.inf:
         raise ValueError(
-            f"the program printed the time {number[0][:40]}, which cannot be a kernel's; does it need more digits?"
+            f"the program printed the time {printed[:40]}, which cannot be a kernel's; does it need more digits?"
         )
     return ms
 

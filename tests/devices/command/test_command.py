@@ -174,6 +174,8 @@ def test_the_cmake_example(tmp_path):
         (r"t.*(\d) ", "t 12.5 \nt....125 ", [12.5, 125]),
         (r"took ([\d.]+)", "took 950.5µs\ntook 1.5s\ntook 2 (seconds)\ntook 3 s=4", [0.9505, 1500, 2000, 3]),
         (r"took (\S+)", "took 950µs", [0.95]),
+        (r"took ([\d.]+)", "took 1m2.5s\ntook 59.5s", [62500, 59500]),
+        (r"([\d.]+)s", "real\t0m0.250s\n1h0m1s", [250, 3601000]),
         (r"([\d.]+) ns/iter", "bench: 1,250 ns/iter\nbench: 2,000.50 ns/iter", [0.00125, 0.0020005]),
         (r"([\d,]+) ns", "2,000.50 ns", [0.0020005]),
         (r"^\d+,([\d.]+)", "64,128.5", [128.5]),
