@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ktui.capture.hook import when_imported
-from ktui.capture.schedules import authors_configs, config_for, fields_of, survives_pruning
+from ktui.capture.schedules import config_for, fields_of
 from ktui.capture.source.identity import kernel_digest
 from ktui.core.errors import InputError
 from ktui.core.formatting import plain
@@ -77,10 +77,9 @@ class _Applier:
         device, tuned_on = _device_name(launch), files[0].device.get("name")
         if not (files := [winners for winners in files if winners.device.get("name") == device]):
             return self._decline(name, f"they are for another device: {tuned_on}, and this is {device}")
-        fields, authors = fields_of(launch), authors_configs(launch)
-        picks = [pick for winners in files for pick in winners.ranked(fields)]
-        for config in (config_for(pick.config, authors) for pick in sorted(picks, key=lambda pick: pick.distance)):
-            if survives_pruning(launch, config) and _compiles(launch, config):
+        picks = [pick for winners in files for pick in winners.ranked(fields_of(launch))]
+        for config in (config_for(launch, pick.config) for pick in sorted(picks, key=lambda pick: pick.distance)):
+            if config and _compiles(launch, config):
                 return config
         return None
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ktui.capture.arguments import first_byte
 from ktui.capture.records import SavedLaunch
-from ktui.capture.schedules import authors_configs, config_for, survives_pruning
+from ktui.capture.schedules import config_for
 from ktui.capture.source.pickling import unpickle
 from ktui.capture.source.rebuilding import Sources
 from ktui.core.schedule import Value, describe
@@ -28,8 +28,7 @@ class Replay:
     def run(self, given: Mapping[str, Any], knobs: Mapping[str, Value]) -> None:
         self._bind(given)
         if (key := describe(knobs)) not in self._configs:
-            config = config_for(dict(knobs), authors_configs(self.launch))
-            if not survives_pruning(self.launch, config):
+            if not (config := config_for(self.launch, dict(knobs))):
                 raise KernelFailure(Status.PRUNED, "the author's early_config_prune rules it out")
             self._configs[key] = config
         self.launch.run(self._configs[key])

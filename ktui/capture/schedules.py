@@ -58,23 +58,25 @@ def authors_configs(launch: Launch) -> list[Any]:
     return [*listed, *(c for c in launch.pruned(listed) if launch.kernel.prune and config_values(c) not in values)]
 
 
-def config_for(schedule: Config, authors: Sequence[Any]) -> Any:
-    """The `triton.Config` that launches a schedule, with the `pre_hook` of the author's nearest."""
+def config_for(launch: Launch, schedule: Config) -> Any:
+    """The `triton.Config` that launches a schedule; None if the author's pruning would drop it from their list.
+
+    It is the one that their pruning returns, which may have gained values or a hook. A new schedule is offered last,
+    beside the others, because some pruning falls back on the first config when it rejects all.
+    """
+    listed, knobs = launch.kernel.configs, list(schedule)
+    config = _like_nearest(schedule, listed, authors_configs(launch))
+    # Triton launches a single config without pruning it.
+    if not launch.kernel.prune or [config_values(config)] == list(map(config_values, listed)):
+        return config
+    kept = (each for offered in (listed, [*listed, config]) for each in launch.pruned(offered))
+    return next((each for each in kept if schedule_of(each, knobs) == schedule), None)
+
+
+def _like_nearest(schedule: Config, listed: Sequence[Any], authors: Sequence[Any]) -> Any:
+    """A config with the `pre_hook` of the nearest that is listed."""
     objects = {(k, plain(v)): v for config in authors for k, v in config_values(config).items()}
     values = {knob: objects.get((knob, value), value) for knob, value in schedule.items() if value != UNSET}
-    theirs = [schedule_of(config, list(schedule)) for config in authors]
-    model = authors[nearest(schedule, theirs, [bool(config_hook(config)) for config in authors])]
+    theirs = [schedule_of(config, list(schedule)) for config in listed]
+    model = listed[nearest(schedule, theirs, [bool(config_hook(config)) for config in listed])]
     return changed_config(model, values, without=[knob for knob in schedule if knob not in values])
-
-
-def survives_pruning(launch: Launch, config: Any) -> bool:
-    """Whether the author's pruning would keep this config, if it were in their list.
-
-    It goes last, beside the others, because some pruning falls back on the first config when it rejects all.
-    """
-    if not launch.kernel.prune:
-        return True
-    values, listed = config_values(config), launch.kernel.configs
-    if [values] == list(map(config_values, listed)):  # Triton launches a single config without pruning it.
-        return True
-    return any(values in map(config_values, launch.pruned(offered)) for offered in (listed, [*listed, config]))

@@ -120,6 +120,7 @@ def test_every_capture_replays_with_other_schedules(awkward):
         report.pop("unmasked") == report.pop("lone") == ["ok", "pruned: the author's early_config_prune rules it out"]
     )
     assert [outcome[:11] for outcome in report.pop("by_tile")] == ["ok", "wrong: sums"]
+    assert report.pop("rewritten") == ["ok", "pruned: the author's early_config_prune rules it out"]  # By its warps.
     assert report == {name: ["ok"] for name in ("copy", "reduce", "split", "whole_row", "described")}
 
 
@@ -135,6 +136,7 @@ def test_spaces_are_widened_only_where_that_is_safe(awkward, monkeypatch):
     knobs = {path.stem: read_problem(path)[0].knobs for path in awkward.folder.glob("*.py")}
     assert (knobs["split"]["BLOCK"], knobs["split"]["SPLIT"]) == ([8, 16, 32, 64], [1, 2])
     assert (knobs["unmasked"]["BLOCK"], knobs["whole_row"]["BLOCK"]) == ([8, 16, 32], [64, 128])
+    assert knobs["rewritten"]["BLOCK"] == [1, 8, 16]
 
 
 def test_an_output_with_a_slot_for_each_tile_keeps_the_authors_tiles_and_is_pointed_out(awkward, monkeypatch):

@@ -132,5 +132,6 @@ class LaunchRecording:
 
     def _moves_grid(self, config: Any, knob: str) -> bool:
         with contextlib.suppress(Exception):  # The grid function was not written for such a value.
-            return self.launch.grid(changed_config(config, {knob: 1})) != self.launch.grid(config)
+            grid = self.launch.grid(config)
+            return any(self.launch.grid(changed_config(config, {knob: size})) != grid for size in (1, 2**20))
         return False

@@ -18,9 +18,11 @@ def write(state: StudyState) -> str:
     notes = [f"The winners of {problem.name} on {problem.device.name}.", *warnings(state)]
     if any("pre_hook=" in config for config in shapes):
         notes.append("Each pre_hook is that of the author's nearest config. Spell it as their list does.")
+    if twice := len(shapes) == 1 and bool(problem.autotuned and problem.autotuned.prunes):
+        notes.append("It is listed twice, since Triton would not pass a single config through early_config_prune.")
     lines = [f"# {line}" for note in notes for line in textwrap.wrap(_one_line(note), 118)]
     entries = [f"    {config},  # {_one_line(listing(won, 4))}".removesuffix("  # ") for config, won in shapes.items()]
-    return "\n".join([*lines, "[", *entries, "]", ""])
+    return "\n".join([*lines, "[", *entries * (1 + twice), "]", ""])
 
 
 def _config(schedule: Config, kernel: AutotunedKernel | None) -> str:

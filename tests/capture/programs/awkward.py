@@ -121,6 +121,30 @@ for n in (64, 96):
     show(y)
 
 
+def made_anew(configs, named, **_):
+    for config in configs:
+        size, parts = config.kwargs["BLOCK"], config.kwargs["PARTS"]
+        values = {"BLOCK": size, "PARTS": parts, "STEP": size * parts}
+        yield triton.Config(values, pre_hook=zeroing("y") if parts > 1 else None)
+
+
+@tuned(
+    *(triton.Config({"BLOCK": size, "PARTS": parts}) for size, parts in ((1, 1), (8, 2))),
+    prune_configs_by={"early_config_prune": lambda *args, **kwargs: list(made_anew(*args, **kwargs))},
+)
+@triton.jit
+def rewritten(y, x, n, BLOCK: tl.constexpr, PARTS: tl.constexpr, STEP: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    if PARTS == 1:
+        tl.store(y + i, tl.load(x + i, mask=i < n), mask=i < n)
+    else:
+        tl.atomic_add(y + i, tl.load(x + i, mask=i < n) * BLOCK / STEP, mask=i < n)
+
+
+rewritten[lambda meta: (triton.cdiv(6, meta["BLOCK"]), meta["PARTS"])](y := torch.ones(6), torch.rand(6), 6)
+show(y)
+
+
 @tuned(32, prune_configs_by={"early_config_prune": lambda configs, named, **_: []})
 @triton.jit
 def lone(y, n, BLOCK: tl.constexpr):

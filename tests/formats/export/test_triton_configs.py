@@ -39,3 +39,9 @@ def test_a_vllm_file_holds_one_model_by_batch_size(tmp_path):
     (tmp_path / "configs.json").write_text(text := export(story.state, "vllm", "M=16,N=2"))
     assert list(json.loads(text).items()) == [("16", {"BM": 32}), ("128", {"BM": 256})]
     assert ktui.load_vllm(tmp_path / "configs.json") == [{"BM": 32}, {"BM": 256}]
+
+
+def test_a_lone_winner_is_listed_twice_so_that_it_is_pruned():
+    story = Story(knobs={"SPLIT": [2]}, default=None, autotuned=AutotunedKernel("k", "digest", prunes=True))
+    story.search(lambda values: 1).finish()
+    assert eval(export(story.state, "triton"), {"triton": TRITON}) == [({"SPLIT": 2}, {})] * 2
