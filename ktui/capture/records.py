@@ -74,6 +74,8 @@ class Traits(Struct):
     """Tile sizes for which some access has no mask, so that a larger tile could overrun."""
     looped: set[str] = set()
     """Those that a loop's bounds or step depend on."""
+    grouping: set[str] = set()
+    """Those by which an input seems to be laid out, as scales are that hold one value for each tile."""
     spanned: dict[str, set[str]] = {}
     """For each parameter that programs store to at places of their own: the tile sizes that all those stores span."""
     has_loop: bool = False

@@ -142,6 +142,20 @@ def kernel(out, a, b, index, sums, n, M: tl.constexpr, N: tl.constexpr, K: tl.co
     assert (traits.accumulated, traits.has_dot) == ({"sums"}, True)
 
 
+def test_a_tile_by_which_an_input_is_laid_out_is_told_from_one_that_orders_programs(tmp_path):
+    (tmp_path / "traced.py").write_text(f"""{SHARED}
+def kernel(out, x, scales, n, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr):
+    across, bands = (n + COLUMNS - 1) // COLUMNS, tl.cdiv(n, ROWS)
+    rows = tl.program_id(0) // across % bands * ROWS + tl.arange(0, ROWS)
+    columns = tl.program_id(0) % across * COLUMNS + tl.arange(0, COLUMNS)
+    for step in range(tl.cdiv(n, DEPTH)):
+        values = tl.load(x + rows[:, None] * n + step * DEPTH + tl.arange(0, DEPTH)) * tl.load(scales + step)
+        tl.store(out + columns, tl.load(x + columns) + tl.sum(values))
+""")
+    traits = traits_of(runpy.run_path(str(tmp_path / "traced.py"))["kernel"])
+    assert traits.grouping & traits.tiles == {"DEPTH"}
+
+
 def test_a_new_schedule_gets_the_hook_that_its_split_needs():
     authors = [{"B": 16, "W": 2, "SPLIT": 1}, {"B": 256, "W": 8, "SPLIT": 2}]
     assert [nearest(config, authors, [False, True]) for config in authors] == [0, 1]

@@ -25,6 +25,8 @@ class Origin(NamedTuple):
     parameter: str
     lanes: bool | None = False
     """None for the program's id, which is no parameter."""
+    divisor: bool = False
+    """Something was divided by it, as when tiles are counted."""
 
 
 Origins = frozenset[Origin]
@@ -45,6 +47,16 @@ def _parameters(origins: Origins, lanes: bool = False) -> set[str]:
 
 def _lanes(origins: Origins) -> Origins:
     return frozenset(origin for origin in origins if origin.lanes)
+
+
+def _divisors(origins: Origins) -> Origins:
+    return frozenset(origin for origin in origins if origin.divisor)
+
+
+def _quotient(left: Origins, right: Origins) -> Origins:
+    if _divisors(right):  # Dividing by a count of tiles only finds a program's tile.
+        return (left | right) - _divisors(left | right)
+    return left | right | {Origin(parameter, divisor=True) for parameter in _parameters(right)}
 
 
 class _Trace:
@@ -107,8 +119,10 @@ class _Trace:
             case ast.IfExp():
                 return self._origins(node.body) | self._origins(node.orelse)
             case ast.BinOp(op=ast.Mod()):  # Offsets that wrap around cannot overrun.
-                origins = self._origins(node.left) | self._origins(node.right)
-                return origins - _lanes(origins)
+                origins = self._origins(node.left) | (right := self._origins(node.right))
+                return origins - _lanes(origins) - (_divisors(origins) if _divisors(right) else NONE)
+            case ast.BinOp(op=ast.FloorDiv()):
+                return _quotient(self._origins(node.left), self._origins(node.right))
         return NONE.union(*map(self._origins, ast.iter_child_nodes(node)))
 
     def _call(self, node: ast.Call) -> Origins:
@@ -130,6 +144,10 @@ class _Trace:
             traits.unmasked |= _parameters(everything, lanes=True)
         if name == "program_id":
             return frozenset([PROGRAM])
+        if name == "cdiv" and len(args) == 2:
+            return _quotient(*args)
+        if name == "swizzle2d":
+            return everything - _divisors(everything)
         traits.has_dot |= name.startswith("dot")
         traits.follows_addresses |= (
             name in ("to", "cast") and "pointer_type" in ast.unparse(node) and not self._is_pointer(node)
@@ -139,6 +157,8 @@ class _Trace:
             traits.read |= _parameters(pointer if name == "load" else everything) if READS.search(name) else set()
             traits.written |= _parameters(pointer) if WRITES.search(name) else set()
             traits.accumulated |= _parameters(pointer) if "atomic" in name else set()
+            if name == "load":
+                traits.grouping |= _parameters(_divisors(pointer)) - _parameters(pointer, lanes=True)
             if name == "store" and PROGRAM in pointer:
                 spans = _parameters(pointer, lanes=True)
                 traits.spanned |= {each: traits.spanned.get(each, spans) & spans for each in _parameters(pointer)}

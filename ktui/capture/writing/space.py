@@ -40,7 +40,7 @@ def _steps(kernel: SavedKernel, knob: str, values: list[int]) -> list[int]:
         return []
     if PROGRAM_ORDER.fullmatch(knob) and knob not in traits.tiles:
         return [step for step in (low // 2, high * 2) if step]
-    if per_tile_outputs(kernel, knob):  # The caller sized them for the author's tiles.
+    if knob in traits.grouping or per_tile_outputs(kernel, knob):  # The caller sized them for the author's tiles.
         return []
     # A tile that neither the grid nor a loop makes up for has to hold all the data.
     if knob not in traits.tiles or not (knob in traits.looped or any(knob in each.in_grid for each in kernel.launches)):
