@@ -125,7 +125,9 @@ def test_every_capture_replays_with_other_schedules(awkward):
 
 
 def test_what_cannot_be_tuned_is_listed_with_the_reason(awkward):
-    assert {name for name, kernel in awkward.seen.items() if not kernel["problem"]} == {"plain", "addresses"}
+    untunable = {name for name, kernel in awkward.seen.items() if not kernel["problem"]}
+    assert untunable == {"plain", "addresses", "homemade"}
+    assert "Its autotuner, Homemade, does not derive" in awkward.seen["homemade"]["notes"][0]
     assert "no @triton.autotune" in awkward.seen["plain"]["notes"][0]
     assert "loads addresses" in awkward.seen["addresses"]["notes"][0]
     assert awkward.seen["whole_row"]["shapes"][0]["weight"] == 2

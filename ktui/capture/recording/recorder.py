@@ -22,11 +22,12 @@ from ktui.devices.triton.internals import Autotuned, Launch, Proceed
 DATA = "data"
 UNFINISHED = "Its launch raised an error, or the program ended during it."
 IN_GRAPH = "It was launched only inside a CUDA graph. Run the program without graphs."
+FOREIGN = "Its autotuner, {}, does not derive from Triton's. Give its configs to @triton.autotune instead."
 
 
 def install(folder: Path, max_bytes: int, max_shapes: int, kernels: list[str]) -> None:
     recorder = Recorder(folder, max_bytes, max_shapes, kernels)
-    internals.choose_configs(recorder.first_that_fits, recorder.on_reset, provisional=True)
+    internals.choose_configs(recorder.first_that_fits, recorder.on_reset, recorder.restart_stopwatch, provisional=True)
     internals.around_autotuned_launches(recorder.autotuned)
     plain: dict[str, Kind] = {"triton": "jit", internals.INTERPRETER: "jit", internals.INDUCTOR: "torch.compile"}
     for module, kind in plain.items():
@@ -68,6 +69,9 @@ class Recorder:
     def on_reset(self) -> None:
         if self._current.recording:
             self._current.recording.remember_inputs()
+        self.restart_stopwatch()
+
+    def restart_stopwatch(self) -> None:
         if self._current.stopwatch:
             self._current.stopwatch.restart()
 
@@ -75,7 +79,9 @@ class Recorder:
         if self._current.inside or not self._folder.exists():
             return proceed()
         with self._lock:
-            entry = self._tally().add((kind, name), Entry(name, kind))
+            if not (entry := self._tally().get((kind, name))):
+                tuner = internals.foreign_tuner() if kind == "jit" else ""
+                entry = self._tally().add((kind, name), Entry(name, kind, left_out=tuner and FOREIGN.format(tuner)))
         return self._counted(entry, proceed)
 
     def autotuned(self, tuner: Any, args: Sequence[Any], kwargs: dict[str, Any], proceed: Proceed) -> Any:

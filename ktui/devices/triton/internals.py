@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -251,20 +252,24 @@ def changed_config(config: Any, values: Arguments, without: Sequence[str] = ()) 
 
 
 def choose_configs(
-    choose: Callable[[Any, Launch], Any], on_reset: Callable[[], None] = lambda: None, provisional: bool = False
+    choose: Callable[[Any, Launch], Any],
+    on_reset: Callable[[], None] = lambda: None,
+    on_timed: Callable[[], None] = lambda: None,
+    provisional: bool = False,
 ) -> None:
     """Have `choose(tuner, launch)` give the config for each new key, or None to leave it to Triton's autotuning.
 
     Triton then finds that config in its own cache, so later launches run none of this code. A `provisional`
-    choice is not offered to a subclass that tunes in its own way, since that may store it on disk as the best.
+    choice is not offered to a subclass that tunes in its own way, since that may store it on disk as the best. For
+    the same reason, such a subclass is told a choice's real time. `on_timed` is called after any real timing.
     """
     tuners = api().Autotuner
     prune, bench, disk = tuners.prune_configs, tuners._bench, tuners.check_disk_cache
     chosen, own_run = threading.local(), inspect.unwrap(tuners.run).__code__
 
     def prune_configs(self: Any, kwargs: dict[str, Any]) -> Any:
-        chosen.config = None
-        if kwargs.get("warmup") is not False or (provisional and sys._getframe(1).f_code is not own_run):
+        chosen.config, chosen.for_subclass = None, sys._getframe(1).f_code is not own_run
+        if kwargs.get("warmup") is not False or (provisional and chosen.for_subclass):
             return prune(self, kwargs)
         launch = Launch(Autotuned.of(self), list(self.nargs.values()), kwargs)
         if (config := choose(self, launch)) is None and not _is_doubled(self):
@@ -277,11 +282,13 @@ def choose_configs(
         return [config]
 
     def _bench(self: Any, *args: Any, config: Any, **meta: Any) -> Any:
-        if config is getattr(chosen, "config", None):
+        if config is getattr(chosen, "config", None) and (_is_doubled(self) or not chosen.for_subclass):
             return [0.0] * 3
         if self._do_bench is None and is_interpreted(Autotuned.of(self).jit):
             return [0.0] * 3  # The interpreter has no timer, and Triton would raise.
-        return bench(self, *args, config=config, **meta)
+        times = bench(self, *args, config=config, **meta)
+        on_timed()
+        return times
 
     def check_disk_cache(self: Any, key: Any, configs: Any, tune: Proceed) -> Any:
         return disk(self, key, configs, tune) if getattr(chosen, "config", None) is None else tune()
@@ -310,9 +317,13 @@ def last_config(tuner: Any) -> Any:
     return getattr(tuner, "best_config", None)
 
 
+class _Choices(dict[Any, Any]):
+    """Takes the place of a tuner's cache. That of a subclass may be a store on disk, which is left as it is."""
+
+
 def forget_choices(tuner: Any) -> None:
     """Make a tuner choose again for every key."""
-    tuner.cache.clear()
+    tuner.cache = _Choices()
     getattr(tuner, "chosen_by_key", {}).clear()
     if "run" in vars(tuner):  # It has been here before, or the program has wrapped it.
         _give_keys(tuner)
@@ -322,6 +333,8 @@ def forget_choices(tuner: Any) -> None:
 
 def _give_keys(tuner: Any) -> None:
     """A single config has no keys, so it is listed twice."""
+    if type(tuner.cache) is not _Choices:  # A subclass has set its own since.
+        tuner.cache = _Choices()
     if len(tuner.configs) == 1:
         tuner.configs = [tuner.configs[0]] * 2
         tuner.pre_hook = lambda *_, **__: None  # With one config, Triton resets nothing.
@@ -377,6 +390,15 @@ def around_plain_launches(module: str, around: Callable[[str, Proceed], Any]) ->
     else:
         kind = sys.modules[INTERPRETER].InterpretedFunction if module == INTERPRETER else api().JITFunction
         _wrap_run(kind, lambda self, _, __, go: around(self.fn.__name__, go))
+
+
+def foreign_tuner() -> str:
+    """The class of an autotuner on the stack that does not derive from Triton's; empty if there is none."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        caller = frame.f_locals.get("self") if frame.f_code.co_name == "run" else None
+        if {"fn", "configs"} <= getattr(caller, "__dict__", {}).keys() and not isinstance(caller, api().Autotuner):
+            return type(caller).__name__
+    return ""
 
 
 def _wrap_run(kind: Any, around: Callable[[Any, Sequence[Any], dict[str, Any], Proceed], Any]) -> None:

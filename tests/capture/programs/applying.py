@@ -90,3 +90,23 @@ grown.configs.append(triton.Config({"BLOCK": 4}))
 assert len(grown.configs) == 2
 assert (launch(cut, 100), launch(grown, 100)) == ((1064, False), (64, False)), "configs changed after the decorator"
 assert launch(wrapped, 100) == (1064, False) and seen == [100], "the program's own wrapper stays"
+
+stored_configs, stored_times = {100: triton.Config({"BLOCK": 2})}, []
+
+
+class Storing(type(early)):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.cache = stored_configs
+
+    def run(self, total, n, **kwargs):
+        self.nargs = {"total": total, "n": n}
+        if n not in self.cache:
+            (self.cache[n],) = self.prune_configs(kwargs)
+            stored_times.append(self._bench(total, n, config=self.cache[n], **kwargs))
+        return self.fn.run(total, n, **kwargs, **self.cache[n].all_kwargs())
+
+
+storing = Storing(early.fn, early.arg_names, early.configs, ["n"], None, None, do_bench=early.do_bench)
+assert [launch(storing, 100)[0] for _ in range(2)] == [1064] * 2, "a subclass with a store of its own"
+assert stored_configs[100].kwargs == {"BLOCK": 2} and stored_times == [[1.0] * 3], "which gets nothing made up"

@@ -200,6 +200,21 @@ def plain(y):
     tl.store(y, 1.0)
 
 
+class Homemade(triton.KernelInterface):
+    def __init__(self, fn):
+        self.fn, self.configs = fn, [{"BLOCK": 16}]
+
+    def run(self, *args, **kwargs):
+        return self.fn.run(*args, **kwargs, **self.configs[0])
+
+
+@Homemade
+@triton.jit
+def homemade(BLOCK: tl.constexpr):
+    pass
+
+
+homemade[(1,)]()
 addresses[(1,)](y := torch.zeros(16), torch.tensor([same.data_ptr()]), 16)
 plain[(1,)](y)
 show(y)
