@@ -39,10 +39,10 @@ class Captured:
         self._folder, self._scratch = Path(folder).absolute(), [scratch] if isinstance(scratch, str) else scratch
         self._saved = read_kernel(self._folder)
         self.__name__ = self._saved.name
-        self._launches = {launch.id: launch for launch in self._saved.launches}
+        self._shapes = {launches[0].id: launches for launches in self._saved.shapes}
         self._replays: dict[tuple[str, str], Replay] = {}
         self._sources: dict[str, Sources] = {}
-        self._latest: Replay | None = None
+        self._latest: list[Replay] = []
         tensors = {view.name for launch in self._saved.launches for block in launch.blocks for view in block.views}
         for name in set(self._scratch) - tensors:
             raise InputError(
@@ -59,37 +59,39 @@ class Captured:
 
     def args(self, rng: np.random.Generator, **fields: Value) -> dict[str, Any]:
         """The inputs as the program had them. For any seed but the search's own, their floats are changed a little."""
-        launch = self._launch_at(fields)
+        launches = self._launches_at(fields)
         fresh = rng if getattr(rng.bit_generator.seed_seq, "entropy", 0) else None
-        given: dict[str, Any] = {LAUNCH: launch.id}
-        for block in launch.blocks:
-            first, *others = (view.name for view in block.views)
-            given[first] = argument(block, self._folder, fresh, bool({first, *others} & set(self._scratch)))
-            given |= {name: Alias(first) for name in others if not block.flat}
-        return given | launch.scalars
+        given: dict[str, Any] = {LAUNCH: launches[0].id}
+        for launch, ending in _with_endings(launches):
+            for block in launch.blocks:
+                first, *others = (view.name for view in block.views)
+                given[first + ending] = argument(block, self._folder, fresh, bool({first, *others} & {*self._scratch}))
+                given |= {name + ending: Alias(first + ending) for name in others if not block.flat}
+            given |= {name + ending: value for name, value in launch.scalars.items()}
+        return given
 
     def __call__(self, /, *values: Any, **knobs: Value) -> None:
-        launch = self._launches[values[0]]
-        names = [view.name for block in launch.blocks for view in block.views[: 1 if block.flat else None]]
-        given = dict(zip([LAUNCH, *names, *launch.scalars], values, strict=True))
-        self._run(launch, given, knobs)
+        launches, rest = self._shapes[values[0]], iter(values[1:])
+        self._run(launches, [{name: next(rest) for name in _names(launch)} for launch in launches], knobs)
 
     def reference(self, /, **given: Any) -> dict[str, Array]:
         """The outputs of the config that the program ran on this shape."""
-        torch, launch = library("torch"), self._launches[given[LAUNCH]]
+        torch, launches = library("torch"), self._shapes[given[LAUNCH]]
         device = "cuda" if torch.cuda.is_initialized() else "cpu"
-        slots, memory = {}, {}
-        for block in launch.blocks:
-            name = block.views[0].name
-            if name in given:
-                slots[name] = slot = Slot.holding("input", given[name], keep_strides=True)
-                memory[name] = torch.tensor(slot.memory, device=device)
-                given[name] = memory[name][slot.origin :]
-            else:
-                given[name] = torch.zeros(block.size - first_byte(block), dtype=torch.uint8, device=device)
-        self._run(launch, given, launch.ran)
-        written = (block.views[0].name for block in launch.blocks if block.role != "input")
-        return {name: slots[name].view(memory[name].cpu().numpy()) for name in written if name in slots}
+        outputs, arguments = {}, []
+        for launch, ending in _with_endings(launches):
+            arguments.append(own := {name: given[name + ending] for name in launch.scalars})
+            for block in launch.blocks:
+                name = block.views[0].name
+                if name + ending in given:
+                    slot = Slot.holding("input", given[name + ending], keep_strides=True)
+                    own[name] = (memory := torch.tensor(slot.memory, device=device))[slot.origin :]
+                    if block.role != "input":
+                        outputs[name + ending] = slot, memory
+                else:
+                    own[name] = torch.zeros(block.size - first_byte(block), dtype=torch.uint8, device=device)
+        self._run(launches, arguments, launches[0].ran)
+        return {name: slot.view(memory.cpu().numpy()) for name, (slot, memory) in outputs.items()}
 
     def describe(self) -> AutotunedKernel:
         return self._description
@@ -111,18 +113,24 @@ class Captured:
             hooks=hooks if any(name for _, name in hooks) else [],
         )
 
-    def _run(self, launch: SavedLaunch, given: Mapping[str, Any], knobs: Mapping[str, Value]) -> None:
-        replay = self._replay(launch, str(given[launch.blocks[0].views[0].name].device))
-        if self._latest and self._latest is not replay:
-            self._latest.release()
-        self._latest = replay
-        replay.run(given, knobs)
+    def _run(
+        self, launches: Sequence[SavedLaunch], arguments: Sequence[Mapping[str, Any]], knobs: Mapping[str, Value]
+    ) -> None:
+        """As in Triton, a key's first launch settles the config for all."""
+        device = str(arguments[0][launches[0].blocks[0].views[0].name].device)
+        replays = [self._replay(launch, device) for launch in launches]
+        for replay in (replay for replay in self._latest if replay not in replays):
+            replay.release()
+        self._latest = replays
+        for replay, given in zip(replays, arguments, strict=True):
+            replay.bind(given)
+            replay.launch.run(replays[0].config(knobs))
 
-    def _launch_at(self, fields: Mapping[str, Value]) -> SavedLaunch:
-        for launch in self._saved.launches:
-            if launch.fields == fields:
-                return launch
-        captured = listing([describe(launch.fields) for launch in self._saved.launches], 6)
+    def _launches_at(self, fields: Mapping[str, Value]) -> list[SavedLaunch]:
+        for launches in self._shapes.values():
+            if launches[0].fields == fields:
+                return launches
+        captured = listing([describe(launches[0].fields) for launches in self._shapes.values()], 6)
         raise InputError(
             f"The program did not launch {self.__name__} with {describe(fields)}, so there are no inputs for it. "
             f"Capture a run that does. This one has: {captured}."
@@ -146,6 +154,19 @@ class Captured:
         """Where a file of the program is now: in the same place as seen from the inputs, or else where it was."""
         beside = os.path.normpath(self._folder / os.path.relpath(path, self._saved.folder))
         return beside if os.path.exists(beside) else path
+
+
+def _with_endings(launches: Sequence[SavedLaunch]) -> list[tuple[SavedLaunch, str]]:
+    """A shape's launches, each with what is added to its arguments' names."""
+    return [(launch, f"__{number}" * (number > 1)) for number, launch in enumerate(launches, 1)]
+
+
+def _names(launch: SavedLaunch) -> list[str]:
+    """Its arguments, in the order of `args`."""
+    return [
+        *(view.name for block in launch.blocks for view in block.views[: 1 if block.flat else None]),
+        *launch.scalars,
+    ]
 
 
 def _hook_name(hook: Any) -> str:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from ktui.core.errors import InputError
-from ktui.core.schedule import Config, Fields, Value, schedule_id
+from ktui.core.schedule import Config, Fields, Value, schedule_id, shape_key
 from ktui.core.versions import refuse_newer
 from ktui.formats.files import read_json
 
@@ -99,6 +99,18 @@ class SavedKernel(Struct):
     """The sources that were no files once the program had ended, such as a notebook's cells."""
     problem_digest: str = ""
     """Of the problem file as it was written, which tells whether the user has edited it."""
+
+    @property
+    def shapes(self) -> list[list[SavedLaunch]]:
+        """The launches by key. Those with one key differ in their modes, and Triton gives them all one config."""
+        groups: dict[str, list[SavedLaunch]] = {}
+        for launch in self.launches:
+            groups.setdefault(shape_key(launch.fields), []).append(launch)
+        return list(groups.values())
+
+    @property
+    def weighted_shapes(self) -> list[Fields]:
+        return [group[0].fields | {"weight": sum(launch.calls for launch in group)} for group in self.shapes]
 
     @property
     def configs(self) -> list[Config]:

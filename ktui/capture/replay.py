@@ -25,13 +25,13 @@ class Replay:
         self._configs: dict[str, Any] = {}
         self._bound: object = None
 
-    def run(self, given: Mapping[str, Any], knobs: Mapping[str, Value]) -> None:
-        self._bind(given)
+    def config(self, knobs: Mapping[str, Value]) -> Any:
+        """Once it is bound, since pruning looks at the arguments."""
         if (key := describe(knobs)) not in self._configs:
             if not (config := config_for(self.launch, dict(knobs))):
                 raise KernelFailure(Status.PRUNED, "the author's early_config_prune rules it out")
             self._configs[key] = config
-        self.launch.run(self._configs[key])
+        return self._configs[key]
 
     def release(self) -> None:
         """Let go of the arrays, so that the device can free them."""
@@ -39,7 +39,7 @@ class Replay:
             tensor.set_()
         self._bound = None
 
-    def _bind(self, given: Mapping[str, Any]) -> None:
+    def bind(self, given: Mapping[str, Any]) -> None:
         torch, arrays = self._torch, [given[block.views[0].name] for block in self._saved.blocks]
         if (addresses := [array.data_ptr() for array in arrays]) == self._bound:
             return

@@ -120,6 +120,7 @@ def test_every_capture_replays_with_other_schedules(awkward):
         report.pop("unmasked") == report.pop("lone") == ["ok", "pruned: the author's early_config_prune rules it out"]
     )
     assert [outcome[:11] for outcome in report.pop("by_tile")] == ["ok", "wrong: sums"]
+    assert [outcome[:11] for outcome in report.pop("moded")] == ["ok", "wrong: y__2"]
     assert report.pop("rewritten") == ["ok", "pruned: the author's early_config_prune rules it out"]  # By its warps.
     assert report == {name: ["ok"] for name in ("copy", "reduce", "split", "whole_row", "described")}
 
@@ -131,6 +132,8 @@ def test_what_cannot_be_tuned_is_listed_with_the_reason(awkward):
     assert "no @triton.autotune" in awkward.seen["plain"]["notes"][0]
     assert "loads addresses" in awkward.seen["addresses"]["notes"][0]
     assert awkward.seen["whole_row"]["shapes"][0]["weight"] == 2
+    assert awkward.seen["moded"]["shapes"] == [{"n": 40, "dtype": "float32", "weight": 5}]
+    assert "with 1 call: One key has more than 4 sets of constants" in awkward.seen["moded"]["notes"][0]
 
 
 def test_spaces_are_widened_only_where_that_is_safe(awkward, monkeypatch):

@@ -35,8 +35,8 @@ def launch_id(fields: Fields) -> str:
 class LaunchRecording:
     """Made before the launch, and saved after it. Raises InputError for a launch that cannot be repeated."""
 
-    def __init__(self, launch: Launch, fields: Fields) -> None:
-        self.launch, self._fields = launch, fields
+    def __init__(self, launch: Launch, fields: Fields, id: str) -> None:
+        self.launch, self._fields, self._id = launch, fields, id
         function = python_function(launch.kernel.jit)
         if not locate(function):
             raise InputError("Python has no source for it, as after `python -c`. Put the program in a file.")
@@ -79,7 +79,7 @@ class LaunchRecording:
         knobs, configs = knob_names(launch.kernel.configs), [*authors_configs(launch), ran]
         plain = {name: value for name, value in launch.named.items() if type(value) in (bool, int, float, str)}
         saved = SavedLaunch(
-            id=launch_id(self._fields),
+            id=self._id,
             fields=self._fields,
             blocks=[block.save(data_folder, self._read, self._written) for block in self._blocks],
             scalars={

@@ -4,7 +4,6 @@ import functools
 import os
 import threading
 import weakref
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 from ktui.capture.hook import when_imported
 from ktui.capture.recording.launch import LaunchRecording, launch_id
 from ktui.capture.recording.tally import Entry, Kind, Stopwatch, Tally, is_recording_graph
-from ktui.capture.schedules import fields_of
+from ktui.capture.schedules import fields_of, plain
 from ktui.capture.source.identity import kernel_digest
 from ktui.core.errors import InputError
 from ktui.core.schedule import Fields
@@ -20,8 +19,10 @@ from ktui.devices.triton import internals
 from ktui.devices.triton.internals import Autotuned, Launch, Proceed
 
 DATA = "data"
+MAX_MODES = 4
 UNFINISHED = "Its launch raised an error, or the program ended during it."
 IN_GRAPH = "It was launched only inside a CUDA graph. Run the program without graphs."
+MORE_MODES = f"One key has more than {MAX_MODES} sets of constants. Winners are checked on the first {MAX_MODES}."
 FOREIGN = "Its autotuner, {}, does not derive from Triton's. Give its configs to @triton.autotune instead."
 
 
@@ -29,8 +30,8 @@ def install(folder: Path, max_bytes: int, max_shapes: int, kernels: list[str]) -
     recorder = Recorder(folder, max_bytes, max_shapes, kernels)
     internals.choose_configs(recorder.first_that_fits, recorder.on_reset, recorder.restart_stopwatch, provisional=True)
     internals.around_autotuned_launches(recorder.autotuned)
-    plain: dict[str, Kind] = {"triton": "jit", internals.INTERPRETER: "jit", internals.INDUCTOR: "torch.compile"}
-    for module, kind in plain.items():
+    kinds: dict[str, Kind] = {"triton": "jit", internals.INTERPRETER: "jit", internals.INDUCTOR: "torch.compile"}
+    for module, kind in kinds.items():
         count = functools.partial(recorder.plain, kind)
         when_imported(module, functools.partial(internals.around_plain_launches, module, count))
 
@@ -53,7 +54,8 @@ class Recorder:
         os.register_at_fork(after_in_child=self._begin_process)
 
     def _begin_process(self) -> None:
-        self._lock, self._shapes = threading.RLock(), Counter[str]()
+        self._lock, self._shapes = threading.RLock(), dict[str, dict[str, list[str]]]()
+        """For each kernel and key, the launches that are saved."""
         self._tally = functools.cache(lambda: Tally(self._folder))
 
     def first_that_fits(self, tuner: Any, launch: Launch) -> Any:
@@ -109,29 +111,33 @@ class Recorder:
         name, fields = internals.tuner_name(tuner), fields_of(launch)
         if tuner not in self._digests:
             self._digests[tuner] = kernel_digest(launch.kernel)
-        key = kernel, id = self._digests[tuner], launch_id(fields)
-        entry = self._tally().get(key)
+        kernel, shape = self._digests[tuner], launch_id(fields)
+        shapes = self._shapes.setdefault(kernel, {})
+        id = launch_id(fields | {name: plain(value) for name, value in launch.modes.items()})
+        if id not in (modes := shapes.get(shape, [])) and len(modes) == MAX_MODES:
+            return self._tally().add((kernel, shape, MAX_MODES), Entry(name, kernel=kernel, left_out=MORE_MODES)), None
+        entry = self._tally().get(key := (kernel, id))
         if entry and entry.left_out not in (UNFINISHED, IN_GRAPH):
             return entry, None
-        if not entry and self._shapes[kernel] >= self._max_shapes:
+        if not modes and len(shapes) >= self._max_shapes:
             why = f"It has more than {self._max_shapes:,} shapes. Raise --max-shapes."
             return self._tally().add(kernel, Entry(name, kernel=kernel, left_out=why)), None
-        self._shapes[kernel] += not entry
+        shapes[shape] = modes + [id] * (not entry)
         entry = self._tally().add(key, Entry(name, kernel=kernel, launch=id, left_out=IN_GRAPH))
         if is_recording_graph():
             return entry, None
         self.first_that_fits(tuner, launch)  # So that its compiling is not timed.
         try:
-            recording, entry.left_out = self._record(name, launch, fields), UNFINISHED
+            recording, entry.left_out = self._record(name, launch, fields, id), UNFINISHED
         except Exception as error:
             recording, entry.left_out = None, _why(error)
         self._tally().update(entry)
         return entry, recording
 
-    def _record(self, name: str, launch: Launch, fields: Fields) -> LaunchRecording:
+    def _record(self, name: str, launch: Launch, fields: Fields, id: str) -> LaunchRecording:
         if self._wanted and name not in self._wanted:
             raise InputError("--kernel does not name it.")
-        recording = LaunchRecording(launch, fields)
+        recording = LaunchRecording(launch, fields, id)
         (self._folder / DATA).mkdir(exist_ok=True)
         if sum(f.stat().st_size for f in (self._folder / DATA).glob("*.bin")) + recording.size_bytes > self._max_bytes:
             raise InputError(

@@ -85,19 +85,17 @@ def _write(kernel: SavedKernel, seen: Seen, data: Path, folder: Path, taken: set
     taken.add(stem)
     path, inputs = folder / f"{stem}.py", folder / f"{stem}{INPUTS}"
     text = problem_text(kernel, inputs.name, seen.share)
-    seen.problem, seen.shapes = str(path), [each.fields | {"weight": each.calls} for each in kernel.launches]
+    seen.problem, seen.shapes = str(path), kernel.weighted_shapes
     seen.notes += filter(None, [per_tile_advice(kernel)])
-    budget = DEFAULT_TRIALS + TRIALS_PER_EXTRA_SHAPE * (len(kernel.launches) - 1)
-    if (needed := len(kernel.configs) * len(kernel.launches)) > budget / 2:
+    budget = DEFAULT_TRIALS + TRIALS_PER_EXTRA_SHAPE * (len(seen.shapes) - 1)
+    if (needed := len(kernel.configs) * len(seen.shapes)) > budget / 2:
         seen.notes.append(
             f"The author's configs come first, and take up to {needed:,} of the default {budget:,} trials."
         )
     kernel.problem_digest = digest_of([text.encode()])
     if earlier and path.exists() and digest_of([path.read_bytes()]) != earlier.problem_digest:
-        ids = {launch.id for launch in kernel.launches}
-        kernel.launches += [
-            launch for launch in earlier.launches if launch.id not in ids
-        ]  # The user's file needs them.
+        shapes = [launch.fields for launch in kernel.launches]
+        kernel.launches += [each for each in earlier.launches if each.fields not in shapes]  # The user's file has them.
         path = path.with_suffix(".py.new")
         seen.notes.append(f"You have edited {stem}.py, so it is kept, with the new inputs. {path.name} is ktui's.")
     make_folder(inputs)

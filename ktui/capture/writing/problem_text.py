@@ -42,7 +42,10 @@ def _lines(kernel: SavedKernel, inputs: str, share: float) -> Iterator[str]:
     else:
         yield "    reference=kernel.reference,  # The outputs of the author's config that ran on each shape."
     yield "    shapes=[  # The autotuning keys, weighted by their calls."
-    yield from (*(f"        {literal(each.fields | {'weight': each.calls})}," for each in kernel.launches), "    ],")
+    for shape, launches in zip(kernel.weighted_shapes, kernel.shapes, strict=True):
+        note = f"  # Runs {len(launches)} launches, whose constants differ." * (len(launches) > 1)
+        yield f"        {literal(shape)},{note}"
+    yield "    ],"
     if rtol := tolerances(kernel):
         yield f"    rtol={literal(rtol)},  # Allows for {'TF32 and ' * kernel.traits.has_dot}another order of summing."
     yield ")"

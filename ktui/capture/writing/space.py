@@ -58,9 +58,10 @@ def per_tile_outputs(kernel: SavedKernel, knob: str) -> list[str]:
 
 
 def tolerances(kernel: SavedKernel) -> float | dict[str, float] | None:
-    """The `rtol` of the float outputs: by name, or by type where the shapes differ in their outputs or types."""
+    """The `rtol` of the float outputs: by name, or by type where the launches do not all have the same names."""
     each = [_tolerances(kernel, launch) for launch in kernel.launches]
-    by_name, loosest = all(found.keys() == each[0].keys() for found in each), dict[str, float]()
+    by_name = len(kernel.shapes) == len(each) and all(found.keys() == each[0].keys() for found in each)
+    loosest: dict[str, float] = {}
     for (name, dtype), rtol in (item for found in each for item in found.items()):
         key = name if by_name else dtype
         loosest[key] = max(loosest.get(key, 0), rtol)

@@ -181,6 +181,16 @@ class Launch:
         given = self._positional() | self.kwargs
         return {name: given[name] for name in self.kernel.parameters if name in given}
 
+    @property
+    def modes(self) -> dict[str, Any]:
+        """The constants and truth values among the arguments that are not in the key."""
+        types = python_function(self.kernel.jit).__annotations__
+        return {
+            name: value
+            for name, value in self.named.items()
+            if name not in self.kernel.keys and (type(value) is bool or "constexpr" in str(types.get(name)))
+        }
+
     def pruned(self, configs: Sequence[Any]) -> list[Any]:
         """What the author's `early_config_prune` leaves. It gets copies, since some change them."""
         if not self.kernel.prune:

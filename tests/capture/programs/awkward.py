@@ -169,6 +169,18 @@ def by_tile(y, sums, x, n, BLOCK: tl.constexpr):
 by_tile[blocks(64)](y := torch.zeros(64), sums := torch.zeros(64 // 16), torch.rand(64), 64)
 show(y, sums[: 64 // by_tile.best_config.kwargs["BLOCK"]])
 
+
+@tuned(16, 32)
+@triton.jit
+def moded(y, x, n, SHIFTED: tl.constexpr, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + i, tl.load(x + i, mask=i < n) + SHIFTED * (BLOCK // 64), mask=i < n)
+
+
+for shifted in (0, 1, 0, 2, 3, 4):
+    moded[blocks(40)](y := torch.zeros(40), torch.rand(40), 40, shifted)
+    show(y)
+
 hook_calls = 0
 
 
