@@ -73,7 +73,7 @@ class Traits(Struct):
     unmasked: set[str] = set()
     """Tile sizes for which some access has no mask, so that a larger tile could overrun."""
     looped: set[str] = set()
-    """Those that a loop's bounds or step depend on."""
+    """Those that a loop steps by, or counts its turns with."""
     grouping: set[str] = set()
     """Those by which an input seems to be laid out, as scales are that hold one value for each tile."""
     spanned: dict[str, set[str]] = {}

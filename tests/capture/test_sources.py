@@ -128,7 +128,7 @@ def put(where, values, mask):
 def kernel(out, a, b, index, sums, n, M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, MODE: tl.constexpr):
     rows, columns = (tl.program_id(0) * M + tl.arange(0, M)) % n, tl.arange(0, N)
     tile = tl.make_block_ptr(b, (n, n), (n, 1), (0, 0), (K, N), (1, 0))
-    for k in range(0, n, K):
+    for k in range(0, (tl.program_id(0) + 1) * M, K):
         x = tl.load(a + rows[:, None] + tl.arange(0, K)[None, :]).to(out.dtype.element_ty)
         y = tl.dot(x, tl.load(tile, boundary_check=(0, 1)))
     if MODE == 2:
@@ -138,7 +138,7 @@ def kernel(out, a, b, index, sums, n, M: tl.constexpr, N: tl.constexpr, K: tl.co
     traits = traits_of(runpy.run_path(str(tmp_path / "traced.py"))["kernel"])
     tensors = {"out", "a", "b", "index", "sums"}
     assert (traits.read & tensors, traits.written & tensors) == ({"a", "b", "index", "sums"}, {"out", "sums"})
-    assert (traits.tiles, traits.unmasked, traits.looped) == ({"M", "N", "K"}, {"K"}, {"n", "K"})
+    assert (traits.tiles, traits.unmasked, traits.looped) == ({"M", "N", "K"}, {"K"}, {"K"})
     assert (traits.accumulated, traits.has_dot) == ({"sums"}, True)
 
 
@@ -153,7 +153,7 @@ def kernel(out, x, scales, n, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: 
         tl.store(out + columns, tl.load(x + columns) + tl.sum(values))
 """)
     traits = traits_of(runpy.run_path(str(tmp_path / "traced.py"))["kernel"])
-    assert traits.grouping & traits.tiles == {"DEPTH"}
+    assert traits.grouping & traits.tiles == traits.looped == {"DEPTH"}
 
 
 def test_a_new_schedule_gets_the_hook_that_its_split_needs():

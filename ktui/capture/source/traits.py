@@ -89,8 +89,16 @@ class _Trace:
                 self._origins(node)
             elif isinstance(node, ast.For | ast.While):
                 self._traits.has_loop = True
-                self._traits.looped |= _parameters(self._origins(node.iter if isinstance(node, ast.For) else node.test))
+                self._traits.looped |= _parameters(self._pace(node))
         return NONE.union(*(self._origins(node.value) for node in nodes if isinstance(node, ast.Return)))
+
+    def _pace(self, loop: ast.For | ast.While) -> Origins:
+        """What makes a loop take more turns as it shrinks."""
+        if isinstance(loop, ast.While):
+            return self._origins(loop.test)
+        call = loop.iter if isinstance(loop.iter, ast.Call) else ast.Call(loop.iter, [], [])
+        steps = [*call.args[2:3], *(keyword.value for keyword in call.keywords if keyword.arg == "step")]
+        return _divisors(self._origins(loop.iter)).union(*map(self._origins, steps))
 
     def _assign(self, node: ast.AST) -> None:
         if isinstance(node, ast.Assign):
