@@ -124,7 +124,7 @@ class Captured:
         self._latest = replays
         for replay, given in zip(replays, arguments, strict=True):
             replay.bind(given)
-            replay.launch.run(replays[0].config(knobs))
+            replay.run(replays[0].config(knobs))
 
     def _launches_at(self, fields: Mapping[str, Value]) -> list[SavedLaunch]:
         for launches in self._shapes.values():

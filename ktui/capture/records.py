@@ -51,7 +51,7 @@ class SavedLaunch(Struct):
     """For each file that those functions are defined in, the file with its text at the time."""
     ran: Config
     configs: list[Config]
-    """The author's, with any that their pruning made."""
+    """The author's: those that their pruning returns, and then their list."""
     in_grid: list[str]
     """The knobs that the grid depends on."""
     calls: int = 0

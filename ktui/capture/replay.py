@@ -11,7 +11,7 @@ from ktui.capture.source.rebuilding import Sources
 from ktui.core.schedule import Value, describe
 from ktui.core.states import Status
 from ktui.devices.protocol import KernelFailure
-from ktui.devices.triton.internals import Launch, allocate_with
+from ktui.devices.triton.internals import Launch, allocate_with, failed_static_assert
 
 
 class Replay:
@@ -32,6 +32,14 @@ class Replay:
                 raise KernelFailure(Status.PRUNED, "the author's early_config_prune rules it out")
             self._configs[key] = config
         return self._configs[key]
+
+    def run(self, config: Any) -> None:
+        try:
+            self.launch.run(config)
+        except Exception as error:
+            if assertion := failed_static_assert(error):  # Authors rule configs out so, and Triton passes over them.
+                raise KernelFailure(Status.PRUNED, f"the author's {assertion} rules it out") from None
+            raise
 
     def release(self) -> None:
         """Let go of the arrays, so that the device can free them."""

@@ -121,8 +121,9 @@ def test_every_capture_replays_with_other_schedules(awkward):
     )
     assert [outcome[:11] for outcome in report.pop("by_tile")] == ["ok", "wrong: sums"]
     assert [outcome[:11] for outcome in report.pop("moded")] == ["ok", "wrong: y__2"]
+    assert report.pop("whole_row") == ["ok", "pruned: the author's tl.static_assert(BLOCK < 128) rules it out"]
     assert report.pop("rewritten") == ["ok", "pruned: the author's early_config_prune rules it out"]  # By its warps.
-    assert report == {name: ["ok"] for name in ("copy", "reduce", "split", "whole_row", "described")}
+    assert report == {name: ["ok"] for name in ("copy", "reduce", "split", "described")}
 
 
 def test_what_cannot_be_tuned_is_listed_with_the_reason(awkward):

@@ -12,7 +12,7 @@ import msgspec
 from ktui.bench.loading.user_code import is_users
 from ktui.capture.recording.memory import live_blocks, save_bytes
 from ktui.capture.records import SavedKernel, SavedLaunch
-from ktui.capture.schedules import authors_configs, knob_names, schedule_of
+from ktui.capture.schedules import knob_names, schedule_of
 from ktui.capture.source.definitions import locate
 from ktui.capture.source.identity import digest_of
 from ktui.capture.source.pickling import LaunchPickler
@@ -76,7 +76,8 @@ class LaunchRecording:
 
     def save(self, folder: Path, data_folder: Path, ran: Any) -> None:
         launch, function = self.launch, python_function(self.launch.kernel.jit)
-        knobs, configs = knob_names(launch.kernel.configs), [*authors_configs(launch), ran]
+        listed = launch.kernel.configs
+        knobs, configs = knob_names(listed), [*launch.pruned(listed), ran, *listed]
         plain = {name: value for name, value in launch.named.items() if type(value) in (bool, int, float, str)}
         saved = SavedLaunch(
             id=self._id,

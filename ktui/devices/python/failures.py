@@ -54,6 +54,8 @@ def _reason(error: BaseException) -> str:
     error = next((link for link in _chain(error) if not type(link).__module__.startswith("triton")), _chain(error)[-1])
     # Its compile errors begin with an excerpt of the source, and keep the message apart.
     text = str(getattr(error, "error_message", None) or error)
+    if getattr(error, "src", None) and text.endswith("^"):  # With no message, the line that it points at says the most.
+        text = text.splitlines()[-2]
     # Numba's begin with a line that is the same for all of them.
     lines = [line.strip() for line in text.splitlines() if line.strip() and not line.startswith("Failed in nopython")]
     line = next((line for line in lines if "error:" in line.lower()), lines[0] if lines else "")

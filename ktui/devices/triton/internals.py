@@ -1,5 +1,6 @@
 """All that ktui uses of Triton's private interface. Triton is imported on first use, and refused if it does not fit."""
 
+import ast
 import copy
 import functools
 import inspect
@@ -238,6 +239,16 @@ class Launch:
 
     def _with(self, config: Any) -> dict[str, Any]:
         return {**self._positional(), **self.kwargs, **config.all_kwargs()}
+
+
+def failed_static_assert(error: BaseException) -> str:
+    """The `tl.static_assert` that an error comes from, as it is written; empty for any other error."""
+    if isinstance(error, api().CompileTimeAssertionFailure):
+        return ast.unparse(error.node)
+    frames = traceback.extract_tb(error.__traceback__)
+    if frames[1:] and frames[-1].name == "_new_static_assert":  # The interpreter's.
+        return frames[-2].line or "tl.static_assert"
+    return failed_static_assert(error.__cause__) if error.__cause__ else ""
 
 
 def config_values(config: Any) -> dict[str, Any]:

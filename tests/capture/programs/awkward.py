@@ -94,6 +94,7 @@ def in_a_function():
     @tuned(64, 128)
     @triton.jit
     def whole_row(pair, n, BLOCK: tl.constexpr):
+        tl.static_assert(BLOCK < 128)
         i = tl.arange(0, BLOCK)
         tl.store(pair[0] + i, tl.load(pair[1] + i, mask=i < n) + 1, mask=i < n)
 
