@@ -14,7 +14,7 @@ import numpy as np
 from ktui.bench.inputs.arrays import Array, Slot
 from ktui.bench.loading.user_code import is_users, users_fault
 from ktui.capture.arguments import argument, first_byte
-from ktui.capture.records import SavedLaunch, read_kernel
+from ktui.capture.records import INDEX, SavedLaunch, read_kernel
 from ktui.capture.replay import Replay
 from ktui.capture.schedules import knob_names, plain, schedule_of
 from ktui.capture.source.definitions import locate
@@ -92,6 +92,10 @@ class Captured:
                     own[name] = torch.zeros(block.size - first_byte(block), dtype=torch.uint8, device=device)
         self._run(launches, arguments, launches[0].ran)
         return {name: slot.view(memory.cpu().numpy()) for name, (slot, memory) in outputs.items()}
+
+    def paths(self) -> list[str]:
+        sources = {path for launch in self._saved.launches for path in launch.sources} - {*self._saved.fileless}
+        return [str(self._folder / INDEX), *sorted(map(self._moved, sources))]
 
     def describe(self) -> AutotunedKernel:
         return self._description

@@ -16,7 +16,7 @@ import ktui
 from ktui.bench.compile_pool import CompilePool, keep_cache_trim, pool_size
 from ktui.bench.runner import Runner
 from ktui.bench.worker import LocalWorker, RunnerProcess
-from ktui.cluster.module_shipping import unpack_modules
+from ktui.cluster.module_shipping import require_captured, unpack_modules
 from ktui.cluster.protocol import NodeSetup
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import DeviceError, KtuiError
@@ -49,6 +49,7 @@ class Actor:
     async def open(self, packed: bytes, cores: int) -> tuple[DeviceInfo, int, str]:
         """Open the device. Returns it, how many builds can run at once, and the compiler's identity."""
         node_setup: NodeSetup = pickle.loads(packed)
+        require_captured(node_setup.captured)
         scratch = self._make_scratch()
         # Ray limits threads to the cores that an actor reserves, and one with a GPU reserves none.
         os.environ.update(TMPDIR=str(scratch), KTUI_RUN=scratch.name, OMP_NUM_THREADS=str(cores))

@@ -18,7 +18,7 @@ from ktui.bench.protocol import InputSpec, RunnerSetup
 from ktui.bench.runner import Runner
 from ktui.bench.worker import WorkerLost
 from ktui.cluster.actor import Actor
-from ktui.cluster.module_shipping import pack_modules
+from ktui.cluster.module_shipping import pack_captured, pack_modules
 from ktui.cluster.protocol import RUN_ON_A_NODE, Answer, Call, Connected, Joined, JoinRequest, Lost, NodeSetup, Unusable
 from ktui.core.capabilities import GpuUse
 from ktui.core.device_info import Build
@@ -51,7 +51,8 @@ class Cluster:
         if importlib.util.find_spec("ray") is None:
             raise missing_extra("ray", "--ray")
         address = await _reachable(setup.settings.ray)
-        node_setup = NodeSetup(setup, pack_modules(setup.source.text), InputSpec(problem.sizes[0].fields), os.getcwd())
+        modules, first_case = pack_modules(setup.source.text), InputSpec(problem.sizes[0].fields)
+        node_setup = NodeSetup(setup, modules, first_case, os.getcwd(), pack_captured(problem))
         self._connection, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from ktui.bench.loading.user_code import is_users
 from ktui.core.errors import InputError
+from ktui.core.problem.autotuned import captured_functions
+from ktui.core.problem.problem import Problem
 
 MAX_MODULE_BYTES = 64 * 2**20
 Modules = dict[str, dict[str, bytes]]
@@ -44,6 +46,19 @@ def unpack_modules(modules: Modules, folder: Path) -> list[str]:
             (copy / name).parent.mkdir(parents=True, exist_ok=True)
             (copy / name).write_bytes(data)
     return roots
+
+
+def pack_captured(problem: Problem) -> dict[str, bytes]:
+    paths = (path for function in captured_functions(problem.launches) for path in function.paths())
+    return {path: Path(path).read_bytes() for path in paths if Path(path).is_file()}
+
+
+def require_captured(files: dict[str, bytes]) -> None:
+    for path in (path for path, data in files.items() if not _holds(Path(path), data)):
+        raise InputError(
+            f"Its {path} is missing or differs. A captured kernel's inputs and source are not sent to nodes: keep "
+            "the program on a shared file system, and capture to a folder there with -o."
+        )
 
 
 def _files(name: str) -> list[tuple[Path, Path]]:

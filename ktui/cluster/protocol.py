@@ -19,6 +19,8 @@ class NodeSetup(Struct, frozen=True):
     modules: Modules
     first_case: InputSpec
     working_folder: str
+    captured: dict[str, bytes] = {}
+    """The files of a captured kernel that a node must see as the engine does, by path."""
 
 
 class JoinRequest(Struct, frozen=True):

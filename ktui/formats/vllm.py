@@ -20,7 +20,8 @@ BATCH_FIELDS = ("M", "m", "batch_size", "num_tokens", "batch", "tokens")
 def write(state: "StudyState", shape: str | None = None) -> str:
     """With a shape, only the winners of those that differ from it in nothing but the batch size."""
     shapes = {key: fields for key, fields in state.revision.fields.items() if key in state.shapes and state.best(key)}
-    batch = _batch_field(list(shapes.values()))
+    captured = state.revision.problem.autotuned
+    batch = _batch_field(list(shapes.values()), bool(captured))
     rest = {key: {name: value for name, value in fields.items() if name != batch} for key, fields in shapes.items()}
     wanted = {name: v for name, v in state.revision.fields[shape or next(iter(shapes))].items() if name != batch}
     if shape is None and (
@@ -34,22 +35,22 @@ def write(state: "StudyState", shape: str | None = None) -> str:
     for key in sorted((key for key in shapes if rest[key] == wanted), key=lambda key: shapes[key][batch]):
         best = state.best(key)
         assert best
-        captured = state.revision.problem.autotuned
         configs[str(shapes[key][batch])] = {k: v for k, v in best.config.items() if not (captured and v == UNSET)}
     if not configs:
         raise InputError(f"There is no winner for {shape}, nor for it at another batch size.")
     return json.dumps(configs, indent=4) + "\n"
 
 
-def _batch_field(shapes: list[Fields]) -> str:
+def _batch_field(shapes: list[Fields], captured: bool) -> str:
     whole = [name for name in shapes[0] if all(type(fields[name]) is int for fields in shapes)]
     varying = [name for name in whole if len({fields[name] for fields in shapes}) > 1]
     named = [name for name in BATCH_FIELDS if name in whole]
     if named or len(varying or whole) == 1:
         return (named or varying or whole)[0]
+    remedy = "Have the kernel's `key` name it" if captured else "Name it"
     raise InputError(
         "A vLLM file goes by batch size, and no field of the shapes is plainly that. "
-        f"Name it {BATCH_FIELDS[0]}, or tune shapes in which it alone varies."
+        f"{remedy} {BATCH_FIELDS[0]}, or tune shapes in which it alone varies."
     )
 
 

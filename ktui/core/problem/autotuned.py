@@ -34,10 +34,17 @@ class CapturedFunction(Protocol):
     def describe(self) -> AutotunedKernel:
         """Load the kernel from its source as that is now."""
 
+    def paths(self) -> list[str]:
+        """The list of its inputs, and its source files, all of which it reads where they lie."""
+
+
+def captured_functions(launches: Sequence[object]) -> list[CapturedFunction]:
+    functions = (getattr(launch, "function", None) for launch in launches)
+    return [function for function in functions if isinstance(function, CapturedFunction)]
+
 
 def describe_captured(launches: Sequence[object]) -> AutotunedKernel | None:
-    functions = (getattr(launch, "function", None) for launch in launches)
-    return next((function.describe() for function in functions if isinstance(function, CapturedFunction)), None)
+    return next((function.describe() for function in captured_functions(launches)), None)
 
 
 def nearest(schedule: Config, authors: Sequence[Config], hooked: Sequence[bool]) -> int:
