@@ -13,6 +13,7 @@ from ktui.capture.schedules import config_for, fields_of
 from ktui.capture.source.identity import kernel_digest
 from ktui.core.errors import InputError
 from ktui.core.formatting import plain
+from ktui.core.schedule import Config
 from ktui.devices.triton import internals
 from ktui.devices.triton.internals import Launch
 from ktui.formats.winners_reader import Winners, load_winners
@@ -78,10 +79,8 @@ class _Applier:
         if not (files := [winners for winners in files if winners.device.get("name") == device]):
             return self._decline(name, f"they are for another device: {tuned_on}, and this is {device}")
         picks = [pick for winners in files for pick in winners.ranked(fields_of(launch))]
-        for config in (config_for(launch, pick.config) for pick in sorted(picks, key=lambda pick: pick.distance)):
-            if config and _compiles(launch, config):
-                return config
-        return None
+        nearest_first = sorted(picks, key=lambda pick: pick.distance)
+        return next(filter(None, (_usable(launch, pick.config) for pick in nearest_first)), None)
 
     def _decline(self, name: str, why: str) -> None:
         message = plain(f"ktui: warning: the winners of {name} are not applied: {why}. Triton autotunes it.")
@@ -90,11 +89,12 @@ class _Applier:
             print(message, file=sys.stderr, flush=True)
 
 
-def _compiles(launch: Launch, config: Any) -> bool:
+def _usable(launch: Launch, schedule: Config) -> Any:
+    """Its `triton.Config`, if that survives the author's pruning and compiles."""
     try:
-        return launch.fits(config)
+        return config if (config := config_for(launch, schedule)) and launch.fits(config) else None
     except Exception:  # Unlike the author's configs, this one was never meant for this key.
-        return False
+        return None
 
 
 def _device_name(launch: Launch) -> str:

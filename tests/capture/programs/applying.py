@@ -19,6 +19,7 @@ timed = []
 
 def autotuned(*sizes, **options):
     def within_n(configs, named, **_):
+        assert named["n"] != 950 or configs[-1].kwargs["BLOCK"] != 512, "pruning that knows only its own configs"
         return [config for config in configs if config.kwargs["BLOCK"] <= named["n"]] or configs[:1]
 
     @triton.autotune(
@@ -72,6 +73,7 @@ for kernel in (early, autotuned(2, 4)):
     assert launch(kernel, 900) == (512, False), "the nearest"
     assert launch(kernel, 500) == (64, False), "the nearest is pruned"
     assert launch(kernel, 1400) == (256, False), "the nearest breaks a rule"
+    assert launch(kernel, 950) == (256, False), "the nearest makes the pruning fail"
     assert launch(kernel, 10) == (2, True), "all are pruned"
     assert launch(kernel, 100, torch.int64) == (2, True), "another type"
 
