@@ -1,5 +1,6 @@
 """Triton's real compiler in the compile pool, with no GPU."""
 
+import ast
 import json
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,6 +10,8 @@ import pytest
 import ktui
 from ktui.client.problem_files import listings
 from ktui.client.profile import Profiler
+from ktui.devices.protocol import KernelFailure
+from ktui.devices.python.failures import as_failure
 from tests import support
 
 PRETEND = Path(__file__).with_name("pretend_gpu.py").read_text()
@@ -51,3 +54,12 @@ def test_check_compiles_a_problem_that_asks_for_the_interpreter(tmp_path):
     assert (report["arch"], small["status"], large["status"]) == ("sm_86", "ok", "pruned")
     assert small["registers"] > 0 and small["shared_bytes"] == 2 * 2 * 64 * 32 * 2
     assert large["reason"] == "131072 bytes of shared memory a block; the device allows 101376"
+
+
+def test_a_compile_error_with_no_message_is_named_by_its_line():
+    from triton.compiler.errors import CompileTimeAssertionFailure
+
+    source = "def kernel():\n    tl.static_assert(K < 8)"
+    with pytest.raises(KernelFailure) as caught, as_failure(lambda: None):
+        raise CompileTimeAssertionFailure(source, ast.parse(source).body[0].body[0], "")
+    assert caught.value.reason == "CompileTimeAssertionFailure: tl.static_assert(K < 8)"
