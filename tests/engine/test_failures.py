@@ -128,3 +128,17 @@ def test_what_a_kernel_forks_is_gone_before_the_next_schedule_is_timed(tmp_path,
         study.stop()
     statuses = [candidate.trial.status for candidate in study.state.revision.trials]
     assert statuses == ["wrong" if wrong_us else "ok"] + ["ok"] * 3
+
+
+def test_a_schedule_that_is_ruled_out_only_as_it_runs_costs_no_trial(tmp_path):
+    (tmp_path / "p.py").write_text(
+        "import ktui\n"
+        "from ktui.devices.protocol import KernelFailure, Status\n"
+        "def f(y, K):\n"
+        "    if K % 2: raise KernelFailure(Status.PRUNED, 'odd')\n"
+        "    y[:] = 1\n"
+        "problem = ktui.Problem(ktui.Python(f), {'K': [2, 3, 4, 5]}, lambda rng: {'y': ktui.Output(4)})\n"
+    )
+    revision = api.tune(tmp_path / "p.py", strategy="exhaustive", trials=2, final_samples=5).state.revision
+    assert sorted(candidate.config["K"] for candidate in revision.trials if candidate.ok) == [2, 4]
+    assert {event.reason for event in revision.pruned.values()} == {"odd"}

@@ -68,13 +68,6 @@ class TrialRun:
         await may_start()
         if self.dropped:
             return
-        if schedule.build.status == Status.PRUNED and self._writer.state.revision.get(job.shape, job.id):
-            self._record(schedule, Failure(Status.LAUNCH_ERROR, schedule.build.reason))  # It already counts as a trial.
-            return
-        if schedule.build.status == Status.PRUNED:
-            metrics = {name: value for name, value in schedule.build.metrics.items() if math.isfinite(value)}
-            self._writer.record(Pruned(job.id, job.shape, job.config, schedule.build.reason, self._build_s, metrics))
-            return
         if schedule.build.status != Status.OK:
             self._record(schedule, Failure(schedule.build.status, schedule.build.reason, schedule.build.log))
             return
@@ -131,6 +124,13 @@ class TrialRun:
     def _record(self, schedule: BuiltSchedule, result: Timing | Failure, **more: Any) -> None:
         job, build, state = self.job, schedule.build, self._writer.state
         failed = state.revision.get(job.shape, job.id)
+        if isinstance(result, Failure) and result.status == Status.PRUNED:
+            if not failed:
+                metrics = {name: value for name, value in build.metrics.items() if math.isfinite(value)}
+                reason = stored_reason(result.reason)
+                self._writer.record(Pruned(job.id, job.shape, job.config, reason, self._build_s, metrics))
+                return
+            result = Failure(Status.LAUNCH_ERROR, result.reason)  # It already counts as a trial.
         if isinstance(result, Failure):
             reason = stored_reason(result.reason)
             more |= {"status": result.status, "reason": reason, "log": clip(result.log), "command": build.command}
