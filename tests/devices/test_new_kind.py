@@ -4,7 +4,7 @@ import math
 from types import SimpleNamespace
 
 import ktui
-from ktui.bench import compile_pool, runner
+from ktui.bench import builder, runner
 from ktui.bench.loading.problem_source import source_of
 from ktui.bench.protocol import BuiltSchedule, InputSpec, RunnerSetup
 from ktui.core.capabilities import CAPABILITIES, Capabilities
@@ -29,10 +29,10 @@ def open_compiler(program, device, load_problem=None):
 def test_a_toy_kind_runs_through_the_runner(monkeypatch):
     kinds = {"toy": SimpleNamespace(open_device=lambda *_: ToyDevice(), open_compiler=open_compiler)}
     monkeypatch.setattr(runner, "device_kind", kinds.get)
-    monkeypatch.setattr(compile_pool, "device_kind", kinds.get)
+    monkeypatch.setattr(builder, "device_kind", kinds.get)
     monkeypatch.setitem(CAPABILITIES, "toy", Capabilities())
     source = source_of(ktui.Problem(ktui.Python(lambda K: K / 2), {"K": [3]}, lambda rng: {}))
     toy = runner.Runner(RunnerSetup(source, "toy", Program(), Settings(samples=2)), "0")
-    build = compile_pool.Builder(Program(), toy.info(), source).build({"K": 3}, {}, None)
+    build = builder.Builder(Program(), toy.info(), source).build({"K": 3}, {}, None)
     assert toy.measure(InputSpec({}), BuiltSchedule("id", {"K": 3}, build), math.inf).samples_ms == {"id": [1.5, 1.5]}
     assert toy.peaks() is None

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import pytest
 
 import ktui
-from ktui.bench.compile_pool import open_compiler
+from ktui.bench.builder import open_compiler
 from ktui.devices.cuda.compiling.cubin_cache import installed
 from ktui.devices.cuda.limits import nominal_device
 from ktui.devices.host import host_info
