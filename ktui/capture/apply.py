@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ktui.capture.hook import when_imported
-from ktui.capture.schedules import authors_configs, config_for, fields_of, survives_pruning
+from ktui.capture.schedules import config_for, fields_of
 from ktui.capture.source.identity import kernel_digest
 from ktui.core.errors import InputError
 from ktui.core.formatting import plain
+from ktui.core.schedule import Config
 from ktui.devices.triton import internals
 from ktui.devices.triton.internals import Launch
 from ktui.formats.winners_reader import Winners, load_winners
@@ -77,12 +78,9 @@ class _Applier:
         device, tuned_on = _device_name(launch), files[0].device.get("name")
         if not (files := [winners for winners in files if winners.device.get("name") == device]):
             return self._decline(name, f"they are for another device: {tuned_on}, and this is {device}")
-        fields, authors = fields_of(launch), authors_configs(launch)
-        picks = [pick for winners in files for pick in winners.ranked(fields)]
-        for config in (config_for(pick.config, authors) for pick in sorted(picks, key=lambda pick: pick.distance)):
-            if survives_pruning(launch, config) and _compiles(launch, config):
-                return config
-        return None
+        picks = [pick for winners in files for pick in winners.ranked(fields_of(launch))]
+        nearest_first = sorted(picks, key=lambda pick: pick.distance)
+        return next(filter(None, (_usable(launch, pick.config) for pick in nearest_first)), None)
 
     def _decline(self, name: str, why: str) -> None:
         message = plain(f"ktui: warning: the winners of {name} are not applied: {why}. Triton autotunes it.")
@@ -91,11 +89,12 @@ class _Applier:
             print(message, file=sys.stderr, flush=True)
 
 
-def _compiles(launch: Launch, config: Any) -> bool:
+def _usable(launch: Launch, schedule: Config) -> Any:
+    """Its `triton.Config`, if that survives the author's pruning and compiles."""
     try:
-        return launch.fits(config)
+        return config if (config := config_for(launch, schedule)) and launch.fits(config) else None
     except Exception:  # Unlike the author's configs, this one was never meant for this key.
-        return False
+        return None
 
 
 def _device_name(launch: Launch) -> str:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from ktui.core.errors import InputError
-from ktui.core.schedule import Config, Fields, Value, schedule_id
+from ktui.core.schedule import Config, Fields, Value, schedule_id, shape_key
 from ktui.core.versions import refuse_newer
 from ktui.formats.files import read_json
 
@@ -51,7 +51,7 @@ class SavedLaunch(Struct):
     """For each file that those functions are defined in, the file with its text at the time."""
     ran: Config
     configs: list[Config]
-    """The author's, with any that their pruning made."""
+    """The author's: those that their pruning returns, and then their list."""
     in_grid: list[str]
     """The knobs that the grid depends on."""
     calls: int = 0
@@ -73,7 +73,9 @@ class Traits(Struct):
     unmasked: set[str] = set()
     """Tile sizes for which some access has no mask, so that a larger tile could overrun."""
     looped: set[str] = set()
-    """Those that a loop's bounds or step depend on."""
+    """Those that a loop steps by, or counts its turns with."""
+    grouping: set[str] = set()
+    """Those by which an input seems to be laid out, as scales are that hold one value for each tile."""
     spanned: dict[str, set[str]] = {}
     """For each parameter that programs store to at places of their own: the tile sizes that all those stores span."""
     has_loop: bool = False
@@ -97,6 +99,18 @@ class SavedKernel(Struct):
     """The sources that were no files once the program had ended, such as a notebook's cells."""
     problem_digest: str = ""
     """Of the problem file as it was written, which tells whether the user has edited it."""
+
+    @property
+    def shapes(self) -> list[list[SavedLaunch]]:
+        """The launches by key. Those with one key differ in their modes, and Triton gives them all one config."""
+        groups: dict[str, list[SavedLaunch]] = {}
+        for launch in self.launches:
+            groups.setdefault(shape_key(launch.fields), []).append(launch)
+        return list(groups.values())
+
+    @property
+    def weighted_shapes(self) -> list[Fields]:
+        return [group[0].fields | {"weight": sum(launch.calls for launch in group)} for group in self.shapes]
 
     @property
     def configs(self) -> list[Config]:

@@ -5,13 +5,13 @@ from typing import Any
 
 from ktui.capture.arguments import first_byte
 from ktui.capture.records import SavedLaunch
-from ktui.capture.schedules import authors_configs, config_for, survives_pruning
+from ktui.capture.schedules import config_for
 from ktui.capture.source.pickling import unpickle
 from ktui.capture.source.rebuilding import Sources
 from ktui.core.schedule import Value, describe
 from ktui.core.states import Status
 from ktui.devices.protocol import KernelFailure
-from ktui.devices.triton.internals import Launch, allocate_with
+from ktui.devices.triton.internals import Launch, allocate_with, failed_static_assert
 
 
 class Replay:
@@ -25,14 +25,21 @@ class Replay:
         self._configs: dict[str, Any] = {}
         self._bound: object = None
 
-    def run(self, given: Mapping[str, Any], knobs: Mapping[str, Value]) -> None:
-        self._bind(given)
+    def config(self, knobs: Mapping[str, Value]) -> Any:
+        """Once it is bound, since pruning looks at the arguments."""
         if (key := describe(knobs)) not in self._configs:
-            config = config_for(dict(knobs), authors_configs(self.launch))
-            if not survives_pruning(self.launch, config):
+            if not (config := config_for(self.launch, dict(knobs))):
                 raise KernelFailure(Status.PRUNED, "the author's early_config_prune rules it out")
             self._configs[key] = config
-        self.launch.run(self._configs[key])
+        return self._configs[key]
+
+    def run(self, config: Any) -> None:
+        try:
+            self.launch.run(config)
+        except Exception as error:
+            if assertion := failed_static_assert(error):  # Authors rule configs out so, and Triton passes over them.
+                raise KernelFailure(Status.PRUNED, f"the author's {assertion} rules it out") from None
+            raise
 
     def release(self) -> None:
         """Let go of the arrays, so that the device can free them."""
@@ -40,7 +47,7 @@ class Replay:
             tensor.set_()
         self._bound = None
 
-    def _bind(self, given: Mapping[str, Any]) -> None:
+    def bind(self, given: Mapping[str, Any]) -> None:
         torch, arrays = self._torch, [given[block.views[0].name] for block in self._saved.blocks]
         if (addresses := [array.data_ptr() for array in arrays]) == self._bound:
             return

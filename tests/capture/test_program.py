@@ -15,6 +15,7 @@ import ktui
 from ktui.bench.loading.problem_source import read_problem
 from ktui.capture.recording.tally import Entry, Tally
 from ktui.capture.writing.folder import write_problems
+from ktui.cluster.module_shipping import pack_captured, require_captured
 from ktui.formats.edits import changed_files
 from ktui.formats.export import export
 from tests import support
@@ -57,7 +58,11 @@ def test_capture_tune_steer_apply_and_edit(tmp_path, monkeypatch):
         "1500": 128,
     }
 
+    require_captured(for_nodes := pack_captured(read_problem(kernels / "scale.py")[0]))
+    assert list(for_nodes) == [str(kernels / "scale.inputs/launches.json"), str(app)]
     app.write_text(app.read_text().replace("tl.constexpr(2.0)", "tl.constexpr(3.0)"))
+    with pytest.raises(ktui.InputError, match=r"app\.py is missing or differs.*not sent to nodes"):
+        require_captured(for_nodes)
     assert changed_files(scale.state.revision.problem) == [str(app)]
     edited = support.ktui("apply", scale.folder, accumulate.folder, *program, 1000, 1000).stderr
     assert edited.count("the winners of scale are not applied: it has been edited") == 1
@@ -120,14 +125,21 @@ def test_every_capture_replays_with_other_schedules(awkward):
         report.pop("unmasked") == report.pop("lone") == ["ok", "pruned: the author's early_config_prune rules it out"]
     )
     assert [outcome[:11] for outcome in report.pop("by_tile")] == ["ok", "wrong: sums"]
-    assert report == {name: ["ok"] for name in ("copy", "reduce", "split", "whole_row", "described")}
+    assert [outcome[:11] for outcome in report.pop("moded")] == ["ok", "wrong: y__2"]
+    assert report.pop("whole_row") == ["ok", "pruned: the author's tl.static_assert(BLOCK < 128) rules it out"]
+    assert report.pop("rewritten") == ["ok", "pruned: the author's early_config_prune rules it out"]  # By its warps.
+    assert report == {name: ["ok"] for name in ("copy", "reduce", "split", "described")}
 
 
 def test_what_cannot_be_tuned_is_listed_with_the_reason(awkward):
-    assert {name for name, kernel in awkward.seen.items() if not kernel["problem"]} == {"plain", "addresses"}
+    untunable = {name for name, kernel in awkward.seen.items() if not kernel["problem"]}
+    assert untunable == {"plain", "addresses", "homemade"}
+    assert "Its autotuner, Homemade, does not derive" in awkward.seen["homemade"]["notes"][0]
     assert "no @triton.autotune" in awkward.seen["plain"]["notes"][0]
     assert "loads addresses" in awkward.seen["addresses"]["notes"][0]
     assert awkward.seen["whole_row"]["shapes"][0]["weight"] == 2
+    assert awkward.seen["moded"]["shapes"] == [{"n": 40, "dtype": "float32", "weight": 5}]
+    assert "with 1 call: One key has more than 4 sets of constants" in awkward.seen["moded"]["notes"][0]
 
 
 def test_spaces_are_widened_only_where_that_is_safe(awkward, monkeypatch):
@@ -135,6 +147,7 @@ def test_spaces_are_widened_only_where_that_is_safe(awkward, monkeypatch):
     knobs = {path.stem: read_problem(path)[0].knobs for path in awkward.folder.glob("*.py")}
     assert (knobs["split"]["BLOCK"], knobs["split"]["SPLIT"]) == ([8, 16, 32, 64], [1, 2])
     assert (knobs["unmasked"]["BLOCK"], knobs["whole_row"]["BLOCK"]) == ([8, 16, 32], [64, 128])
+    assert knobs["rewritten"]["BLOCK"] == [1, 8, 16]
 
 
 def test_an_output_with_a_slot_for_each_tile_keeps_the_authors_tiles_and_is_pointed_out(awkward, monkeypatch):

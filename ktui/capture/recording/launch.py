@@ -12,7 +12,7 @@ import msgspec
 from ktui.bench.loading.user_code import is_users
 from ktui.capture.recording.memory import live_blocks, save_bytes
 from ktui.capture.records import SavedKernel, SavedLaunch
-from ktui.capture.schedules import authors_configs, knob_names, schedule_of
+from ktui.capture.schedules import knob_names, schedule_of
 from ktui.capture.source.definitions import locate
 from ktui.capture.source.identity import digest_of
 from ktui.capture.source.pickling import LaunchPickler
@@ -35,8 +35,8 @@ def launch_id(fields: Fields) -> str:
 class LaunchRecording:
     """Made before the launch, and saved after it. Raises InputError for a launch that cannot be repeated."""
 
-    def __init__(self, launch: Launch, fields: Fields) -> None:
-        self.launch, self._fields = launch, fields
+    def __init__(self, launch: Launch, fields: Fields, id: str) -> None:
+        self.launch, self._fields, self._id = launch, fields, id
         function = python_function(launch.kernel.jit)
         if not locate(function):
             raise InputError("Python has no source for it, as after `python -c`. Put the program in a file.")
@@ -76,10 +76,11 @@ class LaunchRecording:
 
     def save(self, folder: Path, data_folder: Path, ran: Any) -> None:
         launch, function = self.launch, python_function(self.launch.kernel.jit)
-        knobs, configs = knob_names(launch.kernel.configs), [*authors_configs(launch), ran]
+        listed = launch.kernel.configs
+        knobs, configs = knob_names(listed), [*launch.pruned(listed), ran, *listed]
         plain = {name: value for name, value in launch.named.items() if type(value) in (bool, int, float, str)}
         saved = SavedLaunch(
-            id=launch_id(self._fields),
+            id=self._id,
             fields=self._fields,
             blocks=[block.save(data_folder, self._read, self._written) for block in self._blocks],
             scalars={
@@ -132,5 +133,6 @@ class LaunchRecording:
 
     def _moves_grid(self, config: Any, knob: str) -> bool:
         with contextlib.suppress(Exception):  # The grid function was not written for such a value.
-            return self.launch.grid(changed_config(config, {knob: 1})) != self.launch.grid(config)
+            grid = self.launch.grid(config)
+            return any(self.launch.grid(changed_config(config, {knob: size})) != grid for size in (1, 2**20))
         return False

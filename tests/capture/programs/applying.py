@@ -19,6 +19,7 @@ timed = []
 
 def autotuned(*sizes, **options):
     def within_n(configs, named, **_):
+        assert named["n"] != 950 or configs[-1].kwargs["BLOCK"] != 512, "pruning that knows only its own configs"
         return [config for config in configs if config.kwargs["BLOCK"] <= named["n"]] or configs[:1]
 
     @triton.autotune(
@@ -72,6 +73,7 @@ for kernel in (early, autotuned(2, 4)):
     assert launch(kernel, 900) == (512, False), "the nearest"
     assert launch(kernel, 500) == (64, False), "the nearest is pruned"
     assert launch(kernel, 1400) == (256, False), "the nearest breaks a rule"
+    assert launch(kernel, 950) == (256, False), "the nearest makes the pruning fail"
     assert launch(kernel, 10) == (2, True), "all are pruned"
     assert launch(kernel, 100, torch.int64) == (2, True), "another type"
 
@@ -90,3 +92,23 @@ grown.configs.append(triton.Config({"BLOCK": 4}))
 assert len(grown.configs) == 2
 assert (launch(cut, 100), launch(grown, 100)) == ((1064, False), (64, False)), "configs changed after the decorator"
 assert launch(wrapped, 100) == (1064, False) and seen == [100], "the program's own wrapper stays"
+
+stored_configs, stored_times = {100: triton.Config({"BLOCK": 2})}, []
+
+
+class Storing(type(early)):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.cache = stored_configs
+
+    def run(self, total, n, **kwargs):
+        self.nargs = {"total": total, "n": n}
+        if n not in self.cache:
+            (self.cache[n],) = self.prune_configs(kwargs)
+            stored_times.append(self._bench(total, n, config=self.cache[n], **kwargs))
+        return self.fn.run(total, n, **kwargs, **self.cache[n].all_kwargs())
+
+
+storing = Storing(early.fn, early.arg_names, early.configs, ["n"], None, None, do_bench=early.do_bench)
+assert [launch(storing, 100)[0] for _ in range(2)] == [1064] * 2, "a subclass with a store of its own"
+assert stored_configs[100].kwargs == {"BLOCK": 2} and stored_times == [[1.0] * 3], "which gets nothing made up"

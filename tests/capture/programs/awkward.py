@@ -94,6 +94,7 @@ def in_a_function():
     @tuned(64, 128)
     @triton.jit
     def whole_row(pair, n, BLOCK: tl.constexpr):
+        tl.static_assert(BLOCK < 128)
         i = tl.arange(0, BLOCK)
         tl.store(pair[0] + i, tl.load(pair[1] + i, mask=i < n) + 1, mask=i < n)
 
@@ -121,6 +122,30 @@ for n in (64, 96):
     show(y)
 
 
+def made_anew(configs, named, **_):
+    for config in configs:
+        size, parts = config.kwargs["BLOCK"], config.kwargs["PARTS"]
+        values = {"BLOCK": size, "PARTS": parts, "STEP": size * parts}
+        yield triton.Config(values, pre_hook=zeroing("y") if parts > 1 else None)
+
+
+@tuned(
+    *(triton.Config({"BLOCK": size, "PARTS": parts}) for size, parts in ((1, 1), (8, 2))),
+    prune_configs_by={"early_config_prune": lambda *args, **kwargs: list(made_anew(*args, **kwargs))},
+)
+@triton.jit
+def rewritten(y, x, n, BLOCK: tl.constexpr, PARTS: tl.constexpr, STEP: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    if PARTS == 1:
+        tl.store(y + i, tl.load(x + i, mask=i < n), mask=i < n)
+    else:
+        tl.atomic_add(y + i, tl.load(x + i, mask=i < n) * BLOCK / STEP, mask=i < n)
+
+
+rewritten[lambda meta: (triton.cdiv(6, meta["BLOCK"]), meta["PARTS"])](y := torch.ones(6), torch.rand(6), 6)
+show(y)
+
+
 @tuned(32, prune_configs_by={"early_config_prune": lambda configs, named, **_: []})
 @triton.jit
 def lone(y, n, BLOCK: tl.constexpr):
@@ -144,6 +169,18 @@ def by_tile(y, sums, x, n, BLOCK: tl.constexpr):
 
 by_tile[blocks(64)](y := torch.zeros(64), sums := torch.zeros(64 // 16), torch.rand(64), 64)
 show(y, sums[: 64 // by_tile.best_config.kwargs["BLOCK"]])
+
+
+@tuned(16, 32)
+@triton.jit
+def moded(y, x, n, SHIFTED: tl.constexpr, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + i, tl.load(x + i, mask=i < n) + SHIFTED * (BLOCK // 64), mask=i < n)
+
+
+for shifted in (0, 1, 0, 2, 3, 4):
+    moded[blocks(40)](y := torch.zeros(40), torch.rand(40), 40, shifted)
+    show(y)
 
 hook_calls = 0
 
@@ -176,6 +213,21 @@ def plain(y):
     tl.store(y, 1.0)
 
 
+class Homemade(triton.KernelInterface):
+    def __init__(self, fn):
+        self.fn, self.configs = fn, [{"BLOCK": 16}]
+
+    def run(self, *args, **kwargs):
+        return self.fn.run(*args, **kwargs, **self.configs[0])
+
+
+@Homemade
+@triton.jit
+def homemade(BLOCK: tl.constexpr):
+    pass
+
+
+homemade[(1,)]()
 addresses[(1,)](y := torch.zeros(16), torch.tensor([same.data_ptr()]), 16)
 plain[(1,)](y)
 show(y)

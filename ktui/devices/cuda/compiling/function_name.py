@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from ktui.core.errors import did_you_mean
-from ktui.core.name_lookup import Place, code_only, is_conditional, unqualified
-from ktui.devices.source.top_level_declarations import ARGUMENTS, DEFINE, DIRECTIVE, top_level
+from ktui.core.name_lookup import DIRECTIVE, Place, code_only, condition, unqualified
+from ktui.devices.source.top_level_declarations import ARGUMENTS, DEFINE, Declaration, top_level
 
 WITH_PARAMETERS = re.compile(rf"([\w:]+(?:<.*>)?)\s*({ARGUMENTS})\s*", re.DOTALL)
 ERROR = re.compile(
@@ -41,6 +41,9 @@ def explained(reason: str, functions: list[str], files: Mapping[str, str]) -> st
     named = [kernel for kernel in kernels if kernel.name == name]
     if not function or not kernels:
         return reason
+    if error["missing"] and not named and any(_functions(files, name)):
+        choices = ", ".join(dict.fromkeys(kernel.name for kernel in kernels))
+        return f"{name} is not a __global__ function. Name a kernel ({choices}), or tune a launcher with ktui.CudaHost"
     if error["missing"] and not named:
         return f"{reason}. {did_you_mean(name, (kernel.name for kernel in kernels))}"
     if error["missing"] and named[0].condition:
@@ -54,6 +57,17 @@ def explained(reason: str, functions: list[str], files: Mapping[str, str]) -> st
     return reason
 
 
+def is_only_a_kernel(function: str, files: Mapping[str, str]) -> bool:
+    """Whether every function of this name is `__global__`, so that none is a launcher."""
+    heads = [found.head for found in _functions(files, unqualified(function))]
+    return bool(heads) and all("__global__" in head for head in heads)
+
+
+def _functions(files: Mapping[str, str], name: str) -> Iterator[Declaration]:
+    for code in (code_only(text) for text in files.values() if name in text):
+        yield from (d for d in top_level(code, dict(DEFINE.findall(code))) if d.kind == "function" and name in d.names)
+
+
 def _kernels(files: Mapping[str, str]) -> Iterator[Kernel]:
     for path, text in files.items():
         code = code_only(text)
@@ -64,15 +78,8 @@ def _kernels(files: Mapping[str, str]) -> Iterator[Kernel]:
             (name,) = found.names
             template = re.match(r"template\s*<.*>(?=.*__global__)", head)
             if parameters := re.search(rf"\b{name}\s*({ARGUMENTS})", head):
-                place, condition = Place.at(path, code, found.start), _condition(path, code, found.start)
-                yield Kernel(name, place, template[0] if template else "", parameters[1], condition)
-
-
-def _condition(path: str, code: str, position: int) -> str:
-    opened: list[re.Match[str]] = []
-    for directive in DIRECTIVE.finditer(code, 0, position):
-        if word := re.match(r"\s*#\s*(if|endif)", directive[0]):
-            opened = [*opened, directive] if word[1] == "if" else opened[:-1]
-    if not opened or not is_conditional(code, position):
-        return ""
-    return f"`{' '.join(opened[-1][0].split())}` at {Place.at(path, code, opened[-1].start())}"
+                test = condition(text, found.start)
+                where = f"`{' '.join(test.text.split())}` at {Place.at(path, code, test.start)}" if test else ""
+                yield Kernel(
+                    name, Place.at(path, code, found.start), template[0] if template else "", parameters[1], where
+                )

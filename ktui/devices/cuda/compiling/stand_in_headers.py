@@ -20,12 +20,12 @@ typedef struct CUtensorMap_st {
     alignas(__CUDACC_VER_MAJOR__ >= 13 ? 128 : 64) cuuint64_t opaque[CU_TENSOR_MAP_NUM_QWORDS];
 } CUtensorMap;
 """
-TYPE_TRAITS = "#include <cuda/std/type_traits>\nnamespace std { using namespace ::cuda::std; }\n"
+FROM_LIBCU = "#include <cuda/std/{}>\nnamespace std {{ using namespace ::cuda::std; }}\n"
 # Only for built-in types: libcu++ also has limits for __half, which the host's library lacks.
 LIMITS = """
 #pragma once
 #include <cuda/std/limits>
-namespace std { template <class T> struct numeric_limits; }
+namespace std { template <class> struct numeric_limits; }
 """ + "".join(
     f"namespace std {{ template <> struct numeric_limits<{name}> : ::cuda::std::numeric_limits<{name}> {{}}; }}\n"
     for name in ("float", "double", *(f"{sign} {size}" for sign in ("signed", "unsigned") for size in INTEGER_SIZES))
@@ -33,8 +33,8 @@ namespace std { template <class T> struct numeric_limits; }
 MIN_AND_MAX = """
 #pragma once
 namespace std {
-template <class T> __device__ constexpr const T& min(const T& a, const T& b) { return b < a ? b : a; }
-template <class T> __device__ constexpr const T& max(const T& a, const T& b) { return a < b ? b : a; }
+template <class _T> __device__ constexpr const _T& min(const _T& _a, const _T& _b) { return _b < _a ? _b : _a; }
+template <class _T> __device__ constexpr const _T& max(const _T& _a, const _T& _b) { return _a < _b ? _b : _a; }
 }
 """
 CUDA_VERSION = "(__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)"
@@ -42,8 +42,9 @@ STAND_IN_HEADERS = {
     **dict.fromkeys(("stdint.h", "cstdint"), INTEGER_TYPES),
     **dict.fromkeys(("float.h", "cfloat"), FLOAT_LIMITS),
     **dict.fromkeys(("math.h", "cmath", "stdio.h", "cstdio", "assert.h", "cassert", "stddef.h", "cstddef"), ""),
-    **dict.fromkeys(("stdlib.h", "cstdlib"), ""),
-    "type_traits": TYPE_TRAITS,
+    **dict.fromkeys(("stdlib.h", "cstdlib", "stdbool.h", "initializer_list"), ""),
+    **dict.fromkeys(("limits.h", "climits"), "#include <cuda/std/climits>\n"),
+    **{name: FROM_LIBCU.format(name) for name in ("type_traits", "array", "utility")},
     "limits": LIMITS,
     "algorithm": MIN_AND_MAX,
     "cuda.h": f"{TENSOR_MAP}#define CUDA_VERSION {CUDA_VERSION}\n",
