@@ -15,7 +15,8 @@ from ktui.core.states import Status
 from ktui.core.statistics import Comparison
 from ktui.core.study.results import gain_chance
 from ktui.core.study.revision import Candidate, Revision
-from ktui.core.study.revision_verdict import shapes_lost, verdict
+from ktui.core.study.revision_verdict import better_revision, verdict
+from ktui.core.study.state import StudyState
 from ktui.formats.export.winners import winners_document
 
 VERSION = 1
@@ -39,7 +40,7 @@ def status(study: Study) -> dict[str, Any]:
         | {"stop_reason": document["stop_reason"], "gain_chance": gain_chance(state, None)},
         "best": next(iter(document["winners"]), None),
         "winners": document["winners"],
-        "revision": _revision(revision),
+        "revision": _revision(state),
         "failures": _failures(revision),
         "warnings": document["warnings"],
     }
@@ -77,8 +78,8 @@ def json_document(enabled: bool) -> Iterator[dict[str, Any]]:
             echo_json(document)
 
 
-def _revision(revision: Revision) -> dict[str, Any]:
-    judged = revision.judged
+def _revision(state: StudyState) -> dict[str, Any]:
+    revision, judged = state.revision, state.revision.judged
     comparisons = judged.comparisons if judged else {}
 
     def compared(shape: str, versus: Comparison) -> dict[str, Any]:
@@ -91,7 +92,7 @@ def _revision(revision: Revision) -> dict[str, Any]:
     return {
         "number": revision.number,
         "verdict": verdict(revision),
-        "regressed": lost_a_shape or bool(shapes_lost(revision)),
+        "regressed": lost_a_shape or bool(better_revision(state)),
         "against": judged and judged.against,
         "interleaved": judged and judged.interleaved,
         "not_compared": (judged and judged.outdated) or None,

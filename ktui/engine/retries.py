@@ -26,7 +26,7 @@ async def retry_mended_failures(writer: StudyWriter, worker: Worker, problem: Op
     """`problem` and `settings` are those under which the current revision last ran."""
     state = writer.state
     mended = outdated_failures(state, problem, settings) + await _with_files_found(state, worker)
-    mended += [failed for failed in failures(state) if _has_its_module(failed) or _has_more_memory(failed)]
+    mended += [c for c in failures(state) if _has_its_module(c) or 0 < c.trial.memory_limit_bytes < limit_bytes()]
     causes = {(failed.shape, failed.id) for failed in mended}
     for failed in failures(state):  # Those that were rejected for having failed on one of those shapes.
         if failed.rejection and (shape_key(failed.rejection.checked_on or {}), failed.id) in causes:
@@ -56,9 +56,3 @@ def _has_its_module(failed: Candidate) -> bool:
         with contextlib.suppress(ImportError, ValueError):
             return importlib.util.find_spec(missed[1]) is not None
     return False
-
-
-def _has_more_memory(failed: Candidate) -> bool:
-    """Whether the host's limit is now above what the schedule had taken when it was stopped, which is rounded."""
-    taken = re.search(r"it took ([\d.]+) GiB of host memory", failed.reason)
-    return taken is not None and limit_bytes() > (float(taken[1]) + 0.05) * 2**30

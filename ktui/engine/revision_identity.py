@@ -103,6 +103,7 @@ async def describe_problem(
         variables=_variables(worker.info),
         file_digests=_file_digests(problem, setup),
         installed_files=installed_files(setup.program),
+        later_parts=_later_parts(problem, setup),
         autotuned=describe_captured(problem.launches),
         data={key: ready.digest for key, ready in prepared.items()} | _other_recordings(problem),
         answers={key: ready.moments for key, ready in prepared.items()},
@@ -165,13 +166,22 @@ def _parts(problem: Problem, setup: RunnerSetup, device: DeviceInfo, compiler: s
     # Each of these is left out where it is empty, so that a study that was stored without it keeps its revision.
     optional = {
         "command": setup.program.command and msgspec.to_builtins(structs.replace(setup.program.command, sources=())),
-        "linked files": files_digest([*named_files(setup.program, installed=False), *_files_in_code(problem, setup)]),
+        "linked files": files_digest(named_files(setup.program, installed=False)),
         "imported modules": used and used.imports,
-        "classes and objects": used and used.objects,
         "environment variables": _variables(device),
     }
     parts |= {name: part for name, part in optional.items() if part}
     return {name: digest(part)[:12] for name, part in parts.items()}
+
+
+def _later_parts(problem: Problem, setup: RunnerSetup) -> dict[str, str]:
+    if not problem.can.runs_kernels:
+        return {}
+    functions = [kernel.function for kernel in problem.launches if isinstance(kernel, Python)]
+    return {
+        "classes and objects": dependencies(functions, problem.args, problem.reference, problem.verify).objects,
+        "files that the code names": files_digest(_files_in_code(problem, setup)),
+    }
 
 
 def _other_recordings(problem: Problem) -> dict[str, str]:

@@ -9,7 +9,7 @@ from ktui.core.formatting import clock, counted
 from ktui.core.statistics import median, median_interval
 from ktui.core.study.results import gain, reported_samples
 from ktui.core.study.revision import Revision
-from ktui.core.study.revision_verdict import better_revision_warning, undone_edit_warning
+from ktui.core.study.revision_verdict import better_revision_warning
 from ktui.core.study.state import StudyState
 from ktui.formats.edits import edit_warning
 
@@ -95,7 +95,7 @@ def describe_budget(revision: Revision) -> str:
 
 
 def _out_of_date(state: StudyState) -> Iterator[Reason]:
-    better = better_revision_warning(state.revision) or undone_edit_warning(state)
+    better = better_revision_warning(state)
     found = {"source_changed": edit_warning(state.revision.problem), "better_revision": better}
     return (Reason(code, text) for code, text in found.items() if text)
 

@@ -5,14 +5,15 @@ import random
 
 import numpy as np
 import pytest
+from msgspec import structs
 
 from ktui.core.device_info import DeviceInfo
 from ktui.core.problem.shape import Shape
 from ktui.core.schedule import schedule_id
-from ktui.core.statistics import SAME
+from ktui.core.statistics import SAME, Comparison
 from ktui.core.study import actions as a
 from ktui.core.study import events as e
-from ktui.core.study.revision_verdict import verdict
+from ktui.core.study.revision_verdict import best_revision, better_revision, changed_parts, verdict
 from ktui.core.study.settings import Settings
 from ktui.core.study.state import StudyState
 from ktui.engine.racing.judge import needs_judging
@@ -91,3 +92,21 @@ def test_added_samples_count_however_they_are_batched_and_leave_the_first_timing
     everything = [4.0, *itertools.chain(*batches)]
     assert (candidate.samples_ms, candidate.trial.samples_ms) == (everything, [4.0])
     assert [candidate.median_ms, candidate.p95_ms] == pytest.approx(np.quantile(everything, [0.5, 0.95]))
+
+
+def test_a_reopened_revision_is_told_of_a_faster_successor_until_it_overtakes_it():
+    def timed(k, ms, at):
+        standing = e.Standing(trial(k).id, ms, ms, ms, ms, [ms * (1 + n / 1000) for n in range(9)], SAME)
+        return e.Raced(Shape().key, "final", [standing], at=at)
+
+    faster = e.Judged(1, {Shape().key: Comparison("faster", 0.5, 0.4, 0.6)}, at=3)
+    state = study(timed(0, 2.0, 1), opened(2), trial(0), timed(0, 1.0, 2), faster, opened(1))
+    assert better_revision(state) == (2, [Shape().key]) and best_revision(state).number == 2
+    state.apply(trial(20))
+    state.apply(timed(20, 0.5, 4))
+    assert better_revision(state) is None and best_revision(state).number == 1
+
+
+def test_a_part_that_an_older_study_lacks_is_no_change():
+    old, new, newer = (structs.replace(opened(), later_parts=parts) for parts in ({}, {"a": "1"}, {"a": ""}))
+    assert (changed_parts(old, new), changed_parts(new, newer)) == ([], ["a"])

@@ -1,12 +1,9 @@
 """A failure is taken again when what it rested on changes, or when the user asks, and the log keeps the old one."""
 
-from types import SimpleNamespace
-
 import pytest
 
 import ktui as api
 from ktui.core.study import events as e
-from ktui.engine import retries
 from ktui.storage.event_log import read_events
 from tests.support import ktui
 from tests.toy import QUICK, edit, exported, rows, write_toy
@@ -77,13 +74,27 @@ def test_a_header_that_is_installed_takes_its_failures_again(tmp_path, monkeypat
     assert "Changed: linked files" in ktui("run", problem).stderr and winners(problem) == [2000]
 
 
-def test_a_package_that_is_installed_or_more_memory_mends_a_failure(monkeypatch):
-    monkeypatch.setattr(retries, "limit_bytes", lambda: 2**30)
-    missed = [
-        SimpleNamespace(reason=f"ModuleNotFoundError: No module named '{name}'") for name in ("numpy", "not_here")
-    ]
-    stopped = [SimpleNamespace(reason=f"it took {size} GiB of host memory") for size in (0.5, 1.0)]
-    assert [*map(retries._has_its_module, missed), *map(retries._has_more_memory, stopped)] == [True, False] * 2
+def test_a_package_that_is_installed_or_more_memory_mends_a_failure(tmp_path, monkeypatch):
+    (tmp_path / "p.py").write_text(
+        "import os, ktui\n"
+        "def f(y, K):\n"
+        "    if K == 1: import late_package\n"
+        "    if K == 2 and not f.__dict__: f.held = b'1' * 2**29\n"
+        "    while K == 2 and os.environ['KTUI_MEMORY_MB'] == '400': pass  # Until its memory is noticed.\n"
+        "    y[:] = 1\n"
+        "problem = ktui.Problem(ktui.Python(f), {'K': [0, 1, 2]}, lambda rng: {'y': ktui.Output(4)})\n"
+    )
+    (installed := tmp_path / "site-packages").mkdir()
+    monkeypatch.setenv("PYTHONPATH", str(installed), prepend=":")
+
+    def passing(megabytes):
+        monkeypatch.setenv("KTUI_MEMORY_MB", megabytes)
+        state = api.tune(tmp_path / "p.py", strategy="exhaustive", samples=3, final_samples=5).state
+        return state.revision.number, sorted(c.config["K"] for c in state.revision.trials if c.ok)
+
+    assert passing("400") == (1, [0])
+    (installed / "late_package.py").touch()
+    assert passing("4000") == (1, [0, 1, 2])
 
 
 def test_retime_tries_a_failure_again_on_every_shape_and_the_export_says_so(tmp_path):

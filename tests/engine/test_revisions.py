@@ -8,7 +8,7 @@ import pytest
 
 import ktui as api
 from ktui.core.study.results import gain_over_revision
-from ktui.core.study.revision_verdict import best_revision, better_revision_warning, undone_edit_warning, verdict
+from ktui.core.study.revision_verdict import best_revision, better_revision_warning, verdict
 from tests.support import ktui, wait_for
 from tests.toy import QUICK, edit, exported, fresh, write_toy
 
@@ -80,8 +80,8 @@ def test_the_edit_loop_keeps_a_faster_edit_reverts_a_slower_and_survives_a_broke
     assert [verdict(r) for r in study.state.revisions.values()] == ["kept", "kept", "reverted", "failed"]
     assert "--revision 2" in ktui("export", study.folder, status=1).stderr
     assert exported(study.folder, "--revision", 2)["winners"][0]["config"]["US"] == 100
-    assert undone_edit_warning(study.state.at_revision(1)).startswith("Revision 2 is faster at n=64.")
-    assert not undone_edit_warning(study.state.at_revision(2))
+    assert better_revision_warning(study.state.at_revision(1)).startswith("Revision 2 is faster at n=64.")
+    assert not better_revision_warning(study.state.at_revision(2))
 
 
 def test_an_edit_during_a_search_does_not_reach_it(running, tmp_path):
@@ -153,7 +153,7 @@ def test_a_slower_correction_is_kept_where_the_earlier_winner_fails_its_check(tm
     edit(problem, "rtol=0.1", stricter)
     state = tune(problem)
     assert verdict(state.revision) == "kept" and reason in state.revision.judged.outdated
-    assert best_revision(state).number == 2 and not better_revision_warning(state.revision)
+    assert best_revision(state).number == 2 and not better_revision_warning(state)
 
 
 def test_a_stricter_check_of_the_same_kernel_is_no_regression(tmp_path):
@@ -173,10 +173,9 @@ def test_a_shape_that_the_best_revision_skipped_is_judged_against_one_that_has_i
     edit(folder / "toy.c", "(2000)", "(n == 16 ? 9000 : 700)")
     assert verdict(tune(problem, shape="n=8").revision) == "kept"
     edit(folder / "toy.c", ": 700", ": 100")
-    revision = tune(problem, shape="file").revision
-    assert verdict(revision) == "reverted" and better_revision_warning(revision).startswith(
-        "Revision 1 is faster at n=16"
-    )
+    state = tune(problem, shape="file")
+    assert verdict(state.revision) == "reverted"
+    assert better_revision_warning(state).startswith("Revision 1 is faster at n=16")
 
 
 def test_stored_times_on_other_inputs_are_no_evidence(tmp_path):

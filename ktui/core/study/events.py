@@ -82,6 +82,8 @@ class Opened(Base, frozen=True):
     """For a kernel that `ktui capture` recorded."""
     installed_files: dict[str, str] = {}
     """A hash of each header and library found through CPATH or its like. A change starts a revision; a new one not."""
+    later_parts: dict[str, str] = {}
+    """More `parts`, which older studies lack. They count only between two revisions that have them."""
 
     @property
     def names_gpu_kernels(self) -> bool:
@@ -120,6 +122,8 @@ class Trial(Base, frozen=True):
     """It takes the place of the schedule's earlier failure on this shape."""
     earlier_failure: str = ""
     """How it had failed before, where nothing that has changed since explains why it now passes."""
+    memory_limit_bytes: int = 0
+    """The limit on host memory, where it was ended for passing that."""
     build_s: float = 0.0
     run_s: float = 0.0
     """With `build_s`, what the trial cost; for a replay, what it cost in the recording."""

@@ -32,6 +32,7 @@ def is_improvement(judged: Judged) -> bool:
 
 def changed_parts(old: Opened, new: Opened) -> list[str]:
     changed = [name for name in new.parts | old.parts if old.parts.get(name) != new.parts.get(name)]
+    changed += [name for name, hashed in new.later_parts.items() if old.later_parts.get(name, hashed) != hashed]
     replaced = any(old.installed_files.get(name, hashed) != hashed for name, hashed in new.installed_files.items())
     return list(dict.fromkeys(changed + ["linked files"] * replaced))
 
@@ -42,35 +43,33 @@ def answers_differ(old: Opened, new: Opened) -> bool:
     return not all(math.isclose(a, b, rel_tol=SAME_ANSWER) for a, b in pairs)
 
 
-def shapes_lost(revision: Revision) -> list[str]:
-    """The shapes on which the revision that this one was raced against is faster, or alone has a winner."""
-    return lost_in(revision.judged) if revision.judged else []
-
-
 def lost_in(judged: Judged) -> list[str]:
+    """The shapes on which the revision that was raced against is faster, or alone has a winner."""
     return [shape for shape, result in judged.comparisons.items() if result.verdict == "slower"] + judged.missing
 
 
-def better_revision_warning(revision: Revision) -> str:
-    if not revision.judged or not (lost := shapes_lost(revision)):
-        return ""
-    number, where = revision.judged.against, f" at {listing(lost)}" if lost[0] else ""
-    word = "better" if revision.judged.missing else "faster"
-    unchecked = "" if revision.judged.interleaved else ", which have not taken this revision's check"
-    return f"Revision {number} is {word}{where}. `--revision {number}` exports its winners{unchecked}."
-
-
-def undone_edit_warning(state: StudyState) -> str:
-    """Where the source is back at this revision, and a later one was faster at the same task."""
-    this, later = state.revision.problem, best_revision(state).problem
+def better_revision(state: StudyState) -> tuple[int, list[str]] | None:
+    """Another revision that is better, and on which shapes: the one that was raced, or a later one that was undone."""
+    revision = state.revision
+    if revision.judged and (lost := lost_in(revision.judged)):
+        return revision.judged.against, lost
+    this, later = revision.problem, best_revision(state).problem
     same_task = TASK_PARTS.isdisjoint(changed_parts(this, later)) and this.edge_shapes == later.edge_shapes
     if later.number <= this.number or not same_task or answers_differ(this, later):
-        return ""
+        return None
     verdicts = _stored_verdicts(state.at_revision(later.number), state)
-    if not (faster := [shape for shape, found in verdicts.items() if found == "faster"]):
+    faster = [shape for shape, found in verdicts.items() if found == "faster"]
+    return (later.number, faster) if faster else None
+
+
+def better_revision_warning(state: StudyState) -> str:
+    if not (better := better_revision(state)):
         return ""
-    where = f" at {listing(faster)}" if faster[0] else ""
-    return f"Revision {later.number} is faster{where}. `--revision {later.number}` exports its winners."
+    (number, shapes), judged = better, state.revision.judged
+    raced = judged if judged and judged.against == number else None
+    word, where = "better" if raced and raced.missing else "faster", f" at {listing(shapes)}" if shapes[0] else ""
+    unchecked = ", which have not taken this revision's check" if raced and not raced.interleaved else ""
+    return f"Revision {number} is {word}{where}. `--revision {number}` exports its winners{unchecked}."
 
 
 def best_earlier_revision(state: StudyState, shape: str | None = None) -> Revision | None:

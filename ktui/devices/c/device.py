@@ -60,7 +60,7 @@ class CLauncher:
                 self._libraries.append(library := ctypes.CDLL(binary))
         except OSError as error:
             reason = str(error).replace(f"{binary}: ", "")
-            hint = "; name its source file, by a full path, or its library in `flags`" * ("undefined symbol" in reason)
+            hint = "; name its source file or its library in `flags`" * ("undefined symbol" in reason)
             raise KernelFailure(Status.COMPILE_ERROR, reason + hint) from None
         self._modes.follow_openmp()
         try:

@@ -14,11 +14,11 @@ from collections.abc import Iterator, Sequence
 from ktui.core.problem.kernel import PLACEHOLDER, C
 from ktui.core.problem.program import Program
 from ktui.devices.compile_cache import digest
-from ktui.devices.source.read_sources import INCLUDE, collect_includes, find_header, read_source
+from ktui.devices.source.read_sources import INCLUDE, LINKED_NAME, collect_includes, find_header, read_source
 from ktui.formats.edits import file_digest
 
 SOURCE = re.compile(r".*\.(?:c|cc|cpp|cxx|cu|h|hh|hpp|cuh)")
-LINKED = re.compile(r"/.*\.(?:c|cc|cpp|cxx|cu|f\d*|s|asm|o|a|so[.\d]*|ptx|cubin|lds?)", re.IGNORECASE)
+LINKED = re.compile(f"/{LINKED_NAME.pattern}", re.IGNORECASE)
 READ_FROM = ("-include", "-imacros", "-fprofile-use", "-fauto-profile", "-fplugin", "-specs", "--version-script", "-T")
 """With LINKED, what the compiler reads. Another file that a flag names may be its output, such as a linker map."""
 HEADER_FOLDERS = ("-I", "-isystem", "-iquote", "-idirafter", "--include-path", "--system-include")

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, starmap
 from pathlib import Path
 from typing import Protocol, cast
 
@@ -20,6 +20,8 @@ from ktui.formats.files import read_text
 
 MAX_SOURCE_BYTES = 64 * 2**20
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
+PATH_OPTIONS = ("-L", "@", "-isystem", "-iquote", "-idirafter", "-Wl,-rpath,", "-Wl,-rpath=")
+LINKED_NAME = re.compile(r".*\.(?:c|cc|cpp|cxx|cu|f\d*|s|asm|o|a|so[.\d]*|ptx|cubin|lds?)", re.IGNORECASE)
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*(?:"([^"\n]+)"|<([^>\n]+)>|(\w+))', re.MULTILINE)
 
 
@@ -53,7 +55,7 @@ def _read(problem: Problem, kernels: Sequence[Kernel]) -> Program:
         for path in (path for path in (*named, *forced) if set(PLACEHOLDER.findall(path)) & problem.knobs.keys()):
             raise InputError(f"The path {path} in `flags` cannot depend on a knob. Use `#include KNOB` in the source.")
         includes = tuple(os.path.abspath(folder / name) for name in (*launch.includes, *named))
-        launches.append(structs.replace(launch, source=source, includes=includes, flags=flags))
+        launches.append(structs.replace(launch, source=source, includes=includes, flags=_anchored(flags, folder)))
         search = (os.path.dirname(source), *includes)
         collect_includes([source, *(path for name in forced for path in find_header(name, search))], search, files)
         for name in (name for name in launch.overrides if not any(definitions(name, files))):
@@ -103,6 +105,20 @@ def forced_headers(launch: SourceLaunch, files: Collection[str]) -> dict[int, st
 
 def _forced_names(flags: Sequence[str]) -> dict[int, str]:
     return {index: name for index, (flag, name) in enumerate(pairwise(flags)) if flag in ("-include", "--pre-include")}
+
+
+def _anchored(flags: Sequence[str], folder: Path) -> tuple[str, ...]:
+    """The flags with full paths for the files and folders that they name from `folder`, where no compiler runs."""
+
+    def anchored(before: str, flag: str) -> str:
+        option = next((option for option in PATH_OPTIONS if flag.startswith(option)), "")
+        is_path = option or before in PATH_OPTIONS or (LINKED_NAME.fullmatch(flag) and not before.endswith("-include"))
+        name = flag.removeprefix(option)
+        if is_path and name and not os.path.isabs(name) and os.path.exists(folder / name):
+            return option + os.path.abspath(folder / name)
+        return flag
+
+    return tuple(starmap(anchored, pairwise(["", *flags])))
 
 
 def _split_include_flags(given: Sequence[str]) -> tuple[tuple[str, ...], list[str]]:

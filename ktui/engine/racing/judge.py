@@ -22,7 +22,7 @@ from ktui.engine.racing.verification import FinalistVerifier
 from ktui.engine.workers.dispatcher import Dispatcher
 from ktui.storage.writer import StudyWriter
 
-PYTHON_PARTS = {"imported modules", "classes and objects"}
+PYTHON_PARTS = {"imported modules", "classes and objects", "files that the code names"}
 """Beside a kernel that is built from source, these too belong to the task."""
 
 

@@ -20,6 +20,7 @@ from ktui.core.study.outdated_failures import check_is_gone
 from ktui.engine.trials.recorded import RecordedCosts, charge, without_copies
 from ktui.engine.workers.dispatcher import Dispatcher, require_standard
 from ktui.engine.workers.pool import Priority, WorkerPool
+from ktui.process.memory_limit import limit_bytes
 from ktui.storage.writer import StudyWriter
 
 USERS = (Origin.USER, Origin.PIN)
@@ -134,6 +135,7 @@ class TrialRun:
         if isinstance(result, Failure):
             reason = stored_reason(result.reason)
             more |= {"status": result.status, "reason": reason, "log": clip(result.log), "command": build.command}
+            more["memory_limit_bytes"] = limit_bytes() if result.out_of_memory else 0
         else:
             samples_ms = without_copies(result.samples_ms[job.id], state.revision.problem.device)
             more |= {"samples_ms": samples_ms, "dropped": result.dropped, "disturbed": result.disturbed}

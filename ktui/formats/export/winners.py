@@ -17,7 +17,7 @@ from ktui.core.study.idle_knobs import same_binary_warning
 from ktui.core.study.portfolio import Portfolio
 from ktui.core.study.results import cache_state, gain, gain_over_known, standing, stop_reason, strategy_used
 from ktui.core.study.revision import Candidate, Revision
-from ktui.core.study.revision_verdict import best_earlier_revision, better_revision_warning, undone_edit_warning
+from ktui.core.study.revision_verdict import best_earlier_revision, better_revision_warning
 from ktui.core.study.state import StudyState
 from ktui.formats.edits import edit_warning
 from ktui.formats.winners_reader import VERSION
@@ -82,7 +82,7 @@ def require_winner(state: StudyState) -> None:
 
 def warnings(state: StudyState) -> list[str]:
     problem = state.revision.problem
-    better = better_revision_warning(state.revision) or undone_edit_warning(state)
+    better = better_revision_warning(state)
     doubts = edit_warning(problem), better, same_binary_warning(state.revision)
     found = [*problem.warnings, *filter(None, doubts)]
     if problem.device.timing != "measured":

@@ -7,7 +7,7 @@ from ktui.core.schedule import describe
 from ktui.core.search_protocol import SETTLED_CHANCE
 from ktui.core.states import Phase, Status
 from ktui.core.study.results import cache_state, chance_text, gain_chance, gain_over_revision
-from ktui.core.study.revision_verdict import shapes_lost
+from ktui.core.study.revision_verdict import better_revision
 from ktui.ui.model.session import Session
 from ktui.ui.text import Line, fitting, spread, width_of
 from ktui.ui.widgets.charts import gauge
@@ -59,11 +59,11 @@ def _subject(session: Session) -> list[Line]:
     readings = telemetry(workers[0].telemetry) if workers else []
     alarms = [part for worker in workers for part in _alarms(worker.telemetry)][:2]
     device = f"{len(workers)} x " * (len(workers) > 1) + problem.device.name
-    judged = session.state.revision.judged
+    better = better_revision(session.state)
     return [
         [(problem.name, "strong"), (f" rev {problem.number}" * (len(session.state.revisions) > 1), "dim")],
         [("SOURCE CHANGED", "strong warn")] if session.edited else [],
-        [(f"rev {judged.against} is better", "strong warn")] if judged and shapes_lost(session.state.revision) else [],
+        [(f"rev {better[0]} is better", "strong warn")] if better else [],
         [(place, "key"), (shape, "text")] if shape else [],
         *alarms,
         [(device if len(device) <= 32 else f"{device[:31]}…", "dim")],

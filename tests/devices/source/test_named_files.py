@@ -1,3 +1,4 @@
+import os
 import subprocess
 from pathlib import Path
 
@@ -5,9 +6,11 @@ import pytest
 
 import ktui
 from ktui.bench.builder import open_compiler
+from ktui.bench.loading.problem_source import read_problem
 from ktui.core.problem.program import Program
 from ktui.devices.host import host_info
 from ktui.devices.source.named_files import named_files
+from ktui.devices.source.read_sources import read_program
 
 FILES = {
     "vendor/simd.h": '#include "lanes.h"',
@@ -71,3 +74,16 @@ def test_a_library_that_a_named_one_loads_is_found(tmp_path):
         "libouter.so",
         "libinner.so",
     ]
+
+
+@pytest.mark.parametrize("flags", ["lib/gain.c", "-Llib -lgain", "-L lib -Wl,-rpath,lib -lgain"])
+def test_paths_in_flags_are_relative_to_the_problem(tmp_path, flags):
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/gain.c").write_text("int gain(void) { return 3; }")
+    subprocess.run(["cc", "-shared", "-fPIC", "gain.c", "-o", "libgain.so"], cwd=tmp_path / "lib", check=True)
+    (tmp_path / "k.c").write_text("int gain(void); void f(int *y) { *y = K * gain(); }")
+    text = f"import ktui\nproblem = ktui.Problem(ktui.C('k.c', 'f', {flags.split()}), {{'K': [1]}}, lambda rng: {{}})"
+    (tmp_path / "p.py").write_text(text)
+    made = read_program(read_problem(tmp_path / "p.py")[0])
+    assert open_compiler(made, host_info("c")).build({"K": 1}, {}).status == "ok"
+    assert [os.path.dirname(path) for path in named_files(made)] == [str(tmp_path / "lib")]
