@@ -26,7 +26,6 @@ ENTRY = "ktui_entry"
 ENTRY_PLACE = "(function name)"
 ENTRY_SOURCE = f"""#line 1 "{ENTRY_PLACE}"
 __attribute__((visibility("default"))) void* {ENTRY}(void) __asm__("{ENTRY}"); void* {ENTRY}(void) {{ return (void*)&"""
-EXPORTS = f"{{ global: {ENTRY}; local: *; }};\n"
 LINKS_MORE = re.compile(r"-l|-Wl,|[/@]")
 
 
@@ -46,9 +45,9 @@ class SystemCompiler:
         binaries, symbols, commands = list[Path](), list[str](), list[str]()
         for source in sources:
             file = _file(source, symbol := self._symbol(source))
-            commands.append(shlex.join(self._command(source, str(file), *self._link_options(symbol), "-o", LIBRARY)))
+            commands.append(shlex.join(self._command(source, str(file), *self._link_options(source), "-o", LIBRARY)))
             try:
-                binaries.append(self._compile(source, file, self._link_options(symbol)))
+                binaries.append(self._compile(source, file, self._link_options(source)))
             except compile_cache.CompileFailed as failure:
                 if symbol == ENTRY and _may_be_found_by_name(source, failure.log):
                     self._by_name.add(source.launch.function)
@@ -77,11 +76,13 @@ class SystemCompiler:
     def _symbol(self, source: Source) -> str:
         return source.launch.function if source.launch.function in self._by_name else ENTRY
 
-    def _link_options(self, symbol: str) -> list[str]:
+    def _link_options(self, source: Source) -> list[str]:
         """Code that the kernel cannot reach is dropped, since a `main` beside it may call into other files."""
-        if symbol != ENTRY:
+        if self._symbol(source) != ENTRY:
             return self._linking
-        exports = compile_cache.text_file("exports.map", EXPORTS)
+        # Its own name is given as a pattern, because a linker may refuse a plain name that is static or mangled.
+        own = f"[{name[0]}]{name[1:]}; " if (name := source.launch.function).isidentifier() else ""
+        exports = compile_cache.text_file("exports.map", f"{{ global: {ENTRY}; {own}local: *; }};\n")
         return [*self._linking, "-ffunction-sections", "-Wl,--gc-sections", "-Xlinker", f"--version-script={exports}"]
 
     def _command(self, source: Source, file: str, *output: str) -> list[str]:
