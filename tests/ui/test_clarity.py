@@ -9,6 +9,8 @@ from ktui.core.states import Phase
 from ktui.core.study import events as e
 from ktui.core.study.actions import ExcludeRule, Pin
 from ktui.core.study.live_status import Activity
+from ktui.devices.cuda.compiling.unroll_pragmas import unrolling_source
+from ktui.devices.source.generate_source import units
 from ktui.storage.catalog import StudySummary
 from ktui.ui.highlight import highlight
 from ktui.ui.model.listings import listing_sections
@@ -90,11 +92,12 @@ def test_studies_of_one_name_are_told_apart():
 
 
 def test_a_source_is_shown_as_written_and_opens_at_its_kernel():
-    own = "#include <a.h>\n// gemm(a, b) multiplies\n" + "#define OWN 1\n" * 30 + "__global__ void gemm(float* a) {}\n"
-    hidden = own.replace("#include <a.h>", "#undef BM\n#line 1\n#include <a.h>\n#define BM 8\n#line 1\n")
-    own, hidden = own + "#pragma unroll (BM / 2) // (all)\n", hidden + "KTUI_UNROLL((BM / 2) )// (all)\n"
-    compiled = f'#define BM 8\n#line 1 "k.cu"\n{hidden}'
-    problem = fixed_study.opened(program=Program([Cuda("k.cu", "gemm<BM>")]))
+    own = "#if X\n#include <a.h>\n#undef BM\n#endif // gemm(a, b)\n" + "#define OWN 1\n" * 28
+    own += "__global__ void gemm(float* a) {}\n#pragma unroll (BM / 2) // (all)\n"
+    program = Program([Cuda("/k.cu", "gemm<BM>")], {"/k.cu": own.rstrip()}, ["BM"])
+    compiled = unrolling_source(units(program)[0].source({"BM": 8}, {}))
+    assert "#define BM 8\n#endif\n#line" in compiled and "KTUI_UNROLL((BM" in compiled
+    problem = fixed_study.opened(program=program)
     sections = listing_sections(problem, {"Source": compiled, "PTX": ".version 8.0"})
     assert (sections["Source"].text, sections["Source"].start, sections["As compiled"].text) == (own, 29, compiled)
     assert (".version", "accent") in sections["PTX"].lines[0]

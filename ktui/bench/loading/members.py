@@ -45,13 +45,9 @@ def _unwrapped(member: object) -> object:
     """The function of a static method, a class method or a property."""
     if isinstance(member, staticmethod | classmethod):
         return member.__func__
-    return (
-        member.fget
-        if isinstance(member, property)
-        else member.func
-        if isinstance(member, functools.cached_property)
-        else member
-    )
+    if isinstance(member, property):
+        return member.fget
+    return member.func if isinstance(member, functools.cached_property) else member
 
 
 def _is_users_function(member: object) -> bool:

@@ -12,10 +12,7 @@ SASS_MARGINS = re.compile(r"^ {8}(/\*\w+\*/) {12}", re.MULTILINE)
 """The margins of a SASS listing, which are cut because most instructions would wrap at 80 columns."""
 OWN_TEXT = re.compile(r'^#line 1 "(?!\().*"\n', re.MULTILINE)
 """Where the user's file begins, after the macros that ktui puts before it."""
-AROUND_INCLUDE = re.compile(
-    r"^(?:#undef \w+\n)*#line (\d+)\n(.*)\n(?:#define .*\n)*#line \1\n|^#line \d+\n", re.MULTILINE
-)
-"""The lines that hide the knobs from a header."""
+RENUMBERING = re.compile(r"#line (\d+)\n")
 UNROLL_CALL = re.compile(r"^KTUI_UNROLL\((.*?)\)(?=$|//|/\*)", re.MULTILINE)
 """What stands for `#pragma unroll KNOB`."""
 CONTEXT, SCREENFUL = 3, 12
@@ -27,13 +24,25 @@ def listing_sections(problem: Opened, listings: dict[str, str]) -> dict[str, str
     if "SASS" in texts:
         texts["SASS"] = SASS_MARGINS.sub(r"\1", texts["SASS"])
     if start := OWN_TEXT.search(source := texts.get("Source", "")):
-        own = UNROLL_CALL.sub(r"#pragma unroll \1", AROUND_INCLUDE.sub(r"\2", source[start.end() :]))
+        own = UNROLL_CALL.sub(r"#pragma unroll \1", _as_written(source[start.end() :]))
         texts |= {"Source": own, "As compiled": source}
     languages = LANGUAGES | {"Source": "cuda" if start else "python"}
     sections = {name: highlight(text, languages[name]) if name in languages else text for name, text in texts.items()}
     if isinstance(code := sections.get("Source"), Code):
         sections["Source"] = replace(code, start=_kernel_line(problem, code.text))
     return sections
+
+
+def _as_written(source: str) -> str:
+    """The source without the lines that ktui adds. A #line follows them, and goes back to the number of the first."""
+    lines, file_start = list[str](), 0
+    for line in re.findall(r".*\n|.+", source):
+        if number := RENUMBERING.fullmatch(line):
+            del lines[file_start + int(number[1]) - 1 :]
+        else:
+            lines.append(line)
+            file_start = len(lines) if OWN_TEXT.match(line) else file_start
+    return "".join(lines)
 
 
 def _kernel_line(problem: Opened, source: str) -> int:
