@@ -172,3 +172,9 @@ def read_python(path: Path) -> str:
     with suppress(SyntaxError, LookupError, UnicodeError):  # The coding that the file declares counts, if it fits.
         data = bytearray(data.decode(tokenize.detect_encoding(io.BytesIO(data).readline)[0]), "utf-8")
     return decode(data, path, is_source=True)
+
+
+def full_path(path: str | Path) -> str:
+    """An absolute path with no `..`. It keeps its symbolic links, unless a `..` after one leads out of its target."""
+    plain, real = os.path.abspath(path), os.path.realpath(path)
+    return plain if os.path.realpath(plain) == real else real

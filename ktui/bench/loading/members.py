@@ -3,12 +3,12 @@
 import argparse
 import ctypes
 import functools
-import os
 import sys
 import types
 from collections.abc import Mapping
 
 from ktui.bench.loading.user_code import is_users
+from ktui.formats.files import full_path
 
 
 def in_users_module(kind: type) -> bool:
@@ -60,4 +60,4 @@ def _is_users_function(member: object) -> bool:
 def library_files(value: object) -> list[str]:
     """The file of a ctypes library, or of the library that a ctypes function came from."""
     held = [value] if isinstance(value, ctypes.CDLL) else (getattr(value, "_objects", None) or {}).values()
-    return [os.path.abspath(each._name) for each in held if isinstance(each, ctypes.CDLL) and each._name]
+    return [full_path(each._name) for each in held if isinstance(each, ctypes.CDLL) and each._name]

@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Iterable
 
+from ktui.formats.files import full_path
+
 CODE = r".*\.(?:py|so[.\d]*|c|cc|cpp|cxx|cu|cl|h|hpp|cuh|ptx|cubin|fatbin)"
 CODE_OR_DATA = rf"{CODE}|.*\.(?:np[yz]|pth?|safetensors|json|toml|ya?ml)"
 """A file of another kind may well be one that the code writes, such as a log."""
@@ -19,9 +21,9 @@ def files_named(strings: Iterable[str], folders: Iterable[str], kinds: str) -> s
     files |= {name.lstrip("/") for name in files}  # As in f"{HERE}/kernel.so".
     places = {os.sep, *folders}
     for _ in range(2):  # As in HERE / "build" / "lib" / "kernel.so".
-        joined = (os.path.normpath(os.path.join(*pair)) for pair in itertools.product(places, names - files))
-        places |= set(filter(os.path.isdir, joined))
-    return set(filter(_is_input, (os.path.abspath(os.path.join(place, file)) for place in places for file in files)))
+        joined = (os.path.join(*pair) for pair in itertools.product(places, names - files))
+        places |= set(map(full_path, filter(os.path.isdir, joined)))
+    return set(map(full_path, filter(_is_input, (os.path.join(place, file) for place in places for file in files))))
 
 
 def _is_input(path: str) -> bool:

@@ -23,6 +23,7 @@ from ktui.devices.command.child import run_to_end
 from ktui.devices.command.sources import changed_sources, edited_during_search
 from ktui.devices.protocol import KernelFailure
 from ktui.devices.source.compiler import first_error
+from ktui.formats.files import full_path
 
 OUT, DONE = "out", "done"
 BUILD_VARIABLES = r"CC|CXX|FC|CUDACXX|CUDAARCHS|HIPCC|CMAKE_BUILD_TYPE|(?:C|CXX|CPP|F|LD|CUDA|NVCC|HIP|RUST)FLAGS"
@@ -49,7 +50,7 @@ class CommandBuilder:
             changed = changed_sources(self._program)
             if changed and not self._is_earlier:
                 raise edited_during_search(changed)
-            in_run = {os.path.abspath(os.path.join(self._program.folder, w)) for w in filled(command.run, values)}
+            in_run = {full_path(os.path.join(self._program.folder, w)) for w in filled(command.run, values)}
             if changed and (not is_ready or in_run.intersection(changed)):
                 return Build(Status.COMPILE_ERROR, "its sources have changed since", command=recipe)
             if not is_ready:

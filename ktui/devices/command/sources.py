@@ -14,6 +14,7 @@ from ktui.core.problem.command import Command, filled, placeholders
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.devices.source.read_sources import MAX_SOURCE_BYTES, read_source
+from ktui.formats.files import full_path
 
 MAX_FILES = 20_000
 _FORTRAN_SUFFIXES = (".f", ".for", ".f90", ".f95", ".f03", ".f08", ".cuf")
@@ -26,7 +27,7 @@ OWN_NAMES = ("out", "device")
 def read_program(problem: Problem) -> Program:
     command = problem.launches[0]
     assert isinstance(command, Command)
-    folder, files, size = os.path.abspath(problem.folder or Path.cwd()), dict[str, str](), 0
+    folder, files, size = full_path(problem.folder or Path.cwd()), dict[str, str](), 0
     if "out" in (*problem.knobs, *problem.sizes[0].fields):
         raise InputError("In a ktui.Command, {out} is the build's folder. Give the knob or field `out` another name.")
     if "device" in placeholders(*command.build) - {*problem.knobs, *problem.sizes[0].fields}:
@@ -88,7 +89,7 @@ def _listed(sources: Sequence[str], folder: str) -> Iterator[str]:
         if not (files := [path for path in paths if os.path.isfile(path) and "__pycache__" not in path]):
             hint = did_you_mean(source, sorted(os.listdir(folder))[:1000])
             raise InputError(f"`sources` names {source}, which matches no file in {folder}. {hint}")
-        yield from map(os.path.abspath, files)
+        yield from map(full_path, files)
 
 
 def _inside(folder: str) -> list[str]:
@@ -109,7 +110,7 @@ def _named(command: Command, folder: str) -> Iterator[str]:
         for at, word in enumerate(words):
             is_code = word.lower().endswith(_CODE_SUFFIXES) or at == 0
             if is_code and words[at - 1] != "-o" and os.path.isfile(path := os.path.join(folder, word)):
-                yield os.path.abspath(path)
+                yield full_path(path)
 
 
 def _contents(path: str) -> str:

@@ -14,7 +14,7 @@ from ktui.core.problem.kernel import OpenCL, SourceLaunch
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields, defines
 from ktui.devices import compile_cache
-from ktui.devices.source.read_sources import INCLUDE, forced_headers
+from ktui.devices.source.read_sources import INCLUDE, forced_headers, header_among
 
 KNOB_COPY, OVERRIDE = "KTUI_KNOB_", "KTUI_VALUE_"
 """Prefixes of the macros that pass one schedule's values into the headers, which all schedules share."""
@@ -156,7 +156,7 @@ def _overridden(text: str, names: Sequence[str]) -> str:
 
 def _own_headers(text: str, folders: Sequence[str], files: Collection[str]) -> set[str]:
     names = (found[1] or found[2] or "" for directive in directives(text) if (found := INCLUDE.match(directive.text)))
-    return {name for name in names for folder in folders if os.path.abspath(os.path.join(folder, name)) in files}
+    return {name for name in names for folder in folders if header_among(files, name, folder)}
 
 
 def _header_text(text: str, own_headers: Collection[str], knobs: Sequence[str], redefined: Collection[str]) -> str:

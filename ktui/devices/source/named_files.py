@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from ktui.core.problem.kernel import PLACEHOLDER, C
 from ktui.core.problem.program import Program
 from ktui.devices.compile_cache import digest
-from ktui.devices.source.read_sources import INCLUDE, LINKED_NAME, collect_includes, find_header, read_source
+from ktui.devices.source.read_sources import LINKED_NAME, collect_includes, find_header, included, read_source
 from ktui.formats.edits import file_digest
 
 SOURCE = re.compile(r".*\.(?:c|cc|cpp|cxx|cu|h|hh|hpp|cuh)")
@@ -53,8 +53,8 @@ def named_files(program: Program, installed: bool = True) -> list[str]:
             [*_values(words, HEADER_FOLDERS), *_folders_in(HEADER_PATHS if on_host and installed else ())],
         )
     )
-    included = {quoted or angled for text in program.files.values() for quoted, angled, _ in INCLUDE.findall(text)}
-    reached = [*filter(SOURCE.fullmatch, paths), *(p for name in sorted(included) for p in find_header(name, folders))]
+    wanted = {quoted or angled for text in program.files.values() for quoted, angled, _ in included(text)}
+    reached = [*filter(SOURCE.fullmatch, paths), *(p for name in sorted(wanted) for p in find_header(name, folders))]
     own_folders = [folder for launch in program.launches for folder in launch.includes]
     collect_includes(reached, [*own_folders, *folders], headers := dict[str, str]())
     return list(

@@ -10,13 +10,13 @@ from typing import Protocol, cast
 from msgspec import structs
 
 from ktui.core.errors import InputError, did_you_mean
-from ktui.core.name_lookup import definitions
+from ktui.core.name_lookup import definitions, directives
 from ktui.core.problem.kernel import PLACEHOLDER, Kernel, SourceLaunch
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.devices import device_kind
 from ktui.devices.source.launch_warnings import launch_warnings
-from ktui.formats.files import read_text
+from ktui.formats.files import full_path, read_text
 
 MAX_SOURCE_BYTES = 64 * 2**20
 HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
@@ -45,7 +45,7 @@ def _read(problem: Problem, kernels: Sequence[Kernel]) -> Program:
     for launch in kernels:
         if not isinstance(launch, SourceLaunch):
             continue
-        source = os.path.abspath(folder / os.path.expanduser(launch.source))
+        source = full_path(folder / os.path.expanduser(launch.source))
         if not os.path.isfile(source):
             nearby = [path.name for path in Path(source).parent.glob(f"*{Path(source).suffix}")]
             hint = did_you_mean(Path(source).name, nearby) or "Its path is relative to the problem file."
@@ -54,7 +54,7 @@ def _read(problem: Problem, kernels: Sequence[Kernel]) -> Program:
         forced = list(_forced_names(flags).values())
         for path in (path for path in (*named, *forced) if set(PLACEHOLDER.findall(path)) & problem.knobs.keys()):
             raise InputError(f"The path {path} in `flags` cannot depend on a knob. Use `#include KNOB` in the source.")
-        includes = tuple(os.path.abspath(folder / name) for name in (*launch.includes, *named))
+        includes = tuple(full_path(folder / name) for name in (*launch.includes, *named))
         launches.append(structs.replace(launch, source=source, includes=includes, flags=_anchored(flags, folder)))
         search = (os.path.dirname(source), *includes)
         collect_includes([source, *(path for name in forced for path in find_header(name, search))], search, files)
@@ -72,24 +72,42 @@ def read_source(path: str) -> str:
 
 
 def collect_includes(paths: list[str], search: Sequence[str], files: dict[str, str]) -> None:
-    seen, size = set(), sum(map(len, files.values()))
+    seen, size = dict[str, str](), sum(map(len, files.values()))
     while paths:
-        if (path := paths.pop()) in seen:
+        path = paths.pop()
+        if first := seen.get(os.path.normpath(path)):
+            if not os.path.samefile(first, path):
+                raise InputError(
+                    f"{first} and {path} are different files only because of a symbolic link, which ktui's copy of "
+                    "the sources does not keep. Include one of them by a path without the link or without `..`."
+                )
             continue
-        seen.add(path)
+        seen[os.path.normpath(path)] = path
         files[path] = read_source(path)
         if (size := size + len(files[path])) > MAX_SOURCE_BYTES:
             raise InputError(f"The kernel's sources and headers pass {MAX_SOURCE_BYTES >> 20} MiB, the limit.")
         nearby = (os.path.dirname(path), *search)
-        for quoted, angled, computed in INCLUDE.findall(files[path]):
+        for quoted, angled, computed in included(files[path]):
             if computed:  # A macro, perhaps a knob, names the header: any of them may be meant.
                 paths += (str(p) for f in nearby for p in sorted(Path(f).glob("[!.]*")) if p.suffix in HEADER_SUFFIXES)
             else:
                 paths += find_header(quoted or angled, nearby)
 
 
+def included(text: str) -> list[tuple[str, str, str]]:
+    """The quoted name, the name in angle brackets or the macro of each #include.
+
+    Those inside a block comment count too, because the revisions of stored studies rest on them.
+    """
+    lines = [text, *(directive.text.replace("\\\n", "") for directive in directives(text))]
+    return list(dict.fromkeys(INCLUDE.findall("\n".join(lines))))
+
+
 def find_header(name: str, folders: Sequence[str]) -> Iterator[str]:
-    return (path for folder in folders if os.path.isfile(path := os.path.abspath(os.path.join(folder, name))))
+    """The files so named. A path keeps a `..` that follows a symbolic link, so that it still leads to the file."""
+    for path in (os.path.join(folder, name) for folder in folders):
+        if os.path.isfile(path):
+            yield plain if (plain := os.path.abspath(path)) == full_path(path) else path
 
 
 def forced_headers(launch: SourceLaunch, files: Collection[str]) -> dict[int, str]:
@@ -99,8 +117,13 @@ def forced_headers(launch: SourceLaunch, files: Collection[str]) -> dict[int, st
         index: path
         for index, name in _forced_names(launch.flags).items()
         for folder in reversed(folders)
-        if (path := os.path.abspath(os.path.join(folder, name))) in files
+        for path in header_among(files, name, folder)
     }
+
+
+def header_among(files: Collection[str], name: str, folder: str) -> list[str]:
+    """The path that `find_header` gave for this name, from a program's files and without the disk."""
+    return [path for path in (os.path.join(folder, name), os.path.abspath(os.path.join(folder, name))) if path in files]
 
 
 def _forced_names(flags: Sequence[str]) -> dict[int, str]:
@@ -115,7 +138,7 @@ def _anchored(flags: Sequence[str], folder: Path) -> tuple[str, ...]:
         is_path = option or before in PATH_OPTIONS or (LINKED_NAME.fullmatch(flag) and not before.endswith("-include"))
         name = flag.removeprefix(option)
         if is_path and name and not os.path.isabs(name) and os.path.exists(folder / name):
-            return option + os.path.abspath(folder / name)
+            return option + full_path(folder / name)
         return flag
 
     return tuple(starmap(anchored, pairwise(["", *flags])))

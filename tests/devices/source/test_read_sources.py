@@ -6,6 +6,7 @@ import pytest
 
 import ktui
 from ktui.bench.loading.problem_source import read_problem
+from ktui.core.errors import InputError
 from ktui.core.problem.program import Program
 from ktui.devices.source.generate_source import units
 from ktui.devices.source.read_sources import read_program
@@ -65,3 +66,53 @@ def test_a_kernel_may_have_comments_in_any_code_page(tmp_path, encoding):
     remark = "/* 行列、転置。 ядро */\n".encode(encoding, "ignore") + "/* µs */\n".encode()
     (tmp_path / "k.c").write_bytes(remark + b"void k(void) {}\n")
     assert unit_of(tmp_path).text.endswith("*/\nvoid k(void) {}\n")
+
+
+def preprocessed(unit):
+    command = ["cc", "-E", "-P", "-xc", "-", *(f"-I{folder}" for folder in unit.include_folders)]
+    return subprocess.check_output(command, input=unit.source({"T": 1}, {}).text, text=True).split()
+
+
+@pytest.mark.parametrize(
+    "line", ['#include /* tiles */ "k.h"', '/* tiles */ #include "k.h"', '#include \\\n  "k.h"', '# /**/ include"k.h"']
+)
+def test_a_header_is_found_however_its_include_is_typed(tmp_path, line):
+    (tmp_path / "k.c").write_text(f"{line}\n")
+    (tmp_path / "k.h").write_text("tile T\n")
+    assert preprocessed(unit_of(tmp_path)) == ["tile", "1"]
+
+
+@pytest.fixture
+def linked_project(tmp_path):
+    """`app/inc` links to `lib/include`, so `..` from there leads into `lib`, where `app` has a namesake."""
+    for name, text in {
+        "lib/include/a.h": '#include "../common/b.h"\n',
+        "lib/common/b.h": '#include "c.h"\n',
+        "lib/common/c.h": "library T\n",
+        "app/common/b.h": "namesake\n",
+        "app/k.c": '#include "inc/a.h"\n',
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "app/inc").symlink_to("../lib/include")
+    return tmp_path / "app"
+
+
+def test_dots_after_a_symbolic_link_lead_where_the_compiler_goes(linked_project):
+    assert preprocessed(unit_of(linked_project)) == ["library", "1"]
+    assert preprocessed(unit_of(linked_project / "inc", "../common/b.h")) == ["library", "1"]
+
+    (linked_project / "../lib/common/c.h").write_text("edited T\n")
+    assert preprocessed(unit_of(linked_project)) == ["edited", "1"]
+
+
+def test_a_command_in_a_linked_folder_records_the_sources_that_its_build_reads(linked_project):
+    command = ktui.Command(build="cc ../common/b.h -DT={T}", run="true", time=r"(\d+) ms", sources=["../common/b.h"])
+    program = read_program(ktui.Problem(command, {"T": [1]}, folder=linked_project / "inc"))
+    assert list(program.files.values()) == ['#include "c.h"\n']
+
+
+def test_two_headers_that_only_a_link_tells_apart_are_refused(linked_project):
+    (linked_project / "k.c").write_text('#include "inc/a.h"\n#include "common/b.h"\n')
+    with pytest.raises(InputError, match="symbolic link"):
+        unit_of(linked_project)
