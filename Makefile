@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# ARGS goes to the demo, as in `make run ARGS='--time 1m'`, or to the tests.
+# ARGS goes to the demo, as in `make run ARGS='--time 1m'`, or to pytest: `make test ARGS=tests` runs the slow ones too.
 ARGS ?=
 # More extras for the tests' one call of pip, as in `make test WITH='ray opencl'`.
 WITH ?=
@@ -21,7 +21,7 @@ test: $(VENV)/.test
 	$(INSTALL_CUDA) --cuda 13
 	$(BIN)/python -m compileall -q ktui
 	$(BIN)/python tests/fake_gpu/build.py
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(or $(ARGS),-m 'not slow')
 
 # This makes its own environment, so that it also works offline.
 test-gpu:

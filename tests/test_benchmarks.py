@@ -12,6 +12,7 @@ from tests import fake_gpu
 from tests.support import ROOT, need
 
 
+@pytest.mark.slow
 def test_every_benchmark_imports():
     need(find_spec("kernel_tuner"), "needs the bench extra")
     names = sorted(path.stem for path in ROOT.glob("benchmarks/[a-z]*.py"))
@@ -27,6 +28,7 @@ def test_every_benchmark_imports():
         ("compile_throughput --schedules 4", "schedules/s"),
     ],
 )
+@pytest.mark.slow
 def test_a_benchmark_that_drives_the_engines_parts_runs_to_its_end(words, last_line):
     need(toolkit_program("nvcc"), "needs nvcc")
     command = [sys.executable, "-m", *f"benchmarks.{words}".split()]

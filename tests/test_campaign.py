@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 import ktui as api
 from benchmarks.faults import ALWAYS, PHASES, campaign
 from tests.support import command, need
@@ -12,6 +14,7 @@ from tests.toy import ENDLESS, QUICK, write_toy
 NOBODY = 65534
 
 
+@pytest.mark.slow
 def test_each_process_is_killed_and_each_phase_is_interrupted():
     faults = [(fault, "search") for fault in PHASES] + [("engine", "start"), ("engine", "final"), ("runner", "final")]
     faults += [("interrupt", phase) for phase in ALWAYS if phase != "search"]
@@ -34,6 +37,7 @@ def with_own_mounts(script, folder, problem):
     return done
 
 
+@pytest.mark.slow
 def test_a_full_disk_and_a_read_only_study_lose_nothing(tmp_path):
     script = """
         mount -t tmpfs -o size=256k tmpfs disk

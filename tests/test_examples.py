@@ -21,6 +21,7 @@ EXAMPLES = {
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.slow
 def test_example_tunes(name, tmp_path):
     shape, modules, timing = EXAMPLES[name]
     need(all(map(find_spec, modules)), f"needs {' and '.join(modules)}")

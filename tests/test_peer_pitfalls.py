@@ -22,6 +22,7 @@ problem = ktui.Problem(ktui.Cuda("k.cu", "k", block=32), {"A": [0]}, lambda rng:
 """
 
 
+@pytest.mark.slow
 def test_a_reference_added_later_unseats_a_winner_that_was_never_checked(tmp_path):
     problem = write_toy(tmp_path, "if (US == 100) y[0] = 0;", "US * 5", reference=None, default=None, **TWO)
     ktui("run", problem, *QUICK)
@@ -32,6 +33,7 @@ def test_a_reference_added_later_unseats_a_winner_that_was_never_checked(tmp_pat
     assert [(w["config"]["US"], w["verified"]) for w in (unchecked, checked)] == [(100, "none"), (400, "reference")]
 
 
+@pytest.mark.slow
 def test_a_resumed_search_does_not_meet_its_crash_again_or_litter_the_folder(tmp_path):
     project, log = tmp_path / "project", tmp_path / "crashes"
     crash = f'if (US == 400) {{ FILE *f = fopen("{log}", "a"); fputs("x", f); fclose(f); abort(); }}'
@@ -57,6 +59,7 @@ def test_among_good_names_the_misspelt_one_is_blamed(tmp_path):
     assert "'US + TAGG < n'" in message and "Did you mean TAG?" in message
 
 
+@pytest.mark.slow
 def test_builds_overlap(tmp_path, monkeypatch):
     need(len(os.sched_getaffinity(0)) > 1, "needs two cores")
     compiler = tmp_path / "meetingcc"
@@ -76,6 +79,7 @@ def test_builds_overlap(tmp_path, monkeypatch):
     assert [row["status"] for row in rows(problem)] == ["ok", "ok"] and len(list(tmp_path.glob("began.*"))) > 1
 
 
+@pytest.mark.slow
 def test_a_caller_that_has_used_lightgbm_s_threads_can_tune(tmp_path):
     (tmp_path / "runs.csv").write_text("K,time_ms\n" + "".join(f"{k},{1 + abs(k - 20)}\n" for k in range(40)))
     script = """if True:
@@ -87,6 +91,7 @@ def test_a_caller_that_has_used_lightgbm_s_threads_can_tune(tmp_path):
     assert b"model" in subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, timeout=90).split()
 
 
+@pytest.mark.slow
 def test_the_caller_never_loads_cuda_and_the_export_says_cold_or_warm(tmp_path):
     (tmp_path / "k.cu").write_text(FILL)
     (tmp_path / "k.py").write_text(FILL_PROBLEM)
@@ -100,6 +105,7 @@ def test_the_caller_never_loads_cuda_and_the_export_says_cold_or_warm(tmp_path):
     assert json.loads(printed) == [["cold", "warm"], False]
 
 
+@pytest.mark.slow
 def test_a_run_without_telemetry_says_so_and_a_warm_one_is_a_revision_of_its_own(tmp_path):
     (tmp_path / "k.cu").write_text(FILL)
     (tmp_path / "k.py").write_text(FILL_PROBLEM)

@@ -54,6 +54,7 @@ def test_mistakes_on_the_command_line(words, message):
     assert message in support.ktui(*words, status=2).stderr
 
 
+@pytest.mark.slow
 def test_other_launchers_and_forked_processes(tmp_path):
     """PyTorch's launcher is the real class, on a stand-in for what only a GPU would give it."""
     (tmp_path / "app.py").write_text(f"""{APP}
@@ -86,6 +87,7 @@ def test_the_programs_own_sitecustomize_still_runs(tmp_path, monkeypatch):
     assert support.ktui("capture", "--", sys.executable, "-c", "").stdout == "theirs\n" * 2  # Once in ktui itself.
 
 
+@pytest.mark.slow
 def test_a_killed_notebook_with_limits_and_then_again_over_the_users_files(tmp_path):
     (tmp_path / "cell.txt").write_text(APP)
     (tmp_path / "scale.py").write_text("mine")

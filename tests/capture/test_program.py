@@ -28,6 +28,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_capture_tune_steer_apply_and_edit(tmp_path, monkeypatch):
     (project := tmp_path / "project").mkdir()
     app, kernels = Path(shutil.copy(PROGRAMS / "app.py", project)), tmp_path / "kernels"
@@ -70,6 +71,7 @@ def test_capture_tune_steer_apply_and_edit(tmp_path, monkeypatch):
     assert "starting revision 2" in support.ktui("run", kernels / "scale.py", "--trials=2", *QUICK).stderr
 
 
+@pytest.mark.slow
 def test_questions_about_the_gpu_are_answered_for_the_one_that_is_compiled_for(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
@@ -115,10 +117,12 @@ def awkward(request, tmp_path_factory):
     return SimpleNamespace(folder=folder / "kernels", python=python, seen=seen, output=done.stderr)
 
 
+@pytest.mark.slow
 def test_the_output_is_that_of_tritons_own_autotuning(awkward):
     assert awkward.output == awkward.python("awkward.py").stdout
 
 
+@pytest.mark.slow
 def test_every_capture_replays_with_other_schedules(awkward):
     report = json.loads(awkward.python(PROGRAMS / "replay_all.py", "kernels").stdout)
     assert (
@@ -157,6 +161,7 @@ def test_an_output_with_a_slot_for_each_tile_keeps_the_authors_tiles_and_is_poin
     assert 'scratch=["sums"]' in path.read_text()
 
 
+@pytest.mark.slow
 def test_only_a_hook_that_its_module_names_is_exported_by_name(awkward):
     code = "import ktui, sys; print(*(name for _, name in ktui.Captured(sys.argv[1]).describe().hooks))"
     assert awkward.python("-c", code, "kernels/split.inputs").stdout.split() == ["PRE_HOOK"]

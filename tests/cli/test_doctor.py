@@ -9,6 +9,7 @@ from tests import fake_gpu
 from tests.support import ktui
 
 
+@pytest.mark.slow
 def test_a_working_gpu_passes_every_step(monkeypatch):
     fake_gpu.attach(monkeypatch)
     monkeypatch.setenv("KTUI_NCU", sys.executable)  # Any program that has a --version.

@@ -30,6 +30,7 @@ def document(*words, status=0):
     return json.loads(ktui(*words, "--json", status=status).stdout)
 
 
+@pytest.mark.slow
 def test_each_command_prints_one_document(problem):
     ran = document("run", problem)
     assert (ran["best"]["config"], ran["best"]["median_ms"], ran["state"]) == ({"T": 1}, 10, "finished")
@@ -50,6 +51,7 @@ def test_each_command_prints_one_document(problem):
     assert "no file" in document("run", problem.with_name("q.py"), status=2)["error"]
 
 
+@pytest.mark.slow
 def test_the_manuals_scripts(problem):
     need(shutil.which("jq") and shutil.which("git"), "needs jq and git")
     loop, job = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/scripting.md").read_text(), re.DOTALL)

@@ -133,6 +133,7 @@ def test_stored_profiles(study):
             load_profiles(study.folder)
 
 
+@pytest.mark.slow
 def test_a_running_search_is_paused_while_its_kernel_is_launched(tmp_path, stand_in):
     fake_gpu.environment()
     on_test_gpu, folder = [fake_gpu.RUN], tmp_path / "s"

@@ -41,6 +41,7 @@ def trained(tmp_path_factory):
     return folder, ktui("train", "all", "--feature", "N % STEP", cwd=folder).stdout
 
 
+@pytest.mark.slow
 def test_train_reports_its_efficiency_and_saves_text(trained):
     folder, printed = trained
     assert all(words in printed for words in ("10 trials", "unseen shapes", "top 1", "best of top 5", "P10", "worst"))
@@ -57,6 +58,7 @@ def test_suggest_keeps_to_the_rules_and_warns_far_from_training(trained):
     assert "outside those of training in N" in done.stderr
 
 
+@pytest.mark.slow
 def test_suggestions_are_queued_into_a_study_that_has_steering_of_its_own(trained):
     folder = trained[0]
     ktui(

@@ -75,6 +75,7 @@ def wait_until_tidy(node):
     wait_for(lambda: not list(node.folder.glob("ktui-*")), "their scratch folders to go")
 
 
+@pytest.mark.slow
 def test_a_search_outlives_one_node_takes_in_another_and_obeys_steering(cluster, start, tmp_path):
     doomed = cluster.start_node(GATE=str(gate := tmp_path / "gate"))
     crash = "if (TAG == 1999) *(volatile int *)0 = 1;"
@@ -111,6 +112,7 @@ def test_a_search_outlives_one_node_takes_in_another_and_obeys_steering(cluster,
     wait_until_tidy(cluster.nodes[0])
 
 
+@pytest.mark.slow
 def test_a_dead_actor_is_replaced_and_a_killed_engine_leaves_nothing_behind(cluster, start, tmp_path):
     node, problem = cluster.nodes[0], write_toy(tmp_path, **ENDLESS)
     study = start(problem, "--trials", 5000, address="auto")
@@ -131,6 +133,7 @@ def test_a_dead_actor_is_replaced_and_a_killed_engine_leaves_nothing_behind(clus
     assert len(trials) == total and all(c.ok for c in trials) and trials[-1].trial.worker == "c:0"
 
 
+@pytest.mark.slow
 def test_each_gpu_gets_an_actor_and_another_model_is_left_out(cluster, start, tmp_path):
     problem = write_scale(tmp_path)
     assert "has no GPU" in ktui("run", problem, "--ray", cluster.address, prefix=cluster.prefix, status=2).stderr

@@ -22,6 +22,7 @@ HANG = """
 
 
 @pytest.mark.parametrize(("whom", "during"), [("command", "kernel"), ("job", "kernel"), ("job", "compiler")])
+@pytest.mark.slow
 def test_sigterm_ends_a_run_resumably_and_blames_no_schedule(tmp_path, monkeypatch, whom, during):
     problem = write_toy(tmp_path, HANG if during == "kernel" else "", **ENDLESS)
     monkeypatch.setenv("GATE", str(gate := tmp_path / "gate"))
@@ -53,6 +54,7 @@ def test_sigterm_ends_a_run_resumably_and_blames_no_schedule(tmp_path, monkeypat
     assert [candidate.id for candidate in trials[:-3]] == before and all(candidate.ok for candidate in trials)
 
 
+@pytest.mark.slow
 def test_the_shards_of_an_array_cover_a_plan_once(tmp_path):
     problem = write_toy(tmp_path, space={"US": [100, 200], "TAG": list(range(20))}, default=None)
     ktui("sample", problem, "--budget", 7, "-o", plan := tmp_path / "plan.json")

@@ -31,6 +31,7 @@ def tried(study):
     return [candidate.config for candidate in Study(study).state.revision.trials]
 
 
+@pytest.mark.slow
 def test_a_compiler_that_takes_far_too_long_is_ended_and_its_schedule_is_built_later(tmp_path, monkeypatch):
     log, compiler = tmp_path / "calls", tmp_path / "cc"
     hangs_once = f'[ "$(wc -l < "{log}")" -ge 24 ] && mkdir "{tmp_path}/hung" 2>/dev/null && sleep 600'
@@ -45,6 +46,7 @@ def test_a_compiler_that_takes_far_too_long_is_ended_and_its_schedule_is_built_l
     assert all(candidate.trial.build_s > 0 for candidate in revision.trials)
 
 
+@pytest.mark.slow
 def test_a_virtual_clock_is_charged_the_recorded_costs_and_ends_the_search(tmp_path):
     table = write_table(tmp_path, lambda m, n, k, j: 90_000 if (m // 8 + n // 8 + k // 8 + j // 8) % 5 == 0 else 1000)
     for name in ("study", "again"):
@@ -61,6 +63,7 @@ def test_a_virtual_clock_is_refused_for_a_real_kernel(tmp_path):
     assert "recording" in ktui("run", write_toy(tmp_path), "--virtual-clock", status=2).stderr
 
 
+@pytest.mark.slow
 def test_until_settled_ends_early_on_the_best_and_extend_goes_on(tmp_path):
     table, study = write_table(tmp_path), tmp_path / "study"
     printed = ktui("run", table, "--study", study, "--until-settled").stdout

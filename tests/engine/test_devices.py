@@ -73,6 +73,7 @@ def finals(study):
     return [event for event in read_events(study.folder) if isinstance(event, Raced) and event.purpose == "final"]
 
 
+@pytest.mark.slow
 def test_all_takes_the_commonest_model_and_runs_the_final_on_one_device(problem):
     with busy_search(problem, "all") as study:
         assert workers(study) == {"cuda:1", "cuda:2"}
@@ -81,6 +82,7 @@ def test_all_takes_the_commonest_model_and_runs_the_final_on_one_device(problem)
     assert [(final.worker, len(final.standings)) for final in finals(study)] == [("cuda:1", 2)]
 
 
+@pytest.mark.slow
 def test_numbers_follow_cuda_visible_devices_and_a_study_keeps_its_model(problem, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,0")
     assert "no CUDA device '2'" in run(problem, "--device", "0,2", status=2)
@@ -91,6 +93,7 @@ def test_numbers_follow_cuda_visible_devices_and_a_study_keeps_its_model(problem
     assert [candidate.trial.worker for candidate in study.state.revision.trials] == ["cuda:1"] * 2 + ["cuda:2"] * 2
 
 
+@pytest.mark.slow
 def test_when_one_device_breaks_the_other_goes_on_and_no_schedule_is_blamed(problem, tmp_path):
     edit(problem, "import ktui\n", OWN_FAULTS)
     with busy_search(problem, "1,2") as study:

@@ -63,6 +63,7 @@ def test_each_fault_is_one_failed_trial(tmp_path, monkeypatch):
     assert not [p for p in marked if is_alive(p) and "ktui.process" in " ".join(p.cmdline())]
 
 
+@pytest.mark.slow
 def test_a_search_whose_first_trials_fail_alike_stops_and_can_be_made_to_go_on(tmp_path):
     problem = write_toy(tmp_path, "y[0] += 1;", **ENDLESS)
     done = ktui("run", problem, "--trials", 18, *QUICK, status=1)
@@ -73,6 +74,7 @@ def test_a_search_whose_first_trials_fail_alike_stops_and_can_be_made_to_go_on(t
     assert "no winner" in ktui("export", problem, status=1).stderr
 
 
+@pytest.mark.slow
 def test_a_bad_corner_at_the_start_of_an_exhaustive_search_does_not_stop_it(tmp_path):
     problem = write_toy(
         tmp_path, "y[0] += US == 1;", space={"US": list(range(1, 30)), "TAG": list(range(12))}, default=None
@@ -81,6 +83,7 @@ def test_a_bad_corner_at_the_start_of_an_exhaustive_search_does_not_stop_it(tmp_
     assert study.state.finished and study.state.revision.trials[0].status == "wrong"
 
 
+@pytest.mark.slow
 def test_a_compiler_that_hangs_fails_one_trial(tmp_path, monkeypatch):
     compiler = tmp_path / "slowcc"
     compiler.write_text('#!/bin/sh\ngrep -qs "US 200" kernel.c && exec sleep 1000\nexec cc "$@"\n')
@@ -107,6 +110,7 @@ def test_a_failing_default_with_no_reference_stops_the_search(tmp_path):
     assert [(row["US"], row["status"]) for row in rows(problem)] == [("400", "crash")]
 
 
+@pytest.mark.slow
 def test_reproduce_runs_one_schedule_in_its_own_process(tmp_path):
     ktui("run", problem := write_toy(tmp_path, "y[2] += US == 100;"), *QUICK)
     wrong = next(row["id"] for row in rows(problem) if row["status"] == "wrong")

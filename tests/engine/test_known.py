@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 from tests.support import ktui
 from tests.toy import QUICK, edit, exported, rows, write_toy
 
 
+@pytest.mark.slow
 def test_known_schedules_go_first_and_may_win_with_values_outside_the_space(tmp_path):
     known = [{"US": 800}, {"US": 300}, {"US": 900}]
     problem = write_toy(tmp_path, known=known, rules=["US < 900"], space={"US": [100, 400, 800], "TAG": [0, 1]})

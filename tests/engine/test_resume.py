@@ -25,6 +25,7 @@ def state_of(study):
     return json.loads(ktui("ls", study, "--json").stdout)[0]
 
 
+@pytest.mark.slow
 def test_kill_9_loses_no_trial_or_pin_and_leaves_nothing_behind(running, tmp_path):
     pinned = running.state.revision.trials[2]
     running.steer(Pin([pinned.config]))
@@ -46,6 +47,7 @@ def test_kill_9_loses_no_trial_or_pin_and_leaves_nothing_behind(running, tmp_pat
     assert state_of(running.folder)["state"] == "finished"
 
 
+@pytest.mark.slow
 def test_killing_the_engines_children_blames_no_schedule(running):
     for _ in range(2):
         for child in psutil.Process(running.engine.pid).children():
@@ -85,6 +87,7 @@ def test_a_second_run_follows_the_first_and_leaves_it_running(running, tmp_path)
     assert running.engine == engine
 
 
+@pytest.mark.slow
 def test_another_hosts_lease_is_respected_until_it_goes_stale(running):
     running.stop()
     file = running.folder / lease.FILE
@@ -96,6 +99,7 @@ def test_another_hosts_lease_is_respected_until_it_goes_stale(running):
     assert running.resume()
 
 
+@pytest.mark.slow
 def test_a_study_that_cannot_grow_stops_with_the_cause_and_resumes(tmp_path):
     problem = write_toy(tmp_path, **ENDLESS)
     study = api.tune(problem, detach=True, trials=5000, strategy="random", samples=3, final_samples=5)
@@ -129,6 +133,7 @@ def test_rubbish_and_silence_on_the_socket_hold_nothing_up(running):
     assert not running.state.steering.pins
 
 
+@pytest.mark.slow
 def test_a_newer_or_damaged_study_is_refused_and_left_alone(running):
     running.stop()
     database = running.folder / "study.db"

@@ -29,6 +29,7 @@ def statuses(problem):
     ],
     ids=["rule", "edge shape", "shape"],
 )
+@pytest.mark.slow
 def test_a_rejection_is_taken_again_when_its_check_is_gone(tmp_path, terms, old, new):
     problem = write_toy(tmp_path, ODD_SIZES, **TWO, **terms)
     ktui("run", problem, *QUICK)
@@ -42,6 +43,7 @@ def test_a_rejection_is_taken_again_when_its_check_is_gone(tmp_path, terms, old,
     assert study.state.revision.trial_count == 2 and not study.state.actions
 
 
+@pytest.mark.slow
 def test_a_rejection_stands_when_something_else_changes(tmp_path):
     problem = write_toy(tmp_path, ODD_SIZES, **TWO, edge_shapes=[{"n": 7}], rules=["US > 0"])
     ktui("run", problem, *QUICK)
@@ -51,6 +53,7 @@ def test_a_rejection_stands_when_something_else_changes(tmp_path):
     assert (winners(problem), statuses(problem)["20"]) == ([2000], "wrong")
 
 
+@pytest.mark.slow
 def test_a_longer_timeout_takes_timeouts_again(tmp_path):
     # Only its first launch in a process is slow.
     then = 'if (US == 20 && !getenv("WARM")) { usleep(1500000); setenv("WARM", "1", 1); end = 0; }'
@@ -61,6 +64,7 @@ def test_a_longer_timeout_takes_timeouts_again(tmp_path):
     assert winners(problem) == [20]
 
 
+@pytest.mark.slow
 def test_a_header_that_is_installed_takes_its_failures_again(tmp_path, monkeypatch):
     (system := tmp_path / "system").mkdir()
     monkeypatch.setenv("C_INCLUDE_PATH", str(system))
@@ -74,6 +78,7 @@ def test_a_header_that_is_installed_takes_its_failures_again(tmp_path, monkeypat
     assert "Changed: linked files" in ktui("run", problem).stderr and winners(problem) == [2000]
 
 
+@pytest.mark.slow
 def test_a_package_that_is_installed_or_more_memory_mends_a_failure(tmp_path, monkeypatch):
     (tmp_path / "p.py").write_text(
         "import os, ktui\n"
@@ -97,6 +102,7 @@ def test_a_package_that_is_installed_or_more_memory_mends_a_failure(tmp_path, mo
     assert passing("4000") == (1, [0, 1, 2])
 
 
+@pytest.mark.slow
 def test_retime_tries_a_failure_again_on_every_shape_and_the_export_says_so(tmp_path):
     (broken := tmp_path / "broken").touch()
     then = f'if (US == 20 && n == 32 && !access("{broken}", F_OK)) y[0] = 9;'

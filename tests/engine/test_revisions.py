@@ -20,6 +20,7 @@ def tune(problem, **options):
     return api.tune(problem, study=problem.parent.parent / "study", **quick | options).state
 
 
+@pytest.mark.slow
 def test_every_change_that_matters_starts_a_revision(tmp_path, monkeypatch):
     folder = tmp_path / "project"
     problem = write_toy(folder, **ONE)
@@ -45,6 +46,7 @@ def test_every_change_that_matters_starts_a_revision(tmp_path, monkeypatch):
     assert exported(tmp_path / "study")["environment"]["OMP_NUM_THREADS"] == "3"
 
 
+@pytest.mark.slow
 def test_results_outlive_new_values_comments_a_move_and_an_undone_edit(tmp_path):
     problem = write_toy(tmp_path / "old", space={"US": [200, 400], "TAG": [0]})
     first = [c.trial for c in tune(problem).revision.trials]
@@ -63,6 +65,7 @@ def test_results_outlive_new_values_comments_a_move_and_an_undone_edit(tmp_path)
     assert (state.revision.number, len(state.revision.trials)) == (1, 3)
 
 
+@pytest.mark.slow
 def test_the_edit_loop_keeps_a_faster_edit_reverts_a_slower_and_survives_a_broken_one(tmp_path):
     problem = write_toy(tmp_path / "project", cost="US * 4", space={"US": [100, 200, 400], "TAG": [0]})
     source = problem.with_suffix(".c")
@@ -92,6 +95,7 @@ def test_an_edit_during_a_search_does_not_reach_it(running, tmp_path):
     assert all(candidate.ok for candidate in running.state.revision.trials)
 
 
+@pytest.mark.slow
 def test_an_old_winner_whose_arguments_are_gone_is_judged_by_its_stored_samples(tmp_path):
     problem = write_toy(tmp_path / "project", **ONE)
     edit(problem, 'flags=["-O1"]', 'flags=["-O1"], args=["y", "x", "n"]')
@@ -101,6 +105,7 @@ def test_an_old_winner_whose_arguments_are_gone_is_judged_by_its_stored_samples(
     assert not tune(problem).revision.judged.interleaved
 
 
+@pytest.mark.slow
 def test_remembered_priors_and_shapes_can_be_left_behind(tmp_path):
     problem = write_toy(tmp_path / "project", **ONE)
     tune(problem, shape="n=8")
@@ -112,6 +117,7 @@ def test_remembered_priors_and_shapes_can_be_left_behind(tmp_path):
     assert state.shapes == ["n=64"] and "without its priors" in state.notes[-1].text
 
 
+@pytest.mark.slow
 def test_a_gain_that_comes_with_another_winner_is_not_put_down_to_the_edit(tmp_path):
     problem = write_toy(tmp_path, cost="US * 5", space={"US": [400, 100], "TAG": [0]})
     ktui("run", problem, *QUICK, "--trials", 1)
@@ -119,6 +125,7 @@ def test_a_gain_that_comes_with_another_winner_is_not_put_down_to_the_edit(tmp_p
     assert "may be the search's" in ktui("run", problem, "--trials", 2).stdout
 
 
+@pytest.mark.slow
 def test_a_file_that_the_flags_name_belongs_to_the_revision_and_to_the_cached_build(tmp_path):
     problem = write_toy(folder := tmp_path / "project", "extern float gain; if (US < 400) y[0] *= gain;")
     edit(problem, '"-O1"', f'"-O1", {str(folder / "gain.c")!r}')
@@ -131,6 +138,7 @@ def test_a_file_that_the_flags_name_belongs_to_the_revision_and_to_the_cached_bu
     assert "Changed: linked files; starting revision 2." in [note.text for note in state.notes]
 
 
+@pytest.mark.slow
 def test_an_edit_that_slows_one_shape_is_not_kept_and_the_export_says_so(tmp_path):
     problem = write_toy(folder := tmp_path / "project", cost="1000", shapes=[{"n": n} for n in (8, 16, 32)], **ONE)
     tune(problem, shape_policy="first")
@@ -146,6 +154,7 @@ def test_an_edit_that_slows_one_shape_is_not_kept_and_the_export_says_so(tmp_pat
     ("flaw", "stricter", "reason"),
     [("y[0] *= 1.01f;", "rtol=1e-5", "1 of 64"), ("if (n % 2) y[0] = 0;", "rtol=0.1, edge_shapes=[{'n': 7}]", "n=7")],
 )
+@pytest.mark.slow
 def test_a_slower_correction_is_kept_where_the_earlier_winner_fails_its_check(tmp_path, flaw, stricter, reason):
     problem = write_toy(tmp_path / "project", flaw, cost="US * 1", rtol=0.1, **ONE)
     tune(problem)
@@ -167,6 +176,7 @@ def test_a_stricter_check_of_the_same_kernel_is_no_regression(tmp_path):
     assert [best_revision(state.at_revision(number)).number for number in (1, 2)] == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_shape_that_the_best_revision_skipped_is_judged_against_one_that_has_it(tmp_path):
     problem = write_toy(folder := tmp_path / "project", cost="2000", shapes=[{"n": 8}, {"n": 16}], **ONE)
     tune(problem)

@@ -62,6 +62,7 @@ def on_errand(tmp_path):
     study.stop()
 
 
+@pytest.mark.slow
 def test_a_run_waits_for_an_errand_and_then_takes_its_own_options(on_errand, tmp_path):
     claim = StartOrAttach(plan_launch(tmp_path / "toy.py", trials=5))
     with ThreadPoolExecutor() as pool:

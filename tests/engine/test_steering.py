@@ -17,6 +17,7 @@ def next_trials(study, count=8):
     return study.state.revision.trials[start:]
 
 
+@pytest.mark.slow
 def test_exclusions_and_holds_govern_the_very_next_trial_and_undo_lifts_them(running):
     running.steer(actions.ExcludeRule("US <= 200"))
     assert all(c.config["US"] > 200 for c in next_trials(running))
@@ -26,6 +27,7 @@ def test_exclusions_and_holds_govern_the_very_next_trial_and_undo_lifts_them(run
     assert {c.config["US"] for c in next_trials(running)} == {100}
 
 
+@pytest.mark.slow
 def test_pin_retime_try_and_finish_on_a_running_search(running):
     ktui("pause", running.folder)
     assert "US=800 TAG=1999" in ktui("try", running.folder, "US=800", "TAG=1999").stdout
@@ -50,6 +52,7 @@ def test_a_new_strategy_proposes_the_next_trials(running):
     assert {c.config["US"] for c in next_trials(running)[1:]} == {100}
 
 
+@pytest.mark.slow
 def test_steering_a_finished_study_starts_it_again(tmp_path):
     ktui(
         "run", problem := write_toy(tmp_path, space={"US": [100, 200, 400, 800], "TAG": [0, 1]}), "--trials", 7, *QUICK
@@ -65,6 +68,7 @@ def test_steering_a_finished_study_starts_it_again(tmp_path):
     assert len(rows(problem)) == 8 and exported(problem)["stop_reason"] == "exhausted"
 
 
+@pytest.mark.slow
 def test_steering_a_stopped_study_does_not_resume_its_search(running, tmp_path):
     running.stop()
     count = fresh(running).revision.trial_count
@@ -149,6 +153,7 @@ def test_a_final_that_steering_calls_for_is_not_cut_short_by_a_spent_time_budget
     assert len(study.state.final("").standings[0].samples_ms) >= 30
 
 
+@pytest.mark.slow
 def test_lifting_a_hold_resumes_a_search_that_it_had_exhausted(tmp_path):
     (runs := tmp_path / "runs.csv").write_text("K,time_ms\n" + "".join(f"{k},{9 - k}\n" for k in range(8)))
     study = api.tune(runs, trials=1, strategy="exhaustive")

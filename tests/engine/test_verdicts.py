@@ -19,6 +19,7 @@ FAST = {"strategy": "exhaustive", "samples": 3, "final_samples": 5}
 
 
 @pytest.mark.parametrize("copy", [shutil.copytree, shutil.move])
+@pytest.mark.slow
 def test_a_study_follows_its_project(tmp_path, copy):
     problem = write_toy(tmp_path / "a/kernels", **TWO)
     edit(problem, '"-O1"', '"-O1", "-L" + __file__.removesuffix("toy.py") + "lib"')
@@ -39,6 +40,7 @@ def test_a_study_that_is_moved_alone_keeps_its_problem(tmp_path):
     assert api.Study(tmp_path / "kept").state.revision.problem.path == str(problem)
 
 
+@pytest.mark.slow
 def test_an_edit_of_a_module_or_a_linked_file_is_named_by_the_export_and_the_report(tmp_path):
     problem = write_toy(tmp_path, **TWO, reference="lambda x: twice(x)")
     edit(problem, "def args", "def twice(x):\n    import factors\n    return factors.TWO * x\n\ndef args")
@@ -57,6 +59,7 @@ def test_an_edit_of_a_module_or_a_linked_file_is_named_by_the_export_and_the_rep
     ]
 
 
+@pytest.mark.slow
 def test_a_revision_that_loses_a_shape_is_not_kept(tmp_path):
     problem = write_toy(tmp_path, "/**/", space={"US": [2000], "TAG": [0]}, default=None, shapes=[{"n": 64}, {"n": 8}])
     api.tune(problem, **FAST)
@@ -68,6 +71,7 @@ def test_a_revision_that_loses_a_shape_is_not_kept(tmp_path):
 
 
 @pytest.mark.parametrize("has_default", [True, False])
+@pytest.mark.slow
 def test_a_pin_gets_the_defaults_value_of_a_new_knob_or_is_lifted(tmp_path, has_default):
     problem = write_toy(tmp_path, **TWO | ({} if has_default else {"default": None}))
     api.tune(problem, **FAST)
@@ -95,6 +99,7 @@ def test_a_tolerance_that_zeros_would_meet_and_an_edge_shape_with_no_reference_a
     assert edge == "The winner could not be checked on the edge shape n=7."
 
 
+@pytest.mark.slow
 def test_peaks_of_a_busy_moment_are_measured_again(tmp_path):
     study = api.tune(write_toy(tmp_path, **TWO, flops="n", bytes="8 * n"), **FAST)
     writer = StudyWriter(study.folder)
@@ -117,6 +122,7 @@ def test_a_leader_above_the_peaks_is_examined_before_the_final(tmp_path):
         study.stop()
 
 
+@pytest.mark.slow
 def test_a_slow_reference_does_not_use_up_the_time(tmp_path):
     reference = "lambda x: __import__('time').sleep(3 * (not Path(MARK).exists())) or Path(MARK).touch() or 2 * x"
     problem = write_toy(tmp_path, **TWO, reference=reference)

@@ -14,6 +14,7 @@ FAST = {"samples": 3, "final_samples": 5, "strategy": "random"}
 TERMS = {"space": {"US": [2000, 4000], "TAG": [0, 1]}, "default": {"US": 4000, "TAG": 0}, "rules": ["US != 13"]}
 
 
+@pytest.mark.slow
 def test_a_finished_study_is_widened_and_the_widening_undone(tmp_path):
     problem = write_toy(tmp_path, **TERMS)
     study = api.tune(problem, trials=3, **FAST)
@@ -44,6 +45,7 @@ def test_a_running_search_proposes_the_value_of_a_try_that_was_not_listed(runnin
     assert tried()[0].trial.origin == "user" and running.state.revision.problem.knobs["US"] == [50, 100, 200, 400, 800]
 
 
+@pytest.mark.slow
 def test_added_values_outlast_an_edit(tmp_path):
     problem = write_toy(tmp_path, "/**/", **TERMS)
     api.tune(problem, **FAST).steer(a.Widen("US", [20]))

@@ -22,6 +22,7 @@ def test_sampled_schedules_are_right_at_odd_sizes(name):
 
 
 @pytest.mark.parametrize("name", SMALL)
+@pytest.mark.slow
 def test_tuning_finds_a_verified_winner(name, tmp_path):
     size = ["--time", "15s"] if REAL else ["--shape", SMALL[name], "--trials", 8, "--finalists", 2]
     ktui("run", ROOT / "examples" / f"{name}_cuda.py", "--study", tmp_path / "study", *size)

@@ -3,6 +3,8 @@
 import csv
 import io
 
+import pytest
+
 from tests.support import ktui
 
 SOURCE = """
@@ -30,6 +32,7 @@ problem = ktui.Problem(
 )"""
 
 
+@pytest.mark.slow
 def test_each_fault_fails_its_own_trial_and_the_search_goes_on(tmp_path):
     (tmp_path / "k.cu").write_text(SOURCE)
     (tmp_path / "k.py").write_text(PROBLEM)

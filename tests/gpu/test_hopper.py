@@ -194,6 +194,7 @@ def test_the_gemm_example_is_right_with_every_width_and_swizzle(example):
             assert bench.failure(dict(zip(knobs, values, strict=True)), fields) is None, (values, fields)
 
 
+@pytest.mark.slow
 def test_the_gemm_example_tunes_to_a_verified_winner(example, tmp_path):
     small = ["--shape", "M=70,N=64,K=72", "--trials", 3, "--samples", 3, "--finalists", 2, "--final-samples", 3]
     support.ktui("run", EXAMPLE, "--study", tmp_path / "study", *(["--time", "15s"] if REAL else small))

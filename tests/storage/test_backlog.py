@@ -7,6 +7,8 @@ import subprocess
 import sys
 from contextlib import closing, contextmanager
 
+import pytest
+
 from ktui.core.study.events import Noted
 from ktui.storage.catalog import summarize
 from ktui.storage.event_log import BACKLOG, DATABASE, EventLog, read_events
@@ -36,6 +38,7 @@ def open_cursor(folder):
         assert (folder / BACKLOG).exists()
 
 
+@pytest.mark.slow
 def test_a_search_is_steered_killed_and_finished_under_an_open_cursor(running):
     with open_cursor(running.folder):
         count = fresh(running).revision.trial_count
@@ -51,6 +54,7 @@ def test_a_search_is_steered_killed_and_finished_under_an_open_cursor(running):
     assert len(rows(running.folder)) == total
 
 
+@pytest.mark.slow
 def test_a_search_finishes_while_a_viewer_is_stopped_in_mid_read(running):
     words = [sys.executable, "-c", VIEWER, "export", running.folder, "--format", "csv"]
     with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as viewer:

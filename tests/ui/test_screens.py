@@ -135,6 +135,7 @@ async def test_weak_verification_is_a_warning_on_every_page(tmp_path, verified, 
 
 
 @pytest.mark.parametrize("trials", [0, 1, None])
+@pytest.mark.slow
 async def test_any_keys_at_any_size_keep_the_app_alive(tmp_path, trials):
     """Steering is left out: this study's problem does not exist."""
     rng, silent = (

@@ -50,6 +50,7 @@ async def pause(user):
     await user.settle()
 
 
+@pytest.mark.slow
 async def test_pin_exclude_retime_and_export_mid_search(tmp_path):
     async with using(launch(tmp_path, **ENDLESS)) as user:
         await trials(user, 8)
@@ -81,6 +82,7 @@ async def test_pin_exclude_retime_and_export_mid_search(tmp_path):
         assert pinned in (tmp_path / "all.csv").read_text()
 
 
+@pytest.mark.slow
 async def test_rules_holds_tries_and_strategy_govern_the_next_trials(tmp_path):
     async with using(launch(tmp_path, **ENDLESS)) as user:
         await trials(user, 4)
@@ -115,6 +117,7 @@ async def test_rules_holds_tries_and_strategy_govern_the_next_trials(tmp_path):
         assert (first.config, first.trial.origin) == (wanted, "user")
 
 
+@pytest.mark.slow
 async def test_finish_extend_stop_and_resume(tmp_path):
     async with using(launch(tmp_path, **ENDLESS)) as user:
         await trials(user, 3)
@@ -141,6 +144,7 @@ async def test_finish_extend_stop_and_resume(tmp_path):
         assert stored(user).final(user.session.shape).standings[0].id != winner
 
 
+@pytest.mark.slow
 async def test_failures_are_grouped_and_one_key_excludes_their_pattern(tmp_path):
     broken = '\n#if US == 800\n#error "too [bold]slow[/bold]"\n#endif\n'
     async with using(
@@ -179,6 +183,7 @@ async def test_a_key_acts_on_advice(tmp_path):
         assert user.state.revision.statuses["compile_error"] > 0
 
 
+@pytest.mark.slow
 async def test_values_are_added_by_the_advice_and_by_the_editor_and_undone(tmp_path):
     def is_done_with(us):
         return user.session.phase == "finished" and us in [c.config["US"] for c in user.state.revision.trials if c.ok]
@@ -201,6 +206,7 @@ async def test_values_are_added_by_the_advice_and_by_the_editor_and_undone(tmp_p
         assert 30 in stored(user).revision.problem.knobs["US"]
 
 
+@pytest.mark.slow
 async def test_the_edit_loop_with_a_broken_a_faster_and_a_slower_edit(tmp_path):
     async def tune_edit(name, old, new, outcome):
         edit(tmp_path / name, old, new)
@@ -230,6 +236,7 @@ async def test_the_edit_loop_with_a_broken_a_faster_and_a_slower_edit(tmp_path):
         assert "+++ toy.c (revision 4)" in await user.press("enter") and user.app.dialog
 
 
+@pytest.mark.slow
 async def test_a_restart_that_hangs_shows_its_step_and_can_be_stopped(tmp_path):
     async with using(launch(tmp_path, **ENDLESS)) as user:
         edit(tmp_path / "toy.py", "def args(rng, n):", f"def args(rng, n):\n    {WAIT_FOR_GO}")
@@ -241,6 +248,7 @@ async def test_a_restart_that_hangs_shows_its_step_and_can_be_stopped(tmp_path):
         assert len(stored(user).revisions) == 1
 
 
+@pytest.mark.slow
 async def test_a_matching_study_is_offered_as_a_prior(tmp_path):
     earlier = ktui.tune(write_toy(tmp_path / "earlier"), trials=2, **QUICK)
     async with using(launch(tmp_path, **ENDLESS)) as user:
@@ -253,6 +261,7 @@ async def test_a_matching_study_is_offered_as_a_prior(tmp_path):
         )
 
 
+@pytest.mark.slow
 async def test_two_viewers_see_each_others_steering_and_quitting_asks(tmp_path):
     async with using(launch(tmp_path, **ENDLESS)) as first:
         await trials(first, 2)
@@ -268,6 +277,7 @@ async def test_two_viewers_see_each_others_steering_and_quitting_asks(tmp_path):
         await first.sees("STOPPED")
 
 
+@pytest.mark.slow
 async def test_viewing_runs_nothing_and_home_opens_problems_and_studies(tmp_path):
     problem, runs = write_toy(tmp_path, **ENDLESS), tmp_path / "runs"
     edit(problem, "import ktui", f"import ktui\nopen({str(runs)!r}, 'a').write('.')")

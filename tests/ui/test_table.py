@@ -63,6 +63,7 @@ async def test_freezing_holds_the_rows_and_not_the_study(tmp_path):
 
 
 @pytest.mark.parametrize("at_once", [10_000, 7], ids=["at once", "in a thread"])
+@pytest.mark.slow
 async def test_every_column_sorts_both_ways(tmp_path, monkeypatch, at_once):
     monkeypatch.setattr(row_index, "AT_ONCE", at_once)
     async with viewing(tmp_path / "study") as user:

@@ -68,6 +68,7 @@ def tried(terminal):
     return int((re.findall(r"(\d+) tried", terminal.line(1)) or [0])[0])
 
 
+@pytest.mark.slow
 def test_a_search_survives_a_dropped_ssh_connection(tmp_path, ssh):
     problem = write_toy(tmp_path, **ENDLESS)
     with Terminal(ssh(problem, "--trials", 5000, *QUICK)) as terminal:
@@ -153,6 +154,7 @@ def test_a_bug_in_the_app_leaves_the_terminal_as_it_was_with_one_line(finished):
         assert terminal.received.rfind(MOUSE_OFF) > terminal.received.rfind(MOUSE_ON) > 0
 
 
+@pytest.mark.slow
 def test_the_running_app_starts_an_engine_and_names_the_step_that_is_slow(tmp_path):
     """Under Textual, standard error has no file number, which breaks children started by `multiprocessing`."""
     edit(write_toy(tmp_path, **ENDLESS), "def args(rng, n):", f"def args(rng, n):\n    {WAIT_FOR_GO}")
@@ -200,6 +202,7 @@ def test_the_app_ends_with_its_terminal_even_where_hang_ups_are_ignored(finished
         wait_for(lambda: terminal.process.poll() is not None and not any(map(is_alive, children)), "the app to end")
 
 
+@pytest.mark.slow
 def test_cuda_columns_listings_and_the_profile_key_on_the_test_gpu():
     example = ROOT / "examples" / "affine_cuda.py"
     settings = fake_gpu.environment() | {"KTUI_NCU": "/no/such/ncu"}

@@ -56,6 +56,7 @@ def test_without_out_each_schedule_is_still_timed_on_its_own_build(tmp_path, mon
     assert "Its own check passed" in cli("check", problem, "--run").stdout
 
 
+@pytest.mark.slow
 def test_a_build_with_no_knob_runs_once_and_again_when_its_command_changes(tmp_path):
     (tmp_path / "build.sh").write_text("echo >> builds; make -s TILE=$1")
     for tile in (2, 1):
@@ -84,6 +85,7 @@ echo time=5 PASSED
 """
 
 
+@pytest.mark.slow
 def test_each_fault_costs_one_trial_and_keeps_its_log(tmp_path):
     (tmp_path / "run.sh").write_text(FAULTS)
     (tmp_path / "build.sh").write_text("[ $1 != slow ] || { echo linking; sleep 600; }; [ $1 != bad ] || cc missing.c")
@@ -120,6 +122,7 @@ def test_a_value_is_one_word_whatever_it_holds(tmp_path):
     assert winners(problem)["winners"][0]["verified"] == "none"
 
 
+@pytest.mark.slow
 def test_an_edit_is_a_revision_that_races_the_earlier_build(tmp_path):
     problem = project(tmp_path, build="make -s TILE={TILE} OUT={out}", run="{out}/bench")
     assert "TILE=1\n  10.00 ms" in cli("run", problem, *QUICK).stdout and not (tmp_path / "bench").exists()

@@ -120,6 +120,7 @@ async def test_synchronous_launches_do_not_deadlock_the_timer(problem, inject, m
         assert timing.samples_ms["id"] and not timing.dropped
 
 
+@pytest.mark.slow
 def test_a_study_outlives_its_gpu_and_reproduces_on_the_one_that_it_used(tmp_path, inject, monkeypatch):
     monkeypatch.setenv("FAKE_GPU_DEVICES", "2")
     where = ["--study", tmp_path / "study", "--device", 1]

@@ -78,6 +78,7 @@ def test_errors_are_named_and_cost_one_trial(tmp_path):
     assert "returned the status 1" in Harness(filling(tmp_path, "refuse")).measure(MODE=0, SIDE=0).reason
 
 
+@pytest.mark.slow
 def test_all_of_a_launchers_work_is_timed(tmp_path):
     harness = Harness(filling(tmp_path))
     timings = [harness.measure(MODE=mode, SIDE=side) for mode, side in ((0, 0), (1, 0), (2, 0), (5, 1))]
@@ -95,6 +96,7 @@ def test_memory_that_launchers_keep_gets_the_runner_replaced(tmp_path):
     assert harness.runner.has_leftovers()
 
 
+@pytest.mark.slow
 def test_a_launcher_that_calls_cub(tmp_path):
     (tmp_path / "total.cu").write_text(CUB)
 
@@ -129,6 +131,7 @@ def test_a_kernel_is_no_launcher(tmp_path):
         Harness(filling(tmp_path, "plain"))
 
 
+@pytest.mark.slow
 def test_a_plain_kernel_is_the_reference(tmp_path):
     (tmp_path / "fill.cu").write_text(FILL)
     (problem := tmp_path / "p.py").write_text(

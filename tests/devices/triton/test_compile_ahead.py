@@ -29,6 +29,7 @@ def cold_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "0")
 
 
+@pytest.mark.slow
 def test_the_runner_only_loads_and_what_cannot_fit_costs_no_trial(tmp_path):
     (tmp_path / "problem.py").write_text(PRETEND + SMALL.replace("[3]", "[4]"))
     study = ktui.tune(tmp_path / "problem.py", study=tmp_path / "study", samples=3, final_samples=3)
@@ -46,6 +47,7 @@ def test_the_runner_only_loads_and_what_cannot_fit_costs_no_trial(tmp_path):
     assert "regex:^(product)$" in Profiler(study, "overview", None, None, 1.0, None).run(trials[32]).command
 
 
+@pytest.mark.slow
 def test_check_compiles_a_problem_that_asks_for_the_interpreter(tmp_path):
     text = 'import os\nos.environ["TRITON_INTERPRET"] = "1"\n' + PRETEND + SMALL.replace("32, 48, 512", "32, 256")
     (tmp_path / "problem.py").write_text(text)

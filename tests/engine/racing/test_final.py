@@ -39,6 +39,7 @@ def test_the_default_runs_first_and_the_winner_is_reported_from_fresh_samples(tm
     assert study.state.revision.peaks.flops_per_s > 1e8
 
 
+@pytest.mark.slow
 def test_finalists_that_fail_the_harder_check_give_way_to_the_next(tmp_path):
     usual = np.random.default_rng(0).standard_normal(1, dtype=np.float32)[0]
     flaws = f"""
@@ -67,6 +68,7 @@ def test_identical_binaries_share_their_first_timing(tmp_path):
     assert [(twin.same_binary_as, twin.samples_ms) for twin in twins] == [(first.id, first.samples_ms)] * 2
 
 
+@pytest.mark.slow
 def test_a_time_budget_keeps_room_for_the_final(tmp_path):
     ktui("run", problem := write_toy(tmp_path, **ENDLESS), "--time", "4s", "--strategy", "random")
     document = exported(problem)
@@ -144,6 +146,7 @@ def test_a_problem_built_in_python_reaches_its_runner(tmp_path):
     assert api.tune(problem, trials=2, final_samples=5).winners()["winners"][0]["config"] == {"US": 100, "TAG": 0}
 
 
+@pytest.mark.slow
 def test_a_schedule_that_is_wrong_on_another_shape_wins_on_none(tmp_path):
     problem = write_toy(tmp_path, "if (US == 100 && n % 2) y[0] = 9;", shapes=[{"n": 64}, {"n": 7}])
     ktui("run", problem, *QUICK)
@@ -151,6 +154,7 @@ def test_a_schedule_that_is_wrong_on_another_shape_wins_on_none(tmp_path):
     assert any(row["reason"].endswith("on the shape n=7") for row in rows(problem))
 
 
+@pytest.mark.slow
 def test_heats_too_large_for_the_memory_limit_blame_no_schedule(tmp_path, monkeypatch):
     monkeypatch.setenv("KTUI_MEMORY_MB", "450")
     # The wait lets the engine see how much memory the runner holds.

@@ -186,6 +186,7 @@ __kernel void scale(__global float *y, __global const float *x, float factor, in
 
 
 @pytest.mark.parametrize(("language", "source"), [("CUDA", CUDA), ("OpenCL", OPENCL)], ids=["cuda", "opencl"])
+@pytest.mark.slow
 def test_a_run_on_a_grid(tmp_path, monkeypatch, language, source):
     if language == "CUDA":
         fake_gpu.attach(monkeypatch)
