@@ -20,6 +20,7 @@ REAL_GPU = os.environ.get("KTUI_TEST_GPU") == "real"
 VARIANTS = {"c": "c", "cuda": "cuda", "opencl": "opencl", "numpy": "python", "torch": "python", "replay": "replay"}
 VARIANTS |= {"cuda-host": "cuda-host", "command": "command"}
 VARIANTS |= {"cupy": "python"} if REAL_GPU else {}
+SLOW = ("cuda-host", "opencl", "torch")
 MODULES = {"cuda": "pycuda", "cuda-host": "pycuda", "cupy": "cupy", "opencl": "pyopencl", "torch": "torch"}
 REASONS = {
     "wrong_value": ["out", "1 of 37", "out[7]", "absolute error 1"],
@@ -44,7 +45,9 @@ def test_every_kind_is_held_to_the_contract():
     assert set(VARIANTS.values()) == set(KINDS)
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize(
+    "variant", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in VARIANTS]
+)
 def test_contract(variant, tmp_path):
     if variant in MODULES:
         need(find_spec(MODULES[variant]), f"needs {MODULES[variant]}")
