@@ -26,6 +26,7 @@ ENTRY = "ktui_entry"
 ENTRY_PLACE = "(function name)"
 ENTRY_SOURCE = f"""#line 1 "{ENTRY_PLACE}"
 __attribute__((visibility("default"))) void* {ENTRY}(void) __asm__("{ENTRY}"); void* {ENTRY}(void) {{ return (void*)&"""
+UNRESOLVED = re.compile(r"undefined (?:reference|symbol)")
 LINKS_MORE = re.compile(r"-l|-Wl,|[/@]")
 
 
@@ -40,21 +41,23 @@ class SystemCompiler:
         self._linking = ["-shared", "-Wl,-Bsymbolic", *["-fno-gnu-unique"] * is_gcc]
         self._by_name: set[str] = set()
         """The functions whose address the source cannot take, which are looked up among the library's symbols."""
+        self._drops_unreached = False
+        """Set once a source needs a symbol that is not linked. Dropping code makes a short build slower."""
 
     def build(self, sources: Sequence[Source], config: Config, fields: Fields) -> Build:
         binaries, symbols, commands = list[Path](), list[str](), list[str]()
         for source in sources:
             file = _file(source, symbol := self._symbol(source))
-            commands.append(shlex.join(self._command(source, str(file), *self._link_options(source), "-o", LIBRARY)))
             try:
-                binaries.append(self._compile(source, file, self._link_options(source)))
+                binaries.append(self._compile(source, file))
             except compile_cache.CompileFailed as failure:
                 if symbol == ENTRY and _may_be_found_by_name(source, failure.log):
                     self._by_name.add(source.launch.function)
                     return self.build(sources, config, fields)
                 reason = first_error(failure.log) or "the compiler failed without a message"
-                return Build(Status.COMPILE_ERROR, reason, clip(failure.log), command=commands[-1])
+                return Build(Status.COMPILE_ERROR, reason, clip(failure.log), command=self._command_line(source, file))
             symbols.append(symbol)
+            commands.append(self._command_line(source, file))
         return Build(
             binaries=[str(path) for path in binaries],
             symbols=symbols,
@@ -77,9 +80,12 @@ class SystemCompiler:
         return source.launch.function if source.launch.function in self._by_name else ENTRY
 
     def _link_options(self, source: Source) -> list[str]:
-        """Code that the kernel cannot reach is dropped, since a `main` beside it may call into other files."""
+        """Code that the kernel cannot reach is dropped if need be, as a `main` beside it may call into other files."""
         if self._symbol(source) != ENTRY:
             return self._linking
+        # A library that is linked too could bind to the symbols of one schedule, and keep them for the next.
+        if not self._drops_unreached and not any(map(LINKS_MORE.match, source.launch.flags)):
+            return [*self._linking, "-Wl,--no-undefined"]
         # Its own name is given as a pattern, because a linker may refuse a plain name that is static or mangled.
         own = f"[{name[0]}]{name[1:]}; " if (name := source.launch.function).isidentifier() else ""
         exports = compile_cache.text_file("exports.map", f"{{ global: {ENTRY}; {own}local: *; }};\n")
@@ -92,13 +98,20 @@ class SystemCompiler:
         program = self._programs[_is_cxx(source.launch)]
         return [*program, "-fPIC", "-pipe", *optimise, *includes, *output, file, *flags, "-lm"]
 
-    def _compile(self, source: Source, file: Path, linking: Sequence[str]) -> Path:
+    def _command_line(self, source: Source, file: Path) -> str:
+        return shlex.join(self._command(source, str(file), *self._link_options(source), "-o", LIBRARY))
+
+    def _compile(self, source: Source, file: Path) -> Path:
         def fill(folder: Path) -> None:
+            linking = self._link_options(source)
             # A relative name keeps the cache's path out of the binary, so identical code gives identical bytes.
             done = run_compiler(self._command(source, file.name, *linking, "-o", str(folder / LIBRARY)), file.parent)
             if done.returncode < 0 or "signal terminated program" in done.stdout:
                 raise ChildProcessError("the compiler was killed")
-            if done.returncode:
+            if done.returncode and not self._drops_unreached and UNRESOLVED.search(done.stdout):
+                self._drops_unreached = True
+                fill(folder)
+            elif done.returncode:
                 raise compile_cache.CompileFailed(done.stdout.replace(str(folder), "."))
 
         flags = [*source.launch.flags, *self._linking]
