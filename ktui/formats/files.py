@@ -176,5 +176,8 @@ def read_python(path: Path) -> str:
 
 def full_path(path: str | Path) -> str:
     """An absolute path with no `..`. It keeps its symbolic links, unless a `..` after one leads out of its target."""
-    plain, real = os.path.abspath(path), os.path.realpath(path)
+    plain = os.path.abspath(path)
+    if ".." not in str(path):
+        return plain
+    real = os.path.realpath(path)
     return plain if os.path.realpath(plain) == real else real

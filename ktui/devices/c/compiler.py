@@ -26,6 +26,7 @@ ENTRY = "ktui_entry"
 ENTRY_PLACE = "(function name)"
 ENTRY_SOURCE = f"""#line 1 "{ENTRY_PLACE}"
 __attribute__((visibility("default"))) void* {ENTRY}(void) __asm__("{ENTRY}"); void* {ENTRY}(void) {{ return (void*)&"""
+NO_UNDEFINED = "-Wl,--no-undefined"
 UNRESOLVED = re.compile(r"undefined (?:reference|symbol)")
 LINKS_MORE = re.compile(r"-l|-Wl,|[/@]")
 
@@ -85,7 +86,7 @@ class SystemCompiler:
             return self._linking
         # A library that is linked too could bind to the symbols of one schedule, and keep them for the next.
         if not self._drops_unreached and not any(map(LINKS_MORE.match, source.launch.flags)):
-            return [*self._linking, "-Wl,--no-undefined"]
+            return [*self._linking, NO_UNDEFINED]
         # Its own name is given as a pattern, because a linker may refuse a plain name that is static or mangled.
         own = f"[{name[0]}]{name[1:]}; " if (name := source.launch.function).isidentifier() else ""
         exports = compile_cache.text_file("exports.map", f"{{ global: {ENTRY}; {own}local: *; }};\n")
@@ -108,7 +109,7 @@ class SystemCompiler:
             done = run_compiler(self._command(source, file.name, *linking, "-o", str(folder / LIBRARY)), file.parent)
             if done.returncode < 0 or "signal terminated program" in done.stdout:
                 raise ChildProcessError("the compiler was killed")
-            if done.returncode and not self._drops_unreached and UNRESOLVED.search(done.stdout):
+            if done.returncode and NO_UNDEFINED in linking and UNRESOLVED.search(done.stdout):
                 self._drops_unreached = True
                 fill(folder)
             elif done.returncode:

@@ -17,6 +17,15 @@ def unit_of(folder, source="k.c"):
     return units(read_program(ktui.Problem(ktui.C(source, "k"), {"T": [1]}, dict, folder=folder)))[0]
 
 
+def preprocess(unit):
+    command = ["cc", "-E", "-P", "-xc", "-", *(f"-I{folder}" for folder in unit.include_folders)]
+    return subprocess.run(command, input=unit.source({"T": 1}, {}).text, capture_output=True, text=True, check=True)
+
+
+def preprocessed(unit):
+    return preprocess(unit).stdout.split()
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "latin-1"])
 def test_a_problem_saved_on_windows_reads_as_the_clean_one(tmp_path, encoding):
     def read(folder, **saving):
@@ -41,11 +50,7 @@ def test_messages_keep_their_line_after_a_library_header_in_a_branch_not_taken(t
     text = "#ifdef ABSENT\n#include <absent.h>\n#else\n#warning four\n#endif\n#include <stdio.h>\n#warning seven\n"
     (tmp_path / "k.c").write_text(f'{text}#include "k.h"\n')
     (tmp_path / "k.h").write_text(text)
-    unit = unit_of(tmp_path)
-    command = ["cc", "-E", "-xc", "-", *(f"-I{folder}" for folder in unit.include_folders)]
-    log = subprocess.run(
-        command, input=unit.source({"T": 1}, {}).text, capture_output=True, text=True, check=True
-    ).stderr
+    log = preprocess(unit_of(tmp_path)).stderr
     assert all(f"{place}:" in log for place in ("k.c:4", "k.c:7", "k.h:4", "k.h:7"))
 
 
@@ -66,11 +71,6 @@ def test_a_kernel_may_have_comments_in_any_code_page(tmp_path, encoding):
     remark = "/* 行列、転置。 ядро */\n".encode(encoding, "ignore") + "/* µs */\n".encode()
     (tmp_path / "k.c").write_bytes(remark + b"void k(void) {}\n")
     assert unit_of(tmp_path).text.endswith("*/\nvoid k(void) {}\n")
-
-
-def preprocessed(unit):
-    command = ["cc", "-E", "-P", "-xc", "-", *(f"-I{folder}" for folder in unit.include_folders)]
-    return subprocess.check_output(command, input=unit.source({"T": 1}, {}).text, text=True).split()
 
 
 @pytest.mark.parametrize(
