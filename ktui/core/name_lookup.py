@@ -56,7 +56,7 @@ class Directive(NamedTuple):
     start: int
     end: int
     text: str
-    """Without its comments."""
+    """On one line, without its comments."""
 
 
 @lru_cache(maxsize=4096)
@@ -127,9 +127,8 @@ def scopes(text: str, position: int) -> list[str]:
 @lru_cache(maxsize=4096)
 def directives(text: str) -> list[Directive]:
     joined = COMMENT_OR_STRING.sub(lambda m: " " * len(m[0]) if m[0][0] == "/" else m[0].replace("\n", " "), text)
-    return [
-        Directive(re.findall(r"#\s*(\w*)", line[0])[0], *line.span(), line[0]) for line in DIRECTIVE.finditer(joined)
-    ]
+    lines = ((found.span(), found[0].replace("\\\n", "")) for found in DIRECTIVE.finditer(joined))
+    return [Directive(re.findall(r"#\s*(\w*)", line)[0], *span, line) for span, line in lines]
 
 
 @lru_cache(maxsize=4096)

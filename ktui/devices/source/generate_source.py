@@ -20,10 +20,10 @@ KNOB_COPY, OVERRIDE = "KTUI_KNOB_", "KTUI_VALUE_"
 """Prefixes of the macros that pass one schedule's values into the headers, which all schedules share."""
 TAKEN_OVER = "KTUI_OWN_"
 """Prefix of the mark that the source has itself defined or undefined a knob, which ktui then leaves alone."""
-LAYOUT = 3
+LAYOUT = 4
 FLOAT_LITERAL = re.compile(r"[(\s-]*(?:\d*\.\d*|\d+(?=[eE]))(?:[eE][-+]?\d+)?([fF]?)[)\s]*")
 QUOTED_FILE = re.compile(r'\s*(R"(\w*)\().*(\)\2";?)\s*', re.DOTALL)
-OWN_MACRO = re.compile(r"\s*#\s*(?:define|undef)(?:\s|\\\n)+(\w+)")
+OWN_MACRO = re.compile(r"\s*#\s*(?:define|undef)\s+(\w+)")
 
 
 class Source(NamedTuple):

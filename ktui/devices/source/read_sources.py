@@ -99,7 +99,7 @@ def included(text: str) -> list[tuple[str, str, str]]:
 
     Those inside a block comment count too, because the revisions of stored studies rest on them.
     """
-    lines = [text, *(directive.text.replace("\\\n", "") for directive in directives(text))]
+    lines = [text, *(directive.text for directive in directives(text))]
     return list(dict.fromkeys(INCLUDE.findall("\n".join(lines))))
 
 

@@ -17,9 +17,10 @@ def unit_of(folder, source="k.c"):
     return units(read_program(ktui.Problem(ktui.C(source, "k"), {"T": [1]}, dict, folder=folder)))[0]
 
 
-def preprocess(unit):
+def preprocess(unit, config=None):
     command = ["cc", "-E", "-P", "-xc", "-", *(f"-I{folder}" for folder in unit.include_folders)]
-    return subprocess.run(command, input=unit.source({"T": 1}, {}).text, capture_output=True, text=True, check=True)
+    text = unit.source(config or {"T": 1}, {}).text
+    return subprocess.run(command, input=text, capture_output=True, text=True, check=True)
 
 
 def preprocessed(unit):
@@ -80,6 +81,17 @@ def test_a_header_is_found_however_its_include_is_typed(tmp_path, line):
     (tmp_path / "k.c").write_text(f"{line}\n")
     (tmp_path / "k.h").write_text("tile T\n")
     assert preprocessed(unit_of(tmp_path)) == ["tile", "1"]
+
+
+@pytest.mark.parametrize("line", ["#include \\\n  <stddef.h>", "#\\\ninclude <stddef.h>"])
+@pytest.mark.parametrize("file", ["k.c", "k.h"])
+def test_a_library_header_on_a_continued_line_does_not_see_the_knobs(tmp_path, file, line):
+    (tmp_path / "k.c").write_text('#include "k.h"\n')
+    (tmp_path / file).write_text(f"{line}\nafter size_t __LINE__\n")
+    problem = ktui.Problem(ktui.C("k.c", "k"), {"size_t": [77]}, dict, folder=tmp_path)
+    words = preprocess(units(read_program(problem))[0], {"size_t": 77}).stdout.split()
+    assert "size_t;" in words
+    assert words[-3:] == ["after", "77", "3"]
 
 
 @pytest.fixture
