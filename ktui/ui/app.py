@@ -26,6 +26,7 @@ from ktui.core.errors import InputError, KtuiError
 from ktui.core.formatting import plain
 from ktui.ui.bindings import textual_keymap
 from ktui.ui.config import config_file
+from ktui.ui.garbage_collection import collect_if_due
 from ktui.ui.keymap import Keymap
 from ktui.ui.modals.dialog import Dialog
 from ktui.ui.modals.help import HelpDialog
@@ -51,6 +52,8 @@ from ktui.ui.widgets.panel import redraw
 TICK_S, CLOCK_S = 0.25, 1.0
 LIVE_BYTES_PER_S, MOST_DELAY_S = 12_000, 3.0
 """Frames that no key caused are delayed, by this long at most, so that the output stays under this rate."""
+COLLECT_AFTER_S = 0.005
+"""The time that Textual's output thread gets to send a frame, before a garbage collection may hold it up."""
 MESSAGE_S = 6.0
 WHEEL_ROWS = 3
 SEVERITIES: dict[str, SeverityLevel] = {"warn": "warning", "bad": "error"}
@@ -96,6 +99,7 @@ class Ktui(App[None], inherit_bindings=False):
         self._opening, self._offered, self._ascii = opening, offered, ascii
         self._mounting: list[Awaitable[object]] = []
         self._notified: Span | None = None
+        self._collection: asyncio.TimerHandle | None = None
         self._stale = self._frame_asked = self._leaving = False
         self._drawn_at = self._next_frame_at = self._message_until = 0.0
         self._use_theme(theme or (FEW_COLOURS if self.console.color_system == "standard" else DEFAULT))
@@ -120,6 +124,11 @@ class Ktui(App[None], inherit_bindings=False):
     def on_unmount(self) -> None:
         self.view.close()
         self.exit_message = self.view.exit_message()
+
+    def post_display_hook(self) -> None:
+        if self._collection:
+            self._collection.cancel()
+        self._collection = asyncio.get_running_loop().call_later(COLLECT_AFTER_S, collect_if_due)
 
     def on_resize(self) -> None:
         self.post(lambda: None)

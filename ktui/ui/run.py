@@ -11,14 +11,13 @@ from ktui.client.protocol import LaunchRequest
 from ktui.core.formatting import plain
 from ktui.storage.event_log import bulk_load
 from ktui.ui.config import load_preferences
+from ktui.ui.garbage_collection import postpone_collections
 from ktui.ui.model.loader import Opening
 from ktui.ui.terminal.restore import guarded_terminal, shows_unicode
 from ktui.ui.theme import chosen_theme
 
 SWITCH_S = 0.001
 """The thread switch interval. A key passes three threads, and waits this long at each while an analysis runs."""
-GC_THRESHOLDS = (5000, 5, 200)
-"""Frames make many short-lived objects. By default they would set off a full collection, of 50 ms, every few keys."""
 TEXTUAL_SETTINGS = {"ESCDELAY": "30", "TEXTUAL_FPS": "500", "TEXTUAL_DISABLE_KITTY_KEY": "1"}
 """Read as Textual is imported. The app paces its own frames, so a high rate only shortens a key's wait for one."""
 
@@ -40,7 +39,7 @@ def run_app(
     for name, value in TEXTUAL_SETTINGS.items():
         os.environ.setdefault(name, value)
     sys.setswitchinterval(SWITCH_S)
-    gc.set_threshold(*GC_THRESHOLDS)
+    postpone_collections()
     try:
         with bulk_load():
             from ktui.ui.app import Ktui
