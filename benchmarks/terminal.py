@@ -16,14 +16,16 @@ import pyte
 
 KEYBOARD_PROTOCOL = re.compile(rb"\x1b\[[<>]\d*u|\x1b\[\?\d+\$p")
 """Requests that pyte would print instead of ignoring."""
-CUT_OFF_COLOUR = re.compile(rb"\x1b\[(?:\d*;)+\d*(?=Hangup|Killed|Terminated)")
-"""A killed program's last, unfinished sequence. With the shell's message after it, it would make pyte raise."""
 
 
 class Screen(pyte.Screen):
+    """Ignores surplus numbers, as real terminals do: a code that a kill cut short ends at "Killed" or "Hangup"."""
+
     def erase_in_line(self, how: int = 0, *surplus: int, private: bool = False) -> None:
-        """Real terminals ignore surplus numbers: a colour code that `kill -9` cut short ends at the K of "Killed"."""
         super().erase_in_line(how if how <= 2 else 0, private)
+
+    def cursor_position(self, *numbers: int, private: bool = False) -> None:
+        super().cursor_position(*numbers[:2])
 
 
 class Terminal:
@@ -84,7 +86,7 @@ class Terminal:
                 data += os.read(self.master, 2**16)
                 self.read_at = time.perf_counter()
         self.received += data
-        self._stream.feed(CUT_OFF_COLOUR.sub(b"", KEYBOARD_PROTOCOL.sub(b"", data)))
+        self._stream.feed(KEYBOARD_PROTOCOL.sub(b"", data))
 
     def watch(self, seconds: float) -> None:
         end = time.perf_counter() + seconds
