@@ -13,7 +13,7 @@ def postpone_collections() -> None:
 
 
 def collect_if_due() -> None:
-    """Collect the oldest generation that is past its threshold, as Python would have."""
+    """Once the youngest generation is past its threshold, collect up to the oldest that is."""
     due = [generation for generation, count in enumerate(gc.get_count()) if count > THRESHOLDS[generation]]
     if 0 in due and gc.isenabled():
         gc.collect(max(due))
