@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from typing import NamedTuple
 
 _CONTROLS = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\(B"
@@ -29,6 +30,45 @@ def milliseconds(ms: float) -> str:
     _, _, exponent = f"{ms:.3e}".partition("e")
     decimals = 3 - int(exponent)
     return f"{ms:.{decimals}f}"
+
+
+class TimeUnit(NamedTuple):
+    """A unit in which to write times, so that a column or an axis can share one."""
+
+    name: str
+    in_ms: float
+
+    def figure(self, ms: float, digits: int = 4) -> str:
+        """A time in this unit, without the unit's name."""
+        return _significant(ms / self.in_ms, digits)
+
+
+TIME_UNITS = (TimeUnit("ns", 1e-6), TimeUnit("µs", 1e-3), TimeUnit("ms", 1.0), TimeUnit("s", 1e3))
+
+
+def time_unit(ms: float, digits: int = 4) -> TimeUnit:
+    """The unit in which a time, once rounded to `digits`, lies between 1 and 1000."""
+    for unit in TIME_UNITS:
+        rounded = float(f"{ms / unit.in_ms:.{digits}g}")
+        if abs(rounded) < 1000:
+            return unit
+    return TIME_UNITS[-1]
+
+
+def duration(ms: float, digits: int = 4) -> str:
+    """A time in the unit that suits it, such as "720.0 µs" or "4.810 ms"."""
+    unit = time_unit(ms, digits)
+    return f"{unit.figure(ms, digits)} {unit.name}"
+
+
+def _significant(number: float, digits: int) -> str:
+    """A number with this many significant digits, and no exponent."""
+    if number == 0:
+        return "0"
+    # The exponent is read after rounding, so that 9.9996 becomes 10.00.
+    _, _, exponent = f"{number:.{digits - 1}e}".partition("e")
+    decimals = max(digits - 1 - int(exponent or 0), 0)
+    return f"{number:,.{decimals}f}"
 
 
 def clock(seconds: float) -> str:
