@@ -14,6 +14,8 @@ GAIN = 0.02
 """A schedule is a gain if it is faster than the best so far by more than this share."""
 SETTLED_CHANCE = 0.1
 """A search has settled when the chance that more trials bring a gain is below this."""
+GAIN_HORIZON = 10
+"""The number of further trials that `Step.expected_gain` is about."""
 
 
 class Observation(Struct, frozen=True):
@@ -109,6 +111,11 @@ class Step(Struct, frozen=True):
     """Empty unless the model is failing."""
     gain_chance: float | None = None
     """The chance that more trials bring a gain, averaged over the shapes; None if unknown."""
+    expected_gain: float | None = None
+    """The share of the best time that GAIN_HORIZON more trials should save; None if unknown.
+
+    With several shapes it is their weighted mean, as if each had that many trials.
+    """
 
 
 class SearchService(Protocol):

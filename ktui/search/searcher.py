@@ -39,6 +39,8 @@ class Searcher:
         """Says why proposals are random, while the model is failing."""
         self.gain_chance: float | None = None
         """The chance that more trials gain over 2%, as of the latest `ask`. None if unknown."""
+        self.expected_gain: float | None = None
+        """The share of the best time that the next few trials should save. None if unknown."""
         self._spec = spec
         self._shapes = spec.shapes or [Shape()]
         self._spaces: dict[str, Space] = {}
@@ -87,8 +89,17 @@ class Searcher:
                 open_pools.remove(pool)
             else:
                 proposals.append(proposal)
-        self.gain_chance = None if self.warning else strategy.gain_chance()
+        self._note_prospects(strategy)
         return proposals
+
+    def _note_prospects(self, strategy: Strategy) -> None:
+        prospects = strategy.prospects()
+        if self.warning or prospects is None:
+            self.gain_chance = None
+            self.expected_gain = None
+        else:
+            self.gain_chance = prospects.gain_chance
+            self.expected_gain = prospects.expected_gain
 
     def _strategy_named(self, name: str) -> Strategy:
         if name not in self._strategies:

@@ -27,4 +27,9 @@ class SearchServer(SearchService):
     ) -> Step:
         self._searcher.tell(results)
         proposals = self._searcher.ask(count, pending, guidance)
-        return Step(proposals, self._searcher.warning, self._searcher.gain_chance)
+        return Step(
+            proposals,
+            self._searcher.warning,
+            self._searcher.gain_chance,
+            self._searcher.expected_gain,
+        )

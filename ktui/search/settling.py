@@ -1,6 +1,6 @@
-"""Estimates the chance that more trials would find a schedule over 2% faster than a shape's best.
+"""Estimates what more trials would gain on a shape: the chance of over 2%, and the expected gain.
 
-The estimate is a logistic regression, fitted to searches of recordings.
+Each estimate is a logistic regression, fitted to searches of recordings.
 """
 
 import math
@@ -14,6 +14,8 @@ from ktui.search.surrogate.ensemble import Forecast
 
 WEIGHTS = np.array([0.89, -0.1, -0.35, 0.69])
 """One for each of `Progress.predictors`. `python -m benchmarks.search.settling` fits them."""
+GAIN_WEIGHTS = np.array([-0.83, -0.75, -0.11, 0.36])
+"""Likewise, for the expected gain."""
 _LEAST_ODDS = 5.0
 """The odds never fall below this over the number of trials.
 
@@ -22,6 +24,13 @@ A model that priors guide is sure of itself long before it has reason to be.
 _MOST_LOG_ODDS = 20
 _LOGISTIC_SLOPE = 1.7
 """With this slope, a logistic curve is close to the normal distribution but for thicker tails."""
+
+
+class Prospects(NamedTuple):
+    """What more trials are likely to gain. `Step` has the fields' meanings."""
+
+    gain_chance: float
+    expected_gain: float
 
 
 class Progress(NamedTuple):
@@ -57,3 +66,14 @@ def gain_chance(progress: Progress, weights: Floats = WEIGHTS) -> float:
     # The untried share differs from 1 only in small spaces.
     odds = max(math.exp(log_odds), least_odds) * progress.untried_share
     return odds / (1 + odds)
+
+
+def expected_gain(progress: Progress, weights: Floats = GAIN_WEIGHTS) -> float:
+    """The share of the best time so far that the next GAIN_HORIZON trials should save."""
+    log_odds = min(float(progress.predictors @ weights), _MOST_LOG_ODDS)
+    odds = math.exp(log_odds) * progress.untried_share
+    return odds / (1 + odds)
+
+
+def prospects_of(progress: Progress) -> Prospects:
+    return Prospects(gain_chance(progress), expected_gain(progress))

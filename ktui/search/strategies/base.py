@@ -7,6 +7,7 @@ import numpy as np
 from ktui.core.search_protocol import Proposal, SearchSpec
 from ktui.core.states import Origin
 from ktui.search.candidate_pool import CandidatePool
+from ktui.search.settling import Prospects
 from ktui.search.tuning import Tuning
 
 
@@ -41,8 +42,8 @@ class Strategy:
         """Propose one schedule from `pool`. None only when the pool has none left."""
         raise NotImplementedError
 
-    def gain_chance(self) -> float | None:
-        """The chance that more trials gain over 2%; None from a strategy that has no model."""
+    def prospects(self) -> Prospects | None:
+        """What more trials are likely to gain; None from a strategy that has no model."""
         return None
 
 

@@ -35,7 +35,9 @@ _PIN_EVERY = 3
 _PIN_NEIGHBOURS = 8
 """A pin's neighbours get every third trial until this many are tried, whatever the model says."""
 _LEAST_HEADROOM = 0.1
-_EVEN_CHANCE = 0.5
+_NOTHING_LEFT = settling.Prospects(gain_chance=0.0, expected_gain=0.0)
+_ONE_LEFT = settling.Prospects(gain_chance=0.5, expected_gain=0.02)
+"""For a shape that is down to its last schedule before the model was ever asked."""
 _PICKS_PER_FIT = 16
 """A larger batch draws fresh candidates and fits the model again after this many picks."""
 
@@ -77,7 +79,7 @@ class Guided(Strategy):
         """The runners-up, which are candidates again. The first is varied, as in hill climbing."""
         self._headroom: dict[int, float] = {}
         """How far the highest upper confidence bound lay above the best result."""
-        self._gain_chances: dict[int, float] = {}
+        self._prospects: dict[int, settling.Prospects] = {}
 
     def begin_batch(self, count: int) -> None:
         self._batch_size = count
@@ -86,13 +88,14 @@ class Guided(Strategy):
     def choose_shape(self, pools: Sequence[CandidatePool], trials_left: float) -> CandidatePool:
         return next_shape(pools, self.pools, trials_left, self._headroom)
 
-    def gain_chance(self) -> float | None:
-        """The shapes' chances of a gain, averaged by weight. None until every shape has one."""
-        if len(self._gain_chances) < len(self.pools):
+    def prospects(self) -> settling.Prospects | None:
+        """The shapes' prospects, averaged by weight. None until every shape has them."""
+        if len(self._prospects) < len(self.pools):
             return None
-        chances = [self._gain_chances[pool.index] for pool in self.pools]
+        by_shape = [self._prospects[pool.index] for pool in self.pools]
         weights = [pool.shape.weight for pool in self.pools]
-        return float(np.average(chances, weights=weights))
+        means = np.average(by_shape, axis=0, weights=weights)
+        return settling.Prospects(*means.tolist())
 
     def pick(self, pool: CandidatePool) -> Proposal | None:
         if len(pool.pins) and pool.spent % _PIN_EVERY == 0:
@@ -104,10 +107,10 @@ class Guided(Strategy):
             return self._pick_by_model(pool, fit, Origin.MODEL)
         random_rows = pool.sample(self.rng, _RANDOM_CANDIDATES)
         if len(random_rows) == 0:
-            self._gain_chances[pool.index] = 0.0
+            self._prospects[pool.index] = _NOTHING_LEFT
             return None
         if len(random_rows) == 1:
-            self._gain_chances.setdefault(pool.index, _EVEN_CHANCE)
+            self._prospects.setdefault(pool.index, _ONE_LEFT)
             return pool.propose(random_rows[0], Origin.RANDOM)
         if not self._has_model(pool):
             return self._start.pick(pool, random_rows)
@@ -179,14 +182,14 @@ class Guided(Strategy):
         return pool.propose(row, origin, predicted_ms, build_limit_s(pool, row))
 
     def _note_prospects(self, pool: CandidatePool, forecast: Forecast, top_bound: float) -> None:
-        """Update a shape's headroom and its chance of a gain."""
+        """Update a shape's headroom and its prospects."""
         if pool.spent:
             self._headroom[pool.index] = max(top_bound, _LEAST_HEADROOM)
         else:
             self._headroom[pool.index] = math.inf
         if pool.results.passed:
             progress = settling.progress_of(pool, forecast)
-            self._gain_chances[pool.index] = settling.gain_chance(progress)
+            self._prospects[pool.index] = settling.prospects_of(progress)
 
     def _is_trees_turn(self, results: ObservationTable, trial: int) -> bool:
         """The trees have a say in every few trials, once they have data and the search stalls."""

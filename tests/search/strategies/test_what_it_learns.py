@@ -193,12 +193,15 @@ def test_the_trees_have_a_say_once_the_search_stalls(monkeypatch):
 
 def test_the_chance_of_a_gain_starts_high_and_falls_once_the_best_has_stood():
     searcher, chances, found = Searcher(SearchSpec(KNOBS)), [], None
+    gains = []
     for trial in range(130):
         (proposal,) = searcher.ask(1, [], Guidance())
         chances.append(searcher.gain_chance)
+        gains.append(searcher.expected_gain)
         searcher.tell([Observation(0, proposal.config, gentle(proposal.config))])
         found = trial if proposal.config == MIDDLE else found
     assert chances[:5] == [None] * 5 and chances[5] > 0.7
     assert min(chances[5 : found + 1]) > SETTLED_CHANCE > chances[-1]
+    assert gains[:5] == [None] * 5 and gains[5] > 0.03 and 0 < gains[-1] < 0.005
     searcher.ask(1, [], Guidance("random"))
-    assert searcher.gain_chance is None
+    assert searcher.gain_chance is None and searcher.expected_gain is None
