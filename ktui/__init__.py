@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ktui.core.problem.command import Command
     from ktui.core.problem.kernel import C, Cuda, CudaHost, OpenCL, Python
     from ktui.core.problem.problem import Problem
+    from ktui.core.problem.source_string import source_in
     from ktui.core.problem.tensor_map import TensorMap
     from ktui.formats.vllm import load_vllm
     from ktui.formats.winners_reader import load_winners
@@ -37,6 +38,7 @@ _HOMES = {
     "ktui.core.problem.command": ("Command",),
     "ktui.core.problem.kernel": ("C", "Cuda", "CudaHost", "OpenCL", "Python"),
     "ktui.core.problem.problem": ("Problem",),
+    "ktui.core.problem.source_string": ("source_in",),
     "ktui.core.problem.tensor_map": ("TensorMap",),
     "ktui.capture.applying.apply": ("apply",),
     "ktui.capture.captured": ("Captured",),
@@ -49,7 +51,7 @@ _HOMES = {
 __all__ = [
     "Alias", "C", "Captured", "Command", "Constant", "Cuda", "CudaHost", "DeviceError", "InOut",
     "InputError", "KtuiError", "OpenCL", "Output", "Problem", "Python", "Scratch", "Strided",
-    "Study", "TensorMap", "Value", "apply", "load_vllm", "load_winners", "tune",
+    "Study", "TensorMap", "Value", "apply", "load_vllm", "load_winners", "source_in", "tune",
 ]  # fmt: skip
 
 

@@ -10,6 +10,7 @@ from ktui.bench.loading.problem_source import ProblemSource
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import DeviceError, InputError
 from ktui.core.problem.program import Program
+from ktui.core.problem.source_string import at_python_lines
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices import device_kind
@@ -55,7 +56,9 @@ class Builder:
             raise FileVanished(
                 f"{error}. Put that right, then run the same command to resume."
             ) from None
-        return structs.replace(build, peak_bytes=_peak_bytes())
+        reason = at_python_lines(build.reason, program.strings)
+        log = at_python_lines(build.log, program.strings)
+        return structs.replace(build, reason=reason, log=log, peak_bytes=_peak_bytes())
 
     def listings(self, config: Config, fields: Fields) -> dict[str, str]:
         """A schedule's generated source and assembly, by title."""

@@ -7,14 +7,25 @@ from pathlib import Path
 from ktui.core.dependencies import is_file, is_installed
 from ktui.core.errors import InputError
 from ktui.core.formatting import listing
+from ktui.core.problem.program import Program
+from ktui.core.problem.source_string import HeldString
 from ktui.core.study.events import Opened
 from ktui.formats.dependency_states import MISSING, file_state, path_of, python_state
 from ktui.formats.files import read_python, read_text
+from ktui.formats.python_strings.finding import read_file
+from ktui.formats.python_strings.held import read_again
 
 
 def watched_files(opened: Opened) -> list[str]:
     """List the paths of all the files that a revision was measured with."""
-    return [*_sources(opened), *_python_files(opened), *opened.file_digests, *_read_files(opened)]
+    holders = [held.wanted.path for held, _ in _strings(opened)]
+    return [
+        *_sources(opened),
+        *holders,
+        *_python_files(opened),
+        *opened.file_digests,
+        *_read_files(opened),
+    ]
 
 
 def changed_files(opened: Opened) -> list[str]:
@@ -35,12 +46,14 @@ def changed_files(opened: Opened) -> list[str]:
             comparisons[path] = (differs, stored)
 
     changed = []
-    for path in dict.fromkeys(watched_files(opened)):
-        differs, stored = comparisons[path]
+    for path, (differs, stored) in comparisons.items():
         with suppress(InputError, OSError):
             if differs(path, stored):
                 changed.append(path)
-    return changed
+    for held, stored in _strings(opened):
+        if _string_differs(held, stored):
+            changed.append(held.wanted.path)
+    return [path for path in dict.fromkeys(watched_files(opened)) if path in changed]
 
 
 def edit_warning(opened: Opened) -> str:
@@ -62,6 +75,16 @@ def _python_differs(path: str, stored: str) -> bool:
 
 def _source_differs(path: str, stored: str) -> bool:
     return read_text(path, is_source=True) != stored
+
+
+def _string_differs(held: HeldString, stored: str) -> bool:
+    """Compare a string in a Python file with its stored text. The rest of the file may change."""
+    if not Path(held.wanted.path).is_file():
+        return False
+    try:
+        return read_again(held, read_file(held.wanted.path)).code != stored
+    except InputError:
+        return True
 
 
 def _state_differs(path: str, stored: str) -> bool:
@@ -87,10 +110,26 @@ def _read_files(opened: Opened) -> dict[str, str]:
 
 def _sources(opened: Opened) -> dict[str, str]:
     """Map the sources of the kernel and of its reference to their stored text."""
-    sources = dict(opened.program.files)
-    if opened.program.reference:
-        sources.update(opened.program.reference.files)
+    sources = {}
+    for program in _programs(opened):
+        for path, text in program.files.items():
+            if path not in program.strings:
+                sources[path] = text
     return sources
+
+
+def _strings(opened: Opened) -> list[tuple[HeldString, str]]:
+    """List the sources that are strings in a Python file, each with its stored text."""
+    strings = []
+    for program in _programs(opened):
+        strings += [(held, program.files[path]) for path, held in program.strings.items()]
+    return strings
+
+
+def _programs(opened: Opened) -> list[Program]:
+    if opened.program.reference:
+        return [opened.program, opened.program.reference]
+    return [opened.program]
 
 
 def _python_files(opened: Opened) -> dict[str, str]:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import shlex
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -17,6 +18,7 @@ from ktui.core.problem.autotuned import CapturedFunction
 from ktui.core.problem.command import Command
 from ktui.core.problem.kernel_base import KernelBase, T
 from ktui.core.problem.recording import Recording
+from ktui.core.problem.source_string import SourceIn
 from ktui.core.schedule import Config, Fields, describe, shape_key, source_text
 
 IDENTIFIER = re.compile(r"\b([A-Za-z_]\w*)")
@@ -27,27 +29,31 @@ NEXT_OPTION = re.compile(r"\s+(?=--?[A-Za-z])")
 PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
 
 
-class _Macros(KernelBase, Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """The macro options of a source kernel.
+class _KeywordOptions(KernelBase, Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """The later options of a source kernel.
 
     They are in a base class so that they can be keyword-only.
     """
 
+    code: str | SourceIn | None = None
+    """The source as a string, in place of a file."""
+    written_in: str = ""
+    """The Python file that passed a plain string as `code`, where its literal is looked for."""
     defines: Sequence[str] | None = None
     """The knobs and shape fields that become macros. None means each knob that is undeclared."""
     overrides: Sequence[str] = ()
     """The knobs and shape fields that replace the source's own macro or constant of that name."""
 
 
-class SourceKernel(_Macros, frozen=True):
+class SourceKernel(_KeywordOptions, frozen=True):
     """One launch of a function in a source file.
 
     It is plain data, so a study can rebuild an old revision.
     """
 
     kind: ClassVar[str]
-    source: str
-    function: str
+    source: str = ""
+    function: str = ""
     flags: Sequence[str] = ()
     includes: Sequence[str] = ()
     args: Sequence[str] | None = None
@@ -55,6 +61,7 @@ class SourceKernel(_Macros, frozen=True):
 
     def __post_init__(self) -> None:
         """Accept one string or path in place of a list, and store every list as a tuple."""
+        self._check_source()
         flags = self.flags
         if isinstance(flags, str):
             flags = shlex.split(flags)
@@ -71,6 +78,26 @@ class SourceKernel(_Macros, frozen=True):
                 names = [names]
             if names is not None:
                 structs.force_setattr(self, option, tuple(names))
+
+    def _check_source(self) -> None:
+        """Require a function, and either a file or `code`."""
+        kind = f"ktui.{type(self).__name__}"
+        if not self.function:
+            raise InputError(f"{kind} needs `function`, the name of the kernel to tune.")
+        if isinstance(self.source, SourceIn) or "\n" in str(self.source):
+            raise InputError(f"{kind} takes source that is no file as `code=...`.")
+        if self.code is None:
+            if not self.source:
+                raise InputError(f"{kind} needs a source file, or the source itself as `code`.")
+            return
+        if not isinstance(self.code, str | SourceIn):
+            raise InputError(
+                f"`code` must be a string or ktui.source_in(...), not a {type(self.code).__name__}."
+            )
+        if self.source:
+            raise InputError(f"{kind} takes a source file or `code`, and not both.")
+        if isinstance(self.code, str) and not self.written_in:
+            structs.force_setattr(self, "written_in", _calling_file())
 
     def expressions(self) -> list[str]:
         """The expressions of knobs and shape fields that give the launch's sizes."""
@@ -397,6 +424,14 @@ def three_dimensions(sizes: Sequence[str], config: Config, fields: Fields) -> tu
     values = [whole(size, config, fields) for size in sizes]
     padding = [1] * (3 - len(values))
     return tuple(values + padding)
+
+
+def _calling_file() -> str:
+    """The Python file whose code is making a kernel."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename == __file__:
+        frame = frame.f_back
+    return os.path.abspath(frame.f_code.co_filename)
 
 
 def _replaced(pattern: re.Pattern[str], text: str, values: Mapping[str, str]) -> str:

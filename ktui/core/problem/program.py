@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from ktui.core.problem.command import Command
 from ktui.core.problem.kernel import SourceLaunch
+from ktui.core.problem.source_string import HeldString
 
 
 class Program(Struct, frozen=True, omit_defaults=True):
@@ -23,6 +24,8 @@ class Program(Struct, frozen=True, omit_defaults=True):
     """Where the command runs."""
     warnings: list[str] = []
     """What is doubtful about the command or the launches."""
+    strings: dict[str, HeldString] = {}
+    """Where each of `files` that is really a string in a Python file lies."""
 
     @property
     def is_buildable(self) -> bool:

@@ -178,7 +178,9 @@ def _file(source: Source, symbol: str) -> Path:
 
 
 def _is_cxx(launch: SourceKernel) -> bool:
-    return launch.source.endswith(CXX_SUFFIXES)
+    """Whether the file's suffix says C++. For a string, a flag such as -std=c++17 says so."""
+    asks_for_cxx = any(flag.startswith(("-std=c++", "-std=gnu++")) for flag in launch.flags)
+    return asks_for_cxx or launch.source.endswith(CXX_SUFFIXES)
 
 
 def _may_be_found_by_name(source: Source, log: str) -> bool:

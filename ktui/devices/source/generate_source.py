@@ -13,14 +13,13 @@ from msgspec import structs
 from ktui.core.name_lookup import code_only, declarations, definitions, directives
 from ktui.core.problem.kernel import OpenCL, SourceLaunch
 from ktui.core.problem.program import Program
+from ktui.core.problem.source_string import VALUE_MACRO
 from ktui.core.schedule import Config, Fields, defines
 from ktui.devices import compile_cache
 from ktui.devices.source.read_sources import INCLUDE, forced_headers, header_among, included
 
 KNOB_COPY = "KTUI_KNOB_"
 """Prefix of a spare copy of a knob's macro, from which a header can restore the macro."""
-OVERRIDE = "KTUI_VALUE_"
-"""Prefix of the macro that replaces the source's own value for a name in `overrides`."""
 TAKEN_OVER = "KTUI_OWN_"
 """Prefix of a mark that the source has redefined a knob's macro, so that ktui leaves it alone."""
 LAYOUT = 4
@@ -89,7 +88,7 @@ class Unit:
                 if name not in local:
                     extra[f"{KNOB_COPY}{name}"] = value
         for name in self.overrides:
-            extra[f"{OVERRIDE}{name}"] = values[name]
+            extra[f"{VALUE_MACRO}{name}"] = values[name]
 
         preamble = _with_knobs_hidden(self.preamble, hidden_around, self.redefined)
         first_line = _first_line(Path(self.launch.source).name)
@@ -195,11 +194,13 @@ def _unquoted(text: str) -> str:
 
 
 def _overridden(text: str, names: Sequence[str]) -> str:
-    """`text` with an OVERRIDE macro in place of its own value for each of these names."""
+    """`text` with a VALUE_MACRO in place of its own value for each of these names."""
     for name in names:
+        if re.search(rf"\b{VALUE_MACRO}{name}\b", text):
+            continue  # The Python file that holds this source puts the value in.
         for found in reversed(list(definitions(name, {"": text}))):
             line_ends = "".join(re.findall(r"\\?\n", text[found.start : found.end]))
-            value = f"{OVERRIDE}{name}"
+            value = f"{VALUE_MACRO}{name}"
             # A whole number would make `X / 4` round down.
             literal = FLOAT_LITERAL.fullmatch(found.value)
             if literal:

@@ -14,8 +14,10 @@ from ktui.core.name_lookup import definitions, directives
 from ktui.core.problem.kernel import PLACEHOLDER, Kernel, SourceLaunch
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
+from ktui.core.problem.source_string import VALUE_MACRO, at_python_lines
 from ktui.devices import device_kind
 from ktui.devices.source.launch_warnings import launch_warnings
+from ktui.devices.source.string_sources import StringSources
 from ktui.formats.files import full_path, read_text
 
 MAX_SOURCE_BYTES = 64 * 2**20
@@ -37,7 +39,8 @@ def read_program(problem: Problem) -> Program:
         return cast(KindWithOwnBuild, device_kind(problem.kind)).read_program(problem)
     program = _read(problem, problem.launches)
     shapes = [shape.fields for shape in problem.sizes]
-    program = structs.replace(program, warnings=list(launch_warnings(program, shapes)))
+    warnings = [at_python_lines(text, program.strings) for text in launch_warnings(program, shapes)]
+    program = structs.replace(program, warnings=warnings)
     if problem.reference_launches:
         return structs.replace(program, reference=_read(problem, problem.reference_launches))
     return program
@@ -47,30 +50,43 @@ def _read(problem: Problem, kernels: Sequence[Kernel]) -> Program:
     launches = []
     files: dict[str, str] = {}
     macros = set(problem.knobs)
+    strings = StringSources(problem)
     for given in kernels:
         if not isinstance(given, SourceLaunch):
             continue
-        launch = _with_full_paths(given, problem)
+        if given.code is None:
+            launch = _with_source_found(given, problem)
+        else:
+            launch = strings.take(given)
+        launch = _with_full_paths(launch, problem)
         search = (os.path.dirname(launch.source), *launch.includes)
         roots = [launch.source]
+        if launch.source in strings.texts:
+            files[launch.source] = strings.texts[launch.source]
+            roots = _included_paths(files[launch.source], search)
         for name in _forced_names(launch.flags).values():
             roots += find_header(name, search)
         collect_includes(roots, search, files)
         _check_overrides(launch, files)
         launches.append(launch)
         macros.update(launch.defines or ())
-    return Program(launches, files, sorted(macros) if launches else [])
+    return Program(launches, files, sorted(macros) if launches else [], strings=strings.places)
 
 
-def _with_full_paths(launch: SourceLaunch, problem: Problem) -> SourceLaunch:
-    """A launch with full paths, and with its -I flags moved to `includes`."""
+def _with_source_found(launch: SourceLaunch, problem: Problem) -> SourceLaunch:
+    """A launch with the full path of its source file, which must exist."""
     folder = problem.folder or Path.cwd()
     source = Path(full_path(folder / os.path.expanduser(launch.source)))
     if not os.path.isfile(source):
         nearby = [path.name for path in source.parent.glob(f"*{source.suffix}")]
         hint = did_you_mean(source.name, nearby) or "Its path is relative to the problem file."
         raise InputError(f"The kernel's source file {source} does not exist. {hint}")
+    return structs.replace(launch, source=str(source))
 
+
+def _with_full_paths(launch: SourceLaunch, problem: Problem) -> SourceLaunch:
+    """A launch with full paths in its options, and with its -I flags moved to `includes`."""
+    folder = problem.folder or Path.cwd()
     flags, flag_folders = _split_include_flags(launch.flags)
     for path in (*flag_folders, *_forced_names(flags).values()):
         if any(name in problem.knobs for name in PLACEHOLDER.findall(path)):
@@ -80,12 +96,13 @@ def _with_full_paths(launch: SourceLaunch, problem: Problem) -> SourceLaunch:
             )
     includes = tuple(full_path(folder / name) for name in (*launch.includes, *flag_folders))
     flags = _anchored(flags, folder)
-    return structs.replace(launch, source=str(source), includes=includes, flags=flags)
+    return structs.replace(launch, includes=includes, flags=flags)
 
 
 def _check_overrides(launch: SourceLaunch, files: dict[str, str]) -> None:
     for name in launch.overrides:
-        if not any(definitions(name, files)):
+        is_put_in_by_python = VALUE_MACRO + name in files[launch.source]
+        if not is_put_in_by_python and not any(definitions(name, files)):
             raise InputError(
                 f"`overrides` names {name}, but {Path(launch.source).name} and its headers have no "
                 "macro or constant of that name. Take it out of `overrides`."
@@ -118,12 +135,18 @@ def collect_includes(paths: list[str], search: Sequence[str], files: dict[str, s
             raise InputError(
                 f"The kernel's sources and headers pass {MAX_SOURCE_BYTES >> 20} MiB, the limit."
             )
-        nearby = (os.path.dirname(path), *search)
-        for quoted, angled, computed in included(files[path]):
-            if computed:  # A macro, perhaps a knob, names the header: any of them may be meant.
-                paths += _all_headers(nearby)
-            else:
-                paths += find_header(quoted or angled, nearby)
+        paths += _included_paths(files[path], (os.path.dirname(path), *search))
+
+
+def _included_paths(text: str, folders: Sequence[str]) -> list[str]:
+    """The headers in these folders that a source's own #includes may mean."""
+    paths: list[str] = []
+    for quoted, angled, computed in included(text):
+        if computed:  # A macro, perhaps a knob, names the header: any of them may be meant.
+            paths += _all_headers(folders)
+        else:
+            paths += find_header(quoted or angled, folders)
+    return paths
 
 
 def _all_headers(folders: Sequence[str]) -> Iterator[str]:

@@ -18,6 +18,7 @@ from ktui.core.name_lookup import (
 )
 from ktui.core.problem.kernel import IDENTIFIER, Cuda
 from ktui.core.problem.program import Program
+from ktui.core.problem.source_string import at_python_lines
 from ktui.core.schedule import Value
 
 DEFINED_TEST = re.compile(
@@ -55,7 +56,7 @@ def unused_knob_warnings(
             if why:
                 warning = f"The knob {name} changes nothing: {why}"
         if warning:
-            warnings.append(warning)
+            warnings.append(at_python_lines(warning, program.strings))
     return warnings
 
 

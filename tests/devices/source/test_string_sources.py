@@ -1,0 +1,86 @@
+"""Kernels whose source is a string: in the problem file, or in another Python file."""
+
+import pytest
+
+import ktui
+from ktui.devices.source.read_sources import read_program
+from tests.support import ktui as run_ktui
+
+PROBLEM = """\
+import numpy as np, ktui
+problem = ktui.Problem(
+    kernel=ktui.C(code={code}, function="twice"),
+    space={{"STEP": [1, 2]}},
+    args=lambda rng: {{"y": ktui.Output(64), "x": rng.random(64, np.float32)}},
+    reference=lambda x: {{"y": 2 * x}},
+)
+"""
+MODEL = '''\
+raise SystemExit("this file must not run")
+STEP = 1
+body = """
+void twice(float* y, const float* x) {
+    for (int i = 0; i < 64; i += %(STEP)d)
+        for (int j = i; j < i + %(STEP)d; j++) y[j] = FACTOR * x[j];
+}""" % {"STEP": STEP}
+header = "#include <stddef.h>\\n#define FACTOR 2\\n"
+source = header + body
+'''
+
+
+def test_an_error_in_the_problem_files_own_literal_is_shown_at_its_line(tmp_path):
+    code = '"""\nvoid twice(float* y, const float* x) {\n    y[0] = oops;\n}"""'
+    (tmp_path / "p.py").write_text(PROBLEM.format(code=code))
+    done = run_ktui("check", tmp_path / "p.py", status=1)
+    assert "p.py:5: 'oops' undeclared" in done.stdout + done.stderr
+
+
+def test_only_an_edit_to_the_string_starts_a_revision(tmp_path):
+    model = tmp_path / "model.py"
+    model.write_text(MODEL)
+    (tmp_path / "p.py").write_text(PROBLEM.format(code='ktui.source_in("model.py")'))
+
+    def tuned():
+        run_ktui("run", "p.py", "--study", "study", "--trials", "2", cwd=tmp_path)
+        return ktui.Study(tmp_path / "study")
+
+    study = tuned()
+    assert len(study.state.revision.trials) == 2
+    assert all(trial.ok for trial in study.state.revision.trials)
+
+    model.write_text("# A new line.\n" + MODEL)
+    assert "has changed" not in run_ktui("export", tmp_path / "study").stdout
+    assert list(tuned().state.revisions) == [1]
+
+    model.write_text(MODEL.replace("FACTOR 2", "FACTOR 2.0f"))
+    assert (
+        "has changed since these results (model.py)"
+        in run_ktui("export", "study", cwd=tmp_path).stdout
+    )
+    assert list(tuned().state.revisions) == [1, 2]
+
+    model.write_text(MODEL.replace("x[j]", "oops"))
+    done = run_ktui("check", tmp_path / "p.py", status=1)
+    assert "model.py:6: 'oops' undeclared" in done.stdout + done.stderr
+
+
+def test_a_knob_that_python_joins_to_a_word_is_refused(tmp_path):
+    (tmp_path / "model.py").write_text('V = 4\ns = f"void k(float{V}* y) {{}}"')
+    kernel = ktui.C(code=ktui.source_in(tmp_path / "model.py"), function="k")
+    with pytest.raises(ktui.InputError, match=r"model\.py:2 makes V a part of a longer word"):
+        read_program(ktui.Problem(kernel, {"V": [2, 4]}, lambda rng: {}))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"code": "void k() {}"}, "needs `function`"),
+        ({"function": "k"}, "needs a source file"),
+        ({"source": "k.cu", "code": "", "function": "k"}, "not both"),
+        ({"source": "void k() {\n}", "function": "k"}, "as `code=...`"),
+        ({"code": b"", "function": "k"}, "not a bytes"),
+    ],
+)
+def test_a_kernel_needs_a_function_and_one_source(options, message):
+    with pytest.raises(ktui.InputError, match=message):
+        ktui.Cuda(**options)
