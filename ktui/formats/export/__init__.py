@@ -3,40 +3,119 @@
 To add a format, write a module with `write(state) -> str` and list it here.
 """
 
+from collections.abc import Callable
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ktui.core.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
+    from ktui.core.study.events import Opened
     from ktui.core.study.state import StudyState
 
+
+def _any_problem(problem: "Opened") -> bool:
+    return True
+
+
+def _is_python(problem: "Opened") -> bool:
+    """A recording counts, since it may be of any language."""
+    return not problem.program.is_buildable
+
+
+def _is_compiled(problem: "Opened") -> bool:
+    """A recording counts, since it may be of any language."""
+    return problem.program.is_buildable or not problem.device.can.runs_kernels
+
+
+class Format(NamedTuple):
+    module: str
+    description: str
+    """One line, for a list of the formats."""
+    suffix: str
+    """How the name of a file in this format ends, unless the user names it."""
+    suits: Callable[["Opened"], bool] = _any_problem
+    needs_winner: bool = False
+    takes_shape: bool = False
+
+
 FORMATS = {
-    "winners": "ktui.formats.export.winners",
-    "csv": "ktui.formats.export.trials_csv",
-    "header": "ktui.formats.export.c_header",
-    "defines": "ktui.formats.export.c_defines",
-    "triton": "ktui.formats.export.triton_configs",
-    "vllm": "ktui.formats.vllm",
-    "t4": "ktui.formats.recordings.t4",
-    "kernel-tuner": "ktui.formats.recordings.kernel_tuner",
+    "winners": Format(
+        "ktui.formats.export.winners",
+        "each shape's winner as JSON, for ktui.load_winners",
+        ".winners.json",
+    ),
+    "csv": Format("ktui.formats.export.trials_csv", "every trial, one to a row", ".csv"),
+    "header": Format(
+        "ktui.formats.export.c_header",
+        "a C header that looks up the winner for a shape",
+        ".h",
+        suits=_is_compiled,
+        needs_winner=True,
+    ),
+    "defines": Format(
+        "ktui.formats.export.c_defines",
+        "one shape's winner as #define lines",
+        ".defines.h",
+        suits=_is_compiled,
+        needs_winner=True,
+        takes_shape=True,
+    ),
+    "triton": Format(
+        "ktui.formats.export.triton_configs",
+        "the winners as configs for @triton.autotune",
+        ".triton.py",
+        suits=_is_python,
+        needs_winner=True,
+    ),
+    "vllm": Format(
+        "ktui.formats.vllm",
+        "a vLLM config file, with a winner for each batch size",
+        ".vllm.json",
+        suits=_is_python,
+        needs_winner=True,
+        takes_shape=True,
+    ),
+    "t4": Format(
+        "ktui.formats.recordings.t4",
+        "one shape's trials in the T4 format that tuners share",
+        ".t4.json",
+        takes_shape=True,
+    ),
+    "kernel-tuner": Format(
+        "ktui.formats.recordings.kernel_tuner",
+        "one shape's trials as a Kernel Tuner cache file",
+        ".kernel-tuner.json",
+        takes_shape=True,
+    ),
 }
-NEED_A_WINNER = ("header", "defines", "triton", "vllm")
-HOLD_ONE_SHAPE = ("defines", "vllm", "t4", "kernel-tuner")
+HOLD_ONE_SHAPE = tuple(name for name, format in FORMATS.items() if format.takes_shape)
+
+
+def applies(state: "StudyState", format: str) -> bool:
+    """Whether a format is worth offering: it suits the study's kernel, and has results to hold."""
+    chosen = FORMATS[format]
+    if chosen.needs_winner and not any(map(state.winner, state.shapes)):
+        return False
+    return chosen.suits(state.revision.problem)
 
 
 def export(state: "StudyState", format: str = "winners", shape: str | None = None) -> str:
+    """The text of a study in one format."""
     from ktui.formats.export.winners import require_result, require_winner
 
     if format not in FORMATS:
         raise InputError(f"There is no format named {format!r}. {did_you_mean(format, FORMATS)}")
-    if shape is not None and format not in HOLD_ONE_SHAPE:
+    chosen = FORMATS[format]
+    if shape is not None and not chosen.takes_shape:
         raise InputError(
             f"The {format} format holds every shape; --shape is for {', '.join(HOLD_ONE_SHAPE)}."
         )
     if format == "winners":
         require_result(state)
-    elif format in NEED_A_WINNER:
+    elif chosen.needs_winner:
         require_winner(state)
-    write = import_module(FORMATS[format]).write
-    return str(write(state, shape) if format in HOLD_ONE_SHAPE else write(state))
+    write = import_module(chosen.module).write
+    if chosen.takes_shape:
+        return str(write(state, shape))
+    return str(write(state))
