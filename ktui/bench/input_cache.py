@@ -76,6 +76,13 @@ class InputCache:
                 inputs.checks.copies.free()
         return allocate()
 
+    def clear(self) -> None:
+        """Free all sets of inputs, with their expected results."""
+        for inputs in self._sets.values():
+            inputs.free()
+        self._sets.clear()
+        self._earlier.clear()
+
     def earlier(self, fields: Fields, seed: int = 0) -> EarlierInputs:
         """The start of the trials' inputs, or of another seed's. It takes no room on the device."""
         spec = InputSpec(fields, seed)

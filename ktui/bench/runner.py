@@ -129,6 +129,14 @@ class Runner:
             return True
         return self._device.has_leftovers()
 
+    def release(self) -> None:
+        """Free this runner's memory on the device and the host, so that another runner has room.
+
+        The next request makes again what it needs. No schedule stays loaded between requests.
+        """
+        self._device.release()
+        self._input_cache.clear()
+
     def prepare(self, spec: InputSpec) -> Prepared:
         """Make a shape's inputs and expected results, and describe them."""
         inputs = self._input_cache.get(spec)

@@ -127,6 +127,9 @@ class Captured:
             launches.append(LoadedLaunch(launch, own, results))
         return LoadedKey(self._folder, launches, config)
 
+    def release(self) -> None:
+        self._folder.release()
+
     def offered_values(self) -> dict[str, list[Value]]:
         return offered_values(self._folder.saved)
 

@@ -62,6 +62,12 @@ class KernelFolder:
         self._in_use = replays
         return replays
 
+    def release(self) -> None:
+        """Make the replays that are in use let go of their memory."""
+        for replay in self._in_use:
+            replay.release()
+        self._in_use = []
+
     def _replay(self, launch: SavedLaunch, device: str) -> Replay:
         if (launch.id, device) not in self._replays:
             self._replays[launch.id, device] = self._load(launch, device)

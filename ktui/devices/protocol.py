@@ -166,6 +166,10 @@ class Device(Protocol):
         """Whether a closed schedule left something in this process, which must then be replaced."""
         return False
 
+    def release(self) -> None:
+        """Let go of the memory that is kept between schedules, until the next `load`."""
+        return
+
     def peaks(self) -> Peaks | None:
         """Measure the peak arithmetic rate and memory bandwidth, in well under a second."""
         return None

@@ -83,6 +83,9 @@ class CapturedFunction(Protocol):
     def load(self, arguments: Mapping[str, Any], config: Config, fields: Fields) -> LoadedLaunches:
         """Get a key's launches ready, on arrays as they are placed in device memory."""
 
+    def release(self) -> None:
+        """Let go of the arrays that the launches last ran on."""
+
     def describe(self) -> AutotunedKernel:
         """Load the kernel from its source as that is now."""
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from ktui.core.device_info import Build, Peaks, Telemetry
 from ktui.core.errors import InputError, did_you_mean
+from ktui.core.problem.autotuned import captured_functions
 from ktui.core.problem.kernel import Python
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
@@ -50,6 +51,12 @@ class PythonDevice(DeviceWithBuffers):
 
     def telemetry(self) -> Telemetry:
         return self.framework.telemetry()
+
+    def release(self) -> None:
+        for captured in captured_functions(self._launches):
+            captured.release()
+        if isinstance(self.framework, Gpu):
+            self.framework.free_flush_buffer()
 
     def peaks(self) -> Peaks | None:
         return self.framework.peaks() if self.info.timing == "measured" else None

@@ -74,10 +74,10 @@ class Gpu(TimedStream):
         super().__init__()
         self.info = info
         self.monitor = Monitor(info.uuid)
-        self._flush = None
-        if cold and info.cache_bytes:
-            # Twice the cache's size, since no GPU evicts in strict order of age.
-            self._flush = self.allocate(2 * info.cache_bytes)
+        # Twice the cache's size, since no GPU evicts in strict order of age.
+        self._flush_bytes = 2 * info.cache_bytes if cold else 0
+        self._flush: GpuBuffer | None = None
+        """The buffer whose filling empties the L2 cache. The first flush allocates it."""
 
     @abstractmethod
     def zeros(self, shape: tuple[int, ...], dtype: str) -> Any: ...
@@ -113,8 +113,14 @@ class Gpu(TimedStream):
             ) from None
 
     def flush_l2(self) -> None:
-        if self._flush:
-            self._flush.fill(0, len(self._flush.data), 0)
+        if not self._flush_bytes:
+            return
+        if self._flush is None:
+            self._flush = self.allocate(self._flush_bytes)
+        self._flush.fill(0, self._flush_bytes, 0)
+
+    def free_flush_buffer(self) -> None:
+        self._flush = None
 
     def time_each(self, launch: Work, count: int = 1, prepare: Work = lambda: None) -> Batch:
         """Time launches by events.
@@ -142,6 +148,7 @@ class Gpu(TimedStream):
         return Batch(each_ms, self.elapsed_ms(first_start, last_stop), was_held)
 
     def timer(self, launch: Callable[[], object]) -> Timer:
+        self.flush_l2()  # So that no sample waits for the buffer to be allocated.
         return partial(GpuSampler(self, self.monitor).sample, launch)
 
     def telemetry(self) -> Telemetry:

@@ -3,6 +3,7 @@
 The arrays are NumPy's and PyTorch's on the CPU. Only allocation and transfers are stood in for.
 """
 
+import weakref
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -46,9 +47,15 @@ class Memory(DeviceWithBuffers):
     def __init__(self, library):
         self.library = library
         self.moved_bytes = 0
+        self._arrays = []
 
     def allocate(self, size):
-        return GpuBuffer(self, self.library.zeros(size, dtype=self.library.uint8))
+        array = self.library.zeros(size, dtype=self.library.uint8)
+        self._arrays.append(weakref.ref(array))
+        return GpuBuffer(self, array)
+
+    def holds_arrays(self):
+        return any(array() is not None for array in self._arrays)
 
     def upload(self, data):
         self.moved_bytes += len(data)
@@ -224,6 +231,14 @@ class TestATorchTrial:
         memory.moved_bytes = 0
         assert harness.measure(FAULT=0).samples_ms
         assert memory.moved_bytes == 0
+
+    def test_a_released_runner_holds_no_buffer_and_still_serves(self, harness, memory):
+        assert harness.measure(FAULT=0).samples_ms
+        assert memory.holds_arrays()
+        harness.runner.release()
+        assert not memory.holds_arrays()
+        assert harness.measure(FAULT=0).samples_ms
+        assert "values wrong" in harness.measure(FAULT=1).reason
 
     @pytest.mark.parametrize(
         "fault, reason, moved_bytes",
