@@ -134,6 +134,7 @@ class KernelFolder:
             why_results_differ=why_results_differ(saved),
             notes=saved.notes,
             failure=saved.failure,
+            compiler=self._frontend.compiler_version(),
         )
 
     def _keys(self) -> dict[str, CapturedKey]:

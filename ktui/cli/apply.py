@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from ktui.capture.program import INTERRUPTED, Program
+from ktui.capture.program import INTERRUPTED, Program, Report
 from ktui.cli._output import column_widths, echo, echo_json, json_option
 from ktui.cli._programs import WithProgram, capture_folder, parse_size
 from ktui.core.errors import InputError
@@ -24,34 +24,36 @@ winners_argument = click.argument("winners", nargs=-1, type=click.Path(path_type
 
 @click.command("apply", cls=WithProgram)
 @winners_argument
-def apply(winners: Sequence[Path], program: list[str]) -> int:
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Exit with 1 if a kernel's winners were stale or did not reach its launches.",
+)
+def apply(winners: Sequence[Path], program: list[str], strict: bool) -> int:
     """Run a program with its Triton kernels' winners, and no autotuning of those kernels.
 
-    WINNERS are winners files, studies, problem files or captures' folders. Default: this program's
-    own capture.
+    WINNERS are tuned.json files, winners files, studies, problem files or captures' folders.
+    Default: this program's own capture. Example: ktui apply tuned.json -- python app.py
     """
-    from ktui.capture.applying.winner_files import LAUNCHED
+    from ktui.capture.applying.delivery import Delivery
+    from ktui.capture.applying.winner_files import hand_over
 
-    reports: set[tuple[str, str]] = set()
-    with Program(
-        program, lambda report: reports.add((report["kind"], report["kernel"]))
-    ) as running:
-        files = _gather(winners, program, running.folder)
-        status = running.run("ktui.capture.applying.apply", {"paths": list(files)})
+    delivery = Delivery()
+    with Program(program, delivery.add) as running:
+        files = _gather(winners, program)
+        options = {"path": hand_over(files, running.folder)}
+        status = running.run("ktui.capture.applying.apply", options)
     if running.why_unhooked:
-        echo(f"ktui: warning: no winners were applied. {running.why_unhooked}", err=True)
-        return status
-    names = dict.fromkeys(file.triton["kernel"] for file in files.values() if file.winners)
-    for name in names:
-        kinds = {kind for kind, kernel in reports if kernel == name}
-        if not kinds:
-            echo(f"ktui: warning: the program launched no autotuned kernel named {name}.", err=True)
-        elif kinds == {LAUNCHED}:
-            echo(
-                f"ktui: warning: no winner suits the keys that {name} was launched with, so "
-                "Triton chose.",
-                err=True,
-            )
+        problems = [f"no winners were applied. {running.why_unhooked}"]
+    elif strict:
+        problems = delivery.faults(files)
+    else:
+        problems = delivery.warnings(files)
+    label = "error" if strict else "warning"
+    for problem in problems:
+        echo(f"ktui: {label}: {problem}", err=True)
+    if strict and problems and status == 0:
+        return 1
     return status
 
 
@@ -72,23 +74,28 @@ def verify(winners: Sequence[Path], program: list[str], max_memory: str, as_json
     results differ, and with 2 if the program fails by itself. WINNERS are as for `ktui apply`.
     Example: ktui verify -- python app.py
     """
+    from ktui.capture.applying.delivery import Delivery
     from ktui.capture.applying.verdicts import Verdicts
+    from ktui.capture.applying.winner_files import hand_over, kernel_name
 
     max_bytes = parse_size(max_memory, "--max-memory")
     verdicts = Verdicts()
-    with Program(program, verdicts.add) as running:
-        files = _gather(winners, program, running.folder)
-        status = running.run(
-            "ktui.capture.applying.verify", {"paths": list(files), "max_bytes": max_bytes}, as_json
-        )
+    delivery = Delivery()
+
+    def on_report(report: Report) -> None:
+        verdicts.add(report)
+        delivery.add(report)
+
+    with Program(program, on_report) as running:
+        files = _gather(winners, program)
+        options = {"path": hand_over(files, running.folder), "max_bytes": max_bytes}
+        status = running.run("ktui.capture.applying.verify", options, as_json)
     has_failed = status != 0 and status not in INTERRUPTED
     if has_failed:
         verdicts.blame_unfinished()
-    kernels = [
-        verdicts.of(name)
-        for name in dict.fromkeys(file.triton["kernel"] for file in files.values())
-    ]
-    timing = next((file.timing_source for file in files.values()), "measured")
+    files = delivery.for_this_device(files)
+    kernels = [verdicts.of(name) for name in dict.fromkeys(map(kernel_name, files))]
+    timing = next((file.timing_source for file in files), "measured")
     notes = [running.why_unhooked] if running.why_unhooked else []
     if has_failed:
         notes.append(
@@ -107,22 +114,19 @@ def verify(winners: Sequence[Path], program: list[str], max_memory: str, as_json
     return InputError.exit_status if has_failed else 0
 
 
-def _gather(winners: Sequence[Path], program: Sequence[str], folder: Path) -> dict[str, "Winners"]:
-    """The winners files that the user's arguments stand for, by path. Prints their warnings."""
-    from ktui.capture.applying.apply import warning_lines
+def _gather(winners: Sequence[Path], program: Sequence[str]) -> list["Winners"]:
+    """The winners that the user's arguments stand for, by path. Prints their warnings."""
     from ktui.capture.applying.gathering import gather
-    from ktui.client.study import Study
+    from ktui.capture.applying.winner_files import grouped_warnings
 
     if not winners and not capture_folder(program).is_dir():
         raise InputError(
             "This program has not been tuned from this folder. Name its winners before the --."
         )
     given = winners or [capture_folder(program)]
-    files = gather(
-        given, folder, lambda path: Study(path).state, lambda note: echo(f"ktui: {note}", err=True)
-    )
-    for line in warning_lines(list(files.values())):
-        echo(line, err=True)
+    files = gather(given, lambda note: echo(f"ktui: {note}", err=True))
+    for warning in grouped_warnings(files):
+        echo(f"ktui: {warning}", err=True)
     return files
 
 

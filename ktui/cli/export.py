@@ -1,20 +1,24 @@
-"""`ktui export`: write a study's winners or trials."""
+"""`ktui export`: write a study's winners or trials, or a whole program's `tuned.json`."""
 
 import re
 import sys
+from pathlib import Path
 
 import click
 
 from ktui.cli._options import at_revision, revision_option
-from ktui.cli._output import printable
+from ktui.cli._output import echo, printable
 from ktui.client.selectors import find_shape
 from ktui.client.study import Study
+from ktui.core.errors import InputError
 from ktui.formats.export import FORMATS, export
 from ktui.formats.files import write_whole
+from ktui.formats.tuned.reading import looks_tuned
+from ktui.storage.catalog import is_study
 
 
 @click.command("export")
-@click.argument("study", type=click.Path())
+@click.argument("study", metavar="STUDY|DIR", type=click.Path())
 @click.option("--format", type=click.Choice(list(FORMATS)), default="winners", show_default=True)
 @click.option("-o", "--output", type=click.Path(), metavar="FILE", help="Default: standard output.")
 @click.option("--shape", metavar="M=512,N=512", help="For the formats that hold one shape.")
@@ -22,12 +26,55 @@ from ktui.formats.files import write_whole
 def command(
     study: str, format: str, output: str | None, shape: str | None, revision: str | None
 ) -> None:
-    """Write a study's winners or trials. This works while the search runs."""
+    """Write a study's winners or trials. This works while the search runs.
+
+    For the folder of a program's capture, write all its kernels' winners as one file to commit.
+    Example: ktui export kernels -o tuned.json
+    """
+    file = None if output in (None, "-") else Path(str(output))
+    if _is_capture(Path(study)):
+        if format != "winners" or shape or revision:
+            raise InputError(
+                f"{study} holds a whole program. For --format, --shape or --revision, name one "
+                "kernel's problem file in it."
+            )
+        _export_program(Path(study), file)
+        return
     state = at_revision(Study(study).state, revision)
     text = export(state, format, find_shape(state, shape) if shape else None)
-    if output in (None, "-"):
-        if sys.stdout.isatty():
-            text = "\n".join(map(printable, re.split("\r?\n", text)))
-        click.echo(text.encode(errors="replace"), nl=False)
+    if file is None:
+        _print(text)
+    elif looks_tuned(file):
+        raise InputError(
+            f"{file} holds the winners of a whole program, which one study's export would replace. "
+            "Export the capture's folder, or choose another file."
+        )
     else:
-        write_whole(str(output), text)
+        write_whole(file, text)
+
+
+def _is_capture(folder: Path) -> bool:
+    if not folder.is_dir() or is_study(folder):
+        return False
+    from ktui.capture.applying.gathering import problem_files  # It is slow to import.
+
+    return bool(problem_files(folder))
+
+
+def _export_program(folder: Path, file: Path | None) -> None:
+    from ktui.capture.applying.exporting import export_program, program_text
+
+    if file is None:
+        text, lines = program_text(folder)
+        _print(text)
+    else:
+        exported = export_program(folder, file)
+        lines = [*exported.warnings, exported.summary]
+    for line in lines:
+        echo(f"ktui: {line}", err=True)
+
+
+def _print(text: str) -> None:
+    if sys.stdout.isatty():
+        text = "\n".join(map(printable, re.split("\r?\n", text)))
+    click.echo(text.encode(errors="replace"), nl=False)

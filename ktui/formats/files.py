@@ -164,6 +164,8 @@ def _json_error_cause(error: json.JSONDecodeError) -> str:
     after = error.doc[error.pos :]
     if after.startswith(("//", "/*", "#")):
         return "JSON has no comments"
+    if after.startswith(("<<<<<<<", "=======", ">>>>>>>")):
+        return "it has the markers of a merge conflict"
     if after.startswith("```"):
         return "a Markdown fence was copied with it"
     if before.endswith(",") and after.startswith(("}", "]")):

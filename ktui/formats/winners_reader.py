@@ -46,7 +46,7 @@ class LeftKey(Struct, frozen=True):
     configs_disagree: bool = False
 
 
-class Check(Struct, frozen=True):
+class Check(Struct, frozen=True, omit_defaults=True):
     """How a captured kernel's results were compared."""
 
     rtol: float | dict[str, float] | None = None
@@ -78,7 +78,7 @@ class Winners(Struct, frozen=True):
     device: dict[str, Any] = {}
     warnings: list[str] = []
     triton: dict[str, str] = {}
-    """For a captured kernel: its name, and the digests of its code and its autotuner."""
+    """For a captured kernel: its name, its compiler, and the digests of its code and autotuner."""
     left_to_triton: list[LeftKey] = []
     ruled_out: list[Config] = []
     """The author's configs that only a key on which they won may get."""
@@ -167,18 +167,22 @@ def load_winners(path: str | os.PathLike[str]) -> Winners:
         raise InputError(
             f"{path} is a folder. For a study, write its winners with `ktui export STUDY -o FILE`."
         )
-    document = read_json(Path(path))
+    return winners_in(read_json(Path(path)), path)
+
+
+def winners_in(document: Any, path: object) -> Winners:
+    """The winners in the parsed JSON of a winners file. Errors name `path`."""
     if isinstance(document, dict):
         refuse_newer(path, document.get("version"), VERSION)
     try:
-        return _winners_in(document)
+        return _converted(document)
     except msgspec.ValidationError as error:
         raise InputError(
             f"{path} is not a winners file ({error}). `ktui export STUDY -o FILE` writes one."
         ) from None
 
 
-def _winners_in(document: Any) -> Winners:
+def _converted(document: Any) -> Winners:
     winners = msgspec.convert(document, Winners)
     entries = []
     for winner in winners.winners:

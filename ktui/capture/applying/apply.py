@@ -1,12 +1,19 @@
-"""`ktui.apply`: having a program's autotuned kernels launch their winners, with no autotuning."""
+"""`ktui.apply`: having a program's kernels launch their winners, with no autotuning."""
 
 import functools
 import os
 
 from ktui.capture import hook
-from ktui.capture.applying.winner_files import WinnerFiles, kernel_name, say
+from ktui.capture.applying.winner_files import (
+    WinnerFiles,
+    grouped_warnings,
+    kernel_name,
+    received,
+    say,
+)
 from ktui.core.errors import InputError
-from ktui.formats.winners_reader import Winners, load_winners
+from ktui.formats.tuned.reading import load_kernels
+from ktui.formats.winners_reader import Winners
 from ktui.frontends import FRONTENDS, frontend_for
 from ktui.frontends.imports import when_imported
 from ktui.frontends.protocol import Frontend
@@ -18,9 +25,11 @@ _applied: dict[str, WinnerFiles] = {}
 def apply(*paths: str | os.PathLike[str]) -> None:
     """From now on, launch captured kernels with the winners in these files. Later files come first.
 
+    A file is a program's `tuned.json`, or one kernel's winners file.
+
     Call it in each process of the program, before or after its kernels are defined. Nothing raises
     at a launch: where a winner cannot be applied, the kernel autotunes as usual, and a warning on
-    standard error says why. Raises InputError for a file that holds no captured kernel's winners.
+    standard error says why. Raises InputError for a file that is damaged, or is of another kind.
 
     Example:
         >>> import subprocess, sys
@@ -43,26 +52,28 @@ def apply(*paths: str | os.PathLike[str]) -> None:
         >>> def python(*words):
         ...     return subprocess.check_output([sys.executable, *words], text=True)
         >>> _ = python("-m", "ktui", "-o", "kernels", "--trials=2", "--", sys.executable, "app.py")
-        >>> _ = python("-m", "ktui", "export", "kernels/twice.py", "-o", "winners.json")
-        >>> import ktui
-        >>> winner = ktui.load_winners("winners.json").config(n=100)
-        >>> int(python("app.py", "winners.json")) == winner["BLOCK"]
+        >>> _ = python("-m", "ktui", "export", "kernels", "-o", "tuned.json")
+        >>> import json
+        >>> winner = json.loads(Path("tuned.json").read_text())["kernels"][0]["winners"][0]
+        >>> int(python("app.py", "tuned.json")) == winner["config"]["BLOCK"]
         True
     """
     if not paths:
-        raise InputError("Name the winners files to apply. `ktui export STUDY -o FILE` writes one.")
-    files = [require_captured(load_winners(path), path) for path in paths]
+        raise InputError("Name the files to apply. `ktui export DIR -o tuned.json` writes one.")
+    files = []
+    for path in paths:
+        files += load_captured(path)
     if hook.request() and hook.request()["module"] != __name__:
         return  # `ktui capture` and `ktui verify` run the program on the author's configs.
-    for line in warning_lines(files):
-        say(line)
+    for warning in grouped_warnings(files):
+        say(f"ktui: {warning}")
     for library in FRONTENDS:
         when_imported(library, functools.partial(_apply_or_warn, library, files))
 
 
-def install(frontend: Frontend, paths: list[str]) -> None:
+def install(frontend: Frontend, path: str) -> None:
     """What `ktui apply` does in each of the program's processes."""
-    _apply(frontend, [load_winners(path) for path in paths])
+    _apply(frontend, received(path))
 
 
 def _apply_or_warn(library: str, files: list[Winners]) -> None:
@@ -78,6 +89,11 @@ def _apply(frontend: Frontend, files: list[Winners]) -> None:
     frontend.apply(winners)
 
 
+def load_captured(path: str | os.PathLike[str]) -> list[Winners]:
+    """The winners of each captured kernel in a file."""
+    return [require_captured(winners, path) for winners in load_kernels(path)]
+
+
 def require_captured(winners: Winners, path: object) -> Winners:
     """Raise InputError unless these winners, read from `path`, are a captured kernel's."""
     if not kernel_name(winners):
@@ -87,14 +103,3 @@ def require_captured(winners: Winners, path: object) -> Winners:
             "export --format triton`."
         )
     return winners
-
-
-def warning_lines(files: list[Winners]) -> list[str]:
-    """The exports' warnings, each once, with the kernels that it is about."""
-    kernels: dict[str, list[str]] = {}
-    for file in files:
-        for warning in file.warnings:
-            names = kernels.setdefault(warning, [])
-            if kernel_name(file) not in names:
-                names.append(kernel_name(file))
-    return [f"ktui: {', '.join(names)}: {warning}" for warning, names in kernels.items()]

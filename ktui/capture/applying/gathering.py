@@ -1,79 +1,90 @@
-"""Collecting the winners that `ktui apply` and `ktui verify` are given, as files for a program."""
+"""Collecting captured kernels' winners from files, studies and the folders of captures."""
 
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import structs
 
 from ktui.bench.loading.problem_source import read_problem
-from ktui.capture.applying.apply import require_captured
+from ktui.capture.applying.apply import load_captured, require_captured
 from ktui.capture.records import INPUTS
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.study.state import StudyState
 from ktui.formats.edits import changed_files
-from ktui.formats.export import winners
-from ktui.formats.files import read_text, write_whole
-from ktui.formats.winners_reader import Winners, load_winners
+from ktui.formats.export.winners import winners_document
+from ktui.formats.winners_reader import Winners, winners_in
+from ktui.storage.catalog import find_study
+from ktui.storage.event_log import bulk_load, read_events
+from ktui.storage.writer import replay
 
-ReadStudy = Callable[[Path], StudyState]
+
+class ProgramWinners(NamedTuple):
+    """What the studies of one capture hold."""
+
+    problems: list[Path]
+    files: list[Winners]
+    """One for each kernel that has been tuned."""
+    notes: list[str]
+    """Why each other kernel has none."""
 
 
-def gather(
-    given: Sequence[Path], folder: Path, read_study: ReadStudy, note: Callable[[str], None]
-) -> dict[str, Winners]:
-    """Write a winners file into `folder` for each kernel that is given, and return them by path.
-
-    `given` may hold winners files, studies, problem files and the folders of captures.
-    """
-    files: dict[str, Winners] = {}
+def gather(given: Sequence[Path], note: Callable[[str], None]) -> list[Winners]:
+    """Each kernel's winners from files, studies, problem files and the folders of captures."""
+    files = []
     for path in given:
-        for source, text in _texts(path, read_study, note):
-            copy = folder / f"{len(files)}.json"
-            write_whole(copy, text, private=True)
-            files[str(copy)] = require_captured(load_winners(copy), source)
+        if problem_files(path):
+            program = program_winners(path)
+            files += program.files
+            for text in program.notes:
+                note(text)
+        elif path.is_dir() or path.suffix == ".py":
+            files.append(_winners_of(_read_state(find_study(path)), path))
+        else:
+            files += load_captured(path)
     return files
 
 
-def _texts(
-    given: Path, read_study: ReadStudy, note: Callable[[str], None]
-) -> list[tuple[Path, str]]:
-    """The text of each winners file that a path stands for, with the path that it comes from."""
-    problems = [inputs.with_suffix(".py") for inputs in sorted(given.glob(f"*{INPUTS}"))]
-    if problems:
-        return _texts_of_capture(given, problems, read_study, note)
-    if given.is_dir() or given.suffix == ".py":
-        return [(given, _export(read_study(given)))]
-    load_winners(given)  # So that any error names the user's file, and not the copy.
-    return [(given, read_text(given))]
+def problem_files(folder: Path) -> list[Path]:
+    """The problem files of the capture in a folder. Empty if the folder holds no capture."""
+    return [inputs.with_suffix(".py") for inputs in sorted(folder.glob(f"*{INPUTS}"))]
 
 
-def _texts_of_capture(
-    given: Path, problems: list[Path], read_study: ReadStudy, note: Callable[[str], None]
-) -> list[tuple[Path, str]]:
-    texts = []
+def program_winners(folder: Path) -> ProgramWinners:
+    """Read the studies of the capture in a folder. Raises InputError if there is none."""
+    program = ProgramWinners(problem_files(folder), files=[], notes=[])
     has_studies = False
-    for problem in problems:
+    for problem in program.problems:
         try:
-            state = read_study(problem)
-        except KtuiError:
-            note(f"{problem.stem} has no winners yet. To tune it: ktui {shlex.quote(str(problem))}")
+            study = find_study(problem)
+        except InputError:
+            command = f"ktui {shlex.quote(str(problem))}"
+            program.notes.append(f"{problem.stem} has no winners yet. To tune it: {command}")
             continue
         has_studies = True
         try:
-            texts.append((problem, _export(state)))
+            program.files.append(_winners_of(_read_state(study), problem))
         except KtuiError as error:
-            note(f"warning: the winners of {problem.stem} are not applied. {error}")
+            program.notes.append(f"warning: the winners of {problem.stem} are left out. {error}")
     if not has_studies:
-        raise InputError(f"No kernel in {given} has been tuned.")
-    return texts
+        raise InputError(f"No kernel in {folder} has been tuned.")
+    return program
 
 
-def _export(state: StudyState) -> str:
+def _read_state(study: Path) -> StudyState:
+    state = StudyState()
+    with bulk_load():
+        replay(study, state, read_events(study))
+    return state
+
+
+def _winners_of(state: StudyState, source: Path) -> Winners:
+    """A study's winners, under its problem file as that is now. Errors name `source`."""
     opened = state.revision.opened
     if opened.autotuned and opened.path in changed_files(opened):
         _follow_edits(state)
-    return winners.write(state)
+    return require_captured(winners_in(winners_document(state), source), source)
 
 
 def _follow_edits(state: StudyState) -> None:

@@ -11,11 +11,10 @@ from typing import Any
 from ktui.capture import hook
 from ktui.capture.applying.comparison import Comparison, Outcome
 from ktui.capture.applying.copies import CopiedLaunch, blocks_of, tensors_of
-from ktui.capture.applying.winner_files import WinnerFiles
+from ktui.capture.applying.winner_files import WinnerFiles, received
 from ktui.capture.recording.stopwatch import is_recording_graph
 from ktui.capture.tensors import as_integers
 from ktui.core.schedule import describe
-from ktui.formats.winners_reader import load_winners
 from ktui.frontends.protocol import Frontend, Kernel, Launch, ProgramsConfig, Rule, Traits
 
 # Reports. A process that dies after TRYING was brought down by the winner.
@@ -36,10 +35,10 @@ UNKNOWN_CONFIG = "their autotuner does not say which config it ran"
 HOOK_HOLDS_TENSOR = "a config's hook changes a tensor of the program's that it was not given"
 
 
-def install(frontend: Frontend, paths: list[str], max_bytes: int) -> None:
+def install(frontend: Frontend, path: str, max_bytes: int) -> None:
     """What `ktui verify` does in each of the program's processes."""
     winners = WinnerFiles(frontend)
-    winners.add([load_winners(path) for path in paths])
+    winners.add(received(path))
     frontend.verify(winners, LaunchVerifier(frontend, max_bytes))
 
 

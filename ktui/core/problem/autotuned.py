@@ -63,6 +63,8 @@ class AutotunedKernel(Struct, frozen=True, omit_defaults=True):
     """How the program failed while it was captured."""
     compiler_options: tuple[str, ...] = OPTIONS
     """The knobs that go to the compiler, and are no arguments of the kernel."""
+    compiler: str = ""
+    """The compiler's name and version, such as "triton 3.9.0"."""
 
 
 class LoadedLaunches(Protocol):

@@ -24,6 +24,8 @@ def kernel_entries(state: StudyState, kernel: AutotunedKernel) -> dict[str, Any]
     identity = {"kernel": kernel.name, "digest": kernel.digest}
     if kernel.tuner_digest:
         identity["tuner"] = kernel.tuner_digest
+    if kernel.compiler:
+        identity["compiler"] = kernel.compiler
     return {
         "triton": identity,
         "left_to_triton": [

@@ -1,0 +1,1 @@
+"""`tuned.json`: the winners of a whole program, in one small file to commit."""
