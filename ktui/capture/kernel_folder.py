@@ -135,6 +135,7 @@ class KernelFolder:
             notes=saved.notes,
             failure=saved.failure,
             compiler=self._frontend.compiler_version(),
+            plain=saved.plain,
         )
 
     def _keys(self) -> dict[str, CapturedKey]:

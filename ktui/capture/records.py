@@ -123,6 +123,8 @@ class SavedKernel(Struct):
     """What keeps winners from some of its launches."""
     failure: str = ""
     """How the program failed."""
+    plain: bool = False
+    """The kernel has no autotuner. Each key has one config: the values at its launches."""
 
     @property
     def shapes(self) -> list[list[SavedLaunch]]:

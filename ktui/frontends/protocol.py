@@ -9,7 +9,7 @@ A *config* is the language's own object for one choice of knobs, and is opaque t
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import FunctionType
 from typing import Any, NamedTuple, Protocol
@@ -22,6 +22,9 @@ from ktui.formats.winners_reader import Check
 
 # Plain values
 
+PLAIN_PREFIX = "plain-"
+"""Starts the hash of a plain kernel's code, since an autotuner may have the same name and body."""
+
 
 class Identity(NamedTuple):
     """The hashes by which winners find their kernel again."""
@@ -30,6 +33,15 @@ class Identity(NamedTuple):
     """Of the kernel's body, with its helpers, its constants, its key and its knobs' names."""
     tuner: str
     """Of the author's configs, which tells apart several autotuners of one body."""
+
+
+class Reason(NamedTuple):
+    """Why some launches cannot be tuned."""
+
+    label: str
+    """A few words for a table, such as "loads addresses"."""
+    text: str
+    """Sentences that also say what the user can do."""
 
 
 class Traits(Struct):
@@ -66,6 +78,8 @@ class KnobUse(NamedTuple):
     is_in_grid: bool
     has_output_per_tile: bool
     """An output may have a slot for each tile of this size, as partial sums do."""
+    steps: int = 1
+    """How many values to propose on each side of the author's."""
 
 
 class Decision(NamedTuple):
@@ -91,6 +105,8 @@ class Kernel(Protocol):
     """A kernel, with the configs that its author lists for it."""
 
     configs: list[Any]
+    is_plain: bool = False
+    """It has no autotuner, and its one config holds the values of one launch."""
 
     @abstractmethod
     def function(self) -> FunctionType:
@@ -232,8 +248,12 @@ class InterceptedLaunch(Protocol):
     """The config, where the program has already chosen one."""
     authors_only: str = ""
     """A note for the user, where only the author's configs can reach launches like this one."""
-    refusal: str = ""
+    refusal: Reason | None = None
     """Why the launch cannot be saved, where the front end knows a reason."""
+    exact_signature: Hashable = None
+    """A value that only launches with this kernel, key, constants and size have."""
+    rough_signature: Hashable = None
+    """The same, for sizes within a factor of two. See `Recorder.counters`."""
 
     @abstractmethod
     def identity(self) -> Identity:
@@ -270,8 +290,22 @@ class Binary(Protocol):
 # What a front end is handed
 
 
+class CallCounter(Protocol):
+    """Counts the launches of one kind that need neither timing nor saving."""
+
+    def add(self) -> bool:
+        """Count a launch; or return False, if the launch has to go to the `Recorder`."""
+
+
 class Recorder(Protocol):
     """Counts, times and saves the launches of a program under `ktui capture`."""
+
+    @property
+    def counters(self) -> Mapping[Hashable, CallCounter]:
+        """The quick way past `record` and `count`, by the signatures that those were given.
+
+        Look a launch up by its exact signature, and only if that is missing by its rough one.
+        """
 
     @property
     def has_ended(self) -> bool:
@@ -284,8 +318,10 @@ class Recorder(Protocol):
     def record(self, intercepted: InterceptedLaunch) -> Any:
         """Make a launch, save it if it is worth saving, and return its result."""
 
-    def count(self, name: str, kind: str, why: Callable[[], str], launch: Callable[[], Any]) -> Any:
-        """Make and count a launch that cannot be tuned. `why` is asked once for each kernel."""
+    def count(
+        self, name: str, kind: str, why: Reason, launch: Callable[[], Any], signature: Hashable
+    ) -> Any:
+        """Make and count a launch that cannot be tuned."""
 
     def restart_stopwatch(self) -> None:
         """Leave what the current launch has done so far, such as autotuning, out of its time."""
@@ -311,7 +347,7 @@ class Rule(Protocol):
 class WinnerSource(Protocol):
     """The winners files that a program was given."""
 
-    def has_kernel(self, name: str) -> bool: ...
+    def has_kernel(self, name: str, is_plain: bool = False) -> bool: ...
 
     def rule_for(self, kernel: Kernel, expect_other_configs: bool = False) -> Rule | None:
         """The rule for a kernel; None, with a warning, where no file is for this very kernel.

@@ -164,14 +164,15 @@ def test_every_capture_replays_with_other_schedules(awkward):
     ]
     # By its warps.
     assert report.pop("rewritten") == ["ok", "pruned: the author's early_config_prune rules it out"]
-    assert report == {name: ["ok"] for name in ("copy", "reduce", "split", "described")}
+    assert report == {name: ["ok"] for name in ("copy", "reduce", "split", "described", "plain")}
 
 
 def test_what_cannot_be_tuned_is_listed_with_the_reason(awkward):
     untunable = {name for name, kernel in awkward.seen.items() if not kernel["problem"]}
-    assert untunable == {"plain", "addresses", "homemade"}
+    assert untunable == {"addresses", "homemade"}
     assert "Its autotuner, Homemade, does not derive" in awkward.seen["homemade"]["notes"][0]
-    assert "no @triton.autotune" in awkward.seen["plain"]["notes"][0]
+    assert awkward.seen["addresses"]["why_not"] == "loads addresses"
+    assert awkward.seen["plain"]["plain"] and not awkward.seen["moded"]["plain"]
     assert "loads addresses" in awkward.seen["addresses"]["notes"][0]
     assert awkward.seen["whole_row"]["shapes"][0]["weight"] == 2
     assert awkward.seen["moded"]["shapes"] == [{"n": 40, "dtype": "float32", "weight": 6}]

@@ -62,6 +62,8 @@ class TrustRule:
             if self._files[0].allows(schedule, fields)
         }
         file = self._file_that_tuned(fields)
+        if launch.kernel.is_plain:  # With no winner of its own key, it stays as the program has it.
+            return _from_own_key(launch, fields, file, allowed) if file else Decision([])
         if file is None:
             decision = self._from_nearest_key(launch, fields, allowed)
         else:

@@ -15,7 +15,7 @@ from ktui.core.schedule import describe
 from ktui.devices.names import torch_device_name
 from ktui.formats.files import write_whole
 from ktui.formats.winners_reader import Check, Winners
-from ktui.frontends.protocol import Decision, Frontend, Kernel, Launch, Rule
+from ktui.frontends.protocol import PLAIN_PREFIX, Decision, Frontend, Kernel, Launch, Rule
 
 # Reports to `ktui apply`, each about one kernel.
 LAUNCHED = "launched"
@@ -51,8 +51,11 @@ class WinnerFiles:
         for file in files:
             self._by_name.setdefault(kernel_name(file), []).insert(0, file)
 
-    def has_kernel(self, name: str) -> bool:
-        return name in self._by_name
+    def has_kernel(self, name: str, is_plain: bool = False) -> bool:
+        for file in self._by_name.get(name, []):
+            if file.triton.get("digest", "").startswith(PLAIN_PREFIX) == is_plain:
+                return True
+        return False
 
     def rule_for(self, kernel: Kernel, expect_other_configs: bool = False) -> Rule | None:
         name = kernel.name
@@ -63,7 +66,9 @@ class WinnerFiles:
             rule = TrustRule(name, language, files, functools.partial(self.warn, name))
             return _WatchedRule(rule, files, functools.partial(self._report_once, MISSED, name))
         if why_none != OTHER_CONFIGS or not expect_other_configs:
-            message = f"the winners of {name} are not applied: {why_none}. {language} autotunes it."
+            message = f"the winners of {name} are not applied: {why_none}."
+            if not kernel.is_plain:
+                message += f" {language} autotunes it."
             self.warn(name, message)
         return None
 

@@ -30,6 +30,8 @@ class Kind:
 
     entry: Entry
     size_bytes: int
+    is_one_size: bool
+    """All its launches have exactly the same size."""
     is_refused: bool = False
     """It cannot be saved, so it is not tried again."""
     is_busy: bool = False
@@ -81,10 +83,12 @@ class Key:
         size_class = (*rough_size, is_first_size)
         kind_id = digest_of([entry.shape, entry.constants, entry.authors_only, size_class])
         if kind_id not in self.kinds and len(self.kinds) >= MOST_KINDS:
+            is_first_size = False
             kind_id = digest_of([entry.shape, entry.authors_only])
         if kind_id not in self.kinds:
             entry.launch = kind_id
-            self.kinds[kind_id] = Kind(self._tally.add((entry.kernel, kind_id), entry), total_bytes)
+            entry = self._tally.add((entry.kernel, kind_id), entry)
+            self.kinds[kind_id] = Kind(entry, total_bytes, is_first_size)
         return self.kinds[kind_id]
 
     @property
@@ -117,11 +121,27 @@ class Key:
         looks_for_data = kind.uniform and (is_due or call <= LOOKS_FOR_DATA)
         if looks_for_data and uniform_inputs(launch, kind.uniform) != kind.uniform:
             return True
-        latest_s = self._tally.latest_seconds(kind.entry)
-        if latest_s <= COSTLIER * max(kind.saved_s, kind.slowest_s):
+        if not self._has_slowed_down(kind):
             return False
-        kind.slowest_s = latest_s
+        kind.slowest_s = self._tally.latest_seconds(kind.entry)
         return True
+
+    def next_look(self, kind: Kind) -> int | None:
+        """The number of the kind's next call that may be worth saving; None if none will be."""
+        if kind.is_refused:
+            return None
+        call = self._tally.calls(kind.entry) + 1
+        looks_for_data = kind.uniform and call <= LOOKS_FOR_DATA
+        if looks_for_data or self._has_slowed_down(kind):
+            return call
+        return kind.next_try
+
+    def _has_slowed_down(self, kind: Kind) -> bool:
+        """Whether the kind's latest timed call took far longer than its saved one."""
+        if kind.saved_s is None:
+            return False
+        latest_s = self._tally.latest_seconds(kind.entry)
+        return latest_s > COSTLIER * max(kind.saved_s, kind.slowest_s)
 
     def _has_place_for(self, kind: Kind) -> bool:
         """Whether there is a free place, or the kind outweighs the cheapest, or is the largest."""

@@ -1,4 +1,4 @@
-"""Saving one launch of an autotuned kernel: its tensors, its other arguments and its functions."""
+"""Saving one launch of a kernel: its tensors, its other arguments and its functions."""
 
 import contextlib
 import math
@@ -8,6 +8,7 @@ from typing import Any
 
 from ktui.bench.loading.user_code import is_users
 from ktui.capture.recording.memory import Accesses, live_blocks
+from ktui.capture.recording.refusal import Refusal
 from ktui.capture.recording.store import Store
 from ktui.capture.records import SavedKernel, SavedLaunch
 from ktui.capture.source.pickling import LaunchPickler
@@ -33,15 +34,17 @@ class LaunchRecording:
         self._id = launch_id
         definition = locate(launch.kernel.function())
         if not definition:
-            raise InputError(
-                "Python has no source for it, as after `python -c`. Put the program in a file."
+            raise Refusal(
+                "has no source",
+                "Python has no source for it, as after `python -c`. Put the program in a file.",
             )
         self._mentioned = set(loaded_names(bare(definition.node)))
         """The names that the kernel's body uses."""
         self._traits = frontend.traits(launch.kernel)
         if self._traits.follows_addresses:
-            raise InputError(
-                "It loads addresses from a tensor, and those mean nothing outside the program."
+            raise Refusal(
+                "loads addresses",
+                "It loads addresses from a tensor, and those mean nothing outside the program.",
             )
         self._tensors: dict[str, Any] = {}
         self._parameters: dict[str, str] = {}
@@ -51,7 +54,9 @@ class LaunchRecording:
                 self._tensors[name] = tensor
                 self._parameters[name] = parameter
         if not self._tensors:
-            raise InputError("It takes no PyTorch tensor, and ktui can save no other kind.")
+            raise Refusal(
+                "takes no tensor", "It takes no PyTorch tensor, and ktui can save no other kind."
+            )
         self._pickler = self._pickle()
         self._attributes = self._attributes_read()
         self._blocks = live_blocks(self._tensors)
@@ -107,6 +112,7 @@ class LaunchRecording:
             import_path=[each for each in folders if is_users(each) and os.path.isdir(each)],
             environment=self._frontend.environment(),
             frontend=self._frontend.library,
+            plain=kernel.is_plain,
             tuner_digest=self._frontend.identify(kernel).tuner,
         )
 

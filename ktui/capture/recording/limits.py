@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 
 from ktui.capture.recording.kinds import COSTLIER, Key, Kind
-from ktui.core.errors import InputError
+from ktui.capture.recording.refusal import Refusal
+from ktui.frontends.protocol import Reason
 
 
-class OverLimit(InputError):
+class OverLimit(Refusal):
     """A launch does not fit. Unlike other refusals, this one may not hold for a later launch."""
 
 
@@ -14,13 +15,15 @@ class Limits:
     def __init__(self, max_bytes: int, max_shapes: int) -> None:
         self._max_bytes = max_bytes
         self._max_shapes = max_shapes
-        self.too_many = (
+        self.too_many = Reason(
+            "over --max-shapes",
             f"It has more than {max_shapes:,} shapes, and the costliest are kept. Raise "
-            "--max-shapes."
+            "--max-shapes.",
         )
-        self.too_large = (
+        self.too_large = Reason(
+            "over --max-size",
             f"Its inputs and outputs would take the capture past {max_bytes / 2**20:,.6g} MiB. "
-            "Raise --max-size, or save fewer kernels with --kernel."
+            "Raise --max-size, or save fewer kernels with --kernel.",
         )
 
     def displaced_by_key(self, key: Key, kernels_keys: Iterable[Key]) -> list[Kind]:
@@ -33,7 +36,7 @@ class Limits:
             return []
         cheapest = min(saved_keys, key=lambda other: other.total_seconds)
         if key.total_seconds <= COSTLIER * cheapest.total_seconds:
-            raise OverLimit(self.too_many)
+            raise OverLimit(*self.too_many)
         return cheapest.saved
 
     def displaced_by_size(
@@ -58,4 +61,4 @@ class Limits:
                 excess -= other.size_bytes
                 if excess <= 0:
                     return dropped
-        raise OverLimit(self.too_large)
+        raise OverLimit(*self.too_large)

@@ -5,7 +5,7 @@ Whatever goes wrong here, the launch goes ahead.
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,20 +13,27 @@ from ktui.capture import hook
 from ktui.capture.recording.kinds import MOST_SAVED, Key, Kind, uniform_inputs
 from ktui.capture.recording.launch import LaunchRecording
 from ktui.capture.recording.limits import Limits, OverLimit
+from ktui.capture.recording.refusal import Refusal, reason_for
 from ktui.capture.recording.stopwatch import Stopwatch, is_recording_graph
 from ktui.capture.recording.store import Store
-from ktui.capture.recording.tally import Entry, Tally
-from ktui.core.errors import InputError
+from ktui.capture.recording.tally import AUTOTUNED, PLAIN, CallCounter, Entry, Tally
 from ktui.core.schedule import shape_key
 from ktui.frontends.digest import digest_of
-from ktui.frontends.protocol import Frontend, InterceptedLaunch
+from ktui.frontends.protocol import Frontend, InterceptedLaunch, Reason
 
 MOST_KEYS = 10_000
 """How many keys of one kernel are counted apart. The costliest of them are saved."""
 CANNOT_WRITE = "cannot write"
 """A report, with the operating system's reason."""
-UNFINISHED = "Its launch raised an error, or the program ended during it."
-IN_GRAPH = "It was launched only inside a CUDA graph. Run the program without graphs."
+MOST_COUNTERS = 20_000
+"""Past this many, signatures are forgotten, so that sizes which never repeat leak no memory."""
+UNFINISHED = Reason(
+    "its launch failed", "Its launch raised an error, or the program ended during it."
+)
+IN_GRAPH = Reason(
+    "only in a CUDA graph",
+    "It was launched only inside a CUDA graph. Run the program without graphs.",
+)
 
 
 def install(
@@ -45,6 +52,15 @@ class _Saving(NamedTuple):
     kind: Kind
     uniform: set[str]
     """Its inputs that hold one value throughout."""
+
+
+class _Plan(NamedTuple):
+    """How a launch is counted, and whether it is saved."""
+
+    entry: Entry
+    key: Key | None = None
+    kind: Kind | None = None
+    saving: _Saving | None = None
 
 
 class _Current(threading.local):
@@ -73,6 +89,7 @@ class LaunchRecorder:
         self._lock = threading.RLock()
         self._keys: dict[str, dict[str, Key]] = {}
         """By the id of the kernel, and then by shape."""
+        self.counters: dict[Hashable, CallCounter] = {}
         self._tally = Tally(self._store.folder, _report_unwritten)
 
     # The `Recorder` protocol
@@ -93,23 +110,20 @@ class LaunchRecorder:
         if self._current.saving:
             self._current.saving.recording.remember_inputs()
 
-    def count(self, name: str, kind: str, why: Callable[[], str], launch: Callable[[], Any]) -> Any:
+    def count(
+        self, name: str, kind: str, why: Reason, launch: Callable[[], Any], signature: Hashable
+    ) -> Any:
         with self._lock:
-            entry = self._tally.get((kind, name))
-            if entry is None:
-                entry = self._tally.add((kind, name), Entry(name, kind, left_out=why()))
+            entry = self._tally.add((kind, name, why.label), Entry(name, kind, left_out=why))
         result, _ = self._run_counted(entry, launch)
+        with self._lock:
+            self._offer_counter(signature, entry)
         return result
 
     def record(self, intercepted: InterceptedLaunch) -> Any:
         self._current.is_inside = True
         with self._lock:
-            try:
-                entry, saving = self._before_launch(intercepted)
-            except Exception as error:
-                name = intercepted.launch.kernel.name
-                entry = self._tally.add((name, str(error)), Entry(name, left_out=_why(error)))
-                saving = None
+            entry, key, kind, saving = self._before_launch(intercepted)
         self._current.saving = saving
         try:
             result, seconds = self._run_counted(entry, intercepted.proceed)
@@ -117,40 +131,63 @@ class LaunchRecorder:
                 ran = intercepted.config_that_ran() or saving.key.config
                 with self._lock:
                     self._save(saving, ran, seconds)
-            return result
         finally:
             if saving:
                 saving.kind.is_busy = False
+        with self._lock:
+            if key and kind and kind.is_one_size:
+                self._offer_counter(intercepted.exact_signature, entry, key.next_look(kind))
+            elif key and kind:
+                self._offer_counter(intercepted.rough_signature, entry, key.next_look(kind))
+        return result
+
+    def _offer_counter(self, signature: Hashable, entry: Entry, due: int | None = None) -> None:
+        """Let the front end count launches with this signature itself, up to the call `due`."""
+        if signature is None:
+            return
+        if len(self.counters) >= MOST_COUNTERS:
+            self.counters.clear()
+        self.counters[signature] = self._tally.counter(entry, due)
 
     # Before a launch
 
-    def _before_launch(self, intercepted: InterceptedLaunch) -> tuple[Entry, _Saving | None]:
+    def _before_launch(self, intercepted: InterceptedLaunch) -> _Plan:
         """Find the entry that counts a launch, and copy its inputs if it is worth saving."""
+        kernel = intercepted.launch.kernel
+        entry = Entry(kernel.name, PLAIN if kernel.is_plain else AUTOTUNED)
+        try:
+            return self._plan(intercepted, entry)
+        except Exception as error:
+            failed = Entry(entry.name, entry.kind, left_out=reason_for(error))
+            return _Plan(self._tally.add((entry.name, str(error)), failed))
+
+    def _plan(self, intercepted: InterceptedLaunch, entry: Entry) -> _Plan:
+        """`entry` is filled in, and counts the launch if that is the first of its kind."""
         launch = intercepted.launch
-        name = launch.kernel.name
-        kernel_id = digest_of(intercepted.identity())
+        entry.kernel = digest_of(intercepted.identity())
         shape = shape_key(launch.fields())
-        keys = self._keys.setdefault(kernel_id, {})
+        keys = self._keys.setdefault(entry.kernel, {})
         if shape not in keys and len(keys) >= MOST_KEYS:
-            rest = Entry(name, kernel=kernel_id, left_out=self._limits.too_many)
-            return self._tally.add(kernel_id, rest), None
+            entry.left_out = self._limits.too_many
+            return _Plan(self._tally.add(entry.kernel, entry))
         key = keys.setdefault(shape, Key(self._tally))
         if key.config is None:
             key.config = launch.first_that_fits()
         config = intercepted.config or key.config
-        entry = Entry(name, kernel=kernel_id, shape=shape, authors_only=intercepted.authors_only)
+        entry.shape = shape
+        entry.authors_only = intercepted.authors_only
         kind = key.kind_of(launch, config, entry)
 
         if is_recording_graph(self._frontend):
             if kind.saved_s is None and not kind.entry.left_out:
                 self._note(kind, IN_GRAPH)
-            return kind.entry, None
+            return _Plan(kind.entry, key, kind)
         is_worth_saving = key.is_worth_saving(kind, launch)
         if is_worth_saving or self._tally.will_time(kind.entry):
             launch.fits(config)  # So that its compiling is not timed.
         if not is_worth_saving or self._is_saved_by_another_process(kind):
-            return kind.entry, None
-        return kind.entry, self._begin_saving(intercepted, key, kind)
+            return _Plan(kind.entry, key, kind)
+        return _Plan(kind.entry, key, kind, self._begin_saving(intercepted, key, kind))
 
     def _is_saved_by_another_process(self, kind: Kind) -> bool:
         return kind.saved_s is None and self._store.has(kind.entry.kernel, kind.entry.launch)
@@ -162,7 +199,7 @@ class LaunchRecorder:
             uniform = uniform_inputs(intercepted.launch, recording.inputs)
         except Exception as error:
             kind.is_refused = not isinstance(error, OverLimit)
-            self._note(kind, _why(error))
+            self._note(kind, reason_for(error))
             return None
         kind.is_busy = True
         self._note(kind, UNFINISHED)
@@ -174,9 +211,9 @@ class LaunchRecorder:
         """Nothing is dropped to make room before it is certain that the launch can be saved."""
         entry = kind.entry
         if self._wanted and entry.name not in self._wanted:
-            raise InputError("--kernel does not name it.")
+            raise Refusal("not named by --kernel", "--kernel does not name it.")
         if intercepted.refusal:
-            raise InputError(intercepted.refusal)
+            raise Refusal(*intercepted.refusal)
         for_shape = self._limits.displaced_by_key(key, self._keys[entry.kernel].values())
         recording = LaunchRecording(self._frontend, intercepted.launch, entry.launch)
         total_bytes = self._store.used_bytes() + recording.size_bytes
@@ -187,7 +224,7 @@ class LaunchRecorder:
         recording.remember_inputs()
         return recording
 
-    def _give_up(self, dropped: Sequence[Kind], why: str) -> None:
+    def _give_up(self, dropped: Sequence[Kind], why: Reason) -> None:
         if not dropped:
             return
         with self._store.changing():
@@ -230,29 +267,22 @@ class LaunchRecorder:
                     kind.uniform = saving.uniform
                     self._remove(saving.key.saved[:-MOST_SAVED])
             kind.entry.uniform = len(kind.uniform)
-            self._note(kind, "")
+            self._note(kind, None)
         except Exception as error:
             if isinstance(error, OSError):
                 _report_unwritten(error)
             kind.is_refused = True
-            self._note(kind, _why(error))
+            self._note(kind, reason_for(error))
 
     def _remove(self, dropped: Sequence[Kind]) -> None:
         for kind in dropped:
             self._store.remove(kind.entry.kernel, kind.entry.launch)
             kind.saved_s = None
 
-    def _note(self, kind: Kind, why_left_out: str) -> None:
+    def _note(self, kind: Kind, why_left_out: Reason | None) -> None:
         kind.entry.left_out = why_left_out
         self._tally.update(kind.entry)
 
 
 def _report_unwritten(error: OSError) -> None:
     hook.report(CANNOT_WRITE, errno=error.errno, reason=error.strerror or str(error))
-
-
-def _why(error: Exception) -> str:
-    """Why a launch is left out, as a sentence for the user."""
-    if isinstance(error, InputError):
-        return str(error)
-    return f"Saving it failed ({type(error).__name__}: {error})."

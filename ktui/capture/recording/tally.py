@@ -1,5 +1,6 @@
 """Counting and timing launches in files that are always current, as a signal may end a program."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -11,8 +12,10 @@ import numpy as np
 from msgspec import Struct
 
 from ktui.formats.privacy import private_opener
+from ktui.frontends.protocol import Reason
 
 AUTOTUNED = "autotuned"
+PLAIN = "jit"
 MORE_ROWS = 1024
 COUNTERS = np.dtype([("calls", "f8"), ("first_s", "f8"), ("timed", "f8"), ("later_s", "f8")])
 """An entry's calls and the time of its first; and of the later ones, how many were timed and
@@ -22,13 +25,13 @@ ALL_TIMED_BITS = 3
 
 
 class Entry(Struct):
-    """One kind of launch of an autotuned kernel, or all launches of another kernel."""
+    """One kind of launch of a tunable kernel, or all launches of another kernel."""
 
     name: str
     kind: str = AUTOTUNED
-    """Or else the front end's word for a kernel that cannot be tuned, such as "jit"."""
+    """Or `PLAIN`, or the front end's word for another kind of kernel, such as "torch.compile"."""
     kernel: str = ""
-    """The id of an autotuned kernel in the store."""
+    """The id of a tunable kernel in the store."""
     shape: str = ""
     constants: str = ""
     """A hash of its constants."""
@@ -40,11 +43,30 @@ class Entry(Struct):
     """The id of its launch in the store."""
     uniform: int = 0
     """How many inputs of the saved launch hold one value throughout."""
-    left_out: str = ""
+    left_out: Reason | None = None
     """Why it could not be saved."""
     row: int = 0
     calls: int = 0
     seconds: float = 0.0
+
+
+class CallCounter:
+    """Adds to an entry's calls in mapped memory, until a call is due for a closer look."""
+
+    __slots__ = ("_calls", "_due")
+
+    def __init__(self, calls: "memoryview[Any]", due: int) -> None:
+        """`calls` has one item, the count. `due` is the number of the first call not to count."""
+        self._calls = calls
+        self._due = due
+
+    def add(self) -> bool:
+        # This needs no lock: Python switches threads only at calls and loops.
+        call = self._calls[0] + 1
+        if call >= self._due:
+            return False
+        self._calls[0] = call
+        return True
 
 
 class Tally:
@@ -112,6 +134,14 @@ class Tally:
         call = self.calls(entry) + 1
         return call % _gap(call) == 0
 
+    def counter(self, entry: Entry, due: int | None = None) -> CallCounter:
+        """A counter for the entry's calls before the next timed one, and before the call `due`."""
+        call = self.calls(entry) + 1
+        gap = _gap(call)
+        next_timed = math.ceil(call / gap) * gap
+        calls = self._rows["calls"][entry.row : entry.row + 1]
+        return CallCounter(calls.data, min(next_timed, due or next_timed))
+
     def count(self, entry: Entry) -> int:
         """Count a call, and return its number."""
         self._rows[entry.row]["calls"] += 1
@@ -145,8 +175,8 @@ def _total_seconds(entry: Entry, row: Any) -> float:
     """An estimate of the time of all an entry's calls."""
     if row["timed"]:
         return float(row["later_s"] / row["timed"] * row["calls"])
-    if entry.kind != AUTOTUNED:
-        return 0.0  # The first launch of such a kernel includes its compiling.
+    if not entry.kernel:
+        return 0.0  # The first launch of a kernel that is only counted includes its compiling.
     return float(row["first_s"] * row["calls"])
 
 

@@ -7,17 +7,21 @@ from pathlib import Path
 from msgspec import Struct
 
 from ktui.capture.recording.store import Store
-from ktui.capture.recording.tally import Entry, read_entries
+from ktui.capture.recording.tally import PLAIN, Entry, read_entries
 from ktui.capture.records import SavedKernel, SavedLaunch
 from ktui.capture.writing.problem_files import ProblemFiles
 from ktui.capture.writing.selection import MOST_CONSTANTS, SavedKind, select
 from ktui.core.formatting import counted
 from ktui.core.schedule import Fields
+from ktui.frontends.protocol import Reason
 
-NO_OUTPUT = "It writes to none of its tensors, so no schedule could be checked."
-MORE_CONSTANTS = (
+NO_OUTPUT = Reason(
+    "has no output", "It writes to none of its tensors, so no schedule could be checked."
+)
+MORE_CONSTANTS = Reason(
+    "too many constants",
     f"One key has more than {MOST_CONSTANTS} sets of constants. The {MOST_CONSTANTS} costliest "
-    "are kept."
+    "are kept.",
 )
 
 
@@ -33,6 +37,10 @@ class Seen(Struct):
     """Its problem file; None if it is not tunable."""
     shapes: list[Fields] = []
     notes: list[str] = []
+    plain: bool = False
+    """The program launches it with no autotuner."""
+    why_not: str = ""
+    """A few words on why it is not tunable, such as "loads addresses". `notes` say more."""
 
 
 def write_problems(store: Store, folder: Path, failure: str = "") -> list[Seen]:
@@ -52,7 +60,8 @@ def write_problems(store: Store, folder: Path, failure: str = "") -> list[Seen]:
         calls = sum(entry.calls for entry in entries)
         share = sum(entry.seconds for entry in entries) / total_s
         launches = _selected_launches(store, entries)
-        seen = Seen(name, kind, calls, share, notes=_omissions(entries, launches))
+        seen = Seen(name, kind, calls, share, plain=kind == PLAIN)
+        _note_omissions(seen, entries, launches)
         all_seen.append(seen)
         if launches:
             kernel = store.kernel(kernel_id)
@@ -99,13 +108,23 @@ def _saved_kinds(store: Store, entries: Sequence[Entry]) -> list[SavedKind]:
     return saved
 
 
-def _omissions(entries: Sequence[Entry], launches: Sequence[SavedLaunch]) -> list[str]:
-    """Why calls are not in the capture. A saved launch covers all with its key and constants."""
+def _note_omissions(seen: Seen, entries: Sequence[Entry], launches: Sequence[SavedLaunch]) -> None:
+    """Fill in why some or all of a kernel's calls are not in the capture."""
+    for why, calls in _omitted_calls(entries, launches).most_common():
+        if launches:
+            seen.notes.append(f"Left out, with {counted(calls, 'call')}: {why.text}")
+        else:
+            seen.notes.append(why.text)
+            seen.why_not = seen.why_not or why.label
+
+
+def _omitted_calls(entries: Sequence[Entry], launches: Sequence[SavedLaunch]) -> Counter[Reason]:
+    """The calls that are left out, by reason. A saved launch covers its key and constants."""
     chosen_ids = {launch.id for launch in launches}
     chosen = [entry for entry in entries if entry.launch in chosen_ids]
     shapes = {entry.shape for entry in chosen}
     constants = {(entry.shape, entry.constants) for entry in chosen}
-    calls: Counter[str] = Counter()
+    calls: Counter[Reason] = Counter()
     for entry in entries:
         if entry.launch in chosen_ids:
             continue
@@ -115,6 +134,4 @@ def _omissions(entries: Sequence[Entry], launches: Sequence[SavedLaunch]) -> lis
             calls[NO_OUTPUT] += entry.calls
         elif (entry.shape, entry.constants) not in constants:
             calls[MORE_CONSTANTS] += entry.calls
-    if not launches:
-        return list(calls)
-    return [f"Left out, with {counted(count, 'call')}: {why}" for why, count in calls.items()]
+    return calls

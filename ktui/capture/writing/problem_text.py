@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ktui.capture.records import SavedKernel
 from ktui.capture.tolerances import problem_rtol
-from ktui.capture.writing.space import space_of
+from ktui.capture.writing.space import rules_of, space_of
 from ktui.core.formatting import counted, listing
 from ktui.frontends import frontend_for
 
@@ -23,6 +23,7 @@ def problem_text(kernel: SavedKernel, inputs: str, share: float) -> str:
         '    kernel=ktui.Python(kernel, framework="torch"),',
         "    args=kernel.args,",
         *_space(kernel),
+        *_rules(kernel),
         *_known_configs(kernel),
         *_shapes(kernel),
         *_tolerance(kernel),
@@ -63,6 +64,12 @@ def _space(kernel: SavedKernel) -> Iterator[str]:
     yield "    },"
 
 
+def _rules(kernel: SavedKernel) -> Iterator[str]:
+    rules = rules_of(kernel)
+    if rules:
+        yield f"    rules={_literal(rules)},  # The source seems to allow no other tiles."
+
+
 def _known_configs(kernel: SavedKernel) -> Iterator[str]:
     configs = kernel.configs
     if len(configs) > MOST_LISTED:
@@ -79,7 +86,8 @@ def _known_configs(kernel: SavedKernel) -> Iterator[str]:
 
 
 def _shapes(kernel: SavedKernel) -> Iterator[str]:
-    yield "    shapes=[  # The autotuning keys, weighted by their calls."
+    keys = "launches' constexprs, types and rough sizes" if kernel.plain else "autotuning keys"
+    yield f"    shapes=[  # The {keys}, weighted by their calls."
     for shape, launches in zip(kernel.weighted_shapes, kernel.shapes, strict=True):
         line = f"        {_literal(shape)},"
         if len(launches) > 1:

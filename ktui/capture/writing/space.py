@@ -4,9 +4,13 @@ from typing import NamedTuple
 
 from ktui.capture.records import SavedKernel
 from ktui.core.formatting import listing
+from ktui.core.problem.autotuned import FREE_OPTIONS, given_field
 from ktui.core.schedule import Value
 from ktui.frontends import frontend_for
 from ktui.frontends.protocol import KnobUse
+
+PLAIN_STEPS = 2
+"""How many values are tried on each side of a plain launch's own, which nothing has tuned."""
 
 
 class KnobValues(NamedTuple):
@@ -20,11 +24,29 @@ def space_of(kernel: SavedKernel) -> dict[str, KnobValues]:
     space = {}
     for knob in configs[0]:
         authors = list(dict.fromkeys(config[knob] for config in configs))
-        added = [value for value in _proposals(kernel, knob, authors) if value not in authors]
+        added = sorted(set(_proposals(kernel, knob, authors)).difference(authors))
         # Numbers first, since they cannot be compared with text.
         values = sorted([*authors, *added], key=lambda value: (isinstance(value, str), value))
         space[knob] = KnobValues(values, added)
     return space
+
+
+def rules_of(kernel: SavedKernel) -> list[str]:
+    """Rules that keep each key of a plain kernel from the tile sizes that only suit its others."""
+    if not kernel.plain:
+        return []
+    rules = []
+    for knob in kernel.configs[0]:
+        authors = list(dict.fromkeys(config[knob] for config in kernel.configs))
+        if knob in FREE_OPTIONS or len(authors) == 1:
+            continue
+        largest = max(map(int, authors))
+        nearby = _proposals(kernel, knob, [largest])
+        if all(value < largest for value in nearby):
+            rules.append(f"{knob} <= {given_field(knob)}")
+        if not nearby:
+            rules.append(f"{knob} >= {given_field(knob)}")
+    return rules
 
 
 def _proposals(kernel: SavedKernel, knob: str, authors: list[Value]) -> list[int]:
@@ -34,13 +56,21 @@ def _proposals(kernel: SavedKernel, knob: str, authors: list[Value]) -> list[int
         return []
     if all(launches[0].authors_only for launches in kernel.shapes):
         return []
+    frontend = frontend_for(kernel.frontend)
     use = KnobUse(
         name=knob,
         values=numbers,
         is_in_grid=knob in kernel.in_grid,
         has_output_per_tile=bool(_per_tile_outputs(kernel, knob)),
     )
-    return frontend_for(kernel.frontend).propose(use, kernel.traits)
+    if not kernel.plain:
+        return frontend.propose(use, kernel.traits)
+    proposals = []
+    for number in numbers:  # Each is the only value of some key.
+        proposals += frontend.propose(
+            use._replace(values=[number], steps=PLAIN_STEPS), kernel.traits
+        )
+    return proposals
 
 
 def offered_values(kernel: SavedKernel) -> dict[str, list[Value]]:

@@ -16,6 +16,11 @@ FREE_OPTIONS = ("num_warps", "num_stages", "maxnreg")
 """Those of them that change only how the compiler carries out the same program."""
 
 
+def given_field(knob: str) -> str:
+    """The field of a plain launch's key that holds the program's own value for a knob."""
+    return f"given_{knob}"
+
+
 class CapturedKey(Struct, frozen=True, omit_defaults=True):
     """One autotuning key."""
 
@@ -65,6 +70,8 @@ class AutotunedKernel(Struct, frozen=True, omit_defaults=True):
     """The knobs that go to the compiler, and are no arguments of the kernel."""
     compiler: str = ""
     """The compiler's name and version, such as "triton 3.9.0"."""
+    plain: bool = False
+    """The kernel has no autotuner. Each key has one config: the values at its launches."""
 
 
 class LoadedLaunches(Protocol):

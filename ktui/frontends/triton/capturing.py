@@ -1,39 +1,46 @@
 """Passing a program's Triton launches to the recorder of `ktui capture`."""
 
 import contextlib
+import copy
 import functools
 import sys
+import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 from ktui.frontends.imports import when_imported
-from ktui.frontends.protocol import Identity, InterceptedLaunch, Recorder
+from ktui.frontends.protocol import Identity, InterceptedLaunch, Reason, Recorder
 from ktui.frontends.triton import intercept
 from ktui.frontends.triton.configs import config_values
 from ktui.frontends.triton.intercept import Args, Keywords, Run
-from ktui.frontends.triton.internals import INTERPRETER, api
+from ktui.frontends.triton.internals import python_function
 from ktui.frontends.triton.kernel import Autotuned
 from ktui.frontends.triton.launch import TritonLaunch
+from ktui.frontends.triton.plain import PlainKernel, PlainLaunch, takes_any_number_of_arguments
+from ktui.frontends.triton.signatures import Signatures, Sizes
 
 # Why launches cannot be tuned.
-NO_AUTOTUNE = (
-    "It has no @triton.autotune, so its caller sets the tile sizes and the grid. Add the "
-    "decorator, with one config and a grid function, or write a ktui.Python problem."
-)
 FOREIGN_TUNER = (
     "Its autotuner, {}, does not derive from Triton's. Give its configs to @triton.autotune "
     "instead."
 )
-FROM_INDUCTOR = (
+FROM_INDUCTOR = Reason(
+    "from torch.compile",
     "torch.compile generates or launches it. Tune it with mode='max-autotune'; or, for a "
-    "kernel of your own, capture with TORCHDYNAMO_DISABLE=1."
+    "kernel of your own, capture with TORCHDYNAMO_DISABLE=1.",
 )
-FIXED_GRID = (
+FIXED_GRID = Reason(
+    "goes past its autotuner",
     "They go past its autotuner with a grid that is fixed for one config, so no other can be "
-    "tried on them."
+    "tried on them.",
 )
+TRACED_PLAIN = Reason(
+    "traced by PyTorch",
+    "PyTorch traces its launches, and those keep the values that the program gives them.",
+)
+ANY_ARGUMENTS = Reason("takes *args", "It takes *args, and ktui saves only named arguments.")
 
 # Why launches can get only the author's configs.
 TRACED = "PyTorch traces some launches of {name}, so those keys can get only the author's configs."
@@ -74,24 +81,55 @@ class _Intercepted(InterceptedLaunch):
         return self.config or getattr(self.tuner, "best_config", None)
 
 
+@dataclass
+class _InterceptedPlain(InterceptedLaunch):
+    launch: PlainLaunch
+    make_launch: Callable[[], Any]
+
+    def identity(self) -> Identity:
+        return self.launch.kernel.identity()
+
+    def proceed(self) -> Any:
+        return self.make_launch()
+
+
+class _Launcher:
+    """The signatures of the launches of one autotuner, or of one `@triton.jit` function."""
+
+    def __init__(self, kernel: Autotuned, configs: Any = None) -> None:
+        self.exact = Signatures(kernel, Sizes.EXACT)
+        self.rough = Signatures(kernel, Sizes.ROUGH)
+        self.configs = copy.copy(configs)
+        """An autotuner's configs. If the program replaces them, it has another kernel."""
+
+
+class _Thread(threading.local):
+    is_in_counted_launch = False
+    """This thread is in an autotuner's launch, which was counted without the recorder."""
+
+
 class Capturer:
-    """Steps into every way to launch a Triton kernel. Whatever goes wrong, the launch is made."""
+    """Steps into every way to launch a Triton kernel. Whatever goes wrong, the launch is made.
+
+    Most launches only add to one of the recorder's counters. That path must stay quick:
+    `benchmarks.triton.capture` measures it.
+    """
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._tuners: dict[int, weakref.WeakSet[Any]] = {}
         """By the id of a `@triton.jit` function, its autotuners."""
+        self._launchers: dict[int, _Launcher] = {}
+        """By the id of each autotuner and function that has been launched."""
+        self._traced = intercept.traced_kernel_ids()
+        self._thread = _Thread()
 
     def install(self) -> None:
         intercept.around_autotuned_launches(self._on_autotuned_launch)
         intercept.on_new_tuner(self._adopt)
         intercept.time_nothing_in_interpreter(self._recorder.restart_stopwatch)
-        intercept.around_launches(api().JITFunction, self._on_jit_launch)
-        when_imported(INTERPRETER, self._step_into_interpreter)
+        intercept.around_jit_launches(self._on_jit_launch)
         when_imported(intercept.INDUCTOR, self._step_into_inductor)
-
-    def _step_into_interpreter(self) -> None:
-        intercept.around_launches(sys.modules[INTERPRETER].InterpretedFunction, self._on_jit_launch)
 
     def _step_into_inductor(self) -> None:
         launcher_class = getattr(sys.modules[intercept.INDUCTOR], "CachingAutotuner", None)
@@ -103,23 +141,65 @@ class Capturer:
             jit = Autotuned.of(tuner).jit
             self._tuners.setdefault(id(jit), weakref.WeakSet()).add(tuner)
 
+    # Counting launches quickly
+
+    def _add_launcher(self, owner: Any, launcher: _Launcher) -> _Launcher:
+        if id(owner) not in self._launchers:
+            weakref.finalize(owner, self._launchers.pop, id(owner), None)
+        self._launchers[id(owner)] = launcher
+        return launcher
+
+    def _count_quickly(self, owner: Any, launcher: _Launcher, args: Args, kwargs: Keywords) -> bool:
+        """Count a launch and return True, unless the recorder has to see it."""
+        if id(owner) in self._traced and intercept.is_traced_launch():
+            return False
+        counters = self._recorder.counters
+        try:
+            counter = counters.get(launcher.exact.of(args, kwargs))
+            if counter is None:
+                counter = counters.get(launcher.rough.of(args, kwargs))
+        except Exception:  # An argument is of a kind that has no signature.
+            return False
+        return counter is not None and counter.add()
+
+    # Autotuners
+
     def _on_autotuned_launch(self, run: Run, tuner: Any, args: Args, kwargs: Keywords) -> Any:
-        launch = TritonLaunch(Autotuned.of(tuner), args, kwargs)
-
-        def make_launch() -> Any:
-            # A subclass that tunes in its own way might store the first fit as its best.
-            if intercept.is_tritons_run(run):
-                self._skip_autotuning(tuner, launch)
-            return run(tuner, *args, **kwargs)
-
-        if self._recorder.has_ended:
+        thread = self._thread
+        if thread.is_in_counted_launch:
             return run(tuner, *args, **kwargs)
         if self._recorder.is_inside_launch:
-            return make_launch()
+            return self._launch_untuned(run, tuner, args, kwargs)
+        launcher = self._launchers.get(id(tuner))
+        if launcher is None or launcher.configs != tuner.configs:
+            launcher = self._add_launcher(tuner, _Launcher(Autotuned.of(tuner), tuner.configs))
+        if not self._count_quickly(tuner, launcher, args, kwargs):
+            return self._record_autotuned(launcher, run, tuner, args, kwargs)
+        thread.is_in_counted_launch = True
+        try:
+            return run(tuner, *args, **kwargs)
+        finally:
+            thread.is_in_counted_launch = False
+
+    def _record_autotuned(
+        self, launcher: _Launcher, run: Run, tuner: Any, args: Args, kwargs: Keywords
+    ) -> Any:
+        if self._recorder.has_ended:
+            return run(tuner, *args, **kwargs)
+        launch = TritonLaunch(Autotuned.of(tuner), args, kwargs)
+        make_launch = functools.partial(self._launch_untuned, run, tuner, args, kwargs)
         intercepted = _Intercepted(tuner, launch, make_launch)
         if intercept.is_traced_launch():
             intercepted.authors_only = TRACED.format(name=launch.kernel.name)
+        else:
+            _sign(intercepted, launcher, args, kwargs)
         return self._recorder.record(intercepted)
+
+    def _launch_untuned(self, run: Run, tuner: Any, args: Args, kwargs: Keywords) -> Any:
+        # A subclass that tunes in its own way might store the first fit as its best.
+        if intercept.is_tritons_run(run):
+            self._skip_autotuning(tuner, TritonLaunch(Autotuned.of(tuner), args, kwargs))
+        return run(tuner, *args, **kwargs)
 
     def _skip_autotuning(self, tuner: Any, launch: TritonLaunch) -> None:
         """Give a new key the first config that fits, in place of Triton's timing them all."""
@@ -133,30 +213,79 @@ class Capturer:
                 self._recorder.reread_inputs()
             self._recorder.restart_stopwatch()
 
+    # Launches with no autotuner
+
     def _on_jit_launch(self, run: Run, jit: Any, args: Args, kwargs: Keywords) -> Any:
+        if self._thread.is_in_counted_launch or self._recorder.is_inside_launch:
+            return run(jit, *args, **kwargs)
+        launcher = self._launchers.get(id(jit))
+        if launcher is None:
+            launcher = self._add_launcher(jit, _Launcher(PlainKernel.around(jit)))
+        if self._count_quickly(jit, launcher, args, kwargs) or self._recorder.has_ended:
+            return run(jit, *args, **kwargs)
+
         make_launch = functools.partial(run, jit, *args, **kwargs)
-        if self._recorder.is_inside_launch or self._recorder.has_ended:
-            return make_launch()
+        found = self._read_jit_launch(jit, args, kwargs, make_launch)
+        if isinstance(found, Reason):
+            signature = None
+            if found is not TRACED_PLAIN:
+                signature = _signature(launcher.rough, args, kwargs)
+            name = python_function(jit).__name__
+            return self._recorder.count(name, "jit", found, make_launch, signature)
+        _sign(found, launcher, args, kwargs)
+        return self._recorder.record(found)
+
+    def _read_jit_launch(
+        self, jit: Any, args: Args, kwargs: Keywords, make_launch: Callable[[], Any]
+    ) -> InterceptedLaunch | Reason:
+        """A launch as its autotuner's or as a plain one; or the reason why it is neither."""
         for tuner in list(self._tuners.get(id(jit), ())):
-            intercepted = None
             # An argument may not be comparable with a config's value.
             with contextlib.suppress(Exception):
-                intercepted = _as_bypass(tuner, jit, args, kwargs, make_launch)
-            if intercepted:
-                return self._recorder.record(intercepted)
-        return self._recorder.count(jit.fn.__name__, "jit", _why_jit_is_not_tunable, make_launch)
+                bypass = _as_bypass(tuner, jit, args, kwargs, make_launch)
+                if bypass:
+                    return bypass
+        foreign = intercept.foreign_tuner()
+        if foreign:
+            return Reason("has its own autotuner", FOREIGN_TUNER.format(foreign))
+        if intercept.is_traced_launch():
+            return TRACED_PLAIN
+        if takes_any_number_of_arguments(jit):
+            return ANY_ARGUMENTS
+        try:
+            return _InterceptedPlain(PlainLaunch.of(jit, args, kwargs), make_launch)
+        except Exception as error:  # If the fault is the program's, its own launch meets it too.
+            text = f"Reading its arguments failed ({type(error).__name__}: {error})."
+            return Reason("cannot be saved", text)
 
     def _on_inductor_launch(self, run: Run, launcher: Any, args: Args, kwargs: Keywords) -> Any:
-        make_launch = functools.partial(run, launcher, *args, **kwargs)
-        if self._recorder.is_inside_launch or self._recorder.has_ended:
-            return make_launch()
+        recorder = self._recorder
+        if recorder.is_inside_launch:
+            return run(launcher, *args, **kwargs)
         name = launcher.fn.__name__
-        return self._recorder.count(name, "torch.compile", lambda: FROM_INDUCTOR, make_launch)
+        counter = recorder.counters.get(name)
+        is_counted = counter is not None and counter.add()
+        if is_counted or recorder.has_ended:
+            return run(launcher, *args, **kwargs)
+        make_launch = functools.partial(run, launcher, *args, **kwargs)
+        return recorder.count(name, "torch.compile", FROM_INDUCTOR, make_launch, signature=name)
 
 
-def _why_jit_is_not_tunable() -> str:
-    foreign = intercept.foreign_tuner()
-    return FOREIGN_TUNER.format(foreign) if foreign else NO_AUTOTUNE
+def _signature(signatures: Signatures, args: Args, kwargs: Keywords) -> Hashable:
+    """A launch's signature; None if an argument is of a kind that has none."""
+    try:
+        signature = signatures.of(args, kwargs)
+        hash(signature)
+    except Exception:
+        return None
+    return signature
+
+
+def _sign(
+    intercepted: InterceptedLaunch, launcher: _Launcher, args: Args, kwargs: Keywords
+) -> None:
+    intercepted.exact_signature = _signature(launcher.exact, args, kwargs)
+    intercepted.rough_signature = _signature(launcher.rough, args, kwargs)
 
 
 def _as_bypass(
@@ -172,7 +301,7 @@ def _as_bypass(
     if config is None or kernel.jit is not jit:
         return None
     added_by_tuner = {*config_values(config), *kernel.heuristics}
-    launch = _launch_without(added_by_tuner, kernel, given, len(args))
+    launch = TritonLaunch.without(added_by_tuner, kernel, given, len(args))
     intercepted = _Intercepted(tuner, launch, make_launch)
     intercepted.config = config
     if intercept.has_replaced_run(tuner):
@@ -190,16 +319,3 @@ def _config_among(given: Keywords, configs: list[Any]) -> Any:
         if config and config.kwargs.items() <= given.items():
             return config
     return None
-
-
-def _launch_without(
-    dropped: set[str], kernel: Autotuned, given: Keywords, positional_count: int
-) -> TritonLaunch:
-    """A launch less some arguments. Positional ones after the first of those become keywords."""
-    kwargs = {name: value for name, value in given.items() if name not in dropped}
-    args = []
-    for name in kernel.parameters[:positional_count]:
-        if name in dropped:
-            break
-        args.append(kwargs.pop(name))
-    return TritonLaunch(kernel, args, kwargs)

@@ -23,6 +23,7 @@ from ktui.frontends.triton.applying import Applier
 from ktui.frontends.triton.capturing import Capturer
 from ktui.frontends.triton.kernel import Autotuned
 from ktui.frontends.triton.launch import TritonLaunch
+from ktui.frontends.triton.plain_applying import PlainApplier
 from ktui.frontends.triton.traits import traits_of
 from ktui.frontends.triton.verifying import verify_launches
 
@@ -42,6 +43,7 @@ class TritonFrontend(Frontend):
     title = "Triton"
     pruning_name = "early_config_prune"
     _applier: Applier | None = None
+    _plain_applier: PlainApplier | None = None
 
     # Intercept
 
@@ -120,6 +122,9 @@ class TritonFrontend(Frontend):
         if self._applier is None:
             self._applier = Applier(winners)
         self._applier.routes.adopt_existing()
+        if self._plain_applier is None:
+            self._plain_applier = PlainApplier(winners)
+        self._plain_applier.routes.forget()
 
     def verify(self, winners: WinnerSource, verifier: Verifier) -> None:
         verify_launches(winners, verifier)

@@ -1,5 +1,6 @@
 """Stepping into a program's Triton launches, through Triton's private interface."""
 
+import contextlib
 import functools
 import gc
 import math
@@ -9,7 +10,8 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from ktui.frontends.triton.internals import QUANTILES, api, is_interpreted
+from ktui.frontends.imports import when_imported
+from ktui.frontends.triton.internals import INTERPRETER, QUANTILES, api, is_interpreted
 from ktui.frontends.triton.kernel import Autotuned
 
 INDUCTOR = "torch._inductor.runtime.triton_heuristics"
@@ -43,6 +45,16 @@ def around_launches(launcher_class: Any, around: Around) -> None:
 
     vars(run)["around"] = around
     launcher_class.run = run
+
+
+def around_jit_launches(around: Around) -> None:
+    """Step into the `run` of all `@triton.jit` functions, compiled or interpreted."""
+
+    def step_into_interpreter() -> None:
+        around_launches(sys.modules[INTERPRETER].InterpretedFunction, around)
+
+    around_launches(api().JITFunction, around)
+    when_imported(INTERPRETER, step_into_interpreter)
 
 
 def around_autotuned_launches(around: Around) -> None:
@@ -157,15 +169,30 @@ def _is_narrowed(tuner: Any) -> bool:
 
 def foreign_tuner() -> str:
     """The class of an autotuner on the stack that does not derive from Triton's; or empty."""
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_code.co_name != "run":
-            continue
-        caller = frame.f_locals.get("self")
+    for caller in _running_launchers():
         attributes = getattr(caller, "__dict__", {})
         looks_like_tuner = "fn" in attributes and "configs" in attributes
         if looks_like_tuner and not isinstance(caller, api().Autotuner):
             return type(caller).__name__
     return ""
+
+
+def running_heuristics() -> dict[str, Any]:
+    """The functions of each `@triton.heuristics` on the stack by name, in the order they ran in."""
+    functions = {}
+    for launcher in reversed(_running_launchers()):
+        if issubclass(type(launcher), api().Heuristics):
+            functions.update(launcher.values)
+    return functions
+
+
+def _running_launchers() -> list[Any]:
+    """The objects whose `run` method is on the stack, the innermost first."""
+    launchers = []
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "run":
+            launchers.append(frame.f_locals.get("self"))
+    return launchers
 
 
 # Launches that go past the autotuner
@@ -237,6 +264,18 @@ def on_traced_kernel(notice: Callable[[Any], None]) -> None:
         return original(self, kernel)
 
     table_class.add_kernel = add_kernel
+
+
+def traced_kernel_ids() -> set[int]:
+    """A set that has the id of each kernel that PyTorch has traced, and is kept up to date."""
+    ids = {id(kernel) for kernel in traced_kernels()}
+
+    def watch_tracing() -> None:
+        with contextlib.suppress(AttributeError):  # This PyTorch keeps no such table.
+            on_traced_kernel(lambda kernel: ids.add(id(kernel)))
+
+    when_imported(TRACER, watch_tracing)
+    return ids
 
 
 def is_traced_launch() -> bool:

@@ -24,6 +24,7 @@ NAMES = {
     "OutOfResources": "triton.runtime.errors",
     "PTXASError": "triton.runtime.errors",
     "CompileTimeAssertionFailure": "triton.compiler.errors",
+    "make_backend": "triton.compiler",
     "GPUTarget": "triton.backends.compiler",
     "driver": "triton.runtime.driver",
     "knobs": "triton",
@@ -133,6 +134,18 @@ def _probe_autotuner(found: Any) -> bool:
     return bool(timed)
 
 
+@functools.cache
+def default_options(is_interpreting: bool) -> dict[str, Any]:
+    """The `num_warps` and `num_stages` of a launch that gives neither. They differ by backend."""
+    triton = api()
+    if is_interpreting:
+        options = triton.Config({})
+    else:
+        target = triton.driver.active.get_current_target()
+        options = triton.make_backend(target).parse_options({})
+    return {"num_warps": options.num_warps, "num_stages": options.num_stages}
+
+
 def is_tritons(value: object) -> bool:
     """Whether a function, a class or a module is part of Triton itself."""
     return package_of(value) == "triton"
@@ -156,6 +169,17 @@ def is_constexpr(value: object) -> bool:
 def is_tensor(value: object) -> bool:
     """Whether Triton passes a value to the kernel as a pointer."""
     return hasattr(value, "data_ptr")
+
+
+def tensor_bytes(value: Any) -> int:
+    """The size of the PyTorch tensors that an argument is, or holds in a tuple or as its `base`."""
+    if hasattr(value, "untyped_storage"):
+        return int(value.nbytes)
+    if isinstance(value, tuple):
+        return sum(map(tensor_bytes, value))
+    if hasattr(value, "base"):
+        return tensor_bytes(value.base)
+    return 0
 
 
 def is_descriptor(value: object) -> bool:

@@ -2,9 +2,9 @@
 
 import copy
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType
-from typing import Any
+from typing import Any, Self
 
 from ktui.core.problem.autotuned import FREE_OPTIONS, OPTIONS
 from ktui.core.schedule import Config
@@ -121,19 +121,20 @@ class Autotuned(Kernel):
                     texts.add(text)
         return sorted(texts)
 
-    def with_functions(self, replace: Callable[[Any], Any]) -> "Autotuned":
-        """A copy whose heuristics, hooks and pruning are what `replace` gives for them."""
+    def with_functions(self, change: Callable[[Any], Any]) -> Self:
+        """A copy whose heuristics, hooks and pruning are what `change` gives for them."""
         inner = self.jit
         for wrapper in reversed(self._wrappers()):
             layer = copy.copy(wrapper)
             layer.fn = inner
             if isinstance(layer, api().Heuristics):
-                layer.values = {name: replace(function) for name, function in layer.values.items()}
+                layer.values = {name: change(function) for name, function in layer.values.items()}
             inner = layer
         configs = [changed_config(config, {}) for config in self.configs]
         for config in configs:
-            config.pre_hook = replace(config.pre_hook)
-        return Autotuned(inner, self.parameters, self.keys, configs, replace(self.prune))
+            config.pre_hook = change(config.pre_hook)
+        prune = change(self.prune)
+        return replace(self, inner=inner, configs=configs, prune=prune, model=None, top_k=1.0)
 
     def _wrappers(self) -> list[Any]:
         """The decorators between the autotuner and the `@triton.jit` function, outermost first."""

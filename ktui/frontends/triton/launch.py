@@ -1,8 +1,8 @@
 """One call of a `@triton.autotune` kernel, as a `Launch`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from ktui.core.schedule import Config, Fields
 from ktui.frontends.protocol import Launch
@@ -34,6 +34,19 @@ class TritonLaunch(Launch):
     args: Sequence[Any]
     kwargs: dict[str, Any]
     """With `grid` and `warmup`, as `kernel[grid](...)` adds them."""
+
+    @classmethod
+    def without(
+        cls, dropped: Collection[str], kernel: Autotuned, given: Arguments, positional_count: int
+    ) -> Self:
+        """A launch with the `given` arguments, less some. Those after a dropped one go by name."""
+        kwargs = {name: value for name, value in given.items() if name not in dropped}
+        args = []
+        for name in kernel.parameters[:positional_count]:
+            if name in dropped:
+                break
+            args.append(kwargs.pop(name))
+        return cls(kernel, args, kwargs)
 
     # Arguments
 
@@ -85,14 +98,14 @@ class TritonLaunch(Launch):
             sizes += map(int, self.kwargs["grid"])
         return sizes
 
-    def with_arguments(self, arguments: Arguments) -> "TritonLaunch":
+    def with_arguments(self, arguments: Arguments) -> Self:
         args = [arguments.get(name, value) for name, value in self._positional().items()]
         kwargs = {name: arguments.get(name, value) for name, value in self.kwargs.items()}
-        return TritonLaunch(self.kernel, args, kwargs)
+        return type(self)(self.kernel, args, kwargs)
 
-    def with_functions(self, replace: Callable[[Any], Any]) -> "TritonLaunch":
+    def with_functions(self, replace: Callable[[Any], Any]) -> Self:
         kwargs = self.kwargs | {"grid": replace(self.kwargs["grid"])}
-        return TritonLaunch(self.kernel.with_functions(replace), self.args, kwargs)
+        return type(self)(self.kernel.with_functions(replace), self.args, kwargs)
 
     # Configs
 

@@ -13,11 +13,12 @@ from typing import Any
 from ktui.frontends.protocol import Decision, Rule, WinnerSource
 from ktui.frontends.triton import intercept
 from ktui.frontends.triton.configs import config_values
-from ktui.frontends.triton.constants import Signatures, constant
+from ktui.frontends.triton.constants import constant
 from ktui.frontends.triton.intercept import Args, Keywords, WatchedBody
 from ktui.frontends.triton.internals import is_tensor
 from ktui.frontends.triton.kernel import Autotuned
 from ktui.frontends.triton.launch import TritonLaunch
+from ktui.frontends.triton.signatures import Signatures
 
 MOST_SIGNATURES = 100_000
 """Past this many, choices are forgotten, so that a key which never repeats leaks no memory."""
@@ -121,16 +122,7 @@ class Route:
 
     def add_heuristics(self, args: Args, keywords: Keywords) -> tuple[Any, ...]:
         """Put the heuristics' values into `keywords`, as Triton does, and return those values."""
-        # `strict` would cost a fifth of a microsecond.
-        named = dict(zip(self.kernel.parameters, args))  # noqa: B905
-        named.update(keywords)
-        results = []
-        for name, heuristic in self.heuristics.items():
-            value = heuristic(named)
-            named[name] = value
-            keywords[name] = value
-            results.append(value)
-        return tuple(results)
+        return add_heuristics(self.heuristics, self.kernel.parameters, args, keywords)
 
     def narrowed(self, tuner: Any, configs: list[Any]) -> Any:
         """A view of the autotuner that chooses among these configs alone."""
@@ -208,6 +200,22 @@ class Route:
         self.rule = self._winners.rule_for(self.kernel, expect_other_configs=self.is_traced)
         # Last, since other threads take it as the sign that all is set.
         self._configs = copy.copy(tuner.configs)
+
+
+def add_heuristics(
+    heuristics: Keywords, parameters: list[str], args: Args, keywords: Keywords
+) -> tuple[Any, ...]:
+    """Put the heuristics' values into `keywords`, as Triton does, and return those values."""
+    # `strict` would cost a fifth of a microsecond.
+    named = dict(zip(parameters, args))  # noqa: B905
+    named.update(keywords)
+    results = []
+    for name, heuristic in heuristics.items():
+        value = heuristic(named)
+        named[name] = value
+        keywords[name] = value
+        results.append(value)
+    return tuple(results)
 
 
 def _prunes_by_tensor(launch: TritonLaunch) -> bool:

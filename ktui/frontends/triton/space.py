@@ -1,4 +1,4 @@
-"""Proposing values for a Triton kernel's knobs: at most one below the author's, and one above."""
+"""Proposing values for a Triton kernel's knobs: a few below the author's, and a few above."""
 
 import re
 
@@ -12,37 +12,48 @@ PROGRAM_ORDER = re.compile(r"GROUP_(SIZE_)?M")
 
 
 def propose(knob: KnobUse, traits: Traits) -> list[int]:
-    low = min(knob.values)
-    high = max(knob.values)
     if knob.name == "num_warps":
-        return [warps for warps in (low // 2, high * 2) if 1 <= warps <= MOST_WARPS]
+        return [warps for warps in _halves(knob) + _doubles(knob) if warps <= MOST_WARPS]
     if knob.name == "num_stages":
-        if not traits.has_loop:
-            return []
-        return [stages for stages in (low - 1, high + 1) if 1 <= stages <= MOST_STAGES]
+        return _stages(knob) if traits.has_loop else []
     if not all(map(_is_power_of_two, knob.values)):
         return []
     if knob.name in traits.tiles:
         return _tile_sizes(knob, traits)
     if PROGRAM_ORDER.fullmatch(knob.name):
-        return [group for group in (low // 2, high * 2) if group > 0]
+        return _halves(knob) + _doubles(knob)
     return []
 
 
+def _stages(knob: KnobUse) -> list[int]:
+    low = min(knob.values)
+    high = max(knob.values)
+    nearby = [*range(low - knob.steps, low), *range(high + 1, high + 1 + knob.steps)]
+    return [stages for stages in nearby if 1 <= stages <= MOST_STAGES]
+
+
 def _tile_sizes(knob: KnobUse, traits: Traits) -> list[int]:
-    """Half the author's smallest tile and twice their largest, where the source allows each."""
+    """Smaller tiles than the author's and larger ones, where the source allows each."""
     if knob.name in traits.grouping or knob.has_output_per_tile:
         return []  # The caller sized a tensor for the author's tiles.
     if not knob.is_in_grid and knob.name not in traits.looped:
         return []  # Nothing makes up for a smaller tile, so one tile has to hold all the data.
-    sizes = []
-    smaller = min(knob.values) // 2
     least = LEAST_DOT_TILE if traits.has_dot else 1
-    if smaller >= least:
-        sizes.append(smaller)
+    sizes = [size for size in _halves(knob) if size >= least]
     if knob.name not in traits.unmasked:
-        sizes.append(max(knob.values) * 2)
+        sizes += _doubles(knob)
     return sizes
+
+
+def _halves(knob: KnobUse) -> list[int]:
+    """The author's smallest value, halved once for each step while it stays above zero."""
+    halves = [min(knob.values) // 2**step for step in range(knob.steps, 0, -1)]
+    return [half for half in halves if half > 0]
+
+
+def _doubles(knob: KnobUse) -> list[int]:
+    """The author's largest value, doubled once for each step."""
+    return [max(knob.values) * 2**step for step in range(1, knob.steps + 1)]
 
 
 def _is_power_of_two(value: int) -> bool:

@@ -1,6 +1,7 @@
 """Passing a program's Triton launches, with their winners, to the verifier of `ktui verify`."""
 
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -8,11 +9,57 @@ from ktui.frontends.protocol import Verifier, WinnerSource
 from ktui.frontends.triton import intercept
 from ktui.frontends.triton.intercept import Args, Keywords, Run
 from ktui.frontends.triton.launch import TritonLaunch
+from ktui.frontends.triton.plain import PlainLaunch
+from ktui.frontends.triton.plain_route import PlainChoice, PlainRoutes
 from ktui.frontends.triton.route import Route
 from ktui.frontends.triton.routes import Routes
 
 
+class _Trying(threading.local):
+    is_trying = False
+    """This thread is trying a plain kernel's winner, so its launches are ktui's own."""
+
+
 def verify_launches(winners: WinnerSource, verifier: Verifier) -> None:
+    _verify_autotuned_launches(winners, verifier)
+    _verify_plain_launches(winners, verifier)
+
+
+def _verify_plain_launches(winners: WinnerSource, verifier: Verifier) -> None:
+    routes = PlainRoutes(winners)
+    thread = _Trying()
+
+    def on_launch(run: Run, jit: Any, args: Args, kwargs: Keywords) -> Any:
+        choice = None if thread.is_trying else routes.choice(jit, args, kwargs)
+        if choice:
+            thread.is_trying = True
+            try:
+                _try_plain_winner(verifier, choice, jit, args, kwargs)
+            except Exception as error:
+                verifier.leave_out(choice.kernel.name, error)
+            finally:
+                thread.is_trying = False
+        return run(jit, *args, **kwargs)
+
+    intercept.around_jit_launches(on_launch)
+
+
+def _try_plain_winner(
+    verifier: Verifier, choice: PlainChoice, jit: Any, args: Args, kwargs: Keywords
+) -> None:
+    launch = PlainLaunch.of(jit, args, kwargs)
+    winner = None
+    if choice.arguments(args, kwargs):
+        winner = choice.decision.ours
+    elif choice.decision.is_winner:
+        winner = launch.config
+    if winner is None or choice.rule is None:
+        verifier.leave_out(launch.kernel.name)
+        return
+    verifier.compare(choice.rule, launch, winner, lambda _: launch.config)
+
+
+def _verify_autotuned_launches(winners: WinnerSource, verifier: Verifier) -> None:
     def on_launch(route: Route, run: Run, tuner: Any, args: Args, kwargs: Keywords) -> Any:
         try:
             _try_winner(verifier, route, run, tuner, args, kwargs)
