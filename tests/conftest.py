@@ -10,6 +10,8 @@ from tests.toy import ENDLESS, fresh, write_toy
 # OpenBLAS's threads otherwise spin for a tenth of a second in each of the thousands of processes
 # that import NumPy.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+# Each of pytest's workers has test GPUs of its own, since only one tuner may use a GPU at a time.
+os.environ["FAKE_GPU_SERIAL"] = str(os.getpid())
 # Under nohup, children would inherit that the signal is ignored. They do not inherit a handler.
 if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)

@@ -15,6 +15,7 @@ from ktui.core.states import RacePurpose
 from ktui.engine.racing.race import Race
 from ktui.engine.racing.race_device import RaceDevice
 from ktui.engine.racing.retime import RETIME_S, race_until_clear
+from ktui.engine.workers.device_turns import DeviceTurns
 from ktui.engine.workers.dispatcher import Dispatcher
 from ktui.engine.workers.pool import WorkerPool
 from ktui.storage.writer import StudyWriter
@@ -58,7 +59,7 @@ class InProcess:
 
 async def retime(worker: InProcess, writer: StudyWriter, configs: Iterable[Config]) -> Race:
     """Race schedules against the first of them."""
-    pool = WorkerPool(asyncio.Event())
+    pool = WorkerPool(asyncio.Event(), DeviceTurns())
     pool.add(worker)
     race = Race(RaceDevice(Dispatcher(pool, writer)), "", RacePurpose.RETIME)
     await race.enter(configs)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from ktui.bench.compile_pool import CompilePool
+from ktui.bench.compile_workers import CompileWorkers
 from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.bench.inputs.parameter_check import mismatch
 from ktui.bench.loading.problem_source import ProblemSource
@@ -44,8 +45,8 @@ def compile_all(
         ]
 
     async def build_all() -> tuple[str, list[Build]]:
-        size = min(usable_cores(), len(configs))
-        pool = CompilePool(program, device, size, Settings().compile_timeout_s, source)
+        workers = CompileWorkers(min(usable_cores(), len(configs)))
+        pool = CompilePool(workers, program, device, Settings().compile_timeout_s, source)
         try:
             identity = await pool.identity()
             first_count = max(ALIKE_FAILURES, pool.size)
@@ -54,7 +55,7 @@ def compile_all(
                 builds += await build_some(pool, configs[first_count:])
             return identity, builds
         finally:
-            pool.close()
+            workers.close()
 
     compile_cache.trim()
     return asyncio.run(build_all())

@@ -1,65 +1,51 @@
-"""The compile pool: processes that build schedules ahead of the device, each with a deadline."""
+"""The compile pool: building one problem's schedules ahead of the device, each with a deadline."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Concatenate
 
 from msgspec import structs
 
 from ktui.bench.builder import Builder
+from ktui.bench.compile_workers import CompileWorkers
 from ktui.bench.loading.problem_source import ProblemSource
 from ktui.bench.retry_rules import ATTEMPTS, should_compile_again
-from ktui.core.cgroups import usable_memory_bytes
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 from ktui.devices import compile_cache
-from ktui.process.supervisor import P, ProcessDied, R, SupervisedProcess
+from ktui.process.shared import Tenant
+from ktui.process.supervisor import P, ProcessDied, R
 
 TRIM_EVERY_S = 120.0
 LEAST_START_S = 30.0
-MEMORY_SHARE = 0.5
-"""The share of the usable memory that all builds together may take."""
-UNMEASURED_BUILD_BYTES = 2**30
-"""What a build is taken to need, until one has been seen."""
 
 
 class CompilePool:
     def __init__(
         self,
+        workers: CompileWorkers,
         program: Program,
         device: DeviceInfo,
-        cores: int,
         timeout_s: float,
         source: ProblemSource | None = None,
-        environment: Mapping[str, str] = {},
     ) -> None:
-        """It has a worker for each of `cores`, but uses only as many as there is memory for."""
+        self.workers = workers
         self._timeout_s = timeout_s
         self._calls_ahead = device.calls_ahead
-        self._memory_bytes = MEMORY_SHARE * usable_memory_bytes()
-        self._largest_build_bytes = 0
+        self._compiles_ahead = device.can.compiles_ahead
         builder = partial(Builder, program, device, source)
-        environment = {"OPENBLAS_NUM_THREADS": "1", **environment}
-        count = cores if device.can.compiles_ahead else 0
-        self.children = [SupervisedProcess(builder, environment) for _ in range(count)]
-        self._idle = asyncio.PriorityQueue[int]()
-        """Indices of children. The lowest goes first, so one starts only when it is needed."""
-        self._in_reserve = set(range(count))
-        """The indices of the children for which there has been no memory."""
-        self._call_up_reserves()
+        self._builders = [Tenant(child, builder) for child in workers.children]
 
     @property
     def size(self) -> int:
         """How many builds may run at once."""
-        build_bytes = self._largest_build_bytes or UNMEASURED_BUILD_BYTES
-        affordable = max(int(self._memory_bytes // build_bytes), 1)
-        return min(len(self.children), affordable)
+        return self.workers.size if self._compiles_ahead else 0
 
     async def identity(self) -> str:
         """The compiler's name and version. Empty where nothing is compiled."""
@@ -92,14 +78,9 @@ class CompilePool:
             return Build(Status.COMPILE_ERROR, f"the compiler did not finish: {error}")
         except ProcessDied as died:
             return self._unfinished_build(died, was_cut_short=timeout_s < self._timeout_s)
-        self._largest_build_bytes = max(self._largest_build_bytes, build.peak_bytes)
-        self._call_up_reserves()
+        self.workers.note_memory(build.peak_bytes)
         compile_ms = round((time.monotonic() - start) * 1000, 1)
         return structs.replace(build, metrics=build.metrics | {"compile_ms": compile_ms})
-
-    def close(self) -> None:
-        for child in self.children:
-            child.close()
 
     def _unfinished_build(self, died: ProcessDied, was_cut_short: bool) -> Build:
         if died.status == Status.TIMEOUT and was_cut_short:
@@ -119,14 +100,13 @@ class CompilePool:
         **kwargs: P.kwargs,
     ) -> R:
         """Call the next idle builder, with as many attempts as `retry_rules.py` allows."""
-        index = await self._take_idle()
-        child = self.children[index]
+        async with self.workers.borrow() as index:
+            builder = self._builders[index]
 
-        async def attempt() -> R:
-            await child.start(max(self._timeout_s, LEAST_START_S))
-            return await child.call_within(timeout_s, method, *args, **kwargs)
+            async def attempt() -> R:
+                await builder.start(max(self._timeout_s, LEAST_START_S))
+                return await builder.call_within(timeout_s, method, *args, **kwargs)
 
-        try:
             for _ in range(ATTEMPTS - 1):
                 try:
                     result = await attempt()
@@ -137,22 +117,6 @@ class CompilePool:
                     if not should_compile_again(result):
                         return result
             return await attempt()
-        finally:
-            self._idle.put_nowait(index)
-
-    async def _take_idle(self) -> int:
-        """Wait for a child that there is memory for. Any other that falls idle is ended."""
-        while True:
-            index = await self._idle.get()
-            if index < self.size:
-                return index
-            self.children[index].close()
-            self._in_reserve.add(index)
-
-    def _call_up_reserves(self) -> None:
-        for index in self._in_reserve & set(range(self.size)):
-            self._in_reserve.remove(index)
-            self._idle.put_nowait(index)
 
 
 async def keep_cache_trim() -> None:

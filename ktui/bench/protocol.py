@@ -31,6 +31,8 @@ class RunnerSetup(Struct, frozen=True):
     settings: Settings
     scratch: str = ""
     """A folder that caches a slow reference's results for later runners."""
+    key: int = 0
+    """Tells this problem from the others that share its runner."""
 
 
 class BuiltSchedule(Struct, frozen=True):

@@ -1,10 +1,11 @@
 """One device's runner process: starting it, getting a request served, and replacing it."""
 
+import asyncio
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from functools import partial
-from typing import Any, NoReturn, TypeVar, cast
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 from msgspec import structs
 
@@ -27,8 +28,21 @@ START_S = 300.0
 Result = TypeVar("Result")
 
 
+class ServedProblem(NamedTuple):
+    """A problem that a runner serves."""
+
+    setup: RunnerSetup
+    compile_pool: CompilePool | None = None
+    """It rebuilds binaries that have been lost."""
+    rivals_for_cores: Sequence[SupervisedProcess[Any]] = ()
+    """The processes to suspend for a timing."""
+
+
 class RunnerProcess:
-    """One device's runner, which is replaced whenever a kernel crashes or damages it."""
+    """One device's runner, which is replaced whenever a kernel crashes or damages it.
+
+    It starts with the problem of `setup`, and loads any other when that first has its turn.
+    """
 
     def __init__(self, setup: RunnerSetup, selector: str) -> None:
         self.name = f"{setup.kind}:{selector}"
@@ -54,25 +68,33 @@ class RunnerProcess:
         """Goes up whenever the process is ended, so that its successor can be told from it."""
         self._was_opened = False
         self._has_run_kernels = False
-        self._compile_pool: CompilePool | None = None
-        self._rivals_for_cores: Sequence[SupervisedProcess[Any]] = ()
+        self._first_key = setup.key
+        self._loaded_keys: set[int] = set()
+        """The problems that the present process has loaded."""
+        self._served = ServedProblem(setup)
+        self._turn = asyncio.Lock()
 
     @property
     def has_run_kernels(self) -> bool:
         """Whether any schedule has run in the present process."""
         return self._has_run_kernels and self._process.alive
 
-    async def open(self) -> DeviceInfo:
-        info = await self.deliver(Describe())
-        self._was_opened = True
-        return info
+    async def open(self, setup: RunnerSetup) -> DeviceInfo:
+        """Load a problem, and open the device for it."""
+        async with self.serving(ServedProblem(setup)):
+            # Until this problem has opened, an error is its own, and says nothing of the device.
+            self._was_opened = False
+            try:
+                return await self.deliver(Describe())
+            finally:
+                self._was_opened = True
 
-    def attach(
-        self, compile_pool: CompilePool, rivals_for_cores: Sequence[SupervisedProcess[Any]]
-    ) -> None:
-        """Name the pool that rebuilds lost binaries, and the processes to suspend for a timing."""
-        self._compile_pool = compile_pool
-        self._rivals_for_cores = rivals_for_cores
+    @asynccontextmanager
+    async def serving(self, problem: ServedProblem) -> AsyncIterator[None]:
+        """Wait for a problem's turn. Requests inside the `with` block are for that problem."""
+        async with self._turn:
+            self._served = problem
+            yield
 
     async def deliver(self, request: Request[Result]) -> Result:
         """Have a request served, with as many attempts as `retry_rules.py` allows.
@@ -103,7 +125,7 @@ class RunnerProcess:
         if self._compiled_reads:
             self._compiled_reads.prepare(is_new_runner=not self._process.alive)
         try:
-            await self._process.start(START_S)
+            await self._start()
             attempt.started = True
             attempt.result = await self._serve(request)
         except (ProcessDied, KtuiError, RuntimeError) as error:
@@ -114,12 +136,22 @@ class RunnerProcess:
         attempt.lost_binaries = bool(_with_lost_binaries(request))
         return attempt
 
+    async def _start(self) -> None:
+        """See that the process runs, and has loaded the problem whose turn it is."""
+        if not self._process.alive:
+            self._loaded_keys = {self._first_key}
+            await self._process.start(START_S)
+        setup = self._served.setup
+        if setup.key not in self._loaded_keys:
+            await self._process.call_within(START_S, RunnerServer.load, setup)
+            self._loaded_keys.add(setup.key)
+
     async def _serve(self, request: Request[Any]) -> object:
         if isinstance(request, KernelRequest):
             self._has_run_kernels = True
-        rivals = self._rivals_for_cores if request.needs_idle_cores else ()
+        rivals = self._served.rivals_for_cores if request.needs_idle_cores else ()
         with _suspended(rivals):
-            reply = await self._process.call(RunnerServer.serve, request)
+            reply = await self._process.call(RunnerServer.serve, self._served.setup.key, request)
         result = reply.result
         if isinstance(result, Failure):
             parts = [part for part in (result.log, self._process.output()) if part]
@@ -130,10 +162,11 @@ class RunnerProcess:
 
     async def _rebuild_lost_binaries(self, request: Request[Any]) -> None:
         """A repeated build writes to the same paths, so the request needs no change."""
-        if self._compile_pool is None or not isinstance(request, KernelRequest):
+        compile_pool = self._served.compile_pool
+        if compile_pool is None or not isinstance(request, KernelRequest):
             return
         for schedule in _with_lost_binaries(request):
-            await self._compile_pool.build(schedule.config, request.inputs.fields, schedule.program)
+            await compile_pool.build(schedule.config, request.inputs.fields, schedule.program)
 
     def _result_of(self, attempt: Attempt, request: Request[Any]) -> object:
         """The last attempt's result. Raises an error for trouble that is no schedule's."""

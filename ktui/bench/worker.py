@@ -1,12 +1,13 @@
-"""A worker: one device's runner and its compile pool, as the engine uses them."""
+"""A worker: one device's runner and its compile pool, as one study uses them."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol, TypeVar, cast
 
 from ktui.bench.compile_pool import CompilePool
 from ktui.bench.confirmation import FailureConfirmer
+from ktui.bench.protocol import RunnerSetup
 from ktui.bench.requests import KernelRequest, Request
-from ktui.bench.runner_process import RunnerProcess
+from ktui.bench.runner_process import RunnerProcess, ServedProblem
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.failure import Failure
 from ktui.core.problem.program import Program
@@ -61,19 +62,28 @@ class LocalWorker:
     def __init__(
         self,
         runner: RunnerProcess,
+        setup: RunnerSetup,
         info: DeviceInfo,
         pool: CompilePool,
         others: Sequence[SupervisedProcess[Any]] = (),
+        is_shared: bool = False,
     ) -> None:
-        """The pool's processes and `others` are suspended while the host's cores are timed."""
+        """The pool's processes and `others` are suspended while the host's cores are timed.
+
+        A runner that `is_shared` with other problems goes on after `close`.
+        """
         self.name = runner.name
         self.site = "local"
         self.info = info
         self._runner = runner
         self._pool = pool
+        self._is_shared = is_shared
         self._confirmer = FailureConfirmer(runner, shares_memory=info.on_host)
-        rivals_for_cores = [*pool.children, *others] if info.on_host else []
-        runner.attach(pool, rivals_for_cores)
+        self._journal = read_journal.Reader()
+        rivals_for_cores = []
+        if info.on_host:
+            rivals_for_cores = [*(child.process for child in pool.workers.children), *others]
+        self._problem = ServedProblem(setup, pool, rivals_for_cores)
 
     @property
     def compilers(self) -> int:
@@ -97,6 +107,10 @@ class LocalWorker:
         Delivery enforces the deadlines, and recovers from trouble that is not the request's own.
         A failure in a process that other schedules have used is then confirmed in a new one.
         """
+        async with self._runner.serving(self._problem):
+            return await self._send(request)
+
+    async def _send(self, request: Request[Result]) -> Result:
         if not isinstance(request, KernelRequest):
             return await self._runner.deliver(request)
         if request.needs_new_process:
@@ -110,7 +124,8 @@ class LocalWorker:
         return cast(Result, result)
 
     async def reads(self) -> list[str]:
-        return read_journal.take({})
+        return self._journal.take()
 
     def close(self) -> None:
-        self._runner.close()
+        if not self._is_shared:
+            self._runner.close()

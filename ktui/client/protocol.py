@@ -29,9 +29,6 @@ class Stop(Struct, frozen=True, tag=True):
     reason: str = "stopped"
 
 
-Request = Watch | Steer | Stop
-
-
 class Reply(Struct, frozen=True):
     outcome: str = "done"
     """"done"; "busy" when the study is another engine's or this one is ending; the name of an
@@ -75,6 +72,23 @@ class LaunchRequest(Struct, frozen=True):
     finished.
     """
     actions: list[Action] = []
+
+
+class Skip(Struct, frozen=True, tag=True):
+    """Spend no more of a program's budget on one kernel; or with `on` False, take it up again."""
+
+    kernel: str
+    on: bool = True
+
+
+class Launch(Struct, frozen=True, tag=True):
+    """Serve requests to a kernel's study in its program's engine, since that holds the devices."""
+
+    launch: LaunchRequest
+
+
+ProgramRequest = Skip | Launch
+Request = Watch | Steer | Stop | ProgramRequest
 
 
 def line(message: Struct) -> bytes:

@@ -1,13 +1,10 @@
-"""The devices of a Ray cluster, as workers. ktui joins a cluster that the user has started, and
-never starts one.
-"""
+"""The connection to a Ray cluster. ktui joins one that the user has started, and starts none."""
 
 import asyncio
 import contextlib
 import importlib.util
 import itertools
 import os
-import pickle
 import re
 import socket
 import subprocess
@@ -16,11 +13,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Concatenate, cast
 
-from ktui.bench.protocol import InputSpec, RunnerSetup
-from ktui.bench.requests import Request
 from ktui.bench.worker import WorkerLost
 from ktui.cluster.actor import Actor
-from ktui.cluster.module_shipping import pack_captured, pack_modules
 from ktui.cluster.protocol import (
     RUN_ON_A_NODE,
     Answer,
@@ -29,17 +23,13 @@ from ktui.cluster.protocol import (
     Joined,
     JoinRequest,
     Lost,
-    NodeSetup,
     Unusable,
 )
 from ktui.core.capabilities import GpuUse
-from ktui.core.device_info import Build
 from ktui.core.errors import DeviceError, InputError, KtuiError, missing_extra
 from ktui.core.problem.command import Command
 from ktui.core.problem.kernel import Python
 from ktui.core.problem.problem import Problem
-from ktui.core.problem.program import Program
-from ktui.core.schedule import Config, Fields
 from ktui.process.framing import frame, receive
 from ktui.process.supervisor import P, R
 
@@ -58,13 +48,10 @@ class Cluster:
         self._process: subprocess.Popen[bytes] | None = None
         self._ended = False
 
-    async def join(self, problem: Problem, setup: RunnerSetup) -> None:
+    async def join(self, given_address: str, gpus: GpuUse, scratch: Path) -> None:
         if importlib.util.find_spec("ray") is None:
             raise missing_extra("ray", "--ray")
-        address = await _reachable(setup.settings.ray)
-        modules = pack_modules(setup.source.text)
-        first_case = InputSpec(problem.sizes[0].fields)
-        node_setup = NodeSetup(setup, modules, first_case, os.getcwd(), pack_captured(problem))
+        address = await _reachable(given_address)
         self._connection, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
@@ -73,11 +60,11 @@ class Cluster:
                 pass_fds=[theirs.fileno()],
                 # Ray puts a driver's working folder on its actors' import path, and looks for
                 # `auto` under TMPDIR.
-                cwd=setup.scratch,
-                env=os.environ | {"TMPDIR": str(Path(setup.scratch).parent)},
+                cwd=scratch,
+                env=os.environ | {"TMPDIR": str(scratch.parent)},
             )
         self._reader, self._writer = await asyncio.open_unix_connection(sock=self._connection)
-        self._writer.write(frame(JoinRequest(address, _gpus(problem), pickle.dumps(node_setup))))
+        self._writer.write(frame(JoinRequest(address, gpus)))
 
     async def news(self) -> AsyncIterator[Connected | Joined | Unusable | Lost]:
         """The cluster's events, until it is out of reach, which raises.
@@ -139,42 +126,6 @@ class Cluster:
             self._process.wait()
 
 
-class RemoteWorker:
-    def __init__(self, cluster: Cluster, joined: Joined) -> None:
-        self._cluster = cluster
-        self.name = joined.name
-        self.site = joined.site
-        self.info = joined.info
-        self.compilers = joined.compilers
-        self.compiler = joined.compiler
-
-    async def compiler_identity(self) -> str:
-        return self.compiler
-
-    async def build(
-        self,
-        config: Config,
-        fields: Fields,
-        earlier: Program | None = None,
-        limit_s: float | None = None,
-    ) -> Build:
-        if not self.compilers:
-            return Build()
-        try:
-            return await self._cluster.ask(self.site, Actor.build, config, fields, earlier, limit_s)
-        except DeviceError as error:  # Such as a full disk, which is that node's trouble alone.
-            raise WorkerLost(str(error)) from None
-
-    async def send(self, request: Request[R]) -> R:
-        return cast(R, await self._cluster.ask(self.site, Actor.send, request))
-
-    async def reads(self) -> list[str]:
-        return await self._cluster.ask(self.site, Actor.reads)
-
-    def close(self) -> None:
-        self._cluster.dismiss(self.site)
-
-
 async def _reachable(given: str) -> str:
     """The address, once it answers.
 
@@ -204,7 +155,8 @@ async def _reachable(given: str) -> str:
     return address
 
 
-def _gpus(problem: Problem) -> GpuUse:
+def gpu_use(problem: Problem) -> GpuUse:
+    """Whether a problem needs the cluster's GPUs."""
     kernel = problem.launches[0]
     if isinstance(kernel, Python):
         if kernel.device == "cpu" or kernel.framework == "numpy":

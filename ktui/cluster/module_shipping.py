@@ -7,9 +7,8 @@ from collections import defaultdict
 from pathlib import Path
 
 from ktui.bench.loading.user_code import is_users
+from ktui.cluster.capture_shipping import in_mirror
 from ktui.core.errors import InputError
-from ktui.core.problem.autotuned import captured_functions
-from ktui.core.problem.problem import Problem
 
 MAX_MODULE_BYTES = 64 * 2**20
 Modules = dict[str, dict[str, bytes]]
@@ -85,57 +84,35 @@ def _imported_packages(source: str | bytes) -> set[str]:
     return {name.partition(".")[0] for name in names}
 
 
-def unpack_modules(modules: Modules, scratch: Path) -> list[str]:
-    """Unpack the modules on a node, and return the folders to import from.
+def unpack_modules(modules: Modules, mirror: Path, always: bool = False) -> list[str]:
+    """Unpack the modules in a node's mirror, and return the folders to import from.
 
-    Where the node has the same files at the same paths, those are used: their data files lie there.
+    Where the node has the same files at the same paths, those are used, since their data files lie
+    there. A capture that was sent looks for its modules beside it, and needs them `always`.
     """
     import_path = []
-    for index, (import_folder, files) in enumerate(modules.items()):
-        if all(_has_content(Path(import_folder, name), data) for name, data in files.items()):
+    for import_folder, files in modules.items():
+        in_place = [_has_content(Path(import_folder, name), data) for name, data in files.items()]
+        if all(in_place) and not always:
             import_path.append(import_folder)
             continue
-        copy = _copy_folder(scratch, index)
+        copy = in_mirror(mirror, import_folder)
         import_path.insert(0, str(copy))
         for name, data in files.items():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            (copy / name).write_bytes(data)
+            if not _has_content(copy / name, data):  # Another problem's runner may be reading it.
+                (copy / name).parent.mkdir(parents=True, exist_ok=True)
+                (copy / name).write_bytes(data)
     return import_path
 
 
-def originals(modules: Modules, scratch: Path) -> dict[str, str]:
+def originals(modules: Modules, mirror: Path) -> dict[str, str]:
     """For each copy that `unpack_modules` may make, the path that it was packed from."""
     original_of = {}
-    for index, (import_folder, files) in enumerate(modules.items()):
+    for import_folder, files in modules.items():
         for name in files:
-            copy = _copy_folder(scratch, index) / name
-            original_of[str(copy)] = str(Path(import_folder, name))
+            original = str(Path(import_folder, name))
+            original_of[str(in_mirror(mirror, original))] = original
     return original_of
-
-
-def _copy_folder(scratch: Path, index: int) -> Path:
-    return scratch / f"modules-{index}"
-
-
-def pack_captured(problem: Problem) -> dict[str, bytes]:
-    """The index and source files of a captured kernel, by path, for `require_captured`."""
-    files = {}
-    for function in captured_functions(problem.launches):
-        for path in function.paths():
-            if Path(path).is_file():
-                files[path] = Path(path).read_bytes()
-    return files
-
-
-def require_captured(files: dict[str, bytes]) -> None:
-    """Raise InputError unless this node has the same captured files at the same paths."""
-    for path, data in files.items():
-        if not _has_content(Path(path), data):
-            raise InputError(
-                f"Its {path} is missing or differs. A captured kernel's inputs and source are not "
-                "sent to nodes: keep the program on a shared file system, and capture to a folder "
-                "there with -o."
-            )
 
 
 def _has_content(file: Path, data: bytes) -> bool:

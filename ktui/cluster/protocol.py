@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from ktui.bench.protocol import InputSpec, RunnerSetup
+from ktui.cluster.capture_shipping import CapturedFiles
 from ktui.cluster.module_shipping import Modules
 from ktui.core.capabilities import GpuUse
 from ktui.core.device_info import DeviceInfo
@@ -21,8 +22,15 @@ class NodeSetup(Struct, frozen=True):
     modules: Modules
     first_case: InputSpec
     working_folder: str
-    captured: dict[str, bytes] = {}
-    """The files of a captured kernel that a node must see as the engine does, by path."""
+    captured: CapturedFiles
+
+
+class OpenedOnNode(Struct, frozen=True):
+    key: int
+    info: DeviceInfo
+    compilers: int
+    """How many builds can run at once."""
+    compiler: str
 
 
 class JoinRequest(Struct, frozen=True):
@@ -30,8 +38,6 @@ class JoinRequest(Struct, frozen=True):
 
     address: str
     gpus: GpuUse
-    node_setup: bytes
-    """Pickled, so that an actor can compare versions before it reads any of ktui's classes."""
 
 
 class Call(Struct, frozen=True):
@@ -56,11 +62,12 @@ class Connected(Struct, frozen=True):
 
 
 class Joined(Struct, frozen=True):
+    """An actor is ready to open problems."""
+
     site: str
-    name: str
-    info: DeviceInfo
-    compilers: int
-    compiler: str
+    host: str
+    number: str
+    """The node's own number for the device."""
 
 
 class Unusable(Struct, frozen=True):

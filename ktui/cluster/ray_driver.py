@@ -229,11 +229,10 @@ class RayDriver:
                 "everywhere."
             )
         number = await actor.take_gpu.remote(ray.get_gpu_ids) if slot.resource == "GPU" else "0"
-        opened, error = await actor.serve.remote("open", self._order.node_setup, slot.cores)
+        _, error = await actor.serve.remote("start", slot.cores)
         if error:
             raise InputError(str(error))
-        info, compilers, compiler = opened
-        return Joined(site, f"{slot.host}/{info.kind}:{number}", info, compilers, compiler)
+        return Joined(site, slot.host, number)
 
 
 def _summary(error: Exception) -> str:

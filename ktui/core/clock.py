@@ -24,6 +24,10 @@ class Clock:
         self._spent_s = spent_s + startup_s
         self._running_since = time.monotonic()
 
+    def catch_up(self, elapsed_s: float) -> None:
+        """Move forward to `elapsed_s`, unless the clock is past it."""
+        self._spent_s += max(elapsed_s - self.elapsed_s, 0.0)
+
     def set_running(self, running: bool) -> None:
         self._spent_s = self.elapsed_s
         self._running_since = time.monotonic() if running else None

@@ -44,6 +44,11 @@ class DeviceInfo(Struct, frozen=True, omit_defaults=True):
         return CAPABILITIES[self.kind]
 
     @property
+    def is_gpu(self) -> bool:
+        """Whether it is a GPU that has a unique id, by which tuners can take turns on it."""
+        return self.uuid.startswith("GPU-")
+
+    @property
     def drifts(self) -> bool:
         """Whether its speed can change during a search."""
         return self.timing != "recorded"

@@ -29,7 +29,6 @@ _CACHE_VARIABLES = (
 _CACHE_FOLDERS = ("~/.triton", "~/.cupy", "~/.nv", "~/.ccache", "/proc", "/sys")
 
 _noted: set[str] = set()
-_taken_bytes = 0
 
 
 def open_in(folder: str) -> None:
@@ -51,24 +50,25 @@ def note(name: str) -> None:
             journal.write(os.fsencode(name) + b"\0")
 
 
-def take(originals: dict[str, str]) -> list[str]:
-    """The names that have been noted since the last call, except the fleeting ones.
+class Reader:
+    """Reads the journal from its start. Kernels that share processes each depend on all of it."""
 
-    `originals` maps the path of each copied file to the path by which it should go.
-    """
-    global _taken_bytes
-    if not is_open() or not os.path.exists(os.environ[VARIABLE]):
-        return []
-    with open(os.environ[VARIABLE], "rb") as journal:
-        journal.seek(_taken_bytes)
-        entries = journal.read().split(b"\0")
-    entries.pop()  # What follows the last zero byte is empty, or is still being written.
-    names = []
-    for entry in entries:
-        _taken_bytes += len(entry) + 1
-        name = os.fsdecode(entry)
-        names.append(originals.get(name, name))
-    return [name for name in names if not is_fleeting(name)]
+    def __init__(self) -> None:
+        self._taken_bytes = 0
+
+    def take(self) -> list[str]:
+        """The names that have been noted since the last call, except the fleeting ones."""
+        return [name for name in self.take_all() if not is_fleeting(name)]
+
+    def take_all(self) -> list[str]:
+        if not is_open() or not os.path.exists(os.environ[VARIABLE]):
+            return []
+        with open(os.environ[VARIABLE], "rb") as journal:
+            journal.seek(self._taken_bytes)
+            entries = journal.read().split(b"\0")
+        entries.pop()  # What follows the last zero byte is empty, or is still being written.
+        self._taken_bytes += sum(len(entry) + 1 for entry in entries)
+        return [os.fsdecode(entry) for entry in entries]
 
 
 def is_fleeting(name: str) -> bool:

@@ -15,6 +15,7 @@ from ktui.core.states import Phase, Stage, StopReason
 from ktui.core.study import actions as a
 from ktui.core.study.events import Event, Noted, Steered, Stopped, Trial
 from ktui.core.study.live_status import Activity, Job
+from ktui.engine.allowance import Allowance
 from ktui.engine.idle_knob_watch import IdleKnobWatch
 from ktui.engine.no_winner import why_no_winner
 from ktui.engine.peaks import PeakWatch
@@ -43,22 +44,24 @@ class Engine:
         required: RequiredTrials,
         search: SearchClient,
         viewers: Viewers,
+        allowance: Allowance,
         searching: bool,
     ) -> None:
         """Unless `searching`, the engine only serves the user's requests, and then ends."""
         self.ending: Stopped | None = None
         self._dispatcher = dispatcher
         self._writer = dispatcher.writer
-        self._state = dispatcher.writer.state
+        self.state = dispatcher.writer.state
         self._pool = dispatcher.pool
         self._changed = dispatcher.pool.changed
         """Setting this wakes the loop."""
         self._required = required
         self._search = search
         self._viewers = viewers
+        self._allowance = allowance
         self._searching = searching
         self._scheduler = TrialScheduler(
-            dispatcher, required, search, self._spawn, self._changed.set
+            dispatcher, required, search, allowance, self._spawn, self._changed.set
         )
         self._peaks = PeakWatch(dispatcher)
 
@@ -66,11 +69,12 @@ class Engine:
         self._races: set[str] = set()
         """The kinds of race that are under way. There is one of each at most."""
         self._final: Final | None = None
+        self._awaits_final = False
         self._epoch = 0
         """Goes up with each trial or action that may change who belongs in a final."""
         self._epoch_of_last_final: int | None = None
         self._trials_since_drift_check = 0
-        self._latest_shape = self._state.shapes[0]
+        self._latest_shape = self.state.shapes[0]
         self._stalled_since: float | None = None
         idle_knobs = IdleKnobWatch(self._writer)
         self._writer.listeners += [search.on_event, self._on_event, idle_knobs.on_event]
@@ -88,6 +92,7 @@ class Engine:
                 self._reap_tasks()
                 if self.ending is None:
                     self.ending = self._advance()
+                    self._report_needs()
                 if self.ending:
                     return structs.replace(self.ending, time_spent=self._pool.time_account.total())
                 await self._wait_for_change()
@@ -99,7 +104,7 @@ class Engine:
 
     def steer(self, action: a.Action) -> int:
         """Store and apply one of the user's actions, and return its position in the log."""
-        state = self._state
+        state = self.state
         action = validate_action(state, action)
         if a.resumes_search(action) and state.started and state.started.requests_only:
             self._writer.record(structs.replace(state.started, requests_only=False))
@@ -116,15 +121,19 @@ class Engine:
             self._reschedule(action)
         return state.position
 
-    def stop(self, reason: StopReason) -> None:
+    def stop(self, reason: StopReason, message: str = "") -> None:
         if self.ending is None:
-            self.ending = Stopped(reason)
+            self.ending = Stopped(reason, message)
+        self._changed.set()
+
+    def wake(self) -> None:
+        """Have the loop look again at what its allowance lets it start."""
         self._changed.set()
 
     def activity(self) -> Activity:
         """What the engine is doing now, for viewers."""
         return Activity(
-            self._state.position,
+            self.state.position,
             self._phase(),
             self._writer.elapsed_s,
             jobs=self._scheduler.jobs + self._racing_jobs(),
@@ -137,18 +146,18 @@ class Engine:
     def _phase(self) -> Phase:
         if self.ending:
             return Phase.STOPPING
-        if self._state.steering.paused:
+        if self.state.steering.paused:
             return Phase.PAUSED
-        if self._final:
+        if self._final or self._awaits_final:
             return Phase.FINAL
         return Phase.SEARCHING
 
     def _racing_jobs(self) -> list[Job]:
         """The finalists, and the schedules that the user has asked to re-time."""
         racing = list(self._final.field) if self._final else []
-        for action in self._state.requests.values():
+        for action in self.state.requests.values():
             if isinstance(action, a.Retime) and not action.retry:
-                candidates = self._state.revision.by_shape[action.shape]
+                candidates = self.state.revision.by_shape[action.shape]
                 racing += [candidates[id] for id in action.ids]
         return [Job(each.id, each.shape, each.config, Stage.RACING) for each in racing]
 
@@ -164,6 +173,7 @@ class Engine:
 
     def _advance(self) -> Stopped | None:
         """Start whatever can start. Returns how the run ends, once nothing is left to do."""
+        self._awaits_final = False
         self._scheduler.fill(self._searching)
         if not self._pool.workers:
             return self._wait_for_workers()
@@ -171,7 +181,7 @@ class Engine:
         self._start_measuring_peaks()
         self._start_drift_check()
 
-        is_paused = self._state.steering.paused
+        is_paused = self.state.steering.paused
         if is_paused and not self._viewers.connected:
             return self._give_up_in_time("It was paused with no viewer")
         self._stalled_since = None
@@ -183,13 +193,13 @@ class Engine:
 
     def _conclude(self) -> Stopped | None:
         """With no trial left to run: hold any vote, then the final, and then end."""
-        state = self._state
+        state = self.state
         revision = state.revision
         if revision.disputed:
             self._start_race("vote", self._run_vote(min(revision.disputed)))
             return None
         if self._epoch_of_last_final != self._epoch or any(map(state.needs_final, state.shapes)):
-            self._start_race("final", self._run_final())
+            self._start_final()
             return None
         if not any(state.best(shape) or revision.has_no_majority(shape) for shape in state.shapes):
             budget_is_spent = self._scheduler.budget.limit_reached is not None
@@ -216,11 +226,25 @@ class Engine:
             return _abandoned(why)
         return None
 
+    def _report_needs(self) -> None:
+        needs = self._scheduler.needs()
+        is_in_final = "final" in self._races
+        self._allowance.report(
+            needs._replace(awaits_final=self._awaits_final, is_in_final=is_in_final)
+        )
+
+    def _start_final(self) -> None:
+        """Start the final once it is this study's turn. One with nothing to race needs no turn."""
+        has_races = any(map(self.state.needs_final, self.state.shapes))
+        self._awaits_final = has_races and not self._allowance.may_start_final()
+        if not self._awaits_final:
+            self._start_race("final", self._run_final())
+
     def _start_retime(self) -> None:
         """Start the oldest re-time whose failed schedules have all been tried again."""
         if "retime" in self._races:
             return
-        for position, action in self._state.requests.items():
+        for position, action in self.state.requests.items():
             if isinstance(action, a.Retime) and not any(self._required.retries(action)):
                 self._start_race("retime", retime(self._dispatcher, position, action))
                 return
@@ -232,7 +256,7 @@ class Engine:
             self._start_race("peaks", self._peaks.run(self._latest_shape))
 
     def _start_drift_check(self) -> None:
-        state = self._state
+        state = self.state
         if not state.revision.problem.device.drifts:
             return
         if self._trials_since_drift_check < DRIFT_CHECK_EVERY_TRIALS * len(self._pool.workers):

@@ -4,8 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from ktui.bench import compile_pool
+from ktui.bench import compile_workers
 from ktui.bench.compile_pool import CompilePool
+from ktui.bench.compile_workers import CompileWorkers
 from ktui.bench.loading.problem_source import read_problem
 from ktui.devices.host import host_info
 from ktui.devices.source.read_sources import read_program
@@ -17,7 +18,8 @@ async def test_a_long_search_outlives_the_trimming_of_its_own_headers_from_the_c
 ):
     monkeypatch.setenv("KTUI_CACHE", str(tmp_path / "cache"))
     program = read_program(read_problem(write_toy(tmp_path))[0])
-    with closing(CompilePool(program, host_info("c"), 1, 60.0)) as pool:
+    with closing(CompileWorkers(1)) as workers:
+        pool = CompilePool(workers, program, host_info("c"), 60.0)
         assert await pool.identity()
         shutil.rmtree(tmp_path / "cache")
         build = await pool.build({"US": 100, "TAG": 0}, {"n": 64})
@@ -34,9 +36,10 @@ async def test_the_pool_is_as_large_as_the_compilers_memory_allows(
     )
     compiler.chmod(0o755)
     monkeypatch.setenv("CC", str(compiler))
-    monkeypatch.setattr(compile_pool, "usable_memory_bytes", lambda: 8 * 2**30)
+    monkeypatch.setattr(compile_workers, "usable_memory_bytes", lambda: 8 * 2**30)
     program = read_program(read_problem(write_toy(tmp_path))[0])
-    with closing(CompilePool(program, host_info("c"), 6, 60.0)) as pool:
+    with closing(CompileWorkers(6)) as workers:
+        pool = CompilePool(workers, program, host_info("c"), 60.0)
         before_any_build = pool.size
         build = await pool.build({"US": 100, "TAG": 0}, {"n": 64})
     assert build.status == "ok"

@@ -16,7 +16,6 @@ from ktui.bench.loading.problem_source import read_problem
 from ktui.capture.recording.store import Store
 from ktui.capture.recording.tally import Entry, Tally
 from ktui.capture.writing.folder import write_problems
-from ktui.cluster.module_shipping import pack_captured, require_captured
 from ktui.formats.edits import changed_files
 from ktui.formats.export import export
 from tests import support
@@ -65,11 +64,7 @@ def test_capture_tune_steer_apply_and_edit(tmp_path, monkeypatch):
         "1500": 128,
     }
 
-    require_captured(for_nodes := pack_captured(read_problem(kernels / "scale.py")[0]))
-    assert list(for_nodes) == [str(kernels / "scale.inputs/launches.json"), str(app)]
     app.write_text(app.read_text().replace("tl.constexpr(2.0)", "tl.constexpr(3.0)"))
-    with pytest.raises(ktui.InputError, match=r"app\.py is missing or differs.*not sent to nodes"):
-        require_captured(for_nodes)
     assert changed_files(scale.state.revision.problem) == [str(app)]
     edited = support.ktui("apply", scale.folder, accumulate.folder, *program, 1000, 1000).stderr
     assert edited.count("the winners of scale are not applied: it has been edited") == 1

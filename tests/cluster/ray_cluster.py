@@ -84,6 +84,7 @@ class LoopbackCluster:
         """
         folder = Path(tempfile.mkdtemp(prefix="node", dir=self.home))
         environment |= {"KTUI_CACHE": str(folder / "cache"), "TMPDIR": str(folder)}
+        environment["FAKE_GPU_SERIAL"] = str(len(self.nodes))
         print(json.dumps([cpus, gpus, environment]), file=self._keeper.stdin, flush=True)
         answer = next((line for line in self._keeper.stdout if line.startswith("node ")), None)
         assert answer, "Ray did not start"

@@ -20,6 +20,7 @@ from ktui.core.study.revision_verdict import best_revision, better_revision, cha
 from ktui.core.study.settings import Settings
 from ktui.core.study.state import StudyState
 from ktui.engine.racing.judge import needs_judging
+from ktui.engine.allowance import Allowance
 from ktui.engine.trials.cross_shape_trials import CrossShapeTrials
 from ktui.engine.trials.search_budget import SearchBudget
 
@@ -43,7 +44,9 @@ def study(*events, **settings):
 
 
 def search_seconds_left(state, elapsed_s):
-    return SearchBudget(state, Clock(elapsed_s), CrossShapeTrials(state)).seconds_left()
+    return SearchBudget(
+        state, Clock(elapsed_s), CrossShapeTrials(state), Allowance()
+    ).seconds_left()
 
 
 def test_a_long_budget_keeps_back_only_what_a_final_can_use():

@@ -12,7 +12,12 @@ from ktui.core.problem.shape import Shape
 from ktui.core.states import Origin
 from ktui.core.study.events import Opened
 from ktui.core.study.state import StudyState
-from ktui.engine.trials.search_client import RANDOM_STEPS, SearchClient, search_process
+from ktui.engine.trials.search_client import (
+    RANDOM_STEPS,
+    SearchClient,
+    search_process,
+    start_search,
+)
 from ktui.storage.diagnostic_log import MAX_BYTES, log_path
 from tests.support import ktui
 from tests.toy import QUICK, write_toy
@@ -51,9 +56,14 @@ def test_an_unexpected_error_names_the_log_that_has_its_traceback(tmp_path):
 async def test_only_crashes_in_a_row_make_the_search_random_and_not_for_good():
     knobs = {"A": list(range(30)), "B": list(range(30))}
     opened = Opened(1, "", "", knobs, [Shape()], DeviceInfo("python", ""))
-    with closing(search_process()) as process:
+    shared = search_process()
+    with closing(shared.process) as process:
         search = SearchClient(
-            process, StudyState([opened]), Problem(Python(print), knobs, dict), opened, 0
+            await start_search(shared),
+            StudyState([opened]),
+            Problem(Python(print), knobs, dict),
+            opened,
+            0,
         )
 
         async def origin(crashes=0):

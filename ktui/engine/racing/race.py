@@ -24,8 +24,8 @@ from ktui.core.study.candidate import schedule_order
 from ktui.core.study.events import Sampled, Standing
 from ktui.engine.racing.race_device import RaceDevice
 from ktui.engine.racing.rejection import rejection
+from ktui.engine.workers.device_turns import Priority
 from ktui.engine.workers.dispatcher import require_golden
-from ktui.engine.workers.pool import Priority
 
 LEAST_ROUNDS = 5
 """A race that is out of time still gives each schedule this many samples."""

@@ -12,8 +12,8 @@ from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Fields
 from ktui.core.states import WorkerState
 from ktui.engine.reads import record_reads
+from ktui.engine.workers.device_turns import Priority
 from ktui.engine.workers.dispatcher import Dispatcher, require_golden
-from ktui.engine.workers.pool import Priority
 
 Result = TypeVar("Result")
 

@@ -29,7 +29,9 @@ from ktui.core.search_protocol import Prior
 from ktui.core.study import events as e
 from ktui.core.study.actions import resumes_search
 from ktui.devices.source.read_sources import read_program
+from ktui.engine.allowance import Allowance
 from ktui.engine.engine import Engine
+from ktui.engine.machine import Machine
 from ktui.engine.starting.argument_check import check_arguments
 from ktui.engine.starting.changed_knobs import carry_steering_over
 from ktui.engine.starting.description import check_problem, describe_problem, software_versions
@@ -37,11 +39,9 @@ from ktui.engine.starting.interruptible import interruptible
 from ktui.engine.starting.mended_failures import retry_mended_failures
 from ktui.engine.starting.revision_identity import differences, place_among_revisions
 from ktui.engine.trials.required_trials import RequiredTrials
-from ktui.engine.trials.search_client import SearchClient, search_process
+from ktui.engine.trials.search_client import SearchClient, start_search
 from ktui.engine.viewers import Viewers
-from ktui.engine.workers.cluster_devices import open_cluster
 from ktui.engine.workers.dispatcher import Dispatcher
-from ktui.engine.workers.local_devices import open_local_devices
 from ktui.engine.workers.pool import WorkerPool
 from ktui.storage.catalog import register
 from ktui.storage.moved_project import path_from_study
@@ -56,34 +56,42 @@ class Startup:
         self,
         writer: StudyWriter,
         launch: LaunchRequest,
+        machine: Machine,
         cleanup: ExitStack,
         report: Callable[[str], None],
     ) -> None:
-        """`cleanup` gets every process that is started. `report` is called as each step begins."""
+        """`cleanup` runs when the study has stopped. `report` is called as each step begins."""
         self._began = time.monotonic()
         self._writer = writer
         self._state = writer.state
         self._launch = launch
+        self._machine = machine
         self._cleanup = cleanup
         self._report = report
         self._previous = writer.state.current.opened if writer.state.current else None
         """The problem as it was when the study last ran."""
         self._settings = writer.state.settings.updated(launch.options)
         self._notes: list[str] = []
-        self._search_process = search_process()
-        self._pool = WorkerPool(asyncio.Event())
-        cleanup.callback(self._search_process.close)
+        self._pool = WorkerPool(asyncio.Event(), machine.turns)
         cleanup.callback(self._pool.close)
 
-    async def run(self, sent: ProblemSource | None, scratch: str, viewers: Viewers) -> Engine:
+    async def run(
+        self,
+        sent: ProblemSource | None,
+        key: int,
+        scratch: Path,
+        viewers: Viewers,
+        allowance: Allowance,
+    ) -> Engine:
         """`sent` is a problem that was built in Python, and has no file to read."""
         settings = self._settings
-        search_starting = asyncio.create_task(self._search_process.start())
+        search_starting = asyncio.create_task(start_search(self._machine.search))
         await asyncio.sleep(0)  # The search's process imports its libraries during the next steps.
 
         self._report("reading the problem")
         with interruptible(START_S), observed_loading() as loading:
             problem, source = self._read_problem(sent)
+        loaded = loading.outcome(source, problem)
         check_column_options(self._launch.options, problem, settings)
         clock = problem.first_launch.clock(settings.virtual_clock)
         problem = problem.with_shapes(settings.shapes)
@@ -91,22 +99,27 @@ class Startup:
         plan = self._read_plan(problem)
         priors = self._read_priors(problem)
 
-        setup = RunnerSetup(source, problem.kind, read_program(problem), settings, scratch)
-        await self._open_devices(problem, setup)
-        opened = await self._try_out(problem, loading.outcome(source, problem), setup)
+        setup = RunnerSetup(
+            source, problem.kind, read_program(problem), settings, str(scratch), key
+        )
+        await self._machine.add_workers(
+            self._pool, problem, setup, self._previous, self._cleanup, self._report
+        )
+        opened = await self._try_out(problem, loaded, setup)
 
         self._report("starting the search")
-        await asyncio.gather(search_starting, return_exceptions=True)
-        search = SearchClient(self._search_process, self._state, problem, opened, settings.seed)
+        search = SearchClient(await search_starting, self._state, problem, opened, settings.seed)
         try:
             await search.use_priors(priors)
         except InputError as error:
             self._do_without_priors(error)
 
         searching = not self._only_serves_requests() or self._state.finished
-        await self._begin_run(problem, opened, clock, plan)
+        self._start_clock(clock, opened, allowance)
+        await self._begin_run(problem, opened, plan)
         required = RequiredTrials(self._state, plan)
-        return Engine(Dispatcher(self._pool, self._writer), required, search, viewers, searching)
+        dispatcher = Dispatcher(self._pool, self._writer)
+        return Engine(dispatcher, required, search, viewers, allowance, searching)
 
     def _read_problem(self, sent: ProblemSource | None) -> tuple[Problem, ProblemSource]:
         if sent:
@@ -140,16 +153,6 @@ class Startup:
             raise error
         self._notes.append(f"The search goes on without its priors. {error}")
 
-    async def _open_devices(self, problem: Problem, setup: RunnerSetup) -> None:
-        if self._settings.ray:
-            self._report("joining the cluster")
-            await open_cluster(self._pool, problem, setup, self._previous, self._cleanup)
-        else:
-            self._report("opening the device")
-            await open_local_devices(
-                self._pool, setup, self._previous, self._search_process, self._cleanup
-            )
-
     async def _try_out(self, problem: Problem, loaded: Loaded, setup: RunnerSetup) -> e.Opened:
         """Run the problem's own functions on a device, and find out which revision it is."""
         try:
@@ -173,7 +176,7 @@ class Startup:
         return launch.requests_only and not any(map(resumes_search, launch.actions))
 
     async def _begin_run(
-        self, problem: Problem, opened: e.Opened, clock: Clock, plan: list[Config] | None
+        self, problem: Problem, opened: e.Opened, plan: list[Config] | None
     ) -> None:
         """Store the start, and bring the user's steering and old failures up to date."""
         state = self._state
@@ -187,7 +190,6 @@ class Startup:
         if revision:
             last_run = revision.problem, state.at_revision(revision.number).settings
         approved = list(state.steering.approved)
-        self._start_clock(clock, opened)
         self._writer.record(*events)
 
         if approved and not state.steering.approved:
@@ -246,7 +248,7 @@ class Startup:
             )
         return warnings
 
-    def _start_clock(self, clock: Clock, opened: e.Opened) -> None:
+    def _start_clock(self, clock: Clock, opened: e.Opened, allowance: Allowance) -> None:
         """Go on from the time that the revision has spent, if it has the shapes that it had."""
         revision = self._state.revisions.get(opened.number)
         shapes = {shape.key for shape in opened.shapes}
@@ -254,6 +256,7 @@ class Startup:
         if revision and set(revision.shapes) == shapes:
             spent_s = revision.elapsed_s
         budget_s = self._settings.seconds or math.inf
-        startup_s = min(time.monotonic() - self._began, START_SHARE * budget_s)
-        clock.start(spent_s, startup_s)
+        startup_s = time.monotonic() - self._began - self._machine.waited_s
+        clock.start(spent_s, min(startup_s, START_SHARE * budget_s))
+        clock.catch_up(allowance.elapsed_s())
         self._writer.clock = clock

@@ -30,6 +30,12 @@ class QueueLength:
         self._build_s.append(build_s)
         self._run_s.append(run_s)
 
+    def trial_s(self, devices: int, compilers: int) -> float | None:
+        """How long a trial keeps the devices or the compilers, whichever are the scarcer."""
+        if not self._run_s:
+            return None
+        return max(fmean(self._run_s) / max(devices, 1), fmean(self._build_s) / max(compilers, 1))
+
     def wanted(self, devices: int, compilers: int, trial_budget: int | None) -> int:
         """One trial for each device, and enough builds to have the next ready as each ends."""
         if not compilers:

@@ -13,6 +13,7 @@ from ktui.core.schedule import schedule_id
 from ktui.core.search_protocol import SETTLED_CHANCE, Proposal
 from ktui.core.states import Origin, Stage, StopReason
 from ktui.core.study.live_status import Job
+from ktui.engine.allowance import Allowance, Needs
 from ktui.engine.trials.cross_shape_trials import CrossShapeTrials
 from ktui.engine.trials.early_failures import EarlyFailures
 from ktui.engine.trials.identical_builds import IdenticalBuilds
@@ -36,6 +37,7 @@ class TrialScheduler:
         dispatcher: Dispatcher,
         required: RequiredTrials,
         search: SearchClient,
+        allowance: Allowance,
         spawn: Spawn,
         wake_engine: Callable[[], None],
     ) -> None:
@@ -45,13 +47,16 @@ class TrialScheduler:
         self._state = dispatcher.writer.state
         self._required = required
         self._search = search
+        self._allowance = allowance
         self._spawn = spawn
         self._wake_engine = wake_engine
         self._cross_shape = CrossShapeTrials(self._state)
         self._early_failures = EarlyFailures(self._state)
         self._identical_builds = IdenticalBuilds(dispatcher.writer)
         self._queue_length = QueueLength()
-        self.budget = SearchBudget(self._state, dispatcher.writer.clock, self._cross_shape)
+        self.budget = SearchBudget(
+            self._state, dispatcher.writer.clock, self._cross_shape, allowance
+        )
 
         self._runs: dict[tuple[str, str], TrialRun] = {}
         """By shape and schedule, the trials under way, with dropped ones that have yet to end."""
@@ -59,7 +64,10 @@ class TrialScheduler:
         """Trials that were interrupted through no fault of theirs, and start again."""
         self._run_moved = asyncio.Event()
         self._steerings = 0
-        self._is_asking = False
+        self._asked_for = 0
+        """How many proposals the search is working on."""
+        self._held_back = 0
+        """How many more trials would have started by now, but for the allowance."""
         self._search_is_done = required.has_plan
         """Whether the search has no more to propose, as things stand."""
         self._has_settled = False
@@ -72,7 +80,7 @@ class TrialScheduler:
     @property
     def idle(self) -> bool:
         """Whether no trial is under way. Once the budget is spent, dropped ones do not count."""
-        if self._is_asking:
+        if self._asked_for or self._held_back:
             return False
         if self.budget.limit_reached:
             return not self._live_runs()
@@ -86,9 +94,22 @@ class TrialScheduler:
             return limit
         return StopReason.SETTLED if self._has_settled else StopReason.EXHAUSTED
 
+    def needs(self) -> Needs:
+        """What the trials need of the engine, as of the latest `fill`."""
+        pool = self._pool
+        return Needs(
+            under_way=len(self._live_runs()) + self._asked_for,
+            wanted=self._held_back,
+            queue_length=self._wanted_under_way(),
+            trial_s=self._queue_length.trial_s(len(pool.workers), pool.compilers),
+            expected_gain=self._search.expected_gain,
+            finals_s=self.budget.finals_s(),
+        )
+
     def steered(self) -> None:
         """Drop the trials that the user no longer wants, and let the search propose again."""
         self._steerings += 1
+        self.budget.steered()
         self._search_is_done = self._required.has_plan
         self._requeued = []
         self._required.steered()
@@ -118,6 +139,7 @@ class TrialScheduler:
 
     def fill(self, searching: bool) -> None:
         """Start trials until the queue is full. Unless `searching`, start only the user's."""
+        self._held_back = 0
         limit_reached = self.budget.limit_reached
         if not limit_reached:
             self._early_failures.stop_if_all_fail()
@@ -129,13 +151,14 @@ class TrialScheduler:
             self.drop_waiting()
         elif searching and not self._state.steering.paused:
             self._fill_search()
+            self._note_held_back()
 
     def _fill_search(self) -> None:
         while self._requeued and self._room():
             interrupted = self._requeued.pop()
             self._start(interrupted.job, interrupted.proposal)
         self._start_while_room(self._required.first_trials())
-        if self._is_asking or not self._room():
+        if self._asked_for or not self._room():
             return
         if self._state.revision.disputed:
             return  # The search waits for the vote, which may change the expected results.
@@ -144,8 +167,21 @@ class TrialScheduler:
         if cross_shape:
             self._start_while_room(cross_shape)
         elif not self._search_is_done:
-            self._is_asking = True
-            self._spawn(self._ask_search(self._room()))
+            self._asked_for = self._room()
+            self._spawn(self._ask_search(self._asked_for))
+
+    def _note_held_back(self) -> None:
+        """Note how many more trials the study could start, if its allowance were no limit."""
+        if self._allowance.is_shared and self._has_trials_to_start():
+            self._held_back = max(self._own_room() - self._asked_for, 0)
+
+    def _has_trials_to_start(self) -> bool:
+        is_disputed = bool(self._state.revision.disputed)
+        if self._requeued or not (self._search_is_done or is_disputed):
+            return True
+        if any(map(self._is_due, self._required.first_trials())):
+            return True
+        return not is_disputed and any(map(self._is_due, self._cross_shape_trials_due()))
 
     def _cross_shape_trials_due(self) -> list[Job]:
         """They wait until the search is done, or the budget has only just enough left for them."""
@@ -158,14 +194,21 @@ class TrialScheduler:
 
     def _room(self) -> int:
         """How many more trials may start now."""
+        room = self._own_room()
+        return min(room, self._allowance.trials(len(self._live_runs()) + self._asked_for))
+
+    def _own_room(self) -> int:
+        """How many more trials the study's own queue and budget have room for."""
+        under_way = len(self._live_runs())
+        room = max(self._wanted_under_way() - under_way, 0)
+        trials_left = self.budget.trials_left(under_way)
+        return room if trials_left is None else min(room, trials_left)
+
+    def _wanted_under_way(self) -> int:
         pool = self._pool
         # A plan's schedules are fixed, so it loses nothing by a long queue.
         trial_budget = None if self._required.has_plan else self._state.budget.trials
-        wanted = self._queue_length.wanted(len(pool.workers), pool.compilers, trial_budget)
-        under_way = len(self._live_runs())
-        room = max(wanted - under_way, 0)
-        trials_left = self.budget.trials_left(under_way)
-        return room if trials_left is None else min(room, trials_left)
+        return self._queue_length.wanted(len(pool.workers), pool.compilers, trial_budget)
 
     async def _ask_search(self, count: int) -> None:
         """Ask the search for `count` proposals, and start their trials."""
@@ -176,7 +219,7 @@ class TrialScheduler:
         try:
             proposals = await self._search.ask(count, self.jobs, at_random)
         finally:
-            self._is_asking = False
+            self._asked_for = 0
         if steerings != self._steerings or self.budget.limit_reached:
             return
 

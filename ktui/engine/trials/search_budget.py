@@ -3,6 +3,7 @@
 from ktui.core.clock import Clock
 from ktui.core.states import StopReason
 from ktui.core.study.state import StudyState
+from ktui.engine.allowance import Allowance
 from ktui.engine.trials.cross_shape_trials import CrossShapeTrials
 
 CROSS_SHARE = 0.3
@@ -13,10 +14,15 @@ REQUESTS_PER_RACE = 2
 
 
 class SearchBudget:
-    def __init__(self, state: StudyState, clock: Clock, cross_shape: CrossShapeTrials) -> None:
+    def __init__(
+        self, state: StudyState, clock: Clock, cross_shape: CrossShapeTrials, allowance: Allowance
+    ) -> None:
         self._state = state
         self._clock = clock
         self._cross_shape = cross_shape
+        self._allowance = allowance
+        self._is_out_of_time = False
+        """Once true it stays so, although the finals of other studies may end early."""
         self._device_s = 0.0
         self._trials_on_device = 0
         self._requests_in_finals = 0
@@ -31,8 +37,12 @@ class SearchBudget:
         if most_trials is not None and trial_count >= most_trials:
             return StopReason.TRIALS
         if trial_count and self.seconds_left() <= 0:
-            return StopReason.TIME
-        return None
+            self._is_out_of_time = True
+        return StopReason.TIME if self._is_out_of_time else None
+
+    def steered(self) -> None:
+        """Note an action of the user's, which may have added time."""
+        self._is_out_of_time = False
 
     def trials_left(self, under_way: int) -> int | None:
         """How many more trials may start. None means that only time limits them."""
@@ -42,12 +52,12 @@ class SearchBudget:
         return max(most_trials - self._state.revision.trial_count - under_way, 0)
 
     def seconds_left(self) -> float:
-        """With several shapes, the search ends early enough for all their finals."""
+        """With several shapes or kernels, the search ends early enough for all their finals."""
         state = self._state
         ends_s = state.search_ends_s
         budget_s = state.budget.seconds
-        if budget_s is not None and len(state.shapes) > 1 and self._trials_on_device:
-            before_finals_s = budget_s - self._finals_s()
+        if budget_s is not None:
+            before_finals_s = budget_s - self._reserved_s()
             ends_s = min(ends_s, max(before_finals_s, LEAST_SEARCH_SHARE * budget_s))
         return ends_s - self._clock.elapsed_s
 
@@ -72,8 +82,15 @@ class SearchBudget:
     def _seconds_per_trial(self) -> float:
         return self._clock.elapsed_s / max(self._state.revision.trial_count, 1)
 
-    def _finals_s(self) -> float:
-        """An estimate of how long all the finals will take."""
+    def _reserved_s(self) -> float:
+        if self._allowance.is_shared:
+            return self._allowance.all_finals_s()
+        return self.finals_s() if len(self._state.shapes) > 1 else 0.0
+
+    def finals_s(self) -> float:
+        """An estimate of how long the finals of all the shapes will take."""
+        if not self._trials_on_device or self._state.budget.seconds is None:
+            return 0.0
         trial_count = self._state.revision.trial_count
         if self._counted_at != trial_count:
             self._requests_in_finals = self._count_requests_in_finals()

@@ -1,5 +1,6 @@
 """The engine's side of the search, which runs in a child so that no model can stall a timing."""
 
+import contextlib
 from collections.abc import Sequence
 
 from msgspec import structs
@@ -13,7 +14,9 @@ from ktui.core.study.live_status import Job
 from ktui.core.study.revision_verdict import best_earlier_revision
 from ktui.core.study.state import StudyState
 from ktui.engine.trials.search_inputs import guidance, observations
-from ktui.process.supervisor import ProcessDied, SupervisedProcess
+from ktui.process.deadline import SLOW_WORK_S
+from ktui.process.shared import SharedProcess, Tenant
+from ktui.process.supervisor import ProcessDied
 
 ASK_S = 120.0
 FAILURES_BEFORE_RANDOM = 2
@@ -25,15 +28,24 @@ RANDOM_STEPS = 25
 MODEL_FAILS = "The model keeps failing, so schedules are picked at random."
 
 
-def search_process() -> SupervisedProcess[SearchService]:
+def search_process() -> SharedProcess:
     one_thread = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-    return SupervisedProcess("ktui.search.server:SearchServer", one_thread)
+    return SharedProcess("SearchServer", one_thread)
+
+
+async def start_search(process: SharedProcess) -> Tenant[SearchService]:
+    """Make a study's search in the process. If that fails, the first call to it tries again."""
+    search: Tenant[SearchService] = Tenant(process, "ktui.search.server:SearchServer")
+    with contextlib.suppress(ProcessDied, RuntimeError, KtuiError):
+        async with process.turn:
+            await search.start()
+    return search
 
 
 class SearchClient:
     def __init__(
         self,
-        process: SupervisedProcess[SearchService],
+        search: Tenant[SearchService],
         state: StudyState,
         problem: Problem,
         opened: e.Opened,
@@ -45,7 +57,9 @@ class SearchClient:
         """The search's latest estimate of the chance that more trials find a faster schedule."""
         if state.stopped and state.revision.number == opened.number:
             self.gain_chance = state.stopped.gain_chance
-        self._process = process
+        self.expected_gain: float | None = None
+        """Its latest `Step.expected_gain`."""
+        self._search = search
         self._state = state
         self._unsent: set[tuple[str, str]] = set()
         """The pairs of a shape and a schedule's id whose latest result the search has not seen."""
@@ -72,7 +86,8 @@ class SearchClient:
         if not priors:
             return
         spec = structs.replace(self._spec, priors=priors)
-        await self._process.call(SearchService.open, spec, [])
+        async with self._search.shared.turn:
+            await self._search.call_within(SLOW_WORK_S, SearchService.open, spec, [])
         self._spec = spec
 
     def on_event(self, event: e.Event) -> None:
@@ -93,14 +108,16 @@ class SearchClient:
 
         step = None
         while step is None:
-            try:
-                step = await self._step(count, under_way, at_random or self._model_fails)
-            except (ProcessDied, RuntimeError) as error:
-                self._note_failure(error)
+            async with self._search.shared.turn:
+                try:
+                    step = await self._step(count, under_way, at_random or self._model_fails)
+                except (ProcessDied, RuntimeError) as error:
+                    self._note_failure(error)
 
         self.warning = MODEL_FAILS if self._model_fails else step.warning
         is_exhausted = not step.proposals and not under_way
         self.gain_chance = None if is_exhausted else step.gain_chance
+        self.expected_gain = step.expected_gain
         self._note_success()
         return [(self._spec.shapes[proposal.shape].key, proposal) for proposal in step.proposals]
 
@@ -110,7 +127,7 @@ class SearchClient:
 
     def _note_failure(self, error: Exception) -> None:
         """Have the search's process replaced. Raises KtuiError once that has often been in vain."""
-        self._process.close()
+        self._search.shared.process.close()
         if isinstance(error, ProcessDied) and error.killed:
             return  # A signal from outside is no fault of the model's.
         self._failures += 1
@@ -133,7 +150,7 @@ class SearchClient:
         results = observations(self._state, self._unsent, self._shape_indices)
         self._unsent = set()
         steering = guidance(self._state, self._spec.shapes[0].fields, at_random)
-        return await self._process.call_within(
+        return await self._search.call_within(
             ASK_S, SearchService.step, results, count, under_way, steering
         )
 
@@ -145,14 +162,14 @@ class SearchClient:
         revision = self._state.revision
         knobs = revision.problem.knobs
         terms = knobs, self._state.steering.rules_on_findings
-        if self._opened_with == terms and self._process.alive:
+        if self._opened_with == terms and self._search.exists:
             return
         self._spec = structs.replace(self._spec, knobs=knobs)
         earlier = best_earlier_revision(self._state)
         earlier_results = []
         if earlier and earlier.problem.knobs.keys() == knobs.keys():
             earlier_results.append(revision_prior(earlier, f"revision {earlier.number}"))
-        await self._process.call(SearchService.open, self._spec, earlier_results)
+        await self._search.call_within(SLOW_WORK_S, SearchService.open, self._spec, earlier_results)
         self._unsent = {(candidate.shape, candidate.id) for candidate in revision.trials}
         self._unsent.update(revision.pruned, revision.deferred_builds)
         self._opened_with = terms

@@ -19,8 +19,8 @@ from ktui.core.study.live_status import Job
 from ktui.core.study.outdated_failures import check_is_gone
 from ktui.engine.reads import record_reads
 from ktui.engine.trials.identical_builds import IdenticalBuilds
+from ktui.engine.workers.device_turns import Priority
 from ktui.engine.workers.dispatcher import Dispatcher, require_golden
-from ktui.engine.workers.pool import Priority
 from ktui.process.memory_limit import limit_bytes
 
 

@@ -1,10 +1,12 @@
-"""Opening the devices of this machine that a run's settings name."""
+"""The devices of this machine that a run's settings name."""
 
 import asyncio
-from contextlib import ExitStack
+import time
+from collections.abc import Callable
 from typing import Any
 
 from ktui.bench.compile_pool import CompilePool
+from ktui.bench.compile_workers import CompileWorkers
 from ktui.bench.device_selectors import find_selectors
 from ktui.bench.protocol import RunnerSetup
 from ktui.bench.runner_process import RunnerProcess
@@ -15,68 +17,135 @@ from ktui.core.study.events import Opened
 from ktui.devices.host import usable_cores
 from ktui.engine.workers.device_class import DeviceClass, choose_class
 from ktui.engine.workers.pool import WorkerPool
+from ktui.process.gpu_lock import GpuLock
 from ktui.process.supervisor import SupervisedProcess
 
 MAX_DEVICES = 256
+Opening = dict[RunnerProcess, DeviceInfo]
 
 
-async def open_local_devices(
-    pool: WorkerPool,
-    setup: RunnerSetup,
-    previous: Opened | None,
-    search: SupervisedProcess[Any],
-    cleanup: ExitStack,
-) -> None:
-    """Add a worker to the pool for each device. They share one compile pool.
+class LocalDevices:
+    """A runner on each device, and compile workers. The first problem to open them picks them."""
 
-    `search` is suspended whenever a kernel is timed on the host's cores.
-    """
-    working = await _open_runners(pool, setup, cleanup)
-    alike = _keep_one_class(pool, working, previous)
-    first = next(iter(alike))
-    compile_pool = CompilePool(
-        setup.program,
-        alike[first],
-        usable_cores(),
-        setup.settings.compile_timeout_s,
-        setup.source,
-        first.own_gpu,
-    )
-    cleanup.callback(compile_pool.close)
-    for runner, info in alike.items():
-        pool.add(LocalWorker(runner, info, compile_pool, [search]))
+    def __init__(self, search: SupervisedProcess[Any], is_shared: bool) -> None:
+        """`search` is suspended whenever a kernel is timed on the host's cores."""
+        self.waited_s = 0.0
+        """How long other tuners have kept these devices."""
+        self._search = search
+        self._is_shared = is_shared
+        self._kind = ""
+        self._runners: list[RunnerProcess] = []
+        self._builders: CompileWorkers | None = None
+        self._locks: list[GpuLock] = []
 
-
-async def _open_runners(
-    pool: WorkerPool, setup: RunnerSetup, cleanup: ExitStack
-) -> dict[RunnerProcess, DeviceInfo]:
-    """Start a runner on each device. "all" means all that work; a named device has to work."""
-    selectors = await find_selectors(setup)
-    if len(selectors) > MAX_DEVICES:
-        raise InputError(f"--device names {len(selectors)} devices; the limit is {MAX_DEVICES}.")
-    runners = [RunnerProcess(setup, selector) for selector in selectors]
-    for runner in runners:
-        cleanup.callback(runner.close)
-    results = await asyncio.gather(*(runner.open() for runner in runners), return_exceptions=True)
-
-    working = {}
-    errors = {}
-    for runner, result in zip(runners, results, strict=True):
-        if isinstance(result, BaseException):
-            errors[runner] = result
+    async def add_workers(
+        self,
+        pool: WorkerPool,
+        setup: RunnerSetup,
+        previous: Opened | None,
+        report: Callable[[str], None],
+    ) -> None:
+        """Open a problem on each device, and add a worker for it to the pool."""
+        if self._builders:
+            opened = await self._open_again(setup)
         else:
-            working[runner] = result
-    takes_any = setup.settings.device.strip().lower() == "all"
-    for runner, error in errors.items():
-        if not (takes_any and working and isinstance(error, KtuiError)):
-            raise error
-        pool.note(f"{runner.name} is left out: {error}")
-    return working
+            opened = await self._open_first(pool, setup, previous, report)
+            self._builders = CompileWorkers(usable_cores(), self._runners[0].own_gpu)
+        first = next(iter(opened.values()))
+        timeout_s = setup.settings.compile_timeout_s
+        compile_pool = CompilePool(self._builders, setup.program, first, timeout_s, setup.source)
+        for runner, info in opened.items():
+            worker = LocalWorker(runner, setup, info, compile_pool, [self._search], self._is_shared)
+            pool.add(worker)
+
+    def close(self) -> None:
+        for runner in self._runners:
+            runner.close()
+        if self._builders:
+            self._builders.close()
+        for lock in self._locks:
+            lock.release()
+        self._runners = []
+        self._locks = []
+
+    async def _open_first(
+        self,
+        pool: WorkerPool,
+        setup: RunnerSetup,
+        previous: Opened | None,
+        report: Callable[[str], None],
+    ) -> Opening:
+        try:
+            working = await self._start_runners(pool, setup)
+            alike = _keep_one_class(pool, working, previous)
+            self._runners = list(alike)
+            await self._lock_gpus(alike, report)
+        except BaseException:
+            self.close()
+            raise
+        self._kind = setup.kind
+        return alike
+
+    async def _open_again(self, setup: RunnerSetup) -> Opening:
+        if setup.kind != self._kind:
+            raise InputError(
+                f"It is a {setup.kind} kernel, and the program's others are {self._kind} ones. "
+                "Tune it by itself."
+            )
+        # A study races on its first device, so each problem gets another one first.
+        self._runners = [*self._runners[1:], self._runners[0]]
+        infos = await asyncio.gather(*(runner.open(setup) for runner in self._runners))
+        return dict(zip(self._runners, infos, strict=True))
+
+    async def _start_runners(self, pool: WorkerPool, setup: RunnerSetup) -> Opening:
+        """Start a runner on each device. "all" means all that work; a named device has to work."""
+        selectors = await find_selectors(setup)
+        if len(selectors) > MAX_DEVICES:
+            raise InputError(
+                f"--device names {len(selectors)} devices; the limit is {MAX_DEVICES}."
+            )
+        self._runners = [RunnerProcess(setup, selector) for selector in selectors]
+        openings = [runner.open(setup) for runner in self._runners]
+        results = await asyncio.gather(*openings, return_exceptions=True)
+
+        working = {}
+        errors = {}
+        for runner, result in zip(self._runners, results, strict=True):
+            if isinstance(result, BaseException):
+                errors[runner] = result
+            else:
+                working[runner] = result
+        takes_any = setup.settings.device.strip().lower() == "all"
+        for runner, error in errors.items():
+            if not (takes_any and working and isinstance(error, KtuiError)):
+                raise error
+            runner.close()
+            pool.note(f"{runner.name} is left out: {error}")
+        return working
+
+    async def _lock_gpus(self, opened: Opening, report: Callable[[str], None]) -> None:
+        """Wait until no other tuner uses any of the GPUs.
+
+        Every tuner takes its locks in the same order, so that no two can wait for each other.
+        """
+        names = {info.uuid: runner.name for runner, info in opened.items() if info.is_gpu}
+        for uuid, name in sorted(names.items()):
+            lock = GpuLock(uuid)
+            self._locks.append(lock)
+            if lock.try_to_take():
+                continue
+            for runner in opened:
+                runner.close()  # Its context would take memory from the tuner whose turn it is.
+
+            def report_holder(holder: str, name: str = name) -> None:
+                report(f"waiting for {name}, on which {holder} is tuning")
+
+            began = time.monotonic()
+            await lock.take(report_holder)
+            self.waited_s += time.monotonic() - began
 
 
-def _keep_one_class(
-    pool: WorkerPool, working: dict[RunnerProcess, DeviceInfo], previous: Opened | None
-) -> dict[RunnerProcess, DeviceInfo]:
+def _keep_one_class(pool: WorkerPool, working: Opening, previous: Opened | None) -> Opening:
     """Choose a class of device, and close the runners of the others."""
     classes = {runner: DeviceClass.of(info) for runner, info in working.items()}
     previous_class = DeviceClass.of(previous.device) if previous else None

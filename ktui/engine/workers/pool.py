@@ -1,11 +1,9 @@
-"""The workers of a run, and who gets the next free one."""
+"""The workers of one study, and what each is doing."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from enum import IntEnum
-from typing import NamedTuple
 
 from msgspec import structs
 
@@ -15,27 +13,14 @@ from ktui.core.device_info import Telemetry
 from ktui.core.errors import DeviceError
 from ktui.core.states import WorkerState
 from ktui.core.study.live_status import WorkerStatus
+from ktui.engine.workers.device_turns import DeviceTurns, Priority
 from ktui.engine.workers.time_account import TimeAccount
 
 WorkerTest = Callable[[Worker], bool]
 
 
-class Priority(IntEnum):
-    USER = 0
-    RACE = 1
-    SEARCH = 2
-
-
-class _Claim(NamedTuple):
-    """Someone's wait for a worker."""
-
-    priority: Priority
-    accepts: WorkerTest
-    granted: asyncio.Future[Worker]
-
-
 class WorkerPool:
-    def __init__(self, changed: asyncio.Event) -> None:
+    def __init__(self, changed: asyncio.Event, turns: DeviceTurns) -> None:
         """`changed` is set whenever a worker comes, goes or takes up other work."""
         self.changed = changed
         self.workers: list[Worker] = []
@@ -45,8 +30,7 @@ class WorkerPool:
         self.notes: list[str] = []
         """What the user has yet to be told of workers that came, went or were left out."""
         self.time_account = TimeAccount()
-        self._busy: set[str] = set()
-        self._claims: list[_Claim] = []
+        self._turns = turns
 
     @property
     def sites(self) -> dict[str, list[Worker]]:
@@ -71,7 +55,7 @@ class WorkerPool:
     def add(self, worker: Worker) -> None:
         self.workers.append(worker)
         self._set_state(worker, WorkerState.IDLE)
-        self._grant_claims()
+        self._turns.grant_claims()
 
     def lose(self, worker: Worker, why: str) -> None:
         if worker not in self.workers:
@@ -80,7 +64,7 @@ class WorkerPool:
         worker.close()
         self._set_state(worker, WorkerState.LOST)
         self.note(f"{worker.name} is lost, and its work goes to the others: {why}")
-        self._grant_claims()
+        self._turns.grant_claims()
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -107,10 +91,7 @@ class WorkerPool:
         Viewers are shown `doing` and the schedule's `id`. Raises WorkerLost if the worker is
         lost, or no acceptable one is left. A broken device counts as lost, unless it is the last.
         """
-        granted: asyncio.Future[Worker] = asyncio.get_running_loop().create_future()
-        self._claims.append(_Claim(priority, accepts, granted))
-        self._grant_claims()
-        worker = await granted
+        worker = await self._turns.take(lambda: list(filter(accepts, self.workers)), priority)
         self._set_state(worker, doing, id)
         try:
             yield worker
@@ -120,28 +101,13 @@ class WorkerPool:
             self.lose(worker, str(error))
             raise WorkerLost(str(error)) from None
         finally:
-            self._busy.discard(worker.name)
             if worker in self.workers:
                 self._set_state(worker, WorkerState.IDLE)
-            self._grant_claims()
+            self._turns.give_back(worker)
 
     def close(self) -> None:
         for worker in self.workers:
             worker.close()
-
-    def _grant_claims(self) -> None:
-        """Hand out the free workers: by priority, and then to whoever has waited longest."""
-        for claim in sorted(self._claims, key=lambda claim: claim.priority):
-            if claim.granted.done():
-                continue  # Its task was cancelled.
-            acceptable = [worker for worker in self.workers if claim.accepts(worker)]
-            free = [worker for worker in acceptable if worker.name not in self._busy]
-            if free:
-                self._busy.add(free[0].name)
-                claim.granted.set_result(free[0])
-            elif not acceptable:
-                claim.granted.set_exception(WorkerLost("its worker is gone"))
-        self._claims = [claim for claim in self._claims if not claim.granted.done()]
 
     def _set_state(self, worker: Worker, doing: WorkerState, id: str = "") -> None:
         telemetry = Telemetry()

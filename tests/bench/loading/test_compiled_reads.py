@@ -46,7 +46,6 @@ def project(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     monkeypatch.setenv(read_journal.VARIABLE, str(tmp_path / "reads"))
     monkeypatch.setattr(read_journal, "_noted", set())
-    monkeypatch.setattr(read_journal, "_taken_bytes", 0)
     return folder
 
 
@@ -59,7 +58,7 @@ def reads_of(project, code, status=0, is_users=True):
     command = [sys.executable, "-c", code, reads.path]
     assert subprocess.run(command, env=os.environ | reads.environment()).returncode == status
     reads.note()
-    return {name.replace(f"{project}/", "") for name in read_journal.take({})}
+    return {name.replace(f"{project}/", "") for name in read_journal.Reader().take()}
 
 
 CASES = {

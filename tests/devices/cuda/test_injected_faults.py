@@ -34,7 +34,7 @@ def problem(tmp_path):
 async def opened(problem, selector="0"):
     setup = setup_of(problem)
     with contextlib.closing(RunnerProcess(setup, selector)) as runner:
-        info = await runner.open()
+        info = await runner.open(setup)
 
         async def measure(crash=0):
             build = open_compiler(setup.program, info).build(config := {"CRASH": crash}, {})

@@ -56,6 +56,7 @@ std::vector<Card> all_cards() {
   for (auto& model : models) {
     Card card{"ktui test GPU " + model + (model.empty() ? "" : " ") + "(emulated on the CPU)", {}};
     for (int i = 0; i < 16; i++) card.uuid[i] = 0x11 * (cards.size() + 1) + i;
+    for (int i = 0; i < 4; i++) card.uuid[12 + i] ^= setting("FAKE_GPU_SERIAL", 0) >> 8 * i;
     cards.push_back(card);
   }
   return cards;
