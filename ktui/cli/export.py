@@ -11,7 +11,7 @@ from ktui.cli._output import echo, printable
 from ktui.client.selectors import find_shape
 from ktui.client.study import Study
 from ktui.core.errors import InputError
-from ktui.formats.export import FORMATS, export
+from ktui.formats.export import FORMATS, export_file, format_of_file
 from ktui.formats.files import write_whole
 from ktui.formats.tuned.reading import looks_tuned
 from ktui.storage.catalog import is_study
@@ -19,12 +19,16 @@ from ktui.storage.catalog import is_study
 
 @click.command("export")
 @click.argument("study", metavar="STUDY|DIR", type=click.Path())
-@click.option("--format", type=click.Choice(list(FORMATS)), default="winners", show_default=True)
+@click.option(
+    "--format",
+    type=click.Choice(list(FORMATS)),
+    help="Default: winners, or patch for a FILE that ends in .patch or .diff.",
+)
 @click.option("-o", "--output", type=click.Path(), metavar="FILE", help="Default: standard output.")
 @click.option("--shape", metavar="M=512,N=512", help="For the formats that hold one shape.")
 @revision_option
 def command(
-    study: str, format: str, output: str | None, shape: str | None, revision: str | None
+    study: str, format: str | None, output: str | None, shape: str | None, revision: str | None
 ) -> None:
     """Write a study's winners or trials. This works while the search runs.
 
@@ -32,6 +36,7 @@ def command(
     Example: ktui export kernels -o tuned.json
     """
     file = None if output in (None, "-") else Path(str(output))
+    format = format or format_of_file(output or "")
     if _is_capture(Path(study)):
         if format != "winners" or shape or revision:
             raise InputError(
@@ -41,16 +46,18 @@ def command(
         _export_program(Path(study), file)
         return
     state = at_revision(Study(study).state, revision)
-    text = export(state, format, find_shape(state, shape) if shape else None)
+    data, cautions = export_file(state, format, find_shape(state, shape) if shape else None)
     if file is None:
-        _print(text)
+        _print(data)
     elif looks_tuned(file):
         raise InputError(
             f"{file} holds the winners of a whole program, which one study's export would replace. "
             "Export the capture's folder, or choose another file."
         )
     else:
-        write_whole(file, text)
+        write_whole(file, data)
+    for caution in cautions:
+        echo(f"ktui: {caution}", err=True)
 
 
 def _is_capture(folder: Path) -> bool:
@@ -66,7 +73,7 @@ def _export_program(folder: Path, file: Path | None) -> None:
 
     if file is None:
         text, lines = program_text(folder)
-        _print(text)
+        _print(text.encode(errors="replace"))
     else:
         exported = export_program(folder, file)
         lines = [*exported.warnings, exported.summary]
@@ -74,7 +81,8 @@ def _export_program(folder: Path, file: Path | None) -> None:
         echo(f"ktui: {line}", err=True)
 
 
-def _print(text: str) -> None:
+def _print(data: bytes) -> None:
     if sys.stdout.isatty():
-        text = "\n".join(map(printable, re.split("\r?\n", text)))
-    click.echo(text.encode(errors="replace"), nl=False)
+        lines = re.split("\r?\n", data.decode(errors="replace"))
+        data = "\n".join(map(printable, lines)).encode()
+    click.echo(data, nl=False)

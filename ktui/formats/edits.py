@@ -67,6 +67,13 @@ def edit_warning(opened: Opened) -> str:
     )
 
 
+def source_has_changed(program: Program, path: str) -> bool:
+    """Whether one of a program's files, or strings, has been edited."""
+    if path in program.strings:
+        return _string_differs(program.strings[path], program.files[path])
+    return _source_differs(path, program.files[path])
+
+
 def _python_differs(path: str, stored: str) -> bool:
     """Compare Python source with its stored text, apart from comments and layout."""
     text = read_python(Path(path))

@@ -183,12 +183,12 @@ def make_folder(folder: Path) -> None:
         ) from None
 
 
-def write_whole(path: str | Path, text: str, private: bool = False) -> None:
+def write_whole(path: str | Path, text: str | bytes, private: bool = False) -> None:
     """Replace a file in one step, so that neither a reader nor a crash finds only a part of it.
 
     A `private` file is for its owner or their group alone. Any other keeps its permissions.
     """
-    data = text.encode("utf-8", "backslashreplace")
+    data = text.encode("utf-8", "backslashreplace") if isinstance(text, str) else text
     try:
         mode = os.stat(path).st_mode if os.path.exists(path) else None
         if mode is not None and not stat.S_ISREG(mode):

@@ -31,6 +31,8 @@ HOLDERS = {
     "sum": 'b = "__global__ void k() {}"\na = "#include <torch/extension.h>\\n"\n'
     'print("source: " + b)\nload_inline("m", "int f();", cuda_sources=a + b)',
     "list": 'a = "int x;"\nb = "__global__ void k() {}"\nload_inline("m", "", [a, b])',
+    "cache key": 's = "__global__ void k() {}"\nkey = s + "-O3"\nSourceModule(s)\n'
+    "class A:\n    def f(self): self.calls += 1",
     "steps": 's = "int x;"\ns += "__global__ void k() {%d}"\ns = s % 3\nSourceModule(s)',
     "dedent": 'class A:\n    S = textwrap.dedent("""\n      __global__ void k() {\n        }\n    """)\n'
     "    def f(self): SourceModule(self.S.strip())\nA().f()",

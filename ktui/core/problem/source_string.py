@@ -12,6 +12,8 @@ from ktui.core.schedule import Value, plain_value
 
 VALUE_MACRO = "KTUI_VALUE_"
 """Prefix of the macro that stands for the source's own value of a knob or a shape field."""
+UNPLACED = "<code>"
+"""The made-up file name of a string that lies in no Python file."""
 
 
 class SourceIn(Struct, frozen=True, omit_defaults=True):

@@ -11,7 +11,7 @@ from ktui.core.errors import InputError
 from ktui.core.name_lookup import code_only, unqualified
 from ktui.core.problem.kernel import SourceLaunch
 from ktui.core.problem.problem import Problem
-from ktui.core.problem.source_string import VALUE_MACRO, HeldString, SourceIn
+from ktui.core.problem.source_string import UNPLACED, VALUE_MACRO, HeldString, SourceIn
 from ktui.formats.files import full_path
 from ktui.formats.python_strings.finding import SourceString, all_strings, chosen_string, read_file
 from ktui.formats.python_strings.held import value_macros
@@ -36,7 +36,7 @@ class StringSources:
         assert launch.code is not None
         wanted = _place_of(launch.code, launch.written_in, function)
         if wanted is None:
-            path = self._add(full_path(self._folder / "<code>"), launch.code)
+            path = self._add(full_path(self._folder / UNPLACED), launch.code)
             return structs.replace(launch, source=path, code=None, written_in="")
         return self._take_from_file(launch, wanted, function)
 

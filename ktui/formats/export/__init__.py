@@ -28,6 +28,10 @@ def _is_compiled(problem: "Opened") -> bool:
     return problem.program.is_buildable or not problem.device.can.runs_kernels
 
 
+def _has_source(problem: "Opened") -> bool:
+    return bool(problem.program.launches)
+
+
 class Format(NamedTuple):
     module: str
     description: str
@@ -44,6 +48,14 @@ FORMATS = {
         "ktui.formats.export.winners",
         "each shape's winner as JSON, for ktui.load_winners",
         ".winners.json",
+    ),
+    "patch": Format(
+        "ktui.formats.export.patch",
+        "a diff for git apply that puts the winner into the source",
+        ".patch",
+        suits=_has_source,
+        needs_winner=True,
+        takes_shape=True,
     ),
     "csv": Format("ktui.formats.export.trials_csv", "every trial, one to a row", ".csv"),
     "header": Format(
@@ -119,3 +131,21 @@ def export(state: "StudyState", format: str = "winners", shape: str | None = Non
     if chosen.takes_shape:
         return str(write(state, shape))
     return str(write(state))
+
+
+def export_file(
+    state: "StudyState", format: str, shape: str | None = None
+) -> tuple[bytes, list[str]]:
+    """The bytes of a study's file in one format, and what to tell the user beside it."""
+    if format != "patch":
+        return export(state, format, shape).encode(errors="backslashreplace"), []
+    from ktui.formats.export.patch import make_patch
+    from ktui.formats.export.winners import require_winner
+
+    require_winner(state)
+    return make_patch(state, shape)
+
+
+def format_of_file(path: str) -> str:
+    """The format to write where the user has named only a file."""
+    return "patch" if path.endswith((".patch", ".diff")) else "winners"

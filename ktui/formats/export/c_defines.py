@@ -6,9 +6,10 @@ import shlex
 from collections.abc import Iterable, Iterator
 
 from ktui.core.errors import KtuiError
-from ktui.core.name_lookup import declarations, is_conditional
+from ktui.core.name_lookup import Place, declarations, definitions, directives, is_conditional
 from ktui.core.problem.command import PLACEHOLDER, Command, filled, placeholders
 from ktui.core.problem.program import Program
+from ktui.core.problem.source_string import VALUE_MACRO, at_python_lines
 from ktui.core.schedule import Config, Fields, describe, source_text
 from ktui.core.study.state import StudyState
 from ktui.formats.export.c_text import c_comment, c_name, c_prefix, macro_value
@@ -36,6 +37,7 @@ def write(state: StudyState, shape: str | None = None) -> str:
         f"{VERSION}).",
         f"{winner['median_ms']:.4g} ms {document['timing_source']}.",
         *document["warnings"],
+        *override_notes(problem.program, winner["config"]),
         *_build_notes(problem.program, winner["config"], fields),
     ]
     macros = source_macros(problem.program, winner["config"], fields)
@@ -63,13 +65,52 @@ def source_macros(program: Program, config: Config, fields: Fields) -> Config:
     flags: list[str] = []
     for launch in program.launches:
         names += config if launch.defines is None else launch.defines
-        not_macros.update(launch.overrides)
+        for name in launch.overrides:
+            if name in config and _is_own_macro(program, name):
+                names.append(name)
+            else:
+                not_macros.add(name)
         flags += launch.flags
     if any(launch.defines is None for launch in program.launches):
         not_macros |= _declared_knobs(program, config)
     values = fields | config
     macros = {name: values[name] for name in names if name in values and name not in not_macros}
     return macros | _defined(flags, config, fields)
+
+
+def override_notes(program: Program, config: Config) -> Iterator[str]:
+    """What to do about each knob for which the source has a value that no #define can replace."""
+    overrides = {name for launch in program.launches for name in launch.overrides}
+    for name in filter(overrides.__contains__, config):
+        for place in _own_places(program, name):
+            where = at_python_lines(str(place), program.strings)
+            if not _is_own_macro(program, name):
+                yield f"{where} sets {name} itself: write the value there, as --format patch does."
+            elif not is_conditional(program.files[place.path], place.position):
+                yield (
+                    f"{where} defines {name} too: replace that line, as --format patch does, or "
+                    f"put it under #ifndef {name}."
+                )
+
+
+def _own_places(program: Program, name: str) -> list[Place]:
+    """Where the source gives a name a value, or where a Python file puts one into the source."""
+    places = [definition.place for definition in definitions(name, program.files)]
+    for path in program.strings:
+        found = re.search(rf"\b{VALUE_MACRO}{name}\b", program.files[path])
+        if found and not places:
+            places.append(Place.at(path, program.files[path], found.start()))
+    return places
+
+
+def _is_own_macro(program: Program, name: str) -> bool:
+    """Whether the source gives a name values, and only by #define."""
+    own = list(definitions(name, program.files))
+    for definition in own:
+        lines = directives(program.files[definition.place.path])
+        if not any(line.start <= definition.place.position < line.end for line in lines):
+            return False
+    return bool(own)
 
 
 def _declared_knobs(program: Program, config: Config) -> set[str]:

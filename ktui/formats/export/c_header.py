@@ -13,7 +13,7 @@ from ktui.core.expression import parse
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config, Value, describe, schedule_id
 from ktui.core.study.state import StudyState
-from ktui.formats.export.c_defines import source_macros
+from ktui.formats.export.c_defines import override_notes, source_macros
 from ktui.formats.export.c_expressions import HELPERS, c_condition
 from ktui.formats.export.c_text import c_comment, c_name, c_prefix, c_string, macro_value
 from ktui.formats.export.winners import winners_document
@@ -153,8 +153,9 @@ def write(state: StudyState) -> str:
     title = (
         f"Winners of {problem.name} on {problem.device.name}, from ktui (header format {VERSION})."
     )
+    notes = [title, *file.warnings, *override_notes(problem.program, file.winners[0].config)]
     return TEMPLATE.format(
-        notes="\n".join(map(c_comment, (title, *file.warnings))),
+        notes="\n".join(map(c_comment, notes)),
         name=name,
         upper=upper,
         helpers=HELPERS,

@@ -76,6 +76,7 @@ class Evaluation:
         self._variables = variables
         self._given = given
         self._symbols = symbols
+        self._begun: set[ast.AST] = set()
         self.results: dict[ast.AST, Result] = {}
         self.sources: dict[str, list[Assigned | None]] = {}
         """Each name that was used, with the expressions that the file gives it."""
@@ -94,8 +95,12 @@ class Evaluation:
         return result
 
     def _evaluate(self, node: Assigned) -> Result:
-        if node not in self.results:
-            self.results[node] = self._result_of(node)
+        if node in self.results:
+            return self.results[node]
+        if node in self._begun:  # It has failed before, or it depends on itself.
+            raise Unknown
+        self._begun.add(node)
+        self.results[node] = self._result_of(node)
         return self.results[node]
 
     def _result_of(self, node: Assigned) -> Result:
@@ -111,7 +116,7 @@ class Evaluation:
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
                 return Scalar(-number, self._origin(node))
             case ast.Name(id=name) | ast.Attribute(attr=name):
-                return self._named(name, self._assigned(node), node)
+                return self._named(name, self._variables.value_of(node), node)
             case ast.BinOp(left=left, op=sign, right=right):
                 return self._operation(left, sign, right, node)
             case ast.AugAssign(target=left, op=sign, value=right):
@@ -120,18 +125,9 @@ class Evaluation:
                 return self._call(node)
         raise Unknown
 
-    def _assigned(self, node: ast.AST) -> Assigned | None:
-        """The expression that a variable, or an attribute of `self`, certainly holds."""
-        match node:
-            case ast.Name(id=name):
-                return self._variables.assigned(name, node)
-            case ast.Attribute(value=ast.Name(id="self" | "cls"), attr=name):
-                return self._variables.assigned_attribute(name)
-        return None
-
     def _resolved(self, node: Assigned) -> Assigned:
         """The expression behind a variable. Any other expression stays."""
-        return self._assigned(node) or node
+        return self._variables.value_of(node) or node
 
     def _named(self, name: str, source: Assigned | None, use: Assigned) -> Result:
         """The value of a variable or a template's field, which the file sets to `source`."""

@@ -101,37 +101,28 @@ def all_strings(
 ) -> list[SourceString]:
     """Every whole string that the file builds. `symbols` has a C macro to stand for some names."""
     variables = Variables(file.tree)
-    found: list[tuple[SourceString, Evaluation]] = []
-    used: set[ast.AST] = set()
-    compiled = list(_compiled_arguments(file.tree))
-    for node in [*compiled, *_other_candidates(variables)]:
-        if node in used:
+    compiled_nodes = list(_compiled_arguments(file.tree))
+    compiled: list[SourceString] = []
+    others: list[SourceString] = []
+    parts: set[ast.AST] = set()
+    for node in [*compiled_nodes, *_other_candidates(variables)]:
+        if node in parts:
             continue
         evaluation = Evaluation(file, variables, values, symbols)
-        text = _text_of(node, evaluation, file.path)
-        if not text.value:
+        string = _evaluated(node, evaluation, file, variables)
+        if not string.code:
             continue
-        name = _name_of(node, variables)
-        is_fragment = node not in compiled and variables.is_extended_later(name, node)
-        string = SourceString(
-            file,
-            node,
-            name,
-            text,
-            evaluation.numbers,
-            evaluation.missing,
-            evaluation.sources,
-            is_fragment,
-        )
-        found.append((string, evaluation))
-        used.update(evaluation.results)
+        parts.update(evaluation.results.keys() - {node})
+        if node in compiled_nodes:
+            compiled.append(string)
+        else:
+            others.append(string)
 
-    parts: set[ast.AST] = set()
-    for string, evaluation in found:
-        parts.update(evaluation.results.keys() - {string.node})
-    distinct: dict[Text, SourceString] = {}
-    for string, _ in found:
-        if string.node in compiled or string.node not in parts:
+    distinct = {string.text: string for string in compiled}
+    for string in others:
+        # As in a cache's key, which is made from the source that is compiled.
+        repeats_compiled = any(each.code in string.code for each in compiled)
+        if string.node not in parts and not repeats_compiled:
             distinct.setdefault(string.text, string)
     return sorted(distinct.values(), key=lambda string: string.line)
 
@@ -205,17 +196,31 @@ def _require_whole(string: SourceString, file_name: str) -> None:
         )
 
 
-def _text_of(node: Assigned, evaluation: Evaluation, path: str) -> Text:
-    """The string that `node` builds. Empty if it builds none that can be worked out."""
+def _evaluated(
+    node: Assigned, evaluation: Evaluation, file: PythonFile, variables: Variables
+) -> SourceString:
+    """The string that `node` builds. Its code is empty if none can be worked out."""
     try:
-        return evaluation.text(node)
+        text = evaluation.text(node)
     except Unknown:
-        return Text()
+        text = Text()
     except RecursionError:
         raise InputError(
-            f"{path}:{node.lineno} builds a string in too many steps to follow. Save the kernel's "
-            "source to a file of its own."
+            f"{file.path}:{node.lineno} builds a string in too many steps to follow. Save the "
+            "kernel's source to a file of its own."
         ) from None
+    name = _name_of(node, variables)
+    is_assigned = not isinstance(node, ast.Name)
+    return SourceString(
+        file=file,
+        node=node,
+        name=name,
+        text=text,
+        numbers=evaluation.numbers,
+        missing=evaluation.missing,
+        sources=evaluation.sources,
+        is_fragment=is_assigned and variables.is_extended_later(name, node),
+    )
 
 
 def _compiled_arguments(tree: ast.Module) -> Iterator[ast.expr]:

@@ -30,6 +30,15 @@ class Variables:
         for node in self.parents:
             self._note(node)
 
+    def value_of(self, node: ast.AST) -> Assigned | None:
+        """The expression that a variable, or an attribute of `self`, certainly holds."""
+        match node:
+            case ast.Name(id=name):
+                return self.assigned(name, node)
+            case ast.Attribute(value=ast.Name(id="self" | "cls"), attr=name):
+                return self._assigned_attribute(name)
+        return None
+
     def assigned(self, name: str, use: ast.AST) -> Assigned | None:
         """The expression that the variable `name` holds at `use`. None unless that is certain."""
         if name in self._shared:
@@ -48,7 +57,7 @@ class Variables:
             return self._latest(bindings, use)
         return None
 
-    def assigned_attribute(self, name: str) -> Assigned | None:
+    def _assigned_attribute(self, name: str) -> Assigned | None:
         """The expression of the file's only assignment to an attribute of this name."""
         bindings = self._attributes.get(name, [])
         if len(bindings) != 1:

@@ -5,6 +5,7 @@ import pytest
 import ktui
 from ktui.devices.source.read_sources import read_program
 from tests.support import ktui as run_ktui
+from tests.toy import QUICK
 
 PROBLEM = """\
 import numpy as np, ktui
@@ -41,7 +42,7 @@ def test_only_an_edit_to_the_string_starts_a_revision(tmp_path):
     (tmp_path / "p.py").write_text(PROBLEM.format(code='ktui.source_in("model.py")'))
 
     def tuned():
-        run_ktui("run", "p.py", "--study", "study", "--trials", "2", cwd=tmp_path)
+        run_ktui("run", "p.py", "--study", "study", "--trials", 2, *QUICK, cwd=tmp_path)
         return ktui.Study(tmp_path / "study")
 
     study = tuned()
