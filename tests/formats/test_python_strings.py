@@ -33,6 +33,7 @@ HOLDERS = {
     "list": 'a = "int x;"\nb = "__global__ void k() {}"\nload_inline("m", "", [a, b])',
     "cache key": 's = "__global__ void k() {}"\nkey = s + "-O3"\nSourceModule(s)\n'
     "class A:\n    def f(self): self.calls += 1",
+    "choice": 'fast = False\nSourceModule("__global__ void k() {%s}" % ("a" if fast else "b"))',
     "steps": 's = "int x;"\ns += "__global__ void k() {%d}"\ns = s % 3\nSourceModule(s)',
     "dedent": 'class A:\n    S = textwrap.dedent("""\n      __global__ void k() {\n        }\n    """)\n'
     "    def f(self): SourceModule(self.S.strip())\nA().f()",
@@ -101,7 +102,7 @@ def test_one_of_several_strings_is_chosen_by_function_name_or_line(model):
         ("print 'old'", "model.py:1 is not valid Python 3"),
         (
             "s = '__global__ void k() {}'\nfor i in r:\n    s += 'x'\nSourceModule(s)",
-            "goes on adding",
+            "with a loop",
         ),
         ("s = 'ab' \n" + "s = s + s\n" * 30, "the limit"),
         ("s = 'ab'\n" + "s += 'c'\n" * 2000, "too many steps"),

@@ -121,9 +121,18 @@ class Evaluation:
                 return self._operation(left, sign, right, node)
             case ast.AugAssign(target=left, op=sign, value=right):
                 return self._operation(left, sign, right, node)
+            case ast.IfExp():
+                return self._branch(node)
             case ast.Call():
                 return self._call(node)
         raise Unknown
+
+    def _branch(self, choice: ast.IfExp) -> Result:
+        """The value of `a if flag else b`, where the flag is a plain number or truth value."""
+        flag = self._unnamed(choice.test)
+        if isinstance(flag, Text) or isinstance(flag.value, str):
+            raise Unknown
+        return self._evaluate(choice.body if flag.value else choice.orelse)
 
     def _resolved(self, node: Assigned) -> Assigned:
         """The expression behind a variable. Any other expression stays."""

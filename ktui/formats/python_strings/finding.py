@@ -27,6 +27,7 @@ COMPILING_CALLS = {
 }
 """The calls that compile a string, with the position and the keyword of that argument."""
 MESSAGE_CALLS = {"print", "debug", "info", "warning", "warn", "error"}
+JINJA_STATEMENT = re.compile(r"\{%-?\s*(?:for|if)\b")
 KERNEL_MARK = re.compile(r"\b(?:__global__|__kernel|kernel\s+void)\b")
 
 
@@ -46,7 +47,7 @@ class SourceString:
     sources: dict[str, list[Assigned | None]]
     """Each name that went into it, with the expressions that the file gives that name."""
     is_fragment: bool
-    """Whether the file goes on adding to it, in a loop or a branch."""
+    """Whether a loop or a branch adds to it, in Python or in a Jinja template."""
 
     @property
     def code(self) -> str:
@@ -119,9 +120,10 @@ def all_strings(
             others.append(string)
 
     distinct = {string.text: string for string in compiled}
+    kernels = [string.code for string in compiled if KERNEL_MARK.search(string.code)]
     for string in others:
         # As in a cache's key, which is made from the source that is compiled.
-        repeats_compiled = any(each.code in string.code for each in compiled)
+        repeats_compiled = any(code in string.code for code in kernels)
         if string.node not in parts and not repeats_compiled:
             distinct.setdefault(string.text, string)
     return sorted(distinct.values(), key=lambda string: string.line)
@@ -184,7 +186,7 @@ def _with_function(strings: list[SourceString], function: str) -> list[SourceStr
 def _require_whole(string: SourceString, file_name: str) -> None:
     if string.is_fragment:
         raise InputError(
-            f"{file_name} goes on adding to {string}, in a way that only running it would show. "
+            f"{file_name} builds {string} with a loop or a branch, which ktui does not run. "
             "Build the string in the problem file and pass it as `code`, or save it to a file."
         )
     if string.missing:
@@ -210,7 +212,7 @@ def _evaluated(
             "kernel's source to a file of its own."
         ) from None
     name = _name_of(node, variables)
-    is_assigned = not isinstance(node, ast.Name)
+    is_extended = not isinstance(node, ast.Name) and variables.is_extended_later(name, node)
     return SourceString(
         file=file,
         node=node,
@@ -219,7 +221,7 @@ def _evaluated(
         numbers=evaluation.numbers,
         missing=evaluation.missing,
         sources=evaluation.sources,
-        is_fragment=is_assigned and variables.is_extended_later(name, node),
+        is_fragment=is_extended or bool(JINJA_STATEMENT.search(text.value)),
     )
 
 

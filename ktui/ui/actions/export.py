@@ -10,7 +10,7 @@ from pathlib import Path
 from ktui.client.problem_files import listings
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.schedule import defines
-from ktui.formats.export import FORMATS, HOLD_ONE_SHAPE, export
+from ktui.formats.export import FORMATS, HOLD_ONE_SHAPE, export_file
 from ktui.formats.files import write_whole
 from ktui.ui.messages import ShowDialog
 from ktui.ui.modals.pager import Pager, Section, copy
@@ -45,10 +45,13 @@ async def _write_export(session: Session, format: str, shape: str | None, path: 
     # It waits its turn behind steering, so a pin made a moment ago is in the file.
     async with session.request(lambda: "exporting"):
         await session.catch_up()
-        text = await in_thread(export, session.analyses.snapshot(), format, shape)
-        await in_thread(write_whole, path, text)
+        data, cautions = await in_thread(export_file, session.analyses.snapshot(), format, shape)
+        await in_thread(write_whole, path, data)
         what = "the winners" if format == "winners" else format
         session.shell.show_message(f"Exported {what} to {path}")
+        if cautions:
+            pager = Pager(session.shell, f"Before you use {path.name}", {"": "\n\n".join(cautions)})
+            session.shell.post_message(ShowDialog(pager))
 
 
 def export_as(session: Session) -> None:

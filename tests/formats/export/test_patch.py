@@ -145,8 +145,8 @@ TILED = {"function": "k", "block": ["TILE", "TILE"], "grid": "cdiv(n, TILE)"}
 @pytest.mark.parametrize(
     "launch",
     [
-        "k<<<n / TILE, dim3(16, 16)>>>();",
-        "dim3 block(TILE, 16); k<<<n / TILE, block>>>();",
+        "k<<<4, dim3(16, 16)>>>();",
+        "dim3 block(TILE, 4 * 4); k<<<n / TILE, block>>>();",
         "int blocks = (n + 15) / 16; k<<<blocks, dim3(TILE, TILE)>>>();",
     ],
 )
@@ -157,6 +157,24 @@ def test_a_launch_that_does_not_follow_the_winner_stops_the_build(project, launc
     assert "block (8, 8), grid (cdiv(n, 8)). The launch at k.cu:3 does not follow TILE" in said
     assert project.read("k.cu").startswith("#error ktui: launch k for TILE=8")
     assert "#define TILE 8\n" in project.read("k.cu")
+
+
+@pytest.mark.parametrize(
+    "launch",
+    [
+        "const int threads = @; k<<<(n + threads - 1) / threads, threads>>>();",
+        "int BLOCK = @; k<<<(n + BLOCK - 1) / BLOCK, BLOCK>>>();",
+        "dim3 b(@, 1); dim3 g(n / b.x, 1); k<<<g, b>>>();",
+        "dim3 b(@); k<<<n / b.x, b, 0, stream>>>();",
+    ],
+)
+def test_a_block_size_is_written_into_this_kernels_launch_alone(project, launch):
+    other = "void g() { const int BLOCK = 256; j<<<1, BLOCK>>>(); }"
+    text = f"__global__ void k() {{}}\n{other}\nvoid f() {{ {launch} }}"
+    project.write("k.cu", text.replace("@", "256"))
+    kernel = ktui.Cuda("k.cu", "k", block="BLOCK", grid="cdiv(n, BLOCK)")
+    assert project.apply(project.study(kernel, {"BLOCK": 64})) == ""
+    assert project.read("k.cu") == text.replace("@", "64")
 
 
 def test_what_the_patch_cannot_reach_is_told(project):

@@ -9,7 +9,7 @@ from ktui.core.schedule import Config, Fields, describe
 from ktui.core.study.events import Opened
 from ktui.formats.edits import source_has_changed
 from ktui.formats.export.patch.c_sources import Sources
-from ktui.formats.export.patch.edits import Edit, Unwritable
+from ktui.formats.export.patch.edits import Edit, Span, Unwritable
 from ktui.formats.export.patch.python_holders import (
     in_python_file,
     require_intended,
@@ -40,13 +40,15 @@ class Draft:
         self.cautions: list[str] = []
         """What the user must see to, since the patch cannot."""
 
+    def text_at(self, span: Span) -> str:
+        """The present text of a part of a source or of a Python file."""
+        if span.path in self.python_files:
+            return self.python_files[span.path].text[span.start : span.end]
+        return self.sources.files[span.path][span.start : span.end]
+
     def changed_knobs(self) -> list[str]:
         """The knobs for which the patch changes some text."""
-        texts = {path: file.text for path, file in self.files.items()} | self.sources.files
-        changed = set()
-        for span, text, knob in self.edits:
-            if texts[span.path][span.start : span.end] != text:
-                changed.add(knob)
+        changed = {edit.knob for edit in self.edits if self.text_at(edit.span) != edit.text}
         return [knob for knob in self.config if knob in changed]
 
     def edits_by_file(self) -> dict[str, list[Edit]]:

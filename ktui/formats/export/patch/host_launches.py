@@ -24,7 +24,10 @@ DIMENSION_LIST = re.compile(r"(?:dim3\s*)?[({](?=.*,.*[)}]$)", re.DOTALL)
 
 
 class Dependency(NamedTuple):
-    """A name that a size depends on, and where it gets its value."""
+    """A name that a size depends on, and where it gets its value.
+
+    A dimension's first dependency is its own expression, which has no name.
+    """
 
     name: str
     value: Span
@@ -82,7 +85,8 @@ def _c_dimensions(sources: Sources, size: Span) -> list[Span]:
 
 
 def _c_dependencies(sources: Sources, expression: Span) -> list[Dependency]:
-    return [Dependency(name, value) for name, value in sources.dependencies(expression)]
+    named = [Dependency(name, value) for name, value in sources.dependencies(expression)]
+    return [Dependency("", sources.trimmed(expression)), *named]
 
 
 class PythonLaunches:
@@ -136,18 +140,21 @@ class PythonLaunches:
         return [size]
 
     def _dependencies(self, expression: ast.expr) -> list[Dependency]:
-        found = []
+        found = [Dependency("", self._span(expression))]
         waiting = [expression]
         for each in waiting:  # The loop also visits the expressions that it appends.
             for node in ast.walk(each):
                 value = self._assigned(node)
                 if value is None or value in waiting:
                     continue
-                start, end, _ = self._file.origin(value)
-                span = Span(self._file.path, start, end)
-                found.append(Dependency(ast.unparse(node).rpartition(".")[2], span))
+                name = ast.unparse(node).rpartition(".")[2]
+                found.append(Dependency(name, self._span(value)))
                 waiting.append(value)
         return found
+
+    def _span(self, node: ast.expr) -> Span:
+        start, end, _ = self._file.origin(node)
+        return Span(self._file.path, start, end)
 
     def _resolved(self, node: ast.expr) -> ast.expr:
         return self._assigned(node) or node

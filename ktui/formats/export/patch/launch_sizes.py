@@ -9,15 +9,16 @@ from ktui.core.problem.kernel import IDENTIFIER, Cuda, GridKernel, OpenCL
 from ktui.core.problem.source_string import VALUE_MACRO
 from ktui.core.schedule import source_text
 from ktui.formats.export.patch import macros
-from ktui.formats.export.patch.c_sources import INTEGER_LITERAL
 from ktui.formats.export.patch.draft import Draft
-from ktui.formats.export.patch.edits import Edit
+from ktui.formats.export.patch.edits import Edit, Span
 from ktui.formats.export.patch.host_launches import (
     Dependency,
     HostLaunch,
     PythonLaunches,
     c_launches,
 )
+
+PLAIN_NUMBER = re.compile(r"[({\s]*(\d+)[uU]?[)}\s]*")
 
 
 def check_launch_sizes(draft: Draft, launch: GridKernel) -> None:
@@ -29,12 +30,12 @@ def check_launch_sizes(draft: Draft, launch: GridKernel) -> None:
     function = unqualified(launch.specialised(draft.config, draft.fields).function)
     advice = f"Launch {function} with {_tuned_sizes(draft, launch)}"
     host_launches = _host_launches(draft, function)
-    _set_host_variables(draft, host_launches, differing)
     if not host_launches:
         draft.cautions.append(
             f"{advice}. ktui found no launch in the kernel's files, so the patch changes none."
         )
     for host_launch in host_launches:
+        _set_host_numbers(draft, launch, host_launch, differing)
         fixed = _not_followed(draft, launch, host_launch, differing)
         if fixed:
             _stop_build(draft, launch, function, fixed)
@@ -62,19 +63,34 @@ def _host_launches(draft: Draft, function: str) -> list[HostLaunch]:
     return found
 
 
-def _set_host_variables(draft: Draft, launches: list[HostLaunch], knobs: list[str]) -> None:
-    """Give a knob's value to each variable of its name that the host sets to a plain number."""
-    for name, value in _all_dependencies(launches):
-        is_set_already = any(value.holds(edit.span) for edit in draft.edits)
-        if name not in knobs or is_set_already:
-            continue
-        if value.path in draft.python_files:
-            is_free = draft.python_files[value.path].text[value.start : value.end].isdigit()
-        else:
-            is_number = INTEGER_LITERAL.fullmatch(draft.sources.code(value))
-            is_free = bool(is_number) and draft.sources.is_for_host_only(name, value)
-        if is_free:
-            draft.edits.append(Edit(value, source_text(draft.config[name]), name))
+def _set_host_numbers(
+    draft: Draft, launch: GridKernel, host_launch: HostLaunch, knobs: list[str]
+) -> None:
+    """Write knobs into the plain numbers from which the host works out a launch.
+
+    Those are the variables that have a knob's name, and each dimension that is just a knob.
+    """
+    for dependency in _all_dependencies([host_launch]):
+        if dependency.name in knobs:
+            _set_number(draft, dependency, dependency.name)
+
+    dimensions = host_launch.sizes.get("block", [])
+    for knob, dependencies in zip(launch.block, dimensions, strict=False):
+        own, *named = dependencies
+        is_variable = len(named) == 1 and draft.text_at(own.value) == named[0].name
+        if knob in knobs and (is_variable or not named):
+            _set_number(draft, dependencies[-1], knob)
+
+
+def _set_number(draft: Draft, dependency: Dependency, knob: str) -> None:
+    """Put a knob's value in place of a plain number that only the host's code sees."""
+    name, span = dependency
+    number = PLAIN_NUMBER.fullmatch(draft.text_at(span))
+    if not number or any(span.holds(edit.span) for edit in draft.edits):
+        return
+    if span.path in draft.python_files or draft.sources.is_for_host_only(name, span):
+        digits = Span(span.path, span.start + number.start(1), span.start + number.end(1))
+        draft.edits.append(Edit(digits, source_text(draft.config[knob]), knob))
 
 
 def _not_followed(

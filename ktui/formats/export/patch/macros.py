@@ -32,8 +32,8 @@ def override_edits(sources: Sources, knob: str, value: Value) -> list[Edit]:
 def default_edits(sources: Sources, knob: str, value: Value, macros: Collection[str]) -> list[Edit]:
     """The edits for a knob that is not in `overrides`. `macros` were defined while it was tuned.
 
-    They set the defaults that stood aside for the knob, as under `#ifndef`, and the host's own
-    constants. Any other value of the source's was in force in place of the knob's.
+    They set the defaults that stood aside for the knob, as under `#ifndef`. Any other value that
+    the tuned code can see was in force in place of the knob's.
     """
     flags = " ".join(flag for launch in sources.program.launches for flag in launch.flags)
     predefined = {*macros, *FLAG_MACRO.findall(flags)}
@@ -42,12 +42,13 @@ def default_edits(sources: Sources, knob: str, value: Value, macros: Collection[
         edit = sources.edit(span, value, knob)
         is_same = edit.text == sources.code(edit.span)
         was_skipped = _is_skipped(sources.files[span.path], span.start, predefined)
-        if not (is_same or was_skipped or sources.is_for_host_only(knob, span)):
+        if is_same or was_skipped:
+            edits.append(edit)
+        elif not sources.is_for_host_only(knob, span):
             raise Unwritable(
                 f"{sources.place(span)} gives {knob} a value of its own, which the knob did not "
                 f'replace while it was tuned (overrides=["{knob}"] would)'
             )
-        edits.append(edit)
     return edits
 
 
