@@ -40,6 +40,7 @@ ROLES = {
     "runner": "Runner",
     "search": "SearchServer",
     "compile worker": "Builder",
+    "fork server": "ForkServer",
     "compiler": "kernel.c",
 }
 KILLS = (*ROLES, "viewer")
@@ -49,6 +50,7 @@ PHASES: dict[str, tuple[str, ...]] = {
     "runner": ALWAYS,
     "search": ALWAYS,
     "compile worker": ALWAYS,
+    "fork server": ALWAYS,
     "compiler": ("search",),
     "viewer": ("search",),
     "export": ("search", "final"),
@@ -89,13 +91,14 @@ class Campaign:
         self.dealt: Counter[tuple[str, str]] = Counter()
 
     def processes(self, word: str = "") -> list[psutil.Process]:
-        """The campaign's processes. With `word`, only those that have it on their command line."""
+        """The campaign's processes. With `word`, only those with that name or argument."""
         found = []
-        for process in psutil.process_iter(["environ", "cmdline"]):
+        for process in psutil.process_iter(["environ", "cmdline", "name"]):
             environment = process.info["environ"] or {}
             if environment.get("KTUI_CAMPAIGN") != str(self.folder) or process.pid == os.getpid():
                 continue
-            if not word or word in (process.info["cmdline"] or []):
+            words = [process.info["name"], *(process.info["cmdline"] or [])]
+            if not word or word in words:
                 found.append(process)
         return found
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 from ktui.core.cgroups import usable_memory_bytes
+from ktui.process.fork_server import ForkServer
 from ktui.process.shared import SharedProcess
 
 MEMORY_SHARE = 0.5
@@ -14,12 +15,14 @@ UNMEASURED_BUILD_BYTES = 2**30
 
 
 class CompileWorkers:
-    def __init__(self, cores: int, environment: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self, cores: int, environment: Mapping[str, str] = {}, fork_server: ForkServer | None = None
+    ) -> None:
         """It has a worker for each of `cores`, but uses only as many as there is memory for."""
         self._memory_bytes = MEMORY_SHARE * usable_memory_bytes()
         self._largest_build_bytes = 0
         environment = {"OPENBLAS_NUM_THREADS": "1", **environment}
-        self.children = [SharedProcess("Builder", environment) for _ in range(cores)]
+        self.children = [SharedProcess("Builder", environment, fork_server) for _ in range(cores)]
         self._idle = asyncio.PriorityQueue[int]()
         """Indices of children. The lowest goes first, so one starts only when it is needed."""
         self._in_reserve = set(range(cores))

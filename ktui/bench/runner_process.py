@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 from msgspec import structs
 
 from ktui.bench.compile_pool import CompilePool
+from ktui.bench.forks import fork_server_for
 from ktui.bench.loading import compiled_reads
 from ktui.bench.protocol import USERS_CODE, BuiltSchedule, RunnerSetup
 from ktui.bench.requests import Describe, KernelRequest, Request
@@ -63,7 +64,9 @@ class RunnerProcess:
             environment |= self._compiled_reads.environment()
             reads_log = self._compiled_reads.path
         server = partial(RunnerServer, setup, selector, reads_log)
-        self._process = SupervisedProcess(server, environment, role="Runner")
+        self.fork_server = fork_server_for(setup.kind, environment, reads_log)
+        """Starts this device's runners and compile workers."""
+        self._process = SupervisedProcess(server, environment, "Runner", self.fork_server)
         self.generation = 0
         """Goes up whenever the process is ended, so that its successor can be told from it."""
         self._was_opened = False
@@ -117,6 +120,11 @@ class RunnerProcess:
     def close(self) -> None:
         self.generation += 1
         self._process.close()
+
+    def shut_down(self) -> None:
+        """End the fork server too, once neither a runner nor a compile worker is needed again."""
+        self.close()
+        self.fork_server.close()
 
     async def _attempt(self, request: Request[Any]) -> Attempt:
         await self._rebuild_lost_binaries(request)

@@ -85,8 +85,7 @@ class Actor:
         )
         tempfile.tempdir = None  # So that it reads TMPDIR again.
         read_journal.open_in(str(self._scratch))
-        self._builders = CompileWorkers(cores)
-        self._cleanup.callback(self._builders.close)
+        self._cores = cores
         self._cleanup.callback(asyncio.ensure_future(keep_cache_trim()).cancel)
 
     async def files_to_send(self, files: CapturedFiles) -> list[str]:
@@ -158,12 +157,14 @@ class Actor:
             return self._runner, await self._runner.open(setup)
         runner = RunnerProcess(setup, "0")
         with contextlib.ExitStack() as unless_kept:
-            unless_kept.callback(runner.close)
+            unless_kept.callback(runner.shut_down)
             info = await runner.open(setup)
             if info.is_gpu:
                 self._lock_gpu(info)
             self._cleanup.push(unless_kept.pop_all())
         self._runner = runner
+        self._builders = CompileWorkers(self._cores, fork_server=runner.fork_server)
+        self._cleanup.callback(self._builders.close)
         return runner, info
 
     def _lock_gpu(self, info: DeviceInfo) -> None:

@@ -11,6 +11,7 @@ from pkgutil import resolve_name
 from typing import Any, Concatenate, Generic, cast
 
 from ktui.process.deadline import SLOW_WORK_S
+from ktui.process.fork_server import ForkServer
 from ktui.process.supervisor import P, R, SupervisedProcess, T
 
 _keys = itertools.count()
@@ -31,8 +32,10 @@ class Tenants:
 
 
 class SharedProcess:
-    def __init__(self, role: str, environment: Mapping[str, str]) -> None:
-        self.process = SupervisedProcess(partial(Tenants), environment, role)
+    def __init__(
+        self, role: str, environment: Mapping[str, str], fork_server: ForkServer | None = None
+    ) -> None:
+        self.process = SupervisedProcess(partial(Tenants), environment, role, fork_server)
         self.turn = asyncio.Lock()
         """The child takes one call at a time. Callers who may overlap hold this."""
         self.keys: set[int] = set()

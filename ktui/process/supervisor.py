@@ -19,7 +19,9 @@ from ktui.core.failure import MAX_LOG_CHARACTERS
 from ktui.core.states import Status
 from ktui.process import memory_limit
 from ktui.process.deadline import LAYOUT, SLOW_WORK_S, Deadline
+from ktui.process.fork_server import ForkedChild, ForkServer
 from ktui.process.framing import frame, receive
+from ktui.process.group import KILL_WAIT_S, ProcessGroup
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -28,8 +30,6 @@ log = logging.getLogger(__name__)
 TICK_S = 0.05
 CUT_OFF_S = 2.0
 """A child whose socket has closed gets this long to end by itself, which tells how it ended."""
-GROUP_LEADER = "trap '' HUP INT TERM; read _; kill -9 0"
-"""A shell that leads the child's process group, and kills it when this process's pipe closes."""
 
 
 class ProcessDied(Exception):
@@ -71,10 +71,12 @@ class SupervisedProcess(Generic[T]):
         factory: partial[T] | str,
         environment: Mapping[str, str] | None = None,
         role: str = "",
+        fork_server: ForkServer | None = None,
     ) -> None:
         """`factory` makes the object.
 
-        Name a class as "module:Class" where importing it here would be slow.
+        Name a class as "module:Class" where importing it here would be slow. With a
+        `fork_server`, the child is a fork of that process, and not a new Python program.
         """
         self._construct = frame(("", (factory,), {}))
         class_name = (
@@ -83,7 +85,8 @@ class SupervisedProcess(Generic[T]):
         self._role = role or class_name
         """Its name in `ps` and in the log."""
         self._environment = dict(environment or {})
-        self._process: subprocess.Popen[bytes] | None = None
+        self._fork_server = fork_server
+        self._process: subprocess.Popen[bytes] | ForkedChild | None = None
         self._suspensions = 0
 
     @property
@@ -98,6 +101,10 @@ class SupervisedProcess(Generic[T]):
         try:
             self._reader, self._writer = await asyncio.open_unix_connection(sock=link)
             self._cleanup.callback(self._writer.transport.abort)
+            if isinstance(self._process, ForkedChild):
+                await self._adopt(self._process, timeout_s)
+            if self._suspensions:
+                self._group.send_signal(signal.SIGSTOP)
             await self._exchange(self._construct, timeout_s)
         except BaseException:
             self.close()
@@ -129,13 +136,13 @@ class SupervisedProcess(Generic[T]):
         """
         self._suspensions += 1
         if self._process:
-            self._signal(signal.SIGSTOP)
+            self._group.send_signal(signal.SIGSTOP)
         try:
             yield
         finally:
             self._suspensions -= 1
             if self._process and not self._suspensions:
-                self._signal(signal.SIGCONT)
+                self._group.send_signal(signal.SIGCONT)
 
     def output(self) -> str:
         """The end of what the child printed during its latest call."""
@@ -146,53 +153,51 @@ class SupervisedProcess(Generic[T]):
     def close(self) -> None:
         if self._process is None:
             return
-        self._signal(signal.SIGKILL)
-        for process in (self._process, self._leader):
-            # A wedged driver can make a process unkillable.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(10)
+        self._group.close()
+        self._process.kill()  # In case a kernel moved it to another group.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(KILL_WAIT_S)
         self._drain()
         self._cleanup.close()
         self._process = None
 
     def _spawn(self) -> socket.socket:
-        """Start the child in a process group of its own, and return the socket to it."""
+        """Start the child with a process group of its own, and return the socket to it."""
         loop = asyncio.get_running_loop()
         self._cleanup = contextlib.ExitStack()
         self._output = b""
-        quiet = subprocess.DEVNULL
-        self._leader = subprocess.Popen(
-            ["/bin/sh", "-c", GROUP_LEADER],
-            stdin=subprocess.PIPE,
-            stdout=quiet,
-            stderr=quiet,
-            process_group=0,
-        )
+        self._group = ProcessGroup()
         ours, theirs = socket.socketpair()
         self._printed, printing = os.pipe()
-        with theirs, tempfile.TemporaryFile() as shared, open(printing, "wb") as output:
+        with theirs, tempfile.TemporaryFile() as shared, open(printing, "wb"):
             os.write(shared.fileno(), bytes(LAYOUT.size))
             self._deadline = Deadline(shared.fileno())
-            passed = (theirs.fileno(), shared.fileno())
-            python = [sys.executable, "-P", "-m", "ktui.process.__main__"]
-            self._process = subprocess.Popen(
-                [*python, *map(str, passed), self._role],
-                stdin=quiet,
-                stdout=output,
-                stderr=output,
-                pass_fds=passed,
-                process_group=self._leader.pid,
-                env=os.environ | self._environment,
-            )
+            if self._fork_server:
+                self._process = self._fork_server.fork([theirs.fileno(), shared.fileno(), printing])
+            else:
+                self._process = self._run_python(theirs.fileno(), shared.fileno(), printing)
         os.set_blocking(self._printed, False)
         loop.add_reader(self._printed, self._drain)
-        assert self._leader.stdin
-        self._cleanup.callback(self._leader.stdin.close)
         self._cleanup.callback(os.close, self._printed)
         self._cleanup.callback(loop.remove_reader, self._printed)
-        if self._suspensions:
-            self._signal(signal.SIGSTOP)
         return ours
+
+    def _run_python(self, link: int, deadline: int, output: int) -> "subprocess.Popen[bytes]":
+        python = [sys.executable, "-P", "-m", "ktui.process.__main__"]
+        return subprocess.Popen(
+            [*python, str(link), str(deadline), self._role],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=(link, deadline),
+            process_group=self._group.id,
+            env=os.environ | self._environment,
+        )
+
+    async def _adopt(self, child: ForkedChild, timeout_s: float) -> None:
+        """Wait for a forked child, give it its group, variables and role, and learn its id."""
+        greeting = frame((self._group.id, os.environ | self._environment, self._role))
+        child.pid = await self._exchange(greeting, timeout_s)
 
     async def _exchange(self, request: bytes, timeout_s: float) -> Any:
         """Send a request, and return its result or raise its error. A dead child is closed."""
@@ -288,12 +293,6 @@ class SupervisedProcess(Generic[T]):
             self._output = (self._output + data)[-MAX_LOG_CHARACTERS // 2 :]
         else:
             asyncio.get_running_loop().remove_reader(self._printed)
-
-    def _signal(self, number: int) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._leader.pid, number)
-        if self._process and number == signal.SIGKILL:
-            self._process.kill()  # In case a kernel moved it to another group.
 
 
 def remove_at_exit(*patterns: Path) -> "subprocess.Popen[bytes]":

@@ -144,7 +144,7 @@ def test_a_problem_file_may_not_move_its_runner_to_another_gpu(problem):
 def test_when_one_device_breaks_the_other_goes_on_and_no_schedule_is_blamed(problem, tmp_path):
     edit(problem, "import ktui\n", OWN_FAULTS)
     with busy_search(problem, "1,2") as study:
-        children = psutil.Process(study.engine.pid).children()
+        children = psutil.Process(study.engine.pid).children(recursive=True)
         runner = next(
             child for child in children if any("libcuda" in m.path for m in child.memory_maps())
         )

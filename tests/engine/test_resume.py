@@ -1,5 +1,6 @@
 """A search survives whatever happens to its processes, and only ever has one writer."""
 
+import contextlib
 import json
 import os
 import resource
@@ -53,9 +54,10 @@ def test_kill_9_loses_no_trial_or_pin_and_leaves_nothing_behind(running, tmp_pat
 @pytest.mark.slow
 def test_killing_the_engines_children_blames_no_schedule(running):
     for _ in range(2):
-        for child in psutil.Process(running.engine.pid).children():
-            if "ktui.process" in " ".join(child.cmdline()):
-                child.kill()
+        for child in psutil.Process(running.engine.pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if "ktui.process" in " ".join(child.cmdline()):
+                    child.kill()
         count = fresh(running).revision.trial_count
         wait_for(lambda: fresh(running).revision.trial_count > count + 4, "the search to go on")  # noqa: B023
     assert all(candidate.ok for candidate in running.state.revision.trials)

@@ -22,8 +22,10 @@ def start(path: str) -> None:
     """Name the log. Only a process that has preloaded the library may call this."""
     global _path, _is_paused
     _path = path
+    library = ctypes.CDLL(None)
     try:
-        _is_paused = ctypes.c_int.in_dll(ctypes.CDLL(None), "ktui_log_is_paused")
+        _is_paused = ctypes.c_int.in_dll(library, "ktui_log_is_paused")
+        ctypes.c_long.in_dll(library, "ktui_log_program_pid").value = os.getpid()
     except ValueError:
         raise DeviceError(
             "The library that watches a kernel's reads has left the compile cache. Run this again."
@@ -50,6 +52,19 @@ def recording(is_wanted: bool = True) -> Iterator[None]:
         yield
     finally:
         _pause(True)
+
+
+@contextlib.contextmanager
+def recording_to(path: str) -> Iterator[None]:
+    """Log to `path` inside the `with` block only, as a fork server does while it imports."""
+    global _path
+    if path:
+        start(path)
+    try:
+        with recording():
+            yield
+    finally:
+        _path = ""
 
 
 def _pause(is_paused: bool) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Struct
 
 from ktui.bench.inputs.arrays import Slot
+from ktui.bench.loading import imported_libraries
 from ktui.bench.loading.user_code import PROBLEM_MODULE, is_users, users_fault
 from ktui.core.errors import InputError
 from ktui.core.problem.problem import Problem
@@ -30,6 +31,7 @@ class ProblemSource(Struct, frozen=True):
     import_path: list[str] = []
     """Folders to add to `sys.path`, in which the problem's modules are found."""
 
+    @imported_libraries.noting()
     def load(self) -> Problem:
         sys.path += [folder for folder in self.import_path if folder not in sys.path]
         if not self.pickled:

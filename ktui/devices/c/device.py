@@ -19,6 +19,7 @@ from ktui.devices.c.isolation import (
     end_openmp_threads,
     poisoned_heap,
     scheduling,
+    start_blas_threads,
     thread_ids,
 )
 from ktui.devices.c.peaks import measure_peaks
@@ -44,6 +45,7 @@ class CDevice(DeviceWithBuffers):
     def __init__(self) -> None:
         self.info = host_info("c")
         self._launchers: list[CLauncher] = []
+        start_blas_threads()
 
     def allocate(self, size: int) -> HostBuffer:
         return HostBuffer(size)

@@ -5,12 +5,15 @@ import ctypes
 import os
 from collections.abc import Iterator
 
+import numpy as np
+
 _LIBC = ctypes.CDLL(None)  # Python itself is linked with libm too.
 _FENV_BYTES = 256
 """More than `fenv_t` takes on any processor."""
 _OPENMP_RUNTIMES = ("libgomp.so.1", "libomp.so", "libomp.so.5", "libiomp5.so")
 _OPENMP_BINDING = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}
 _OMP_PAUSE_SOFT = 1
+_THREADED_PRODUCT_SIZE = 256
 _M_PERTURB = -6
 _PERTURB_BYTE = 0x81
 """With this byte, new blocks read as floats of 8e37 and freed ones as -5e-38."""
@@ -55,6 +58,15 @@ def poisoned_heap() -> Iterator[None]:
         yield
     finally:
         mallopt(_M_PERTURB, 0)
+
+
+def start_blas_threads() -> None:
+    """Have NumPy's BLAS start its threads now, so that no schedule seems to have left them behind.
+
+    A runner is a fork, in which BLAS starts them at its first large product.
+    """
+    matrix = np.ones((_THREADED_PRODUCT_SIZE, _THREADED_PRODUCT_SIZE))
+    np.matmul(matrix, matrix.copy())
 
 
 def thread_ids() -> set[str]:

@@ -38,6 +38,7 @@ enum {
 enum { PATH_BYTES = 4096, NUMBER_BYTES = 24, HASH_SLOTS = 1 << 16 };
 
 int ktui_log_is_paused; /* Set by a runner, in `compiled_log.py`. */
+long ktui_log_program_pid; /* Likewise, since a runner is a fork that counts as a program. */
 static char log_path[PATH_BYTES];
 static int logs_callers;
 static uint64_t logged_hashes[HASH_SLOTS];
@@ -60,9 +61,8 @@ static char *find_variable(const char *name) {
 
 /* The id of the process that started this program. A forked copy, such as a subshell, keeps it. */
 static long program_pid(void) {
-    static long pid;
-    if (!pid) pid = syscall(SYS_getpid);
-    return pid;
+    if (!ktui_log_program_pid) ktui_log_program_pid = syscall(SYS_getpid);
+    return ktui_log_program_pid;
 }
 
 /* Writes a number in decimal, with no zero byte after it. Returns the count of digits. */

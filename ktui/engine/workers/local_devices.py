@@ -50,7 +50,8 @@ class LocalDevices:
             opened = await self._open_again(setup)
         else:
             opened = await self._open_first(pool, setup, previous, report)
-            self._builders = CompileWorkers(usable_cores(), self._runners[0].own_gpu)
+            runner = self._runners[0]
+            self._builders = CompileWorkers(usable_cores(), runner.own_gpu, runner.fork_server)
         first = next(iter(opened.values()))
         timeout_s = setup.settings.compile_timeout_s
         compile_pool = CompilePool(self._builders, setup.program, first, timeout_s, setup.source)
@@ -59,10 +60,10 @@ class LocalDevices:
             pool.add(worker)
 
     def close(self) -> None:
-        for runner in self._runners:
-            runner.close()
         if self._builders:
             self._builders.close()
+        for runner in self._runners:
+            runner.shut_down()
         for lock in self._locks:
             lock.release()
         self._runners = []
@@ -119,7 +120,7 @@ class LocalDevices:
         for runner, error in errors.items():
             if not (takes_any and working and isinstance(error, KtuiError)):
                 raise error
-            runner.close()
+            runner.shut_down()
             pool.note(f"{runner.name} is left out: {error}")
         return working
 
@@ -155,6 +156,6 @@ def _keep_one_class(pool: WorkerPool, working: Opening, previous: Opened | None)
         if classes[runner] == chosen:
             alike[runner] = info
         else:
-            runner.close()
+            runner.shut_down()
             pool.note(chosen.why_left_out(runner.name, classes[runner]))
     return alike

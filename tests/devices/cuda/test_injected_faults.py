@@ -33,7 +33,8 @@ def problem(tmp_path):
 @contextlib.asynccontextmanager
 async def opened(problem, selector="0"):
     setup = setup_of(problem)
-    with contextlib.closing(RunnerProcess(setup, selector)) as runner:
+    runner = RunnerProcess(setup, selector)
+    with contextlib.closing(runner.fork_server), contextlib.closing(runner):
         info = await runner.open(setup)
 
         async def measure(crash=0):
@@ -77,7 +78,7 @@ async def test_no_driver(problem):
 
 async def test_no_pycuda(problem, inject, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['pycuda'] = None")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     with pytest.raises(InputError, match=r"needs PyCUDA.*scripts/install_pycuda.py"):
         async with opened(problem):
             pass
