@@ -10,6 +10,7 @@ from ktui.bench.loading.user_code import is_users, users_fault
 from ktui.capture.records import INDEX, SavedLaunch, read_kernel
 from ktui.capture.replay import Replay
 from ktui.capture.source.rebuilding import Sources
+from ktui.capture.tolerances import problem_rtol
 from ktui.capture.writing.space import why_results_differ
 from ktui.core.errors import InputError
 from ktui.core.formatting import listing
@@ -110,27 +111,23 @@ class KernelFolder:
         replays = [self._replay(launch, "meta") for launch in saved.launches]
         kernel = replays[0].launch.kernel
         identity = self._frontend.identify(kernel)
-        definitions: set[str] = set()
         files: dict[str, str] = {}
         for sources in self._sources.values():
-            definitions |= sources.used
             files |= sources.files
-        inputs = [(launch.id, launch.timed, sorted(launch.files)) for launch in saved.launches]
         return AutotunedKernel(
             name=saved.name,
             digest=identity.code,
-            launch_digest=digest_of(sorted(definitions)),
             files={path: text for path, text in files.items() if is_users(path)},
             prunes=kernel.prunes,
             expressions=kernel.expressions(),
             hooks=_hooks(kernel),
             tuner_digest=identity.tuner,
-            inputs_digest=digest_of(inputs),
             configs=saved.configs,
             keys=self._keys(),
             compiler_options=tuple(kernel.compiler_options()),
             free_options=self._free_options(kernel),
             scratch=list(scratch),
+            captured_rtol=problem_rtol(saved),
             why_results_differ=why_results_differ(saved),
             notes=saved.notes,
             failure=saved.failure,
@@ -150,8 +147,32 @@ class KernelFolder:
             first = launches[0]
             indices = [index_of[schedule_id(config)] for config in (first.ran, *first.configs)]
             authors = list(dict.fromkeys(indices))
-            keys[shape_key(first.fields)] = CapturedKey(authors, first.authors_only)
+            timed = [launch for launch in launches if launch.timed]
+            calls = [launch.call_digest for launch in launches]
+            keys[shape_key(first.fields)] = CapturedKey(
+                authors,
+                first.authors_only,
+                launch_digest=digest_of(self._definitions(timed)),
+                timed_digest=self._digest(timed),
+                checked_digest=digest_of([self._digest(launches), calls]),
+            )
         return keys
+
+    def _definitions(self, launches: Sequence[SavedLaunch]) -> list[str]:
+        """The text of the functions and constants that some loaded launches use."""
+        definitions: set[str] = set()
+        for launch in launches:
+            definitions |= self._sources[launch.id].used
+        return sorted(definitions)
+
+    def _digest(self, launches: Sequence[SavedLaunch]) -> str:
+        """A hash of some loaded launches' functions, grids and data."""
+        parts: list[object] = [self._definitions(launches)]
+        for launch in launches:
+            parts += [launch.id, launch.blocks, launch.scalars, launch.attributes]
+            # A capture that has no hash of its host functions is known by its pickle.
+            parts.append(launch.host_digest or launch.call)
+        return digest_of(parts)
 
     def _free_options(self, kernel: Kernel) -> tuple[str, ...]:
         """An option that a grid or a heuristic reads is a constant like any other."""

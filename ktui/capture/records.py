@@ -80,12 +80,26 @@ class SavedLaunch(Struct):
     """False for one that only the final's check runs, such as a launch of another size."""
     authors_only: bool = False
     """Only the author's configs can reach some launches of its key."""
+    kinds: list[str] = []
+    """The ids of all the launches that its key's were selected from. Only the first has them."""
+    host_digest: str = ""
+    """A hash of what its grid, heuristics and pruning give, over a wide range of configs."""
+    call_digest: str = ""
+    """A hash of the values in `call`, such as those that a hook reads, but of no source's place."""
+
+    @property
+    def data_files(self) -> set[str]:
+        """The names of the files with its tensors' bytes."""
+        return {block.file for block in self.blocks if block.file}
+
+    @property
+    def data_bytes(self) -> int:
+        return sum(block.size for block in self.blocks if block.file)
 
     @property
     def files(self) -> set[str]:
         """The names of all files that this launch needs."""
-        data = [block.file for block in self.blocks if block.file]
-        return {self.call, *self.sources.values(), *data}
+        return {self.call, *self.sources.values(), *self.data_files}
 
     @property
     def views(self) -> list[View]:
@@ -125,14 +139,15 @@ class SavedKernel(Struct):
     """How the program failed."""
     plain: bool = False
     """The kernel has no autotuner. Each key has one config: the values at its launches."""
+    identity: str = ""
+    """A hash of its code and its configs, as they were captured."""
+    absent: list[SavedLaunch] = []
+    """Launches of keys that only earlier captures had. Only their tensors' files are kept."""
 
     @property
     def shapes(self) -> list[list[SavedLaunch]]:
         """The launches by key. Those of one key differ in constants or size, and share a config."""
-        groups: dict[str, list[SavedLaunch]] = {}
-        for launch in self.launches:
-            groups.setdefault(shape_key(launch.fields), []).append(launch)
-        return list(groups.values())
+        return list(by_key(self.launches).values())
 
     @property
     def weighted_shapes(self) -> list[Fields]:
@@ -166,6 +181,14 @@ class SavedKernel(Struct):
     def in_grid(self) -> set[str]:
         """The knobs that the grid of any launch depends on."""
         return {knob for launch in self.launches for knob in launch.in_grid}
+
+
+def by_key(launches: list[SavedLaunch]) -> dict[str, list[SavedLaunch]]:
+    """Launches by the text of their key, in their order."""
+    groups: dict[str, list[SavedLaunch]] = {}
+    for launch in launches:
+        groups.setdefault(shape_key(launch.fields), []).append(launch)
+    return groups
 
 
 def read_kernel(folder: Path) -> SavedKernel:

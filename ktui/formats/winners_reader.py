@@ -124,8 +124,8 @@ class Winners(Struct, frozen=True):
 
     def ranked(self, fields: Fields) -> Iterator[Pick]:
         """Yield the winners that may be used on a shape, the nearest first."""
-        for winner in sorted(self.winners, key=lambda winner: _distance(winner.shape, fields)):
-            distance = _distance(winner.shape, fields)
+        for winner in sorted(self.winners, key=lambda winner: shape_distance(winner.shape, fields)):
+            distance = shape_distance(winner.shape, fields)
             if math.isinf(distance) or fields in winner.failed_shapes:
                 continue
             if self.allows(winner.config, fields):
@@ -241,7 +241,7 @@ def _reports_wrong_authors_config(warning: str) -> bool:
     return warning.startswith("The known schedule") and " is wrong" in warning
 
 
-def _distance(tuned: Mapping[str, Value], wanted: Mapping[str, Value]) -> float:
+def shape_distance(tuned: Mapping[str, Value], wanted: Mapping[str, Value]) -> float:
     """Sum the squared log ratios of two shapes' sizes. Unequal text makes the sum infinite."""
     total = 0.0
     for name, value in wanted.items():

@@ -65,8 +65,10 @@ class WinnerFiles:
             self._warn_of_other_compiler(name, files)
             rule = TrustRule(name, language, files, functools.partial(self.warn, name))
             return _WatchedRule(rule, files, functools.partial(self._report_once, MISSED, name))
-        if why_none != OTHER_CONFIGS or not expect_other_configs:
-            message = f"the winners of {name} are not applied: {why_none}."
+        message = f"the winners of {name} are not applied: {why_none}."
+        if why_none == OTHER_CONFIGS and expect_other_configs:
+            self._report_once(MISSED, name, message)
+        else:
             if not kernel.is_plain:
                 message += f" {language} autotunes it."
             self.warn(name, message)

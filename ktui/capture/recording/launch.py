@@ -11,12 +11,13 @@ from ktui.capture.recording.memory import Accesses, live_blocks
 from ktui.capture.recording.refusal import Refusal
 from ktui.capture.recording.store import Store
 from ktui.capture.records import SavedKernel, SavedLaunch
-from ktui.capture.source.pickling import LaunchPickler
+from ktui.capture.source.pickling import LaunchPickler, PlacelessPickler
 from ktui.capture.source.reads import Reads
 from ktui.capture.tensors import attributes_of, name_tensors, set_attributes, size_bytes
 from ktui.core.errors import InputError
 from ktui.core.schedule import Value
 from ktui.frontends.definitions import bare, loaded_names, locate
+from ktui.frontends.digest import digest_of
 from ktui.frontends.protocol import Frontend, Launch
 
 SMALL_BYTES = 2**20
@@ -57,7 +58,7 @@ class LaunchRecording:
             raise Refusal(
                 "takes no tensor", "It takes no PyTorch tensor, and ktui can save no other kind."
             )
-        self._pickler = self._pickle()
+        self._pickler, self._call_digest = self._pickle()
         self._attributes = self._attributes_read()
         self._blocks = live_blocks(self._tensors)
 
@@ -98,6 +99,8 @@ class LaunchRecording:
             attributes=self._attributes,
             in_grid=launch.knobs_in_grid(ran),
             in_heuristics=launch.knobs_in_heuristics(ran),
+            host_digest=digest_of(launch.host_results()),
+            call_digest=self._call_digest,
         )
         store.add(kernel_id, self._saved_kernel(), saved)
 
@@ -189,17 +192,21 @@ class LaunchRecording:
 
     # Functions
 
-    def _pickle(self) -> LaunchPickler:
+    def _pickle(self) -> tuple[LaunchPickler, str]:
+        """The pickled launch, and a hash of the values in that pickle."""
         pickler = LaunchPickler(self._frontend, self._tensor_id)
+        placeless = PlacelessPickler(self._frontend, self._tensor_id)
         try:
-            pickler.dump(self._with_only_what_is_read())
+            launch = self._with_only_what_is_read()
+            pickler.dump(launch)
+            placeless.dump(launch)
         except InputError:
             raise
         except Exception as error:
             raise InputError(
                 f"Its grid, a hook or an argument uses an object that cannot be saved ({error})."
             ) from None
-        return pickler
+        return pickler, digest_of([placeless.buffer.getvalue()])
 
     def _with_only_what_is_read(self) -> Launch:
         """The launch with copies of its host functions, which hold only what those have read."""

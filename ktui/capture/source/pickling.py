@@ -123,7 +123,8 @@ class LaunchPickler(cloudpickle.Pickler):  # type: ignore[misc]
                 values[name] = self._global(definition.file, scope, name, scope[name])
         annotations = function.__annotations__ if function in self._compiled else {}
         signature = (function.__defaults__, function.__kwdefaults__, annotations)
-        place = (path, definition.position, function.__module__, scope.get("__package__"))
+        position = self._position_of(definition)
+        place = (path, position, function.__module__, scope.get("__package__"))
         state = (self._sources, path, values)
         return Sources.function, (self._sources, *place, signature), state, None, None, _fill
 
@@ -150,11 +151,27 @@ class LaunchPickler(cloudpickle.Pickler):  # type: ignore[misc]
         file = parsed(path, "".join(linecache.getlines(path)))
         return self._global(file, vars(module), statement.names[0].name, value)
 
+    def _position_of(self, definition: Definition) -> int:
+        return definition.position
+
     def _add_file(self, file: SourceFile) -> str:
         """Keep a file's text, and return the path under which the pickle knows it."""
         path = os.path.abspath(file.path) if os.path.exists(file.path) else file.path
         self.texts[path] = file.text
         return path
+
+
+class PlacelessPickler(LaunchPickler):
+    """Leaves out where each function is defined, so that moving one changes nothing.
+
+    Its pickles are only hashed, and cannot be loaded.
+    """
+
+    def _position_of(self, definition: Definition) -> int:
+        return 0
+
+    def _add_file(self, file: SourceFile) -> str:
+        return ""
 
 
 def unpickle(

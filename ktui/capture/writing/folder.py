@@ -65,6 +65,7 @@ def write_problems(store: Store, folder: Path, failure: str = "") -> list[Seen]:
         all_seen.append(seen)
         if launches:
             kernel = store.kernel(kernel_id)
+            kernel.identity = kernel_id
             kernel.launches = launches
             kernel.failure = failure
             reasons = [entry.authors_only for entry in entries if entry.authors_only]
@@ -75,7 +76,7 @@ def write_problems(store: Store, folder: Path, failure: str = "") -> list[Seen]:
 
 
 def _write_all(tunable: list[tuple[SavedKernel, Seen]], store: Store, folder: Path) -> None:
-    files = ProblemFiles(folder, store.data, [kernel for kernel, _ in tunable])
+    files = ProblemFiles(folder, store, [kernel for kernel, _ in tunable])
     for kernel, seen in tunable:
         seen.shapes = kernel.weighted_shapes
         path, notes = files.write(kernel, seen.share)
@@ -92,7 +93,9 @@ def _selected_launches(store: Store, entries: Sequence[Entry]) -> list[SavedLaun
     for of_key in by_shape.values():
         saved = _saved_kinds(store, of_key)
         if saved:
-            launches += select(saved, of_key)
+            selected = select(saved, of_key)
+            selected[0].kinds = sorted(kind.launch.id for kind in saved)
+            launches += selected
     return launches
 
 

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import msgspec
 
+from ktui.capture.recording.store import Store
 from ktui.capture.records import INDEX, INPUTS, SavedKernel, read_kernel
+from ktui.capture.writing.earlier_inputs import EarlierInputs
 from ktui.capture.writing.problem_text import problem_text
 from ktui.capture.writing.space import offered_values
 from ktui.core.errors import InputError
@@ -22,10 +24,10 @@ from ktui.frontends.digest import digest_of
 class ProblemFiles:
     """The folder that one capture writes to. It may hold earlier captures, and the user's files."""
 
-    def __init__(self, folder: Path, data: Path, kernels: Sequence[SavedKernel]) -> None:
-        """`data` has the files of the launches, and `kernels` are all that will be written."""
+    def __init__(self, folder: Path, store: Store, kernels: Sequence[SavedKernel]) -> None:
+        """`store` has the files of the launches, and `kernels` are all that will be written."""
         self._folder = folder
-        self._data = data
+        self._store = store
         self._tuners = {(kernel.name, kernel.tuner_digest) for kernel in kernels}
         self._taken: set[str] = set()
 
@@ -35,6 +37,10 @@ class ProblemFiles:
         self._taken.add(stem)
         problem = self._folder / f"{stem}.py"
         inputs = problem.with_suffix(INPUTS)
+        if earlier:
+            earlier_inputs = EarlierInputs(earlier, inputs, kernel, self._store)
+            kernel.launches = earlier_inputs.launches()
+            kernel.absent = earlier_inputs.absent()
         text = problem_text(kernel, inputs.name, share)
         kernel.problem_digest = digest_of([text.encode()])
         target = problem
@@ -49,7 +55,7 @@ class ProblemFiles:
         self._write_inputs(kernel, inputs)
         write_whole(target, text, private=True)
         if earlier:
-            for name in earlier.files - kernel.files:
+            for name in _stored_files(earlier) - _stored_files(kernel):
                 (inputs / Path(name).name).unlink(missing_ok=True)
         return problem, notes
 
@@ -58,8 +64,9 @@ class ProblemFiles:
         if not is_for_group(inputs):
             inputs.chmod(0o700)
         for name in kernel.files:
-            if (self._data / name).exists():  # The others are there from an earlier capture.
-                _place(self._data / name, inputs / name)
+            source = self._store.data / name
+            if source.exists():  # The others are there from an earlier capture.
+                _place(source, inputs / name)
         kernel.folder = str(inputs)
         kernel.fileless = sorted(path for path in kernel.sources if not os.path.isfile(path))
         write_whole(inputs / INDEX, msgspec.json.encode(kernel).decode(), private=True)
@@ -102,6 +109,13 @@ def _numbered(name: str) -> Iterator[str]:
     yield name
     for number in itertools.count(2):
         yield f"{name}_{number}"
+
+
+def _stored_files(kernel: SavedKernel) -> set[str]:
+    names = kernel.files
+    for launch in kernel.absent:
+        names |= launch.data_files
+    return names
 
 
 def _was_edited(problem: Path, earlier: SavedKernel) -> bool:

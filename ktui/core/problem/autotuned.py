@@ -28,6 +28,12 @@ class CapturedKey(Struct, frozen=True, omit_defaults=True):
     """The key's configs, as indices into `AutotunedKernel.configs`. The capture ran the first."""
     authors_only: bool = False
     """The program launches it in a way that only the author's configs can reach."""
+    launch_digest: str = ""
+    """A hash of the source of its timed launches' grid functions, hooks and pruning."""
+    timed_digest: str = ""
+    """A hash of the launches that its trials run, with their data."""
+    checked_digest: str = ""
+    """A hash of all its saved launches, also those that only its final checks."""
 
 
 class AutotunedKernel(Struct, frozen=True, omit_defaults=True):
@@ -36,10 +42,8 @@ class AutotunedKernel(Struct, frozen=True, omit_defaults=True):
     name: str
     digest: str
     """A hash of its code, helpers, constants and heuristics, by which `ktui.apply` finds it."""
-    launch_digest: str = ""
-    """A hash of the grid functions, hooks and pruning."""
     files: dict[str, str] = {}
-    """The text of the user's files that all those are defined in, by path."""
+    """The text of the user's files that define it and its host functions, by path."""
     prunes: bool = False
     expressions: list[str] = []
     """The knob values that stand for Python expressions, such as "None", and not for text."""
@@ -48,7 +52,7 @@ class AutotunedKernel(Struct, frozen=True, omit_defaults=True):
     tuner_digest: str = ""
     """A hash of the autotuner's configs, hooks and pruning. Two autotuners may share one body."""
     inputs_digest: str = ""
-    """A hash of all saved launches, also those that only the final checks."""
+    """In a study whose keys have no `checked_digest`: a hash of all saved launches."""
     configs: list[Config] = []
     """The author's, on all keys."""
     keys: dict[str, CapturedKey] = {}
@@ -60,6 +64,8 @@ class AutotunedKernel(Struct, frozen=True, omit_defaults=True):
     scratch: list[str] = []
     rtol: float | dict[str, float] | None = None
     atol: float | dict[str, float] | None = None
+    captured_rtol: float | dict[str, float] | None = None
+    """The `rtol` that the capture wrote into the problem file."""
     why_results_differ: str = ""
     """What in the source could make sound configs give different results."""
     notes: list[str] = []

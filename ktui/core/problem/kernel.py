@@ -348,7 +348,7 @@ class Python(KernelBase):
     def identity(self) -> dict[str, object]:
         if isinstance(self.function, CapturedFunction):
             kernel = self.function.describe()
-            return {"source": [kernel.digest, kernel.launch_digest]}
+            return {"source": [kernel.digest]}
         return {"source": [self.function, self.framework, self.args]}
 
     @property

@@ -31,13 +31,17 @@ from ktui.core.study.events import (
     Varied,
     Voted,
 )
+from ktui.core.study.finished_keys import FinishedKeys, has_edited_space
 from ktui.core.study.steering import REPEATABLE
 from ktui.core.study.widening import widened
 
 T = TypeVar("T")
 RACES_KEPT = 32
-FINAL_DEPENDS_ON = ("knobs", "rules", "default", "known", "shapes", "edge_shapes", "autotuned")
-"""The fields of `Opened` that can change within a revision. A change outdates its finals."""
+FINAL_DEPENDS_ON = ("knobs", "rules", "default", "known", "shapes", "edge_shapes")
+"""The fields of `Opened` that can change within a revision. A change outdates its finals.
+
+A captured kernel's finals are outdated key by key, since each new key changes these fields.
+"""
 
 
 class Revision:
@@ -86,6 +90,11 @@ class Revision:
         self.peaks: Peaks | None = None
         self.elapsed_s = 0.0
 
+        self.finished_keys = FinishedKeys()
+        """For a captured kernel, the keys that the search leaves alone."""
+
+        self._final_terms: dict[str, object] = {}
+        """By captured key, what its final depended on when the problem last listed that key."""
         self._authors_ids: set[str] = set()
         """The ids of the author's configs, on any shape."""
         self._rankings: dict[str, list[Candidate]] = {}
@@ -206,8 +215,53 @@ class Revision:
     def reopen(self, opened: Opened, added: Mapping[str, Sequence[Value]] | None = None) -> None:
         """Take the problem as it now stands, with the knob values that the user has `added`."""
         problem = widened(opened, added or {})
+        if problem.autotuned:
+            self._reopen_captured(opened, problem)
+            return
         if any(getattr(self.problem, name) != getattr(problem, name) for name in FINAL_DEPENDS_ON):
             self.final_trials.clear()
+        self._take_problem(opened, problem)
+
+    def _reopen_captured(self, opened: Opened, problem: Opened) -> None:
+        """Take a captured kernel's problem, and outdate only the keys that the change touches."""
+        old = self.problem
+        old_authors = self.authors
+        for shape in self.final_trials.keys() & old_authors.keys():
+            self._final_terms[shape] = self._terms_of_final(shape)
+        self._take_problem(opened, problem)
+        for shape in self.final_trials.keys() & self.authors.keys():
+            if self._final_terms.get(shape) != self._terms_of_final(shape):
+                del self.final_trials[shape]
+
+        if has_edited_space(old, problem):
+            self.finished_keys = self.finished_keys.reopened()
+        for shape, configs in self.authors.items():
+            if shape in old_authors and configs.keys() - old_authors[shape].keys():
+                self.finished_keys = self.finished_keys.without(shape)
+        if old_authors.keys() != self.authors.keys():
+            trials = {shape: len(self.by_shape[shape]) for shape in self.shapes}
+            self.finished_keys = self.finished_keys.carried_over(trials)
+
+    def _terms_of_final(self, shape: str) -> object:
+        """All that the problem adds to the outcome of a captured key's final."""
+        kernel = self.problem.autotuned
+        if kernel is None:
+            return None
+        key = kernel.keys.get(shape)
+        launches = key.checked_digest if key else ""
+        tried = self.by_shape[shape].values()
+        return (
+            launches or kernel.inputs_digest,
+            self.is_authors_only(shape),
+            set(self.authors[shape]),
+            {candidate.id for candidate in tried if self.in_space(candidate.config, shape)},
+            self.problem.edge_shapes,
+            kernel.free_options,
+            kernel.users_values,
+            kernel.scratch,
+        )
+
+    def _take_problem(self, opened: Opened, problem: Opened) -> None:
         self.opened = opened
         self.problem = problem
         self.known = {schedule_id(config) for config in problem.known}
@@ -283,6 +337,7 @@ class Revision:
         self.votes[event.shape] = event
         self.disputed -= {event.shape}
         self.final_trials.pop(event.shape, None)
+        self.finished_keys = self.finished_keys.without(event.shape)
         if event.golden is None:
             for candidate in list(self.by_shape[event.shape].values()):
                 self._change_wrong_to_differs(candidate)

@@ -56,10 +56,23 @@ def changed_parts(old: Opened, new: Opened) -> list[str]:
     for name in new.parts | old.parts:
         if old.parts.get(name) != new.parts.get(name):
             changed.append(name)
+    if _has_edited_launches(old, new):
+        changed.append("source")
     for name, state in new.reads.items():
         if name in old.reads and old.reads[name] != state:
             changed.append(kind_of(name))
     return list(dict.fromkeys(changed))
+
+
+def _has_edited_launches(old: Opened, new: Opened) -> bool:
+    """Whether a captured kernel has another grid function, hook or pruning on a shared key."""
+    if old.autotuned is None or new.autotuned is None:
+        return False
+    old_keys = old.autotuned.keys
+    for shape, key in new.autotuned.keys.items():
+        if shape in old_keys and old_keys[shape].launch_digest != key.launch_digest:
+            return True
+    return False
 
 
 def answers_differ(old: Opened, new: Opened) -> bool:

@@ -29,6 +29,7 @@ from ktui.core.study.actions import (
 )
 from ktui.core.study.budget import Budget, Limits, initial_budget, limits_after
 from ktui.core.study.candidate import Candidate
+from ktui.core.study.finished_keys import FinishedKeys, asks_for_other_search, has_same_shapes
 from ktui.core.study.revision import Revision, with_own_containers
 from ktui.core.study.settings import Settings
 from ktui.core.study.steering import Steering
@@ -161,10 +162,18 @@ class StudyState:
     def _limits(self) -> Limits:
         shapes = 1
         authors_trials = 0
+        carried_trials = 0
         if self.current:
-            shapes = len(self.current.shapes)
-            authors_trials = sum(len(configs) for configs in self.current.authors.values())
+            # Keys that were finished before a new key came do not share its budget.
+            carried = self.current.finished_keys.carried
+            carried_trials = sum(carried.values())
+            shapes = len(self.current.shapes) - len(carried)
+            for shape, configs in self.current.authors.items():
+                if shape not in carried:
+                    authors_trials += len(configs)
         initial = initial_budget(self.settings, shapes, authors_trials)
+        if initial.trials is not None:
+            initial = initial._replace(trials=initial.trials + carried_trials)
         return limits_after(initial, self.actions.values())
 
     # Which schedules may win.
@@ -339,6 +348,12 @@ class StudyState:
         raced = {standing.id for standing in final.standings}
         return any(finalist.id not in raced for finalist in self.mandatory_finalists(shape))
 
+    @property
+    def earlier_ending(self) -> StopReason | None:
+        """Why the search ended, if it has finished every key of a captured kernel."""
+        finished = self.revision.finished_keys
+        return finished.reason if finished.keys.issuperset(self.shapes) else None
+
     def has_work_left(self) -> bool:
         """Whether a new run has work: more space, a vote, a final, or an untried request."""
         if self.widened or self.revision.disputed:
@@ -443,6 +458,9 @@ class StudyState:
             self._forget(AddBudget, Finish)
         if old.strategy != new.strategy:
             self._forget(SetStrategy)
+        if asks_for_other_search(old, new):
+            for revision in self.revisions.values():
+                revision.finished_keys = FinishedKeys()
         self._forget(Pause)
         self.settings = new
         self.started = event
@@ -453,13 +471,23 @@ class StudyState:
         self.stopped = event
         if event.reason == StopReason.SETTLED:
             self._has_settled = True
+        if self.finished and self.current and self.current.authors:
+            decided = filter(self._is_decided, self.shapes)
+            self.current.finished_keys = self.current.finished_keys.with_keys(decided, event.reason)
         self._forget(Pause)
+
+    def _is_decided(self, shape: str) -> bool:
+        """Whether a captured key has had its final, or can have none."""
+        revision = self.revision
+        if revision.has_no_majority(shape) or revision.has_no_answers(shape):
+            return True
+        return self.final(shape) is not None
 
     def _open(self, event: e.Opened) -> None:
         """Make the event's revision the current one, and drop the actions that no longer apply."""
         if self.current:
             old = self.current.opened
-            if old.number != event.number or old.shapes != event.shapes:
+            if old.number != event.number or not has_same_shapes(old, event):
                 self._forget(AddBudget, Finish, Retime, Try)
             if old.autotuned and event.autotuned and old.autotuned.digest != event.autotuned.digest:
                 # In the edited kernel, a knob may mean something else.
@@ -486,6 +514,8 @@ class StudyState:
             # A schedule that was kept out of a final may deserve to win it.
             for revision in self.revisions.values():
                 revision.final_trials.clear()
+        if isinstance(event.action, AddBudget | SetStrategy | Undo) or after.widens(before):
+            self.revision.finished_keys = self.revision.finished_keys.reopened()
         was_exhausted = self.stopped is not None and self.stopped.reason == StopReason.EXHAUSTED
         if was_exhausted and after.widens(before):
             self.widened = True

@@ -20,7 +20,12 @@ from ktui.devices.compile_cache import digest
 from ktui.devices.source.named_files import named_files
 from ktui.devices.source.unused_knobs import unused_knob_warnings
 from ktui.engine.reads import states_of
-from ktui.engine.starting.revision_identity import IDENTITY_VERSION, hash_parts, variables_in_force
+from ktui.engine.starting.revision_identity import (
+    IDENTITY_VERSION,
+    hash_parts,
+    variables_in_force,
+    with_captured_launches,
+)
 from ktui.formats.dependency_states import file_state
 
 LARGEST_COUNT = 2**63 - 1
@@ -66,6 +71,8 @@ async def describe_problem(
     argument_knobs = _argument_knobs(prepared.values())
     is_checked = problem.can.builds_itself or any(each.is_comparable for each in prepared.values())
     input_digests = {key: each.digest for key, each in prepared.items()}
+    autotuned = problem.describe_captured()
+    input_digests = with_captured_launches(input_digests, autotuned)
     return Opened(
         number=0,
         key=digest(parts)[:16],
@@ -95,7 +102,7 @@ async def describe_problem(
         file_digests=_file_digests([*named_files(program), *loaded.code_files]),
         identity_version=IDENTITY_VERSION,
         reads=states_of(loaded.reads, setup.source.path),
-        autotuned=problem.describe_captured(),
+        autotuned=autotuned,
         data=input_digests | problem.first_launch.data_digests(),
         answers={key: each.moments for key, each in prepared.items()},
     )

@@ -14,6 +14,7 @@ from ktui.bench.loading.load_reads import Loaded
 from ktui.bench.protocol import RunnerSetup
 from ktui.core.device_info import DeviceInfo
 from ktui.core.environment import COMPILER_VARIABLES, DRIVER_VARIABLES, THREAD_VARIABLES, variables
+from ktui.core.problem.autotuned import AutotunedKernel
 from ktui.core.problem.kernel import Kernel
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
@@ -45,9 +46,21 @@ def hash_parts(
 
     # These two are compared across all revisions, to find those that can be ranked together.
     flushes_cache = setup.settings.cold and device.cache_bytes > 0
-    hashes["tolerance"] = digest([problem.rtol, problem.atol])
+    hashes["tolerance"] = digest(_tolerances(problem))
     hashes["device"] = digest([*_model(device), flushes_cache])
     return {name: text[:HASH_LENGTH] for name, text in hashes.items()}
+
+
+def with_captured_launches(
+    input_digests: dict[str, str], kernel: AutotunedKernel | None
+) -> dict[str, str]:
+    """Each shape's hash of its inputs. For a captured kernel it also covers the key's launches."""
+    if kernel is None:
+        return input_digests
+    digests = dict(input_digests)
+    for shape in digests.keys() & kernel.keys.keys():
+        digests[shape] = digest([digests[shape], kernel.keys[shape].timed_digest])[:HASH_LENGTH]
+    return digests
 
 
 def variables_in_force(problem: Problem, device: DeviceInfo) -> dict[str, str]:
@@ -108,8 +121,18 @@ def _source_of_answers(problem: Problem, program: Program) -> object:
         return _kernel_parts(program.reference, program.reference.launches)
     if problem.reference or problem.can.builds_itself:
         return problem.reference
+    if problem.first_launch.is_captured:
+        return "the author's configs"  # Each key has its own, whatever the default is.
     default = problem.default_config or {}
     return sorted(default.items())
+
+
+def _tolerances(problem: Problem) -> list[object]:
+    """A capture's own `rtol` follows from its launches, and gains an entry with each new type."""
+    kernel = problem.describe_captured()
+    if kernel and kernel.rtol == kernel.captured_rtol:
+        return ["as captured", problem.atol]
+    return [problem.rtol, problem.atol]
 
 
 def _with_flags_as_before(state: StudyState, opened: Opened) -> Opened:

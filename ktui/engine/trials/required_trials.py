@@ -4,13 +4,14 @@ import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from ktui.core.schedule import Config
+from ktui.core.schedule import Config, Fields
 from ktui.core.states import Origin
 from ktui.core.study.actions import Retime, Try
 from ktui.core.study.live_status import Job
 from ktui.core.study.revision_verdict import best_earlier_revision
 from ktui.core.study.state import StudyState
 from ktui.engine.trials.wanted_jobs import wanted_jobs
+from ktui.formats.winners_reader import shape_distance
 
 OLD_LEADERS = 3
 """How many of an earlier revision's fastest schedules a new revision tries first, on each shape."""
@@ -51,11 +52,11 @@ class RequiredTrials:
         """The trials that come before the search's own, in their order."""
         state = self._state
         problem = state.revision.problem
-        yield from self._authors_trials()
+        yield from self._captured_trials()
         if problem.default:
             yield from wanted_jobs(state, [problem.default], state.shapes, Origin.DEFAULT)
         yield from wanted_jobs(state, problem.known, state.shapes, Origin.KNOWN)
-        yield from self._jobs(self._old_leaders, Origin.REVISION)
+        yield from self._old_leaders_trials()
         yield from self._planned_trials()
 
     def steered(self) -> None:
@@ -63,20 +64,29 @@ class RequiredTrials:
         self._plan.extendleft(reversed(self._passed_in_plan))
         self._passed_in_plan.clear()
 
-    def _authors_trials(self) -> Iterator[Job]:
-        """A captured kernel's own configs.
+    def _captured_trials(self) -> Iterator[Job]:
+        """A captured kernel's own configs, and then the old leaders that are ktui's.
 
-        They go key by key, so that a short search still completes the costliest keys.
+        A key has no winner until all its own are timed. So they go key by key, and a short search
+        still completes the costliest keys.
         """
         revision = self._state.revision
         if revision.problem.autotuned is None:
             return
         for shape in revision.problem.autotuned.keys:
-            for id, config in revision.authors.get(shape, {}).items():
+            authors = revision.authors.get(shape, {})
+            leaders = [id for id in self._old_leaders.get(shape, {}) if id in authors]
+            for id in dict.fromkeys([*leaders, *authors]):
                 if revision.get(shape, id):
                     continue
+                config = authors[id]
                 origin = Origin.DEFAULT if config == revision.problem.default else Origin.KNOWN
                 yield from wanted_jobs(self._state, [config], [shape], origin)
+        yield from self._old_leaders_trials()
+
+    def _old_leaders_trials(self) -> Iterator[Job]:
+        for shape, leaders in self._old_leaders.items():
+            yield from wanted_jobs(self._state, leaders.values(), [shape], Origin.REVISION)
 
     def _planned_trials(self) -> Iterator[Job]:
         while self._plan and not any(self._jobs([self._plan[0]], Origin.PLAN)):
@@ -88,18 +98,33 @@ class RequiredTrials:
             yield from wanted_jobs(self._state, [config], [shape], origin)
 
 
-def _old_leaders(state: StudyState) -> list[ShapeAndConfig]:
-    """On each shape, the winner and the fastest schedules of the best earlier revision."""
+def _old_leaders(state: StudyState) -> dict[str, dict[str, Config]]:
+    """By shape and id, the leaders of the best earlier revision.
+
+    A captured kernel's new key gets the leaders of the nearest key that has been tuned.
+    """
     earlier = best_earlier_revision(state)
-    if earlier is None:
-        return []
-    old_state = state.at_revision(earlier.number)
-    pairs = []
+    old_state = state.at_revision(earlier.number) if earlier else None
+    revision = state.revision
+    leaders = {}
     for shape in state.shapes:
-        if shape not in earlier.fields:
-            continue
-        fastest = itertools.islice(old_state.leaders(shape), OLD_LEADERS)
-        for leader in (old_state.best(shape), *fastest):
-            if leader:
-                pairs.append((shape, leader.config))
-    return pairs
+        fields = revision.fields[shape]
+        if old_state and shape in old_state.revision.fields:
+            leaders[shape] = _leaders(old_state, shape)
+        elif revision.finished_keys.keys:
+            leaders[shape] = _nearest_leaders(state, revision.finished_keys.keys, fields)
+        elif old_state and revision.authors:
+            leaders[shape] = _nearest_leaders(old_state, old_state.shapes, fields)
+    return leaders
+
+
+def _nearest_leaders(state: StudyState, shapes: Iterable[str], fields: Fields) -> dict[str, Config]:
+    tuned = state.revision.fields
+    nearest = min(sorted(shapes), key=lambda shape: shape_distance(tuned[shape], fields))
+    return _leaders(state, nearest)
+
+
+def _leaders(state: StudyState, shape: str) -> dict[str, Config]:
+    """A shape's winner and its fastest schedules, by id."""
+    fastest = itertools.islice(state.leaders(shape), OLD_LEADERS)
+    return {leader.id: leader.config for leader in (state.best(shape), *fastest) if leader}

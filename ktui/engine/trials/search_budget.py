@@ -32,6 +32,9 @@ class SearchBudget:
     @property
     def limit_reached(self) -> StopReason | None:
         """The limit that the search has reached, if any. Time never stops the first trial."""
+        earlier_ending = self._state.earlier_ending
+        if earlier_ending:
+            return earlier_ending
         trial_count = self._state.revision.trial_count
         most_trials = self._state.budget.trials
         if most_trials is not None and trial_count >= most_trials:

@@ -87,11 +87,12 @@ def _compiler_reports(metrics: Mapping[str, float]) -> dict[str, float]:
 
 
 def _rules_for_closed_shapes(revision: Revision) -> list[str]:
-    """A rule that matches each of a captured kernel's keys on which no config of ktui's can win."""
+    """A rule for each captured key that is finished, or on which no config of ktui's can win."""
     rules = []
     for key in revision.authors:
         has_no_reference = revision.has_no_majority(key) or revision.has_no_answers(key)
-        if has_no_reference or revision.is_authors_only(key):
+        is_finished = key in revision.finished_keys.keys
+        if has_no_reference or is_finished or revision.is_authors_only(key):
             terms = [f"{name} == {value!r}" for name, value in revision.fields[key].items()]
             rules.append(" and ".join(terms))
     return rules

@@ -41,6 +41,8 @@ def is_wanted(state: StudyState, job: Job) -> bool:
         return False
     if job.origin == Origin.PIN and job.id not in steering.pins:
         return False
+    if job.shape in revision.finished_keys.keys and job.origin not in (Origin.USER, Origin.PIN):
+        return False
     if not revision.in_space(job.config, job.shape):
         return False  # The user added one of its values, and took that back.
     if revision.has_no_answers(job.shape) and job.id not in revision.authors[job.shape]:
