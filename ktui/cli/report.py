@@ -12,9 +12,9 @@ from ktui.cli._options import at_revision, revision_option
 from ktui.cli._output import echo, echo_json
 from ktui.client.selectors import find_shape
 from ktui.client.study import Study
+from ktui.core.bulk_load import bulk_load
 from ktui.formats.files import make_folder, write_whole
 from ktui.reports.reportability import Demands
-from ktui.storage.event_log import bulk_load
 
 if TYPE_CHECKING:
     from ktui.reports.render.document import Block

@@ -13,6 +13,7 @@ from ktui.client.options import settings_from
 from ktui.client.protocol import LaunchRequest, Reply, Request, Steer, Stop, Watch, line
 from ktui.client.spawn import EngineProcess
 from ktui.client.validate_action import validate_action
+from ktui.core.bulk_load import bulk_load
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.states import Phase
 from ktui.core.study import actions as a
@@ -22,7 +23,7 @@ from ktui.core.study.state import StudyState
 from ktui.core.versions import refuse_newer
 from ktui.storage import lease
 from ktui.storage.catalog import StrPath, find_study, run_state
-from ktui.storage.event_log import bulk_load, read_events
+from ktui.storage.event_log import read_events
 from ktui.storage.writer import StudyWriter, replay
 
 if TYPE_CHECKING:

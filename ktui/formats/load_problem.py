@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from ktui.core.bulk_load import bulk_load
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.recording import NO_COLUMNS, Columns
 from ktui.core.space.space import Space
@@ -19,6 +20,7 @@ class Spaces(NamedTuple):
     warnings: list[str]
 
 
+@bulk_load()
 def read_data_problem(path: str | Path, columns: Columns = NO_COLUMNS) -> Problem:
     """Read a T1 file as a problem to tune, or a recording as a problem to replay."""
     path = Path(path)
@@ -28,6 +30,7 @@ def read_data_problem(path: str | Path, columns: Columns = NO_COLUMNS) -> Proble
     return Problem.from_recording(first_recording(document, is_whole, path, columns))
 
 
+@bulk_load()
 def read_data_spaces(path: str | Path, columns: Columns = NO_COLUMNS) -> Spaces:
     """Read a data file's spaces. This works even for a T1 file whose kernel cannot run."""
     path = Path(path)

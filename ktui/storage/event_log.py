@@ -8,7 +8,6 @@ them all into the database.
 
 import errno
 import fcntl
-import gc
 import os
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -242,20 +241,6 @@ def last_event(folder: Path, tag: str) -> Event | None:
             return _decode(found[-1]) if found else None
     except _UNREADABLE as error:
         raise _read_error(str(path), error) from None
-
-
-@contextmanager
-def bulk_load() -> Iterator[None]:
-    """Pause the garbage collector, which would walk a large study's objects over and over while
-    they load.
-    """
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def _read_backlog(connection: sqlite3.Connection, folder: Path) -> bytes:

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from msgspec import structs
 
+from ktui.core.bulk_load import bulk_load
 from ktui.core.clock import Clock
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.study.events import Event, Opened
 from ktui.core.study.state import StudyState
-from ktui.storage.event_log import DAMAGE_REMEDY, EventLog, bulk_load, read_events
+from ktui.storage.event_log import DAMAGE_REMEDY, EventLog, read_events
 from ktui.storage.moved_project import relocated
 
 

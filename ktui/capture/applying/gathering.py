@@ -10,13 +10,14 @@ from msgspec import structs
 from ktui.bench.loading.problem_source import read_problem
 from ktui.capture.applying.apply import load_captured, require_captured
 from ktui.capture.records import INPUTS
+from ktui.core.bulk_load import bulk_load
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.study.state import StudyState
 from ktui.formats.edits import changed_files
 from ktui.formats.export.winners import winners_document
 from ktui.formats.winners_reader import Winners, winners_in
 from ktui.storage.catalog import find_study
-from ktui.storage.event_log import bulk_load, read_events
+from ktui.storage.event_log import read_events
 from ktui.storage.writer import replay
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
+from itertools import repeat
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ __all__ = ["Count", "Rows", "RuleEffect", "Space"]
 
 MAX_RULES = 1000
 _BATCH_ROWS = 1 << 16
+_NOT_LISTED = -1
 _RECOUNTING_WORK = 100_000_000
 """Past this much work, a rule's effect is estimated from a sample instead of by a recount."""
 _EFFECT_ROWS = 200
@@ -336,6 +338,15 @@ class Space:
         except TypeError:
             return None
 
+    def _index_column(self, name: str, configs: Sequence[Config]) -> Rows:
+        """Like `_index` for one knob of many configs, with _NOT_LISTED in place of None."""
+        indices = self._value_indices[name]
+        values = [config.get(name) for config in configs]
+        by_value = map(indices.get, values, repeat(_NOT_LISTED))
+        typed_values = zip(map(type, values), values, strict=True)
+        by_type_or_else_value = map(indices.get, typed_values, by_value)
+        return np.fromiter(by_type_or_else_value, np.int32, len(values))
+
     def _indices(self, config: Mapping[str, Value]) -> list[int | None] | None:
         indices = [self._index(name, config.get(name)) for name in self.names]
         return indices if len(config) == len(indices) and None not in indices else None
@@ -359,9 +370,11 @@ class Space:
     @cached_property
     def _recorded(self) -> tuple[Rows, NDArray[Any]]:
         """The recording's rows and their keys, in order."""
-        listed = [self._indices(config) for config in self._listed or ()]
-        found = [indices for indices in listed if indices is not None]
-        rows = np.array(found, np.int32).reshape(-1, len(self.sizes))
+        configs = [config for config in self._listed or () if len(config) == len(self.names)]
+        rows = np.empty((len(configs), len(self.names)), np.int32)
+        for axis, name in enumerate(self.names):
+            rows[:, axis] = self._index_column(name, configs)
+        rows = rows[(rows != _NOT_LISTED).all(axis=1)]
         keys, firsts = np.unique(self.keys(rows), return_index=True)
         return rows[firsts], keys
 

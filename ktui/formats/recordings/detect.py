@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec import structs
 
+from ktui.core.bulk_load import bulk_load
 from ktui.core.errors import InputError
 from ktui.core.formatting import listing
 from ktui.core.problem.recording import NO_COLUMNS, Columns, Recording, listed_shapes
@@ -98,6 +99,7 @@ _JSON_START = re.compile(
 _JSON_LINES_START = re.compile(r"\s*\{.*\}\s*\n\s*\{")
 
 
+@bulk_load()
 def read_recordings(path: str | Path, columns: Columns = NO_COLUMNS) -> list[Recording]:
     """Read a file as one recording for each kernel, shape and device in it."""
     path = Path(path)
