@@ -1,8 +1,13 @@
 """Kernels whose source is a string: in the problem file, or in another Python file."""
 
+import pickle
+
 import pytest
 
 import ktui
+from ktui.bench.builder import Builder
+from ktui.bench.loading.problem_source import read_problem
+from ktui.core.device_info import DeviceInfo
 from ktui.devices.source.read_sources import read_program
 from tests.support import ktui as run_ktui
 from tests.toy import QUICK
@@ -85,3 +90,16 @@ def test_a_knob_that_python_joins_to_a_word_is_refused(tmp_path):
 def test_a_kernel_needs_a_function_and_one_source(options, message):
     with pytest.raises(ktui.InputError, match=message):
         ktui.Cuda(**options)
+
+
+def test_a_program_needs_its_python_file_only_where_it_is_read(tmp_path):
+    """A cluster's node gets the problem and the program, and may have none of the user's files."""
+    (tmp_path / "model.py").write_text(MODEL)
+    (tmp_path / "p.py").write_text(PROBLEM.format(code='ktui.source_in("model.py")'))
+    problem, source = read_problem(tmp_path / "p.py")
+    sent = pickle.dumps(read_program(problem))
+    (tmp_path / "model.py").unlink()
+
+    assert source.load().kernel == problem.kernel
+    builder = Builder(pickle.loads(sent), DeviceInfo("c", "cpu"))
+    assert builder.build({"STEP": 2}, {}, None).status == "ok"

@@ -33,7 +33,7 @@ class Project:
 
     def study(self, kernel, *winners, default=None, rules=()):
         """A study in which the shapes n=64, n=128 and so on have these winners."""
-        knobs = {name: [*{config[name] for config in winners}, "other"] for name in winners[0]}
+        knobs = {name: list({config[name] for config in winners}) for name in winners[0]}
         shapes = [Shape({"n": 64 << index}) for index in range(len(winners))]
         problem = ktui.Problem(kernel, knobs, lambda rng: {}, shapes=shapes, folder=self.folder)
         log = [
@@ -113,13 +113,14 @@ def test_a_macro_that_nothing_defines_is_added_below_the_librarys_headers(projec
     assert subprocess.check_output(project.folder / "a.out") == b"8"
 
 
-TEMPLATE = "template <class T, int BM, int BN%s> __global__ void k(T* y) {}\n"
+TEMPLATE = "template <class T, int BM, int BN%s> __global__ void k(T* y) { y[BM] = BN; }\n"
 
 
 @pytest.mark.parametrize(
     "host",
     [
         "void f() { const int M = %d, N = %d; dim3 b(M, N); k<float, M, N><<<n / M, b>>>(y); }",
+        "const int BM = %d, BN = %d; void f() { k<float, BM, BN><<<n / BM, dim3(BM, BN)>>>(y); }",
         "#define M %d\nconstexpr int N = %d;\n"
         "void f() { dim3 b = dim3(M, N), g(n / b.x); k<float, M, N> <<< g, b >>> (y); }",
     ],

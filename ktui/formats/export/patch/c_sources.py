@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ktui.core.name_lookup import Place, code_only, definitions, scopes
+from ktui.core.name_lookup import Place, code_only, declarations, definitions, scopes
 from ktui.core.problem.kernel import IDENTIFIER, Cuda
 from ktui.core.problem.program import Program
 from ktui.core.problem.source_string import at_python_lines
@@ -114,14 +114,17 @@ class Sources:
         function = self.function_around(value)
         if function:
             return not DEVICE_MARK.search(function)
-        uses_outside_functions = 0
+        # These take in template parameters of the same name, and the name's own definition.
+        places = [*declarations(name, self.files)]
+        places += [definition.place for definition in definitions(name, self.files)]
+        declared_at = {(place.path, place.position) for place in places}
         for use in self.mentions(rf"\b{name}\b"):
             function = self.function_around(use)
-            if DEVICE_MARK.search(function):
+            if not function and (use.path, use.start) not in declared_at:
                 return False
-            if not function:
-                uses_outside_functions += 1
-        return uses_outside_functions == 1  # That one is its definition.
+            if DEVICE_MARK.search(function) and not has_parameter(function, name):
+                return False
+        return True
 
     def edit(self, span: Span, value: Value, knob: str) -> Edit:
         """The edit that puts a knob's value in place of the source's own, in the same style."""
@@ -131,6 +134,11 @@ class Sources:
             inside = self.trimmed(Span(span.path, span.start + 1, span.end - 1))
             return self.edit(inside, value, knob)
         return Edit(span, _in_the_style_of(old, value), knob)
+
+
+def has_parameter(head: str, name: str) -> bool:
+    """Whether a function's head declares a parameter, or a template parameter, of this name."""
+    return bool(re.search(rf"\w\s+{name}\b", head))
 
 
 def _in_the_style_of(old: str, value: Value) -> str:

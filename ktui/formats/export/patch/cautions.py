@@ -9,7 +9,7 @@ from ktui.core.problem.kernel import SourceLaunch
 from ktui.core.problem.source_string import VALUE_MACRO
 from ktui.core.schedule import describe
 from ktui.core.study.revision import Revision
-from ktui.formats.export.patch.c_sources import INTEGER_LITERAL
+from ktui.formats.export.patch.c_sources import INTEGER_LITERAL, has_parameter
 from ktui.formats.export.patch.draft import Draft
 from ktui.formats.export.patch.edits import Unwritable
 from ktui.formats.export.patch.launch_sizes import launch_is_changed
@@ -19,6 +19,7 @@ KERNEL_NAME = re.compile(r"\b(?:__global__|__kernel)\b[^;{}]*?\b(?!__)(\w+)\s*\(
 
 
 def add_cautions(draft: Draft, revision: Revision) -> None:
+    """Add a caution for each thing that no edit reaches, or that was not checked as it will run."""
     for launch in draft.problem.program.launches:
         _check_function(draft, launch)
         _check_flags(draft, launch)
@@ -90,8 +91,7 @@ def _check_other_kernels(draft: Draft) -> None:
     for knob in draft.changed_knobs():
         for use in draft.sources.mentions(rf"\b(?:{VALUE_MACRO})?{knob}\b"):
             head = draft.sources.function_around(use)
-            has_its_own = re.search(rf"\w\s+{knob}\b", head)
-            if not has_its_own:
+            if not has_parameter(head, knob):
                 changed.update(KERNEL_NAME.findall(head))
     others = sorted(changed - tuned)
     if others:

@@ -10,10 +10,7 @@ from ktui.core.study.events import Opened
 from ktui.formats.edits import source_has_changed
 from ktui.formats.export.patch.c_sources import Sources
 from ktui.formats.export.patch.edits import Edit, Span, Unwritable
-from ktui.formats.export.patch.python_holders import (
-    in_python_file,
-    require_intended,
-)
+from ktui.formats.export.patch.python_holders import in_python_file, require_intended
 from ktui.formats.export.patch.user_files import UserFile
 from ktui.formats.python_strings.finding import SourceString
 from ktui.formats.python_strings.held import read_again
@@ -70,13 +67,13 @@ class Draft:
         written = {edit.knob for edit in self.edits}
         differing = []
         for knob, value in self.config.items():
-            is_only_value = len(self.problem.knobs.get(knob, ())) == 1
-            is_as_today = default.get(knob) == value or is_only_value or knob in written
+            is_as_today = default.get(knob) == value or knob in written
             if knob in names and (knob in changed or not is_as_today):
                 differing.append(knob)
         return differing
 
     def described(self, knobs: list[str]) -> str:
+        """These knobs with their values, as in "BM=64 BN=32"."""
         return describe({knob: self.config[knob] for knob in knobs})
 
     def on_disk(self, edit: Edit) -> Edit:

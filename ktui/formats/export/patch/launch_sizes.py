@@ -24,18 +24,20 @@ PLAIN_NUMBER = re.compile(r"[({\s]*(\d+)[uU]?[)}\s]*")
 def check_launch_sizes(draft: Draft, launch: GridKernel) -> None:
     """Tell how to launch the winner, and stop the build if the user's launch is another."""
     knobs = {knob for text in launch.expressions() for knob in parse(text).names}
+    function = unqualified(launch.specialised(draft.config, draft.fields).function)
+    host_launches = _host_launches(draft, function)
+    for host_launch in host_launches:
+        _set_host_numbers(draft, launch, host_launch, knobs & draft.config.keys())
+
     differing = draft.differing(knobs)
     if not differing:
         return
-    function = unqualified(launch.specialised(draft.config, draft.fields).function)
     advice = f"Launch {function} with {_tuned_sizes(draft, launch)}"
-    host_launches = _host_launches(draft, function)
     if not host_launches:
         draft.cautions.append(
             f"{advice}. ktui found no launch in the kernel's files, so the patch changes none."
         )
     for host_launch in host_launches:
-        _set_host_numbers(draft, launch, host_launch, differing)
         fixed = _not_followed(draft, launch, host_launch, differing)
         if fixed:
             _stop_build(draft, launch, function, fixed)
@@ -64,7 +66,7 @@ def _host_launches(draft: Draft, function: str) -> list[HostLaunch]:
 
 
 def _set_host_numbers(
-    draft: Draft, launch: GridKernel, host_launch: HostLaunch, knobs: list[str]
+    draft: Draft, launch: GridKernel, host_launch: HostLaunch, knobs: set[str]
 ) -> None:
     """Write knobs into the plain numbers from which the host works out a launch.
 

@@ -1,5 +1,6 @@
 """The edits that put a winner's values into the places where a template is instantiated."""
 
+import itertools
 import re
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from msgspec import structs
 from ktui.core.formatting import listing
 from ktui.core.name_lookup import unqualified
 from ktui.core.problem.kernel import IDENTIFIER, SourceLaunch
+from ktui.core.problem.source_string import VALUE_MACRO
 from ktui.core.schedule import Config, Fields
 from ktui.formats.export.patch.c_sources import Sources
 from ktui.formats.export.patch.edits import Edit, Span, Unwritable
@@ -30,13 +32,7 @@ def template_edits(
 ) -> list[Edit]:
     """The edits that make the source instantiate the winner."""
     tuned = launch.specialised(config, fields).function
-    arguments = []
-    for written in _split(launch.function):
-        knobs = [name for name in IDENTIFIER.findall(written) if name in config]
-        filled = (
-            structs.replace(launch, function=f"f<{written}>").specialised(config, fields).function
-        )
-        arguments.append(Argument(filled.removeprefix("f<").removesuffix(">"), knobs))
+    arguments = [_argument(text, launch, config, fields) for text in _split(launch.function)]
     if not any(argument.knobs for argument in arguments):
         return []
 
@@ -45,17 +41,37 @@ def template_edits(
     edits = _python_edits(python_texts, function, tuned, arguments)
     if not instances and not edits:
         instances = [[]]  # Its users are elsewhere, and may rely on the default arguments.
-    defaults = _defaults(sources, function)
     for instance in instances:
-        for index, argument in enumerate(arguments):
-            if not argument.knobs:
-                continue
-            if index < len(instance):
-                spans = _places_to_set(sources, instance, instance[index], argument, launch)
-            else:
-                spans = defaults.get(index, [])
-            for span in spans:
-                edits += [sources.edit(span, argument.text, knob) for knob in argument.knobs]
+        edits += _instance_edits(sources, function, instance, arguments, launch)
+    return edits
+
+
+def _argument(written: str, launch: SourceLaunch, config: Config, fields: Fields) -> Argument:
+    """One argument as the problem writes it, with the winner's values put in."""
+    knobs = [name for name in IDENTIFIER.findall(written) if name in config]
+    alone = structs.replace(launch, function=f"f<{written}>")
+    filled = alone.specialised(config, fields).function
+    return Argument(filled.removeprefix("f<").removesuffix(">"), knobs)
+
+
+def _instance_edits(
+    sources: Sources,
+    function: str,
+    instance: list[Span],
+    arguments: list[Argument],
+    launch: SourceLaunch,
+) -> list[Edit]:
+    """The edits of one instantiation's arguments, and of the defaults for those it leaves out."""
+    defaults = _defaults(sources, function)
+    edits = []
+    for index, argument in enumerate(arguments):
+        spans = defaults.get(index, [])
+        if index < len(instance):
+            spans = _places_to_set(sources, instance, instance[index], argument, launch)
+        for span, knob in itertools.product(spans, argument.knobs):
+            is_put_in_by_python = sources.code(span) == VALUE_MACRO + knob
+            if not is_put_in_by_python:
+                edits.append(sources.edit(span, argument.text, knob))
     return edits
 
 
