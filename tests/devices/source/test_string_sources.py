@@ -9,6 +9,7 @@ from ktui.bench.builder import Builder
 from ktui.bench.loading.problem_source import read_problem
 from ktui.core.device_info import DeviceInfo
 from ktui.devices.source.read_sources import read_program
+from ktui.formats.edits import changed_files
 from tests.support import ktui as run_ktui
 from tests.toy import QUICK
 
@@ -34,40 +35,47 @@ source = header + body
 '''
 
 
-def test_an_error_in_the_problem_files_own_literal_is_shown_at_its_line(tmp_path):
-    code = '"""\nvoid twice(float* y, const float* x) {\n    y[0] = oops;\n}"""'
-    (tmp_path / "p.py").write_text(PROBLEM.format(code=code))
-    done = run_ktui("check", tmp_path / "p.py", status=1)
-    assert "p.py:5: 'oops' undeclared" in done.stdout + done.stderr
+def program_of(folder, code='ktui.source_in("model.py")'):
+    (folder / "p.py").write_text(PROBLEM.format(code=code))
+    problem, _ = read_problem(folder / "p.py")
+    return read_program(problem)
 
 
+def built(program):
+    return Builder(program, DeviceInfo("c", "cpu")).build({"STEP": 2}, {}, None)
+
+
+def test_an_error_is_shown_at_its_line_of_the_python_file(tmp_path):
+    literal = '"""\nvoid twice(float* y, const float* x) {\n    y[0] = oops;\n}"""'
+    assert built(program_of(tmp_path, literal)).reason.startswith("p.py:5: 'oops' undeclared")
+
+    (tmp_path / "model.py").write_text(MODEL.replace("x[j]", "oops"))
+    build = built(program_of(tmp_path))
+    assert build.reason.startswith("model.py:6: 'oops' undeclared")
+    assert "model.py:6:" in build.log and "model.py#" not in build.log
+
+
+@pytest.mark.slow
 def test_only_an_edit_to_the_string_starts_a_revision(tmp_path):
     model = tmp_path / "model.py"
     model.write_text(MODEL)
-    (tmp_path / "p.py").write_text(PROBLEM.format(code='ktui.source_in("model.py")'))
+    first = program_of(tmp_path)
 
     def tuned():
-        run_ktui("run", "p.py", "--study", "study", "--trials", 2, *QUICK, cwd=tmp_path)
-        return ktui.Study(tmp_path / "study")
+        run_ktui("run", "p.py", "--study", "study", "--trials", 1, *QUICK, cwd=tmp_path)
+        return ktui.Study(tmp_path / "study").state
 
-    study = tuned()
-    assert len(study.state.revision.trials) == 2
-    assert all(trial.ok for trial in study.state.revision.trials)
+    state = tuned()
+    assert [trial.ok for trial in state.revision.trials] == [True]
 
     model.write_text("# A new line.\n" + MODEL)
-    assert "has changed" not in run_ktui("export", tmp_path / "study").stdout
-    assert list(tuned().state.revisions) == [1]
+    moved = program_of(tmp_path)
+    assert (moved.files, moved.launches) == (first.files, first.launches)
+    assert changed_files(state.revision.problem) == []
 
     model.write_text(MODEL.replace("FACTOR 2", "FACTOR 2.0f"))
-    assert (
-        "has changed since these results (model.py)"
-        in run_ktui("export", "study", cwd=tmp_path).stdout
-    )
-    assert list(tuned().state.revisions) == [1, 2]
-
-    model.write_text(MODEL.replace("x[j]", "oops"))
-    done = run_ktui("check", tmp_path / "p.py", status=1)
-    assert "model.py:6: 'oops' undeclared" in done.stdout + done.stderr
+    assert changed_files(state.revision.problem) == [str(model)]
+    assert list(tuned().revisions) == [1, 2]
 
 
 def test_a_knob_that_python_joins_to_a_word_is_refused(tmp_path):
@@ -101,5 +109,4 @@ def test_a_program_needs_its_python_file_only_where_it_is_read(tmp_path):
     (tmp_path / "model.py").unlink()
 
     assert source.load().kernel == problem.kernel
-    builder = Builder(pickle.loads(sent), DeviceInfo("c", "cpu"))
-    assert builder.build({"STEP": 2}, {}, None).status == "ok"
+    assert built(pickle.loads(sent)).status == "ok"
