@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Concatenate
@@ -52,7 +51,8 @@ class CompilePool:
         if not self.size:
             return ""
         try:
-            return await self._call(self._timeout_s, Builder.identity)
+            async with self.workers.borrow() as index:
+                return await self._call(self._builders[index], self._timeout_s, Builder.identity)
         except (ProcessDied, ChildProcessError) as error:
             raise InputError(
                 f"The compiler does not work: asked for its version, {error}."
@@ -71,52 +71,56 @@ class CompilePool:
         timeout_s = self._timeout_s
         if limit_s:
             timeout_s = min(timeout_s, limit_s)
-        start = time.monotonic()
-        try:
-            build = await self._call(timeout_s, Builder.build, config, fields, earlier)
-        except ChildProcessError as error:
-            return Build(Status.COMPILE_ERROR, f"the compiler did not finish: {error}")
-        except ProcessDied as died:
-            return self._unfinished_build(died, was_cut_short=timeout_s < self._timeout_s)
+        async with self.workers.borrow() as index:
+            builder = self._builders[index]
+            try:
+                build = await self._call(builder, timeout_s, Builder.build, config, fields, earlier)
+            except (ProcessDied, ChildProcessError) as error:
+                unfinished = self._unfinished_build(
+                    error, was_cut_short=timeout_s < self._timeout_s
+                )
+                return structs.replace(unfinished, seconds=builder.latest_call_s)
+            seconds = builder.latest_call_s
         self.workers.note_memory(build.peak_bytes)
-        compile_ms = round((time.monotonic() - start) * 1000, 1)
-        return structs.replace(build, metrics=build.metrics | {"compile_ms": compile_ms})
+        metrics = build.metrics | {"compile_ms": round(seconds * 1000, 1)}
+        return structs.replace(build, seconds=seconds, metrics=metrics)
 
-    def _unfinished_build(self, died: ProcessDied, was_cut_short: bool) -> Build:
-        if died.status == Status.TIMEOUT and was_cut_short:
+    def _unfinished_build(self, error: Exception, was_cut_short: bool) -> Build:
+        reason = f"the compiler did not finish: {error}"
+        if not isinstance(error, ProcessDied):
+            return Build(Status.COMPILE_ERROR, reason)
+        if error.status == Status.TIMEOUT and was_cut_short:
             return Build(Status.TIMEOUT)
-        reason = f"the compiler did not finish: {died.reason}"
-        if died.status == Status.CRASH and self._calls_ahead:
+        if error.status == Status.CRASH and self._calls_ahead:
             # A call on stand-in tensors may crash where the real one does not: the runner decides.
-            return Build(Status.OK, reason, died.log)
-        return Build(Status.COMPILE_ERROR, reason, died.log)
+            return Build(Status.OK, reason, error.log)
+        return Build(Status.COMPILE_ERROR, reason, error.log)
 
     async def _call(
         self,
+        builder: Tenant[Builder],
         timeout_s: float,
         method: Callable[Concatenate[Builder, P], R],
         /,
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> R:
-        """Call the next idle builder, with as many attempts as `retry_rules.py` allows."""
-        async with self.workers.borrow() as index:
-            builder = self._builders[index]
+        """Call a builder, with as many attempts as `retry_rules.py` allows."""
 
-            async def attempt() -> R:
-                await builder.start(max(self._timeout_s, LEAST_START_S))
-                return await builder.call_within(timeout_s, method, *args, **kwargs)
+        async def attempt() -> R:
+            await builder.start(max(self._timeout_s, LEAST_START_S))
+            return await builder.call_within(timeout_s, method, *args, **kwargs)
 
-            for _ in range(ATTEMPTS - 1):
-                try:
-                    result = await attempt()
-                except Exception as error:
-                    if not should_compile_again(error):
-                        raise
-                else:
-                    if not should_compile_again(result):
-                        return result
-            return await attempt()
+        for _ in range(ATTEMPTS - 1):
+            try:
+                result = await attempt()
+            except Exception as error:
+                if not should_compile_again(error):
+                    raise
+            else:
+                if not should_compile_again(result):
+                    return result
+        return await attempt()
 
 
 async def keep_cache_trim() -> None:

@@ -137,6 +137,8 @@ class Build(Struct, frozen=True, omit_defaults=True):
     log: str = ""
     binaries: list[str] = []
     """Files in the compile cache, in whatever arrangement this kind's device loads."""
+    frontend_binaries: list[str] = []
+    """Files in a front end's own cache, where the runner's library finds them by itself."""
     symbols: list[str] = []
     digest: str = ""
     """A hash of the binaries and launch geometry. Schedules with the same one, if not empty, share
@@ -148,5 +150,7 @@ class Build(Struct, frozen=True, omit_defaults=True):
     """A shell command that compiles this schedule again."""
     signatures: list[Signature] = []
     """One for each launch."""
+    seconds: float = 0.0
+    """How long a compile worker worked on it. Time in a queue or suspended does not count."""
     peak_bytes: int = 0
     """The most memory that the compile worker and a compiler of its have taken so far."""

@@ -279,6 +279,9 @@ class Binary(Protocol):
     def shared_bytes(self) -> int: ...
     @property
     def tensor_memory_columns(self) -> int: ...
+    @property
+    def path(self) -> str:
+        """Its file in the front end's cache."""
 
     def usage(self) -> tuple[int, int]:
         """The registers and the bytes of local memory that a thread takes."""

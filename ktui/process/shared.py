@@ -56,6 +56,10 @@ class Tenant(Generic[T]):
     def exists(self) -> bool:
         return self._process.alive and self._key in self.shared.keys
 
+    @property
+    def latest_call_s(self) -> float:
+        return self._process.latest_call_s
+
     async def start(self, timeout_s: float = SLOW_WORK_S) -> None:
         if self.exists:
             return

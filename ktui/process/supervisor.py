@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar
 
+from ktui.core.clock import Clock
 from ktui.core.failure import MAX_LOG_CHARACTERS
 from ktui.core.states import Status
 from ktui.process import memory_limit
@@ -88,6 +89,11 @@ class SupervisedProcess(Generic[T]):
         self._fork_server = fork_server
         self._process: subprocess.Popen[bytes] | ForkedChild | None = None
         self._suspensions = 0
+        self._clock = Clock()
+        """It stands still while the child is suspended."""
+        self._clock.set_running(True)
+        self.latest_call_s = 0.0
+        """How long the latest call took, without the time for which the child was suspended."""
 
     @property
     def alive(self) -> bool:
@@ -135,12 +141,14 @@ class SupervisedProcess(Generic[T]):
         The timeout of its call stands still meanwhile.
         """
         self._suspensions += 1
+        self._clock.set_running(False)
         if self._process:
             self._group.send_signal(signal.SIGSTOP)
         try:
             yield
         finally:
             self._suspensions -= 1
+            self._clock.set_running(not self._suspensions)
             if self._process and not self._suspensions:
                 self._group.send_signal(signal.SIGCONT)
 
@@ -202,6 +210,7 @@ class SupervisedProcess(Generic[T]):
     async def _exchange(self, request: bytes, timeout_s: float) -> Any:
         """Send a request, and return its result or raise its error. A dead child is closed."""
         self._output = b""
+        began_s = self._clock.elapsed_s
         self._writer.write(request)
         reply = asyncio.ensure_future(self._receive())
         try:
@@ -215,6 +224,7 @@ class SupervisedProcess(Generic[T]):
                 )
             raise
         finally:
+            self.latest_call_s = self._clock.elapsed_s - began_s
             printed = self.output().rstrip()
             if printed:
                 log.info("%s printed: %s", self._role, printed)

@@ -1,5 +1,7 @@
+import asyncio
 import shutil
 import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -44,3 +46,21 @@ async def test_the_pool_is_as_large_as_the_compilers_memory_allows(
         build = await pool.build({"US": 100, "TAG": 0}, {"n": 64})
     assert build.status == "ok"
     assert (before_any_build, pool.size) == (4, size)
+
+
+async def test_a_builds_cost_leaves_out_its_time_in_the_queue_and_suspended(tmp_path, monkeypatch):
+    monkeypatch.setenv("KTUI_CACHE", str(tmp_path / "cache"))
+    program = read_program(read_problem(write_toy(tmp_path))[0])
+    with closing(CompileWorkers(1)) as workers:
+        pool = CompilePool(workers, program, host_info("c"), 60.0)
+        await pool.identity()
+        with workers.children[0].process.suspended():
+            building = asyncio.gather(
+                *(pool.build({"US": 100, "TAG": tag}, {"n": 64}) for tag in range(3))
+            )
+            await asyncio.sleep(0.3)
+            resumed_at = time.monotonic()
+        builds = await building
+        running_s = time.monotonic() - resumed_at
+    assert all(build.seconds > 0 for build in builds)
+    assert sum(build.seconds for build in builds) <= running_s

@@ -9,7 +9,7 @@ from ktui.engine.trials.queue_length import QueueLength
         ([], 1, 64, None, 9),
         ([(1.0, 0.0)], 1, 64, None, 9),  # Only pruned schedules so far.
         ([(1.0, 0.03125)], 1, 64, None, 49),
-        ([(1.0, 0.03125)], 1, 32, None, 33),
+        ([(1.0, 0.03125)], 1, 32, None, 41),
         ([(1.0, 0.03125)], 1, 64, 120, 21),
         ([(1.0, 0.03125)], 1, 64, 12, 9),
         ([(0.1, 5.0)], 1, 64, None, 3),

@@ -83,8 +83,14 @@ class CallCompiler:
             log = failure.log
         except KtuiError as error:
             reason = str(error)
-        symbols = [binary.name for binary in binaries.fitting]
-        return Build(status, reason, log, symbols=symbols, metrics=binaries.worst_needs())
+        return Build(
+            status,
+            reason,
+            log,
+            frontend_binaries=[binary.path for binary in binaries.fitting],
+            symbols=[binary.name for binary in binaries.fitting],
+            metrics=binaries.worst_needs(),
+        )
 
     def _call(self, config: Config, fields: Fields, binaries: "_Binaries") -> None:
         """Call the kernel's functions once, with launches that only compile."""

@@ -16,6 +16,11 @@ UNMEASURED_BUILDS_PER_DEVICE = 8
 """This many run until the first trial shows how long a build and a run take."""
 LEAST_ROUNDS_OF_LEARNING = 6
 """A budget of trials is spent in at least this many waves, unless they would be tiny."""
+COMPILERS_PER_SPARE = 4
+"""Where builds are the limit, one spare trial is queued for this many compilers.
+
+A compiler then has its next build while its last one waits for a device, and the search thinks.
+"""
 DEVICES_PER_SPARE = 4
 """With nothing to compile, one spare trial is queued for this many devices, so that none idles."""
 
@@ -36,6 +41,12 @@ class QueueLength:
             return None
         return max(fmean(self._run_s) / max(devices, 1), fmean(self._build_s) / max(compilers, 1))
 
+    def devices_wait_for_builds(self, devices: int, compilers: int) -> bool:
+        """Whether the compilers cannot keep the devices busy, so that device time is to spare."""
+        if not compilers or not self._run_s:
+            return False
+        return fmean(self._build_s) / compilers > fmean(self._run_s) / devices
+
     def wanted(self, devices: int, compilers: int, trial_budget: int | None) -> int:
         """One trial for each device, and enough builds to have the next ready as each ends."""
         if not compilers:
@@ -49,4 +60,5 @@ class QueueLength:
             one_wave = max(trial_budget // LEAST_ROUNDS_OF_LEARNING, unmeasured)
             builds = min(builds, one_wave)
         builds = max(builds, FEWEST_BUILDS_PER_DEVICE * devices)
-        return devices + min(builds, compilers)
+        spares = math.ceil(compilers / COMPILERS_PER_SPARE)
+        return devices + min(builds, compilers + spares)

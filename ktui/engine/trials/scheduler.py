@@ -21,6 +21,7 @@ from ktui.engine.trials.queue_length import QueueLength
 from ktui.engine.trials.required_trials import RequiredTrials
 from ktui.engine.trials.search_budget import SearchBudget
 from ktui.engine.trials.search_client import SearchClient
+from ktui.engine.trials.shared_builds import SharedBuilds
 from ktui.engine.trials.trial import TrialRun
 from ktui.engine.trials.wanted_jobs import has_outcome, is_wanted
 from ktui.engine.workers.dispatcher import Dispatcher, GoldenFailed
@@ -53,6 +54,7 @@ class TrialScheduler:
         self._cross_shape = CrossShapeTrials(self._state)
         self._early_failures = EarlyFailures(self._state)
         self._identical_builds = IdenticalBuilds(dispatcher.writer)
+        self._shared_builds = SharedBuilds(self._state)
         self._queue_length = QueueLength()
         self.budget = SearchBudget(
             self._state, dispatcher.writer.clock, self._cross_shape, allowance
@@ -114,6 +116,7 @@ class TrialScheduler:
         self._requeued = []
         self._required.steered()
         self._cross_shape.steered()
+        self._shared_builds.steered()
         for run in self._runs.values():
             if not is_wanted(self._state, run.job):
                 run.dropped = True
@@ -166,7 +169,9 @@ class TrialScheduler:
         cross_shape = self._cross_shape_trials_due()
         if cross_shape:
             self._start_while_room(cross_shape)
-        elif not self._search_is_done:
+            return
+        self._start_while_room(self._shared_builds.jobs())
+        if self._room() and not self._search_is_done:
             self._asked_for = self._room()
             self._spawn(self._ask_search(self._asked_for))
 
@@ -271,6 +276,7 @@ class TrialScheduler:
                 self._search_is_done = self._required.has_plan
             if not run.dropped:
                 self._queue_length.note_trial(run.build_s, run.device_s)
+                self._share_build(run)
             if run.device_s:
                 self.budget.count_device_time(run.device_s)
         except WorkerLost:
@@ -282,6 +288,18 @@ class TrialScheduler:
         finally:
             del self._runs[run.job.shape, run.job.id]
             self._on_move()
+
+    def _share_build(self, run: TrialRun) -> None:
+        """Have a build timed on other shapes too, if that takes only device time that is to spare.
+
+        Under a budget of trials no trial is to spare, and the search chooses each one.
+        """
+        self._shared_builds.note_build(run.job, run.build)
+        if run.proposal is None or self._state.budget.trials is not None:
+            return
+        pool = self._pool
+        if self._queue_length.devices_wait_for_builds(len(pool.workers), pool.compilers):
+            self._shared_builds.offer(run.job)
 
     def _least_busy_builder(self) -> Worker:
         """A worker of the site that has the fewest trials for each of its devices."""

@@ -44,6 +44,7 @@ class TrialRun:
         """Set by steering. The run ends at its next step, and leaves no trace."""
         self.was_deferred = False
         """Whether its build overran the search's limit, so that it may be proposed again."""
+        self.build = Build()
         self.build_s = 0.0
         self.device_s = 0.0
         """How long it held a device."""
@@ -116,9 +117,9 @@ class TrialRun:
         config = self.job.config
         clock = self._writer.clock
         limit_s = self.proposal.build_limit_s if self.proposal else None
-        start = time.monotonic()
         schedule = await self._dispatcher.build(builder, config, self._fields, limit_s=limit_s)
-        self.build_s = clock.build_seconds(config, self._fields, time.monotonic() - start)
+        self.build = schedule.build
+        self.build_s = clock.build_seconds(config, self._fields, self.build.seconds)
         timed_out = schedule.build.status == Status.TIMEOUT
         if limit_s and clock.build_overran(self.build_s, limit_s, timed_out):
             self.was_deferred = True

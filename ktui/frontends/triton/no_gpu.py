@@ -45,8 +45,12 @@ class Compiled(NamedTuple):
             files={name.rpartition(".")[2]: path for name, path in kernel.metadata_group.items()},
         )
 
+    @property
+    def path(self) -> str:
+        return self.files["cubin"]
+
     def usage(self) -> tuple[int, int]:
-        report = _run_tool("cuobjdump", "-res-usage", self.files["cubin"])
+        report = _run_tool("cuobjdump", "-res-usage", self.path)
         counts = dict(re.findall(r"\b([A-Z]+):(\d+)", report))
         local_bytes = int(counts["STACK"]) + int(counts["LOCAL"])
         return int(counts["REG"]), local_bytes
@@ -56,7 +60,7 @@ class Compiled(NamedTuple):
         for title, ending in LISTINGS.items():
             if ending in self.files:
                 texts[title] = Path(self.files[ending]).read_text()
-        texts["SASS"] = _run_tool("nvdisasm", "--print-code", self.files["cubin"])
+        texts["SASS"] = _run_tool("nvdisasm", "--print-code", self.path)
         return texts
 
 

@@ -32,7 +32,7 @@ ORIGINS = {
     Origin.PIN: "tried because it is pinned",
     Origin.PLAN: "from the plan",
     Origin.REVISION: "a leader of an earlier revision",
-    Origin.CROSS: "a leader on another shape",
+    Origin.CROSS: "fast on another shape",
     Origin.START: "from the space-filling start",
 }
 NEIGHBOURS = 16
