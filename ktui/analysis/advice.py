@@ -18,13 +18,22 @@ from ktui.core.errors import InputError
 from ktui.core.formatting import counted
 from ktui.core.problem.kernel import GridKernel
 from ktui.core.schedule import Config, Value
+from ktui.core.search_protocol import SETTLED_CHANCE
 from ktui.core.states import StopReason
 from ktui.core.statistics import noise
 from ktui.core.study.actions import Action, AddBudget, ExcludeRule, Finish, Hold, Retime, Widen
 from ktui.core.study.candidate import Candidate
-from ktui.core.study.results import gain, reported_ms, reported_samples
+from ktui.core.study.results import (
+    ShapeResults,
+    gain,
+    gain_chance,
+    has_tried_everything,
+    reported_ms,
+    reported_samples,
+)
 from ktui.core.study.revision_verdict import verdict
 from ktui.core.study.state import StudyState
+from ktui.core.study.wording import noise_text, ratio_text
 
 FAILURE_SHARE = 0.4
 FAILURE_TRIALS = 10
@@ -47,16 +56,29 @@ NOISY = 0.05
 NOISE_SAMPLES = 5
 RIVALS = 4
 LEADERS_SEARCHED = 2000
+SUPERSEDED_BY = {
+    "converged": ("roofline",),
+    "improving": ("roofline",),
+    "small_gain": ("roofline",),
+    "fair_gain": ("roofline", "converged", "improving"),
+}
+"""For a topic, those that give the same advice or overrule it."""
 
 
 class Advice(NamedTuple):
     topic: str
-    text: str
+    finding: str
+    remedy: str
+    """What to do about the finding. Where there is an action, it says what that does."""
     evidence: str
     action: Action | None = None
     """The action that follows the advice from within the app."""
     command: str | None = None
     """The shell command that follows the advice."""
+
+    @property
+    def text(self) -> str:
+        return f"{self.finding} {self.remedy}".rstrip()
 
 
 class ShapeContext(NamedTuple):
@@ -85,7 +107,8 @@ class ShapeContext(NamedTuple):
         return next((c for c in leaders if wanted(c) and self.state.can_win(c)), None)
 
     def slowdown(self, other: Candidate) -> str:
-        return f"{other.id[:8]}, takes {other.median_ms / self.best.median_ms:.2f}x as long"
+        ratio = ShapeResults(self.state, self.shape, self.best).ratio(other) or 1.0
+        return f"{other.id[:8]}, takes {ratio_text(ratio)} as long"
 
 
 def advise(state: StudyState, shape: str, study: str = "STUDY") -> list[Advice]:
@@ -94,16 +117,22 @@ def advise(state: StudyState, shape: str, study: str = "STUDY") -> list[Advice]:
     `study` is the study's name in the suggested commands.
     """
     if state.current is None or not state.revision.trials:
-        return [Advice("empty", "Nothing has been tried yet.", "0 trials")]
+        return [Advice("empty", "Nothing has been tried yet.", "", "0 trials")]
     if not state.revision.by_shape.get(shape):
-        return [Advice("empty", "Nothing has been tried on this shape yet.", "0 trials")]
+        return [Advice("empty", "Nothing has been tried on this shape yet.", "", "0 trials")]
     advice = [*_failures(state, shape, study), *_stalled_edits(state)]
     best = state.best(shape)
     if best:
         context = ShapeContext(state, shape, best, study)
         for rule in RULES:
             advice += rule(context)
-    return advice
+    return _without_repeats(advice)
+
+
+def _without_repeats(advice: list[Advice]) -> list[Advice]:
+    """Drop each item whose point another item makes on better evidence."""
+    topics = {item.topic for item in advice}
+    return [item for item in advice if topics.isdisjoint(SUPERSEDED_BY.get(item.topic, ()))]
 
 
 def _timing_noise(state: StudyState, candidate: Candidate) -> float | None:
@@ -130,31 +159,25 @@ def _failures(state: StudyState, shape: str, study: str) -> Iterator[Advice]:
         (g for g in groups if g.pattern and g.pattern not in state.steering.rules), groups[0]
     )
     evidence = (
-        f"{tried - passed:,} of {counted(tried, 'trial')} failed; {len(group.members):,} with: "
+        f"{tried - passed:,} of {counted(tried, 'trial')} failed; {len(group.members):,} like: "
         f"{group.cause}"
     )
-    opening = f"{1 - passed / tried:.0%} of trials fail."
+    finding = f"{1 - passed / tried:.0%} of trials fail."
     if group.pattern in state.steering.rules:
-        yield Advice(
-            "failures",
-            f"{opening} {group.pattern} is excluded; make that a rule of the problem.",
-            evidence,
-        )
+        remedy = f"{group.pattern} is excluded; make that a rule of the problem."
+        yield Advice("failures", finding, remedy, evidence)
     elif group.pattern:
         command = shlex.join(["ktui", "exclude", study, group.pattern])
-        text = f"{opening} Exclude {group.pattern}, or fix the kernel for it."
-        yield Advice("failures", text, evidence, ExcludeRule(group.pattern), command)
+        remedy = f"Exclude {group.pattern}, or fix the kernel for it."
+        yield Advice("failures", finding, remedy, evidence, ExcludeRule(group.pattern), command)
     else:
+        id = group.example.id[:8]
+        remedy = f"No pattern of knob values stands out: start from the log of {id}."
         where = ["--shape", group.example.shape] if len(state.shapes) > 1 else []
-        command = shlex.join(["ktui", "reproduce", study, group.example.id[:8], *where])
-        text = f"{opening} No knob values explain it: start from the log of {group.example.id[:8]}."
-        yield Advice(
-            "failures",
-            text,
-            evidence,
-            None,
-            command if state.revision.problem.program.launches else None,
-        )
+        reproduce = None
+        if state.revision.problem.program.launches:
+            reproduce = shlex.join(["ktui", "reproduce", study, id, *where])
+        yield Advice("failures", finding, remedy, evidence, None, reproduce)
 
 
 def _failure_groups_on(state: StudyState, shape: str) -> list[FailureGroup]:
@@ -166,9 +189,8 @@ def _failure_groups_on(state: StudyState, shape: str) -> list[FailureGroup]:
     for group in failure_groups(state):
         members = [member for member in group.members if member.shape == shape]
         if members:
-            alike = all(member.reason == members[0].reason for member in members)
-            cause = members[0].reason if alike else group.cause
-            groups.append(group._replace(members=members, example=members[0], cause=cause))
+            first = members[0]
+            groups.append(group._replace(members=members, example=first, cause=first.reason))
     return sorted(groups, key=lambda group: -len(group.members))
 
 
@@ -179,32 +201,24 @@ def _stalled_edits(state: StudyState) -> Iterator[Advice]:
     if len(lost) >= PLATEAU_REVISIONS:
         back = f"Go back to revision {kept} and try" if kept else "Try"
         evidence = f"{lost.count('reverted')} reverted, {lost.count('failed')} failed"
-        yield Advice(
-            "plateau",
-            f"The last {len(lost)} edits were not kept. {back} another approach.",
-            evidence,
-        )
+        finding = f"The last {len(lost)} edits were not kept."
+        yield Advice("plateau", finding, f"{back} another approach.", evidence)
 
 
 def _noise(at: ShapeContext) -> Iterator[Advice]:
     spread = _timing_noise(at.state, at.best)
     if spread:
         ids = [leader.id for leader in itertools.islice(at.state.leaders(at.shape), RIVALS)]
-        text = (
-            "Timings are noisy, so the leaders' order is unsure. The final will race them in turns."
-        )
+        finding = "Timings are noisy, so the leaders' order is unsure."
+        remedy = "The final will race them in turns."
         if at.state.final(at.shape):
-            text = (
-                "The final could not separate the winner from its closest rivals. Any will do, "
-                "or re-time them."
-            )
-        evidence = (
-            f"the best's {len(reported_samples(at.state, at.best))} samples scatter by {spread:.1%}"
-        )
+            finding = "The final could not separate the leaders."
+            remedy = "Any will do, or re-time them."
+        samples = len(reported_samples(at.state, at.best))
+        evidence = f"the best's {samples} samples scatter by {noise_text(spread)}"
         rival = next((id for id in ids if id != at.best.id), at.best.id)
-        yield Advice(
-            "noise", text, evidence, Retime(ids, at.shape), at.on_shape("retime", rival[:8])
-        )
+        command = at.on_shape("retime", rival[:8])
+        yield Advice("noise", finding, remedy, evidence, Retime(ids, at.shape), command)
 
 
 def _memory(at: ShapeContext) -> Iterator[Advice]:
@@ -216,12 +230,10 @@ def _memory(at: ShapeContext) -> Iterator[Advice]:
             for c in at.state.revision.by_shape[at.shape].values()
         )
     if used > MEMORY_BYTES or (total and used > MEMORY_SHARE * total):
-        text = (
-            "Memory use is high. Check that the kernel's buffers fit beside the rest of your "
-            "application."
-        )
+        remedy = "Check that the kernel's buffers fit beside the rest of your application."
         of_total = f", {used / total:.0%} of the device's" if total else ""
-        yield Advice("memory", text, f"{used / 1e9:.1f} GB in use at the peak{of_total}")
+        evidence = f"{used / 1e9:.1f} GB in use at the peak{of_total}"
+        yield Advice("memory", "Memory use is high.", remedy, evidence)
 
 
 def _near_roofline(at: ShapeContext) -> Iterator[Advice]:
@@ -231,15 +243,14 @@ def _near_roofline(at: ShapeContext) -> Iterator[Advice]:
     evidence = f"{roof.describe()} (peaks from {roof.peaks.method})"
     if roof.share_of_peak > ABOVE_ROOF:
         causes = (
-            "it uses a cache, tensor cores or more cores, or the problem overstates its flops or "
-            "bytes"
+            "It uses a cache, tensor cores or more cores, or the problem overstates its flops or "
+            "bytes."
         )
-        yield Advice("above_roofline", f"The best is above the measured roof: {causes}.", evidence)
+        yield Advice("above_roofline", "The best is above the measured roof.", causes, evidence)
     else:
-        text = (
-            "The best is near the roofline. Stop tuning: only doing less work can gain much more."
-        )
-        yield Advice("roofline", text, evidence, _finish(at.state))
+        remedy = "Stop tuning: only doing less work can gain much more."
+        finish = _finish(at.state)
+        yield Advice("roofline", "The best is near the roofline.", remedy, evidence, finish)
 
 
 def _convergence(at: ShapeContext) -> Iterator[Advice]:
@@ -250,29 +261,32 @@ def _convergence(at: ShapeContext) -> Iterator[Advice]:
     exhausted = state.stopped and state.stopped.reason == StopReason.EXHAUSTED
     if state.strategy == "exhaustive" or state.settings.plan or exhausted:
         return
+    if has_tried_everything(state):
+        return
     if any(shape.held_out and shape.key == at.shape for shape in state.revision.problem.shapes):
         return  # It is not searched: its trials are other shapes' leaders.
     out_of_budget = state.stopped and state.stopped.reason in (StopReason.TRIALS, StopReason.TIME)
     reached = next(step.trial for step in steps if step.ms <= steps[-1].ms * (1 + PLATEAU_GAIN))
     earlier = [step.ms for step in steps if step.trial <= tried * (1 - LATE_SHARE)]
     late = earlier[-1] / steps[-1].ms - 1 if earlier else 0.0
-    if tried - reached >= max(PLATEAU_TRIALS, reached):
-        text = "More search is unlikely to gain much. Edit the kernel or widen the space instead."
+    # Where the search has an estimate of its own, advice must not contradict it.
+    chance = gain_chance(state, None)
+    may_be_done = chance is None or chance < SETTLED_CHANCE
+    may_gain = chance is None or chance >= SETTLED_CHANCE
+    if may_be_done and tried - reached >= max(PLATEAU_TRIALS, reached):
+        remedy = "Edit the kernel or widen the space."
         evidence = (
             f"no gain over {PLATEAU_GAIN:.0%} in the last {tried - reached:,} of {tried:,} trials"
         )
-        yield Advice("converged", text, evidence, _finish(state))
-    elif out_of_budget and late > LATE_GAIN:
-        text = "The search was still gaining when its budget ran out. Give it more."
+        finding = "The search has stopped gaining."
+        yield Advice("converged", finding, remedy, evidence, _finish(state))
+    elif may_gain and out_of_budget and late > LATE_GAIN:
+        finding = "The search was still gaining when its budget ran out."
         more = max(tried // 2, 20)
         evidence = f"{late:.0%} faster in the last {LATE_SHARE:.0%} of {tried:,} trials"
-        yield Advice(
-            "improving",
-            text,
-            evidence,
-            AddBudget(trials=more),
-            at.command("extend", "--trials", str(more)),
-        )
+        action = AddBudget(trials=more)
+        command = at.command("extend", "--trials", str(more))
+        yield Advice("improving", finding, "Give it more.", evidence, action, command)
 
 
 def _range_ends(at: ShapeContext) -> Iterator[Advice]:
@@ -293,13 +307,14 @@ def _range_ends(at: ShapeContext) -> Iterator[Advice]:
         ratios = {each.value: each.ratio for each in effects.get(knob, [])}
         if ratios.get(edge.value, 0) > ratios.get(edge.neighbour, math.inf):
             continue
-        text = f"The best has the {edge.end} {knob}, {edge.value}. Add {edge.beyond} to the space."
-        evidence = f"the fastest with another {knob}, {at.slowdown(rival)}"
+        finding = f"The best has the {edge.end} {knob}, {edge.value}."
+        remedy = f"Add {edge.beyond} to the space."
+        evidence = f"the fastest with {knob}={rival.config[knob]}, {at.slowdown(rival)}"
         if revision.problem.device.can.runs_kernels:
             command = at.command("widen", knob, str(edge.beyond))
-            yield Advice("edge", text, evidence, Widen(knob, [edge.beyond]), command)
+            yield Advice("edge", finding, remedy, evidence, Widen(knob, [edge.beyond]), command)
         else:
-            yield Advice("edge", text, evidence)
+            yield Advice("edge", finding, remedy, evidence)
 
 
 class Edge(NamedTuple):
@@ -390,49 +405,35 @@ def _spills(at: ShapeContext) -> Iterator[Advice]:
             "thread"
         )
         evidence += f"; the fastest without spills, {at.slowdown(clean)}" if clean else ""
-        text = (
-            "The best spills registers. Keep fewer values live: less unrolling, or a smaller "
-            "tile per thread."
-        )
-        yield Advice("spills", text, evidence, None, at.profile("memory"))
+        remedy = "Keep fewer values live: less unrolling, or a smaller tile per thread."
+        profile = at.profile("memory")
+        yield Advice("spills", "The best spills registers.", remedy, evidence, None, profile)
 
 
 def _occupancy(at: ShapeContext) -> Iterator[Advice]:
     metrics = at.best.trial.metrics
     occupancy = metrics.get("occupancy", 1.0)
-    if (occupancy) < LOW_OCCUPANCY:
-        text = (
-            "The best has low occupancy. That only matters if its warps wait on memory: profile "
-            "it to see."
-        )
-        needs = (
-            f"{metrics.get('registers', 0):.0f} registers and "
+    if occupancy < LOW_OCCUPANCY:
+        remedy = "That only matters if its warps wait on memory: profile it to see."
+        evidence = (
+            f"{occupancy:.0%} occupancy, with {metrics.get('registers', 0):.0f} registers and "
             f"{metrics.get('shared_bytes', 0):,.0f} shared bytes"
         )
-        yield Advice(
-            "occupancy",
-            text,
-            f"{occupancy:.0%} occupancy, with {needs}",
-            None,
-            at.profile("overview"),
-        )
+        profile = at.profile("overview")
+        yield Advice("occupancy", "The best has low occupancy.", remedy, evidence, None, profile)
 
 
 def _idle_knobs(at: ShapeContext) -> Iterator[Advice]:
     for knob, matches, spread in idle_knobs(at.state, at.shape):
         if knob not in at.state.steering.holds:
             value = at.best.config[knob]
-            text = f"{knob} has no effect. Hold it at {value}, and check that the kernel uses it."
+            finding = f"{knob} has no effect: check that the kernel uses it."
             evidence = (
                 f"{matches} sets of schedules that differ only in {knob} are within {spread:.1%}"
             )
-            yield Advice(
-                "idle_knob",
-                text,
-                evidence,
-                Hold(knob, [value]),
-                at.command("hold", knob, str(value)),
-            )
+            remedy = f"Hold it at {value}."
+            command = at.command("hold", knob, str(value))
+            yield Advice("idle_knob", finding, remedy, evidence, Hold(knob, [value]), command)
 
 
 def _gain_size(at: ShapeContext) -> Iterator[Advice]:
@@ -447,30 +448,32 @@ def _gain_size(at: ShapeContext) -> Iterator[Advice]:
     command = None
     if versus.ratio < SMALL_GAIN:
         topic = "small_gain"
-        text = "These knobs barely beat the default. Look for the bottleneck elsewhere."
+        finding = "These knobs barely beat the default."
+        remedy = "Look for the bottleneck elsewhere."
         command = at.profile("overview")
     elif versus.ratio < FAIR_GAIN:
         topic = "fair_gain"
-        text = "A fair gain over the default. More is likely to take a change to the kernel."
+        finding = "A fair gain over the default."
+        remedy = "More is likely to take a change to the kernel."
         command = at.profile("overview")
     else:
         topic = "large_gain"
-        text = "A large gain over the default."
+        finding = "A large gain over the default."
         if verdict(state.revision) == "reverted":
-            text += " An earlier revision was no slower."
+            remedy = "An earlier revision was no slower."
         elif final is None:
-            text += " The final has yet to confirm it."
+            remedy = "The final has yet to confirm it."
         else:
-            text += " Export the winner, and make it the new default."
+            remedy = "Export the winner, and make it the new default."
             command = at.command("export")
     if final and final.baseline_ms:
         baseline_lead = reported_ms(state, at.best) / final.baseline_ms
         if baseline_lead >= SMALL_GAIN:
-            text += f" The baseline is still {baseline_lead:.2f}x as fast."
+            finding += f" The baseline is still {baseline_lead:.2f}x as fast."
     evidence = f"{versus.ratio:.2f}x the default's speed"
     if versus.precision < 1:
         evidence += f" (95%: {versus.low:.2f}-{versus.high:.2f}x)"
-    yield Advice(topic, text, evidence, None, command)
+    yield Advice(topic, finding, remedy, evidence, None, command)
 
 
 def _finish(state: StudyState) -> Finish | None:

@@ -23,7 +23,7 @@ _cause = lru_cache(maxsize=2**16)(cause)
 class FailureGroup(NamedTuple):
     status: Status
     cause: str
-    """The reason that the members share, with `#` for numbers that differ between them."""
+    """The example's reason. The other members' reasons may have other numbers."""
     example: Candidate
     members: list[Candidate]
     pattern: str | None
@@ -49,16 +49,14 @@ def failure_groups(state: StudyState, sample: int = SAMPLE) -> list[FailureGroup
     finder = None
     # Where nothing passes, the shape is at fault, and its failures say nothing about knobs.
     with_passes = {shape for shape in shapes if state.revision.ranking(shape)}
-    for shared, members in sorted(by_cause.items(), key=lambda item: -len(item[1])):
+    for members in sorted(by_cause.values(), key=len, reverse=True):
         example = members[0]
         some = thin(members, sample)
         pattern = None
         if len(members) >= MIN_MEMBERS and len(groups) < GROUPS_EXPLAINED:
             finder = finder or _pattern_finder(state, sample)
             pattern = finder.pattern(_rows(state, [c for c in some if c.shape in with_passes]))
-        alike = all(member.reason == example.reason for member in some)
-        text = example.reason if alike else shared.partition(": ")[2]
-        groups.append(FailureGroup(example.status, text, example, members, pattern))
+        groups.append(FailureGroup(example.status, example.reason, example, members, pattern))
     return groups
 
 

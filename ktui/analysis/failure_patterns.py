@@ -28,6 +28,15 @@ MAX_LISTED = 4
 MAX_VALUE_PAIRS = 400
 MAX_TERMS = 3
 TERMS_COMBINED = 20
+RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
+    "==": operator.eq,
+    "<": operator.lt,
+    ">": operator.gt,
+    "!=": operator.ne,
+    "<=": operator.le,
+    ">=": operator.ge,
+}
+"""The relations between two knobs, the narrowest first."""
 
 
 class Term(NamedTuple):
@@ -68,6 +77,7 @@ class PatternFinder:
         exact = self._best([(term,) for term in terms], len(failed), false_matches=0)
         if exact:
             return exact
+        terms += self._relation_terms(rows)
         terms += self._pair_terms(rows)
         terms.sort(key=lambda term: (term.passing.bit_count(), term.choices))
         terms = [term for term in terms if term.passing != self._all_rows][:TERMS_COMBINED]
@@ -130,6 +140,24 @@ class PatternFinder:
                 f"in {listed!r}", seen.__contains__, 2 * choices * math.comb(len(values), len(seen))
             )
 
+    def _relation_terms(self, failed: Mapping[str, Mapping[Any, int]]) -> Iterator[Term]:
+        """For each two names, the narrowest relation that all failed rows have, such as A != B."""
+        values = {name: {*failed[name], *self._rows[name]} - {None} for name in failed}
+        varying = [name for name in values if len(values[name]) > 1]
+        ways = math.comb(len(varying), 2) * len(RELATIONS)
+        for a, b in itertools.combinations(varying, 2):
+            if len(values[a]) * len(values[b]) > MAX_VALUE_PAIRS:
+                continue
+            seen = _rows_by_pair(failed[a], failed[b])
+            for symbol in _relations_between(values[a], values[b]):
+                holds = RELATIONS[symbol]
+                if all(holds(*pair) for pair in seen):
+                    passing = _rows_by_pair(self._rows[a], self._rows[b])
+                    comparable = (pair for pair in passing if None not in pair)
+                    matched = _union(passing[pair] for pair in comparable if holds(*pair))
+                    yield Term(f"{a} {symbol} {b}", frozenset([a, b]), matched, ways)
+                    break
+
     def _pair_terms(self, failed: Mapping[str, Mapping[Any, int]]) -> Iterator[Term]:
         """Conditions on two sizes, as limits usually are: a product, or a remainder."""
         values = {name: {*failed[name], *self._rows[name]} for name in failed}
@@ -156,6 +184,15 @@ class PatternFinder:
             if all(y % x for x, y in seen):
                 ragged = _union(rows for (x, y), rows in passing.items() if y % x)
                 yield Term(f"{b} % {a} != 0", names, ragged, 2 * ways)
+
+
+def _relations_between(first: set[Any], second: set[Any]) -> list[str]:
+    """The relations that make sense between two knobs, given their values."""
+    if all(type(value) in (int, float) for value in first | second):
+        return list(RELATIONS)
+    if first & second:
+        return ["==", "!="]
+    return []
 
 
 def _rows_by_value(rows: Sequence[Row], name: str) -> defaultdict[Any, int]:

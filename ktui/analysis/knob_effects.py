@@ -29,8 +29,9 @@ IDLE_SPREAD = 0.02
 class ValueEffect(NamedTuple):
     value: Value
     ratio: float
-    """The time with this value over the time with the knob's best value, other knobs being
-    equal.
+    """The fitted time with this value over that with the knob's best value.
+
+    It shows a trend over all trials, slow ones included. Users are shown `value_costs` instead.
     """
     trials: int
     """How many trials the estimate rests on."""

@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
+from ktui.analysis.failure_groups import failure_groups
 from ktui.cli._output import echo_json
 from ktui.client.study import Study
 from ktui.core.errors import KtuiError
-from ktui.core.failure import cause, clip
-from ktui.core.states import Status
+from ktui.core.failure import clip
 from ktui.core.statistics import Comparison
 from ktui.core.study.candidate import Candidate
 from ktui.core.study.results import gain_chance
@@ -49,7 +49,7 @@ def status(study: Study) -> dict[str, Any]:
         "winners": document["winners"],
         **captured,
         "revision": _revision(state),
-        "failures": _failures(revision),
+        "failures": _failures(state),
         "warnings": document["warnings"],
     }
 
@@ -121,11 +121,10 @@ def _revision(state: StudyState) -> dict[str, Any]:
     }
 
 
-def _failures(revision: Revision) -> list[dict[str, Any]]:
-    """The commonest causes of failure, each with its count and its first trial."""
-    by_cause: dict[str, list[Candidate]] = {}
-    for candidate in revision.trials:
-        if candidate.status != Status.OK:
-            by_cause.setdefault(cause(candidate.status, candidate.reason), []).append(candidate)
-    groups = sorted(by_cause.values(), key=len, reverse=True)[:MOST_CAUSES]
-    return [{"count": len(group), **result(group[0], revision)} for group in groups]
+def _failures(state: StudyState) -> list[dict[str, Any]]:
+    """The commonest causes of failure, each with its count, its pattern and its first trial."""
+    found = []
+    for group in failure_groups(state)[:MOST_CAUSES]:
+        example = result(group.example, state.revision)
+        found.append({"count": len(group.members), "pattern": group.pattern, **example})
+    return found

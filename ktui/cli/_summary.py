@@ -4,16 +4,22 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from ktui.analysis.failure_groups import failure_groups
+from ktui.analysis.roofline import rate
 from ktui.core.expression import parse
-from ktui.core.failure import cause
-from ktui.core.formatting import clock, counted, listing, milliseconds
+from ktui.core.formatting import clock, counted, listing
 from ktui.core.schedule import describe, shape_key
-from ktui.core.states import Status, StopReason
-from ktui.core.study.candidate import Candidate
+from ktui.core.states import Status
+from ktui.core.study import wording
 from ktui.core.study.live_status import Activity
 from ktui.core.study.proposals import proposal
-from ktui.core.study.results import ENDINGS, chance_text, gain_chance, reported_ms, time_spent
-from ktui.core.study.revision import Revision
+from ktui.core.study.results import (
+    ending_text,
+    final_standings,
+    gain_chance,
+    reported_ms,
+    time_spent,
+)
 from ktui.core.study.revision_verdict import verdict
 from ktui.core.study.state import StudyState
 from ktui.formats.export.winners import winners_document
@@ -51,8 +57,9 @@ def progress_line(state: StudyState, activity: Activity) -> str:
     best = state.best(state.shapes[0]) if len(state.shapes) == 1 else None
     if best:
         parts.append(f"best {labelled_time(state, best.median_ms)}")
-    if activity.gain_chance is not None:
-        parts.append(chance_text(activity.gain_chance))
+    chance = gain_chance(state, activity)
+    if chance is not None:
+        parts.append(wording.outlook_text(chance))
     return ", ".join(parts)
 
 
@@ -66,8 +73,8 @@ def summary(state: StudyState, folder: Path) -> str:
         lines += _proposal(state, shape, folder)
     lines += _across_shapes(document)
     lines += _against_earlier_revision(state)
-    lines += _ending(state, document["stop_reason"])
-    lines += _failures(state.revision)
+    lines += _ending(state)
+    lines += _failures(state)
     lines += [f"Warning: {warning}" for warning in document["warnings"]]
     lines.append(f"Study: {shlex.quote(str(folder))}")
     return "\n".join(lines)
@@ -97,7 +104,7 @@ def _against_earlier_revision(state: StudyState) -> list[str]:
         return [f"{opening}, and not compared with {judged.against}:", f"  {judged.outdated}"]
     gains = []
     for shape, comparison in judged.comparisons.items():
-        where = f" at {shape}" if len(state.shapes) > 1 else ""
+        where = f" at {revision.shape_names[shape]}" if len(state.shapes) > 1 else ""
         gains.append(f"{1 / comparison.ratio:.2f}x ({comparison.verdict}){where}")
     if judged.missing:
         gains.append(f"no winner at {listing(judged.missing)}")
@@ -115,13 +122,13 @@ def _against_earlier_revision(state: StudyState) -> list[str]:
     return lines
 
 
-def _ending(state: StudyState, stop_reason: StopReason) -> list[str]:
+def _ending(state: StudyState) -> list[str]:
     revision = state.revision
     spent = f"{counted(revision.trial_count, 'trial')} in {clock(revision.elapsed_s)}"
-    lines = [f"{spent}; {ENDINGS.get(stop_reason, stop_reason)}."]
+    lines = [f"{spent}; {ending_text(state)}."]
     chance = gain_chance(state, None)
     if chance is not None:
-        lines.append(f"  With more trials: {chance_text(chance)} or more")
+        lines.append(f"  {wording.outlook_sentence(chance)}")
     shares = time_spent(state, None)
     if shares:
         lines.append(f"  Time: {shares.describe()}")
@@ -131,18 +138,17 @@ def _ending(state: StudyState, stop_reason: StopReason) -> list[str]:
     return lines
 
 
-def _failures(revision: Revision) -> list[str]:
-    """A line for each of the commonest causes of failure, and one for the pruned schedules."""
-    by_cause: dict[str, list[Candidate]] = {}
-    for candidate in revision.trials:
-        if candidate.status not in (Status.OK, Status.DIFFERS):
-            by_cause.setdefault(cause(candidate.status, candidate.reason), []).append(candidate)
-    groups = sorted(by_cause.values(), key=len, reverse=True)
+def _failures(state: StudyState) -> list[str]:
+    """The commonest causes of failure with their patterns, and a line on pruned schedules."""
+    revision = state.revision
+    groups = [group for group in failure_groups(state) if group.status != Status.DIFFERS]
     lines = []
     for group in groups[:MOST_CAUSES]:
-        first = group[0]
-        lines.append(f"  {len(group):,} failed like {first.id[:8]}: {first.status}: {first.reason}")
-    others = sum(map(len, groups[MOST_CAUSES:]))
+        first = f"{group.example.id[:8]}: {group.status}: {group.cause}"
+        lines.append(f"  {len(group.members):,} failed like {first}")
+        if group.pattern:
+            lines.append(f"    All of them have {group.pattern}")
+    others = sum(len(group.members) for group in groups[MOST_CAUSES:])
     if others:
         lines.append(
             f"  {others:,} failed in other ways; `ktui export --format csv` has every reason"
@@ -162,7 +168,7 @@ def _proposal(state: StudyState, shape: str, folder: Path) -> list[str]:
     candidate = found.candidate
     time = labelled_time(state, reported_ms(state, candidate))
     return [
-        f"Proposal at {describe(state.revision.fields[shape])}: {candidate.id[:8]} "
+        f"Proposal at {state.revision.shape_names[shape]}: {candidate.id[:8]} "
         f"{describe(candidate.config)}",
         f"  {time}, {found.gain:.2f}x over the {'winner' if found.is_final else 'leader'}",
         f"  Passed on: {'; '.join(found.checks)}",
@@ -181,12 +187,15 @@ def _best_id(state: StudyState, shape: str) -> str | None:
 def _winner(state: StudyState, winner: dict[str, Any]) -> list[str]:
     """Two lines on an entry of the winners file: its schedule, and its figures."""
     facts = [_time_with_interval(state, winner), *_flop_rate(state, winner), *_gains(state, winner)]
+    shape = shape_key(winner["shape"])
     if winner["ties"]:
-        facts.append(f"tied with {counted(len(winner['ties']), 'other')}")
+        standings = final_standings(state, shape)
+        margin = wording.tie_margin(*(standings[id].versus for id in winner["ties"]))
+        facts.append(f"tied with {counted(len(winner['ties']), 'other')} within {margin}")
     if winner["too_close_to_call"]:
         facts.append(f"{len(winner['too_close_to_call'])} too close to call")
     title = "Winner" if winner["final"] else "Leader"
-    where = f" at {describe(winner['shape'])}" if winner["shape"] else ""
+    where = f" at {state.revision.shape_names[shape]}" if winner["shape"] else ""
     return [
         f"{title}{where}: {winner['id'][:8]} {describe(winner['config'])}",
         f"  {', '.join(facts)}",
@@ -197,8 +206,7 @@ def _time_with_interval(state: StudyState, winner: dict[str, Any]) -> str:
     time = labelled_time(state, winner["median_ms"])
     if not winner["interval_ms"]:
         return f"{time} (one sample)"
-    low_ms, high_ms = winner["interval_ms"]
-    return f"{time} (95% interval {milliseconds(low_ms)} to {milliseconds(high_ms)})"
+    return f"{time} (95% interval {wording.interval_text(*winner['interval_ms'])})"
 
 
 def _flop_rate(state: StudyState, winner: dict[str, Any]) -> list[str]:
@@ -206,10 +214,7 @@ def _flop_rate(state: StudyState, winner: dict[str, Any]) -> list[str]:
     if not formula:
         return []
     flops = float(parse(formula).evaluate(winner["shape"] | winner["config"]))
-    gflops_per_s = flops / winner["median_ms"] / 1e6
-    if gflops_per_s >= 1000:
-        return [f"{gflops_per_s / 1000:.3g} TFLOP/s"]
-    return [f"{gflops_per_s:.3g} GFLOP/s"]
+    return [rate(flops / winner["median_ms"] * 1e3, "FLOP/s")]
 
 
 def _gains(state: StudyState, winner: dict[str, Any]) -> list[str]:
@@ -248,6 +253,4 @@ def _against_authors(state: StudyState, winner: dict[str, Any]) -> str:
 
 
 def labelled_time(state: StudyState, ms: float) -> str:
-    """A time in milliseconds, marked as recorded, emulated or synthetic unless it was measured."""
-    timing = state.revision.problem.device.timing
-    return f"{milliseconds(ms)} ms{'' if timing == 'measured' else f' {timing}'}"
+    return wording.labelled_time(state.revision.problem, ms)

@@ -9,7 +9,14 @@ from ktui.cli._options import parse_knobs
 from ktui.cli._output import echo, json_option
 from ktui.cli._status import json_document, result, status
 from ktui.cli._summary import labelled_time
-from ktui.client.selectors import find_by_id, find_shape, held_values, knob_values, select
+from ktui.client.selectors import (
+    find_by_id,
+    find_shape,
+    held_values,
+    knob_values,
+    select,
+    typed_condition,
+)
 from ktui.client.study import Study
 from ktui.client.validate_action import validate_action
 from ktui.core.errors import InputError, KtuiError
@@ -21,6 +28,7 @@ from ktui.core.study import actions as a
 from ktui.core.study.candidate import Candidate
 from ktui.core.study.settings import STRATEGIES, parse_duration
 from ktui.core.study.state import StudyState
+from ktui.core.study.wording import verdict_text
 
 study_argument = click.argument(
     "study", type=click.Path(), callback=lambda context, _, path: path and Study(path)
@@ -58,12 +66,13 @@ def exclude(study: Study, which: str, off: bool) -> None:
     config = find_by_id(study.state, which)
     if config:
         _steer(study, a.Exclude([config], not off), f"{verb} {_describe_all([config])}.")
-    elif off and which not in study.state.steering.rules:
+        return
+    rule = typed_condition(study.state, which)
+    if off and rule not in study.state.steering.rules:
         raise InputError(
             f"{which!r} is not excluded. These are: {study.state.steering.rules or 'none'}."
         )
-    else:
-        _steer(study, a.ExcludeRule(which, not off), f"{verb} every schedule with {which}.")
+    _steer(study, a.ExcludeRule(rule, not off), f"{verb} every schedule with {rule}.")
 
 
 @click.command()
@@ -93,7 +102,7 @@ def _retime_line(state: StudyState, candidate: Candidate) -> str:
     versus = standing.versus
     time = labelled_time(state, standing.median_ms)
     ratio = f"{versus.ratio:.3f}x the best's time ({versus.low:.3f} to {versus.high:.3f})"
-    return f"{candidate.id[:8]}: {time}; {versus.verdict}, {ratio}"
+    return f"{candidate.id[:8]}: {time}; {verdict_text(versus)}, {ratio}"
 
 
 def _outcome(state: StudyState, trial: Candidate) -> str:
@@ -212,7 +221,7 @@ def widen(study: Study, knob: str, values: tuple[str, ...]) -> None:
     for shape, config in action.trials:
         trial = state.revision.get(shape, schedule_id(config))
         if trial:
-            where = f" at {shape}" if len(state.shapes) > 1 else ""
+            where = f" at {state.revision.shape_names[shape]}" if len(state.shapes) > 1 else ""
             echo(f"{trial.id[:8]} {describe(config)}{where}: {_outcome(state, trial)}")
 
 
@@ -224,7 +233,7 @@ def approve(study: Study, knobs: tuple[str, ...], off: bool) -> None:
     """Say that a captured kernel is right with any value that the space has for these KNOBs.
 
     Until then, a config with other values than the author's is only a proposal. This returns once
-    the final has been run again. Example: ktui approve kernels/matmul.py BLOCK_M BLOCK_N
+    the final has been run again.
     """
     _steer(
         study,
@@ -238,7 +247,7 @@ def approve(study: Study, knobs: tuple[str, ...], off: bool) -> None:
         winner = state.winner(shape)
         if winner and state.final(shape):
             echo(
-                f"Winner at {describe(state.revision.fields[shape])}: {winner.id[:8]} "
+                f"Winner at {state.revision.shape_names[shape]}: {winner.id[:8]} "
                 f"{describe(winner.config)}"
             )
         elif study.engine:
@@ -273,8 +282,8 @@ def pause(study: Study, off: bool) -> None:
 
 @click.command()
 @study_argument
-@click.option("--trials", type=int, default=0, metavar="N")
-@click.option("--time", default="0", metavar="5m")
+@click.option("--trials", type=int, default=0, metavar="N", help="Trials to add.")
+@click.option("--time", default="0", metavar="5m", help="Time to add.")
 def extend(study: Study, trials: int, time: str) -> None:
     """Add to the budget. A study that had ended goes on, in the background."""
     _steer(study, a.AddBudget(trials, parse_duration(time)), "Extended.")

@@ -7,7 +7,7 @@ import msgspec
 
 from ktui.cli._output import column_widths, echo, json_option
 from ktui.core.errors import InputError
-from ktui.core.formatting import counted, milliseconds
+from ktui.core.formatting import counted, duration
 from ktui.core.problem.shape import parse_shape
 from ktui.core.schedule import Config, Fields, describe, schedule_id
 from ktui.core.space.space import Space
@@ -39,8 +39,14 @@ from ktui.search.offline.suggest import (
     show_default=True,
     help="Predictions.",
 )
-@click.option("--strategy", type=click.Choice(STRATEGIES), default=STRATEGIES[0], show_default=True)
-@click.option("--seed", type=int, default=SEED, show_default=True)
+@click.option(
+    "--strategy",
+    type=click.Choice(STRATEGIES),
+    default=STRATEGIES[0],
+    show_default=True,
+    help="How to search the model.",
+)
+@click.option("--seed", type=int, default=SEED, show_default=True, help="For that search.")
 @click.option(
     "--queue", type=click.Path(), metavar="STUDY", help="Have this study measure them next."
 )
@@ -141,7 +147,7 @@ def _queued(
 def _table(found: list[Suggestion]) -> list[str]:
     columns = {
         "id": [each.id[:8] for each in found],
-        "ms": [milliseconds(each.predicted_ms) for each in found],
+        "time": [duration(each.predicted_ms) for each in found],
     }
     if found[0].predicted_tflops:
         columns["TFLOP/s"] = [f"{each.predicted_tflops:.3g}" for each in found]

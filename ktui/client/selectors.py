@@ -2,9 +2,11 @@
 
 import math
 import re
+from collections.abc import Collection
 
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.expression import parse
+from ktui.core.expression.typed_condition import as_expression
 from ktui.core.problem.shape import parse_shape
 from ktui.core.schedule import Config, Value, parse_value
 from ktui.core.study.candidate import Candidate
@@ -16,6 +18,9 @@ def find_shape(state: StudyState, given: str | None) -> str:
     """The key of the shape that the user names by some of its fields. Default: the first."""
     if not given or given in state.shapes:
         return given or state.shapes[0]
+    for key in state.shapes:
+        if given == state.revision.shape_names[key]:
+            return key
     wanted = parse_shape(given).fields.items()
     found = [shape.key for shape in state.revision.problem.shapes if wanted <= shape.fields.items()]
     if len(found) != 1:
@@ -62,6 +67,15 @@ def find_by_id(state: StudyState, which: str) -> Config | None:
     return known[found[0]]
 
 
+def typed_condition(state: StudyState, typed: str, names: Collection[str] = FINDINGS) -> str:
+    """What a user typed as an expression. `KC=512`, as ktui prints a value, means `KC == 512`."""
+    values = state.revision.values
+    for shape in state.revision.problem.shapes:
+        for name, value in shape.fields.items():
+            values.setdefault(name, []).append(value)
+    return as_expression(typed, values, names)
+
+
 def require_id(state: StudyState, which: str) -> Config:
     config = find_by_id(state, which)
     if (config) is None:
@@ -81,8 +95,9 @@ def select(state: StudyState, which: str) -> list[Candidate]:
     if config:
         found = [candidate for candidate in trials if candidate.config == config]
     else:
-        require_condition(state, which)
-        holds = parse(which).holds
+        condition = typed_condition(state, which)
+        require_condition(state, condition)
+        holds = parse(condition).holds
         found = [c for c in trials if holds(c.findings | revision.fields[c.shape] | c.config)]
     if not found:
         raise InputError(

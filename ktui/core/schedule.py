@@ -44,6 +44,11 @@ def describe(values: Mapping[str, Value], separator: str = " ") -> str:
     return separator.join(f"{name}={value}" for name, value in values.items())
 
 
+def differences(config: Config, other: Config) -> Config:
+    """The knob values of a schedule that another schedule does not share."""
+    return {knob: value for knob, value in config.items() if other.get(knob) != value}
+
+
 def shape_key(fields: Mapping[str, Value]) -> str:
     """The text that identifies a shape in a study, whatever order its fields were given in."""
     return describe(dict(sorted(fields.items())), ",")

@@ -1,14 +1,16 @@
 """Laying out a comparison's data as headings and tables."""
 
-from ktui.core.formatting import milliseconds
+from ktui.core.formatting import duration
 from ktui.reports.comparison_data import COMPETITIVE
-from ktui.reports.formatting import opportunity_table, percent, unit, with_interval
+from ktui.reports.formatting import opportunity_table, percent, time_heading, with_interval
 from ktui.reports.render.document import Block, Heading, Paragraph, Verdict, table
 from ktui.reports.study_data import Record
 
 
 def comparison_page(comparison: Record) -> list[Block]:
-    units = {study["study"]: unit(study["timing_source"]) for study in comparison["studies"]}
+    headings = {
+        study["study"]: time_heading(study["timing_source"]) for study in comparison["studies"]
+    }
     tables = {
         "Studies": table(
             {
@@ -27,8 +29,8 @@ def comparison_page(comparison: Record) -> list[Block]:
                 "shape": winner["shape"],
                 "study": winner["study"],
                 "id": winner["id"][:8],
-                **dict.fromkeys(units.values()),
-                units[winner["study"]]: milliseconds(winner["median_ms"]),
+                **dict.fromkeys(headings.values()),
+                headings[winner["study"]]: duration(winner["median_ms"]),
                 "regret": percent(winner["regret"]),
             }
             for winner in comparison["winners"]

@@ -26,8 +26,8 @@ def with_interval(ratio: Mapping[str, Any] | None) -> str | None:
     return text
 
 
-def unit(timing_source: str) -> str:
-    return "ms" if timing_source == "measured" else f"ms, {timing_source}"
+def time_heading(timing_source: str) -> str:
+    return "time" if timing_source == "measured" else f"time, {timing_source}"
 
 
 def opportunity_table(opportunities: Sequence[Mapping[str, Any]]) -> Table:

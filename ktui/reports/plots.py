@@ -1,12 +1,13 @@
 """The SVG plots of a study's report."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ktui.analysis.roofline import rate
 from ktui.analysis.subsample import thin
-from ktui.core.formatting import milliseconds
+from ktui.core.formatting import duration, time_unit
 from ktui.core.statistics import quantile
+from ktui.core.study.wording import ratio_text
 from ktui.reports.render.document import Plot
 from ktui.reports.render.svg import BOTTOM, TOP, WIDTH, Canvas, Point, Scale
 from ktui.reports.study_data import Record
@@ -20,7 +21,7 @@ CHARACTER_WIDTH = 7
 MOST_LEADERS = 12
 
 
-def progress_plot(detail: Record, unit: str) -> Plot:
+def progress_plot(detail: Record, heading: str) -> Plot:
     """Each trial's time as a dot, with the best so far as a step curve."""
     steps = detail["progress"]
     trials = detail["some_trials"]
@@ -31,7 +32,7 @@ def progress_plot(detail: Record, unit: str) -> Plot:
     x = Scale(0, detail["trials"] * 1.01 + 0.5)
     y = Scale.around(times)
     canvas = Canvas("Each trial's time, and the best so far", 300, x, y)
-    canvas.y_axis(unit)
+    canvas.y_axis(heading, _time_labels(y))
     canvas.x_axis("trial", least_step=1, grid=False)
     for trial, ms in trials:
         if ms:
@@ -42,12 +43,12 @@ def progress_plot(detail: Record, unit: str) -> Plot:
     if default:
         _, height = canvas.at(0, default["median_ms"])
         canvas.line([(canvas.left, height), (canvas.right, height)], "reverted dashed")
-        label = f"default, {milliseconds(default['median_ms'])}"
+        label = f"default, {duration(default['median_ms'])}"
         canvas.text((canvas.right, height - 6), label, "end", "reverted")
     records = [(step["trial"], step["ms"]) for step in steps]
     canvas.line(_step_curve(canvas, records, detail["trials"]), "accent")
     for trial, ms in thin(records, 60):
-        canvas.dot(canvas.at(trial, ms), "accent", 3.5, f"trial {trial}: {milliseconds(ms)}")
+        canvas.dot(canvas.at(trial, ms), "accent", 3.5, f"trial {trial}: {duration(ms)}")
     if len(trials) == detail["trials"]:
         caption = "Each trial, and the best so far."
     else:
@@ -55,6 +56,12 @@ def progress_plot(detail: Record, unit: str) -> Plot:
     if any(ms is None for _, ms in trials):
         caption += " Red ticks are failures."
     return Plot(caption, canvas.svg())
+
+
+def _time_labels(scale: Scale) -> Callable[[float], str]:
+    """The function that labels the ticks of an axis of times, all in one unit."""
+    unit = time_unit(scale.high)
+    return lambda ms: f"{ms / unit.in_ms:.5g} {unit.name}"
 
 
 def _step_curve(canvas: Canvas, points: Sequence[Point], last_x: float) -> list[Point]:
@@ -66,7 +73,7 @@ def _step_curve(canvas: Canvas, points: Sequence[Point], last_x: float) -> list[
     return corners
 
 
-def leaders_plot(leaders: Sequence[Record], unit: str) -> Plot:
+def leaders_plot(leaders: Sequence[Record], heading: str) -> Plot:
     """A strip plot of the leaders' samples. Outliers would squeeze the rest, and are cut off."""
     slowest_ms = 1.5 * leaders[0]["median_ms"]
     close = [leader for leader in leaders if leader["median_ms"] <= slowest_ms][:MOST_LEADERS]
@@ -82,7 +89,7 @@ def leaders_plot(leaders: Sequence[Record], unit: str) -> Plot:
         Scale(len(close) - 0.5, -0.5),
         left=84,
     )
-    canvas.x_axis(unit)
+    canvas.x_axis(heading, _time_labels(x))
     for row, leader in enumerate(close):
         style = "plain" if row else "accent"
         canvas.text(
@@ -93,7 +100,7 @@ def leaders_plot(leaders: Sequence[Record], unit: str) -> Plot:
                 canvas.dot(canvas.at(ms, row + (index % 7 - 3) / 14), f"{style} faint", 2)
         if leader["interval_ms"]:
             canvas.line([canvas.at(ms, row) for ms in leader["interval_ms"]], "ink")
-        canvas.dot(canvas.at(leader["median_ms"], row), "ink", 4, milliseconds(leader["median_ms"]))
+        canvas.dot(canvas.at(leader["median_ms"], row), "ink", 4, duration(leader["median_ms"]))
     caption = (
         "The closest leaders' samples, with each median and its 95% interval. Far outliers are "
         "cut off."
@@ -101,13 +108,13 @@ def leaders_plot(leaders: Sequence[Record], unit: str) -> Plot:
     return Plot(caption, canvas.svg())
 
 
-def history_plot(results: Sequence[Record], shape: str, unit: str) -> Plot:
+def history_plot(results: Sequence[Record], shape: str, heading: str) -> Plot:
     x = Scale(results[0]["number"] - 0.5, results[-1]["number"] + 0.5)
     y = Scale.around(
         (result["best_ms"][shape] for result in results if shape in result["best_ms"]), margin=0.25
     )
     canvas = Canvas("Each revision's best", 240, x, y)
-    canvas.y_axis(unit)
+    canvas.y_axis(heading, _time_labels(y))
     canvas.x_axis("revision", least_step=1, grid=False)
     kept = [
         (r["number"], r["best_ms"][shape])
@@ -137,8 +144,8 @@ def effects_plot(effects: Sequence[Record]) -> Plot:
         row, column = divmod(index, PANELS_ACROSS)
         _draw_effect(canvas, effect, column * WIDTH / PANELS_ACROSS, row * PANEL_HEIGHT, tallest)
     caption = (
-        "The time with each value over that with the knob's best; lower is better. Percentages "
-        "are importance."
+        "The cost of each value: the fastest schedule that has it, over the best. Percentages "
+        "are each knob's share of the variation in time."
     )
     return Plot(caption, canvas.svg())
 
@@ -157,9 +164,9 @@ def _draw_effect(canvas: Canvas, effect: Record, left: float, top: float, talles
     bars_per_label = math.ceil(label_length * CHARACTER_WIDTH / slot)
     for place, value in enumerate(values):
         middle = left + (place + 0.5) * slot
-        height = 3 + math.log(value["ratio"]) / tallest * (PANEL_HEIGHT - 78)
+        height = 3 + max(math.log(value["ratio"]), 0) / tallest * (PANEL_HEIGHT - 78)
         is_best = value["value"] == effect["best"]
-        hint = f"{value['value']}: {value['ratio']:.2f}x, from {value['trials']:,} trials"
+        hint = f"{value['value']}: {ratio_text(value['ratio'])}, from {value['trials']:,} trials"
         style = "accent" if is_best else "plain faint"
         canvas.bar((middle - thickness / 2, floor - height), thickness, height, style, hint)
         if place % bars_per_label == 0:

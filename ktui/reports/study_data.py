@@ -12,18 +12,20 @@ from ktui.analysis.advice import advise
 from ktui.analysis.best_so_far import progress
 from ktui.analysis.bootstrap import geometric_gain
 from ktui.analysis.failure_groups import failure_groups
-from ktui.analysis.knob_effects import knob_effects, prediction_quality
+from ktui.analysis.knob_effects import prediction_quality
 from ktui.analysis.profiling.profile import Profile, availability
 from ktui.analysis.profiling.summary import catalog
 from ktui.analysis.revision_diffs import history
 from ktui.analysis.roofline import roofline
 from ktui.analysis.subsample import thin
+from ktui.analysis.value_costs import knob_costs
 from ktui.core.problem.shape import Shape, pick_shapes
 from ktui.core.statistics import compare, median_interval
 from ktui.core.study import results
 from ktui.core.study.candidate import Candidate
 from ktui.core.study.portfolio import Portfolio
 from ktui.core.study.state import StudyState
+from ktui.core.study.wording import checked_against
 from ktui.reports.reportability import Demands, reasons_against, verdict
 
 VERSION = 1
@@ -120,6 +122,7 @@ def _winner(state: StudyState, shape: Shape, best: Candidate) -> Record:
     final = state.final(shape.key)
     return {
         "shape": shape.key,
+        "shape_name": state.revision.shape_names[shape.key],
         "weight": shape.weight,
         "class": shape.label,
         "held_out": shape.held_out,
@@ -146,15 +149,34 @@ def _detail(state: StudyState, shape: str, study: str, is_current: bool) -> Reco
     times = [(number, c.median_ms if c.ok else None) for number, c in enumerate(tried, 1)]
     return {
         "shape": shape,
+        "shape_name": state.revision.shape_names[shape],
         "trials": len(tried),
         "leaders": _leaders(state, shape),
         "default": default_record,
         "progress": progress(state, shape),
         "some_trials": thin(times, PLOTTED_TRIALS),
-        "knob_effects": knob_effects(state, shape, SAMPLE),
+        "knob_effects": _knob_effects(state, shape),
         "prediction_quality": prediction_quality(state, shape),
-        "advice": advice,
+        "advice": [item._asdict() | {"text": item.text} for item in advice],
     }
+
+
+def _knob_effects(state: StudyState, shape: str) -> list[Record]:
+    """Each knob's importance, and the cost of each of its values that an allowed schedule has."""
+    best = state.best(shape)
+    effects = []
+    for knob, importance, costs in knob_costs(state, shape, SAMPLE):
+        if best is None or importance is None:
+            continue
+        values = []
+        for value, cost in costs.items():
+            if cost.ratio:
+                passed = cost.trials - cost.failures
+                values.append({"value": value, "ratio": cost.ratio, "trials": passed})
+        effects.append(
+            {"knob": knob, "importance": importance, "best": best.config[knob], "values": values}
+        )
+    return effects
 
 
 def _notes(state: StudyState, is_current: bool) -> list[str]:
@@ -247,7 +269,7 @@ def _environment(state: StudyState) -> dict[str, str]:
         "flags": " ".join(
             dict.fromkeys(flag for launch in problem.program.launches for flag in launch.flags)
         ),
-        "verified against": problem.verified,
+        "verified against": checked_against(problem),
         "problem file": problem.path,
         "revision key": problem.key,
     }

@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterator
 
 from ktui.analysis.profiling.profile import figure
 from ktui.analysis.roofline import rate
-from ktui.core.formatting import clock, counted, milliseconds
-from ktui.core.schedule import describe
+from ktui.core.formatting import clock, counted, duration
+from ktui.core.schedule import describe, differences
+from ktui.core.statistics import Comparison
+from ktui.core.study.wording import TIE_RULE, interval_text, ratio_text, verdict_text
 from ktui.reports import plots
-from ktui.reports.formatting import opportunity_table, percent, times, unit, with_interval
+from ktui.reports.formatting import opportunity_table, percent, time_heading, times, with_interval
 from ktui.reports.render.document import (
     Block,
     Heading,
@@ -56,10 +58,10 @@ def report_page(report: Record) -> list[Block]:
 
 def _by_shape(report: Record, section: Callable[[Record, str], Blocks]) -> Blocks:
     for detail in report["shapes"]:
-        content = list(section(detail, unit(report["timing_source"])))
+        content = list(section(detail, time_heading(report["timing_source"])))
         if content:
             if len(report["winners"]) > 1 or len(report["shapes"]) > 1:
-                yield Heading(detail["shape"], 3)
+                yield Heading(detail["shape_name"], 3)
             yield from content
 
 
@@ -75,7 +77,7 @@ def _summary(report: Record) -> Blocks:
     if len(winners) == 1:
         roof = winners[0]["roofline"] or {}
         figures = {
-            f"Best time, {timing}": f"{milliseconds(winners[0]['median_ms'])} ms",
+            f"Best time, {timing}": duration(winners[0]["median_ms"]),
             "Gain over the default": with_interval(winners[0]["gain"]),
             "Of peak": percent(roof.get("share_of_peak"), 0),
             "Over the baseline": times(roof.get("speedup_over_baseline")),
@@ -90,9 +92,9 @@ def _summary(report: Record) -> Blocks:
     )
 
 
-def _timed(entry: Record, unit: str) -> Record:
-    interval = " to ".join(map(milliseconds, entry["interval_ms"] or ())) or None
-    return {"id": entry["id"][:8], unit: milliseconds(entry["median_ms"]), "95% interval": interval}
+def _timed(entry: Record, heading: str) -> Record:
+    interval = interval_text(*entry["interval_ms"]) if entry["interval_ms"] else None
+    return {"id": entry["id"][:8], heading: duration(entry["median_ms"]), "95% interval": interval}
 
 
 def _winners(report: Record) -> Blocks:
@@ -103,7 +105,7 @@ def _winners(report: Record) -> Blocks:
             "There is no winner: no schedule has passed, or all that did are ruled out."
         )
         return
-    yield table(_winner_row(winner, unit(report["timing_source"])) for winner in winners)
+    yield table(_winner_row(winner, time_heading(report["timing_source"])) for winner in winners)
     common_checks = [
         check
         for check in winners[0]["checks"]
@@ -118,13 +120,13 @@ def _winners(report: Record) -> Blocks:
         yield table(_pick_row(name, pick) for name, pick in picks.items() if pick)
 
 
-def _winner_row(winner: Record, unit: str) -> Record:
-    shape = winner["shape"].replace(",", " ")
+def _winner_row(winner: Record, heading: str) -> Record:
+    shape = winner["shape_name"]
     if winner["held_out"]:
         shape += " (held out)"
     return {
         "shape": shape,
-        **_timed(winner, unit),
+        **_timed(winner, heading),
         "gain over default": with_interval(winner["gain"]),
         "schedule": describe(winner["config"]),
     }
@@ -154,11 +156,11 @@ def _advice(detail: Record, _: str) -> Blocks:
         )
 
 
-def _search(detail: Record, unit: str) -> Blocks:
+def _search(detail: Record, heading: str) -> Blocks:
     leaders = detail["leaders"]
     if not (leaders):
         return
-    yield plots.progress_plot(detail, unit)
+    yield plots.progress_plot(detail, heading)
     quality = detail["prediction_quality"]
     if quality:
         correlation = f"a rank correlation of {quality['rank_correlation']:.2f} with the times"
@@ -166,16 +168,12 @@ def _search(detail: Record, unit: str) -> Blocks:
 
     def row(leader: Record) -> Record:
         versus = leader["versus_winner"]
-        changes = {
-            knob: value
-            for knob, value in leader["config"].items()
-            if value != leaders[0]["config"][knob]
-        }
+        changes = differences(leader["config"], leaders[0]["config"])
         marks = [
-            versus["verdict"] if versus else "best",
+            verdict_text(Comparison(**versus)) if versus else "best",
             *(mark for mark in ("default", "pinned") if leader[mark]),
         ]
-        return _timed(leader, unit) | {
+        return _timed(leader, heading) | {
             "samples": leader["samples"],
             "over the best": with_interval(versus),
             "standing": ", ".join(marks),
@@ -183,26 +181,28 @@ def _search(detail: Record, unit: str) -> Blocks:
         }
 
     yield table(map(row, leaders))
+    if any((leader["versus_winner"] or {}).get("verdict") == "tied" for leader in leaders):
+        yield Paragraph(TIE_RULE)
     if leaders[0]["samples"] > 1:
-        yield plots.leaders_plot(leaders, unit)
+        yield plots.leaders_plot(leaders, heading)
 
 
 def _history(report: Record) -> Blocks:
     results = report["history"]
-    ms = unit(report["timing_source"])
+    heading = time_heading(report["timing_source"])
     if report["winners"]:
         shape = report["winners"][0]["shape"]
     else:
         shape = next((shape for result in results for shape in result["best_ms"]), "")
     if len(results) > 1 and any(shape in result["best_ms"] for result in results):
-        yield plots.history_plot(results, shape, ms)
+        yield plots.history_plot(results, shape, heading)
     yield table(
         {
             "revision": result["number"],
             "changed": ", ".join(result["changed"]),
             "trials": f"{result['trials']:,}",
             "id": result["best"].get(shape, "")[:8],
-            ms: milliseconds(result["best_ms"][shape]) if shape in result["best_ms"] else None,
+            heading: duration(result["best_ms"][shape]) if shape in result["best_ms"] else None,
             "verdict": result["verdict"],
             "why": result["reason"],
         }
@@ -248,15 +248,12 @@ def _effects(detail: Record, _: str) -> Blocks:
     yield plots.effects_plot(effects)
     trials = sum(value["trials"] for value in effects[0]["values"])
     rough = trials < TRIALS_A_VALUE * sum(len(effect["values"]) for effect in effects)
-    yield Paragraph(
-        f"Fitted to {trials:,} passing "
-        f"trials{', which is few: take it as a hint' if rough else ''}."
-    )
+    caution = ", which is few: an untried schedule may cost less" if rough else ""
+    yield Paragraph(f"These rest on {counted(trials, 'passing trial')}{caution}.")
 
     def by_value(effect: Record) -> str:
-        listed = ", ".join(
-            f"{value['value']}: {value['ratio']:.2f}x" for value in effect["values"][:LISTED_VALUES]
-        )
+        shown = effect["values"][:LISTED_VALUES]
+        listed = ", ".join(f"{each['value']}: {ratio_text(each['ratio'])}" for each in shown)
         if len(effect["values"]) > LISTED_VALUES:
             listed += ", …"
         return listed
@@ -265,8 +262,8 @@ def _effects(detail: Record, _: str) -> Blocks:
         {
             "knob": e["knob"],
             "importance": percent(e["importance"], 0),
-            "best on average": e["best"],
-            "time by value": by_value(e),
+            "in the best": e["best"],
+            "cost of each value": by_value(e),
         }
         for e in effects
     )
@@ -279,7 +276,7 @@ def _roofline(report: Record) -> Blocks:
             yield Paragraph("The problem gives neither flops nor bytes, so it has no roofline.")
         return
     points = [
-        (winner["shape"] if len(winners) > 1 else "winner", winner["roofline"])
+        (winner["shape_name"] if len(winners) > 1 else "winner", winner["roofline"])
         for winner in winners
     ]
     defaults = {detail["shape"]: detail["default"] for detail in report["shapes"]}

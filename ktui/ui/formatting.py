@@ -1,8 +1,6 @@
-"""Compact text for sizes, ratios, ages and paths."""
+"""Compact text for sizes, errors, ages and paths."""
 
 import os
-
-from ktui.core.formatting import milliseconds
 
 NOISE_SAMPLES = 5
 """The fewest samples whose scatter is shown as noise."""
@@ -16,21 +14,8 @@ def byte_size(count: float) -> str:
     return f"{count / 2**20:.3g}M"
 
 
-def ratio_text(ratio: float) -> str:
-    """A ratio with three digits."""
-    if ratio < 9.995:
-        return f"{ratio:.2f}x"
-    if ratio < 99.95:
-        return f"{ratio:.1f}x"
-    return f"{ratio:.0f}x"
-
-
 def error_text(error: float) -> str:
     return f"{error:.1e}" if error else "0"
-
-
-def interval_text(low_ms: float, high_ms: float) -> str:
-    return f"{milliseconds(low_ms)}-{milliseconds(high_ms)}"
 
 
 def ago(seconds: float) -> str:

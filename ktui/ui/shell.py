@@ -92,6 +92,9 @@ class Shell(Protocol):
     def fail(self, error: BaseException) -> None:
         """End the app with an error."""
 
+    def do_home(self) -> None:
+        """Show the home screen."""
+
     def leave(self) -> None:
         """Quit once all requests have reached the engine, or at once if asked a second time."""
 

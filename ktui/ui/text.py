@@ -16,6 +16,7 @@ Span = tuple[str, str]
 Line = Sequence[Span]
 FILLER = "\0"
 BLANK: Line = ()
+HANGING_INDENT = 4
 
 
 def cells_in(text: str) -> int:
@@ -117,20 +118,35 @@ def notice(text: str, width: int, height: int) -> list[Line]:
 
 
 def fold(line: Line, width: int) -> list[Line]:
-    """A line of code on as many lines as it takes, broken at the last cell of each."""
+    """A line of code on as many lines as it takes, broken after a space where there is one.
+
+    Continuation lines start a little further in than the line itself.
+    """
     if width_of(line) <= width:
         return [line]
-    lines: list[list[Span]] = [[]]
-    room = width
+    cells: list[Span] = []
     for text, role in line:
-        for cell in filter(None, _cells(text)):
-            size = cells_in(cell)
-            if (size) > room:
-                lines.append([])
-                room = width
-            lines[-1].append((cell, role))
-            room -= size
-    return list(lines)
+        cells += [(cell, role) for cell in _cells(text)]
+    indent = next((place for place, (cell, _) in enumerate(cells) if cell != " "), 0)
+    hang = [(" ", "text")] * min(indent + HANGING_INDENT, width // 2)
+    end = _line_end(cells, indent, width)
+    lines: list[Line] = [cells[:end]]
+    while end < len(cells):
+        start = end
+        end = _line_end(cells, start, start + width - len(hang))
+        lines.append(hang + cells[start:end])
+    return lines
+
+
+def _line_end(cells: Sequence[Span], start: int, limit: int) -> int:
+    """Where to break cells that may reach up to `limit`: after the last space past `start`."""
+    if limit >= len(cells):
+        return len(cells)
+    for end in range(limit, start + 1, -1):
+        if cells[end - 1][0] == " ":
+            return end
+    is_inside_wide_character = not cells[limit][0]
+    return limit - 1 if is_inside_wide_character else limit
 
 
 def _cells(text: str) -> list[str]:

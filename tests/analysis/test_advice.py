@@ -18,7 +18,7 @@ FASTEST_FIRST = sorted(schedules(), key=bowl)
 
 
 def gaining(ratio):
-    return tuned(lambda c: bowl(c, depth=(ratio - 1) / 5))
+    return Story().search(lambda c: bowl(c, depth=(ratio - 1) / 5)).finish(reason="exhausted")
 
 
 def edited(times):
@@ -147,11 +147,18 @@ def test_actions_do_what_the_text_says():
     assert advise(StudyState(), "")[0].topic == "empty"
 
 
+def test_a_point_is_made_once():
+    story = Story(flops="0.95e9", bytes="N").search(configs=FASTEST_FIRST)
+    assert advice_on(story, "converged")
+    story.add(Calibrated(Peaks(1e12, 1e12, "made up")))
+    assert advice_on(story, "roofline") and not advice_on(story, "converged")
+
+
 def test_advice_on_failures_speaks_of_its_own_shape():
     story = tuned(
         lambda c: {64: "too small", 128: "too large"}.get(c["N"]), shapes=[{"N": 128}, {"N": 64}]
     )
-    assert advice_on(story, "failures").evidence == "60 of 60 trials failed; 60 with: too small"
+    assert advice_on(story, "failures").evidence == "60 of 60 trials failed; 60 like: too small"
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,14 @@ def test_finds_the_rule_behind_the_failures(rule):
     assert group.pattern == rule
 
 
+@pytest.mark.parametrize("rule", ["A != B", "A > B", "A <= B"])
+def test_finds_a_relation_between_two_knobs_in_sixteen_trials(rule):
+    knobs = {"A": [1, 2, 3, 4], "B": [1, 2, 3, 4]}
+    story = Story(knobs=knobs, default=None)
+    story.search(lambda values: "bad" if parse(rule).holds(values) else 1.0, schedules(knobs))
+    assert failure_groups(story.state)[0].pattern == rule
+
+
 def test_a_sample_finds_it_too():
     assert (
         failure_groups(failing("BM >= 128 and VEC == 4", knobs=WIDE), sample=100)[0].pattern
@@ -97,7 +105,7 @@ def test_reasons_that_differ_in_numbers_make_one_group():
         lambda c: f"{c['BM']} values off" if c["VEC"] == 4 else "hung" if c["BM"] == 16 else 1.0
     )
     assert [(g.cause, len(g.members)) for g in failure_groups(story.state)] == [
-        ("# values off", 20),
+        ("64 values off", 20),
         ("hung", 8),
     ]
     assert failure_groups(StudyState()) == []

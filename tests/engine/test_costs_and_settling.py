@@ -96,7 +96,7 @@ def test_until_settled_ends_early_on_the_best_and_extend_goes_on(tmp_path):
         and document["winners"][0]["median_ms"] == 1
         and 20 < count < 150
     )
-    assert "the search has settled" in printed and "% chance to gain 2%" in printed
+    assert "the search has settled" in printed and "More gain unlikely" in printed
     ktui("extend", study, "--trials", 3)
     Study(study).wait()
     assert len(tried(study)) == count + 3

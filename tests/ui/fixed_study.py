@@ -11,6 +11,7 @@ from ktui.core.device_info import DeviceInfo, Peaks, Telemetry
 from ktui.core.problem.program import Program
 from ktui.core.problem.shape import Shape
 from ktui.core.schedule import schedule_id
+from ktui.core.states import StopReason
 from ktui.core.statistics import SAME, Comparison, compare, median, median_interval
 from ktui.core.study import actions as a
 from ktui.core.study import events as e
@@ -185,7 +186,7 @@ def events(finished):
         add(e.Steered(action))
     if finished:
         add(e.Judged(1, {SHAPES[0].key: Comparison("faster", 0.81, 0.80, 0.82)}))
-        add(e.Stopped("trials"))
+        add(e.Stopped(StopReason.TRIALS))
     return log
 
 

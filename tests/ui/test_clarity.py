@@ -36,7 +36,7 @@ async def test_a_lead_within_the_noise_is_not_called_faster_and_three_samples_ha
     async with using(plain_study(tmp_path)) as user:
         screen = await add(user, trial(6, [9.0, 9.4, 9.92, 10.4, 10.9]))
         assert (
-            "leads by 0.8%, which is within the noise of 7.5%" in screen
+            "leads by 0.8%, but the samples scatter by more than that" in screen
             and "New best" not in screen
         )
         await add(user, trial(7, [1.0, 1.1, 30.0]))
@@ -50,13 +50,13 @@ async def test_a_finished_study_in_a_small_window(tmp_path):
         above, _, below = user.screen.partition("above: the final")
         shown = [set(re.findall(r"^│...(\w{8}) ", part, re.MULTILINE)) for part in (above, below)]
         assert shown[0] == {id[:8] for id in user.session.standings} and shown[1]
-        assert "1.23x over rev 1" in user.screen and "Add 256 to the space." in user.screen
+        assert "1.23x over rev 1" in user.screen and user.screen.count("256 to") == 1
         await user.click(f" {min(shown[1])} ")
         assert user.cursor == min(shown[1])
         assert "above: the final" not in await user.press("l", "l", "s")
         screen = await user.press("b", "2")
         assert "▼" in screen and "h/l scroll" in await user.settle() and "runner-up" in screen
-        assert "▼" not in await user.press("l") and re.search(r"TN=\d+ \S+ +│", user.screen)
+        assert "▼" not in await user.press("l") and "most similar schedules" in user.screen
 
 
 async def test_a_default_that_ran_in_the_final_is_above_the_line(tmp_path):
@@ -91,7 +91,7 @@ async def test_errors_are_sorted_filtered_excluded_on_and_plotted(tmp_path):
         )
         await user.press("4", "l")
         await user.sees("fastest for their error")
-        assert "ms against max_abs_error" in await user.press("j")
+        assert "Time against max_abs_error" in await user.press("j")
         assert error_points(user.state, SHAPE, "max_rel_error").front == [
             (1e-2, 1.0),
             (1e-4, 1.5),

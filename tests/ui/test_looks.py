@@ -107,7 +107,7 @@ async def test_a_reverse_video_cursor_leaves_bars_alone(tmp_path, theme):
         await user.sees("▸ TM")
         line = next(line for line in user.segments if any("▸" in segment.text for segment in line))
         reversed_text = "".join(segment.text for segment in line if segment.style.reverse)
-        assert reversed_text.split() == ["▸", "TM"]
+        assert reversed_text.removesuffix("best  ").split() == ["▸", "TM"]
 
 
 def test_wrapping_counts_cells_and_loses_nothing():
@@ -161,7 +161,9 @@ def test_text_is_clipped_and_wide_characters_are_never_split():
 
     assert text(clip([("漢字漢字", "text")], 6)) == "漢字… "
     assert text(clip([("a\nb\x1b[2Jc", "text"), ("d", "dim")], 2)) == "a…"
-    assert list(map(text, fold([("a漢", "text"), ("字b", "dim")], 4))) == ["a漢", "字b"]
+    assert list(map(text, fold([("a漢", "text"), ("字b", "dim")], 4))) == ["a漢", "  字", "  b"]
+    folded = fold([("  total += left[row] * right[column];", "text")], 24)
+    assert list(map(text, folded)) == ["  total += left[row] * ", "      right[column];"]
 
 
 async def test_a_remapped_letter_is_still_typed_in_a_prompt_and_a_remapped_chord_still_works_there(

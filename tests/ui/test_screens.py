@@ -14,6 +14,8 @@ from ktui.core.problem.program import Program
 from ktui.core.schedule import defines, schedule_id
 from ktui.core.statistics import SAME
 from ktui.core.study import events as e
+from ktui.formats.export import FORMATS
+from ktui.reports.study_data import build_report
 from ktui.ui.keymap import COMMANDS
 from ktui.ui.shell import WorkerGroup
 from tests.ui import fixed_study
@@ -45,10 +47,41 @@ async def test_the_status_line_says_what_its_key_will_do(tmp_path):
     ]
     passes = [result(c, 10.0) for c in CONFIGS[:24] if c["TN"] != 16]
     async with using(fixed_study.write(folder, passes + failures)) as user:
-        await user.sees("a exclude TN == 16: ")
+        await user.sees("53% of trials fail.  a exclude TN == 16")
         await user.press("a")
         await user.sees("excluded TN == 16")
         assert user.state.steering.rules == ["TN == 16"]
+
+
+async def test_every_page_and_the_report_give_one_cost_for_a_knob_value(tmp_path):
+    async with viewing(tmp_path / "study", (160, 45), finished=True) as user:
+        trials = user.state.revision.ranking(SHAPE)
+        fastest = next(trial for trial in trials if trial.config["BN"] == 64)
+        cost = f"{user.session.ratio(fastest):.2f}x"
+        assert re.search(rf"{fastest.id[:8]} +[\d.]+ ms +{cost}", user.screen)
+        await user.press("5")
+        assert re.search(rf"BN .* 64  {cost}", await user.settle())
+        await user.press("8")
+        assert f"BN=64, {fastest.id[:8]}, takes {cost}" in await user.settle()
+        effects = build_report(user.state, "study")["shapes"][0]["knob_effects"]
+        [values] = [effect["values"] for effect in effects if effect["knob"] == "BN"]
+        assert f"{values[1]['ratio']:.2f}x" == cost
+
+
+async def test_a_printed_value_is_a_rule_and_the_palette_widens(tmp_path):
+    async with using(plain_study(tmp_path), SMALL) as user:
+        await user.enter("X", "TM=2 TN=16")
+        await user.until(lambda: user.state.steering.rules)
+        assert user.state.steering.rules == ["TM == 2 and TN == 16"]
+        assert "Widen a knob" in await user.enter(":", "widen")
+        assert "Will add 48, 512 to BM." in await user.press(*"BM=48,512")
+
+
+async def test_the_export_dialog_describes_the_formats_that_apply(tmp_path):
+    folder = plain_study(tmp_path, program=Program([Cuda("k.cu", "k")]))
+    async with using(folder, SMALL) as user:
+        screen = await user.press("E")
+        assert FORMATS["header"].description in screen and "triton" not in screen
 
 
 async def test_too_few_samples_are_unclear(tmp_path):
@@ -111,7 +144,7 @@ async def test_the_palette_finds_commands_and_typing_ahead_triggers_none(tmp_pat
 @pytest.mark.parametrize(
     ("key", "typed", "complaint"),
     [
-        ("X", "TN = 16", "TN = 16"),
+        ("X", "TN => 16", "Did you mean >=?"),
         ("X", "TX == 16", "unknown name TX"),
         ("X", "TN", "not a condition"),
         ("H", "TM=5", "TM"),
@@ -211,16 +244,14 @@ async def test_long_figures_and_wide_values_stay_apart_and_whole(tmp_path):
     async with using(plain_study(tmp_path, 0, knobs=knobs, default=None), SMALL) as user:
         await add(user, *trials, e.Raced(SHAPE, "final", standings))
         screen = await user.press("2")
-        assert (
-            "0.006000-0.006000 winner" in screen
-            and f"{trials[7].id[:8]} 0.006070-0.006070 tied" in screen
-        )
+        assert re.search(rf"{trials[0].id[:8]} +1.000x +winner", screen)
+        assert re.search(rf"{trials[7].id[:8]} +1.000x +tied within 0.1%", screen)
         lines = (await user.press("1", *["space"] * 4, "c")).splitlines()
         times, values = (
-            next(line for line in lines if f"│ {name} " in line) for name in ("95% CI to", "A")
+            next(line for line in lines if f"│ {name} " in line) for name in ("95% to", "A")
         )
-        assert "0.006000     0.006010     0.006020     0.006030" in times and "cafe\u0301" in values
-        assert cell_len(values[: values.index("y")]) == times.index("0.006030") + 7
+        assert "6.000 µs     6.010 µs     6.020 µs     6.030 µs" in times and "cafe\u0301" in values
+        assert cell_len(values[: values.index("y")]) == times.index("6.030 µs") + 7
         await user.press("escape", "5")
         await user.sees("B down, A across")
         await user.press("j")

@@ -5,6 +5,7 @@ import random
 import re
 
 import pytest
+from msgspec import structs
 
 from ktui.core.schedule import schedule_id
 from ktui.core.statistics import SAME
@@ -32,11 +33,41 @@ async def test_the_cursor_stays_on_its_schedule_while_rows_move(tmp_path):
         )
         await user.press("p")
         await user.sees("Pinned")
-        assert (
-            list(user.state.steering.pins.values()) == [CONFIGS[1]] and user.cursor == user.rows[0]
-        )
+        assert list(user.state.steering.pins.values()) == [CONFIGS[1]]
         await user.press("b")
-        assert user.cursor == short(CONFIGS[10])
+        assert user.cursor == short(CONFIGS[10]) and user.rows[0] == short(CONFIGS[1])
+
+
+async def test_a_pinned_row_moves_only_once_the_cursor_has_left_it(tmp_path):
+    ids = [short(config) for config in CONFIGS[:6]]
+    async with using(plain_study(tmp_path)) as user:
+        await user.press("j", "j", "p")
+        await user.sees("Pinned")
+        assert user.rows == ids and user.cursor == ids[2]
+        await user.press("j", "x")
+        await user.sees("Excluded")
+        assert list(user.state.steering.excluded.values()) == [CONFIGS[3]]
+        assert user.rows == [ids[2], *ids[:2], *ids[3:]]
+        await user.press("g", "p")
+        await user.sees("Unpinned")
+        await user.press("j")
+        assert user.rows == ids and user.cursor == ids[0]
+
+
+async def test_a_column_shows_once_it_varies_and_the_column_cursor_keeps_its_column(tmp_path):
+    def trial(place, **metrics):
+        return structs.replace(result(CONFIGS[place], 0.5 + place / 10), metrics=metrics)
+
+    knobs = fixed_study.KNOBS | {"BK": [8]}
+    trials = [trial(0, registers=32, spill_bytes=0), trial(1, registers=32, spill_bytes=8)]
+    async with using(fixed_study.write(plain_study(tmp_path, 0, knobs=knobs), trials)) as user:
+        headings = user.screen.splitlines()[4].split()
+        assert "spill" in headings and not {"regs", "BK", "n"} & set(headings)
+        assert "600.0 µs" in await user.press(*"l" * 6)
+        assert "regs" in (await add(user, trial(2, registers=40))).splitlines()[4].split()
+        assert user.app.view.table.column.name == "spill"
+        await user.enter("/", "TN=4,8 BK=8 and time < 650us")
+        assert [row.config for row in listed(user)] == [CONFIGS[1]]
 
 
 async def test_a_key_hits_the_row_that_was_painted_not_a_newer_best(tmp_path):
@@ -123,7 +154,7 @@ async def test_a_re_time_s_verdict_is_still_there_after_attaching_again(tmp_path
     async with using(
         fixed_study.write(plain_study(tmp_path), [e.Raced(SHAPE, "retime", standings)])
     ) as user:
-        assert f"= {ids[1][:8]}" in user.screen and "tied (raced)" in await user.press("j")
+        assert f"= {ids[1][:8]}" in user.screen and "tied within 0.1%" in await user.press("j")
 
 
 async def test_only_the_rows_in_view_are_drawn_and_a_burst_is_sorted_in_without_a_rebuild(
@@ -172,12 +203,14 @@ async def test_excluding_everything_keeps_the_columns_and_a_filter_on_them(tmp_p
 
 
 async def test_knobs_may_have_the_names_of_columns(tmp_path):
-    knobs = {name: [1, 2] for name in ("ratio", "ms", "id")}
+    knobs = {name: [1, 2] for name in ("ratio", "time", "id")}
     configs = [dict.fromkeys(knobs, value) for value in (2, 1)]
     async with using(plain_study(tmp_path, 0, knobs=knobs, default=None)) as user:
         await add(user, result(configs[0], 1.0), result(configs[1], 2.0))
         screen = await user.press("c")
-        assert re.search(r"#ms +1.000 +2.000", screen) and re.search(r"│ ratio +2 +1 ", screen)
+        assert re.search(r"#time +1.000 ms +2.000 ms", screen) and re.search(
+            r"│ ratio +2 +1 ", screen
+        )
         await user.press("escape", "l", "l", "l", "s")
         assert [row.config for row in listed(user)] == configs[::-1]
 

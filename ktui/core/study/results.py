@@ -5,7 +5,8 @@ Exports, reports and the app all take them from here, so that they agree.
 
 from bisect import bisect_left
 
-from ktui.core.search_protocol import GAIN
+from ktui.core.expression import parse
+from ktui.core.schedule import differences
 from ktui.core.states import Phase, StopReason
 from ktui.core.statistics import SAME, Comparison, compare
 from ktui.core.study.actions import AddBudget, Finish
@@ -188,10 +189,42 @@ def phase(state: StudyState, activity: Activity | None) -> Phase:
 
 
 def gain_chance(state: StudyState, activity: Activity | None) -> float | None:
-    """The chance that more trials gain over 2%: the running search's estimate, or else its last."""
+    """The chance that more trials gain over 2%: the running search's estimate, or else its last.
+
+    None where there is no estimate, or no schedule is left to try.
+    """
+    chance = state.stopped.gain_chance if state.stopped else None
     if activity and activity.gain_chance is not None:
-        return activity.gain_chance
-    return state.stopped.gain_chance if state.stopped else None
+        chance = activity.gain_chance
+    if chance is None or has_tried_everything(state):
+        return None
+    return chance
+
+
+def has_tried_everything(state: StudyState) -> bool:
+    """Whether every valid schedule is known to have been tried or pruned on every searched shape.
+
+    The search cannot say so if its budget ends with the last schedule.
+    """
+    revision = state.revision
+    problem = revision.problem
+    searched = [shape for shape in problem.shapes if not shape.held_out]
+    outcomes = revision.trial_count + len(revision.pruned)
+    if not problem.valid_exact or not 0 < problem.valid * len(searched) <= outcomes:
+        return False
+    # `valid` counts the schedules of the first shape, and a rule may allow more on another.
+    named_in_rules = set().union(*(parse(rule).names for rule in problem.rules))
+    for shape in searched:
+        if named_in_rules & differences(shape.fields, problem.shapes[0].fields).keys():
+            return False
+    return all(_outcomes_in_space(state, shape.key) >= problem.valid for shape in searched)
+
+
+def _outcomes_in_space(state: StudyState, shape: str) -> int:
+    revision = state.revision
+    configs = [candidate.config for candidate in revision.by_shape[shape].values()]
+    configs += [pruned.config for pruned in revision.pruned.values() if pruned.shape == shape]
+    return sum(revision.in_space(config, shape) for config in configs)
 
 
 def time_spent(state: StudyState, activity: Activity | None) -> TimeSpent | None:
@@ -203,12 +236,6 @@ def time_spent(state: StudyState, activity: Activity | None) -> TimeSpent | None
     return state.stopped.time_spent if state.stopped else None
 
 
-def chance_text(chance: float) -> str:
-    """`gain_chance` in words. An estimate is never certain, so it never shows as 0% or 100%."""
-    shown = min(max(chance, 0.01), 0.99)
-    return f"{shown:.0%} chance to gain {GAIN:.0%}"
-
-
 def stop_reason(state: StudyState) -> str:
     """One word for why the last run ended, or "unfinished" if it has not."""
     if state.stopped is None:
@@ -216,7 +243,18 @@ def stop_reason(state: StudyState) -> str:
     # Finish works by lowering the budget of trials, but it is the user who stopped the search.
     if state.stopped.reason == StopReason.TRIALS and _was_finished_by_user(state):
         return str(StopReason.STOPPED)
+    ran_out = state.stopped.reason in (StopReason.TRIALS, StopReason.TIME, StopReason.SETTLED)
+    if ran_out and has_tried_everything(state):
+        return str(StopReason.EXHAUSTED)
     return str(state.stopped.reason)
+
+
+def ending_text(state: StudyState) -> str:
+    """Why the last run ended, in words for the user."""
+    reason = stop_reason(state)
+    if reason == StopReason.EXHAUSTED and has_tried_everything(state):
+        return "the space is exhausted, so nothing is left to try"
+    return ENDINGS.get(reason, reason)
 
 
 def _was_finished_by_user(state: StudyState) -> bool:

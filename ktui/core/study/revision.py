@@ -15,6 +15,7 @@ from msgspec import structs
 
 from ktui.core.device_info import Peaks
 from ktui.core.expression import parse
+from ktui.core.problem.shape_names import shape_names
 from ktui.core.schedule import Config, Fields, Value, schedule_id, with_values_of
 from ktui.core.states import RacePurpose, Status
 from ktui.core.study.candidate import Candidate
@@ -57,6 +58,8 @@ class Revision:
         """The keys of the problem's current shapes."""
         self.fields: dict[str, Fields] = {}
         """Each shape's fields by its key, including shapes that the problem no longer lists."""
+        self.shape_names: dict[str, str] = {}
+        """The name under which each of those shapes is shown."""
         self.known: set[str] = set()
         """The ids of the problem's known schedules."""
         self.authors: dict[str, dict[str, Config]] = {}
@@ -270,6 +273,7 @@ class Revision:
         for key, shape in zip(self.shapes, problem.shapes, strict=True):
             self.fields[key] = shape.fields
             self.by_shape.setdefault(key, {})
+        self.shape_names = self.shape_names | shape_names(problem.shapes)
         self.trial_count = sum(len(self.by_shape[key]) for key in self.shapes)
         self.disputed &= set(self.shapes)
 

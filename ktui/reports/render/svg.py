@@ -82,11 +82,17 @@ class Canvas:
         down = self.bottom - self._y.share(y) * (self.bottom - self.top)
         return across, down
 
-    def x_axis(self, title: str, least_step: float = 0.0, grid: bool = True) -> None:
+    def x_axis(
+        self,
+        title: str,
+        label: Callable[[float], str] = number,
+        least_step: float = 0.0,
+        grid: bool = True,
+    ) -> None:
         for tick in self._x.ticks(least_step):
             x = self.at(tick, self._y.low)[0]
             self.line([(x, self.top if grid else self.bottom - 4), (x, self.bottom)], "grid")
-            self.text((x, self.bottom + 16), number(tick), "middle")
+            self.text((x, self.bottom + 16), label(tick), "middle")
         self.line([(self.left, self.bottom), (self.right, self.bottom)], "grid")
         self.text(((self.left + self.right) / 2, self.bottom + 34), title, "middle")
 

@@ -10,14 +10,13 @@ from ktui.client.priors import matching_studies
 from ktui.client.protocol import LaunchRequest
 from ktui.client.start_or_attach import StartOrAttach
 from ktui.core.errors import InputError, KtuiError
-from ktui.core.states import Phase, StopReason
+from ktui.core.states import Phase
 from ktui.core.study.actions import Finish, Pause
-from ktui.core.study.events import Stopped
-from ktui.core.study.results import ENDINGS
 from ktui.core.study.revision_verdict import verdict
 from ktui.storage.catalog import StudySummary
 from ktui.ui.messages import ShowDialog
 from ktui.ui.modals.question import Choice, Question
+from ktui.ui.modals.quit import QuitQuestion
 from ktui.ui.model.session import Session
 from ktui.ui.shell import Commands, WorkerGroup
 from ktui.ui.text import Span
@@ -81,18 +80,20 @@ class EngineControls(Commands):
             why = stopped.message or "The search is stopped."
             return f"{why} {key('resume')} resumes it.", "warn"
         if phase == Phase.FINISHED:
-            return self._finished_text(stopped), "good"
+            return self._finished_text(), "good"
         return None
 
-    def _finished_text(self, stopped: Stopped) -> str:
+    def _finished_text(self) -> str:
         key = self._shell.keymap.key
         revision = self._session.state.revision
         if revision.judged:
             why = f"revision {revision.number} is {verdict(revision)}"
         else:
-            why = ENDINGS[stopped.reason]
-        more = "" if stopped.reason == StopReason.EXHAUSTED else f"; {key('extend')} searches on"
-        return f"Finished: {why}. {key('export')} exports the winners{more}."
+            why = self._session.ending
+        more = f"; {key('extend')} searches on"
+        if self._session.is_exhausted:
+            more = ""
+        return f"Finished: {why}. {key('export')} exports{more}."
 
     def _prior_banner(self) -> Span:
         state = self._session.state
@@ -146,15 +147,7 @@ class EngineControls(Commands):
             self._stop()
             shell.leave()
 
-        choices = [
-            Choice("Keep it running", shell.leave, "k", "`ktui` attaches again"),
-            Choice("Stop it", stop, "s", "it can be resumed"),
-        ]
-        shell.open(
-            QuitQuestion(
-                shell, "Quit", choices, "The search is under way. Keep it running, or stop it?"
-            )
-        )
+        shell.open(QuitQuestion(shell, "under way", shell.leave, stop))
 
     def _prior(self, label: str, detail: str, priors: list[str]) -> Choice:
         return Choice(label, partial(self._restart, "warm-starting", prior=priors), detail=detail)
@@ -220,9 +213,3 @@ class EngineControls(Commands):
         async with self._session.request(lambda: "stopping"):
             await in_thread(self._study.stop)
             await self._session.catch_up()
-
-
-class QuitQuestion(Question):
-    def do_quit(self) -> None:
-        """A second quit picks the first choice, which keeps the search running."""
-        self.click(0)

@@ -10,7 +10,7 @@ from pathlib import Path
 from ktui.client.problem_files import listings
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.schedule import defines
-from ktui.formats.export import FORMATS, HOLD_ONE_SHAPE, export_file
+from ktui.formats.export import FORMATS, applies, export_file
 from ktui.formats.files import write_whole
 from ktui.ui.messages import ShowDialog
 from ktui.ui.modals.pager import Pager, Section, copy
@@ -22,7 +22,6 @@ from ktui.ui.shell import Shell, WorkerGroup
 from ktui.ui.text import Line, wrap
 from ktui.ui.threads import in_thread
 
-SUFFIXES = {"csv": ".csv", "header": ".h", "defines": ".defines.h", "triton": ".triton.py"}
 _PROFILING = threading.Lock()
 """Two profilers at once would spoil each other's counters."""
 
@@ -32,12 +31,12 @@ def export_path(session: Session, format: str) -> Path:
 
     It is named after the study, so two studies' exports never collide.
     """
-    name = session.study.folder.name + SUFFIXES.get(format, f".{format}.json")
+    name = session.study.folder.name + FORMATS[format].suffix
     return Path(name) if os.access(".", os.W_OK) else session.study.folder / name
 
 
 def export_to(session: Session, format: str, path: Path) -> None:
-    shape = session.shape if format in HOLD_ONE_SHAPE else None
+    shape = session.shape if FORMATS[format].takes_shape else None
     session.shell.start_worker(WorkerGroup.ENGINE, _write_export, session, format, shape, path)
 
 
@@ -77,7 +76,10 @@ def export_as(session: Session) -> None:
             )
         )
 
-    choices = [Choice(name, partial(ask_where, name)) for name in FORMATS]
+    choices = []
+    for name, format in FORMATS.items():
+        if applies(session.state, name):
+            choices.append(Choice(name, partial(ask_where, name), detail=format.description))
     session.shell.open(Question(session.shell, "Export as", choices))
 
 

@@ -4,9 +4,10 @@ import random
 import re
 from collections.abc import Mapping
 
+from ktui.client.selectors import typed_condition
 from ktui.client.validate_action import validate_action
 from ktui.core.expression import parse
-from ktui.core.formatting import milliseconds
+from ktui.core.formatting import duration
 from ktui.core.schedule import Config, Value, describe
 from ktui.core.study.actions import ExcludeRule
 from ktui.core.study.candidate import Candidate
@@ -92,13 +93,17 @@ class RuleEditor:
         return valid
 
     def _as_rule(self, text: str) -> str:
+        text = typed_condition(self._session.state, text, self.names)
         return WORD_OR_STRING.sub(lambda word: self._full_names.get(word[0], word[0]), text)
 
     def _values(self, candidate: Candidate) -> Mapping[str, Value]:
         return candidate.findings | self._fields | candidate.config
 
     def _help(self, width: int) -> list[Line]:
-        text = "Schedules that meet the condition are never proposed, raced or exported."
+        text = (
+            "Write KNOB=8, or a condition such as A * B > 64. Schedules that meet it are never "
+            "proposed, raced or exported."
+        )
         findings = wrap("  ".join(self._findings), width)
         return [*wrap(text, width), BLANK, *knob_list(self._session, width), *findings]
 
@@ -117,7 +122,7 @@ class RuleEditor:
 
 def _match_line(candidate: Candidate) -> Line:
     if candidate.ok:
-        outcome = (f"{milliseconds(candidate.median_ms):>7} ms", "text")
+        outcome = (f"{duration(candidate.median_ms):>10}", "text")
     else:
         outcome = (f"{'failed':>10}", "bad")
     return [(f"{candidate.id[:8]} ", "dim"), outcome, (f"  {describe(candidate.config)}", "dim")]

@@ -6,7 +6,7 @@ from ktui.client.selectors import held_values
 from ktui.client.validate_action import validate_action
 from ktui.core.errors import InputError
 from ktui.core.formatting import clock, counted, listing
-from ktui.core.schedule import describe, schedule_id
+from ktui.core.schedule import describe, parse_value, schedule_id
 from ktui.core.study import actions as a
 from ktui.core.study.candidate import Candidate
 from ktui.core.study.proposals import proposal
@@ -195,6 +195,32 @@ def hold(session: Session, knob: str) -> None:
     start = f"{knob}=" if knob else ""
     shell = session.shell
     shell.open(Prompt(shell, "Hold a knob", accept, preview, "hold", start, names=knobs))
+
+
+def widen(session: Session, knob: str) -> None:
+    """Ask for values to add to a knob. `knob` is the one to suggest, if any."""
+
+    def read(text: str) -> a.Action:
+        name, _, given = text.replace("==", "=").partition("=")
+        values = [parse_value(word) for word in given.split(",") if word.strip()]
+        return validate_action(session.state, a.Widen(name.strip(), values))
+
+    def accept(text: str) -> None:
+        steer(session, read(text))
+
+    def preview(text: str, width: int) -> list[Line]:
+        message = "Write KNOB=512 or KNOB=48,96. The best schedule is then tried with each value."
+        _, _, given = text.partition("=")
+        if given:
+            message = f"Will {describe_action(read(text))}."
+        return [*wrap(message, width), [], *knob_list(session, width)]
+
+    if not session.problem.device.can.runs_kernels:
+        raise InputError("A recording cannot be widened: it has times for its own values only.")
+    start = f"{knob}=" if knob else ""
+    names = session.problem.knobs
+    prompt = Prompt(session.shell, "Widen a knob", accept, preview, "add", start, names=names)
+    session.shell.open(prompt)
 
 
 def extend(session: Session) -> None:

@@ -6,14 +6,15 @@ from functools import partial
 from textual.geometry import Size
 from textual.widget import Widget
 
-from ktui.core.formatting import milliseconds
+from ktui.core.formatting import duration
 from ktui.core.statistics import median_interval
 from ktui.core.study.candidate import Candidate
+from ktui.core.study.wording import TIE_RULE, tie_margin
 from ktui.ui.actions.steer import retime
 from ktui.ui.messages import CloseDialog
 from ktui.ui.modals.dialog import KeyedDialog
 from ktui.ui.model.session import Session
-from ktui.ui.pages.schedule import VERDICT_ROLES
+from ktui.ui.pages.schedule_tables import VERDICT_ROLES
 from ktui.ui.shell import Handler
 from ktui.ui.text import BLANK, Line, Span, cells_in, fit, flow, wrap
 from ktui.ui.widgets.charts import SamplesChart, Series
@@ -73,6 +74,7 @@ class CompareDialog(KeyedDialog):
         first = self._compared[0]
         lines = list[Line]()
         apart = []
+        has_tie = False
         for candidate in self._compared[1:]:
             versus, raced = self._session.versus(candidate, first)
             link = {"tied": "with", "unclear": "against"}.get(versus.verdict, "than")
@@ -82,13 +84,18 @@ class CompareDialog(KeyedDialog):
                 verdict,
                 (f" {link} {first.id[:8]}:", "text"),
             ]
-            figures = (
+            figures = [
                 f"{versus.ratio:.3f}x its time",
-                f"(95% CI {versus.low:.3f}-{versus.high:.3f})",
-            )
+                f"(95%: {versus.low:.3f} to {versus.high:.3f})",
+            ]
+            if versus.verdict == "tied":
+                has_tie = True
+                figures.insert(0, f"within {tie_margin(versus)},")
             lines += flow(width, [sentence, *([(figure, "text")] for figure in figures)], " ")
             if not raced:
                 apart.append(candidate.id[:8])
+        if has_tie:
+            lines += wrap(TIE_RULE, width, "dim")
         how = f"Timed apart from {first.id[:8]}, so drift can mislead: {', '.join(apart)}."
         return lines + wrap(how if apart else "From races in which they took turns.", width, "dim")
 
@@ -121,8 +128,8 @@ class CompareDialog(KeyedDialog):
                 shared.append(f"{column.name}={cells[0]}")
             elif column.figure not in ("id", "ratio", "trial", "abs_err"):
                 rows.append((column.name, cells, "strong" if column.is_knob else "text"))
-            if column.figure == "ms" and min(map(len, samples)) > 1:
+            if column.figure == "time" and min(map(len, samples)) > 1:
                 intervals = [median_interval(samples_ms) for samples_ms in samples]
-                rows.append(("95% CI from", [milliseconds(low) for low, _ in intervals], "dim"))
-                rows.append(("95% CI to", [milliseconds(high) for _, high in intervals], "dim"))
+                rows.append(("95% from", [duration(low) for low, _ in intervals], "dim"))
+                rows.append(("95% to", [duration(high) for _, high in intervals], "dim"))
         return rows, shared

@@ -1,12 +1,12 @@
 """The status-line messages that announce a study's events."""
 
-from ktui.core.formatting import milliseconds
 from ktui.core.states import Origin, RacePurpose
 from ktui.core.statistics import noise
 from ktui.core.study import events as e
 from ktui.core.study.candidate import Candidate
 from ktui.core.study.revision_verdict import verdict
-from ktui.ui.formatting import NOISE_SAMPLES, ratio_text
+from ktui.core.study.wording import labelled_time, ratio_text, verdict_text
+from ktui.ui.formatting import NOISE_SAMPLES
 from ktui.ui.model.session import Session
 
 
@@ -48,12 +48,12 @@ def _notify_of_trial(session: Session, trial: e.Trial) -> None:
     if trial.retry and not tried.ok:
         notify(f"{id} failed again: {tried.reason}.", "bad")
     elif trial.retry:
-        notify(f"{id} now passes, in {_time(session, tried.median_ms)}.")
+        notify(f"{id} now passes, in {labelled_time(session.problem, tried.median_ms)}.")
     elif trial.origin == Origin.USER and not tried.ok:
         notify(f"Your {id} failed: {tried.reason}.", "bad")
     elif trial.origin == Origin.USER:
         versus = f", {1 / gain:.2f}x the best's time" if gain else ""
-        notify(f"Your {id} takes {_time(session, tried.median_ms)}{versus}.")
+        notify(f"Your {id} takes {labelled_time(session.problem, tried.median_ms)}{versus}.")
     elif best and gain > 1 and may_announce and tried is session.state.best(session.shape):
         notify(_new_best(tried, best, gain))
         session.best_message = session.shell.message
@@ -61,15 +61,12 @@ def _notify_of_trial(session: Session, trial: e.Trial) -> None:
 
 def _retime_result(session: Session, first: e.Standing, others: list[e.Standing]) -> str:
     if not others:
-        return f"Re-timed {first.id[:8]}: {_time(session, first.median_ms)}."
+        return f"Re-timed {first.id[:8]}: {labelled_time(session.problem, first.median_ms)}."
     verdicts = [
-        f"{other.id[:8]} {other.versus.verdict} ({other.versus.ratio:.3f}x)" for other in others
+        f"{other.id[:8]} {verdict_text(other.versus)} ({other.versus.ratio:.3f}x)"
+        for other in others
     ]
     return f"Re-timed against {first.id[:8]}: {', '.join(verdicts)}."
-
-
-def _time(session: Session, ms: float) -> str:
-    return f"{milliseconds(ms)} ms {session.timing_label}".rstrip()
 
 
 def _new_best(new: Candidate, former: Candidate, gain: float) -> str:
@@ -77,5 +74,5 @@ def _new_best(new: Candidate, former: Candidate, gain: float) -> str:
     lead = f"{gain - 1:.1%}" if gain < 2 else ratio_text(gain)
     spreads = [noise(c.samples_ms) for c in (new, former) if len(c.samples_ms) >= NOISE_SAMPLES]
     if spreads and gain - 1 <= max(spreads):
-        return f"{new.id[:8]} leads by {lead}, which is within the noise of {max(spreads):.1%}."
+        return f"{new.id[:8]} leads by {lead}, but the samples scatter by more than that."
     return f"New best {new.id[:8]}, {lead} faster{'' if spreads else ' on few samples'}."

@@ -8,18 +8,27 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from ktui.client.start_or_attach import StartOrAttach
 from ktui.client.study import Study
 from ktui.core.errors import KtuiError
-from ktui.core.formatting import counted, milliseconds
-from ktui.core.states import Phase
+from ktui.core.formatting import counted
+from ktui.core.states import Phase, StopReason
 from ktui.core.study import events as e
 from ktui.core.study.actions import Action
 from ktui.core.study.candidate import Candidate
 from ktui.core.study.live_status import Activity, Job
-from ktui.core.study.results import ShapeResults, final_standings, phase
+from ktui.core.study.results import (
+    ShapeResults,
+    ending_text,
+    final_standings,
+    gain_chance,
+    phase,
+    stop_reason,
+)
+from ktui.core.study.wording import labelled_time
 from ktui.formats.edits import changed_files, watched_files
 from ktui.storage.event_log import read_events
 from ktui.ui.messages import ShowDialog
 from ktui.ui.modals.pager import Pager
 from ktui.ui.model.analysis_cache import AnalysisCache
+from ktui.ui.model.constant_figures import ConstantFigures
 from ktui.ui.screens.loading import WaitStatus
 from ktui.ui.shell import Shell, WorkerGroup
 from ktui.ui.threads import in_thread
@@ -67,6 +76,13 @@ class Session(ShapeResults):
         self._edits_due_at = 0.0
         self._is_checking_edits = False
         self._file_stamps: object = None
+        self._constant_figures: dict[tuple[int, str], ConstantFigures] = {}
+        self.gain_chance: float | None = None
+        """The chance that more trials gain. It and `ending` are too slow to work out each frame."""
+        self.ending = ""
+        """Why the search finished, in words."""
+        self.is_exhausted = False
+        self._update_outlook()
         self._update_best()
         self._follower = shell.start_worker(WorkerGroup.FOLLOWER, self._follow)
 
@@ -117,11 +133,23 @@ class Session(ShapeResults):
             return "No schedule that passed is allowed."
         return "No schedule has passed yet."
 
+    @property
+    def shape_name(self) -> str:
+        return self.state.revision.shape_names[self.shape]
+
+    @property
+    def constant_figures(self) -> dict[str, float]:
+        """The metrics and the sample count on which all passing trials of the shape agree."""
+        key = (self.problem.number, self.shape)
+        figures = self._constant_figures.setdefault(key, ConstantFigures(self.shape))
+        figures.catch_up(self.state.revision)
+        return figures.values or {}
+
     def labelled(self, title: str) -> str:
         return f"{title}, {self.timing_label}" if self.timing_label else title
 
     def time_text(self, candidate: Candidate) -> str:
-        return f"{milliseconds(self.timed(candidate).median_ms)} ms {self.timing_label}".rstrip()
+        return labelled_time(self.problem, self.timed(candidate).median_ms)
 
     def latest(self, candidate: Candidate) -> Candidate | None:
         """A candidate with its latest samples. None if it is of another shape or revision."""
@@ -168,6 +196,7 @@ class Session(ShapeResults):
         self._activity_at = self.shell.now()
         if activity:
             self.error = activity.error
+        self.gain_chance = gain_chance(self.state, activity)
 
     def check_for_edits(self) -> None:
         """Start a worker that updates `edited`, unless one has done so a moment ago."""
@@ -252,6 +281,7 @@ class Session(ShapeResults):
                 self.start_error = ""
             if isinstance(event, e.Started) and self.activity is None:
                 self.on_activity(Activity(0, Phase.STARTING))
+        self._update_outlook()
         trials = [event for event in events if isinstance(event, e.Trial)]
         if self.best and not self.standings and len(trials) == len(events):
             self._challenge_best(self.best, trials)
@@ -263,6 +293,11 @@ class Session(ShapeResults):
         tried = self.state.revision.by_shape[self.shape]
         newcomers = [tried[trial.id] for trial in trials if trial.shape == self.shape]
         self.best = min([best, *filter(self.state.can_win, newcomers)])
+
+    def _update_outlook(self) -> None:
+        self.gain_chance = gain_chance(self.state, self.activity)
+        self.ending = ending_text(self.state) if self.state.finished else ""
+        self.is_exhausted = stop_reason(self.state) == StopReason.EXHAUSTED
 
     def _update_best(self) -> None:
         if self.shape not in self.state.shapes:

@@ -1,9 +1,11 @@
-"""The advice page: what to try next, what each worker is doing, and the engine's notes."""
+"""The advice page: what to try next, the engine's notes, the workers, and the study's set-up."""
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 from textual.app import ComposeResult
+from textual.containers import Vertical
 
 from ktui.analysis.advice import Advice, advise
 from ktui.core.formatting import clock
@@ -15,12 +17,19 @@ from ktui.ui.actions.steer import describe_action
 from ktui.ui.modals.pager import copy
 from ktui.ui.model.session import Session
 from ktui.ui.pages.base import ListPage
+from ktui.ui.pages.best_steps import best_steps_card
+from ktui.ui.pages.study_facts import study_facts
 from ktui.ui.shell import Hint
-from ktui.ui.text import BLANK, Line, Span, clip, fitting, notice, wrap
+from ktui.ui.text import BLANK, Line, Span, clip, fitting, indented, notice, wrap
 from ktui.ui.widgets.panel import Card, Panel
 from ktui.ui.widgets.row_list import ListRow, RowList
 from ktui.ui.widgets.study_header import telemetry
 from ktui.ui.widgets.text_view import ScrollingPanel
+
+ROOM_FOR_TWO_COLUMNS = 120
+ROOM_FOR_ALL_EVIDENCE = 36
+FACTS_WIDTH = 58
+MOST_NOTE_LINES = 8
 
 
 def advice_for(session: Session) -> list[Advice]:
@@ -34,67 +43,82 @@ class AdvicePage(ListPage[Advice]):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._list = RowList(self, self._rows)
-        self._detail = Panel(self._detail_card, id="evidence")
         self._advice_panel = Panel(
-            self._advice_card, self._list, self._detail, id="advice", classes="framed flush"
+            self._advice_card, self._list, id="advice", classes="framed flush"
         )
-        self._notes_panel = ScrollingPanel(lambda width, _: Card(self._notes(width), "Notes"))
+        self._facts_panel = ScrollingPanel(
+            lambda width, _: Card(study_facts(session, width), "Study"), id="study-facts"
+        )
+        self._notes_panel = ScrollingPanel(self._notes_card, id="notes")
+        self._steps_panel = Panel(partial(best_steps_card, session), classes="framed")
         self._workers_panel = Panel(self._workers_card, id="workers", classes="framed")
 
     def compose(self) -> ComposeResult:
-        yield self._advice_panel
-        yield self._workers_panel
-        yield self._notes_panel
+        yield Vertical(
+            self._advice_panel, self._workers_panel, self._notes_panel, self._steps_panel
+        )
+        yield self._facts_panel
+
+    @property
+    def _has_two_columns(self) -> bool:
+        return self.app.size.width >= ROOM_FOR_TWO_COLUMNS
 
     def catch_up(self) -> None:
         self.set_items(advice_for(self.session), lambda item: item.topic)
-        self._list.display = bool(self.items)
-        self._detail.display = bool(self.items)
+        self._facts_panel.display = self._has_two_columns
+        self._advice_panel.display = bool(self.items)
         width = self.app.size.width
-        detail_height = len(self._detail_card(width - 5, 0).lines)
-        list_height = sum(map(len, self._rows(width - 4)))
-        self._detail.styles.height = detail_height
-        self._advice_panel.styles.height = list_height + max(detail_height, 4) + 2
+        if self._has_two_columns:
+            width -= FACTS_WIDTH
+        self._facts_panel.styles.width = FACTS_WIDTH
+        self._advice_panel.styles.height = sum(map(len, self._rows(width - 4))) + 2
+        self._share_room_with_steps(len(self._notes(width - 4)))
         workers = self._workers()
         self._workers_panel.display = bool(workers)
         self._workers_panel.styles.height = len(workers) + 2
 
+    def _share_room_with_steps(self, note_lines: int) -> None:
+        """In a large window the notes take only what they need, and the steps take the rest."""
+        is_large = self._has_two_columns and self.app.size.height >= ROOM_FOR_ALL_EVIDENCE
+        self._steps_panel.display = is_large
+        self._notes_panel.display = note_lines > 0 or not is_large
+        self._notes_panel.styles.height = (
+            min(note_lines, MOST_NOTE_LINES) + 2 if is_large else "1fr"
+        )
+
     def footer(self) -> Iterator[Hint]:
         if self.selected and self.selected.action:
-            yield "act", "act on it"
+            yield "act", describe_action(self.selected.action)
         if self.selected and self.selected.command:
             yield "copy", "copy command"
-        if self._notes_panel.overflows:
-            yield "right", "scroll the notes"
+        if self._notes_panel.overflows or self._facts_panel.overflows:
+            yield "right", "scroll"
         yield "back"
 
     def move_across(self, step: int) -> None:
         self._notes_panel.turn(step)
+        self._facts_panel.turn(step)
 
     def _advice_card(self, width: int, height: int) -> Card:
         place = f"{self.index + 1} of {len(self.items)}" if self.items else ""
-        return Card(
-            () if self.items else notice("Nothing to suggest.", width, height), "Advice", place
-        )
+        return Card((), "Advice", place)
 
     def _rows(self, width: int) -> list[ListRow]:
-        return [wrap(item.text, width - 1, indent="  ") for item in self.items]
+        """Each item with its evidence. In a low window only the selected item has that."""
+        is_tall = self.app.size.height >= ROOM_FOR_ALL_EVIDENCE
+        rows: list[ListRow] = []
+        for item in self.items:
+            lines = wrap(item.text, width - 1, indent="  ")
+            if is_tall or item is self.selected:
+                lines += indented(self._details(item, width - 3), 2)
+            rows.append(lines)
+        return rows
 
-    def _detail_card(self, width: int, height: int) -> Card:
-        item = self.selected
-        if (item) is None:
-            return Card()
-        lines = [BLANK, *wrap(f"Evidence: {item.evidence}", width, "dim")]
-        if item.action:
-            lines.append(
-                [
-                    (self.shell.keymap.key("act"), "key"),
-                    (f" {describe_action(item.action)}", "text"),
-                ]
-            )
+    def _details(self, item: Advice, width: int) -> list[Line]:
+        lines = wrap(f"Evidence: {item.evidence}", width, "dim")
         if item.command:
             lines.append([("$ ", "dim"), (item.command, "accent")])
-        return Card(lines)
+        return lines
 
     def _workers(self) -> list[WorkerStatus]:
         """The devices, and one line for all compilers, which shows the oldest compile."""
@@ -132,7 +156,6 @@ class AdvicePage(ListPage[Advice]):
     def _notes(self, width: int) -> list[Line]:
         """The current warnings, then the engine's notes, newest first."""
         session = self.session
-        problem = self.session.problem
         search_warning = session.activity.search_warning if session.activity else ""
         current = filter(
             None, [session.start_error, *(session.analyses.get(warnings) or []), search_warning]
@@ -140,13 +163,18 @@ class AdvicePage(ListPage[Advice]):
         lines = [line for text in current for line in wrap(text, width, "warn")]
         for note in session.state.notes[:-40:-1]:
             lines += wrap(f"{clock(note.elapsed_s)} {note.text}", width, indent="      ")
-        facts = (
-            problem.compiler,
-            problem.device.timer,
-            f"seed {session.state.settings.seed}",
-            str(session.study.folder),
+        return lines
+
+    def _notes_card(self, width: int, height: int) -> Card:
+        """The notes. Where the study's facts have no column of their own, they follow."""
+        lines = self._notes(width)
+        if not self._has_two_columns:
+            if lines:
+                lines.append(BLANK)
+            return Card(lines + study_facts(self.session, width), "Notes")
+        return Card(
+            lines or notice("Warnings and the engine's notes show here.", width, height), "Notes"
         )
-        return lines + wrap(" · ".join(filter(None, facts)), width, "dim")
 
     def do_open(self) -> None:
         self.shell.perform("act")

@@ -2,9 +2,11 @@
 
 import shlex
 import sys
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from textual.app import ComposeResult
+from textual.containers import Horizontal
 
 from ktui.analysis.failure_groups import failure_groups
 from ktui.core.failure import cause
@@ -16,7 +18,9 @@ from ktui.core.study.state import StudyState
 from ktui.ui.modals.pager import Pager, copy
 from ktui.ui.model.session import Row, Session
 from ktui.ui.pages.base import ListPage
-from ktui.ui.text import Line, fit, notice, width_of, wrap
+from ktui.ui.pages.failed_values import ValueCounts, all_value_counts, count_values, share_lines
+from ktui.ui.shell import Hint
+from ktui.ui.text import BLANK, Line, fit, fold, notice, width_of, wrap
 from ktui.ui.widgets.panel import Card, Panel
 from ktui.ui.widgets.row_list import ListRow, RowList
 from ktui.ui.widgets.trial_table.columns import STATUS_WORDS
@@ -27,26 +31,28 @@ class Group(NamedTuple):
     status: Status
     cause: str
     members: list[Candidate] | list[Pruned]
+    counts: ValueCounts
     pattern: str | None = None
 
 
 def groups_of(state: StudyState) -> list[Group]:
     """The failed trials grouped by cause, followed by the pruned schedules grouped likewise."""
-    failed = [
-        Group(cause(g.status, g.example.reason), g.status, g.cause, g.members, g.pattern)
-        for g in failure_groups(state)
-    ]
+    groups = []
+    for group in failure_groups(state):
+        key = cause(group.status, group.example.reason)
+        counts = count_values(state, group.members)
+        groups.append(Group(key, group.status, group.cause, group.members, counts, group.pattern))
     pruned: dict[str, list[Pruned]] = {}
     for event in state.revision.pruned.values():
         pruned.setdefault(cause(Status.PRUNED, event.reason), []).append(event)
-    return failed + [
-        Group(key, Status.PRUNED, members[0].reason, members) for key, members in pruned.items()
-    ]
+    for key, members in pruned.items():
+        counts = count_values(state, members)
+        groups.append(Group(key, Status.PRUNED, members[0].reason, members, counts))
+    return groups
 
 
 class Failures(ListPage[Group]):
     hints = (
-        ("exclude_rule", "exclude the pattern"),
         ("open", "full log"),
         ("copy", "copy command"),
         ("right", "next member"),
@@ -64,11 +70,12 @@ class Failures(ListPage[Group]):
 
     def compose(self) -> ComposeResult:
         yield self._groups
-        yield Panel(self._member_card, classes="framed")
+        member = Panel(self._member_card, classes="framed")
+        yield Horizontal(member, Panel(self._values_card, id="failed-values", classes="framed"))
 
     def redraw(self) -> None:
-        self._list.display = bool(self.items)
-        self._groups.styles.height = max(len(self.items), 1) + 2
+        self.set_class(not self.items, "-empty")
+        self._groups.styles.height = len(self.items) + 2 if self.items else "1fr"
 
     @property
     def member(self) -> Candidate | Pruned | None:
@@ -77,6 +84,13 @@ class Failures(ListPage[Group]):
             return None
         members = self.selected.members
         return members[self._member % len(members)]
+
+    def footer(self) -> Iterable[Hint]:
+        if self.selected is None:
+            return ["back"]
+        if self.selected.pattern:
+            return [("exclude_rule", "exclude the pattern"), *self.hints]
+        return self.hints
 
     def chosen(self) -> list[Row]:
         return [self.member] if self.member else []
@@ -114,6 +128,7 @@ class Failures(ListPage[Group]):
         word = STATUS_WORDS.get(group.status, group.status)
         role = "dim" if group.status == Status.PRUNED else "bad"
         start = [(f"{len(group.members):{self._digits},} ", "strong"), (f"{word:<8}", role)]
+        first_clause, _, _ = group.cause.partition("; ")
         if not group.pattern:
             return [*start, (group.cause, "text")]
         barred = group.pattern in self.session.state.steering.rules
@@ -121,7 +136,7 @@ class Failures(ListPage[Group]):
         pattern = [("  excluded " if barred else "  all have ", "dim"), (group.pattern, "second")]
         return [
             *start,
-            (fit(group.cause, max(room * 2 // 5, room - width_of(pattern))), "text"),
+            (fit(first_clause, max(room * 2 // 5, room - width_of(pattern))), "text"),
             *pattern,
         ]
 
@@ -129,14 +144,35 @@ class Failures(ListPage[Group]):
         group = self.selected
         member = self.member
         if group is None or member is None:
-            return Card(notice("A failure's log will show here.", width, height), "Schedule")
+            return Card()
         if isinstance(member, Candidate):
             lines = failure_report(self.session, member, width, height)
         else:
             text = f"It was pruned, and cost no trial: {member.reason}"
             lines = [*wrap(text, width, "warn"), *wrap(describe(member.config), width, "dim")]
+        lines += self._other_members(group, height - len(lines))
         place = f"{self._member % len(group.members) + 1:,} of {len(group.members):,}"
         return Card(lines, f"Schedule {member.id[:8]}", place)
+
+    def _other_members(self, group: Group, height: int) -> list[Line]:
+        """The members that follow the one in sight, in whatever room its log has left."""
+        count = min(height - 2, len(group.members) - 1)
+        if count < 1:
+            return []
+        lines: list[Line] = [BLANK, [("Others in this group", "title")]]
+        for step in range(1, count + 1):
+            other = group.members[(self._member + step) % len(group.members)]
+            lines.append([(f"{other.id[:8]}  ", "dim"), (describe(other.config), "text")])
+        return lines
+
+    def _values_card(self, width: int, height: int) -> Card:
+        """For each knob value, how many of its schedules are in the selected group."""
+        group = self.selected
+        tried = self.session.analyses.get(all_value_counts)
+        if group is None or tried is None:
+            return Card()
+        lines = share_lines(group.counts, tried, width, height)
+        return Card(lines, "By knob value", "in this group, of all with the value")
 
     def move_to(self, index: int) -> None:
         super().move_to(index)
@@ -189,12 +225,18 @@ def reproduce_commands(session: Session, failed: Candidate) -> list[str]:
 def failure_report(session: Session, failed: Candidate, width: int, height: int) -> list[Line]:
     """A failure's reason, its schedule, the commands that reproduce it, and its log's start."""
     lines = wrap(f"{failed.status.replace('_', ' ')}: {failed.reason}", width, "bad")
-    where = f" at {failed.shape}" if len(session.state.shapes) > 1 else ""
+    where = (
+        f" at {session.state.revision.shape_names[failed.shape]}"
+        if len(session.state.shapes) > 1
+        else ""
+    )
     lines += wrap(describe(failed.config) + where, width, "dim")
     commands = reproduce_commands(session, failed)
     if commands and width >= 60:
         lines.append([])
         lines += [[("$ ", "dim"), (command, "accent")] for command in commands]
-    lines.append([])
-    log_lines = failed.log.split("\n", height)[:height]
-    return lines + [[(line.expandtabs(4), "text")] for line in log_lines]
+    if failed.log:
+        lines.append([])
+    for log_line in failed.log.splitlines()[:height]:
+        lines += fold([(log_line.expandtabs(4), "text")], width)
+    return lines

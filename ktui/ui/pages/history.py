@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from textual.app import ComposeResult
 
 from ktui.analysis.revision_diffs import RevisionResult, history
-from ktui.core.formatting import milliseconds
+from ktui.core.formatting import duration
 from ktui.core.schedule import describe
 from ktui.ui.highlight import highlight
 from ktui.ui.modals.pager import Pager, copy
@@ -22,7 +22,7 @@ VERDICT_ROLES = {"kept": "good", "reverted": "warn", "failed": "bad", "open": "a
 class History(ListPage[RevisionResult]):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        heads = [[(f"  {'rev':>3}  {'verdict':<9}{'best ms':>8}{'trials':>8}  why", "dim")]]
+        heads = [[(f"  {'rev':>3}  {'verdict':<9}{'best':>9}{'trials':>8}  why", "dim")]]
         self._revisions = Panel(
             lambda *_: Card(heads, session.labelled("Revisions")),
             RowList(self, self._rows),
@@ -55,12 +55,12 @@ class History(ListPage[RevisionResult]):
 
     def _row(self, result: RevisionResult) -> Line:
         best_ms = result.best_ms.get(self.session.shape)
-        time = "-" if best_ms is None else milliseconds(best_ms)
+        time = "-" if best_ms is None else duration(best_ms)
         is_current = result.number == self.session.problem.number
         return [
             (f"{result.number:3}  ", "strong" if is_current else "dim"),
             (f"{result.verdict:<9}", VERDICT_ROLES[result.verdict]),
-            (f"{time:>8}{result.trials:8,}  ", "text"),
+            (f"{time:>9}{result.trials:8,}  ", "text"),
             (result.reason, "dim"),
         ]
 

@@ -45,11 +45,12 @@ class Overview(Page):
                 classes="framed",
                 link="show_schedule",
             )
-            yield BestSoFar(session, "Best ms", id="best-summary", link="show_progress")
+            yield BestSoFar(session, "Best so far", id="best-summary", link="show_progress")
 
     def catch_up(self) -> None:
         self._failures.catch_up()
-        self._causes.styles.height = max(self._failures.count, 1) + 2
+        self._causes.styles.height = self._failures.count + 2
+        self._causes.set_class(not self._failures.count, "-empty")
 
     def chosen(self) -> list[Row]:
         return self._table.chosen()

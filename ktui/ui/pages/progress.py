@@ -26,20 +26,23 @@ class Progress(Page):
 
     def compose(self) -> ComposeResult:
         with Horizontal():
-            yield BestSoFar(self.session, "Best ms by trial", scatter=True)
-            yield BestSoFar(self.session, "Best ms by time", by_time=True)
+            yield BestSoFar(self.session, "Best by trial", scatter=True)
+            yield BestSoFar(self.session, "Best by the clock", by_time=True)
         yield Horizontal(TimeSpread(self.session), self._predictions, self._errors)
         yield self._time_line
 
     def catch_up(self) -> None:
-        """In a narrow window the last two charts take turns."""
+        """In a narrow window the last two charts take turns. An empty one gives up its room."""
         is_wide = self.app.size.width >= ROOM_FOR_THREE
-        self._errors.display = self._errors.has_errors and (is_wide or self._errors_first)
-        self._predictions.display = is_wide or not self._errors.display
+        has_predictions = self._predictions.has_predictions
+        is_errors_turn = is_wide or self._errors_first or not has_predictions
+        self._errors.display = self._errors.has_errors and is_errors_turn
+        self._predictions.display = has_predictions and (is_wide or not self._errors.display)
         self._time_line.display = time_spent(self.session.state, self.session.activity) is not None
 
     def footer(self) -> Iterator[Hint]:
-        if not (self._errors.display and self._predictions.display) and self._errors.has_errors:
+        has_both = self._errors.has_errors and self._predictions.has_predictions
+        if has_both and not (self._errors.display and self._predictions.display):
             yield "right", "predictions" if self._errors.display else "errors"
         if self._errors.display:
             yield "down", "absolute" if self._errors.is_relative else "relative"

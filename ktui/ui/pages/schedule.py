@@ -5,26 +5,32 @@ from collections.abc import Iterable
 from textual.app import ComposeResult
 
 from ktui.analysis.roofline import roofline
-from ktui.core.formatting import counted, milliseconds
-from ktui.core.schedule import describe, schedule_id
+from ktui.core.formatting import counted, duration
+from ktui.core.schedule import describe
 from ktui.core.states import Origin
 from ktui.core.statistics import median_interval, noise
 from ktui.core.study.candidate import Candidate
 from ktui.core.study.events import Pruned
 from ktui.core.study.live_status import Job
-from ktui.ui.formatting import NOISE_SAMPLES, byte_size, interval_text
+from ktui.core.study.wording import checked_against, interval_text, noise_text, verdict_text
+from ktui.ui.formatting import NOISE_SAMPLES, byte_size
 from ktui.ui.model.session import Row, Session
 from ktui.ui.pages.base import Page
 from ktui.ui.pages.failures import failure_report, open_log
+from ktui.ui.pages.schedule_tables import (
+    VERDICT_ROLES,
+    final_table,
+    other_shapes,
+    similar_schedules,
+)
 from ktui.ui.shell import Handler, Hint
 from ktui.ui.text import BLANK, Line, Span, fitting, flow, notice, width_of, wrap
-from ktui.ui.widgets.charts import SamplesChart, Series, sample_histograms
+from ktui.ui.widgets.charts import SamplesChart, Series, gauge, sample_histograms
 from ktui.ui.widgets.panel import Card, Panel
 from ktui.ui.widgets.text_view import ScrollingPanel
 from ktui.ui.widgets.trial_table.columns import note
 from ktui.ui.widgets.trial_table.table import Table
 
-VERDICT_ROLES = {"faster": "good", "tied": "good", "slower": "text", "unclear": "warn"}
 ORIGINS = {
     Origin.DEFAULT: "the problem's default",
     Origin.KNOWN: "a known schedule of the problem",
@@ -35,7 +41,9 @@ ORIGINS = {
     Origin.CROSS: "fast on another shape",
     Origin.START: "from the space-filling start",
 }
-NEIGHBOURS = 16
+FEWEST_SIMILAR = 5
+GAUGE_WIDTH = 24
+ROOM_FOR_GAUGES = 24
 MOVES = ("down", "up", "page_down", "page_up", "first", "last", "best")
 
 
@@ -73,7 +81,8 @@ class Schedule(Page):
     def catch_up(self) -> None:
         self.set_class(not self._timed, "-untimed")
         self._final.display = bool(self.session.standings)
-        self._final.styles.height = len(self.session.standings) + 2
+        width = self._final.size.width or self.app.size.width // 2
+        self._final.styles.height = len(self._standings(width)) + 1
 
     def footer(self) -> Iterable[Hint]:
         hints: list[Hint] = list(self.hints)
@@ -97,16 +106,18 @@ class Schedule(Page):
         row = self._timed
         if row is None:
             return summary_card(session, self._table.current, width, height)
-        sections = [
-            part(session, row, width) for part in (_times, _knobs, _facts, _checks, _neighbours)
-        ]
-        sections = [section for section in sections if section]
-        has_room_for_gaps = sum(map(len, sections)) + len(sections) - 1 <= height
+        sections = [part(session, row, width) for part in (_times, _knobs, _facts, _checks)]
+        is_tall = height >= ROOM_FOR_GAUGES
+        if is_tall:
+            sections.append(_gauges(session, row, width))
+        sections.append(other_shapes(session, row))
         lines: list[Line] = []
-        for section in sections:
-            if lines and has_room_for_gaps:
-                lines.append(BLANK)
+        for section in filter(None, sections):
             lines += section
+            if is_tall:
+                lines.append(BLANK)
+        similar_count = max(height - len(lines) - 2, FEWEST_SIMILAR)
+        lines += similar_schedules(session, row, similar_count, width)
         return Card(lines, f"Schedule {row.id}", note(session, row)[0])
 
     def _sample_series(self) -> list[Series]:
@@ -120,9 +131,7 @@ class Schedule(Page):
 
     def _standings(self, width: int) -> list[Line]:
         row = self._timed
-        if row and self.session.standings:
-            return _final(self.session, row, width)
-        return []
+        return final_table(self.session, row, width) if row else []
 
     def do_open(self) -> None:
         row = self._table.current
@@ -145,6 +154,9 @@ def summary_card(session: Session, row: Row | None, width: int, height: int) -> 
         knobs = _knobs(session, row, width)
         if len(lines) + len(knobs) <= height:
             lines += knobs
+        gauges = _gauges(session, row, width)
+        if len(lines) + len(gauges) < height:
+            lines += [BLANK, *gauges]
     elif isinstance(row, Candidate):
         lines = failure_report(session, row, width, height)
     else:
@@ -199,10 +211,10 @@ def _times(session: Session, candidate: Candidate, width: int) -> list[Line]:
 def _median(session: Session, candidate: Candidate) -> list[Line]:
     timed = session.timed(candidate)
     median = [
-        (f"{milliseconds(timed.median_ms)} ms", "strong"),
+        (duration(timed.median_ms), "strong"),
         (f" {session.timing_label}".rstrip(), "warn"),
     ]
-    interval = f"95% CI {interval_text(*median_interval(timed.samples_ms))}"
+    interval = f"95%: {interval_text(*median_interval(timed.samples_ms))}"
     return [median, [(interval if len(timed.samples_ms) > 1 else "no interval", "dim")]]
 
 
@@ -221,7 +233,10 @@ def _verdict(session: Session, candidate: Candidate) -> list[Line]:
         else:
             hint = ""
         role = VERDICT_ROLES[versus.verdict]
-        return [[(f"{ratio:.3f}x the best: ", "text"), (versus.verdict, role)], [(hint, "dim")]]
+        return [
+            [(f"{ratio:.3f}x the best: ", "text"), (verdict_text(versus), role)],
+            [(hint, "dim")],
+        ]
     if not session.standings:
         return [[("The best so far", "good")]]
     rivals = [standing for id, standing in session.standings.items() if id != candidate.id]
@@ -283,7 +298,7 @@ def _verification(session: Session, candidate: Candidate, width: int) -> list[Li
             parts.append([(f"max rel error {metrics['max_rel_error']:.1e}", "dim")])
         return flow(width, parts, ", ")
     if problem.autotuned:
-        return wrap("output agrees with the author's", width, "good")
+        return wrap(f"output agrees with {checked_against(problem)}", width, "good")
     if problem.device.can.runs_kernels:
         check = "matches the default's" if problem.verified == "default" else "not verified"
         return wrap(f"output {check}", width, "warn")
@@ -295,7 +310,7 @@ def _origin(candidate: Candidate) -> str:
     origin = ORIGINS.get(trial.origin, f"proposed by {trial.origin or 'the search'}")
     text = f"trial {candidate.number:,}, {origin}"
     if trial.predicted_ms:
-        text += f", predicted {milliseconds(trial.predicted_ms)} ms"
+        text += f", predicted {duration(trial.predicted_ms)}"
     if trial.same_binary_as:
         text += f"; same binary as {trial.same_binary_as[:8]}"
     return text
@@ -305,10 +320,10 @@ def _checks(session: Session, candidate: Candidate, width: int) -> list[Line]:
     timed = session.timed(candidate)
     final = session.state.final(session.shape)
     if len(timed.samples_ms) >= NOISE_SAMPLES:
-        scatter = f"noise {noise(timed.samples_ms):.1%}"
+        scatter = f"noise {noise_text(noise(timed.samples_ms))}"
     else:
         scatter = "too few samples to tell the noise"
-    lines = wrap(f"p95 {milliseconds(timed.p95_ms)} ms, {scatter}", width, "dim")
+    lines = wrap(f"p95 {duration(timed.p95_ms)}, {scatter}", width, "dim")
     if final and final.checks and candidate is session.best:
         lines += wrap(f"Also checked on: {'; '.join(final.checks)}", width, "dim")
     elif final and candidate.id == final.proposal:
@@ -318,48 +333,19 @@ def _checks(session: Session, candidate: Candidate, width: int) -> list[Line]:
     return lines
 
 
-def _neighbours(session: Session, candidate: Candidate, width: int) -> list[Line]:
-    """What changing a single knob did, where that has been tried."""
-    parts: list[Line] = []
-    for knob, values in session.problem.knobs.items():
-        for value in values[:NEIGHBOURS]:
-            id = schedule_id(candidate.config | {knob: value})
-            other = session.state.revision.get(candidate.shape, id)
-            if other is None or other is candidate:
-                continue
-            if other.ok:
-                change = other.median_ms / candidate.median_ms - 1
-                effect = (f"{change:+.1%}", "good" if change < 0 else "text")
-            else:
-                effect = ("failed", "bad")
-            parts.append([(f"{knob}={value} ", "dim"), effect])
-    if not parts:
-        return []
-    return [[("Time with one knob changed", "title")], *flow(width, parts)]
-
-
-def _final(session: Session, selected: Candidate, width: int) -> list[Line]:
-    """The table of the final's results.
-
-    The ratio column is dropped where the intervals leave no room.
-    """
-    intervals = {}
-    for id, standing in session.standings.items():
-        if len(standing.samples_ms) > 1:
-            intervals[id] = interval_text(standing.low_ms, standing.high_ms)
-        else:
-            intervals[id] = milliseconds(standing.median_ms)
-    room = max(13, *map(len, intervals.values()))
-    with_ratio = width >= room + len("12345678  1.000 unclear")
-    heading = f"{'final':<8} {'95% CI, ms':>{room}}"
-    if with_ratio:
-        heading += " ratio"
-    lines: list[Line] = [[(heading, "dim")]]
-    for id, standing in session.standings.items():
-        verdict = "winner" if session.best and id == session.best.id else standing.versus.verdict
-        figures = f"{id[:8]} {intervals[id]:>{room}}"
-        if with_ratio:
-            figures += f" {standing.versus.ratio:5.3f}"
-        role = "strong" if id == selected.id else "text"
-        lines.append([(figures, role), (f" {verdict}", VERDICT_ROLES.get(verdict, "good"))])
+def _gauges(session: Session, candidate: Candidate, width: int) -> list[Line]:
+    """A bar for the schedule's share of each of the device's known limits."""
+    shares = {}
+    figures = roofline(session.state, candidate)
+    if figures and figures.peaks and figures.flops_per_s:
+        shares["peak FLOP/s"] = figures.flops_per_s / figures.peaks.flops_per_s
+    if figures and figures.peaks and figures.bytes_per_s:
+        shares["peak bandwidth"] = figures.bytes_per_s / figures.peaks.bytes_per_s
+    if "occupancy" in candidate.trial.metrics:
+        shares["occupancy"] = candidate.trial.metrics["occupancy"]
+    label_width = max(map(len, shares), default=0) + 1
+    lines: list[Line] = []
+    for name, share in shares.items():
+        bar = gauge(share, min(GAUGE_WIDTH, width - label_width - 5))
+        lines.append([(name.ljust(label_width), "dim"), *bar, (f"{share:5.0%}", "text")])
     return lines

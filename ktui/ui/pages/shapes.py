@@ -8,19 +8,21 @@ from typing import NamedTuple
 from textual import events
 from textual.app import ComposeResult
 
-from ktui.core.formatting import milliseconds
+from ktui.core.formatting import duration
 from ktui.core.problem.shape import Shape
 from ktui.core.schedule import describe
+from ktui.core.study.candidate import Candidate
 from ktui.core.study.portfolio import Portfolio
-from ktui.core.study.results import reported_ms
+from ktui.core.study.results import ShapeResults, reported_ms
 from ktui.core.study.state import StudyState
-from ktui.ui.formatting import ratio_text
+from ktui.core.study.wording import ratio_text
 from ktui.ui.messages import RowClicked
 from ktui.ui.model.session import Row
 from ktui.ui.pages.base import Page
-from ktui.ui.pages.knobs import around, heat
 from ktui.ui.shell import Hint
 from ktui.ui.text import BLANK, Line, cells_in, fit, indented, notice, spread, tint, wrap
+from ktui.ui.widgets.grid import grid
+from ktui.ui.widgets.heat_map import around, heat
 from ktui.ui.widgets.panel import Card, Panel
 from ktui.ui.widgets.trial_table.table import Table
 
@@ -60,8 +62,8 @@ def matrix_of(state: StudyState) -> Matrix:
     )
 
 
-def _label(shape: Shape) -> str:
-    label = describe(shape.fields)
+def _label(state: StudyState, shape: Shape) -> str:
+    label = state.revision.shape_names[shape.key]
     if shape.label:
         label += f" {shape.label}"
     if shape.held_out:
@@ -111,12 +113,16 @@ class Shapes(Page):
         return self.hints if self._ids else ["back"]
 
     def chosen(self) -> list[Row]:
-        """The chosen schedule's trial on the current shape, or else on the first that has one."""
+        trial = self._trial_of(self._chosen_id)
+        return [trial] if trial else []
+
+    def _trial_of(self, id: str) -> Candidate | None:
+        """A schedule's trial on the current shape, or else on the first shape that has one."""
         for shape in (self.session.shape, *self.session.state.shapes):
-            found = self.session.state.revision.get(shape, self._chosen_id)
+            found = self.session.state.revision.get(shape, id)
             if found:
-                return [found]
-        return []
+                return found
+        return None
 
     def _card(self, width: int, height: int) -> Card:
         if self._matrix and self._matrix.ids:
@@ -134,7 +140,7 @@ class Shapes(Page):
     def _matrix_lines(self, matrix: Matrix, width: int, height: int) -> list[Line]:
         """The shapes and schedules that fit, scrolled so that the chosen ones are in sight."""
         shapes = self.session.problem.shapes
-        longest_label = max(cells_in(_label(shape)) for shape in shapes)
+        longest_label = max(cells_in(_label(self.session.state, shape)) for shape in shapes)
         label_width = max(min(longest_label, width // 2 - 8), 1)
         column_count = max((width - label_width - 12) // CELL, 1)
         chosen_column = matrix.ids.index(self._chosen_id)
@@ -142,14 +148,66 @@ class Shapes(Page):
         ids = matrix.ids[self._first : self._first + column_count]
         more = [] if ids[-1] == matrix.ids[-1] else [("▸", "accent")]
         head = spread(self._head(ids, label_width), more, width)
-        summary = self._summary(matrix, width - 2)
-        self._in_sight = around(list(range(len(shapes))), self.index, height - len(summary) - 2)
+        summary = self._summary(matrix)
+        chosen = self._chosen_lines(width - 2)
+        self._in_sight = around(
+            list(range(len(shapes))), self.index, height - len(summary) - len(chosen) - 2
+        )
         self.screenful = len(self._in_sight)
         rows = [self._row(matrix, index, ids, label_width) for index in self._in_sight]
-        return [head, *rows, BLANK, *indented(summary)]
+        lines = [head, *rows, BLANK, *indented(summary)]
+        legend = self._legend(matrix, ids)
+        if len(lines) + len(legend) < height:
+            lines += [BLANK, *indented(legend)]
+        else:
+            lines += indented(chosen)
+        if len(lines) + len(self._in_sight) + 2 <= height:
+            lines += [BLANK, *indented(self._winners())]
+        return lines
+
+    def _winners(self) -> list[Line]:
+        """A row for each shape in sight, with its own best schedule."""
+        state = self.session.state
+        rows = []
+        for index in self._in_sight:
+            shape = state.shapes[index]
+            best = state.best(shape)
+            if best is None:
+                continue
+            default = state.default(shape)
+            gain = ShapeResults(state, shape, best).ratio(default) if default else None
+            rows.append(
+                [
+                    (state.revision.shape_names[shape], "text"),
+                    (f"{len(state.revision.by_shape[shape]):,}", "text"),
+                    (best.id[:8], "good"),
+                    (ratio_text(gain) if gain else "", "strong"),
+                    (describe(best.config), "text"),
+                ]
+            )
+        return grid(["shape", "trials", "its best", "over default", "knobs"], rows, "<><><")
+
+    def _legend(self, matrix: Matrix, ids: list[str]) -> list[Line]:
+        """A row for each schedule in sight: how many shapes it wins, its worst, and its knobs."""
+        rows = []
+        for id in ids:
+            trial = self._trial_of(id)
+            regrets = list(matrix.regrets[id].values())
+            worst = ratio_text(1 + max(regrets)) if regrets else ""
+            is_chosen = id == self._chosen_id
+            rows.append(
+                [
+                    (id[:8], "key" if is_chosen else "dim"),
+                    (str(regrets.count(0)), "text"),
+                    (f"{len(regrets)} of {len(self.session.state.shapes)}", "text"),
+                    (worst, "text"),
+                    (describe(trial.config) if trial else "", "strong" if is_chosen else "text"),
+                ]
+            )
+        return grid(["schedule", "wins", "timed on", "at worst", "knobs"], rows, "<>>><")
 
     def _head(self, ids: list[str], label_width: int) -> Line:
-        line = [(f"  {fit('shape', label_width)}{'best ms':>9} ", "dim")]
+        line = [(f"  {fit('shape', label_width)}{'best':>9} ", "dim")]
         for id in ids:
             line.append(("*" if id in self.session.state.steering.pins else " ", "pin"))
             line.append((f"{id[:8]} ", "key" if id == self._chosen_id else "dim"))
@@ -158,10 +216,13 @@ class Shapes(Page):
     def _row(self, matrix: Matrix, index: int, ids: list[str], label_width: int) -> Line:
         shape = self.session.problem.shapes[index]
         is_current = index == self.index
-        time = milliseconds(matrix.best_ms[shape.key]) if shape.key in matrix.best_ms else "-"
+        time = duration(matrix.best_ms[shape.key]) if shape.key in matrix.best_ms else "-"
         line = [
             ("▸ " if is_current else "  ", "accent"),
-            (fit(_label(shape), label_width), "dim" if shape.held_out else "text"),
+            (
+                fit(_label(self.session.state, shape), label_width),
+                "dim" if shape.held_out else "text",
+            ),
             (f"{time:>9} ", "text"),
         ]
         if is_current:
@@ -183,7 +244,7 @@ class Shapes(Page):
             return "excluded", "dim"
         return "failed", "bad"
 
-    def _summary(self, matrix: Matrix, width: int) -> list[Line]:
+    def _summary(self, matrix: Matrix) -> list[Line]:
         lines: list[Line] = []
         if matrix.single:
             behind = f"  {matrix.single[1]:.1%} behind each shape's own best, by weight"
@@ -192,11 +253,11 @@ class Shapes(Page):
             )
         within = f"Within {self.session.state.settings.within_percent:g}% on every shape: "
         lines.append([(within, "dim"), (", ".join(id[:8] for id in matrix.smallest_set), "good")])
-        return lines + [
-            line
-            for row in self.chosen()
-            for line in wrap(f"{row.id[:8]}: {describe(row.config)}", width)
-        ]
+        return lines
+
+    def _chosen_lines(self, width: int) -> list[Line]:
+        trial = self._trial_of(self._chosen_id)
+        return wrap(f"{trial.id[:8]}: {describe(trial.config)}", width) if trial else []
 
     def move_to(self, index: int) -> None:
         self.count = len(self.session.state.shapes)

@@ -1,5 +1,6 @@
 """The home screen: studies to go back to, and problems to start."""
 
+import os
 import shlex
 import time
 from collections import Counter, defaultdict
@@ -12,6 +13,7 @@ from textual.app import ComposeResult
 import ktui
 from ktui.client.protocol import LaunchRequest
 from ktui.client.spawn import plan_launch
+from ktui.core.resources import bundled
 from ktui.storage.catalog import StudySummary, list_studies
 from ktui.ui.formatting import ago, brief_path
 from ktui.ui.model.find_problems import example_problems, nearby_problems, problems_among
@@ -28,6 +30,15 @@ from ktui.ui.widgets.study_header import PHASE_ROLES
 REFRESH_S = 2.0
 WAIT_PER_WORK = 60
 """Many or large studies are listed less often, so that an idle screen stays idle."""
+RUNNING = "Running"
+HERE = "In this folder"
+ELSEWHERE = "Studies of other folders"
+EXAMPLES = "Examples"
+SECTIONS = (RUNNING, HERE, ELSEWHERE, EXAMPLES)
+WAYS_IN = {
+    "ktui -- python train.py": "tune the Triton kernels that a program launches",
+    "ktui init kernel.cu": "draft a problem file from a kernel's source",
+}
 
 
 class Entry(NamedTuple):
@@ -68,6 +79,7 @@ class HomeScreen(Cursor, View):
         version = [(ktui.__version__, "dim")]
         yield Panel(lambda width, _: Card([title_bar(subject, version, width)]), id="header")
         yield Panel(None, RowList(self, self._rows), classes="framed flush")
+        yield Panel(_ways_in, id="ways-in", classes="framed")
         yield Panel(self._status, id="status")
 
     def _status(self, width: int, height: int) -> Card:
@@ -118,12 +130,9 @@ class HomeScreen(Cursor, View):
         if self._files is None:
             nearby = nearby_problems().items()
             examples = example_problems().items()
-            self._files = [
-                Entry("Problems in this folder", str(path), str(path), about)
-                for path, about in nearby
-            ]
+            self._files = [Entry(HERE, str(path), str(path), about) for path, about in nearby]
             self._files += [
-                Entry("Examples", str(path), path.stem, about) for path, about in examples
+                Entry(EXAMPLES, str(path), path.stem, about) for path, about in examples
             ]
         began = time.thread_time()
         studies = list_studies()
@@ -131,7 +140,7 @@ class HomeScreen(Cursor, View):
         section = "The program's kernels, the costliest first"
         described = problems_among(map(Path, self._offered))
         kernels = [Entry(section, str(path), path.stem, about) for path, about in described.items()]
-        return [*kernels, *map(_study_entry, studies, distinct_names(studies)), *self._files]
+        return [*kernels, *_own_work_first(studies, self._files)]
 
     async def _update_entries(self) -> None:
         """List the studies again, and keep the cursor on its entry."""
@@ -188,5 +197,27 @@ def _study_entry(study: StudySummary, name: str) -> Entry:
     detail = study.device + (
         f" ({study.timing} times)" if study.timing not in ("", "measured") else ""
     )
-    section = "Running" if study.pid else "Recent studies"
-    return Entry(section, study.study, name, detail, study)
+    return Entry(_section_of(study), study.study, name, detail, study)
+
+
+def _section_of(study: StudySummary) -> str:
+    if study.pid:
+        return RUNNING
+    source = Path(study.problem or study.study)
+    if source.is_relative_to(bundled("examples")):
+        return EXAMPLES
+    return HERE if source.is_relative_to(Path.cwd()) else ELSEWHERE
+
+
+def _own_work_first(studies: Sequence[StudySummary], files: list[Entry]) -> list[Entry]:
+    """The studies and problem files by section. A problem that has a study is listed as that."""
+    entries = list(map(_study_entry, studies, distinct_names(studies)))
+    tuned = {study.problem for study in studies}
+    entries += [file for file in files if os.path.realpath(file.path) not in tuned]
+    return sorted(entries, key=lambda entry: SECTIONS.index(entry.section))
+
+
+def _ways_in(width: int, height: int) -> Card:
+    column = max(map(len, WAYS_IN)) + 2
+    lines = [[(fit(command, column), "accent"), (does, "dim")] for command, does in WAYS_IN.items()]
+    return Card(lines, "Tune your own, from the shell")

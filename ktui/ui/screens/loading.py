@@ -1,5 +1,6 @@
 """The loading screen, and the text that says what the user is waiting for."""
 
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from textual.app import ComposeResult
 from ktui.core.errors import KtuiError
 from ktui.core.formatting import clock
 from ktui.ui.messages import OpeningFailed, StudyOpened
+from ktui.ui.modals.quit import QuitQuestion
 from ktui.ui.model.loader import Opening
 from ktui.ui.screens.base import View
 from ktui.ui.shell import Shell, WorkerGroup
@@ -41,8 +43,10 @@ class WaitStatus:
 class LoadingScreen(View):
     """Shown while an engine starts or a study is read.
 
-    Leaving ends an engine that is still starting.
+    The user may leave an engine that is still starting. It ends if the app fails meanwhile.
     """
+
+    hints = ("home",)
 
     def __init__(self, shell: Shell, opening: Opening) -> None:
         super().__init__()
@@ -51,6 +55,7 @@ class LoadingScreen(View):
         self._began = shell.now()
         self._wait = WaitStatus(shell, lambda: opening.step)
         self._cancels_on_close = True
+        self._has_left = False
 
     def body(self) -> ComposeResult:
         yield Panel(self._header, id="header")
@@ -68,10 +73,36 @@ class LoadingScreen(View):
         if self._cancels_on_close:
             self._opening.cancel()
 
+    def do_quit(self) -> None:
+        if self._opening.starts_engine:
+            question = QuitQuestion(self._shell, "starting", self._leave_running, self._shell.leave)
+            self._shell.open(question)
+        else:
+            self._shell.leave()
+
+    def do_home(self) -> None:
+        self.keep_engine()
+        self._has_left = True
+        self._shell.do_home()
+        if self._opening.starts_engine:
+            self._shell.show_message("The search goes on starting, and will be listed here.")
+
+    def _leave_running(self) -> None:
+        self.keep_engine()
+        self._has_left = True
+        self._shell.leave()
+
+    def exit_message(self) -> str:
+        if self._has_left and self._opening.starts_engine:
+            return f"The search goes on. Reattach: ktui {shlex.quote(self._opening.launch.folder)}"
+        return ""
+
     async def _load(self) -> None:
         try:
             study = await in_thread(self._opening.wait)
         except (KtuiError, OSError) as error:
+            if self._has_left:
+                self._shell.show_message(f"The search did not start. {error}", "bad")
             self._shell.post_message(OpeningFailed(self, error))
         else:
             self._shell.post_message(StudyOpened(self, study, self._opening.options_ignored))

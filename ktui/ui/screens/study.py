@@ -36,7 +36,7 @@ from ktui.ui.pages.schedule import Schedule
 from ktui.ui.pages.shapes import Shapes
 from ktui.ui.screens.base import View
 from ktui.ui.shell import Handler, Hint, Shell, WorkerGroup
-from ktui.ui.text import Line, wrap
+from ktui.ui.text import Line, width_of, wrap
 from ktui.ui.threads import in_thread
 from ktui.ui.widgets.captured_banners import captured_banners
 from ktui.ui.widgets.panel import Card, Panel
@@ -46,8 +46,6 @@ from ktui.ui.widgets.tab_bar import TabBar
 from ktui.ui.widgets.trial_table.columns import ERROR_COLUMNS
 from ktui.ui.widgets.trial_table.table import Table
 
-ROOM_FOR_TABS = 78
-ROOM_FOR_SPACED_TABS = 90
 TABLE_COMMANDS = ("filter", "sort", "freeze", "best")
 """On another page these go back to the table first."""
 
@@ -195,18 +193,20 @@ class StudyScreen(View):
         return Card(lines)
 
     def _tab_labels(self) -> list[Line]:
-        width = self.app.size.width
-        labels = list[Line]()
-        for command, page in self._pages.items():
-            key = self._shell.keymap.keys(command)[:1]
-            label = COMMANDS[command].label
-            roles = ("badge", "badge") if page is self.page else ("key", "dim")
-            if page is self.page or width >= ROOM_FOR_SPACED_TABS:
-                label += " "
-            elif width < ROOM_FOR_TABS and key:
-                label = ""
-            labels.append([(f" {''.join(key)} ", roles[0]), (label, roles[1])])
-        return labels
+        """The fullest labels that fit. At the least, only the current tab has its name."""
+        for gap in (" ", ""):
+            labels = [self._tab_label(command, gap, is_named=True) for command in self._pages]
+            if sum(map(width_of, labels)) <= self.app.size.width:
+                return labels
+        pages = self._pages.items()
+        return [self._tab_label(command, " ", page is self.page) for command, page in pages]
+
+    def _tab_label(self, command: str, gap: str, is_named: bool) -> Line:
+        key = "".join(self._shell.keymap.keys(command)[:1])
+        name = f"{gap}{COMMANDS[command].label}" if is_named or not key else ""
+        if self._pages[command] is self.page:
+            return [(f" {key}{name} ", "badge")]
+        return [(f" {key}", "key"), (f"{name} ", "dim")]
 
     def _turn_to(self, page: Page) -> None:
         """A page is mounted when it is first shown, so that a study opens sooner."""
@@ -270,7 +270,14 @@ class StudyScreen(View):
         steer.approve(self.session, self.page.chosen())
 
     def do_hold(self) -> None:
-        steer.hold(self.session, self._knobs.knob if self.page is self._knobs else self.table.knob)
+        steer.hold(self.session, self._current_knob)
+
+    def do_widen(self) -> None:
+        steer.widen(self.session, self._current_knob)
+
+    @property
+    def _current_knob(self) -> str:
+        return self._knobs.knob if self.page is self._knobs else self.table.knob
 
     def do_act(self) -> None:
         advice = (
@@ -317,10 +324,10 @@ class StudyScreen(View):
         left = session.state.why_left_to_triton(session.shape)
         best = session.best
         if left:
-            lines.append(f"Left to Triton at {session.shape}: {left}.")
+            lines.append(f"Left to Triton at {session.shape_name}: {left}.")
         elif best:
             word = "Winner" if session.standings else "Best so far"
-            where = f" at {session.shape}" if len(session.state.shapes) > 1 else ""
+            where = f" at {session.shape_name}" if len(session.state.shapes) > 1 else ""
             tried = counted(session.state.revision.trial_count, "trial")
             schedule = f"{best.id[:8]} {describe(best.config)}"
             lines.append(f"{word}{where}, after {tried}: {session.time_text(best)}, {schedule}")

@@ -25,7 +25,7 @@ def _braille_as_ascii(dots: int) -> str:
 
 BRAILLE = {chr(0x2800 + dots): _braille_as_ascii(dots) for dots in range(1, 256)}
 ASCII = BRAILLE | dict(
-    zip("╭╮╰╯└┬┤─│┃━…·▸◂▲▼●◆█▇▆▅▄▃▂▁≈", "+++++++-|#=~-><^v*o####=___~", strict=True)
+    zip("╭╮╰╯└┬┤─│┃━…·▸◂▲▼●◆█▇▆▅▄▃▂▁≈µ→", "+++++++-|#=~-><^v*o####=___~u>", strict=True)
 )
 FRAME_GLYPHS = "╭╮╰╯─│"
 

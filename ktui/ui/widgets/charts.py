@@ -6,11 +6,12 @@ All are readable without colour.
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from ktui.core.formatting import milliseconds
-from ktui.ui.text import BLANK, Line, Span, fit, indented
+from ktui.core.formatting import duration
+from ktui.ui.text import BLANK, Line, Span, cells_in, fit, indented
 from ktui.ui.widgets.panel import Card, Panel
 
 RISING = " ▁▂▃▄▅▆▇█"
@@ -21,21 +22,17 @@ Series = tuple[str, Sequence[float], str]
 PLOTTED = 500
 
 
-def short(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
 class Axis(NamedTuple):
     low: float
     high: float
     log: bool = False
-    label: Callable[[float], str] = milliseconds
+    label: Callable[[float], str] = duration
 
     @classmethod
     def of_times(cls, low_ms: float, high_ms: float) -> "Axis":
         """An axis for times. It is logarithmic, so that one percent is equally wide everywhere."""
         low_ms = max(low_ms, 1e-9)
-        label = short if high_ms > 1.5 * low_ms else milliseconds
+        label = partial(duration, digits=3 if high_ms > 1.5 * low_ms else 4)
         return cls(low_ms / 1.002, max(high_ms, low_ms) * 1.002, True, label)
 
     def share(self, value: float) -> float:
@@ -85,8 +82,11 @@ def histogram(counts: Sequence[int], height: int, role: str) -> list[Line]:
     ]
 
 
-def scale(axis: Axis, width: int, unit: str = "") -> tuple[Line, Line]:
-    """A ruler, and the labels that go under it. A label that would touch the next is left out."""
+def scale(axis: Axis, width: int, ending: str = "") -> tuple[Line, Line]:
+    """A ruler, and the labels that go under it. A label that would touch the next is left out.
+
+    `ending` follows the last label.
+    """
     if width < 2:
         return BLANK, BLANK
     if width >= 46:
@@ -100,8 +100,8 @@ def scale(axis: Axis, width: int, unit: str = "") -> tuple[Line, Line]:
     for step in range(steps, -1, -1):
         x = round(step / steps * (width - 1))
         text = axis.label(axis.at(step / steps))
-        if unit and step == steps:
-            text += f" {unit}"
+        if step == steps:
+            text += ending
         start = max(min(x - len(text) // 2, width - len(text)), 0)
         free = width - len(labels)
         if not labels or start + len(text) < free:
@@ -115,7 +115,7 @@ def sample_histograms(series: Sequence[Series], width: int, height: int) -> list
     has_ruler = height > 2 * len(series) + 1
     scale_height = 2 if has_ruler else 1
     chart_height = (height - scale_height) // len(series)
-    margin = max(len(name) for name, _, _ in series) + 1
+    margin = max(cells_in(name) for name, _, _ in series) + 1
     chart_width = width - margin
     if chart_height < 1 or chart_width < 8:
         return []
@@ -126,9 +126,9 @@ def sample_histograms(series: Sequence[Series], width: int, height: int) -> list
     for (name, _, role), samples in zip(series, ordered, strict=True):
         counts = count_bins(samples, axis, chart_width, bin_width)
         *upper, lowest = histogram(counts, chart_height, role)
-        lines += [*indented(upper, margin), [(name.ljust(margin), role), *lowest]]
+        lines += [*indented(upper, margin), [(fit(name, margin), role), *lowest]]
     is_clipped = any(samples[-1] > axis.high for samples in ordered)
-    ruler, labels = scale(axis, chart_width, "ms or more" if is_clipped else "ms")
+    ruler, labels = scale(axis, chart_width, " or more" if is_clipped else "")
     if has_ruler:
         lines += indented([ruler], margin)
     caption = fit("run time" if margin > len("run time") else "", margin)
@@ -155,10 +155,9 @@ class SamplesChart(Panel):
 class Plot:
     """Points and steps between two labelled axes, at two by four dots a cell."""
 
-    def __init__(self, width: int, height: int, across: Axis, up: Axis, unit: str = "") -> None:
+    def __init__(self, width: int, height: int, across: Axis, up: Axis) -> None:
         self._across = across
         self._up = up
-        self._unit = unit
         self._height = max(height - 2, 1)
         bottom = self._height - 1
         labelled_rows = {0, bottom}
@@ -180,7 +179,7 @@ class Plot:
             for role, run in groupby(cells, key=lambda cell: cell[1]):
                 line.append(("".join(glyph for glyph, _ in run), role))
             lines.append(line)
-        ruler, labels = scale(self._across, self._width, self._unit)
+        ruler, labels = scale(self._across, self._width)
         return lines + indented([[("└", "border"), *ruler], [(" ", "text"), *labels]], self._margin)
 
     def points(self, points: Iterable[Point], role: str) -> None:

@@ -39,13 +39,16 @@ class SpeedAgainstError(Panel):
 
     @property
     def has_errors(self) -> bool:
+        """Whether the schedules differ in their errors. Otherwise the chart would say nothing."""
         fastest = self._session.fastest
-        return fastest is not None and "max_rel_error" in fastest.findings
+        if fastest is None or "max_rel_error" not in fastest.findings:
+            return False
+        return "max_rel_error" not in self._session.constant_figures
 
     def card(self, width: int, height: int) -> Card:
         session = self._session
         metric = "max_rel_error" if self.is_relative else "max_abs_error"
-        title = f"ms against {metric}"
+        title = f"Time against {metric}"
         data = session.analyses.get(error_points, session.shape, metric)
         if not data or not data.front:
             return Card(

@@ -115,7 +115,7 @@ class TimeSpread(Panel):
         columns = histogram(
             count_bins(times, axis, width, 2 if len(times) < 300 else 1), height - 2, "accent"
         )
-        ruler, labels = scale(axis, width, "ms")
+        ruler, labels = scale(axis, width)
         if default and default.ok and ruler:
             x = min(int(axis.share(default.median_ms) * width), width - 1)
             ruler = _mark_default(ruler, x)
@@ -127,18 +127,22 @@ class Predictions(Panel):
         super().__init__(classes="framed")
         self._session = session
 
+    @property
+    def has_predictions(self) -> bool:
+        data = self._session.analyses.get(chart_data, self._session.shape)
+        return data is not None and bool(data.predictions)
+
     def card(self, width: int, height: int) -> Card:
         session = self._session
         data = session.analyses.get(chart_data, session.shape)
         quality = session.analyses.get(prediction_quality, session.shape)
         foot = [(f"rank correlation {quality.rank_correlation:.2f}", "dim")] if quality else []
-        title = f"Predicted ms against {session.timing_label or 'measured'}"
+        title = f"Predicted against {session.timing_label or 'measured'}"
         if not data or not data.predictions:
-            text = "No prediction yet: the guided search makes them after its first trials."
-            return Card(notice(text, width, height), title)
+            return Card((), title)
         every = [ms for pair in data.predictions for ms in pair]
         axis = Axis.of_times(min(every), max(every))
-        plot = Plot(width, height, axis, axis, "ms")
+        plot = Plot(width, height, axis, axis)
         plot.diagonal("border")
         plot.points(data.predictions, "second")
         return Card(plot.lines(), title, foot=foot)

@@ -46,16 +46,17 @@ class StatusLine(Panel):
     def _advice_lines(self, advice: Advice, width: int, last_width: int) -> list[Line]:
         """As many whole sentences as fit. The last line is shorter, since it shares its room."""
         key = self._session.shell.keymap.key
-        sentences = SENTENCE_END.split(advice.text)
         most_lines = 2 if self.app.size.height >= ROOM_FOR_TWO_LINES else 1
-        lead: Line = [("advice:", "dim")]
+        # An action says the remedy itself.
+        sentences = SENTENCE_END.split(advice.finding if advice.action else advice.text)
+        offer: list[Line] = []
         if advice.action:
-            lead = [(key("act"), "key"), (f" {describe_action(advice.action)}:", "text")]
+            offer = [[(f" {key('act')}", "key"), (f" {describe_action(advice.action)}", "text")]]
         for count in range(len(sentences), -1, -1):
             words = " ".join(sentences[:count]).split()
-            parts = [lead, *([(word, "dim")] for word in words)]
+            parts: list[Line] = [*([(word, "dim")] for word in words), *offer]
             if count < len(sentences):
-                parts.append([(key("show_advice"), "key"), (" has more", "dim")])
+                parts.append([(f" {key('show_advice')}", "key"), (" advice", "dim")])
             lines = flow(width, parts, " ")
             if width_of(lines[-1]) > last_width:
                 lines.append(BLANK)

@@ -2,15 +2,15 @@
 
 from ktui.analysis.roofline import rate, roofline
 from ktui.core.device_info import Telemetry
-from ktui.core.formatting import clock, milliseconds
-from ktui.core.schedule import Fields, describe
+from ktui.core.formatting import clock, duration
 from ktui.core.search_protocol import SETTLED_CHANCE
 from ktui.core.states import Phase, Status
 from ktui.core.study.candidate import Candidate
-from ktui.core.study.results import cache_state, chance_text, gain_chance, gain_over_revision
+from ktui.core.study.results import cache_state, gain_over_revision
 from ktui.core.study.revision_verdict import better_revision
+from ktui.core.study.wording import outlook_text
 from ktui.ui.model.session import Session
-from ktui.ui.text import Line, fitting, spread, width_of
+from ktui.ui.text import Line, cells_in, fit, fitting, spread, width_of
 from ktui.ui.widgets.charts import gauge
 from ktui.ui.widgets.footer import title_bar
 from ktui.ui.widgets.panel import Card
@@ -36,7 +36,7 @@ def header_card(session: Session, width: int, height: int) -> Card:
         (" ", "text"),
     ]
     second = spread(result, right, width) if width_of(result) + width_of(right) <= width else result
-    return Card([title_bar(_subject(session), _progress(session, width), width), second])
+    return Card([title_bar(_subject(session, width), _progress(session, width), width), second])
 
 
 def telemetry(readings: Telemetry) -> list[Line]:
@@ -60,7 +60,7 @@ def _alarms(readings: Telemetry) -> list[Line]:
     return [[(f"{label} {cause}", "warn")] for label, cause in causes.items() if cause]
 
 
-def _subject(session: Session) -> list[Line]:
+def _subject(session: Session, width: int) -> list[Line]:
     """What is being tuned, and on what. The parts that matter most come first."""
     problem = session.problem
     shapes = session.state.shapes
@@ -71,19 +71,11 @@ def _subject(session: Session) -> list[Line]:
     better = better_revision(session.state)
     if better:
         parts.append([(f"rev {better[0]} is better", "strong warn")])
-    fields = session.state.revision.fields[session.shape]
-    if fields:
+    if session.shape_name:
         place = f"[{shapes.index(session.shape) + 1}/{len(shapes)}] " if len(shapes) > 1 else ""
-        parts.append([(place, "key"), (_shape_text(fields), "text")])
+        name = fit(session.shape_name, min(cells_in(session.shape_name), width // 2 - 8))
+        parts.append([(place, "key"), (name, "text")])
     return parts + _devices(session)
-
-
-def _shape_text(fields: Fields) -> str:
-    """A shape, as M=N=K=512 where all of its fields are equal."""
-    values = set(fields.values())
-    if len(fields) > 1 and len(values) == 1:
-        return f"{'='.join(fields)}={values.pop()}"
-    return describe(fields)
 
 
 def _devices(session: Session) -> list[Line]:
@@ -125,10 +117,10 @@ def _result(session: Session) -> list[Line]:
         return [[("no result is allowed", "warn") if session.fastest else ("no result yet", "dim")]]
     parts = [_best_time(session, best), *_gains(session, best)]
     rates = _rates(session, best)
-    chance = gain_chance(session.state, session.activity)
+    chance = session.gain_chance
     if chance is None:
         return parts + rates
-    outlook = [(chance_text(chance), "good" if chance < SETTLED_CHANCE else "dim")]
+    outlook = [(outlook_text(chance), "good" if chance < SETTLED_CHANCE else "dim")]
     if session.phase == Phase.FINISHED:
         return [*parts, *rates, outlook]
     return [*parts, outlook, *rates]
@@ -138,7 +130,7 @@ def _best_time(session: Session, best: Candidate) -> Line:
     problem = session.problem
     line = [
         ("winner " if session.standings else "best ", "dim"),
-        (f"{milliseconds(session.timed(best).median_ms)} ms", "strong good"),
+        (duration(session.timed(best).median_ms), "strong good"),
         (f" {session.timing_label}".rstrip(), "warn"),
     ]
     # A captured kernel's outputs are checked against the author's configs.
@@ -161,7 +153,10 @@ def _gains(session: Session, best: Candidate) -> list[Line]:
             role = "strong" if ratio >= 1 else "warn"
             parts.append([(f"{ratio:.2f}x", role), (f" over rev {number}", "dim")])
     if session.problem.autotuned is not None:
-        rivals = {"the author's": state.authors_best(session.shape)}
+        authors_best = state.authors_best(session.shape)
+        if authors_best is best:
+            return [*parts, [("the author's config", "dim")]]
+        rivals = {"the author's": authors_best}
     else:
         rivals = {"known": state.best_known(session.shape)}
         if state.default(session.shape) is not best:

@@ -1,23 +1,30 @@
 """The table's columns: how each is shown, sorted and named in a filter."""
 
 import math
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from ktui.client.selectors import typed_condition
 from ktui.core.expression import parse
-from ktui.core.formatting import milliseconds
+from ktui.core.formatting import TIME_UNITS, duration
 from ktui.core.schedule import Value
 from ktui.core.states import Origin, Phase, Stage, Status
 from ktui.core.statistics import noise
 from ktui.core.study.candidate import Candidate
 from ktui.core.study.events import Pruned
 from ktui.core.study.steering import ERRORS, REPEATABLE
-from ktui.ui.formatting import NOISE_SAMPLES, byte_size, error_text, ratio_text
+from ktui.core.study.wording import noise_text, ratio_text
+from ktui.ui.formatting import NOISE_SAMPLES, byte_size, error_text
+from ktui.ui.model.constant_figures import SAMPLE_COUNT
 from ktui.ui.model.session import Row, Session
 from ktui.ui.text import Span, cells_in
 
 ID_WIDTH = 8
+TIME_WIDTH = len("720.0 ms")
+TIME_WITH_UNIT = re.compile(r"""('[^']*'|"[^"]*")|(?<![\w.])(\d+\.?\d*) ?(ns|[uµ]s|ms|s)\b""")
+"""A string, or a time in a filter such as `500us`."""
 WIDEST_KNOB = 18
 NOISY = 0.05
 STATUS_WORDS = {Status.COMPILE_ERROR: "compile", Status.LAUNCH_ERROR: "launch"}
@@ -36,7 +43,7 @@ class Column(NamedTuple):
     text: Callable[[Row], str]
     rank: Callable[[Row], float | None] | None = None
     figure: str = ""
-    """Which figure the column shows, such as "ms"; empty for a knob."""
+    """Which figure the column shows, such as "time"; empty for a knob."""
 
     @property
     def is_knob(self) -> bool:
@@ -90,10 +97,6 @@ def columns(session: Session) -> list[Column]:
 
     fastest = session.fastest
     knobs = session.problem.knobs
-    least_ms = min(
-        [fastest.median_ms if fastest else 1.0, *(s.median_ms for s in session.standings.values())]
-    )
-    time_width = max(6, len(milliseconds(least_ms)))
     in_order = sorted(knobs, key=lambda name: len(knobs[name]) == 1)
     return [
         Column(
@@ -104,7 +107,7 @@ def columns(session: Session) -> list[Column]:
             lambda r: int(r.id, 16),
             "id",
         ),
-        figure("ms", time_width, lambda c: session.timed(c).median_ms, milliseconds),
+        figure("time", TIME_WIDTH, lambda c: session.timed(c).median_ms, duration),
         figure("ratio", 6, session.ratio, ratio_text),
         *(_knob(name, knobs[name]) for name in in_order),
         *(
@@ -112,14 +115,32 @@ def columns(session: Session) -> list[Column]:
             for name, (heading, width, show) in METRICS.items()
             if fastest and name in fastest.trial.metrics
         ),
-        figure(
-            "noise", 5, scatter, lambda share: f"{share:.1%}" if share < 0.995 else f"{share:.0%}"
-        ),
+        figure("noise", 5, scatter, noise_text),
         figure("n", 4, lambda c: len(session.timed(c).samples_ms), str),
-        figure("p95", time_width, lambda c: session.timed(c).p95_ms, milliseconds),
+        figure("p95", TIME_WIDTH, lambda c: session.timed(c).p95_ms, duration),
         figure("trial", 6, lambda c: c.number, str),
         Column(title("note"), 9, word, word, _status_rank, "note"),
     ]
+
+
+def varying_columns(session: Session) -> list[Column]:
+    """The columns that tell rows apart. The table has no room for any other."""
+    constant = session.constant_figures
+    hidden = {heading for name, (heading, _, _) in METRICS.items() if name in constant}
+    samples = constant.get(SAMPLE_COUNT)
+    if samples and not session.state.revision.races:
+        hidden.add("n")
+        if samples < NOISE_SAMPLES:
+            hidden.add("noise")
+        if samples == 1:
+            hidden.add("p95")
+    values = session.state.revision.values
+    shown = []
+    for column in columns(session):
+        is_fixed_knob = column.is_knob and len(values[column.name]) == 1
+        if not is_fixed_knob and column.figure not in hidden:
+            shown.append(column)
+    return shown
 
 
 def note(session: Session, row: Row) -> Span:
@@ -196,6 +217,7 @@ def filter_names(session: Session) -> dict[str, Callable[[Row], Value | None]]:
     fields = session.state.revision.fields[session.shape]
     return {
         **{column.name: column.value for column in shown},
+        "ms": next(column.value for column in shown if column.figure == "time"),
         **{
             ERROR_COLUMNS[column.figure]: column.value
             for column in shown
@@ -220,7 +242,8 @@ def make_filter(session: Session, text: str) -> Callable[[Row], bool]:
     known = filter_names(session)
     if text not in known and 4 <= len(text) <= 16 and set(text) <= set("0123456789abcdef"):
         return lambda row: row.id.startswith(text)
-    expression = parse(text)
+    condition = TIME_WITH_UNIT.sub(_in_milliseconds, typed_condition(session.state, text, known))
+    expression = parse(condition)
     expression.check_names(known, "filter")
 
     def matches(row: Row) -> bool:
@@ -230,6 +253,14 @@ def make_filter(session: Session, text: str) -> Callable[[Row], bool]:
         )
 
     return matches
+
+
+def _in_milliseconds(match: re.Match[str]) -> str:
+    string, figure, unit_name = match.groups()
+    if string:
+        return string
+    unit = next(unit for unit in TIME_UNITS if unit.name == unit_name.replace("u", "µ"))
+    return repr(float(figure) * unit.in_ms)
 
 
 def _knob(name: str, values: list[Value]) -> Column:

@@ -46,6 +46,8 @@ class RowIndex:
         self._position = -1
         self._former_pins: dict[str, Job] = {}
         """A frozen table may still list a pin that was lifted before it was tried."""
+        self._held: tuple[str, bool] | None = None
+        """The id of the cursor's row, and whether it is among the pins at the top."""
         session.listeners.append(self._on_event)
 
     def __len__(self) -> int:
@@ -80,6 +82,30 @@ class RowIndex:
 
     def find(self, id: str) -> int | None:
         return bisect_left(self._rows, self._keys[id]) if id in self._keys else None
+
+    def hold(self, id: str | None) -> None:
+        """Keep a row from moving to or from the pins, until another row is held.
+
+        The table holds the cursor's row. Otherwise pinning it would carry the cursor to the top,
+        and the next key would act on another row than the user meant.
+        """
+        released = self._held
+        if released and released[0] == id:
+            return
+        self._held = None
+        if id in self._keys:
+            self._held = (id, self._keys[id][0] == PINS)
+        if released is None:
+            return
+        released_id, was_on_top = released
+        if was_on_top != (released_id in self._session.state.steering.pins):
+            self._changed.add(released_id)
+            self._position = -1
+
+    def _is_on_top(self, id: str) -> bool:
+        if self._held and self._held[0] == id:
+            return self._held[1]
+        return id in self._session.state.steering.pins
 
     def catch_up(self) -> None:
         """Bring the order up to date with the study, the filter and the sort."""
@@ -212,7 +238,7 @@ class RowIndex:
                 band = FINALISTS
                 if row is session.best:
                     value = 0.0
-        if row.id in session.state.steering.pins:
+        if self._is_on_top(row.id):
             band = PINS
         if isinstance(value, int | float):
             return band, -value if descending else value, tie, row.id

@@ -20,16 +20,17 @@ from ktui.ui.widgets.panel import Card, Panel
 from ktui.ui.widgets.trial_table.columns import (
     Column,
     closeness,
-    columns,
     filter_names,
     is_excluded,
     make_filter,
     note,
+    varying_columns,
 )
 from ktui.ui.widgets.trial_table.row_index import RowIndex
 
 FIXED = 3
 """The columns on the left that never scroll."""
+TIME_COLUMN = 1
 GUTTER = 3
 STAGES = (Stage.RUNNING, Stage.READY, Stage.COMPILING, Stage.QUEUED)
 SLOW_S = 5.0
@@ -60,7 +61,8 @@ class Table(Cursor, Panel):
         row.
         """
         self.marks: dict[str, None] = {}
-        self._column = 1
+        self._column_name = ""
+        """The column that the cursor is on. Its place changes as other columns begin to vary."""
         self._first_scrolled = FIXED
         self._line = 0
         self._frozen_jobs: list[Job] = []
@@ -79,8 +81,12 @@ class Table(Cursor, Panel):
 
     @property
     def column(self) -> Column:
-        every = columns(self.session)
-        return every[min(self._column, len(every) - 1)]
+        every = varying_columns(self.session)
+        return every[self._column_place(every)]
+
+    def _column_place(self, every: list[Column]) -> int:
+        names = [column.name for column in every]
+        return names.index(self._column_name) if self._column_name in names else TIME_COLUMN
 
     def chosen(self) -> list[Row]:
         """The marked rows, or else the current one. Acting on them stops following the best."""
@@ -98,6 +104,7 @@ class Table(Cursor, Panel):
         """
         rows = self.rows
         best = self.session.best
+        rows.hold(self.cursor)
         rows.catch_up()
         if follow and self.following and not rows.frozen:
             self.cursor = best.id if best and rows.find(best.id) is not None else None
@@ -107,6 +114,7 @@ class Table(Cursor, Panel):
         self.count = len(rows)
         self.index = min(self.index, self.count - 1) if found is None else found
         self.cursor = rows[max(self.index, 0)].id if self.count else None
+        rows.hold(self.cursor)
         if self.top:
             # The cursor's row stays on its line while rows arrive above it.
             self.top = max(self.index - self._line, 1)
@@ -203,14 +211,15 @@ class Table(Cursor, Panel):
 
     def _columns_in(self, width: int) -> list[PlacedColumn]:
         """The columns that fit, scrolled so that the cursor's is among them. The note is last."""
-        every = columns(self.session)
+        every = varying_columns(self.session)
         last = len(every) - 1
-        self._column = min(self._column, last)
+        current = self._column_place(every)
+        self._column_name = every[current].name
         right = width - every[last].width - 1
-        if FIXED <= self._column < self._first_scrolled:
-            self._first_scrolled = self._column
+        if FIXED <= current < self._first_scrolled:
+            self._first_scrolled = current
         shown = self._pack_columns(every, right)
-        while shown and max(shown[-1].number, self._first_scrolled) < self._column < last:
+        while shown and max(shown[-1].number, self._first_scrolled) < current < last:
             self._first_scrolled += 1
             shown = self._pack_columns(every, right)
         end = shown[-1].x + shown[-1].column.width + 1 if shown else GUTTER
@@ -244,14 +253,19 @@ class Table(Cursor, Panel):
                 hidden_arrow = "▸" if number == shown[-1].number else "◂"
             gap = sort_arrow.ljust(x - end - len(hidden_arrow)) + hidden_arrow
             line.append((gap[: x - end], "accent"))
-            line.append((_aligned(column.name, column), "key" if number == self._column else "dim"))
+            line.append(
+                (
+                    _aligned(column.name, column),
+                    "key" if column.name == self._column_name else "dim",
+                )
+            )
             previous = number
             end = x + column.width
             sort_arrow = self._sort_arrow(column)
         return [*line, (sort_arrow, "accent")]
 
     def _sort_arrow(self, column: Column) -> str:
-        is_sorted = column.name == self.rows.sort if self.rows.sort else column.figure == "ms"
+        is_sorted = column.name == self.rows.sort if self.rows.sort else column.figure == "time"
         if not is_sorted:
             return ""
         return "▼" if self.rows.descending else "▲"
@@ -321,20 +335,22 @@ class Table(Cursor, Panel):
         self.following = True
 
     def move_across(self, step: int) -> None:
-        self._column = max(min(self._column + step, len(columns(self.session)) - 1), 0)
+        every = varying_columns(self.session)
+        place = max(min(self._column_place(every) + step, len(every) - 1), 0)
+        self._column_name = every[place].name
 
     def do_sort(self) -> None:
         """Sort by the cursor's column, or reverse the order if it is sorted by that already."""
         column = self.column
-        sort = "" if column.figure in ("ms", "ratio") else column.name
+        sort = "" if column.figure in ("time", "ratio") else column.name
         self.rows.descending = sort == self.rows.sort and not self.rows.descending
         self.rows.sort = sort
         self.top = 0
 
     def _click_head(self, x: int) -> None:
-        for index, start, column in self._heads:
+        for _, start, column in self._heads:
             if start <= x < start + column.width:
-                self._column = index
+                self._column_name = column.name
                 self.do_sort()
 
     def do_mark(self) -> None:
@@ -355,8 +371,8 @@ class Table(Cursor, Panel):
             names = ", ".join(filter_names(self.session))
             knob, values = next(iter(self.session.problem.knobs.items()))
             example = (
-                f"Such as {knob} == {values[-1]!r} and ratio < 1.2, or status != 'ok', or the "
-                "start of an id."
+                f"Such as {knob}={values[-1]} and ratio < 1.2, or time < 500us, or status != 'ok', "
+                "or the start of an id."
             )
             return [
                 *wrap(f"{example} Leave it empty for every row.", width),
