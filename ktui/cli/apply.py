@@ -33,7 +33,7 @@ def apply(winners: Sequence[Path], program: list[str], strict: bool) -> int:
     """Run a program with its Triton kernels' winners, and no autotuning of those kernels.
 
     WINNERS are tuned.json files, winners files, studies, problem files or captures' folders.
-    Default: this program's own capture. Example: ktui apply tuned.json -- python app.py
+    Default: this program's own capture.
     """
     from ktui.capture.applying.delivery import Delivery
     from ktui.capture.applying.winner_files import hand_over
@@ -72,7 +72,6 @@ def verify(winners: Sequence[Path], program: list[str], max_memory: str, as_json
 
     It reports each kernel's largest error, and its time with both. It exits with 1 if a winner's
     results differ, and with 2 if the program fails by itself. WINNERS are as for `ktui apply`.
-    Example: ktui verify -- python app.py
     """
     from ktui.capture.applying.delivery import Delivery
     from ktui.capture.applying.verdicts import Verdicts

@@ -33,7 +33,6 @@ def command(
     """Write a study's winners or trials. This works while the search runs.
 
     For the folder of a program's capture, write all its kernels' winners as one file to commit.
-    Example: ktui export kernels -o tuned.json
     """
     file = None if output in (None, "-") else Path(str(output))
     format = format or format_of_file(output or "")

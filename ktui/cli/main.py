@@ -16,40 +16,26 @@ from typing import NoReturn
 import click
 
 import ktui
+from ktui.cli._examples import examples_epilog
 from ktui.core.errors import KtuiError
 from ktui.core.formatting import plain
 
 COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
-    "Tune": {
-        "open": (
-            "open:command",
-            "Tune a problem file, or attach to a study, in the app. `ktui FILE` does this.",
-        ),
-        "demo": ("open:demo", "Tune the built-in SGEMM, on the GPU where there is one."),
+    "Tune a kernel": {
+        "init": ("init:command", "Draft a problem file from a kernel's source."),
+        "open": ("open:command", "Tune a problem in the app. `ktui FILE` does this."),
         "run": ("run:command", "Tune with a progress bar instead of the app."),
-        "init": ("init:command", "Write a working problem to start from."),
-        "export": ("export:command", "Write a study's winners or trials."),
+        "export": ("export:command", "Write the winners: as JSON, a patch, a header and more."),
+        "demo": ("open:demo", "Tune the built-in SGEMM, on the GPU where there is one."),
     },
-    "Triton programs": {
-        "tune": (
-            "capture:tune",
-            "Capture a program's kernels and tune them. `ktui -- python app.py` does this.",
-        ),
-        "capture": (
-            "capture:capture",
-            "Run a program once, and write a problem file for each autotuned kernel.",
-        ),
-        "approve": (
-            "steer:approve",
-            "Let a captured kernel's knobs take values that its author did not list.",
-        ),
-        "verify": (
-            "apply:verify",
-            "Run a program, and check and time its kernels' winners beside its own launches.",
-        ),
-        "apply": ("apply:apply", "Run a program with its kernels' winners."),
+    "Tune a Triton program": {
+        "tune": ("capture:tune", "Capture and tune. `ktui -- PROGRAM` does this."),
+        "capture": ("capture:capture", "Run it once, and write a problem file for each kernel."),
+        "approve": ("steer:approve", "Let knobs take values that their author did not list."),
+        "verify": ("apply:verify", "Check and time the winners beside its own launches."),
+        "apply": ("apply:apply", "Run it with its kernels' winners."),
     },
-    "Steer": {
+    "Steer a search": {
         "ls": ("ls:command", "List studies."),
         "pin": ("steer:pin", "Keep schedules on top, in every final and in the export."),
         "exclude": ("steer:exclude", "Bar a schedule, or all that match an expression."),
@@ -63,17 +49,19 @@ COMMANDS: dict[str, dict[str, tuple[str, str]]] = {
         "undo": ("steer:undo", "Take back the latest steering action."),
         "stop": ("steer:stop", "End a search. It can be resumed."),
     },
-    "Inspect": {
-        "space": ("space:command", "Count a problem's schedules, and what each rule removes."),
-        "check": ("check:command", "Compile a problem with no device."),
-        "doctor": ("doctor:command", "Test this machine's set-up."),
-        "repair": ("repair:command", "Recover the results from a damaged study."),
-        "reproduce": ("reproduce:command", "Run one schedule once, for a debugger or a sanitizer."),
-        "profile": ("profile:command", "Run Nsight Compute on schedules."),
+    "Read the results": {
         "report": ("report:command", "Write a study up as Markdown and HTML."),
         "compare": ("compare:command", "Compare studies."),
+        "profile": ("profile:command", "Run Nsight Compute on schedules."),
     },
-    "Across shapes": {
+    "Find a fault": {
+        "check": ("check:command", "Compile a problem with no device."),
+        "space": ("space:command", "Count a problem's schedules, and what each rule removes."),
+        "reproduce": ("reproduce:command", "Run one schedule once, for a debugger or a sanitizer."),
+        "doctor": ("doctor:command", "Test this machine's set-up."),
+        "repair": ("repair:command", "Recover the results from a damaged study."),
+    },
+    "Predict for new shapes": {
         "train": ("train:command", "Fit a model on studies or recordings."),
         "suggest": ("suggest:command", "Predict good schedules for a new shape."),
         "sample": ("sample:command", "Pick a space-filling plan."),
@@ -93,6 +81,7 @@ class Commands(click.Group):
             return None
         module, _, name = MODULES[cmd_name].partition(":")
         command: click.Command = getattr(import_module(f"ktui.cli.{module}"), name)
+        command.epilog = examples_epilog(cmd_name)
         return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -123,14 +112,26 @@ def _names_program(args: list[str]) -> bool:
     return len(after) > 1
 
 
-@click.group(cls=Commands, subcommand_metavar="[FILE | STUDY | COMMAND] [ARGS]...")
-@click.help_option("-h", "--help")
+@click.group(
+    cls=Commands,
+    subcommand_metavar="[FILE | STUDY | COMMAND] [ARGS]...",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(ktui.__version__, prog_name="ktui", message="%(prog)s %(version)s")
 def group() -> None:
     """An interactive autotuner for GPU kernels.
 
-    With no arguments ktui opens its home screen. --debug, anywhere before a --, shows a traceback
-    with any error.
+    \b
+    Most people need only these:
+      ktui -- python train.py   tune the Triton kernels that a program launches
+      ktui init kernel.cu       draft kernel.py, a problem file, from a kernel
+      ktui kernel.py            tune it, and steer the search as it runs
+      ktui export kernel.py     write the winners, as JSON or as a patch
+      ktui demo                 try ktui on a built-in kernel
+      ktui                      go back to a study
+
+    `ktui COMMAND --help` has options and examples. --debug, anywhere before a --, shows a
+    traceback with any error.
     """
 
 

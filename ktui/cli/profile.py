@@ -23,6 +23,7 @@ from ktui.core.study.settings import parse_duration
     "counter_set",
     type=click.Choice(list(COUNTER_SETS)),
     default=DEFAULT_SET,
+    help="Which counters to collect.",
     show_default=True,
 )
 @click.option(

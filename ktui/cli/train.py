@@ -28,6 +28,7 @@ from ktui.search.offline.train import FOLDS, TOP, train
     "--output",
     type=click.Path(dir_okay=False, path_type=Path),
     default="model.json",
+    help="The model's file.",
     show_default=True,
 )
 @click.option(
@@ -51,7 +52,7 @@ from ktui.search.offline.train import FOLDS, TOP, train
     show_default=True,
     help="The k of top-k efficiency.",
 )
-@click.option("--seed", type=int, default=0, show_default=True)
+@click.option("--seed", type=int, default=0, show_default=True, help="For the fit and the folds.")
 @column_options
 @json_option
 def command(
