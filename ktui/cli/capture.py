@@ -6,7 +6,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 import msgspec
@@ -15,14 +15,19 @@ from ktui.capture.program import INTERRUPTED, Program, Report
 from ktui.capture.scratch import remove_abandoned, scratch_folder
 from ktui.cli._options import F, search_options
 from ktui.cli._output import echo, echo_json, json_option
+from ktui.cli._program_run import run_program
 from ktui.cli._programs import WithProgram, capture_folder, parse_size
+from ktui.cli._status import json_document
 from ktui.cli.open import display_options
-from ktui.client.protocol import LaunchRequest
-from ktui.client.spawn import plan_launch
+from ktui.client.program import TunedProgram, program_options
+from ktui.client.spawn import EngineProcess
 from ktui.core.errors import InputError, KtuiError, did_you_mean
 from ktui.core.formatting import counted
 from ktui.formats.privacy import make_private_folder
+from ktui.reports.program_data import program_document
 from ktui.storage.catalog import captures_folder, close_default_folders
+from ktui.storage.lease import holder
+from ktui.storage.program_files import has_record
 
 if TYPE_CHECKING:
     from ktui.capture.writing.folder import Seen
@@ -30,6 +35,18 @@ if TYPE_CHECKING:
 MAX_SIZE = "8G"
 MAX_SHAPES = 256
 SCRATCH = ".capturing-"
+
+
+class Capture(NamedTuple):
+    status: int
+    """The exit status, which is the program's unless the capture is not whole."""
+    seen: "list[Seen]"
+    notes: list[str]
+    is_whole: bool
+
+    @property
+    def can_be_tuned(self) -> bool:
+        return self.is_whole and any(kernel.problem for kernel in self.seen)
 
 
 def capture_options(command: F) -> F:
@@ -69,88 +86,133 @@ def capture_options(command: F) -> F:
 @click.command("capture", cls=WithProgram)
 @capture_options
 @json_option
-def capture(program: list[str], as_json: bool, **options: Any) -> int:
+def capture(program: list[str], output: Path | None, as_json: bool, **options: Any) -> int:
     """Run a program once, and write a problem file for each @triton.autotune kernel that it
     launches.
 
     The exit status is the program's. With --json, the program's own output goes to standard error.
     """
-    return _capture(program, as_json=as_json, **options)[0]
+    folder = _folder_for(program, output)
+    if holder(folder):
+        raise InputError(
+            f"The capture in {folder} is being tuned. End that first, with "
+            f"`ktui stop {shlex.quote(str(folder))}`, or choose another folder with -o."
+        )
+    captured = _capture(program, folder, as_json=as_json, **options)
+    if as_json:
+        summary = {"version": 1, "folder": str(folder), "exit_status": captured.status}
+        kernels = msgspec.to_builtins(captured.seen)
+        echo_json(summary | {"kernels": kernels, "warnings": captured.notes})
+    else:
+        _print_capture(captured, folder)
+    return captured.status
 
 
 @click.command("tune", cls=WithProgram)
 @capture_options
 @search_options
 @display_options
-def tune(
-    program: list[str], theme: str | None, ascii: bool, no_mouse: bool, detach: bool, **options: Any
-) -> int:
-    """Capture a program's Triton kernels and tune them, the costliest first.
+@json_option
+def tune(program: list[str], **options: Any) -> int:
+    """Capture a program's Triton kernels, and tune them all under one budget.
 
-    `ktui -- PROGRAM` does this.
+    `ktui -- PROGRAM` does this. --time counts from the end of the capture, and --trials is for each
+    kernel. With neither, it ends when all kernels have settled.
     """
-    capturing = {
-        name: options.pop(name) for name in ("output", "kernels", "max_size", "max_shapes")
-    }
-    if options.pop("study") or options["shape"]:
-        raise InputError(
-            "Each kernel has its own study and shapes. Give --study or --shape with its problem "
-            "file."
-        )
-    plan_launch(__file__, **options)  # A bad option is refused before the program runs.
-    status, files = _capture(program, **capturing)
-    if not files:
-        return status or InputError.exit_status
-    launches = [plan_launch(file, **options) for file in files]
-    if sys.stdin.isatty() and sys.stdout.isatty() and not detach:
-        from ktui.ui.run import run_app
+    return capture_and_tune(program, **options)
 
-        run_app(launches[0], theme=theme, ascii=ascii, mouse=not no_mouse, offered=launches)
-    else:
-        search_status = _search_in_turn(launches, detach)
-        status = status or search_status
-    where = [str(capturing["output"])] if capturing["output"] else []
+
+def capture_and_tune(
+    program: list[str],
+    theme: str | None,
+    ascii: bool,
+    no_mouse: bool,
+    detach: bool,
+    as_json: bool = False,
+    output: Path | None = None,
+    kernels: Sequence[str] = (),
+    max_size: str = MAX_SIZE,
+    max_shapes: int = MAX_SHAPES,
+    **options: Any,
+) -> int:
+    """Returns the exit status: the program's if that failed."""
+    with json_document(as_json) as document:
+        settings = program_options(options)  # A bad option is refused before the program runs.
+        folder = _folder_for(program, output)
+        status = 0
+        ready = None
+        if holder(folder):
+            echo("ktui: this program is being tuned already, so it is not run again.", err=True)
+        else:
+            ready = EngineProcess()  # It imports its libraries while the program runs.
+            captured = _capture(program, folder, kernels, max_size, max_shapes, as_json)
+            status = captured.status
+            _print_capture(captured, folder)
+            document |= {"exit_status": status, "kernels": [], "gain": 1.0}
+            if not captured.can_be_tuned:
+                if has_record(folder) and captured.seen:
+                    tuned = TunedProgram(folder)
+                    document |= program_document(folder, tuned.record, tuned.result(), 0.0)
+                return status or InputError.exit_status
+
+        if sys.stdin.isatty() and sys.stdout.isatty() and not (detach or as_json):
+            from ktui.ui.run import run_program_app
+
+            run_program_app(TunedProgram(folder), settings, theme, ascii, not no_mouse, ready)
+        else:
+            try:
+                wanted = document if as_json else None
+                run_program(TunedProgram(folder), settings, detach, wanted, ready)
+            except KtuiError as error:
+                echo(f"ktui: {error}", err=True)
+                document["error"] = str(error)
+                status = status or error.exit_status
+    _print_next_steps(program, folder, is_named=output is not None)
+    return status
+
+
+def _print_next_steps(program: Sequence[str], folder: Path, is_named: bool) -> None:
+    where = [_short(folder)] if is_named else []
     arguments = shlex.join([*where, "--", *program])
-    echo(f"To check the winners in the program: ktui verify {arguments}", err=True)
-    echo(f"To run with the winners: ktui apply {arguments}", err=True)
-    return status
+    export = shlex.join(["ktui", "export", _short(folder), "-o", "tuned.json"])
+    echo(
+        f"To check the winners in the program: ktui verify {arguments}",
+        f"To run with the winners: ktui apply {arguments}",
+        f"To keep them in a file to commit: {export}",
+        err=True,
+    )
 
 
-def _search_in_turn(launches: Sequence[LaunchRequest], detach: bool) -> int:
-    """Tune each kernel with no app. Returns the exit status of the first search that failed."""
-    from ktui.cli.run import run_headless
+def _short(folder: Path) -> str:
+    """A folder as the user would type it here."""
+    if folder.is_relative_to(Path.cwd()):
+        return str(folder.relative_to(Path.cwd()))
+    return str(folder)
 
-    if detach:
-        launches = launches[:1]  # Searches that share a device would spoil each other.
-    status = 0
-    for launch in launches:
-        try:
-            run_headless(launch, detach)
-        except KtuiError as error:
-            echo(f"ktui: {error}", err=True)
-            status = status or error.exit_status
-    return status
+
+def _folder_for(program: Sequence[str], output: Path | None) -> Path:
+    return (output.expanduser() if output else capture_folder(program)).absolute()
 
 
 def _capture(
     program: Sequence[str],
-    output: Path | None,
+    folder: Path,
     kernels: Sequence[str],
     max_size: str,
     max_shapes: int,
-    as_json: bool = False,
-) -> tuple[int, list[str]]:
-    """The program's exit status, and the problem files, the costliest first."""
+    as_json: bool,
+) -> Capture:
+    """Run the program, and write what it launches into `folder`."""
     from ktui.capture.recording.recorder import CANNOT_WRITE
     from ktui.capture.recording.store import Store
     from ktui.capture.writing.folder import write_problems
+    from ktui.capture.writing.program_record import record_capture
 
     options = {
         "max_bytes": parse_size(max_size, "--max-size"),
         "max_shapes": max_shapes,
         "kernels": list(kernels),
     }
-    folder = (output.expanduser() if output else capture_folder(program)).absolute()
     _prepare(folder)
     reports: dict[str, Report] = {}
     running = Program(program, lambda report: reports.update({report["kind"]: report}))
@@ -166,12 +228,10 @@ def _capture(
                 "launches are missing."
             )
         seen = write_problems(Store(scratch), folder, failure)
-    # The terminal may be gone, and whoever sent it wants no search to follow.
-    if running.ending_signal:
-        with contextlib.suppress(OSError):
-            echo(*_listing(seen, folder), err=True)
-        return 128 + running.ending_signal, []
-    files = [kernel.problem for kernel in seen if kernel.problem]
+        if seen:
+            record_capture(folder, seen, program, failure)
+    if running.ending_signal:  # Whoever sent it wants no search to follow.
+        return Capture(128 + running.ending_signal, seen, [], is_whole=False)
     names = [kernel.name for kernel in seen]
     notes = []
     if status:
@@ -185,14 +245,15 @@ def _capture(
     for wanted in kernels:
         if seen and wanted not in names:
             notes.append(f"It launched no kernel named {wanted}. {did_you_mean(wanted, names)}")
-    if as_json:
-        summary = {"version": 1, "folder": str(folder), "exit_status": status}
-        echo_json(summary | {"kernels": msgspec.to_builtins(seen), "warnings": notes})
-    else:
-        echo(*(f"ktui: {note}" for note in notes), *_listing(seen, folder), err=True)
     if CANNOT_WRITE in reports:
-        return status or 1, []
-    return status, files
+        return Capture(status or 1, seen, notes, is_whole=False)
+    return Capture(status, seen, notes, is_whole=True)
+
+
+def _print_capture(captured: Capture, folder: Path) -> None:
+    notes = [f"ktui: {note}" for note in captured.notes]
+    with contextlib.suppress(OSError):  # The terminal may be gone.
+        echo(*notes, *_listing(captured.seen, folder), err=True)
 
 
 def _prepare(folder: Path) -> None:

@@ -8,13 +8,13 @@ import click
 
 from ktui.cli._options import at_revision, revision_option
 from ktui.cli._output import echo, printable
+from ktui.client.program import is_capture
 from ktui.client.selectors import find_shape
 from ktui.client.study import Study
 from ktui.core.errors import InputError
 from ktui.formats.export import FORMATS, export_file, format_of_file
 from ktui.formats.files import write_whole
 from ktui.formats.tuned.reading import looks_tuned
-from ktui.storage.catalog import is_study
 
 
 @click.command("export")
@@ -36,7 +36,7 @@ def command(
     """
     file = None if output in (None, "-") else Path(str(output))
     format = format or format_of_file(output or "")
-    if _is_capture(Path(study)):
+    if is_capture(study):
         if format != "winners" or shape or revision:
             raise InputError(
                 f"{study} holds a whole program. For --format, --shape or --revision, name one "
@@ -57,14 +57,6 @@ def command(
         write_whole(file, data)
     for caution in cautions:
         echo(f"ktui: {caution}", err=True)
-
-
-def _is_capture(folder: Path) -> bool:
-    if not folder.is_dir() or is_study(folder):
-        return False
-    from ktui.capture.applying.gathering import problem_files  # It is slow to import.
-
-    return bool(problem_files(folder))
 
 
 def _export_program(folder: Path, file: Path | None) -> None:

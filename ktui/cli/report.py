@@ -1,6 +1,7 @@
 """`ktui report`: write a study's report as Markdown, HTML and JSON."""
 
 import json
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +11,11 @@ from ktui.analysis.profiling.counters import COUNTER_SETS
 from ktui.analysis.profiling.profile import load_profiles
 from ktui.cli._options import at_revision, revision_option
 from ktui.cli._output import echo, echo_json
+from ktui.client.program import is_capture
 from ktui.client.selectors import find_shape
 from ktui.client.study import Study
 from ktui.core.bulk_load import bulk_load
+from ktui.core.errors import InputError
 from ktui.formats.files import make_folder, write_whole
 from ktui.reports.reportability import Demands
 
@@ -23,7 +26,7 @@ HELD_OUT_HELP = "Held-out shapes that the verdict needs. Default: 1 where there 
 
 
 @click.command("report")
-@click.argument("path", metavar="STUDY", type=click.Path())
+@click.argument("path", metavar="STUDY|DIR", type=click.Path())
 @click.option(
     "-o",
     "--output",
@@ -58,6 +61,13 @@ def command(
     """Write a study up as report.md, report.html and report.json, ending with whether its figures
     can be quoted.
     """
+    if is_capture(path):
+        if revision or shape or min_held_out is not None or counters:
+            raise InputError(
+                f"{path} holds a whole program. For that option, name one kernel's problem file."
+            )
+        _report_program(Path(path), output, as_json)
+        return
     from ktui.reports.study_data import build_report
     from ktui.reports.study_layout import report_page
 
@@ -79,6 +89,24 @@ def command(
     else:
         reasons = [f"  - {reason['text']}" for reason in report["reasons"]]
         echo(*map(str, written), f"Verdict: {report['verdict']}", *reasons)
+
+
+def _report_program(folder: Path, output: str | None, as_json: bool) -> None:
+    from ktui.cli._program_run import open_program
+    from ktui.cli._program_summary import table
+    from ktui.reports.program_data import program_document
+    from ktui.reports.program_layout import program_page
+
+    program = open_program(folder)
+    result = program.present_result()
+    document = program_document(program.folder, program.record, result, since=time.time())
+    if output or not as_json:
+        page = program_page(program.title, result, document)
+        written = write_pages(Path(output or folder / "report"), "report", document, page)
+    if as_json:
+        echo_json(document)
+    else:
+        echo(*map(str, written), *table(result))
 
 
 def write_pages(folder: Path, stem: str, data: dict[str, Any], page: "list[Block]") -> list[Path]:

@@ -1,21 +1,23 @@
 """`ktui run`: a search with a progress bar and no app."""
 
 import shlex
-import shutil
-import sys
 import threading
 import time
+from pathlib import Path
 from typing import Any
 
 import click
 
 from ktui.cli._options import search_options
 from ktui.cli._output import json_option
+from ktui.cli._program_run import open_program, run_program
+from ktui.cli._progress_lines import LOG_EVERY_S, ProgressLines
 from ktui.cli._status import json_document, status
 from ktui.cli._summary import heading, progress_line, summary
 from ktui.client import tune
 from ktui.client.priors import matching_studies
-from ktui.client.protocol import LaunchRequest
+from ktui.client.program import is_capture, program_options
+from ktui.client.protocol import WAITING_FOR, LaunchRequest
 from ktui.client.spawn import plan_launch
 from ktui.client.start_or_attach import StartOrAttach
 from ktui.client.study import Study
@@ -24,21 +26,24 @@ from ktui.core.states import StopReason
 from ktui.core.study.live_status import Activity
 from ktui.formats.export.winners import require_result
 
-LOG_EVERY_S = 10.0
-CLEAR_LINE = "\r\x1b[K"
+LOOK_EVERY_S = 0.5
 
 
 @click.command("run")
-@click.argument("target", metavar="FILE|STUDY", type=click.Path())
+@click.argument("target", metavar="FILE|STUDY|DIR", type=click.Path())
 @search_options
 @json_option
 def command(target: str, detach: bool, as_json: bool, **options: Any) -> None:
-    """Tune a problem file or a recording, or resume a study.
+    """Tune a problem file or a recording, or a captured program; or resume a study.
 
     The same command finishes an interrupted run.
     """
     with json_document(as_json) as document:
-        run_headless(plan_launch(target, **options), detach, document if as_json else None)
+        wanted = document if as_json else None
+        if is_capture(target):
+            run_program(open_program(Path(target)), program_options(options), detach, wanted)
+        else:
+            run_headless(plan_launch(target, **options), detach, wanted)
 
 
 def run_headless(
@@ -50,7 +55,7 @@ def run_headless(
         study = tune.run(launch, progress, detach=detach)
     except KeyboardInterrupt:
         kept = "Interrupted. Finished trials are kept; the same command resumes."
-        progress.print_line(kept if progress.ours else "Left it running.")
+        progress.lines.print_line(kept if progress.ours else "Left it running.")
         raise
     finally:
         progress.finish()
@@ -68,26 +73,19 @@ def run_headless(
 
 
 class Progress(tune.ProgressCallback):
-    """Shows progress on stderr: one line that redraws itself, or in a log a line now and then."""
+    """Shows a study's start, its notes and its progress."""
 
     def __init__(self, launch: LaunchRequest) -> None:
         self._launch = launch
         self._began = time.time()
-        self._live = sys.stderr.isatty()
+        self.lines = ProgressLines()
         self.study: Study | None = None
         self._notes_shown = 0
-        self._next_line = time.monotonic() + LOG_EVERY_S
         self.ours = True
         self._start_is_over = threading.Event()
 
     def starting(self, start: StartOrAttach) -> None:
-        def report() -> None:
-            while not self._start_is_over.wait(LOG_EVERY_S):
-                self._show(
-                    f"Still starting after {clock(time.time() - self._began)}: {start.step}."
-                )
-
-        threading.Thread(target=report, daemon=True).start()
+        threading.Thread(target=self._report_start, args=[start], daemon=True).start()
 
     def started(self, study: Study, ours: bool) -> None:
         self._start_is_over.set()
@@ -95,41 +93,42 @@ class Progress(tune.ProgressCallback):
         self.ours = ours
         state = study.state
         self._notes_shown = sum(note.at < self._began for note in state.notes)
-        self.print_line(heading(state))
+        self.lines.print_line(heading(state))
         if not ours:
             ignored = " with the options it was started with" if self._launch.options else ""
-            self.print_line(f"The study is already running{ignored}; following it.")
+            self.lines.print_line(f"The study is already running{ignored}; following it.")
         elif not state.settings.priors and state.revision.trial_count < 10:
             for match in matching_studies(study.folder, state.revision.problem)[:1]:
                 option = f"--prior {shlex.quote(match.study)}"
-                self.print_line(f"A similar study on {match.device} could guide this one: {option}")
+                text = f"A similar study on {match.device} could guide this one: {option}"
+                self.lines.print_line(text)
 
     def progressed(self, study: Study, activity: Activity) -> None:
         self._show_notes()
-        if self._live or time.monotonic() > self._next_line:
-            self._next_line = time.monotonic() + LOG_EVERY_S
-            self._show(progress_line(study.state, activity))
+        if self.lines.is_due:
+            self.lines.show(progress_line(study.state, activity))
 
     def finish(self) -> None:
         self._start_is_over.set()
         self._show_notes()
-        if self._live:
-            click.echo(CLEAR_LINE, err=True, nl=False)
+        self.lines.clear()
 
-    def print_line(self, text: str) -> None:
-        prefix = CLEAR_LINE if self._live else ""
-        click.echo(prefix + plain(text), err=True)
-
-    def _show(self, line: str) -> None:
-        if self._live:
-            room = shutil.get_terminal_size().columns - 1
-            click.echo(f"\r{plain(line)[:room]}\x1b[K", err=True, nl=False)
-        else:
-            self.print_line(line)
+    def _report_start(self, start: StartOrAttach) -> None:
+        """Say at once for whom the start waits. Otherwise say what it does, once it is slow."""
+        last_step = ""
+        while not self._start_is_over.wait(LOOK_EVERY_S):
+            step = start.step
+            seconds = time.time() - self._began
+            if step.startswith(WAITING_FOR):
+                if step != last_step:
+                    self.lines.print_line(f"ktui is {step}.")
+            elif seconds >= LOG_EVERY_S and self.lines.is_due:
+                self.lines.show(f"Still starting after {clock(seconds)}: {step}.")
+            last_step = step
 
     def _show_notes(self) -> None:
         if self.study is None:
             return
         for note in self.study.state.notes[self._notes_shown :]:
             self._notes_shown += 1
-            self.print_line(note.text)
+            self.lines.print_line(note.text)

@@ -5,16 +5,19 @@ read the log for themselves. So a slow viewer only falls behind on notices, each
 one replaces.
 """
 
+import time
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ktui.core.errors import DeviceError, InputError, KtuiError
 from ktui.core.failure import clip
 from ktui.core.study.actions import Action
 
 MAX_LINE_BYTES = 16 * 2**20
+WAITING_FOR = "waiting for"
+"""How a step of an engine's start begins if another engine holds it up."""
 
 
 class Watch(Struct, frozen=True, tag=True):
@@ -72,6 +75,19 @@ class LaunchRequest(Struct, frozen=True):
     finished.
     """
     actions: list[Action] = []
+
+
+class ProgramLaunch(Struct, frozen=True):
+    """What to start a program's engine on."""
+
+    folder: str
+    """The capture's."""
+    options: dict[str, Any] = {}
+    """The settings that the user named. The rest stay as the program's last run had them."""
+    added_s: float = 0.0
+    """Time to add to the budget."""
+    asked_at: float = field(default_factory=time.time)
+    """The moment from which the budget counts."""
 
 
 class Skip(Struct, frozen=True, tag=True):

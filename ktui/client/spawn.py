@@ -7,12 +7,12 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import msgspec
 
 from ktui.client.options import settings_from
-from ktui.client.protocol import LaunchRequest, Reply
+from ktui.client.protocol import LaunchRequest, ProgramLaunch, Reply
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.failure import clip
 from ktui.storage.catalog import StrPath, find_study, folder_for
@@ -47,18 +47,12 @@ def study_folder(given: StrPath) -> Path:
 
 
 class EngineProcess:
-    """An engine process that is starting."""
+    """An engine's process. It imports its modules, and then waits for `launch`."""
 
-    def __init__(self, launch: LaunchRequest, sent: "ProblemSource | None" = None) -> None:
-        for path in (launch.folder, launch.path):
-            if clip(path) != path:
-                raise InputError(
-                    f"The path {clip(path)} is not valid {sys.getfilesystemencoding()}, so a "
-                    "study cannot store it. Rename it, or if it is UTF-8, set PYTHONUTF8=1."
-                )
+    def __init__(self) -> None:
         self.step = "starting the engine"
         """The latest start-up step that `wait` has read from it."""
-        self._log = log_path(Path(launch.folder))
+        self._log: Path | None = None
         self._early_output = tempfile.TemporaryFile()  # noqa: SIM115
         """What it prints before it has opened its log, such as an error in an import."""
         self._process = subprocess.Popen(
@@ -68,10 +62,19 @@ class EngineProcess:
             stderr=self._early_output,
             start_new_session=True,
         )
+        threading.Thread(target=self._process.wait, daemon=True).start()
+
+    def launch(
+        self, launch: LaunchRequest | ProgramLaunch, sent: "ProblemSource | None" = None
+    ) -> Self:
         assert self._process.stdin
         with contextlib.suppress(BrokenPipeError), self._process.stdin as requests:
+            _require_storable(launch.folder)
+            if isinstance(launch, LaunchRequest):
+                _require_storable(launch.path)
+            self._log = log_path(Path(launch.folder))
             pickle.dump((launch, sent), requests)
-        threading.Thread(target=self._process.wait, daemon=True).start()
+        return self
 
     def wait(self) -> Reply:
         """Wait for the engine to start, and raise its error if it fails.
@@ -113,4 +116,12 @@ class EngineProcess:
             self._process.wait()
 
     def _see_log(self) -> str:
-        return f" See {self._log}." if self._log.exists() else ""
+        return f" See {self._log}." if self._log and self._log.exists() else ""
+
+
+def _require_storable(path: str) -> None:
+    if clip(path) != path:
+        raise InputError(
+            f"The path {clip(path)} is not valid {sys.getfilesystemencoding()}, so a "
+            "study cannot store it. Rename it, or if it is UTF-8, set PYTHONUTF8=1."
+        )

@@ -27,7 +27,7 @@ class StartOrAttach:
         self._source = source
         self._cancelled = threading.Event()
         self._restarting = threading.Lock()
-        self._starting: EngineProcess | None = EngineProcess(launch, source)
+        self._starting: EngineProcess | None = EngineProcess().launch(launch, source)
 
     @property
     def step(self) -> str:
@@ -52,7 +52,7 @@ class StartOrAttach:
                 self._cancelled.wait(RETRY_S)
             with self._restarting:
                 if not self._cancelled.is_set():
-                    self._starting = EngineProcess(self._launch, self._source)
+                    self._starting = EngineProcess().launch(self._launch, self._source)
         return self._starting is not None
 
     def cancel(self) -> None:

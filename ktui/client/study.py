@@ -1,16 +1,15 @@
 """`Study`, through which the commands, the app and Python code read, follow and steer a study."""
 
 import contextlib
-import socket
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
+from ktui.client import engine_link
+from ktui.client.engine_link import REPLY_S, RETRY_S, NoAnswer
 from ktui.client.options import settings_from
-from ktui.client.protocol import LaunchRequest, Reply, Request, Steer, Stop, Watch, line
+from ktui.client.protocol import Launch, LaunchRequest, Reply, Request, Steer
 from ktui.client.spawn import EngineProcess
 from ktui.client.validate_action import validate_action
 from ktui.core.bulk_load import bulk_load
@@ -20,10 +19,10 @@ from ktui.core.study import actions as a
 from ktui.core.study.events import Event, Steered
 from ktui.core.study.live_status import Activity
 from ktui.core.study.state import StudyState
-from ktui.core.versions import refuse_newer
 from ktui.storage import lease
 from ktui.storage.catalog import StrPath, find_study, run_state
 from ktui.storage.event_log import read_events
+from ktui.storage.program_files import has_record
 from ktui.storage.writer import StudyWriter, replay
 
 if TYPE_CHECKING:
@@ -31,9 +30,6 @@ if TYPE_CHECKING:
 
     from ktui.bench.loading.problem_source import ProblemSource
 
-REPLY_S = 120.0
-RETRY_S = 0.05
-REMOTE_POLL_S = 1.0
 UNKNOWN_POSITION = 2**62
 """For an engine on another host: beyond any log, so that a watcher reads the log each time."""
 
@@ -135,39 +131,16 @@ class Study:
 
     def stop(self, reason: str = "stopped") -> None:
         """End the engine, if there is one, and wait until it has let go of the study."""
-        deadline = time.monotonic() + REPLY_S
-        first = self.engine
-        while first and self.engine == first:
-            if time.monotonic() > deadline:
-                raise KtuiError(
-                    f"The engine (process {first.pid}) does not stop. Killing it loses no "
-                    "finished trial."
-                )
-            with contextlib.suppress(_NoAnswer):
-                self._request(Stop(reason))
-            time.sleep(RETRY_S)
+        engine_link.stop(self.folder, reason)
 
     def watch(self) -> Iterator[Activity]:
         """Yield whenever the engine reports, and end when there is no engine.
 
         Blocks between reports.
         """
-        while True:
-            engine = self.engine
-            if engine is None:
-                return
-            if not engine.here:
-                elapsed_s = self.state.current.elapsed_s if self.state.current else 0.0
-                yield Activity(UNKNOWN_POSITION, Phase.SEARCHING, elapsed_s)
-                time.sleep(REMOTE_POLL_S)
-                continue
-            with (
-                contextlib.suppress(OSError, msgspec.DecodeError),
-                _connect(engine, Watch(), None) as notices,
-            ):
-                for notice in notices:
-                    yield msgspec.json.decode(notice, type=Activity)
-            time.sleep(RETRY_S)
+        for activity in engine_link.watch(self.folder, Activity):
+            elapsed_s = self.state.current.elapsed_s if self.state.current else 0.0
+            yield activity or Activity(UNKNOWN_POSITION, Phase.SEARCHING, elapsed_s)
 
     def wait(self, position: int | None = None) -> None:
         """Block until the engine ends, or has done the request at `position` in the log."""
@@ -182,37 +155,24 @@ class Study:
         self.refresh()
 
     def _start_engine(self, **fields: Any) -> Reply:
-        return EngineProcess(LaunchRequest(str(self.folder), **fields), self._source).wait()
+        """A kernel of a program that is being tuned has its requests served by that engine."""
+        launch = LaunchRequest(str(self.folder), **fields)
+        problem_file = self.state.current.opened.path if self.state.current else ""
+        capture = Path(problem_file).parent
+        if launch.requests_only and problem_file and has_record(capture):
+            with contextlib.suppress(NoAnswer):
+                reply = engine_link.request(capture, Launch(launch))
+                if reply.outcome == "done":
+                    return reply
+        return EngineProcess().launch(launch, self._source).wait()
 
     def _request(self, request: Request) -> Reply:
-        """Send a request to the running engine. The reply is "busy" if it cannot take one now."""
-        engine = self.engine
-        if (engine) is None or (engine.here and not engine.socket):
-            return Reply("busy")
-        refuse_newer(self.folder / lease.FILE, engine.version, lease.VERSION)
-        if not engine.here:
-            raise InputError(
-                f"This study's engine runs on {engine.host}. Log in there to steer or stop it."
-            )
         try:
-            replies = _connect(engine, request, REPLY_S)
-        except PermissionError:
-            raise InputError(
-                "This study's engine belongs to another user, who alone can steer it."
-            ) from None
-        except OSError:
-            return Reply("busy")
-        try:
-            with replies:
-                reply = msgspec.json.decode(replies.readline(), type=Reply)
-        except (OSError, msgspec.DecodeError):
+            return engine_link.request(self.folder, request)
+        except NoAnswer:
             if Study(self.folder).state.stopped:
                 return Reply("busy")  # It ended normally before it read the request.
-            raise _NoAnswer(
-                "The engine ended before it answered. Check the study for the action."
-            ) from None
-        reply.raise_error()
-        return reply
+            raise
 
     def _write(self, action: a.Action) -> Reply:
         """Store an action with no engine, by taking the lease for a moment.
@@ -228,16 +188,3 @@ class Study:
                 raise InputError("The search is not running, so there is nothing to pause.")
             writer.record(Steered(validate_action(writer.state, action)))
             return Reply(position=writer.state.position)
-
-
-class _NoAnswer(KtuiError):
-    """The engine ended between a request and its reply."""
-
-
-def _connect(engine: lease.Holder, request: Request, timeout_s: float | None) -> Any:
-    """Send a request. Returns the file that its answers come on."""
-    with socket.socket(socket.AF_UNIX) as link:
-        link.settimeout(timeout_s)
-        link.connect(engine.socket)
-        link.sendall(line(request))
-        return link.makefile("rb")

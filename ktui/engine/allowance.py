@@ -1,7 +1,7 @@
 """How much of its engine a study may use.
 
 A study that has an engine to itself may use all of it, as `Allowance` says. The kernels of a
-program get theirs from `program/kernel.py`.
+program get theirs from `program/sharing.py`.
 """
 
 import sys
@@ -15,8 +15,11 @@ class Needs(NamedTuple):
     """How many trials it has started or asked the search for."""
     wanted: int = 0
     """How many more it would start, but for its allowance."""
+    is_asking: bool = False
+    """Whether it waits for its search, and so cannot start any yet."""
     queue_length: int = 1
     """How many of its trials would keep the machine busy."""
+    devices: int = 1
     trial_s: float | None = None
     """How long one of its trials takes the machine. None until one has run."""
     expected_gain: float | None = None

@@ -134,7 +134,7 @@ class Engine:
         """What the engine is doing now, for viewers."""
         return Activity(
             self.state.position,
-            self._phase(),
+            self.phase,
             self._writer.elapsed_s,
             jobs=self._scheduler.jobs + self._racing_jobs(),
             workers=list(self._pool.statuses.values()),
@@ -143,7 +143,8 @@ class Engine:
             time_spent=self._pool.time_account.total(),
         )
 
-    def _phase(self) -> Phase:
+    @property
+    def phase(self) -> Phase:
         if self.ending:
             return Phase.STOPPING
         if self.state.steering.paused:
@@ -182,7 +183,8 @@ class Engine:
         self._start_drift_check()
 
         is_paused = self.state.steering.paused
-        if is_paused and not self._viewers.connected:
+        # A program's engine has viewers of its own, and gives up by itself.
+        if is_paused and not self._viewers.connected and not self._allowance.is_shared:
             return self._give_up_in_time("It was paused with no viewer")
         self._stalled_since = None
         if is_paused or not self._scheduler.idle or self._races:

@@ -42,7 +42,7 @@ class Machine:
     @property
     def waited_s(self) -> float:
         """How long other tuners have kept the devices. No budget is charged for that."""
-        return self._local.waited_s
+        return self._local.waiting.elapsed_s
 
     def new_key(self) -> int:
         """A number that tells one run of a study from all others on this machine."""

@@ -50,7 +50,7 @@ class Tuner(Served):
         self._folder = Path(launch.folder)
         self._key = machine.new_key()
         self._starting: asyncio.Task[Engine] | None = None
-        self._was_stopped = False
+        self.was_stopped = False
         self._has_logged_bug = False
 
     async def run(self) -> None:
@@ -75,11 +75,11 @@ class Tuner(Served):
             return Reply("busy")
         return Reply(position=self.engine.steer(action))
 
-    def stop(self, reason: StopReason) -> None:
+    def stop(self, reason: StopReason, message: str = "") -> None:
         """End the engine, or its start."""
-        self._was_stopped = True
+        self.was_stopped = True
         if self.engine:
-            self.engine.stop(reason)
+            self.engine.stop(reason, message)
         elif self._starting:
             self._starting.cancel()
 
@@ -95,7 +95,7 @@ class Tuner(Served):
         server = Server(self, viewers)
         cleanup.callback(server.close)
         await server.open(socket_path)
-        if self._was_stopped:
+        if self.was_stopped:
             return
         startup = Startup(writer, self.launch, self._machine, cleanup, self._launcher.report)
         self._starting = asyncio.create_task(
@@ -105,7 +105,7 @@ class Tuner(Served):
         if self._starting.cancelled():
             return
         self.engine = self._starting.result()
-        if self._was_stopped:
+        if self.was_stopped:
             self.engine.stop(StopReason.STOPPED)
 
         stopped = await self._run_engine(self.engine)

@@ -41,6 +41,8 @@ class Seen(Struct):
     """The program launches it with no autotuner."""
     why_not: str = ""
     """A few words on why it is not tunable, such as "loads addresses". `notes` say more."""
+    seconds: float = 0.0
+    """The time of all its calls."""
 
 
 def write_problems(store: Store, folder: Path, failure: str = "") -> list[Seen]:
@@ -58,9 +60,9 @@ def write_problems(store: Store, folder: Path, failure: str = "") -> list[Seen]:
     tunable = []
     for (name, kind, kernel_id), entries in by_kernel.items():
         calls = sum(entry.calls for entry in entries)
-        share = sum(entry.seconds for entry in entries) / total_s
+        seconds = sum(entry.seconds for entry in entries)
         launches = _selected_launches(store, entries)
-        seen = Seen(name, kind, calls, share, plain=kind == PLAIN)
+        seen = Seen(name, kind, calls, seconds / total_s, plain=kind == PLAIN, seconds=seconds)
         _note_omissions(seen, entries, launches)
         all_seen.append(seen)
         if launches:

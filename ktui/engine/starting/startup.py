@@ -62,6 +62,7 @@ class Startup:
     ) -> None:
         """`cleanup` runs when the study has stopped. `report` is called as each step begins."""
         self._began = time.monotonic()
+        self._waited_before_s = machine.waited_s
         self._writer = writer
         self._state = writer.state
         self._launch = launch
@@ -256,7 +257,8 @@ class Startup:
         if revision and set(revision.shapes) == shapes:
             spent_s = revision.elapsed_s
         budget_s = self._settings.seconds or math.inf
-        startup_s = time.monotonic() - self._began - self._machine.waited_s
+        waited_s = self._machine.waited_s - self._waited_before_s
+        startup_s = time.monotonic() - self._began - waited_s
         clock.start(spent_s, min(startup_s, START_SHARE * budget_s))
         clock.catch_up(allowance.elapsed_s())
         self._writer.clock = clock

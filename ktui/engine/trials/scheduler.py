@@ -102,7 +102,9 @@ class TrialScheduler:
         return Needs(
             under_way=len(self._live_runs()) + self._asked_for,
             wanted=self._held_back,
+            is_asking=self._asked_for > 0,
             queue_length=self._wanted_under_way(),
+            devices=max(len(pool.workers), 1),
             trial_s=self._queue_length.trial_s(len(pool.workers), pool.compilers),
             expected_gain=self._search.expected_gain,
             finals_s=self.budget.finals_s(),
@@ -177,7 +179,8 @@ class TrialScheduler:
 
     def _note_held_back(self) -> None:
         """Note how many more trials the study could start, if its allowance were no limit."""
-        if self._allowance.is_shared and self._has_trials_to_start():
+        has_unused_room = self._room() > 0 and not self._asked_for
+        if self._allowance.is_shared and not has_unused_room and self._has_trials_to_start():
             self._held_back = max(self._own_room() - self._asked_for, 0)
 
     def _has_trials_to_start(self) -> bool:

@@ -1,7 +1,6 @@
 """The devices of this machine that a run's settings name."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +10,8 @@ from ktui.bench.device_selectors import find_selectors
 from ktui.bench.protocol import RunnerSetup
 from ktui.bench.runner_process import RunnerProcess
 from ktui.bench.worker import LocalWorker
+from ktui.client.protocol import WAITING_FOR
+from ktui.core.clock import Clock
 from ktui.core.device_info import DeviceInfo
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.study.events import Opened
@@ -29,8 +30,8 @@ class LocalDevices:
 
     def __init__(self, search: SupervisedProcess[Any], is_shared: bool) -> None:
         """`search` is suspended whenever a kernel is timed on the host's cores."""
-        self.waited_s = 0.0
-        """How long other tuners have kept these devices."""
+        self.waiting = Clock()
+        """It runs while other tuners keep these devices."""
         self._search = search
         self._is_shared = is_shared
         self._kind = ""
@@ -139,11 +140,13 @@ class LocalDevices:
                 runner.close()  # Its context would take memory from the tuner whose turn it is.
 
             def report_holder(holder: str, name: str = name) -> None:
-                report(f"waiting for {name}, on which {holder} is tuning")
+                report(f"{WAITING_FOR} {name}, on which {holder} is tuning")
 
-            began = time.monotonic()
-            await lock.take(report_holder)
-            self.waited_s += time.monotonic() - began
+            self.waiting.set_running(True)
+            try:
+                await lock.take(report_holder)
+            finally:
+                self.waiting.set_running(False)
 
 
 def _keep_one_class(pool: WorkerPool, working: Opening, previous: Opened | None) -> Opening:
