@@ -17,12 +17,15 @@ from ktui.core.programs.results import KernelState, ProgramResult
 from ktui.core.states import StopReason
 from ktui.reports.program_data import program_document
 from ktui.storage.diagnostic_log import log_path
+from ktui.storage.program_files import has_record
 
 
 def open_program(folder: Path) -> TunedProgram:
-    from ktui.capture.writing.program_record import ensure_record  # It is slow to import.
+    folder = folder.expanduser().resolve()
+    if not has_record(folder):
+        from ktui.capture.writing.program_record import record_from_inputs  # It is slow to import.
 
-    ensure_record(folder.expanduser().resolve())
+        record_from_inputs(folder)
     return TunedProgram(folder)
 
 
@@ -39,7 +42,7 @@ def run_program(
     """
     began = time.time()
     lines = ProgressLines()
-    is_ours = program.start(settings, ready)
+    is_ours = program.launch(settings, ready).wait().outcome == "done"
     kernels = counted(len(program.record.tunable), "kernel")
     if is_ours:
         lines.print_line(f"Tuning {kernels} of {program.title}.")

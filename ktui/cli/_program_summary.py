@@ -10,7 +10,6 @@ from ktui.core.programs.results import (
     COLUMNS,
     FIGURE_COLUMNS,
     KernelResult,
-    KernelState,
     ProgramResult,
 )
 from ktui.reports.program_data import failure_text, kernel_warnings, proposal_text
@@ -18,7 +17,6 @@ from ktui.reports.program_data import failure_text, kernel_warnings, proposal_te
 LONGEST_STATE = 60
 MOST_PROPOSALS = 3
 MOST_NAMED = 6
-UNDER_WAY = (KernelState.WAITING, KernelState.STARTING, KernelState.SEARCHING, KernelState.FINAL)
 
 
 def progress_line(result: ProgramResult, activity: ProgramActivity) -> str:
@@ -26,7 +24,7 @@ def progress_line(result: ProgramResult, activity: ProgramActivity) -> str:
     if activity.budget_s:
         time += f" of {clock(activity.budget_s)}"
     tunable = [kernel for kernel in result.kernels if kernel.kernel.problem]
-    done = sum(1 for kernel in tunable if kernel.state not in UNDER_WAY)
+    done = sum(1 for kernel in tunable if not kernel.is_under_way)
     trials = counted(sum(kernel.trials for kernel in tunable), "trial")
     kernels = f"{done}/{len(tunable)} kernels done"
     return f"{activity.phase} {time}, {kernels}, {trials}: {result.total_text}"

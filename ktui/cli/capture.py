@@ -156,9 +156,11 @@ def capture_and_tune(
                 return status or InputError.exit_status
 
         if sys.stdin.isatty() and sys.stdout.isatty() and not (detach or as_json):
-            from ktui.ui.run import run_program_app
+            from ktui.ui.model.loader import ProgramOpening
+            from ktui.ui.run import run_app
 
-            run_program_app(TunedProgram(folder), settings, theme, ascii, not no_mouse, ready)
+            opening = ProgramOpening(TunedProgram(folder), settings, ready)
+            run_app(opening, theme, ascii, mouse=not no_mouse)
         else:
             try:
                 wanted = document if as_json else None

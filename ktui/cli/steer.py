@@ -1,14 +1,17 @@
 """The commands that steer a study from a script. Each returns once it has taken effect."""
 
 import shlex
+from pathlib import Path
 from typing import Any
 
 import click
 
 from ktui.cli._options import parse_knobs
 from ktui.cli._output import echo, json_option
+from ktui.cli._program_run import open_program
 from ktui.cli._status import json_document, result, status
 from ktui.cli._summary import labelled_time
+from ktui.client.program import TunedProgram, is_capture
 from ktui.client.selectors import (
     find_by_id,
     find_shape,
@@ -32,6 +35,15 @@ from ktui.core.study.wording import verdict_text
 
 study_argument = click.argument(
     "study", type=click.Path(), callback=lambda context, _, path: path and Study(path)
+)
+
+
+def _open_target(context: click.Context, parameter: object, path: str) -> Study | TunedProgram:
+    return open_program(Path(path)) if is_capture(path) else Study(path)
+
+
+target_argument = click.argument(
+    "study", metavar="STUDY|DIR", type=click.Path(), callback=_open_target
 )
 off_option = click.option("--off", is_flag=True, help="Lift it instead.")
 
@@ -267,10 +279,14 @@ def _is_searching(study: Study) -> bool:
 
 
 @click.command()
-@study_argument
+@target_argument
 @click.option("--off", is_flag=True, help="Go on searching.")
-def pause(study: Study, off: bool) -> None:
+def pause(study: Study | TunedProgram, off: bool) -> None:
     """Pause the search and its clock. Tries and re-times still run."""
+    if isinstance(study, TunedProgram):
+        study.steer(a.Pause(not off))
+        echo("Searching." if off else "Paused.")
+        return
     if not off:
         done = "Paused."
     elif study.engine:
@@ -281,12 +297,19 @@ def pause(study: Study, off: bool) -> None:
 
 
 @click.command()
-@study_argument
+@target_argument
 @click.option("--trials", type=int, default=0, metavar="N", help="Trials to add.")
 @click.option("--time", default="0", metavar="5m", help="Time to add.")
-def extend(study: Study, trials: int, time: str) -> None:
+def extend(study: Study | TunedProgram, trials: int, time: str) -> None:
     """Add to the budget. A study that had ended goes on, in the background."""
-    _steer(study, a.AddBudget(trials, parse_duration(time)), "Extended.")
+    seconds = parse_duration(time)
+    if isinstance(study, Study):
+        _steer(study, a.AddBudget(trials, seconds), "Extended.")
+        return
+    if trials or not seconds:
+        raise InputError("A program's budget is one of time. Add to it with --time, such as 5m.")
+    study.add_time(seconds)
+    echo("Extended.")
 
 
 @click.command()
@@ -305,11 +328,14 @@ def undo(study: Study) -> None:
 
 
 @click.command()
-@study_argument
+@target_argument
 @click.option("--final", is_flag=True, help="Run the final first, and count the study as finished.")
-def stop(study: Study, final: bool) -> None:
+def stop(study: Study | TunedProgram, final: bool) -> None:
     """End the search and free its device. The command that started it resumes it."""
-    if final:
+    if final and isinstance(study, TunedProgram):
+        study.steer(a.Finish())
+        study.wait()
+    elif final and isinstance(study, Study):
         if study.state.steering.paused:
             study.steer(a.Pause(on=False))
         study.steer(a.Finish())

@@ -19,8 +19,14 @@ from ktui.core.programs.results import ProgramResult, program_result
 from ktui.core.states import Phase
 from ktui.core.study.actions import AddBudget, Finish, Pause
 from ktui.storage import lease
-from ktui.storage.catalog import StrPath, folder_for, is_study
-from ktui.storage.program_files import has_record, read_progress, read_record, write_progress
+from ktui.storage.catalog import StrPath, StudySummary, folder_for, is_study
+from ktui.storage.program_files import (
+    has_record,
+    list_programs,
+    read_progress,
+    read_record,
+    write_progress,
+)
 
 FOR_ONE_KERNEL = ("study", "shape", "plan", "shard", "virtual_clock")
 """The options of a search that cannot hold for all of a program's kernels."""
@@ -46,6 +52,17 @@ def program_options(options: Mapping[str, Any]) -> dict[str, Any]:
     return settings_from({name: options[name] for name in options if name not in FOR_ONE_KERNEL})
 
 
+def with_programs(studies: list[StudySummary]) -> list[StudySummary]:
+    """The studies with one entry for each captured program, in place of its kernels' entries."""
+    entries = list(studies)
+    for folder in list_programs():
+        kernels = [entry for entry in entries if Path(entry.problem).parent.resolve() == folder]
+        with contextlib.suppress(InputError):  # Its kernels are still listed.
+            program = TunedProgram(folder).summary(kernels)
+            entries = [program, *(entry for entry in entries if entry not in kernels)]
+    return sorted(entries, key=lambda entry: (entry.state != "running", -entry.updated_at))
+
+
 class TunedProgram:
     """A capture's folder, with the studies of its kernels. Only `refresh` changes what it holds."""
 
@@ -59,15 +76,31 @@ class TunedProgram:
 
     @property
     def title(self) -> str:
-        """The command that was captured, with its program's folder left out."""
+        """The command that was captured, without the folders of its absolute paths."""
         if not self.record.command:
             return self.folder.name
-        program, *arguments = self.record.command
-        return shlex.join([Path(program).name, *arguments])
+        words = [Path(word).name if word.startswith("/") else word for word in self.record.command]
+        return shlex.join(words)
 
     @property
     def engine(self) -> lease.Holder | None:
         return lease.holder(self.folder)
+
+    def summary(self, kernels: list[StudySummary]) -> StudySummary:
+        """The program as an entry in a list of studies. `kernels` are its studies' entries."""
+        engine = self.engine
+        state = Phase.FINISHED if self.progress.finished else Phase.STOPPED
+        return StudySummary(
+            str(self.folder),
+            "running" if engine else state,
+            host=engine.host if engine else "",
+            pid=engine.pid if engine else None,
+            name=self.title,
+            problem=self.record.working_folder,
+            device=kernels[0].device if kernels else "",
+            timing=kernels[0].timing if kernels else "",
+            updated_at=max([self.record.captured_at, *(entry.updated_at for entry in kernels)]),
+        )
 
     def problem_file(self, kernel: ProgramKernel) -> Path:
         return self.folder / kernel.problem
@@ -86,7 +119,9 @@ class TunedProgram:
 
     def result(self, activity: ProgramActivity | None = None) -> ProgramResult:
         states = {name: study.state for name, study in self.studies.items()}
-        return program_result(self.record, self.progress, states, activity)
+        unfinished = [name for name, state in states.items() if state.stopped is None]
+        running = [name for name in unfinished if self.studies[name].engine]
+        return program_result(self.record, self.progress, states, activity, running)
 
     def present_result(self) -> ProgramResult:
         """Read the studies, ask any engine what it is doing, and return the results."""
@@ -94,22 +129,31 @@ class TunedProgram:
         self.refresh()
         return self.result(activity)
 
-    def start(self, settings: dict[str, Any], ready: EngineProcess | None = None) -> bool:
-        """Start the program's engine, in `ready` if that is given. False if it has one already."""
+    def launch(self, settings: dict[str, Any], ready: EngineProcess | None = None) -> EngineProcess:
+        """Have an engine start on the program, in the process `ready` if that is given."""
         process = ready or EngineProcess()
-        return process.launch(ProgramLaunch(str(self.folder), settings)).wait().outcome == "done"
+        return process.launch(ProgramLaunch(str(self.folder), settings))
 
     def watch(self) -> Iterator[ProgramActivity]:
         """Yield whenever the engine reports, and end when there is no engine."""
         for activity in engine_link.watch(self.folder, ProgramActivity):
             yield activity or ProgramActivity(Phase.SEARCHING)
 
+    def wait(self) -> None:
+        """Block until the engine ends."""
+        for _ in self.watch():
+            pass
+        self.refresh()
+
     def stop(self, reason: str = "stopped") -> None:
         engine_link.stop(self.folder, reason)
 
     def steer(self, action: Pause | Finish) -> None:
-        if not self._send(Steer(action)):
+        if not self.steer_if_running(action):
             raise InputError("The program is not being tuned.")
+
+    def steer_if_running(self, action: Pause | Finish) -> bool:
+        return self._send(Steer(action))
 
     def add_time(self, seconds: float) -> None:
         """Extend the budget. A program whose search has ended goes on, in the background."""

@@ -43,10 +43,12 @@ from ktui.ui.modals.pager import Pager
 from ktui.ui.modals.palette import Palette
 from ktui.ui.modals.prompt import MAX_TYPED
 from ktui.ui.modals.question import Choice, Question
-from ktui.ui.model.loader import Opening
+from ktui.ui.model.loader import Opening, ProgramOpening
+from ktui.ui.model.program_session import ProgramSession
 from ktui.ui.screens.base import View, is_too_small
 from ktui.ui.screens.home import HomeScreen
 from ktui.ui.screens.loading import LoadingScreen
+from ktui.ui.screens.program import ProgramScreen
 from ktui.ui.screens.study import StudyScreen
 from ktui.ui.shell import Commands, Handler, P, WorkerGroup
 from ktui.ui.styling import textual_theme
@@ -80,11 +82,10 @@ class Ktui(App[None], inherit_bindings=False):
 
     def __init__(
         self,
-        opening: Opening | None,
+        opening: Opening | ProgramOpening | None,
         theme: str | None = None,
         keymap: Keymap | None = None,
         ascii: bool = False,
-        offered: Sequence[LaunchRequest] = (),
     ) -> None:
         super().__init__(ansi_color=True)
         self.animation_level = "none"
@@ -97,7 +98,8 @@ class Ktui(App[None], inherit_bindings=False):
         self.view = View()
         """The screen under any dialog."""
         self._opening = opening
-        self._offered = offered
+        self._program: ProgramSession | None = None
+        """The program whose screen, or one of whose kernels, is shown."""
         self._ascii = ascii
         self._has_shown_home = False
         self._is_leaving = False
@@ -116,7 +118,9 @@ class Ktui(App[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.set_keymap(textual_keymap(self.keymap))
-        if self._opening:
+        if isinstance(self._opening, ProgramOpening):
+            self._open_program(self._opening)
+        elif self._opening:
             self._show(LoadingScreen(self, self._opening))
         else:
             self.do_home()
@@ -201,7 +205,7 @@ class Ktui(App[None], inherit_bindings=False):
     def on_opening_failed(self, message: OpeningFailed) -> None:
         if not self.is_running or message.loading_screen is not self.view:
             return
-        if not self._has_shown_home:
+        if not self._has_shown_home and not self._program:
             self.fail(message.error)
             return
         self.do_home()
@@ -233,6 +237,10 @@ class Ktui(App[None], inherit_bindings=False):
             return None
         return self.message
 
+    @property
+    def is_in_program(self) -> bool:
+        return self._program is not None
+
     def now(self) -> float:
         return time.time()
 
@@ -261,6 +269,8 @@ class Ktui(App[None], inherit_bindings=False):
 
     def perform(self, command: str) -> None:
         dialog = self.dialog
+        if command == "quit" and self._program and not dialog:
+            self._return_to_program()  # It is the whole program's search that goes on or stops.
         receiver = dialog if isinstance(dialog, Commands) else self
         handler = receiver.handler(command)
         if handler:
@@ -294,15 +304,22 @@ class Ktui(App[None], inherit_bindings=False):
         self._is_leaving = True
         if self.is_working(WorkerGroup.PROFILER):
             key = self.keymap.key("quit")
-            self.show_message(f"Waiting for the profiler. {key} again leaves at once.", "warn")
+            self.show_message(f"Waiting for a run to end. {key} again leaves at once.", "warn")
         self._exit_if_done()
 
     def do_quit(self) -> None:
         self.leave()
 
     def do_home(self) -> None:
+        """Go up: from a kernel to its program, and from anything else to the home screen."""
+        if self._program and not isinstance(self.view, ProgramScreen):
+            self._show(ProgramScreen(self._program, self._launch))
+            return
+        if self._program:
+            self._program.close()
+            self._program = None
         self._has_shown_home = True
-        self._show(HomeScreen(self, self._launch, self._offered))
+        self._show(HomeScreen(self, self._launch, self._open_program))
 
     def do_help(self) -> None:
         if not self.is_screen_installed("help"):
@@ -398,6 +415,14 @@ class Ktui(App[None], inherit_bindings=False):
             self.draw_when_mounted(self.switch_screen(view))
         else:
             self.draw_when_mounted(self.push_screen(view))
+
+    def _open_program(self, opening: ProgramOpening) -> None:
+        self._program = ProgramSession(self, opening)
+        self._show(ProgramScreen(self._program, self._launch))
+
+    def _return_to_program(self) -> None:
+        if not isinstance(self.view, ProgramScreen):
+            self.do_home()
 
     def _launch(self, launch: LaunchRequest) -> None:
         self._show(LoadingScreen(self, Opening(launch)))

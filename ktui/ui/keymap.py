@@ -57,7 +57,7 @@ GROUPS = {
     ],
     "Steer": [
         Command("pin", "p", "pin", "Pin or unpin"),
-        Command("exclude", "x", "exclude", "Exclude, or lift the exclusion"),
+        Command("exclude", "x", "exclude", "Exclude, or lift that; skip a program's kernel"),
         Command("exclude_rule", "X", "exclude rule", "Exclude by a rule or a failure's pattern"),
         Command("hold", "H", "hold", "Hold a knob at a value or range"),
         Command("widen", "w", "widen", "Widen a knob: add values to the space"),
@@ -78,6 +78,7 @@ GROUPS = {
         Command("profile", "N", "profile", "Profile with Nsight Compute"),
     ],
     "Output": [
+        Command("verify", "V", "verify", "Check a program's winners inside the program"),
         Command("export", "e", "export", "Export the winners as JSON"),
         Command("export_as", "E", "export as", "Export in a format, to a file you name"),
         Command("copy", "y", "copy", "Copy as #define lines; or the command or text"),
@@ -96,7 +97,7 @@ GROUPS = {
         Command("palette", ": ctrl+p", "commands", "Command palette"),
         Command("help", "? f1", "help", "Help"),
         Command("theme", "T", "theme", "Change the theme"),
-        Command("home", "o", "home", "Home screen; the search goes on"),
+        Command("home", "o", "home", "The program, or home; the search goes on"),
         Command("repaint", "ctrl+l", "repaint", "Paint the screen again"),
         Command("suspend", "ctrl+z", "suspend", "Suspend to the shell; the search goes on"),
         Command("quit", "q ctrl+c", "quit", "Quit; the search can go on or stop"),

@@ -7,12 +7,11 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import Sequence
 
 from ktui.client.protocol import LaunchRequest
 from ktui.core.formatting import plain
 from ktui.ui.config import load_preferences
-from ktui.ui.model.loader import Opening
+from ktui.ui.model.loader import Opening, ProgramOpening
 from ktui.ui.terminal.restore import guarded_terminal, shows_unicode
 from ktui.ui.theme import chosen_theme
 
@@ -27,29 +26,27 @@ shortens a key's wait for one.
 
 
 def run_app(
-    launch: LaunchRequest | None,
+    launch: LaunchRequest | ProgramOpening | None,
     theme: str | None = None,
     ascii: bool = False,
     mouse: bool = True,
-    offered: Sequence[LaunchRequest] = (),
 ) -> None:
-    """Run the app on a launch, or on the home screen for None.
+    """Run the app on a study or a program, or on the home screen for None.
 
-    The home screen lists `offered` first: the kernels of a captured program. Raises the error that
-    kept the app from starting.
+    Raises the error that kept the app from starting.
     """
     preferences = load_preferences()
     theme = chosen_theme(theme, preferences.theme)  # A bad one is refused before an engine starts.
-    opening = Opening(launch) if launch else None
+    opening = Opening(launch) if isinstance(launch, LaunchRequest) else launch
     for name, value in TEXTUAL_SETTINGS.items():
         os.environ.setdefault(name, value)
     sys.setswitchinterval(SWITCH_S)
     try:
         from ktui.ui.app import Ktui
 
-        app = Ktui(opening, theme, preferences.keymap, ascii or not shows_unicode(), offered)
+        app = Ktui(opening, theme, preferences.keymap, ascii or not shows_unicode())
     except BaseException:
-        if opening:
+        if isinstance(opening, Opening):
             opening.cancel()
         raise
 

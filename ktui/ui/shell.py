@@ -47,6 +47,10 @@ class Shell(Protocol):
     def dialog(self) -> ModalScreen[None] | None:
         """The dialog that is open."""
 
+    @property
+    def is_in_program(self) -> bool:
+        """Whether the study on the screen was opened from its program's screen."""
+
     def now(self) -> float:
         """Seconds since the epoch."""
 

@@ -11,7 +11,7 @@ from ktui.capture.records import INDEX, INPUTS, read_kernel
 from ktui.capture.writing.folder import Seen
 from ktui.core.programs.record import ProgramKernel, ProgramRecord
 from ktui.core.schedule import shape_key
-from ktui.storage.program_files import has_record, read_progress, write_progress, write_record
+from ktui.storage.program_files import read_progress, write_progress, write_record
 
 
 def record_capture(
@@ -40,10 +40,8 @@ def record_capture(
     write_progress(folder, structs.replace(progress, errors={}, spent_s=0.0, finished=False))
 
 
-def ensure_record(folder: Path) -> None:
+def record_from_inputs(folder: Path) -> None:
     """Give a capture that has no record one, from the inputs of its kernels."""
-    if has_record(folder):
-        return
     indexes = sorted(folder.glob(f"*{INPUTS}/{INDEX}"))
     kernels = [_tunable_kernel(index.parent.with_suffix(".py")) for index in indexes]
     kernels.sort(key=lambda kernel: kernel.captured_ms, reverse=True)

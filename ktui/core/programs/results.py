@@ -3,7 +3,7 @@
 The screen, the summary, `--json` and the report all take them from here, so that they agree.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import StrEnum, auto
 from typing import NamedTuple
 
@@ -63,6 +63,10 @@ class KernelResult(NamedTuple):
     @property
     def trials(self) -> int:
         return self.study.revision.trial_count if self.study else 0
+
+    @property
+    def is_under_way(self) -> bool:
+        return self.state == KernelState.WAITING or self.state in _STATE_IN_PHASE.values()
 
     @property
     def gain(self) -> float | None:
@@ -169,8 +173,12 @@ def program_result(
     progress: ProgramProgress,
     studies: Mapping[str, StudyState],
     activity: ProgramActivity | None,
+    running_alone: Collection[str] = (),
 ) -> ProgramResult:
-    """`studies` are by kernel, and `activity` is None if no engine runs."""
+    """`studies` are by kernel, and `activity` is None if the program has no engine.
+
+    `running_alone` names the kernels whose studies have engines of their own, as for an approval.
+    """
     skipped = activity.skipped if activity else progress.skipped
     results = []
     for kernel in record.kernels:
@@ -180,6 +188,9 @@ def program_result(
         live = KernelActivity(error=progress.errors.get(kernel.name, ""))
         if activity:
             live = activity.kernels.get(kernel.name, KernelActivity())
+        if study and live.phase is None and kernel.name in running_alone:
+            is_for_requests = study.started is not None and study.started.requests_only
+            live = KernelActivity(phase=Phase.FINAL if is_for_requests else Phase.SEARCHING)
         state, reason = _state_of(kernel, study, live, kernel.name in skipped, progress)
         times = KernelTimes(kernel.captured_ms)
         if study:

@@ -1,13 +1,30 @@
 """Loading a study for the app: starting its engine if needed, then reading its log."""
 
 import time
+from typing import Any
 
+from ktui.client.program import TunedProgram
 from ktui.client.protocol import LaunchRequest
+from ktui.client.spawn import EngineProcess
 from ktui.client.start_or_attach import StartOrAttach
 from ktui.client.study import Study
 from ktui.core.errors import InputError
 
 RETRY_S = 0.2
+
+
+class ProgramOpening:
+    """A program for the app to show. Given `settings`, even empty ones, its engine is started."""
+
+    def __init__(
+        self,
+        program: TunedProgram,
+        settings: dict[str, Any] | None = None,
+        ready: EngineProcess | None = None,
+    ) -> None:
+        self.program = program
+        self.settings = settings
+        self.engine = None if settings is None else program.launch(settings, ready)
 
 
 class Opening:

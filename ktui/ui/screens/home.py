@@ -11,12 +11,14 @@ from typing import NamedTuple
 from textual.app import ComposeResult
 
 import ktui
+from ktui.client.program import TunedProgram, is_capture, with_programs
 from ktui.client.protocol import LaunchRequest
 from ktui.client.spawn import plan_launch
 from ktui.core.resources import bundled
 from ktui.storage.catalog import StudySummary, list_studies
 from ktui.ui.formatting import ago, brief_path
-from ktui.ui.model.find_problems import example_problems, nearby_problems, problems_among
+from ktui.ui.model.find_problems import example_problems, nearby_problems
+from ktui.ui.model.loader import ProgramOpening
 from ktui.ui.screens.base import View
 from ktui.ui.shell import Shell, WorkerGroup
 from ktui.ui.text import Line, cells_in, clip, fit, spread
@@ -56,12 +58,12 @@ class HomeScreen(Cursor, View):
         self,
         shell: Shell,
         launch: Callable[[LaunchRequest], None],
-        offered: Sequence[LaunchRequest] = (),
+        open_program: Callable[[ProgramOpening], None],
     ) -> None:
         super().__init__()
         self._shell = shell
         self._launch = launch
-        self._offered = {request.path: request for request in offered}
+        self._open_program = open_program
         self._entries: list[Entry] = []
         self._files: list[Entry] | None = None
         self._due = 0.0
@@ -121,10 +123,12 @@ class HomeScreen(Cursor, View):
         if not self._entries:
             return
         entry = self._entries[self.index]
-        if entry.study:
+        if is_capture(entry.path):
+            self._open_program(ProgramOpening(TunedProgram(Path(entry.path))))
+        elif entry.study:
             self._launch(LaunchRequest(entry.path))
         else:
-            self._launch(self._offered.get(entry.path) or plan_launch(entry.path))
+            self._launch(plan_launch(entry.path))
 
     def _list_entries(self) -> list[Entry]:
         if self._files is None:
@@ -135,12 +139,9 @@ class HomeScreen(Cursor, View):
                 Entry(EXAMPLES, str(path), path.stem, about) for path, about in examples
             ]
         began = time.thread_time()
-        studies = list_studies()
+        studies = with_programs(list_studies())
         self._due += WAIT_PER_WORK * (time.thread_time() - began)
-        section = "The program's kernels, the costliest first"
-        described = problems_among(map(Path, self._offered))
-        kernels = [Entry(section, str(path), path.stem, about) for path, about in described.items()]
-        return [*kernels, *_own_work_first(studies, self._files)]
+        return _own_work_first(studies, self._files)
 
     async def _update_entries(self) -> None:
         """List the studies again, and keep the cursor on its entry."""

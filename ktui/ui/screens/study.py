@@ -166,6 +166,8 @@ class StudyScreen(View):
         yield from (self._tab_bar, self._switcher, self._banner, self._status)
 
     def footer(self) -> Iterable[Hint]:
+        if self._shell.is_in_program:
+            return [("home", "program"), *self.page.footer()]
         return self.page.footer()
 
     def footer_owner(self) -> object:

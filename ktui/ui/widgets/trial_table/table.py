@@ -395,8 +395,10 @@ class Table(Cursor, Panel):
         if self.marks:
             self.shell.show_message(f"Cleared {counted(len(self.marks), 'mark')}.", "text")
             self.marks.clear()
-        else:
+        elif self.rows.filter:
             self.rows.filter = ""
+        elif self.shell.is_in_program:
+            self.shell.perform("home")
 
 
 def _aligned(text: str, column: Column) -> str:

@@ -1,0 +1,209 @@
+"""Drawing a program's screen: its header, its table of kernels, and one kernel's details."""
+
+from ktui.client.protocol import WAITING_FOR
+from ktui.core.formatting import clock, counted
+from ktui.core.programs.results import FIGURE_COLUMNS, KernelResult, KernelState, ProgramResult
+from ktui.core.states import Phase
+from ktui.core.study.trust import LEAST_GAIN
+from ktui.ui.model.kernel_details import KernelDetails
+from ktui.ui.model.program_session import ProgramSession
+from ktui.ui.text import BLANK, Line, Span, cells_in, fit, fitting, notice, wrap
+from ktui.ui.widgets.charts import gauge
+from ktui.ui.widgets.footer import title_bar
+from ktui.ui.widgets.grid import grid
+from ktui.ui.widgets.panel import Card
+from ktui.ui.widgets.study_header import PHASE_ROLES
+
+PHASE_WORDS = {Phase.SEARCHING: "TUNING", Phase.FINAL: "FINALS"}
+STATE_ROLES = {
+    KernelState.STARTING: "accent",
+    KernelState.SEARCHING: "accent",
+    KernelState.FINAL: "accent",
+    KernelState.SETTLED: "good",
+    KernelState.FINISHED: "good",
+    KernelState.PAUSED: "warn",
+    KernelState.STOPPED: "warn",
+    KernelState.FAILED: "bad",
+}
+GAP = 2
+BAR = "bar"
+BAR_CELLS = 16
+LEAST_STATE_CELLS = 11
+LEAST_NAME_CELLS = 12
+LONGEST_PROPOSAL = 36
+SHED_FIRST = (BAR, "before", "after", "proposal", "share")
+"""The columns that a narrow window does without, in this order."""
+
+
+def header_card(session: ProgramSession, width: int) -> Card:
+    result = session.reading.result
+    subject: list[Line] = [[(session.program.title, "strong")], [(result.device, "dim")]]
+    label = "" if result.timing == "measured" else f" {result.timing}"
+    total_role = "strong good" if result.gain >= LEAST_GAIN else "strong"
+    totals: list[Line] = [
+        [(" all kernels: ", "dim"), (result.total_text, total_role), (label, "warn")],
+        [(result.proposals_text, "second")],
+    ]
+    title = title_bar(subject, _progress(session, width), width)
+    return Card([title, fitting(width, totals, gap="    ")])
+
+
+def banner(session: ProgramSession) -> Span:
+    """The line on what the engine is doing, and which key to press."""
+    key = session.shell.keymap.key
+    activity = session.reading.activity
+    phase = session.phase
+    if session.doing:
+        return f"{session.doing.capitalize()}…", "dim"
+    if activity and activity.step.startswith(WAITING_FOR):
+        return f"ktui is {activity.step}.", "strong warn"
+    if session.program.record.failure:
+        return session.program.record.failure, "bad"
+    if phase == Phase.PAUSED:
+        return f"Paused. {key('pause')} lets the search go on.", "warn"
+    if phase == Phase.STOPPED:
+        return f"The search is stopped. {key('resume')} resumes it.", "warn"
+    if phase == Phase.FINISHED:
+        text = f"Finished. {key('verify')} checks the winners in the program; "
+        return f"{text}{key('export')} exports them.", "good"
+    return "", "text"
+
+
+def kernel_table(result: ProgramResult, width: int) -> tuple[Line, list[Line]]:
+    """The line of headings, and a line for each kernel."""
+    rows = [result.cells(kernel) for kernel in result.kernels]
+    widths = _column_widths(rows, width)
+    headings = []
+    for name, cells in widths.items():
+        headings.append((_padded("" if name == BAR else name, name, cells), "dim"))
+    lines: list[Line] = []
+    for kernel, row in zip(result.kernels, rows, strict=True):
+        line: list[Span] = []
+        for name, cells in widths.items():
+            if name == BAR:
+                line += [*_share_bar(result, kernel), (" " * GAP, "text")]
+            else:
+                text = _fitting_text(row, name, cells)
+                line.append((_padded(text, name, cells), _role(kernel, name)))
+        lines.append(line)
+    return headings, lines
+
+
+def details_card(session: ProgramSession, width: int, height: int) -> Card:
+    reading = session.reading
+    if not reading.details:
+        return Card()
+    kernel = reading.result.kernels[session.selected]
+    details = reading.details[session.selected]
+    remarks = _remark_lines(session, details, width)
+    lines = [*_key_lines(details, max(height - len(remarks) - 1, height // 2, 2)), *remarks]
+    if not lines:
+        lines = notice(
+            "No results yet. Trials go first to the kernels with most to gain.", width, 3
+        )
+    return Card(lines, kernel.kernel.name, counted(kernel.kernel.calls, "call"))
+
+
+def _progress(session: ProgramSession, width: int) -> Line:
+    activity = session.reading.activity
+    progress = session.program.progress
+    elapsed_s = activity.elapsed_s if activity else progress.spent_s
+    budget_s = activity.budget_s if activity else progress.options.get("seconds")
+    phase = session.phase
+    role = PHASE_ROLES.get(phase, "accent")
+    word = (PHASE_WORDS.get(phase, phase.upper()) + " ", f"strong {role}")
+    if width < 60:
+        return [word, (clock(elapsed_s), "text")]
+
+    tunable = [each for each in session.reading.result.kernels if each.kernel.problem]
+    done = sum(1 for each in tunable if not each.is_under_way) / max(len(tunable), 1)
+    time = clock(elapsed_s)
+    if budget_s:
+        done = elapsed_s / budget_s
+        time += f" of {clock(budget_s)}"
+    if phase == Phase.FINISHED:
+        done = 1.0
+    return [word, *gauge(done, 14 if width >= 100 else 6, role), (f" {time}", "text")]
+
+
+def _column_widths(rows: list[dict[str, str]], width: int) -> dict[str, int]:
+    """The cells of each column that is shown. The state's column takes what is left."""
+    widths = {}
+    for name in ("kernel", "share", BAR, "before", "after", "gain", "proposal"):
+        longest = max((cells_in(row.get(name, "")) for row in rows), default=0)
+        widths[name] = max(longest, len(name))
+    widths[BAR] = BAR_CELLS
+    widths["kernel"] = min(widths["kernel"], max(width // 3, LEAST_NAME_CELLS))
+    widths["proposal"] = min(widths["proposal"], LONGEST_PROPOSAL, width // 4)
+    if not any(row["proposal"] for row in rows):
+        del widths["proposal"]
+
+    def cells_left() -> int:
+        return width - sum(cells + GAP for cells in widths.values())
+
+    for name in SHED_FIRST:
+        # The bar is the only one that gives way to the trials' count as well.
+        needed = 2 * LEAST_STATE_CELLS if name == BAR else LEAST_STATE_CELLS
+        if cells_left() < needed:
+            widths.pop(name, None)
+    widths["state"] = max(cells_left(), 0)
+    return widths
+
+
+def _fitting_text(row: dict[str, str], column: str, cells: int) -> str:
+    """A cell's text. A short state or proposal keeps the part that matters most."""
+    text = row[column]
+    if cells_in(text) <= cells:
+        return text
+    if column == "proposal":
+        values, _, gain = text.rpartition(" ")
+        return f"{fit(values, max(cells - len(gain) - 1, 0))} {gain}"
+    if column == "state" and ":" not in text:
+        return text.partition(",")[0]
+    return text
+
+
+def _padded(text: str, column: str, cells: int) -> str:
+    if column == "state":
+        return fit(text, cells)
+    return fit(text, cells, ">" if column in FIGURE_COLUMNS else "<") + " " * GAP
+
+
+def _share_bar(result: ProgramResult, kernel: KernelResult) -> Line:
+    """A bar as long as the kernel's time before tuning, whose end shows what has been saved."""
+    longest_ms = max(each.times.before_ms for each in result.kernels) or 1.0
+    before = max(round(BAR_CELLS * kernel.times.before_ms / longest_ms), 1)
+    now = min(max(round(BAR_CELLS * kernel.times.now_ms / longest_ms), 1), before)
+    role = "accent" if kernel.kernel.problem else "border"
+    return [("━" * now, role), ("─" * (before - now), "good"), (" " * (BAR_CELLS - before), "text")]
+
+
+def _role(kernel: KernelResult, column: str) -> str:
+    if column == "state":
+        return STATE_ROLES.get(kernel.state, "dim")
+    if kernel.state in (KernelState.NOT_TUNABLE, KernelState.SKIPPED):
+        return "dim"
+    if column == "gain":
+        return "strong good" if (kernel.gain or 1) >= LEAST_GAIN else "dim"
+    return "second" if column == "proposal" else "text"
+
+
+def _key_lines(details: KernelDetails, most_lines: int) -> list[Line]:
+    if not details.keys:
+        return []
+    rows = []
+    for row in details.keys[: most_lines - 1]:
+        gain_role = "good" if row.gain.endswith("x") else "dim"
+        figures = [(row.calls, "dim"), (row.time, "text"), (row.gain, gain_role)]
+        rows.append([(row.key, "text"), *figures, (row.config, "strong")])
+    return [*grid(["key", "calls", "time", "gain", "best config"], rows, "<>>><"), BLANK]
+
+
+def _remark_lines(session: ProgramSession, details: KernelDetails, width: int) -> list[Line]:
+    lines: list[Line] = []
+    if details.offer:
+        approve = session.shell.keymap.key("approve")
+        lines += wrap(f"Proposal: {details.offer.text} {approve} approves it.", width, "second")
+    for remark in details.remarks:
+        lines += wrap(remark, width, "dim", indent="  ")
+    return lines
