@@ -19,8 +19,8 @@ from ktui.core.study import events as e
 from ktui.core.study.revision_verdict import best_revision, better_revision, changed_parts, verdict
 from ktui.core.study.settings import Settings
 from ktui.core.study.state import StudyState
-from ktui.engine.racing.judge import needs_judging
 from ktui.engine.allowance import Allowance
+from ktui.engine.racing.judge import needs_judging
 from ktui.engine.trials.cross_shape_trials import CrossShapeTrials
 from ktui.engine.trials.search_budget import SearchBudget
 

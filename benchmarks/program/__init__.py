@@ -1,0 +1,1 @@
+"""Benchmarks of tuning a whole program."""
