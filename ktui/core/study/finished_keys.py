@@ -13,8 +13,8 @@ from ktui.core.states import StopReason
 from ktui.core.study.events import Opened
 from ktui.core.study.settings import Settings
 
-SEARCH_SETTINGS = ("trials", "seconds", "strategy", "until_settled", "plan", "shard")
-"""The settings that say how far a search goes."""
+SEARCH_SETTINGS = ("strategy", "until_settled", "plan", "shard")
+"""The settings that say how a search goes on, beside its budget."""
 
 
 class FinishedKeys(Struct, frozen=True):
@@ -41,8 +41,23 @@ class FinishedKeys(Struct, frozen=True):
         return structs.replace(self, carried=carried if has_new_key else {})
 
 
-def asks_for_other_search(old: Settings, new: Settings) -> bool:
+def asks_for_more_search(old: Settings, granted_s: float | None, new: Settings) -> bool:
+    """Whether a run has another strategy than the last, or more budget.
+
+    `granted_s` is the last run's time limit, with what the user added to it.
+    """
+    if old.trials != new.trials and _exceeds(new.trials, old.trials):
+        return True
+    if old.seconds != new.seconds and _exceeds(new.seconds, granted_s):
+        return True
     return any(getattr(old, name) != getattr(new, name) for name in SEARCH_SETTINGS)
+
+
+def _exceeds(new_limit: float | None, old_limit: float | None) -> bool:
+    """A limit in trials cannot be compared with one in time, so a change of kind counts as more."""
+    if new_limit is None or old_limit is None:
+        return True
+    return new_limit > old_limit
 
 
 def has_same_shapes(old: Opened, new: Opened) -> bool:

@@ -29,7 +29,7 @@ from ktui.core.study.actions import (
 )
 from ktui.core.study.budget import Budget, Limits, initial_budget, limits_after
 from ktui.core.study.candidate import Candidate
-from ktui.core.study.finished_keys import FinishedKeys, asks_for_other_search, has_same_shapes
+from ktui.core.study.finished_keys import FinishedKeys, asks_for_more_search, has_same_shapes
 from ktui.core.study.revision import Revision, with_own_containers
 from ktui.core.study.settings import Settings
 from ktui.core.study.steering import Steering
@@ -454,13 +454,13 @@ class StudyState:
         new = event.settings
         if self.current:
             self._last_runs[self.current.number] = _Run(old, self.started, self.stopped)
+        if asks_for_more_search(old, self.budget.seconds, new):
+            for revision in self.revisions.values():
+                revision.finished_keys = FinishedKeys()
         if old.trials != new.trials or old.seconds != new.seconds:
             self._forget(AddBudget, Finish)
         if old.strategy != new.strategy:
             self._forget(SetStrategy)
-        if asks_for_other_search(old, new):
-            for revision in self.revisions.values():
-                revision.finished_keys = FinishedKeys()
         self._forget(Pause)
         self.settings = new
         self.started = event
@@ -471,7 +471,7 @@ class StudyState:
         self.stopped = event
         if event.reason == StopReason.SETTLED:
             self._has_settled = True
-        if self.finished and self.current and self.current.authors:
+        if self.current and self.current.authors and self.finished:
             decided = filter(self._is_decided, self.shapes)
             self.current.finished_keys = self.current.finished_keys.with_keys(decided, event.reason)
         self._forget(Pause)
