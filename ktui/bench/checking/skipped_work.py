@@ -14,12 +14,15 @@ from typing import NamedTuple
 from ktui.bench.checking.branch_history import overwrite_branch_history
 from ktui.bench.checking.probes import Probe
 from ktui.core.states import Status
-from ktui.core.statistics import TIE_PRECISION, compare
+from ktui.core.statistics import TIE_PRECISION, compare, quantile
 from ktui.devices.protocol import KernelFailure, Timer, ignoring_refusals
 
 LEAST_GAIN = 1 + TIE_PRECISION
 """A smaller gain is one that a race may call a tie."""
 GAIN_RULED_OUT_FOR_A_WINNER = 1.05
+SUSPICIOUS_QUICK_GAIN = 1.1
+QUICK_QUANTILE = 0.25
+"""A kernel does not pass while this quantile of its times shows SUSPICIOUS_QUICK_GAIN."""
 FEWEST_PAIRS = 2
 PAIRS_TO_PASS = 8
 PAIRS_TO_FAIL = 16
@@ -116,8 +119,16 @@ class _SelfRace:
             return True
         if gain >= effort.suspicious_gain or self._unsuspicious_pairs() < FEWEST_PAIRS:
             return False
+        if pairs >= PAIRS_TO_PASS and self._quick_gain() >= SUSPICIOUS_QUICK_GAIN:
+            return False
         is_ruled_out = pairs >= effort.pairs and highest_gain < effort.gain_to_rule_out
         return is_ruled_out or spent_s >= effort.seconds
+
+    def _quick_gain(self) -> float:
+        """The gain among the quickest launches, which a busy machine has not interrupted."""
+        fresh_ms = quantile(sorted(self._fresh_ms), QUICK_QUANTILE)
+        repeated_ms = quantile(sorted(self._repeated_ms), QUICK_QUANTILE)
+        return fresh_ms / repeated_ms
 
     def _unsuspicious_pairs(self) -> int:
         limit = self._effort.suspicious_gain
