@@ -69,7 +69,7 @@ def measure(size: int) -> dict[str, tuple[int, int]]:
     steps: dict[str, Callable[[], object]] = {
         "first trial": trial,
         "later trial": trial,
-        "host's check": partial(runner.check, case, entrant, 1),
+        "host's check": partial(runner.check, case, entrant, 1, on_host=True),
     }
     return {name: bytes_copied(step) for name, step in steps.items()}
 

@@ -9,6 +9,7 @@ from ktui.bench.inputs.argument_layouts import LayoutCache
 from ktui.bench.loading.problem_source import ProblemSource
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import DeviceError, InputError
+from ktui.core.problem.problem import Problem
 from ktui.core.problem.program import Program
 from ktui.core.problem.source_string import at_python_lines
 from ktui.core.schedule import Config, Fields
@@ -22,21 +23,30 @@ class FileVanished(DeviceError):
 
 
 def open_compiler(
-    program: Program, device: DeviceInfo, source: ProblemSource | None = None
+    program: Program, device: DeviceInfo, source: ProblemSource | None = None, scratch: str = ""
 ) -> Compiler:
     kind = device_kind(device.kind)
     if source is None:
         return kind.open_compiler(program, device, None)
-    return kind.open_compiler(program, device, lambda: (source.load(), LayoutCache()))
+
+    def load_problem() -> tuple[Problem, LayoutCache]:
+        problem = source.load()
+        return problem, LayoutCache(problem, scratch)
+
+    return kind.open_compiler(program, device, load_problem)
 
 
 class Builder:
     def __init__(
-        self, program: Program, device: DeviceInfo, source: ProblemSource | None = None
+        self,
+        program: Program,
+        device: DeviceInfo,
+        source: ProblemSource | None = None,
+        scratch: str = "",
     ) -> None:
         self._program = program
         self._device = device
-        self._compiler = open_compiler(program, device, source)
+        self._compiler = open_compiler(program, device, source, scratch)
 
     def identity(self) -> str:
         return self._compiler.identity

@@ -33,12 +33,13 @@ class CompilePool:
         device: DeviceInfo,
         timeout_s: float,
         source: ProblemSource | None = None,
+        scratch: str = "",
     ) -> None:
         self.workers = workers
         self._timeout_s = timeout_s
         self._calls_ahead = device.calls_ahead
         self._compiles_ahead = device.can.compiles_ahead
-        builder = partial(Builder, program, device, source)
+        builder = partial(Builder, program, device, source, scratch)
         self._builders = [Tenant(child, builder) for child in workers.children]
 
     @property

@@ -47,11 +47,12 @@ class InProcessRunner:
         `golden` is the schedule that gives the expected results, where no function does.
         """
         if not golden:
-            return self._runner.check(InputSpec(fields), schedule, 1)
+            return self._runner.check(InputSpec(fields), schedule, 1, on_host=True)
         built_golden = self.build(golden, fields, self._program.reference)
         if built_golden.build.status != Status.OK:
             raise self._no_answers(built_golden.build.reason)
-        failure = self._runner.check(InputSpec(fields, golden=built_golden), schedule, 1)
+        inputs = InputSpec(fields, golden=built_golden)
+        failure = self._runner.check(inputs, schedule, 1, on_host=True)
         is_own_golden = golden == schedule.config and not self._program.reference
         if failure and failure.culprit == GOLDEN and not is_own_golden:
             raise self._no_answers(failure.reason)

@@ -1,21 +1,19 @@
 """A runner's cache of inputs and expected results, so that each is computed and uploaded once."""
 
-import contextlib
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
-
 from ktui.bench.checking.checked_inputs import CheckedInputs
-from ktui.bench.checking.expected_results import ExpectedResults
+from ktui.bench.checking.expected_results import ExpectedResults, Reference
 from ktui.bench.checking.reference import call_reference, reference_knobs
 from ktui.bench.inputs.arrays import Array
 from ktui.bench.inputs.device_inputs import DeviceInputs
 from ktui.bench.inputs.earlier_inputs import EarlierInputs
 from ktui.bench.inputs.host_inputs import HostInputs
+from ktui.bench.inputs.shared_files import SharedFiles, key_of
+from ktui.bench.inputs.shared_inputs import SharedInputs
 from ktui.bench.protocol import ARGS, REFERENCE, InputSpec
 from ktui.core.errors import DeviceError
 from ktui.core.problem.problem import Problem
@@ -27,10 +25,8 @@ from ktui.process import deadline
 MAX_SETS = 128
 MAX_BYTES = 4 * 2**30
 MAX_SHARE_OF_MEMORY = 1 / 4
-LARGE_SET_BYTES = 64 * 2**20
-"""A shape whose inputs are larger than this has one set of them on the device at a time."""
-SLOW_REFERENCE_S = 0.3
-"""The results of a slower reference are saved to a file, for the runners that follow."""
+LARGE_SHARE_OF_ROOM = 1 / 8
+"""A shape whose inputs take more of the cache than this has one set on the device at a time."""
 MAX_VARIANTS = 8
 """How many sets of expected results are kept for a reference that depends on knobs."""
 MAX_EARLIER_SETS = 3
@@ -42,10 +38,11 @@ T = TypeVar("T")
 class InputCache:
     """Keeps the sets of inputs that were used last on the device, as far as there is room."""
 
-    def __init__(self, problem: Problem, device: Device, scratch_folder: str) -> None:
+    def __init__(self, problem: Problem, device: Device, files: SharedFiles) -> None:
         self._problem = problem
         self._device = device
-        self._scratch_folder = scratch_folder
+        self.files = files
+        self._shared_inputs = SharedInputs(problem, files)
         self._room_bytes: float = MAX_BYTES
         if device.info.memory_bytes:
             self._room_bytes = min(MAX_BYTES, MAX_SHARE_OF_MEMORY * device.info.memory_bytes)
@@ -91,7 +88,8 @@ class InputCache:
             return self._earlier[key]
         if seed == 0:  # The final has moved on to another shape.
             self._earlier.clear()
-        earlier = EarlierInputs(self._host_inputs(spec))
+        # A probe may draw hundreds of other seeds, so those are not saved to files.
+        earlier = EarlierInputs(self._host_inputs(spec, is_shared=seed == 0))
         if len(self._earlier) < MAX_EARLIER_SETS:
             self._earlier[key] = earlier
         return earlier
@@ -109,16 +107,35 @@ class InputCache:
         if len(inputs.expected) >= MAX_VARIANTS:
             oldest = next(iter(inputs.expected))
             del inputs.expected[oldest]
-        reference = partial(self._reference_results, config=config, variant=variant)
+        reference = self.saving_results(partial(call_reference, config=config), variant)
         with deadline.expecting(deadline.SLOW_WORK_S, REFERENCE):
-            expected = ExpectedResults(host_inputs, reference(host_inputs), reference)
+            expected = ExpectedResults(host_inputs, reference(host_inputs), reference, self.files)
         inputs.expected[variant] = expected
         return expected
+
+    def saving_results(self, reference: Reference, variant: str) -> Reference:
+        """`reference`, but a slow call is made once for all of a run's processes."""
+        if not self.files.is_enabled:
+            return reference
+
+        def load_or_call(host_inputs: HostInputs) -> dict[str, Array]:
+            # The inputs' own digest guards against an `args` that gives each runner other values.
+            key = key_of("reference", _key(host_inputs.spec), variant, host_inputs.digest())
+            results: dict[str, Array] | None = self.files.load(key)
+            if results is None:
+                start_s = time.monotonic()
+                results = reference(host_inputs)
+                if not any(values.dtype.hasobject for values in results.values()):
+                    self.files.save(key, results, time.monotonic() - start_s)
+            return results
+
+        return load_or_call
 
     def _evict_for(self, spec: InputSpec) -> None:
         """Free sets of inputs until there is room for one more."""
         for key, inputs in list(self._sets.items()):
-            if inputs.host_inputs.fields == spec.fields and inputs.size_bytes > LARGE_SET_BYTES:
+            is_large = inputs.size_bytes > LARGE_SHARE_OF_ROOM * self._room_bytes
+            if is_large and inputs.host_inputs.fields == spec.fields:
                 self._sets.pop(key).free()
         while len(self._sets) >= MAX_SETS or self._used_bytes() > self._room_bytes:
             oldest = next(iter(self._sets))
@@ -127,47 +144,15 @@ class InputCache:
     def _used_bytes(self) -> int:
         return sum(inputs.size_bytes for inputs in self._sets.values())
 
-    def _host_inputs(self, spec: InputSpec) -> HostInputs:
+    def _host_inputs(self, spec: InputSpec, is_shared: bool = True) -> HostInputs:
         cached = self._sets.get(_key(spec))
         if cached:
             return cached.host_inputs
         with deadline.expecting(deadline.SLOW_WORK_S, ARGS):
+            if is_shared:
+                return self._shared_inputs.get(spec)
             return HostInputs(self._problem, spec)
-
-    def _reference_results(
-        self, host_inputs: HostInputs, config: Config, variant: str
-    ) -> dict[str, Array]:
-        """Call the reference, or read the results that an earlier runner has saved."""
-        if not self._scratch_folder:
-            return call_reference(host_inputs, config)
-        # The inputs' own digest guards against an `args` that gives each runner other values.
-        digest = compile_cache.digest(_key(host_inputs.spec), variant, host_inputs.digest())
-        file = Path(self._scratch_folder, f"reference-{digest}.npz")
-        results = _load_results(file)
-        if results is None:
-            start_s = time.monotonic()
-            results = call_reference(host_inputs, config)
-            if time.monotonic() - start_s > SLOW_REFERENCE_S:
-                _save_results(file, results)
-        return results
 
 
 def _key(spec: InputSpec) -> str:
     return compile_cache.digest(spec.fields, spec.seed, spec.stress)
-
-
-def _load_results(file: Path) -> dict[str, Array] | None:
-    """The saved results; None if there are none, or if the file is cut short or being written."""
-    with contextlib.suppress(Exception), np.load(file) as saved:
-        return {str(name): saved[f"arr_{index}"] for index, name in enumerate(saved["names"])}
-    return None
-
-
-def _save_results(file: Path, results: dict[str, Array]) -> None:
-    """Save the results, unless the disk is full or NumPy's format cannot hold their types."""
-    if any(values.dtype.kind not in "biufc" for values in results.values()):
-        return
-    try:
-        np.savez(file, *results.values(), names=list(results))
-    except OSError:
-        file.unlink(missing_ok=True)

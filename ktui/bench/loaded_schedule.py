@@ -100,7 +100,8 @@ class LoadedSchedule:
         has_results = bool(self._inputs.host_inputs.results)
         with adding_to_reason("; it passed before it was timed"):
             # A Python kernel's other streams are watched only in a launch that is not timed.
-            if self._compiles_on_call or not has_results:
+            may_use_streams = self._compiles_on_call and not self.arguments.device.info.on_host
+            if may_use_streams or not has_results:
                 self.check()
             if not has_results:
                 return
@@ -164,11 +165,9 @@ class LoadedSchedule:
         self._reset()
         self.arguments.replace(case.name, case.slot)
         self._run()
-        for name in case.expected.outputs:
-            verdict = case.expected.judge(name, self.arguments.arrays[name].read())
-            if verdict.reason:
-                return verdict.reason
-        return ""
+        return LaunchCheck(
+            self.arguments, case.expected, self._inputs.checks
+        ).why_results_are_wrong()
 
     def _first_run_limit_s(self, schedule: BuiltSchedule) -> float:
         """A Python kernel may compile at its first call, and a reference kernel may be slow."""

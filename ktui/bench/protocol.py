@@ -30,7 +30,7 @@ class RunnerSetup(Struct, frozen=True):
     program: Program
     settings: Settings
     scratch: str = ""
-    """A folder that caches a slow reference's results for later runners."""
+    """This problem's private folder, through which processes share inputs and expected results."""
     key: int = 0
     """Tells this problem from the others that share its runner."""
 

@@ -124,13 +124,15 @@ class Check(ScheduleRequest[None], frozen=True):
 
     repeats: int = 1
     alone: bool = False
+    on_host: bool = False
+    """Whether the host compares the results, even where the device could."""
 
     @property
     def needs_new_process(self) -> bool:
         return self.alone
 
     def serve(self, runner: Runner) -> Failure | None:
-        return runner.check(self.inputs, self.schedule, self.repeats)
+        return runner.check(self.inputs, self.schedule, self.repeats, self.on_host)
 
 
 class CheckGain(ScheduleRequest[None], frozen=True):

@@ -16,13 +16,14 @@ from typing import Concatenate, ParamSpec, TypeVar
 from msgspec import structs
 
 from ktui.bench.checking.checked_inputs import EVERY_SCHEDULE, CheckedInputs
-from ktui.bench.checking.expected_results import ExpectedResults
+from ktui.bench.checking.expected_results import ExpectedResults, Reference
 from ktui.bench.checking.reference import reference_knobs
 from ktui.bench.checking.skipped_work import GLANCE, as_fine_as_a_race
 from ktui.bench.input_cache import InputCache
 from ktui.bench.inputs.arrays import Array
 from ktui.bench.inputs.host_inputs import HostInputs
 from ktui.bench.inputs.parameter_check import mismatch
+from ktui.bench.inputs.shared_files import SharedFiles
 from ktui.bench.loaded_schedule import LoadedSchedule, adding_to_reason
 from ktui.bench.loading import compiled_log, observing
 from ktui.bench.protocol import (
@@ -110,7 +111,8 @@ class Runner:
             allow=_move_deadline,
         )
         self._device = device_kind(setup.kind).open_device(self._problem, selector, options)
-        self._input_cache = InputCache(self._problem, self._device, setup.scratch)
+        files = SharedFiles(setup.scratch)
+        self._input_cache = InputCache(self._problem, self._device, files)
         self._children_are_expected = False
         self._race_rng = random.Random(setup.settings.seed)
         self._race_clocks: dict[str, float] = {}
@@ -186,8 +188,10 @@ class Runner:
             return timing
 
     @_failure_as_result
-    def check(self, spec: InputSpec, schedule: BuiltSchedule, repeats: int) -> None:
-        """Check `repeats` launches on the host, as a second opinion to the device's check.
+    def check(
+        self, spec: InputSpec, schedule: BuiltSchedule, repeats: int, on_host: bool = False
+    ) -> None:
+        """Check `repeats` launches. `on_host` gives a second opinion to the device's check.
 
         More than one makes this the final's harder check. The kernel first runs on the trials'
         inputs, so that an answer kept from those is wrong. Last, it is probed for skipped work and
@@ -195,15 +199,15 @@ class Runner:
         """
         if repeats <= 1:
             with self._loaded_for_checking(spec, schedule) as loaded:
-                loaded.check(on_host=True)
+                loaded.check(on_host)
             return
         trial_inputs = self._input_cache.earlier(spec.fields)
         with self._loaded_for_checking(spec, schedule) as loaded:
             loaded.launch_on(trial_inputs)
             with adding_to_reason("; its buffers held other inputs at the launch before"):
-                loaded.check(on_host=True)
+                loaded.check(on_host)
             for _ in range(repeats - 1):
-                loaded.check(on_host=True)
+                loaded.check(on_host)
             loaded.check_skips_no_work(GLANCE, first_seed=spec.seed)
             loaded.check_loses_no_terms()
 
@@ -341,14 +345,30 @@ class Runner:
     ) -> ExpectedResults:
         """Run the default schedule or the reference kernel, whose results are the right ones."""
         golden = structs.replace(golden, id=GOLDEN)
+        cache = self._input_cache
+
+        def run_on_cached(host_inputs: HostInputs) -> dict[str, Array]:
+            return self._checked_results_of(golden, inputs)
+
+        first_run: Reference = run_on_cached
+        rerun: Reference = functools.partial(self._results_of, golden)
+        # A reference kernel may be slow. The default schedule is launched again in each process,
+        # so that a process which another schedule has damaged cannot pass its results on.
+        if golden.program is not None:
+            first_run = cache.saving_results(first_run, GOLDEN)
+            rerun = cache.saving_results(rerun, GOLDEN)
+        values = first_run(inputs.host_inputs)
+        return ExpectedResults(inputs.host_inputs, values, rerun, cache.files)
+
+    def _checked_results_of(self, golden: BuiltSchedule, inputs: CheckedInputs) -> dict[str, Array]:
+        """Launch the golden schedule, check what needs no reference, and return its results."""
         with self._loaded(inputs, golden) as loaded:
             if self._problem.verify:  # It cannot be called yet, as it needs the expected results.
                 loaded.launch()
-                loaded.launch_check.check_memory(on_host=True)
+                loaded.launch_check.check_memory()
             else:
-                loaded.check(on_host=True)
-            rerun = functools.partial(self._results_of, golden)
-            return ExpectedResults(inputs.host_inputs, loaded.arguments.results(), rerun)
+                loaded.check()
+            return loaded.arguments.results()
 
     def _results_of(self, golden: BuiltSchedule, host_inputs: HostInputs) -> dict[str, Array]:
         """Launch the golden schedule on inputs that are not cached, and return its results."""

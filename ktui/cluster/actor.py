@@ -105,7 +105,9 @@ class Actor:
         setup = self._unpack(node_setup)
         runner, info = await self._open_device(setup)
         timeout_s = setup.settings.compile_timeout_s
-        pool = CompilePool(self._builders, setup.program, info, timeout_s, setup.source)
+        pool = CompilePool(
+            self._builders, setup.program, info, timeout_s, setup.source, setup.scratch
+        )
         worker = LocalWorker(runner, setup, info, pool)
         self._workers[setup.key] = worker
         self._journals[setup.key] = read_journal.Reader()

@@ -19,7 +19,7 @@ from ktui.core.schedule import Config, Fields
 from ktui.core.states import Status
 
 Bytes = NDArray[np.uint8]
-ArgumentLayouts = Callable[[Problem, Config, Fields], Mapping[str, Any]]
+ArgumentLayouts = Callable[[Config, Fields], Mapping[str, Any]]
 """Gives a schedule's arguments in call order, with an ArrayLayout for each array."""
 ProblemLoader = Callable[[], tuple[Problem, ArgumentLayouts]]
 

@@ -48,7 +48,9 @@ class Bench:
 
     def failure(self, config=None, fields=None):
         """None when the results are right."""
-        return self.runner.check(InputSpec(fields or {}), self.entrant(config, fields), 1)
+        return self.runner.check(
+            InputSpec(fields or {}), self.entrant(config, fields), 1, on_host=True
+        )
 
     def measure(self, config=None, fields=None):
         return self.runner.measure(InputSpec(fields or {}), self.entrant(config, fields), math.inf)

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ktui.bench.checking.compare_on_host import chunks, error_type, tally_against
-from ktui.bench.checking.magnitude import magnitude_of
+from ktui.bench.checking.magnitude import Magnitude, magnitude_of
 from ktui.bench.checking.own_scales import APART, has_one_scale, is_noise, own_scales, sizes_of
 from ktui.bench.checking.verdict import Verdict, accumulator_hint, number, summary
 from ktui.bench.inputs.arrays import Array, float_info, is_float, raw_bytes, same_bytes
@@ -31,6 +31,14 @@ LARGEST_STORED_ERROR = 1e300
 """Relative errors are capped here, since JSON has no infinity."""
 
 
+class Tolerances(NamedTuple):
+    """What a look at all of a result's expected values gives, which is slow for a large result."""
+
+    magnitude: Magnitude
+    rtol: float
+    atol: float | Array
+
+
 class ExpectedOutput:
     """One result's expected values.
 
@@ -46,8 +54,12 @@ class ExpectedOutput:
         dtype: np.dtype[Any],
         rtol: float | None,
         atol: float | None,
+        known: Tolerances | None = None,
     ) -> None:
-        """`dtype` is the type of the kernel's result, which `expected` need not have."""
+        """`dtype` is the type of the kernel's result, which `expected` need not have.
+
+        `known` are the `tolerances` of an earlier object that was made from the same arguments.
+        """
         self.name = name
         self.shape = expected.shape
         self._dtype = dtype
@@ -64,14 +76,21 @@ class ExpectedOutput:
         self.given_atol = atol
         self._has_default_atol = atol is None and not self.exact
         self._least_atol = 0.0 if self.exact else float(float_info(dtype).smallest_subnormal)
-        self._magnitude = magnitude_of(self.values)
+        self._magnitude = known.magnitude if known else magnitude_of(self.values)
         self._largest_seen: Array | None = None
         """Each value's largest size so far, over the true inputs and the shrunken ones."""
         self.rtol = _default_rtol(dtype) if rtol is None else rtol
         self.atol: float | Array = self._typical_atol if atol is None else atol
         """One for all values, or a flat array with one for each."""
+        if known:
+            self.rtol = known.rtol
+            self.atol = known.atol
         self._allowed_ties = 0
         """How many values of a quantised result may be off by one."""
+
+    @property
+    def tolerances(self) -> Tolerances:
+        return Tolerances(self._magnitude, self.rtol, self.atol)
 
     @cached_property
     def fields(self) -> dict[str, "ExpectedOutput"]:
@@ -242,6 +261,7 @@ class ExpectedOutput:
             return
         strict = np.flatnonzero(self.atol < self._typical_atol)
         noise = is_noise(self.values[strict], self._widened(flat[strict]), self.atol[strict])
+        self.atol = self.atol.copy()  # It may lie in a shared file.
         self.atol[strict[noise]] = self._typical_atol
 
     def _widened(self, values: Array) -> Array:

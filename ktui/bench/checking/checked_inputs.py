@@ -36,6 +36,8 @@ class CheckedInputs:
         in_use: list[object] = list(self.device_inputs.arrays.values())
         for expected in self.expected.values():
             in_use += expected.outputs.values()
+            if expected in self._mixed_signs:
+                in_use += self._mixed_signs[expected].outputs
         self.checks.copies.free(keep=in_use)
 
     def free(self) -> None:

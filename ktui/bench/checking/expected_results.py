@@ -1,6 +1,7 @@
 """The expected results of one set of inputs, whose tolerances adapt to what the reference shows."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from ktui.bench.checking.moments import moments_of
 from ktui.bench.checking.verdict import Verdict
 from ktui.bench.inputs.arrays import Array, as_dtype, float_info, is_float
 from ktui.bench.inputs.host_inputs import HostInputs
+from ktui.bench.inputs.shared_files import NO_FILES, SharedFiles, key_of
 from ktui.bench.protocol import REFERENCE
 from ktui.core.errors import DeviceError, InputError, did_you_mean
 from ktui.core.formatting import listing
@@ -39,6 +41,8 @@ MOST_TIE_NUDGE = 2.0**-7
 """The bounds of the share by which inputs are nudged to find ties. The upper is bfloat16's step."""
 OTHER_DRAWS = 3
 """How many more times `args` is called to learn the usual size of a result with few values."""
+MANY_VALUES = 1 << 21
+"""The tolerances of a result with at least this many values are saved for other processes."""
 
 
 class ExpectedResults:
@@ -49,6 +53,7 @@ class ExpectedResults:
         inputs: HostInputs,
         values: dict[str, Array],
         reference: Reference,
+        files: SharedFiles = NO_FILES,
         rtols: Mapping[str, float] | None = None,
     ) -> None:
         """`values` are the results of `reference` for `inputs`.
@@ -57,6 +62,7 @@ class ExpectedResults:
         """
         self.inputs = inputs
         self.reference = reference
+        self.files = files
         self._has_drawn_others = False
         self._has_counted_ties = False
         self._reruns = list(RERUNS)
@@ -71,19 +77,7 @@ class ExpectedResults:
             self.for_verify = values
             return
         for name, array in values.items():
-            dtype = inputs.arguments[name].dtype
-            output = ExpectedOutput(name, array, dtype, rtols.get(name), atols.get(name))
-            if inputs.has_role(name, "inout"):
-                output.hold_update_to_its_own_size(inputs.slots[name].array)
-            output.hold_parts_to_their_own_scale()
-            self.outputs[name] = output
-
-    def judge(self, name: str, actual: Array) -> Verdict:
-        """Check one result on the host, and `reconsider` for as long as that may help it pass."""
-        verdict = self.outputs[name].check(actual)
-        while verdict.reason and self.reconsider(name, verdict):
-            verdict = self.outputs[name].check(actual)
-        return verdict
+            self.outputs[name] = self._output(name, array, rtols.get(name), atols.get(name))
 
     def reconsider(self, name: str, verdict: Verdict) -> bool:
         """After a failure, ask the reference whether the result's tolerance was too strict.
@@ -133,6 +127,27 @@ class ExpectedResults:
             moments += moments_of(array)
         return moments
 
+    def _output(
+        self, name: str, values: Array, rtol: float | None, atol: float | None
+    ) -> ExpectedOutput:
+        """One result with its tolerances, which another process may have worked out already."""
+        dtype = self.inputs.arguments[name].dtype
+        initial = None
+        if self.inputs.has_role(name, "inout"):
+            initial = self.inputs.slots[name].array
+        # Each field of a struct has tolerances of its own, which are not saved.
+        if not self.files.is_enabled or values.size < MANY_VALUES or dtype.names:
+            return _with_own_tolerances(ExpectedOutput(name, values, dtype, rtol, atol), initial)
+
+        key = key_of("tolerances", values, initial, dtype, rtol, atol)
+        known = self.files.load(key)
+        if known:
+            return ExpectedOutput(name, values, dtype, rtol, atol, known)
+        start_s = time.monotonic()
+        output = _with_own_tolerances(ExpectedOutput(name, values, dtype, rtol, atol), initial)
+        self.files.save(key, output.tolerances, time.monotonic() - start_s)
+        return output
+
     def _rerun(self, rerun: Rerun, seed: int) -> None:
         with reference_may_refuse():
             values = self.reference(self.inputs.shrunken(rerun.least_factor, seed))
@@ -160,6 +175,14 @@ class ExpectedResults:
             for name, output in self.outputs.items():
                 if output.has_few_values:
                     output.allow_for_chance([draw[name] for draw in draws])
+
+
+def _with_own_tolerances(output: ExpectedOutput, initial: Array | None) -> ExpectedOutput:
+    """Fit a result's default tolerances to its parts, and to its update of any `initial` values."""
+    if initial is not None:
+        output.hold_update_to_its_own_size(initial)
+    output.hold_parts_to_their_own_scale()
+    return output
 
 
 @contextlib.contextmanager

@@ -64,7 +64,17 @@ class LaunchCheck:
                 compared.append(verdict)
         return _largest_errors(compared)
 
-    def check_memory(self, on_host: bool) -> None:
+    def why_results_are_wrong(self) -> str:
+        """Compare only the results that have expected values. Empty if they are right."""
+        arrays = [self._arrays[name] for name in self._outputs]
+        findings = self._device_checks.examine(arrays, self._outputs)
+        for name in self._outputs:
+            verdict = self._judge(name, findings)
+            if verdict.reason:
+                return verdict.reason
+        return ""
+
+    def check_memory(self, on_host: bool = False) -> None:
         """Raise KernelFailure if the kernel wrote outside its results and scratch buffers."""
         self._check_memory(self._examine({}, on_host))
 

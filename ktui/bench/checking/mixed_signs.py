@@ -44,6 +44,8 @@ class MixedSigns:
 
     def __init__(self, original: ExpectedResults) -> None:
         self._original = original
+        self.outputs: list[ExpectedOutput] = []
+        """The expected outputs of the cases that have been made so far."""
 
     @cached_property
     def mixed(self) -> SignedCase | None:
@@ -92,18 +94,20 @@ class MixedSigns:
         self, name: str, change: Callable[[Slot], Slot], sums: list[ExpectedOutput]
     ) -> SignedCase | None:
         """Run the reference with one input changed. None means that it refused."""
+        original = self._original
 
         def reference(inputs: HostInputs) -> dict[str, Array]:
             changed = inputs.with_slots({name: change(inputs.slots[name])})
-            results = self._original.reference(changed)
+            results = original.reference(changed)
             return {output.name: results[output.name] for output in sums}
 
-        inputs = self._original.inputs
+        inputs = original.inputs
         rtols = {output.name: _loosened_rtol(output, inputs) for output in sums}
         with reference_may_refuse():
-            expected = ExpectedResults(inputs, reference(inputs), reference, rtols)
+            expected = ExpectedResults(inputs, reference(inputs), reference, original.files, rtols)
             for output in sums:
                 expected.outputs[output.name].allow_error_of(output.given_atol or 0.0)
+            self.outputs += expected.outputs.values()
             return SignedCase(name, change(inputs.slots[name]), expected)
         return None
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from ktui.bench.inputs.arrays import Array
 from ktui.bench.inputs.host_inputs import HostInputs
+from ktui.bench.inputs.library_arrays import Downloader
 from ktui.bench.loading.user_code import named, users_fault
 from ktui.core.errors import InputError, did_you_mean
 from ktui.core.schedule import Config, describe
@@ -54,12 +55,18 @@ def call_reference(inputs: HostInputs, config: Config) -> dict[str, Array]:
 def _arrays_by_name(returned: object, results: list[str]) -> dict[str, Array]:
     """A reference returns a dictionary, or just the array where there is only one result."""
     if isinstance(returned, Mapping):
-        return {name: np.asarray(value) for name, value in returned.items()}
-    if returned is not None and len(results) == 1:
-        return {results[0]: np.asarray(returned)}
-    raise InputError(
-        f"`reference` must return a dictionary with an array for {', '.join(results)}."
-    )
+        by_name = returned
+    elif returned is not None and len(results) == 1:
+        by_name = {results[0]: returned}
+    else:
+        raise InputError(
+            f"`reference` must return a dictionary with an array for {', '.join(results)}."
+        )
+    downloader = Downloader()
+    arrays = {}
+    for name, value in by_name.items():
+        arrays[name] = downloader.to_numpy(f"The reference for {name}", value)
+    return arrays
 
 
 def _in_output_shape(

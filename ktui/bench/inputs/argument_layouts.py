@@ -5,6 +5,8 @@ from typing import Any
 
 from ktui.bench.inputs.arrays import Slot
 from ktui.bench.inputs.host_inputs import HostInputs
+from ktui.bench.inputs.shared_files import SharedFiles
+from ktui.bench.inputs.shared_inputs import SharedInputs
 from ktui.bench.protocol import InputSpec
 from ktui.core.problem.problem import Problem
 from ktui.core.schedule import Config, Fields, shape_key
@@ -12,16 +14,19 @@ from ktui.devices.protocol import ArrayLayout
 
 
 class LayoutCache:
-    """Calls `args` once for each shape, and keeps the arrays' layouts but not their memory."""
+    """Gets the inputs once for each shape, and keeps the arrays' layouts but not their memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, problem: Problem, scratch: str) -> None:
+        """`scratch` is the folder in which a runner has saved the inputs, if `args` is slow."""
+        self._shared_inputs = SharedInputs(problem, SharedFiles(scratch))
         self._by_shape: dict[str, HostInputs] = {}
 
-    def __call__(self, problem: Problem, config: Config, fields: Fields) -> dict[str, Any]:
+    def __call__(self, config: Config, fields: Fields) -> dict[str, Any]:
         """The schedule's arguments in call order, with an ArrayLayout for each array."""
         key = shape_key(fields)
         if key not in self._by_shape:
-            self._by_shape[key] = _without_memory(HostInputs(problem, InputSpec(fields)))
+            with_memory = self._shared_inputs.get(InputSpec(fields))
+            self._by_shape[key] = _without_memory(with_memory)
         inputs = self._by_shape[key]
         arguments = {}
         for name in inputs.arguments:

@@ -180,7 +180,12 @@ def first_true(flags: Array) -> int:
 
 
 def as_dtype(given: Any) -> np.dtype[Any]:
-    """Like `np.dtype`, but it also knows names such as "bfloat16" and "float8_e4m3fn"."""
+    """Like `np.dtype`, but it also knows names such as "bfloat16" and "float8_e4m3fn".
+
+    It takes PyTorch's dtypes too, by their names.
+    """
+    if type(given).__module__ == "torch":
+        given = str(given).removeprefix("torch.")
     if isinstance(given, str) and given.startswith(("bfloat", "float8")):
         import ml_dtypes  # noqa: F401  (registers the names)
     dtype: np.dtype[Any] = np.dtype(given)

@@ -9,12 +9,13 @@ import numpy as np
 
 from ktui.bench.inputs import markers
 from ktui.bench.inputs.arrays import Slot, raw_bytes
-from ktui.bench.inputs.user_arguments import at_shape, call_args, convert_argument, layout_warnings
+from ktui.bench.inputs.library_arrays import from_numpy
+from ktui.bench.inputs.user_arguments import Arguments, at_shape, make_arguments
 from ktui.bench.loading.fingerprint import fingerprint
 from ktui.bench.loading.user_code import accepted, named
 from ktui.bench.protocol import InputSpec
 from ktui.core.errors import InputError, did_you_mean
-from ktui.core.problem.arguments import Alias, InOut, Output, Scratch, Value
+from ktui.core.problem.arguments import Alias, Output, Scratch, Value
 from ktui.core.problem.problem import Problem
 from ktui.core.problem.tensor_map import TensorMap
 from ktui.core.schedule import Config
@@ -25,18 +26,20 @@ DIGEST_LENGTH = 16
 class HostInputs:
     """What `args` returned, checked for mistakes. All schedules share these arguments."""
 
-    def __init__(self, problem: Problem, spec: InputSpec) -> None:
+    def __init__(self, problem: Problem, spec: InputSpec, made: Arguments | None = None) -> None:
+        """`made` is what `args` has already given for `spec`. Without it, `args` is called."""
+        if made is None:
+            made = make_arguments(problem, spec)
         self.problem = problem
         self.spec = spec
         self.fields = spec.fields
-        given = call_args(problem, spec)
-        self.arguments = {
-            name: convert_argument(name, value, problem, spec) for name, value in given.items()
-        }
+        self.arguments = made.values
         """In call order: slots, scalars, and the markers that each schedule resolves."""
-        self.results = [name for name, value in given.items() if isinstance(value, Output | InOut)]
+        self.results = made.results
         """The names of the arrays whose values are checked after a launch."""
-        self.warnings = layout_warnings(given)
+        self.warnings = list(made.warnings)
+        self._kinds = made.kinds
+        self._digest = ""
         self.argument_knobs = self.knobs_of(self.arguments)
         """The knobs that arguments depend on. These tell apart schedules with the same binary."""
         self._check_launch_arguments()
@@ -62,18 +65,22 @@ class HostInputs:
 
     def digest(self) -> str:
         """A hash of the arguments' values and layouts."""
+        if self._digest:
+            return self._digest
         hashed = hashlib.sha256()
         for name, value in self.arguments.items():
             hashed.update(repr((name, _description(value))).encode())
             if isinstance(value, Slot) and value.memory is not None:
                 # Only the elements count: the gaps of a view may never have been initialised.
                 hashed.update(raw_bytes(value.array).data)
-        return hashed.hexdigest()[:DIGEST_LENGTH]
+        self._digest = hashed.hexdigest()[:DIGEST_LENGTH]
+        return self._digest
 
     def with_slots(self, slots: Mapping[str, Slot]) -> "HostInputs":
         """A copy of these inputs in which some arrays are replaced."""
         other = copy.copy(self)
         other.arguments = {**self.arguments, **slots}
+        other._digest = ""
         return other
 
     def shrunken(self, least_factor: float, seed: int) -> "HostInputs":
@@ -109,11 +116,14 @@ class HostInputs:
     def keywords(
         self, function: Callable[..., Any], config: Config, knobs: Collection[str] = ()
     ) -> dict[str, Any]:
-        """The keywords to call a function of the user's with. Its arrays are copies."""
+        """The keywords to call a function of the user's with.
+
+        Its arrays are copies, of the library and on the device that `args` made them.
+        """
         keywords = accepted(function, self.offered_to(function, config, knobs))
         for name, value in keywords.items():
             if isinstance(value, Slot):
-                keywords[name] = value.copy_of_array()
+                keywords[name] = self._copy_for_user(name, value)
         return keywords
 
     def offered_to(
@@ -137,6 +147,13 @@ class HostInputs:
             if needs_no_other_knobs or (config and name in parameters):
                 offered[name] = self.resolve(name, config)
         return offered
+
+    def _copy_for_user(self, name: str, slot: Slot) -> Any:
+        array = slot.copy_of_array()
+        kind = self._kinds.get(self.target_of(name))
+        if kind is None:
+            return array
+        return from_numpy(array, kind)
 
     def _check_launch_arguments(self) -> None:
         for launch in [*self.problem.launches, *self.problem.reference_launches]:

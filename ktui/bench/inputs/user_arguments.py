@@ -3,12 +3,20 @@
 import itertools
 import random
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ktui.bench.inputs import markers
 from ktui.bench.inputs.arrays import Array, Slot
+from ktui.bench.inputs.library_arrays import (
+    ArrayKind,
+    Downloader,
+    imported_libraries,
+    kind_of,
+    seed_libraries,
+)
 from ktui.bench.loading.user_code import accepted, required, users_fault
 from ktui.bench.protocol import InputSpec
 from ktui.core.errors import InputError
@@ -25,6 +33,41 @@ NUMPY_TYPES = {bool: "bool_", int: "int32", float: "float32"}
 GivenArray = Array | InOut | Constant | Strided
 
 
+class Arguments(NamedTuple):
+    """What one call of `args` gave, in ktui's own form."""
+
+    values: dict[str, Any]
+    """In call order: slots, scalars, and the markers that each schedule resolves."""
+    results: list[str]
+    """The names of the arrays whose values are checked after a launch."""
+    kinds: dict[str, ArrayKind]
+    """By name, the library and the device of each array that was not NumPy's."""
+    warnings: list[str]
+
+
+def make_arguments(problem: Problem, spec: InputSpec) -> Arguments:
+    """Call the problem's `args` for the shape and the seed of `spec`, and convert its values."""
+    given = _call_args(problem, spec)
+    kinds = {}
+    on_host = {}
+    downloader = Downloader()
+    for name, value in given.items():
+        kind = kind_of(_inside_markers(value))
+        if kind:
+            kinds[name] = kind
+            value = _downloaded(name, value, downloader)
+        on_host[name] = value
+
+    values = {}
+    for name, value in on_host.items():
+        if name in kinds:  # Unlike NumPy's, such an array with no axes is no scalar.
+            values[name] = _convert_array(name, value).stressed(spec.stress)
+        else:
+            values[name] = _convert_argument(name, value, problem, spec)
+    results = [name for name, value in given.items() if isinstance(value, Output | InOut)]
+    return Arguments(values, results, kinds, _layout_warnings(on_host))
+
+
 def at_shape(fields: Fields) -> str:
     """A suffix for a message that names the shape, such as " (at n=8)"."""
     if not fields:
@@ -32,7 +75,7 @@ def at_shape(fields: Fields) -> str:
     return f" (at {describe(fields)})"
 
 
-def call_args(problem: Problem, spec: InputSpec) -> Mapping[str, Any]:
+def _call_args(problem: Problem, spec: InputSpec) -> Mapping[str, Any]:
     """Call the problem's `args` with the seed and the shape of `spec`."""
     knobs = sorted(required(problem.args) & problem.knobs.keys())
     if knobs:
@@ -42,12 +85,10 @@ def call_args(problem: Problem, spec: InputSpec) -> Mapping[str, Any]:
             "output or a scratch buffer may depend on it, as in "
             f'ktui.Value("{knob} * 4", np.int32) or ktui.Scratch("{knob} * 64").'
         )
-    # A problem that draws from the global generators must also get the same inputs on every run.
-    np.random.seed(spec.seed)
-    random.seed(spec.seed)
-    rng = np.random.default_rng(spec.seed)
-    with users_fault(f"`args`{at_shape(spec.fields)}"):
-        given = problem.args(rng, **accepted(problem.args, spec.fields))
+    seeded_libraries = imported_libraries()
+    given = _seeded_call(problem, spec)
+    if imported_libraries() != seeded_libraries:  # `args` has imported one, which had no seed.
+        given = _seeded_call(problem, spec)
     if not isinstance(given, Mapping):
         raise InputError(
             f"`args` must return a dictionary of arguments, not a {type(given).__name__}."
@@ -55,7 +96,40 @@ def call_args(problem: Problem, spec: InputSpec) -> Mapping[str, Any]:
     return given
 
 
-def convert_argument(name: str, value: Any, problem: Problem, spec: InputSpec) -> Any:
+def _seeded_call(problem: Problem, spec: InputSpec) -> object:
+    """A problem that draws from the global generators also gets the same inputs on every run."""
+    np.random.seed(spec.seed)
+    random.seed(spec.seed)
+    seed_libraries(spec.seed)
+    rng = np.random.default_rng(spec.seed)
+    with users_fault(f"`args`{at_shape(spec.fields)}"):
+        return problem.args(rng, **accepted(problem.args, spec.fields))
+
+
+def _inside_markers(value: Any) -> Any:
+    """The array that InOut, Constant or Strided hold. Any other value is returned as it is."""
+    if isinstance(value, InOut | Constant):
+        value = value.array
+    if isinstance(value, Strided):
+        value = value.view
+    return value
+
+
+def _downloaded(name: str, value: Any, downloader: Downloader) -> Any:
+    """`value`, with a NumPy array in place of the library's, inside the same markers."""
+    if isinstance(value, InOut | Constant):
+        return replace(value, array=_downloaded(name, value.array, downloader))
+    if not isinstance(value, Strided):
+        return downloader.to_numpy(f"The argument {name}", value)
+    if kind_of(value.view) == ArrayKind("cupy"):
+        raise InputError(
+            f"The argument {name} is a ktui.Strided of a CuPy array. Cut the view from a NumPy "
+            "array."
+        )
+    return Strided(_downloaded(name, value.view, downloader))
+
+
+def _convert_argument(name: str, value: Any, problem: Problem, spec: InputSpec) -> Any:
     """One value of `args` as a Slot, a scalar, or a marker that each schedule resolves."""
     if isinstance(value, Output | Scratch | Value):
         return _convert_marker(name, value, problem, spec.fields)
@@ -71,7 +145,7 @@ def convert_argument(name: str, value: Any, problem: Problem, spec: InputSpec) -
     raise InputError(_why_not_an_argument(name, value))
 
 
-def layout_warnings(given: Mapping[str, Any]) -> list[str]:
+def _layout_warnings(given: Mapping[str, Any]) -> list[str]:
     """Warn of views that get packed, and of overlapping arrays that get separate copies."""
     arrays = {}
     warnings = []

@@ -10,8 +10,6 @@ from ktui.core.problem.kernel import Python
 from ktui.core.schedule import Config, Fields
 from ktui.devices.protocol import Placed
 
-ARRAY_LIBRARIES = ("torch", "cupy", "jax")
-
 
 class Converter(Protocol):
     """Turns a problem's arguments into those of an array library."""
@@ -74,10 +72,10 @@ def bind_all(
 
 def _scalar(converter: Converter, name: str, value: object) -> Any:
     module = type(value).__module__
-    if module.startswith(ARRAY_LIBRARIES) and hasattr(value, "__dlpack__"):
+    if module.startswith("jax") and hasattr(value, "__dlpack__"):
         raise InputError(
             f"The argument {name} is a {module} array, which ktui cannot guard or restore. Return "
-            "a NumPy array from `args`; ktui.Python(..., framework=...) turns it into a tensor."
+            "a NumPy, PyTorch or CuPy array from `args`."
         )
     return converter.scalar(value)
 

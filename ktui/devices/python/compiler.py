@@ -45,7 +45,6 @@ class CallCompiler:
             for frontend in frontends:
                 frontend.turn_emulator_off()  # Before the problem file defines its kernels.
         problem, self._layouts = load_problem()
-        self._problem = problem
         self._launches = [launch for launch in problem.launches if isinstance(launch, Python)]
         self._stand_ins = StandIns(library("torch"))
         self._frontends = [frontend for frontend in frontends if frontend.compiler_version()]
@@ -94,7 +93,7 @@ class CallCompiler:
 
     def _call(self, config: Config, fields: Fields, binaries: "_Binaries") -> None:
         """Call the kernel's functions once, with launches that only compile."""
-        layouts = self._layouts(self._problem, config, fields)
+        layouts = self._layouts(config, fields)
         arguments = self._stand_ins.arguments(layouts)
         bound = bind_all(self._launches, self._stand_ins, arguments, config, fields)
         with as_failure(lambda: None), ExitStack() as contexts:

@@ -55,7 +55,9 @@ class LocalDevices:
             self._builders = CompileWorkers(usable_cores(), runner.own_gpu, runner.fork_server)
         first = next(iter(opened.values()))
         timeout_s = setup.settings.compile_timeout_s
-        compile_pool = CompilePool(self._builders, setup.program, first, timeout_s, setup.source)
+        compile_pool = CompilePool(
+            self._builders, setup.program, first, timeout_s, setup.source, setup.scratch
+        )
         for runner, info in opened.items():
             worker = LocalWorker(runner, setup, info, compile_pool, [self._search], self._is_shared)
             pool.add(worker)

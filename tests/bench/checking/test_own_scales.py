@@ -41,7 +41,11 @@ class Check:
         )
 
     def __call__(self, actual):
-        return self.expected.judge("y", np.asarray(actual).astype(self.dtype)).reason
+        actual = np.asarray(actual).astype(self.dtype)
+        verdict = self.expected.outputs["y"].check(actual)
+        while verdict.reason and self.expected.reconsider("y", verdict):
+            verdict = self.expected.outputs["y"].check(actual)
+        return verdict.reason
 
 
 def normal(*shape, seed=0):

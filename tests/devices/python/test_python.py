@@ -193,10 +193,6 @@ class TestTorch:
         )
         assert Harness(problem).measure(K=1).metrics["max_abs_error"] == 0
 
-    def test_a_tensor_made_by_args_is_refused(self, torch):
-        with pytest.raises(ktui.InputError, match="Return a NumPy array"):
-            Harness(doubling(in_order, {"weights": torch.ones(3)}, framework="torch")).measure(K=1)
-
     def test_asking_for_a_gpu_that_is_not_there(self, torch, monkeypatch):
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
         with pytest.raises(ktui.InputError, match="finds no GPU"):
