@@ -10,9 +10,10 @@ from ktui.core.states import RacePurpose
 from ktui.core.study.candidate import Candidate
 from ktui.core.study.events import Noted, Raced
 from ktui.engine.racing.crowning import Crowning, Outcome
-from ktui.engine.racing.final_race import race_finalists
+from ktui.engine.racing.final_race import USUAL_ROUNDS, race_finalists
 from ktui.engine.racing.finalists import choose_finalists, close_contenders, qualify
 from ktui.engine.racing.judge import Judge, needs_judging
+from ktui.engine.racing.places import affordable_places
 from ktui.engine.racing.race import Race
 from ktui.engine.racing.race_device import RaceDevice
 from ktui.engine.racing.verification import FinalistVerifier
@@ -66,11 +67,16 @@ class Final:
         return min(allowed_s, left_s / 2)  # The checks and the baseline need the other half.
 
     async def _decide(self, shape: str, seconds: float) -> None:
-        """Hold one shape's final. Nothing is stored if the winner fails a check."""
+        """Hold one shape's final. Nothing is stored if the winner fails a check.
+
+        The races take about `seconds`, and so do the finalists' checks.
+        """
         await self._move_to_new_process(shape)
-        self.field = close_contenders(self._state, shape)
-        qualified = await qualify(self._device, self.field, seconds * QUALIFYING_SHARE)
-        self.field = await self._checked_finalists(shape, qualified)
+        places = affordable_places(self._state, shape, seconds)
+        self.field = close_contenders(self._state, shape, places)
+        qualifying_s = seconds * QUALIFYING_SHARE
+        qualified = await qualify(self._device, self.field, places.final, qualifying_s)
+        self.field = await self._checked_finalists(shape, qualified, places.final)
 
         race = Race(self._device, shape, RacePurpose.FINAL)
         await race.enter(finalist.config for finalist in self.field)
@@ -99,11 +105,13 @@ class Final:
             await self._verifier.examine_alone(leader)
             self._has_new_process = True
 
-    async def _checked_finalists(self, shape: str, qualified: list[Candidate]) -> list[Candidate]:
+    async def _checked_finalists(
+        self, shape: str, qualified: list[Candidate], places: int
+    ) -> list[Candidate]:
         """Choose and check the finalists. The next in line takes the place of one that fails."""
         verifier = self._verifier
         while True:
-            finalists = choose_finalists(self._state, shape, qualified)
+            finalists = choose_finalists(self._state, shape, qualified, places)
             await verifier.examine(finalists, verifier.before_race(shape))
             await verifier.examine_by_trials(finalists, verifier.after_race(shape))
             passed = [finalist for finalist in finalists if finalist.ok]
@@ -134,7 +142,9 @@ class Final:
         """Run the checks that are too costly for every finalist."""
         verifier = self._verifier
         await verifier.examine_alone(candidate)
-        await verifier.examine_gain(candidate, race.rounds, seconds * GAIN_SHARE)
+        await verifier.examine_on_host(candidate)
+        rounds = max(race.rounds, USUAL_ROUNDS)  # A race that ended early makes no probe coarser.
+        await verifier.examine_gain(candidate, rounds, seconds * GAIN_SHARE)
         await verifier.examine([candidate], verifier.after_race(candidate.shape))
         if not candidate.ok:
             self._rejections[candidate.shape] += 1

@@ -38,6 +38,8 @@ class Test:
     repeats: int = 1
     alone: bool = False
     """Whether it runs in a process in which no other schedule has."""
+    on_host: bool = False
+    """Whether the host compares the results, as a second opinion to the device's."""
 
     @cached_property
     def shape(self) -> str:
@@ -55,11 +57,16 @@ class Verdict(Enum):
 
 
 Outcome = Verdict | Failure
+OutcomeKey = tuple[str, str, int, str, bool, bool]
 
 
 def fresh_seed(settings: Settings) -> int:
     """The seed of the inputs that no trial has had."""
     return settings.seed % 2**31 + 1
+
+
+def _key(candidate: Candidate, test: Test) -> OutcomeKey:
+    return candidate.id, test.shape, test.seed, test.stress, test.alone, test.on_host
 
 
 class FinalistVerifier:
@@ -69,7 +76,7 @@ class FinalistVerifier:
         self._device = device
         self._writer = device.writer
         self._state = device.writer.state
-        self._outcomes: dict[tuple[str, str, int, str, bool], Outcome] = {}
+        self._outcomes: dict[OutcomeKey, Outcome] = {}
         self._passed: dict[tuple[str, str], dict[str, Test]] = {}
         """By shape and schedule, the tests that it has passed, by name."""
         self._rejected_for: dict[Candidate, Failure] = {}
@@ -129,9 +136,22 @@ class FinalistVerifier:
         tests = self.before_race(candidate.shape)
         if not tests or candidate.id in self._passed_alone:
             return
-        await self._examine_one(candidate, replace(tests[0], name=ALONE, alone=True))
-        if candidate.ok:
-            self._passed_alone.add(candidate.id)
+        in_any_process = tests[0]
+        alone = replace(in_any_process, name=ALONE, alone=True)
+        await self._examine_one(candidate, alone)
+        if not candidate.ok:
+            return
+        self._passed_alone.add(candidate.id)
+        if self._outcomes[_key(candidate, alone)] is Verdict.PASSED:
+            self._outcomes.setdefault(_key(candidate, in_any_process), Verdict.PASSED)
+
+    async def examine_on_host(self, candidate: Candidate) -> None:
+        """Have the host compare one launch for each test that the device's checker has passed."""
+        device = self._state.revision.problem.device
+        if device.on_host or not device.can.checks_outputs:
+            return
+        for test in self.before_race(candidate.shape):
+            await self._examine_one(candidate, replace(test, repeats=1, on_host=True))
 
     async def examine_gain(self, candidate: Candidate, rounds: int, seconds: float) -> None:
         """Reject a schedule that owes some of its speed to work kept from earlier launches.
@@ -174,7 +194,7 @@ class FinalistVerifier:
     async def _examine_one(self, candidate: Candidate, test: Test) -> None:
         if not candidate.ok:
             return
-        key = (candidate.id, test.shape, test.seed, test.stress, test.alone)
+        key = _key(candidate, test)
         if key not in self._outcomes:
             self._outcomes[key] = await self._find_outcome(candidate, test)
         outcome = self._outcomes[key]
@@ -212,7 +232,8 @@ class FinalistVerifier:
         try:
             self._require_default_allowed(test.fields)
             inputs = await self._device.inputs(test.fields, test.seed, test.stress)
-            failure = await self._device.check(Check(inputs, schedule, test.repeats, test.alone))
+            request = Check(inputs, schedule, test.repeats, test.alone, test.on_host)
+            failure = await self._device.check(request)
         except (GoldenFailed, InputError) as error:
             self._unusable.add(test.name)
             self._writer.record(Noted(f"The winner could not be checked on {test.name}. {error}"))
