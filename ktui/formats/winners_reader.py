@@ -16,6 +16,8 @@ from ktui.core.versions import refuse_newer
 from ktui.formats.files import read_json
 
 VERSION = 1
+TUNED_FORMAT = "ktui-tuned"
+"""The `format` of a `tuned.json`, which holds the winners of several kernels."""
 
 
 class Winner(Struct, frozen=True):
@@ -167,7 +169,13 @@ def load_winners(path: str | os.PathLike[str]) -> Winners:
         raise InputError(
             f"{path} is a folder. For a study, write its winners with `ktui export STUDY -o FILE`."
         )
-    return winners_in(read_json(Path(path)), path)
+    document = read_json(Path(path))
+    if isinstance(document, dict) and document.get("format") == TUNED_FORMAT:
+        raise InputError(
+            f"{path} holds the winners of a whole program, which are for ktui.apply. For one "
+            "kernel's, use `ktui export KERNEL.py -o FILE`."
+        )
+    return winners_in(document, path)
 
 
 def winners_in(document: Any, path: object) -> Winners:

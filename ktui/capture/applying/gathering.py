@@ -9,6 +9,7 @@ from msgspec import structs
 
 from ktui.bench.loading.problem_source import read_problem
 from ktui.capture.applying.apply import load_captured, require_captured
+from ktui.capture.recording.refusal import NOT_NAMED
 from ktui.capture.records import INPUTS
 from ktui.core.bulk_load import bulk_load
 from ktui.core.errors import InputError, KtuiError
@@ -18,6 +19,7 @@ from ktui.formats.export.winners import winners_document
 from ktui.formats.winners_reader import Winners, winners_in
 from ktui.storage.catalog import find_study
 from ktui.storage.event_log import read_events
+from ktui.storage.program_files import has_record, read_record
 from ktui.storage.writer import replay
 
 
@@ -35,7 +37,7 @@ def gather(given: Sequence[Path], note: Callable[[str], None]) -> list[Winners]:
     """Each kernel's winners from files, studies, problem files and the folders of captures."""
     files = []
     for path in given:
-        if problem_files(path):
+        if holds_capture(path):
             program = program_winners(path)
             files += program.files
             for text in program.notes:
@@ -47,14 +49,35 @@ def gather(given: Sequence[Path], note: Callable[[str], None]) -> list[Winners]:
     return files
 
 
-def problem_files(folder: Path) -> list[Path]:
-    """The problem files of the capture in a folder. Empty if the folder holds no capture."""
-    return [inputs.with_suffix(".py") for inputs in sorted(folder.glob(f"*{INPUTS}"))]
+def holds_capture(folder: Path) -> bool:
+    return any(folder.glob(f"*{INPUTS}"))
+
+
+def may_still_launch(folder: Path, name: str) -> bool:
+    """Whether a kernel that the latest capture has not saved may still be in the program.
+
+    That is so if `--kernel` left it out, or if the program failed before its end.
+    """
+    if not has_record(folder):
+        return False
+    record = read_record(folder)
+    if record.failure:
+        return True
+    return any(kernel.name == name and kernel.why_not == NOT_NAMED for kernel in record.kernels)
+
+
+def _problem_files(folder: Path) -> list[Path]:
+    """The problem files in a capture's folder, without those of kernels that the program lost."""
+    problems = [inputs.with_suffix(".py") for inputs in sorted(folder.glob(f"*{INPUTS}"))]
+    if not has_record(folder):
+        return problems
+    latest = {kernel.problem for kernel in read_record(folder).tunable}
+    return [path for path in problems if path.name in latest or may_still_launch(folder, path.stem)]
 
 
 def program_winners(folder: Path) -> ProgramWinners:
     """Read the studies of the capture in a folder. Raises InputError if there is none."""
-    program = ProgramWinners(problem_files(folder), files=[], notes=[])
+    program = ProgramWinners(_problem_files(folder), files=[], notes=[])
     has_studies = False
     for problem in program.problems:
         try:

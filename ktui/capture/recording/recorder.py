@@ -13,7 +13,7 @@ from ktui.capture import hook
 from ktui.capture.recording.kinds import MOST_SAVED, Key, Kind, uniform_inputs
 from ktui.capture.recording.launch import LaunchRecording
 from ktui.capture.recording.limits import Limits, OverLimit
-from ktui.capture.recording.refusal import Refusal, reason_for
+from ktui.capture.recording.refusal import NOT_NAMED, Refusal, reason_for
 from ktui.capture.recording.stopwatch import Stopwatch, is_recording_graph
 from ktui.capture.recording.store import Store
 from ktui.capture.recording.tally import AUTOTUNED, PLAIN, CallCounter, Entry, Tally
@@ -211,7 +211,7 @@ class LaunchRecorder:
         """Nothing is dropped to make room before it is certain that the launch can be saved."""
         entry = kind.entry
         if self._wanted and entry.name not in self._wanted:
-            raise Refusal("not named by --kernel", "--kernel does not name it.")
+            raise Refusal(NOT_NAMED, "--kernel does not name it.")
         if intercepted.refusal:
             raise Refusal(*intercepted.refusal)
         for_shape = self._limits.displaced_by_key(key, self._keys[entry.kernel].values())

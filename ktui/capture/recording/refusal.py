@@ -4,6 +4,7 @@ from ktui.core.errors import InputError
 from ktui.frontends.protocol import Reason
 
 CANNOT_BE_SAVED = "cannot be saved"
+NOT_NAMED = "not named by --kernel"
 
 
 class Refusal(InputError):

@@ -12,7 +12,6 @@ from msgspec import Struct
 from ktui.core.schedule import Config, Fields, Value, with_integers_restored
 from ktui.formats.winners_reader import Check, LeftKey, Winner, Winners
 
-FORMAT = "ktui-tuned"
 VERSION = 1
 
 

@@ -8,11 +8,11 @@ import msgspec
 
 from ktui.core.errors import InputError
 from ktui.core.expression import parse
-from ktui.core.schedule import describe, shape_key
+from ktui.core.schedule import describe, plain_value, shape_key
 from ktui.core.versions import refuse_newer
 from ktui.formats.files import read_json, read_text
-from ktui.formats.tuned.layout import FORMAT, VERSION, TunedFile, TunedKernel, winners_of
-from ktui.formats.winners_reader import Winners, winners_in
+from ktui.formats.tuned.layout import VERSION, TunedFile, TunedKernel, winners_of
+from ktui.formats.winners_reader import TUNED_FORMAT, Winners, winners_in
 
 MAX_BYTES = 256 * 2**20
 REMEDY = "Restore it from version control, or delete it and export again."
@@ -40,16 +40,16 @@ def looks_tuned(path: Path) -> bool:
     if not path.is_file():
         return False
     try:
-        return f'"{FORMAT}"' in read_text(path, MAX_BYTES)
+        return f'"{TUNED_FORMAT}"' in read_text(path, MAX_BYTES)
     except InputError:
         return False
 
 
 def _kernels_in(document: Any, path: object) -> list[TunedKernel]:
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
+    if not isinstance(document, dict) or document.get("format") != TUNED_FORMAT:
         raise InputError(
-            f'{path} is not a tuned.json of ktui\'s: it lacks "format": "{FORMAT}". Check the '
-            "path. `ktui export DIR -o tuned.json` writes one."
+            f'{path} is not a tuned.json of ktui\'s: it lacks "format": "{TUNED_FORMAT}". '
+            "Check the path. `ktui export DIR -o tuned.json` writes one."
         )
     refuse_newer(path, document.get("version"), VERSION)
     try:
@@ -77,6 +77,8 @@ def _check_keys(kernel: TunedKernel) -> None:
     keys += [left.key for left in kernel.left_to_triton]
     seen = set()
     for key in keys:
+        for name, value in key.items():
+            plain_value(value, f"In a key of {kernel.name}, {name}")
         if shape_key(key) in seen:
             raise InputError(f"{kernel.name} has two entries for {describe(key)}")
         seen.add(shape_key(key))

@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from ktui.formats.tuned.layout import FORMAT, VERSION, TunedKernel
+from ktui.formats.tuned.layout import VERSION, TunedKernel
+from ktui.formats.winners_reader import TUNED_FORMAT
 
 INDENT = "  "
 
@@ -16,7 +17,7 @@ def tuned_text(kernels: Iterable[TunedKernel]) -> str:
     in_order = sorted(kernels, key=lambda kernel: kernel.identity)
     entries = [_kernel_text(kernel) for kernel in in_order]
     members = [
-        f'"format": "{FORMAT}"',
+        f'"format": "{TUNED_FORMAT}"',
         f'"version": {VERSION}',
         f'"kernels": {_block("[", entries, "]")}',
     ]
