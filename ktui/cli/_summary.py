@@ -190,7 +190,7 @@ def _winner(state: StudyState, winner: dict[str, Any]) -> list[str]:
     shape = shape_key(winner["shape"])
     if winner["ties"]:
         standings = final_standings(state, shape)
-        margin = wording.tie_margin(*(standings[id].versus for id in winner["ties"]))
+        margin = wording.tie_margin(*(standings[tie["id"]].versus for tie in winner["ties"]))
         facts.append(f"tied with {counted(len(winner['ties']), 'other')} within {margin}")
     if winner["too_close_to_call"]:
         facts.append(f"{len(winner['too_close_to_call'])} too close to call")
