@@ -12,9 +12,12 @@ from msgspec import structs
 import ktui
 from ktui.capture.applying import exporting
 from ktui.capture.applying.exporting import export_program
+from ktui.capture.recording.refusal import NOT_NAMED
+from ktui.core.programs.record import ProgramKernel, ProgramRecord
 from ktui.devices.names import torch_device_name
 from ktui.frontends import frontend_for
 from ktui.storage.catalog import folder_for
+from ktui.storage.program_files import write_record
 from tests import support
 
 STORED = support.ROOT / "tests/stored"
@@ -72,6 +75,31 @@ def test_a_triton_export_replaces_only_its_own_devices_entries(tmp_path):
     assert json.loads(output.read_text())["kernels"] == [*stored_kernels(device=OTHER_GPU), own]
     assert f"entries for {OTHER_GPU} are kept" in exported.summary
     assert any("renamed_since" in warning for warning in exported.warnings)
+
+
+@pytest.mark.parametrize(
+    ("other", "failure", "is_kept"),
+    [
+        (None, "", False),
+        (None, "The program failed.", True),
+        (ProgramKernel("earlier", 1, 1.0, why_not=NOT_NAMED), "", True),
+    ],
+)
+def test_a_triton_kernel_leaves_the_file_once_a_whole_capture_lacks_it(
+    other, failure, is_kept, tmp_path
+):
+    kernels = checkout(tmp_path / "project")
+    output = tmp_path / "tuned.json"
+    export_program(kernels, output)
+    (own,) = json.loads(output.read_text())["kernels"]
+    write_tuned(output, [own, own | {"name": "earlier"}])
+    shutil.copytree(kernels / "rescale.inputs", kernels / "earlier.inputs")
+    seen = [ProgramKernel("rescale", 1, 1.0, "rescale.py"), *filter(None, [other])]
+    write_record(kernels, ProgramRecord(seen, failure=failure))
+
+    exported = export_program(kernels, output)
+    assert ((own["device"], "earlier") in entries(output)) == is_kept
+    assert any("earlier has no winners yet" in text for text in exported.warnings) == is_kept
 
 
 def test_triton_exports_from_several_gpus_at_once_lose_no_entry(tmp_path, monkeypatch):

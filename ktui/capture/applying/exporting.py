@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ktui.capture.applying.gathering import ProgramWinners, program_winners
+from ktui.capture.applying.gathering import ProgramWinners, may_still_launch, program_winners
 from ktui.capture.applying.winner_files import grouped_warnings
 from ktui.capture.records import INPUTS, read_kernel
 from ktui.core.errors import InputError
@@ -35,7 +35,7 @@ def export_program(folder: Path, output: Path) -> Exported:
     exported = _entries(program, folder)
     with _folder_locked(output):
         earlier = _earlier_entries(output)
-        kept = _entries_to_keep(earlier, exported, program.problems)
+        kept = _entries_to_keep(earlier, exported, program.problems, folder)
         write_whole(output, tuned_text([*kept, *exported]))
 
     warnings = [*program.notes, *grouped_warnings(program.files)]
@@ -74,9 +74,9 @@ def _earlier_entries(output: Path) -> list[TunedKernel]:
 
 
 def _entries_to_keep(
-    earlier: list[TunedKernel], exported: list[TunedKernel], problems: list[Path]
+    earlier: list[TunedKernel], exported: list[TunedKernel], problems: list[Path], folder: Path
 ) -> list[TunedKernel]:
-    """The entries for other devices, and for captured kernels that have no results here yet."""
+    """The entries for other devices, and for the program's kernels that have no results yet."""
     devices = {kernel.device for kernel in exported}
     replaced = {(kernel.device, kernel.name, kernel.configs_hash) for kernel in exported}
     captured = set()
@@ -84,13 +84,16 @@ def _entries_to_keep(
         saved = read_kernel(problem.with_suffix(INPUTS))
         captured.add((saved.name, saved.tuner_digest))
 
-    kept = []
-    for kernel in earlier:
+    exported_names = {kernel.name for kernel in exported}
+
+    def is_kept(kernel: TunedKernel) -> bool:
         if (kernel.device, kernel.name, kernel.configs_hash) in replaced:
-            continue
+            return False
         if kernel.device not in devices or (kernel.name, kernel.configs_hash) in captured:
-            kept.append(kernel)
-    return kept
+            return True
+        return kernel.name not in exported_names and may_still_launch(folder, kernel.name)
+
+    return list(filter(is_kept, earlier))
 
 
 def _summary(output: Path, exported: list[TunedKernel], kept: list[TunedKernel]) -> str:
