@@ -68,7 +68,7 @@ async def test_a_triton_program_is_steered_committed_edited_and_tuned_again(tmp_
             await user.press("escape")
             assert isinstance(app.view, ProgramScreen)
 
-            assert "Is the program right" in await user.press("A")
+            assert "Yes, approve" in await user.press("A")
             await user.press("y")
             await user.sees("Approved BLOCK")
             result = app.view.session.program.result

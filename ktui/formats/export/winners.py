@@ -125,15 +125,21 @@ def warnings(state: StudyState) -> list[str]:
     ]
 
 
+def timing_warning(state: StudyState) -> str:
+    """Empty if the times were measured."""
+    timing = state.revision.problem.device.timing
+    if timing == "measured":
+        return ""
+    return f"These times are {timing}, not measured on a device by this run."
+
+
 def _problem_warnings(state: StudyState) -> list[str]:
     revision = state.revision
     problem = revision.problem
     doubts = (edit_warning(problem), better_revision_warning(state), same_binary_warning(revision))
     found = [*problem.warnings, *filter(None, doubts)]
-    if problem.device.timing != "measured":
-        found.append(
-            f"These times are {problem.device.timing}, not measured on a device by this run."
-        )
+    if timing_warning(state):
+        found.append(timing_warning(state))
     if problem.autotuned:
         found += captured_warnings(state, problem.autotuned)
     elif problem.verified in UNVERIFIED and problem.device.can.runs_kernels:

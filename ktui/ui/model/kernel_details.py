@@ -10,9 +10,12 @@ from ktui.core.schedule import describe
 from ktui.core.study.proposals import Proposal
 from ktui.core.study.results import ShapeResults, reported_ms
 from ktui.core.study.state import StudyState
+from ktui.formats.export.winners import timing_warning
 from ktui.reports.program_data import failure_text, kernel_warnings
 
-MOST_KEYS = 40
+MOST_ROWS = 40
+BEST = "best"
+NEEDS_APPROVAL = "needs approval"
 
 
 class KeyRow(NamedTuple):
@@ -22,6 +25,16 @@ class KeyRow(NamedTuple):
     time: str = ""
     gain: str = ""
     """Over the author's best config."""
+
+
+class Leader(NamedTuple):
+    """One of the fastest configs on a kernel's costliest key."""
+
+    config: str
+    """Its values of the knobs that vary."""
+    time_ms: float
+    standing: str
+    """Such as "best", "the author's" or "needs approval"."""
 
 
 class Offer(NamedTuple):
@@ -36,6 +49,7 @@ class Offer(NamedTuple):
 class KernelDetails(NamedTuple):
     keys: list[KeyRow]
     """The costliest first."""
+    leaders: list[Leader]
     offer: Offer | None
     remarks: list[str]
 
@@ -44,21 +58,44 @@ def kernel_details(result: KernelResult) -> KernelDetails:
     study = result.study
     remarks = kernel_warnings(result)
     if study is None:
-        return KernelDetails([], None, remarks)
+        return KernelDetails([], [], None, remarks)
     shapes = study.revision.problem.shapes
     names = shape_names(shapes)
 
     def captured_ms(shape: Shape) -> float:
         return result.kernel.ms_per_call.get(shape.key, 0.0) * shape.weight
 
-    costliest = sorted(shapes, key=captured_ms, reverse=True)[:MOST_KEYS]
+    costliest = sorted(shapes, key=captured_ms, reverse=True)[:MOST_ROWS]
     keys = [_key_row(study, shape, names[shape.key]) for shape in costliest]
     offer = None
     if result.times.proposals:
         proposal, _ = result.times.proposals[0]
         offer = _offer(study, proposal, names[proposal.candidate.shape])
     failures = failure_text(study)
-    return KernelDetails(keys, offer, [failures, *remarks] if failures else remarks)
+    if failures:
+        remarks.insert(0, failures)
+    # The header says where the times come from.
+    remarks = [remark for remark in remarks if remark != timing_warning(study)]
+    return KernelDetails(keys, _leaders(study, costliest[0].key), offer, remarks)
+
+
+def _leaders(study: StudyState, key: str) -> list[Leader]:
+    revision = study.revision
+    fastest = revision.ranking(key)[:MOST_ROWS]
+    knobs = [knob for knob, values in revision.problem.knobs.items() if len(values) > 1]
+    best = study.best(key)
+    leaders = []
+    for candidate in fastest:
+        words = []
+        if candidate is best:
+            words.append(BEST)
+        if revision.is_authors(candidate):
+            words.append("the author's")
+        if study.is_proposal(candidate):
+            words.append(NEEDS_APPROVAL)
+        config = describe({knob: candidate.config[knob] for knob in knobs})
+        leaders.append(Leader(config, reported_ms(study, candidate), ", ".join(words)))
+    return sorted(leaders, key=lambda leader: leader.time_ms)
 
 
 def _key_row(study: StudyState, shape: Shape, name: str) -> KeyRow:

@@ -18,8 +18,9 @@ from ktui.ui.modals.quit import QuitQuestion
 from ktui.ui.model.program_session import ProgramSession
 from ktui.ui.screens.base import View
 from ktui.ui.widgets.cursor import Cursor
+from ktui.ui.widgets.kernel_card import details_card
 from ktui.ui.widgets.panel import Card, Panel
-from ktui.ui.widgets.program_cards import banner, details_card, header_card, kernel_table
+from ktui.ui.widgets.program_cards import banner, header_card, kernel_table
 from ktui.ui.widgets.row_list import MARGIN, ListRow, RowList
 
 FRAME_LINES = 3

@@ -1,16 +1,19 @@
-"""Drawing a program's screen: its header, its table of kernels, and one kernel's details."""
+"""Drawing a program's screen: its header, its banner and its table of kernels."""
 
 from ktui.client.protocol import WAITING_FOR
 from ktui.core.formatting import clock, counted
-from ktui.core.programs.results import FIGURE_COLUMNS, KernelResult, KernelState, ProgramResult
+from ktui.core.programs.results import (
+    FIGURE_COLUMNS,
+    KernelResult,
+    KernelState,
+    ProgramResult,
+)
 from ktui.core.states import Phase
 from ktui.core.study.trust import LEAST_GAIN
-from ktui.ui.model.kernel_details import KernelDetails
 from ktui.ui.model.program_session import ProgramSession
-from ktui.ui.text import BLANK, Line, Span, cells_in, fit, fitting, notice, wrap
+from ktui.ui.text import Line, Span, cells_in, fit, fitting, width_of
 from ktui.ui.widgets.charts import gauge
 from ktui.ui.widgets.footer import title_bar
-from ktui.ui.widgets.grid import grid
 from ktui.ui.widgets.panel import Card
 from ktui.ui.widgets.study_header import PHASE_ROLES
 
@@ -28,7 +31,8 @@ STATE_ROLES = {
 GAP = 2
 BAR = "bar"
 BAR_CELLS = 16
-LEAST_STATE_CELLS = 11
+LEAST_STATE_CELLS = 9
+STATE_WITH_TRIALS_CELLS = 22
 LEAST_NAME_CELLS = 12
 LONGEST_PROPOSAL = 36
 SHED_FIRST = (BAR, "before", "after", "proposal", "share")
@@ -44,6 +48,9 @@ def header_card(session: ProgramSession, width: int) -> Card:
         [(" all kernels: ", "dim"), (result.total_text, total_role), (label, "warn")],
         [(result.proposals_text, "second")],
     ]
+    if result.proposal_count and sum(map(width_of, totals)) + 4 > width:
+        proposals = counted(result.proposal_count, "proposal")
+        totals[1] = [(f"with {proposals}: {result.gain_with_proposals:.2f}x", "second")]
     title = title_bar(subject, _progress(session, width), width)
     return Card([title, fitting(width, totals, gap="    ")])
 
@@ -89,21 +96,6 @@ def kernel_table(result: ProgramResult, width: int) -> tuple[Line, list[Line]]:
     return headings, lines
 
 
-def details_card(session: ProgramSession, width: int, height: int) -> Card:
-    reading = session.reading
-    if not reading.details:
-        return Card()
-    kernel = reading.result.kernels[session.selected]
-    details = reading.details[session.selected]
-    remarks = _remark_lines(session, details, width)
-    lines = [*_key_lines(details, max(height - len(remarks) - 1, height // 2, 2)), *remarks]
-    if not lines:
-        lines = notice(
-            "No results yet. Trials go first to the kernels with most to gain.", width, 3
-        )
-    return Card(lines, kernel.kernel.name, counted(kernel.kernel.calls, "call"))
-
-
 def _progress(session: ProgramSession, width: int) -> Line:
     activity = session.reading.activity
     progress = session.program.progress
@@ -134,7 +126,7 @@ def _column_widths(rows: list[dict[str, str]], width: int) -> dict[str, int]:
         widths[name] = max(longest, len(name))
     widths[BAR] = BAR_CELLS
     widths["kernel"] = min(widths["kernel"], max(width // 3, LEAST_NAME_CELLS))
-    widths["proposal"] = min(widths["proposal"], LONGEST_PROPOSAL, width // 4)
+    widths["proposal"] = min(widths["proposal"], LONGEST_PROPOSAL, width // 5)
     if not any(row["proposal"] for row in rows):
         del widths["proposal"]
 
@@ -143,7 +135,7 @@ def _column_widths(rows: list[dict[str, str]], width: int) -> dict[str, int]:
 
     for name in SHED_FIRST:
         # The bar is the only one that gives way to the trials' count as well.
-        needed = 2 * LEAST_STATE_CELLS if name == BAR else LEAST_STATE_CELLS
+        needed = STATE_WITH_TRIALS_CELLS if name == BAR else LEAST_STATE_CELLS
         if cells_left() < needed:
             widths.pop(name, None)
     widths["state"] = max(cells_left(), 0)
@@ -186,24 +178,3 @@ def _role(kernel: KernelResult, column: str) -> str:
     if column == "gain":
         return "strong good" if (kernel.gain or 1) >= LEAST_GAIN else "dim"
     return "second" if column == "proposal" else "text"
-
-
-def _key_lines(details: KernelDetails, most_lines: int) -> list[Line]:
-    if not details.keys:
-        return []
-    rows = []
-    for row in details.keys[: most_lines - 1]:
-        gain_role = "good" if row.gain.endswith("x") else "dim"
-        figures = [(row.calls, "dim"), (row.time, "text"), (row.gain, gain_role)]
-        rows.append([(row.key, "text"), *figures, (row.config, "strong")])
-    return [*grid(["key", "calls", "time", "gain", "best config"], rows, "<>>><"), BLANK]
-
-
-def _remark_lines(session: ProgramSession, details: KernelDetails, width: int) -> list[Line]:
-    lines: list[Line] = []
-    if details.offer:
-        approve = session.shell.keymap.key("approve")
-        lines += wrap(f"Proposal: {details.offer.text} {approve} approves it.", width, "second")
-    for remark in details.remarks:
-        lines += wrap(remark, width, "dim", indent="  ")
-    return lines
