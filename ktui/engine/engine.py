@@ -275,7 +275,8 @@ class Engine:
 
     async def _run_final(self) -> None:
         epoch = self._epoch
-        self._final = Final(RaceDevice(self._dispatcher, self._test_for_later_epoch()))
+        device = RaceDevice(self._dispatcher, self._test_for_later_epoch())
+        self._final = Final(device, self._allowance.share_of_finals())
         try:
             await self._final.run()
             await self._peaks.after_final()

@@ -44,7 +44,7 @@ def exported():
 def test_another_tile_is_a_proposal_until_it_is_approved(monkeypatch):
     monkeypatch.setenv("PACE", "{128: 0, 64: 20}.get(BLOCK, 40) + 20 * (num_warps != 4)")
     summary = tune()
-    assert "Proposal at" in summary and "Passed on:" in summary and "ktui approve" in summary
+    assert "Proposal at" in summary and "passed on:" in summary and "ktui approve" in summary
     [proposal] = exported()["proposals"]
     assert (proposal["knobs"], proposal["config"]["BLOCK"], proposal["final"]) == (
         ["BLOCK"],

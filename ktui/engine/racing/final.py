@@ -1,5 +1,6 @@
 """The final: the leaders, the pins and the default are checked again and raced on fresh samples."""
 
+import math
 from collections import Counter
 
 from ktui.bench.protocol import InputSpec
@@ -29,7 +30,8 @@ MOST_REJECTIONS = 40
 
 
 class Final:
-    def __init__(self, device: RaceDevice) -> None:
+    def __init__(self, device: RaceDevice, share_of_time: float) -> None:
+        """`share_of_time` is its part of the budget that is left. Other kernels need the rest."""
         self.field: list[Candidate] = []
         """The schedules that are racing now, for viewers."""
         self._device = device
@@ -39,6 +41,15 @@ class Final:
         self._rejections: Counter[str] = Counter()
         """By shape."""
         self._has_new_process = False
+        self._ends_s = math.inf
+        """When its time is up, on the study's clock."""
+        budget_s = self._state.budget.seconds
+        # A final that follows a user's request comes after the budget, and must be as sound as
+        # the one that it replaces.
+        follows_request = self._state.started and self._state.started.requests_only
+        if budget_s is not None and not follows_request:
+            elapsed_s = self._writer.elapsed_s
+            self._ends_s = elapsed_s + share_of_time * (budget_s - elapsed_s)
 
     async def run(self) -> None:
         """Find a winner for every shape that needs one, then compare with the earlier revisions."""
@@ -56,14 +67,11 @@ class Final:
 
     def _seconds_for_races(self) -> float:
         elapsed_s = self._writer.elapsed_s
-        budget_s = self._state.budget.seconds
-        allowed_s = min(max(SHARE_OF_SEARCH * elapsed_s, LEAST_S), MOST_S)
-        # A final that follows a user's request comes after the budget, and must be as sound as
-        # the one that it replaces.
-        follows_request = self._state.started and self._state.started.requests_only
-        if budget_s is None or follows_request:
-            return allowed_s
-        left_s = max(budget_s - elapsed_s, 0)
+        # In a program, the clock has also run for the trials of the other kernels.
+        trials = [candidate.trial for candidate in self._state.revision.trials]
+        searched_s = min(elapsed_s, sum(trial.build_s + trial.run_s for trial in trials))
+        allowed_s = min(max(SHARE_OF_SEARCH * searched_s, LEAST_S), MOST_S)
+        left_s = max(self._ends_s - elapsed_s, 0)
         return min(allowed_s, left_s / 2)  # The checks and the baseline need the other half.
 
     async def _decide(self, shape: str, seconds: float) -> None:

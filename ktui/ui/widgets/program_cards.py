@@ -31,11 +31,11 @@ STATE_ROLES = {
 GAP = 2
 BAR = "bar"
 BAR_CELLS = 16
-LEAST_STATE_CELLS = 9
+LEAST_STATE_CELLS = 11
 STATE_WITH_TRIALS_CELLS = 22
 LEAST_NAME_CELLS = 12
 LONGEST_PROPOSAL = 36
-SHED_FIRST = (BAR, "before", "after", "proposal", "share")
+SHED_FIRST = ("before", "after", "proposal", "share")
 """The columns that a narrow window does without, in this order."""
 
 
@@ -126,32 +126,33 @@ def _column_widths(rows: list[dict[str, str]], width: int) -> dict[str, int]:
         widths[name] = max(longest, len(name))
     widths[BAR] = BAR_CELLS
     widths["kernel"] = min(widths["kernel"], max(width // 3, LEAST_NAME_CELLS))
-    widths["proposal"] = min(widths["proposal"], LONGEST_PROPOSAL, width // 5)
+    widths["proposal"] = min(widths["proposal"], LONGEST_PROPOSAL)
     if not any(row["proposal"] for row in rows):
         del widths["proposal"]
 
     def cells_left() -> int:
         return width - sum(cells + GAP for cells in widths.values())
 
+    if cells_left() < STATE_WITH_TRIALS_CELLS:
+        del widths[BAR]
+    if cells_left() < LEAST_STATE_CELLS and "proposal" in widths:
+        widths["proposal"] = len("proposal")
     for name in SHED_FIRST:
-        # The bar is the only one that gives way to the trials' count as well.
-        needed = STATE_WITH_TRIALS_CELLS if name == BAR else LEAST_STATE_CELLS
-        if cells_left() < needed:
+        if cells_left() < LEAST_STATE_CELLS:
             widths.pop(name, None)
     widths["state"] = max(cells_left(), 0)
     return widths
 
 
 def _fitting_text(row: dict[str, str], column: str, cells: int) -> str:
-    """A cell's text. A short state or proposal keeps the part that matters most."""
+    """A cell's text. In a narrow column a proposal has only its gain, and a state no count."""
     text = row[column]
-    if cells_in(text) <= cells:
-        return text
-    if column == "proposal":
-        values, _, gain = text.rpartition(" ")
-        return f"{fit(values, max(cells - len(gain) - 1, 0))} {gain}"
-    if column == "state" and ":" not in text:
-        return text.partition(",")[0]
+    if column == "proposal" and cells_in(text) > cells:
+        _, _, gain = text.rpartition(" ")
+        return gain
+    if column == "state" and cells < STATE_WITH_TRIALS_CELLS and ":" not in text:
+        state, _, _ = text.partition(",")
+        return state
     return text
 
 
