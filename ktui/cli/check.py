@@ -22,6 +22,7 @@ from ktui.client.options import columns_from
 from ktui.core.device_info import Build, DeviceInfo
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.failure import Failure
+from ktui.core.formatting import counted
 from ktui.core.problem.command import Command
 from ktui.core.problem.kernel import GridKernel, Python, SourceKernel
 from ktui.core.problem.problem import Problem, complete
@@ -35,6 +36,7 @@ from ktui.devices.cuda import DEFAULT_ARCH
 from ktui.devices.source.launch_warnings import unfilled_constant_warnings
 from ktui.devices.source.read_sources import read_program
 from ktui.devices.source.unused_knobs import unused_knob_warnings
+from ktui.drafting.guesses import MARK, marked_guesses, suspects
 
 LOG_LINES = 40
 COLUMNS = {
@@ -135,6 +137,8 @@ def command(
     else:
         _print_outcome(inputs, configs, outcome, warnings)
     has_default = configs[0] == problem.default_config
+    if run and not as_json:
+        _print_guesses(file, source.text, problem, configs[0], outcome.builds[0])
     _require_a_pass(outcome.builds, has_default, is_named=bool(changes))
 
 
@@ -204,6 +208,21 @@ def _print_outcome(
         click.echo(printable(line))
     for warning in warnings:
         click.echo(printable(f"Warning: {warning}"))
+
+
+def _print_guesses(file: Path, text: str, problem: Problem, config: Config, build: Build) -> None:
+    """Show the marked guesses of a drafted problem file that a failed run points to."""
+    guesses = marked_guesses(text)
+    if not guesses:
+        return
+    if build.status == Status.OK:
+        echo(f"{counted(len(guesses), 'line')} of {file} still marked `# {MARK}`.")
+        return
+    default = problem.default_config or config
+    changed_knobs = [name for name, value in config.items() if value != default[name]]
+    found = suspects(guesses, build.reason, changed_knobs)
+    if found:
+        echo("", "That points to:", *(f"  {guess.describe(str(file))}" for guess in found))
 
 
 def _require_a_pass(builds: list[Build], has_default: bool, is_named: bool) -> None:

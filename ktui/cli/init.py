@@ -1,6 +1,7 @@
-"""`ktui init`: write a working problem file and kernel to start from."""
+"""`ktui init`: draft a problem file from a kernel, or write a working one to start from."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -8,22 +9,77 @@ import click
 from ktui.cli._output import echo
 from ktui.client.demo import GPU, demo_problem
 from ktui.core.errors import InputError
+from ktui.core.problem.shape import parse_shape
 from ktui.core.resources import bundled
-from ktui.formats.files import make_folder, write_whole
+from ktui.drafting.files import SOURCE_KINDS, draft_path, is_problem_file, is_source_file
+from ktui.formats.files import full_path, make_folder, write_whole
 
 SOURCE_SUFFIXES = {"c": ".c", "cuda": ".cu"}
 
 
 @click.command("init")
-@click.argument("path", default="problem.py", type=click.Path(path_type=Path))
-@click.option(
-    "--kind", type=click.Choice(list(SOURCE_SUFFIXES)), help="Default: cuda where it works, else c."
+@click.argument(
+    "path", default="problem.py", metavar="[SOURCE | NEW]", type=click.Path(path_type=Path)
 )
-def command(path: Path, kind: str | None) -> None:
-    """Write a working problem file, and its kernel beside it.
+@click.option(
+    "--kernel", default="", metavar="NAME", help="Which kernel of SOURCE, as in 'gemm<half, 64>'."
+)
+@click.option("--shape", default="", metavar="M=512,N=512", help="The sizes to tune SOURCE for.")
+@click.option(
+    "-I",
+    "--include",
+    "includes",
+    multiple=True,
+    type=click.Path(exists=True, file_okay=False),
+    help="A folder with headers of SOURCE. Repeatable.",
+)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    help="The draft's file. Default: SOURCE's name with .py, or with _problem.py.",
+)
+@click.option(
+    "--kind",
+    type=click.Choice(list(SOURCE_SUFFIXES)),
+    help="A starter's language. Default: cuda where it works, else c.",
+)
+def command(
+    path: Path,
+    kernel: str,
+    shape: str,
+    includes: Sequence[str],
+    output: Path | None,
+    kind: str | None,
+) -> None:
+    """Draft a problem file from your kernel's SOURCE, or write a NEW problem to start from.
 
-    PATH may be a folder. Nothing is overwritten.
+    SOURCE is a CUDA, C or OpenCL file, or a Python file that holds a kernel as a string. The kernel
+    is run, and a Python file is not. NEW is a Python file that does not exist, or a folder. Nothing
+    is overwritten.
     """
+    is_users_script = path.suffix == ".py" and path.is_file() and not is_problem_file(path)
+    if not is_source_file(path) and not is_users_script:
+        if kernel or shape or includes or output:
+            raise InputError(
+                f"{path} is no source file, and --kernel, --shape, -I and -o are for drafting from "
+                f"one. Its name must end in {', '.join(SOURCE_KINDS)} or .py."
+            )
+        _write_starter(path, kind)
+        return
+    if output and output.suffix != ".py":
+        raise InputError(f"A problem file's name must end in .py, and {output} does not.")
+
+    from ktui.cli._drafting import write_draft
+    from ktui.drafting.drafter import Request
+
+    fields = parse_shape(shape).fields if shape else {}
+    request = Request(path, kernel, fields, [full_path(folder) for folder in includes])
+    write_draft(request, output or draft_path(path))
+
+
+def _write_starter(path: Path, kind: str | None) -> None:
+    """Write a working problem file, and its kernel beside it."""
     kind = kind or ("cuda" if demo_problem()[0] == GPU else "c")
     problem = path if path.suffix == ".py" else path / "problem.py"
     source = problem.with_suffix(SOURCE_SUFFIXES[kind])

@@ -12,7 +12,9 @@ from ktui.client.demo import demo_problem, triton_demo
 from ktui.client.program import is_capture, program_options
 from ktui.client.protocol import LaunchRequest
 from ktui.client.spawn import plan_launch
+from ktui.core.errors import InputError
 from ktui.core.resources import bundled
+from ktui.drafting.files import holds_kernel
 from ktui.ui.model.loader import ProgramOpening
 
 
@@ -29,13 +31,22 @@ def display_options(command: F) -> F:
 
 @click.command("open")
 @click.argument("target", required=False, metavar="[FILE | STUDY | DIR]", type=click.Path())
+@click.option("--kernel", default="", metavar="NAME", help="Which kernel of a source file to tune.")
 @search_options
 @display_options
-def command(target: str | None, **options: Any) -> None:
+def command(target: str | None, kernel: str, **options: Any) -> None:
     """Start or resume a problem, or attach to a study.
 
-    With no terminal this does what `ktui run` does.
+    For a kernel's source file, it offers to draft the problem first, as `ktui init` does. With no
+    terminal this does what `ktui run` does.
     """
+    if target and holds_kernel(Path(target)):
+        from ktui.cli._drafting import problem_for_source
+
+        problem, options["shape"] = problem_for_source(Path(target), kernel, options["shape"])
+        target = str(problem)
+    elif kernel:
+        raise InputError("--kernel is for a kernel's source file. A problem names its own kernel.")
     _open(target, **options)
 
 

@@ -1,0 +1,15 @@
+"""Compiles a draft's kernel, in the same way as a search will."""
+
+from ktui.bench.builder import Builder
+from ktui.core.device_info import Build, DeviceInfo
+from ktui.core.problem.program import Program
+from ktui.devices.source.read_sources import read_program
+from ktui.drafting.draft import Draft, Values
+
+
+def build(draft: Draft, values: Values, device: DeviceInfo) -> tuple[Program, Build]:
+    """The draft's program, and its build with these values of the knobs and shape fields."""
+    program = read_program(draft.problem())
+    config = {name: values[name] for name in draft.knobs}
+    fields = {name: values[name] for name in draft.fields}
+    return program, Builder(program, device).build(config, fields, None)
