@@ -18,6 +18,10 @@ from install_pycuda import BuildError
 LIMIT_MIB = 56
 """With the checkout, that stays under 64 MiB."""
 TOO_LARGE = ("numpy", "scipy", "pandas")
+KERNEL_TUNER = "kernel_tuner>=1.3"
+"""One step compares ktui with it."""
+UNUSED = ("scikit-learn", "matplotlib", "contourpy", "fonttools", "kiwisolver", "pillow")
+"""Large packages that Kernel Tuner asks for, and does not import in that step."""
 EXPECTED = (*TOO_LARGE, "cuda-bindings")
 """What the other machine must have of its own, beside NVRTC or nvcc."""
 
@@ -27,7 +31,8 @@ def pack(python: str, folder: Path) -> None:
     machine has.
     """
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    wanted = [*project["dependencies"], *project["optional-dependencies"]["test"], "nvidia-ml-py"]
+    wanted = [*project["dependencies"], *project["optional-dependencies"]["test"]]
+    wanted += ["nvidia-ml-py", KERNEL_TUNER]
     with tempfile.TemporaryDirectory() as work:
         fetch = [
             "download",
@@ -40,7 +45,7 @@ def pack(python: str, folder: Path) -> None:
         ]
         install_pycuda.run("Fetching the wheels", python, "-m", "pip", *fetch)
         for wheel in Path(work).iterdir():
-            if _name(wheel) in TOO_LARGE:
+            if _name(wheel) in (*TOO_LARGE, *UNUSED):
                 wheel.unlink()
         for major in install_pycuda.HEADERS:
             build = [python, install_pycuda.__file__, "--wheel", str(major)]

@@ -46,6 +46,7 @@ def download() -> None:
     python = own_python()
     for extras in install_cuda.EXTRAS.values():
         wanted = [f"{ROOT}[test,{','.join(extras)}]", "hatchling", "editables"]
+        wanted.append(gpu_pack.KERNEL_TUNER)
         subprocess.run(
             [python, "-m", "pip", "download", "--quiet", "--dest", WHEELS, *wanted], check=True
         )
@@ -65,6 +66,7 @@ def run_in_own_environment(arguments: list[str]) -> int:
     ).returncode
     extras = ["--extras", "test"] if lacking else []
     subprocess.run([python, ROOT / "scripts/install_cuda.py", "--editable", *extras], check=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", gpu_pack.KERNEL_TUNER], check=True)
     return subprocess.run([python, *STEPS, *arguments], cwd=ROOT).returncode
 
 

@@ -112,7 +112,7 @@ def main() -> int:
     options, pytest_arguments = parser.parse_known_args()
     if options.list:
         for step, parts in STEPS.items():
-            print(f"{step:<12}{', '.join(part.name for part in parts)}")
+            print(f"{step:<21}{', '.join(part.name for part in parts)}")
         return 0
     results = Results(afresh=not options.step)
     steps = [step for step in STEPS if not options.step or step in options.step]

@@ -9,12 +9,16 @@ from typing import Any
 import numpy as np
 
 import ktui
-from benchmarks.gpu import EMULATED, ROOT, Failed, NotRun, machine, plain_timer
+from benchmarks.gpu import EMULATED, ROOT, Failed, NotRun, doubling, machine, plain_timer
 from benchmarks.gpu.part import require
 
 SECONDS_AN_EXAMPLE = 45
 AGREEMENT = 0.1
 """How far the two timers may differ on the longest kernel. On short ones a batch counts gaps."""
+BATCH = 10 if EMULATED else 500
+OVERHEAD_SHAPE = "M=1024,N=1024,K=1024"
+"""Small enough that the launches which warm up and check add little to ktui's own cost."""
+OVERHEAD_TARGET_MS = 20
 EMULATED_SHAPES = {
     "affine_cuda": "N=50001",
     "rmsnorm_cuda": "M=12,N=512",
@@ -27,21 +31,11 @@ ONLY_ON = {"hgemm_tma_cuda": "sm_90"}
 def timers() -> dict[str, Any]:
     """Time a kernel that doubles an array with ktui and with a plain timer, on a warm cache."""
     sizes = [2**14, 2**16] if EMULATED else [2**20, 2**23, 2**25, 2**27]
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "twice.cu").write_text(plain_timer.SOURCE)
-        problem = ktui.Problem(
-            ktui.Cuda("twice.cu", "twice", block="BLOCK", grid="N // BLOCK"),
-            {"BLOCK": [plain_timer.BLOCK]},
-            lambda rng, N: {"y": ktui.Output(N), "x": np.ones(N, np.float32)},
-            shapes=[{"N": size} for size in sizes],
-            reference=lambda x, **_: {"y": 2 * x},
-            folder=Path(folder),
-        )
-        winners = ktui.tune(problem, study=Path(folder, "study"), cold=False).winners()["winners"]
-    ours_ms = {won["shape"]["N"]: won["median_ms"] for won in winners}
+    ours_ms = doubling.cuda_times_ms(sizes, is_cold=False)
     rows = []
     for size in sizes:
-        events_ms, host_ms = plain_timer.batch_ms(size, 10 if EMULATED else 500)
+        with plain_timer.primary_context():
+            events_ms, host_ms = plain_timer.batch_ms(plain_timer.twice_launch(size), BATCH)
         rows.append(
             {
                 "elements": size,
@@ -74,6 +68,7 @@ def overhead() -> dict[str, Any]:
         "samples": 10,
         "finalists": 1,
         "final_samples": 10,
+        "shape": OVERHEAD_SHAPE,
     }
     if EMULATED:
         options["shape"] = EMULATED_SHAPES["sgemm_cuda"]
@@ -103,6 +98,7 @@ def overhead() -> dict[str, Any]:
         "wall_ms_a_trial": wall_ms,
         "timed_launches_ms_a_trial": launches_ms,
         "overhead_ms_a_trial": None if EMULATED else wall_ms - launches_ms,
+        "target_at_most_ms": OVERHEAD_TARGET_MS,
     }
 
 

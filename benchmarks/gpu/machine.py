@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import hashlib
+import os
 import platform
 from importlib import metadata
 from typing import Any
@@ -15,6 +16,7 @@ PACKAGES = (
     "numpy",
     "torch",
     "triton",
+    "kernel_tuner",
     "cupy",
     "cupy-cuda12x",
     "cupy-cuda13x",
@@ -49,6 +51,7 @@ def conditions() -> dict[str, Any]:
     """Results share a file only while all of these stay the same."""
     return gpu() | {
         "timing_source": "emulated" if EMULATED else "measured",
+        "cores": len(os.sched_getaffinity(0)),
         "python": platform.python_version(),
         "packages": _package_versions(),
         "ktui_source": _source_hash(),

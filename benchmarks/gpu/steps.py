@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from benchmarks.gpu import ROOT
 
 CONTRACT = "tests/devices/test_contract.py::test_contract"
+TRITON_PROGRAMS = ("projection", "descriptors", "backward")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,12 @@ STEPS = {
         Part("independent timer", "figures.timers"),
         Part("overhead of a trial", "figures.overhead"),
     ],
+    "cupti": [
+        Part("CUDA kernel, cold", "cupti.cuda_kernel", ("cold",), "torch"),
+        Part("CUDA kernel, warm", "cupti.cuda_kernel", ("warm",), "torch"),
+        Part("PyTorch kernel, cold", "cupti.torch_kernel", ("cold",), "torch"),
+        Part("PyTorch kernel, warm", "cupti.torch_kernel", ("warm",), "torch"),
+    ],
     "examples": _tests("examples", but=("timing", "fault")),
     "winners": [_example(path.stem) for path in sorted(ROOT.glob("examples/*_cuda.py"))],
     "frameworks": [
@@ -59,10 +66,13 @@ STEPS = {
         ),
         _example("matmul_triton", "torch"),
     ],
-    "triton": [
-        Part(name, "triton_path.run", (name,), "torch")
-        for name in ("projection", "descriptors", "backward")
+    "triton": [Part(name, "triton_path.run", (name,), "torch") for name in TRITON_PROGRAMS],
+    "program": [Part("triton_program", "whole_program.run", (), "torch")],
+    "beside-triton": [
+        Part("36 configs", "beside_triton.run", ("projection", "--many-configs"), "torch"),
+        *(Part(name, "beside_triton.run", (name,), "torch") for name in TRITON_PROGRAMS),
     ],
+    "beside-kernel-tuner": [Part("sgemm_cuda", "beside_kernel_tuner.run")],
     "tools": [
         Part("ktui profile", "tools.profile"),
         Part("compute-sanitizer", "tools.sanitize_sound_kernel"),

@@ -2,43 +2,43 @@
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from importlib import util
 from pathlib import Path
 from typing import Any
 
 from benchmarks.gpu import Failed, NotRun
-from benchmarks.gpu.part import last_line
+from benchmarks.gpu.commands import Finished, run_module
 
 PROGRAMS = Path(__file__).with_name("programs")
-ON_A_GPU = ["--time=30s"]
 INTERPRETED = ["--trials=8", "--samples=3", "--final-samples=5", "--finalists=2"]
+
+
+def require_triton() -> None:
+    if not util.find_spec("triton"):
+        raise NotRun("triton is not installed")
+
+
+def budget_options(seconds: int) -> list[str]:
+    """The options for `seconds` of tuning, or for a few trials under Triton's interpreter."""
+    if os.environ.get("TRITON_INTERPRET") == "1":
+        return INTERPRETED
+    return [f"--time={seconds}s"]
 
 
 def run(name: str) -> dict[str, Any]:
     """Each program checks its own answers against PyTorch's, and is right with any tile size."""
-    if not util.find_spec("triton"):
-        raise NotRun("triton is not installed")
+    require_triton()
     program = ["--", sys.executable, str(PROGRAMS / f"{name}.py")]
     seconds: dict[str, float] = {}
 
-    def ktui(*words: str) -> subprocess.CompletedProcess[str]:
-        began = time.monotonic()
-        done = subprocess.run(
-            [sys.executable, "-m", "ktui", *words], capture_output=True, text=True
-        )
-        seconds[words[0]] = seconds.get(words[0], 0) + time.monotonic() - began
-        if done.returncode:
-            print(done.stdout, done.stderr)
-            raise Failed(
-                f"ktui {words[0]} ended with status {done.returncode}: {last_line(done.stderr)}"
-            )
-        return done
+    def ktui(command: str, *words: str) -> Finished:
+        finished = run_module("ktui", command, *words)
+        seconds[command] = seconds.get(command, 0) + finished.seconds
+        return finished
 
-    budget = INTERPRETED if os.environ.get("TRITON_INTERPRET") == "1" else ON_A_GPU
+    budget = budget_options(30)
     kernels = {}
     with tempfile.TemporaryDirectory() as folder:
         captured = json.loads(ktui("capture", "-o", folder, "--json", *program).stdout)

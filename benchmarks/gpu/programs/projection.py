@@ -1,7 +1,13 @@
-"""A half-precision matrix product at two lengths that share one key, after a warm-up on zeros."""
+"""A half-precision matrix product at two lengths that share one key, after a warm-up on zeros.
+
+With --many-configs the kernel has 36 configs, as a library's often does, and otherwise a few.
+"""
 
 # Triton gives annotations a meaning, so a kernel's pointers and sizes have none.
 # mypy: allow-subclassing-any, disable-error-code="no-untyped-def, untyped-decorator"
+
+import itertools
+import sys
 
 import torch
 import triton
@@ -11,11 +17,14 @@ from common import DEVICE, IS_INTERPRETED, print_configs  # type: ignore[import-
 WIDTH = 64 if IS_INTERPRETED else 4096
 LENGTHS = (96, 40) if IS_INTERPRETED else (4096, 1000)
 TILES = [(32, 32), (16, 32)] if IS_INTERPRETED else [(64, 64), (128, 64), (128, 128)]
+CONFIGS = [triton.Config({"BM": bm, "BN": bn, "BK": 32}) for bm, bn in TILES]
+if "--many-configs" in sys.argv:
+    CONFIGS = []
+    for bm, bn, bk, warps in itertools.product((32, 64, 128), (64, 128, 256), (32, 64), (4, 8)):
+        CONFIGS.append(triton.Config({"BM": bm, "BN": bn, "BK": bk}, num_warps=warps))
 
 
-@triton.autotune(
-    [triton.Config({"BM": bm, "BN": bn, "BK": 32}) for bm, bn in TILES], key=["N", "K"]
-)
+@triton.autotune(CONFIGS, key=["N", "K"])
 @triton.jit
 def project(c, a, b, M, N, K: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
     rows = tl.program_id(0) * BM + tl.arange(0, BM)[:, None]
