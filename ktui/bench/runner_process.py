@@ -10,17 +10,17 @@ from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 from msgspec import structs
 
 from ktui.bench.compile_pool import CompilePool
-from ktui.bench.forks import fork_server_for
+from ktui.bench.forks import DeviceForks
 from ktui.bench.loading import compiled_reads
 from ktui.bench.protocol import USERS_CODE, BuiltSchedule, RunnerSetup
 from ktui.bench.requests import Describe, KernelRequest, Request
 from ktui.bench.retry_rules import ATTEMPTS, Attempt, should_resend
 from ktui.bench.runner_server import RunnerServer
+from ktui.bench.spare_runner import SpareRunner
 from ktui.core.capabilities import CAPABILITIES
 from ktui.core.device_info import DeviceInfo
 from ktui.core.errors import DeviceError, InputError, KtuiError
 from ktui.core.failure import Failure
-from ktui.devices import read_journal
 from ktui.devices.visible_gpus import only_gpu
 from ktui.process.supervisor import OutOfMemory, ProcessDied, SupervisedProcess
 
@@ -45,28 +45,27 @@ class RunnerProcess:
     It starts with the problem of `setup`, and loads any other when that first has its turn.
     """
 
-    def __init__(self, setup: RunnerSetup, selector: str) -> None:
+    def __init__(self, setup: RunnerSetup, selector: str, forks: DeviceForks | None = None) -> None:
+        """`forks` is the device's fork server, if that has been started already."""
         self.name = f"{setup.kind}:{selector}"
+        forks = forks or DeviceForks(setup.kind, selector)
+        self.fork_server = forks.server
+        """Starts this device's runners and compile workers."""
         self.own_gpu: dict[str, str] = {}
         """The variables that hide the other GPUs, so that "cuda" in a problem file is this one."""
-        can = CAPABILITIES[setup.kind]
-        if can.numbers_as_cuda:
+        if CAPABILITIES[setup.kind].numbers_as_cuda:
             self.own_gpu = only_gpu(selector)
             selector = "0"
-        environment = dict(self.own_gpu)
-        if can.gpu == "unused" and "OPENBLAS_NUM_THREADS" not in os.environ:
-            # BLAS threads spin after the reference is done, on cores that are about to be timed.
-            environment["OPENBLAS_NUM_THREADS"] = "1"
         self._compiled_reads = None
-        reads_log = ""
-        if can.checks_outputs and read_journal.is_open() and compiled_reads.is_available():
-            self._compiled_reads = compiled_reads.CompiledReads(os.path.dirname(setup.source.path))
-            environment |= self._compiled_reads.environment()
-            reads_log = self._compiled_reads.path
-        server = partial(RunnerServer, setup, selector, reads_log)
-        self.fork_server = fork_server_for(setup.kind, environment, reads_log)
-        """Starts this device's runners and compile workers."""
-        self._process = SupervisedProcess(server, environment, "Runner", self.fork_server)
+        if forks.reads_log:
+            project = os.path.dirname(setup.source.path)
+            self._compiled_reads = compiled_reads.CompiledReads(project, forks.reads_log)
+        server = partial(RunnerServer, setup, selector, forks.reads_log)
+        new_process = partial(SupervisedProcess, server, forks.variables, "Runner", forks.server)
+        self._process: SupervisedProcess[RunnerServer] = new_process()
+        self._spare: SpareRunner[RunnerServer] = SpareRunner(new_process)
+        self.keeps_spare = False
+        """Whether the next process is started ahead. That pays only on a CUDA GPU."""
         self.generation = 0
         """Goes up whenever the process is ended, so that its successor can be told from it."""
         self._was_opened = False
@@ -124,6 +123,7 @@ class RunnerProcess:
     def shut_down(self) -> None:
         """End the fork server too, once neither a runner nor a compile worker is needed again."""
         self.close()
+        self._spare.close()
         self.fork_server.close()
 
     async def _attempt(self, request: Request[Any]) -> Attempt:
@@ -148,7 +148,11 @@ class RunnerProcess:
         """See that the process runs, and has loaded the problem whose turn it is."""
         if not self._process.alive:
             self._loaded_keys = {self._first_key}
+            self._process.close()
+            self._process = await self._spare.take()
             await self._process.start(START_S)
+        if self.keeps_spare:
+            self._spare.prepare()
         setup = self._served.setup
         if setup.key not in self._loaded_keys:
             await self._process.call_within(START_S, RunnerServer.load, setup)
@@ -158,6 +162,8 @@ class RunnerProcess:
         if isinstance(request, KernelRequest):
             self._has_run_kernels = True
         rivals = self._served.rivals_for_cores if request.needs_idle_cores else ()
+        if request.needs_idle_cores and self.keeps_spare:
+            rivals = [*rivals, self._spare.process]  # Its start could stall the driver.
         with _suspended(rivals):
             reply = await self._process.call(RunnerServer.serve, self._served.setup.key, request)
         result = reply.result

@@ -5,12 +5,13 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 
 from ktui.bench.protocol import RunnerSetup
 from ktui.core.problem.problem import Problem
 from ktui.core.study.events import Opened
+from ktui.core.study.settings import Settings
 from ktui.devices import compile_cache, read_journal
 from ktui.engine.trials.search_client import search_process
 from ktui.engine.workers.cluster_devices import ClusterDevices
@@ -47,6 +48,12 @@ class Machine:
     def new_key(self) -> int:
         """A number that tells one run of a study from all others on this machine."""
         return next(self._keys)
+
+    def loading_problem(self, settings: Settings) -> AbstractContextManager[None]:
+        """The context in which to load a problem, so that a runner's imports can begin with it."""
+        if settings.ray or self._local.is_open:
+            return nullcontext()
+        return self._local.early_forks.watching()
 
     async def add_workers(
         self,

@@ -17,7 +17,10 @@ from ktui.process.framing import HEADER_BYTES, frame
 
 
 class Holder:
-    """Holds the object. The first request names its class, and the later ones its methods."""
+    """Holds the object.
+
+    Requests name a function to call until one returns the object. Later ones name its methods.
+    """
 
     def __init__(self) -> None:
         self._object: object = None

@@ -19,6 +19,8 @@ from ktui.process.forking import EXIT_STATUS
 from ktui.process.group import ProcessGroup
 from ktui.process.preloading import Preload
 
+MOST_LIBRARIES = 10_000
+
 
 class ForkedChild:
     """A child of the fork server, with the methods of `subprocess.Popen` that a supervisor uses."""
@@ -65,7 +67,7 @@ class ForkedChild:
 class ForkServer:
     """A process that imports modules once, and forks a child for each request.
 
-    It starts with the first request, and starts again if it has died.
+    It starts with the first request at the latest, and starts again if it has died.
     """
 
     def __init__(self, preload: Preload, environment: Mapping[str, str]) -> None:
@@ -74,14 +76,38 @@ class ForkServer:
         self._environment = dict(environment)
         self._process: subprocess.Popen[bytes] | None = None
 
+    def start(self) -> None:
+        """Start the server, unless it runs."""
+        if self._process and self._process.poll() is None:
+            return
+        self.close()
+        self._group = ProcessGroup()
+        self._preload_file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._send_preload()
+        self._requests, theirs = socket.socketpair()
+        python = [sys.executable, "-P", "-m", "ktui.process.forking"]
+        with theirs:
+            self._process = subprocess.Popen(
+                [*python, str(theirs.fileno()), str(MOST_LIBRARIES)],
+                stdin=self._preload_file,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                process_group=self._group.id,
+                env=os.environ | self._environment,
+            )
+
+    def extend(self, preload: Preload) -> None:
+        """Name more modules, before the first fork. `preload` begins with the earlier libraries."""
+        self._preload = preload
+        if self._process:
+            self._send_preload()
+
     def fork(self, descriptors: Sequence[int]) -> ForkedChild:
         """Ask for a child that has these descriptors: its socket, its deadline and its output.
 
         This returns at once, even while the server is importing.
         """
-        if self._process is None or self._process.poll() is not None:
-            self.close()
-            self._start()
+        self.start()
         ours, theirs = socket.socketpair()
         # If the server dies just now, the child's status socket closes, which reports that.
         with theirs, contextlib.suppress(ConnectionError):
@@ -94,21 +120,9 @@ class ForkServer:
         self._group.close()
         self._process.wait()
         self._requests.close()
+        self._preload_file.close()
         self._process = None
 
-    def _start(self) -> None:
-        self._group = ProcessGroup()
-        self._requests, theirs = socket.socketpair()
-        library_count = len(self._preload.libraries)
-        python = [sys.executable, "-P", "-m", "ktui.process.forking"]
-        with theirs, tempfile.TemporaryFile() as preload_file:
-            pickle.dump(self._preload, preload_file)
-            preload_file.flush()
-            self._process = subprocess.Popen(
-                [*python, str(theirs.fileno()), str(library_count)],
-                stdin=preload_file,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                process_group=self._group.id,
-                env=os.environ | self._environment,
-            )
+    def _send_preload(self) -> None:
+        pickle.dump(self._preload, self._preload_file)
+        self._preload_file.flush()

@@ -1,11 +1,12 @@
 """The fork server's process: it imports libraries, forks children, and reports how they end.
 
-Its arguments are the descriptor of its request socket, and how many of the libraries to import.
-Its standard input is a file that holds a pickled `Preload`.
+Its arguments are the descriptor of its request socket, and the most libraries that it may import.
+Its standard input is a file of pickled `Preload` values, of which the last one counts.
 """
 
 import contextlib
 import gc
+import io
 import os
 import pickle
 import select
@@ -109,21 +110,35 @@ def _join_supervisor(link: socket.socket) -> str:
 
 def _import_or_start_over(library_count: int) -> None:
     """Import the modules. After a library that cannot be forked, start over and stop before it."""
-    sys.stdin.buffer.seek(0)
-    preload: Preload = pickle.load(sys.stdin.buffer)
-    safe_count = import_modules(preload, library_count)
-    if safe_count < library_count:
-        os.execv(sys.executable, [*sys.orig_argv[:-1], str(safe_count)])
+    unsafe_index = import_modules(_latest_preload(), library_count)
+    if unsafe_index is not None:
+        os.execv(sys.executable, [*sys.orig_argv[:-1], str(unsafe_index)])
+
+
+def _latest_preload() -> Preload:
+    """The last complete `Preload` in the standard input, to which the parent may be appending."""
+    descriptor = sys.stdin.fileno()
+    pickles = io.BytesIO(os.pread(descriptor, os.fstat(descriptor).st_size, 0))
+    preload: Preload = pickle.load(pickles)
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            preload = pickle.load(pickles)
+    return preload
 
 
 def main() -> None:
     child.set_process_name("ForkServer")
-    _import_or_start_over(int(sys.argv[2]))
+    requests = socket.socket(fileno=int(sys.argv[1]))
+    library_count = int(sys.argv[2])
+    _import_or_start_over(library_count)
+    if not requests.recv(1, socket.MSG_PEEK):  # Until its first request, the parent may add more.
+        os._exit(0)
+    _import_or_start_over(library_count)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), sys.stdin.fileno())
     sys.stdout.flush()
     gc.freeze()  # A collection in a child would otherwise copy every page that holds an object.
-    Forker(socket.socket(fileno=int(sys.argv[1]))).run()
+    Forker(requests).run()
     os._exit(0)
 
 

@@ -21,15 +21,18 @@ class Preload(NamedTuple):
     """Other modules, in the order in which a child would import them."""
     files: dict[str, str] = {}
     """For each top-level module, the file that a child would load it from."""
+    variables: dict[str, str] = {}
+    """Set before the imports. A problem file may have set them after the server started."""
     around_libraries: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
     """Makes the context in which the libraries are imported."""
 
 
-def import_modules(preload: Preload, library_count: int) -> int:
-    """Import ktui's modules and the first libraries, and return how many of those were safe.
+def import_modules(preload: Preload, library_count: int) -> int | None:
+    """Import ktui's modules, and at most `library_count` of the libraries.
 
-    If that is fewer than `library_count`, the next one has spoiled this process for forking.
+    If a library spoils this process for forking, this stops and returns that library's index.
     """
+    os.environ.update(preload.variables)
     for name in preload.own_modules:
         import_module(name)
     for index, name in enumerate(preload.libraries[:library_count]):
@@ -39,7 +42,7 @@ def import_modules(preload: Preload, library_count: int) -> int:
         if obstacle:
             print(f"Each process imports {name} for itself: {obstacle}.", file=sys.stderr)
             return index
-    return library_count
+    return None
 
 
 def module_files() -> dict[str, str]:

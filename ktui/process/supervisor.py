@@ -88,6 +88,7 @@ class SupervisedProcess(Generic[T]):
         self._environment = dict(environment or {})
         self._fork_server = fork_server
         self._process: subprocess.Popen[bytes] | ForkedChild | None = None
+        self._has_object = False
         self._suspensions = 0
         self._clock = Clock()
         """It stands still while the child is suspended."""
@@ -100,21 +101,14 @@ class SupervisedProcess(Generic[T]):
         return self._process is not None and self._process.poll() is None
 
     async def start(self, timeout_s: float = SLOW_WORK_S) -> None:
-        if self.alive:
-            return
-        self.close()
-        link = self._spawn()
-        try:
-            self._reader, self._writer = await asyncio.open_unix_connection(sock=link)
-            self._cleanup.callback(self._writer.transport.abort)
-            if isinstance(self._process, ForkedChild):
-                await self._adopt(self._process, timeout_s)
-            if self._suspensions:
-                self._group.send_signal(signal.SIGSTOP)
-            await self._exchange(self._construct, timeout_s)
-        except BaseException:
-            self.close()
-            raise
+        """See that the child runs, and has made its object."""
+        if not (self.alive and self._has_object):
+            await self._set_up(self._construct, timeout_s)
+            self._has_object = True
+
+    async def start_ahead(self, function: Callable[[], None], timeout_s: float) -> None:
+        """Start the child, and run `function` in it. The object is made by the first call."""
+        await self._set_up(frame(("", (function,), {})), timeout_s)
 
     async def call(
         self, method: Callable[Concatenate[T, P], R], /, *args: P.args, **kwargs: P.kwargs
@@ -168,6 +162,27 @@ class SupervisedProcess(Generic[T]):
         self._drain()
         self._cleanup.close()
         self._process = None
+
+    async def _set_up(self, request: bytes, timeout_s: float) -> None:
+        """Send a request that comes before any method's. If it fails, the child is ended."""
+        try:
+            if not self.alive:
+                await self._launch(timeout_s)
+            await self._exchange(request, timeout_s)
+        except BaseException:
+            self.close()
+            raise
+
+    async def _launch(self, timeout_s: float) -> None:
+        self.close()
+        self._has_object = False
+        link = self._spawn()
+        self._reader, self._writer = await asyncio.open_unix_connection(sock=link)
+        self._cleanup.callback(self._writer.transport.abort)
+        if isinstance(self._process, ForkedChild):
+            await self._adopt(self._process, timeout_s)
+        if self._suspensions:
+            self._group.send_signal(signal.SIGSTOP)
 
     def _spawn(self) -> socket.socket:
         """Start the child with a process group of its own, and return the socket to it."""

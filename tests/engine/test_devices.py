@@ -146,7 +146,7 @@ def test_when_one_device_breaks_the_other_goes_on_and_no_schedule_is_blamed(prob
     with busy_search(problem, "1,2") as study:
         children = psutil.Process(study.engine.pid).children(recursive=True)
         runner = next(
-            child for child in children if any("libcuda" in m.path for m in child.memory_maps())
+            child for child in children if any("pycuda" in m.path for m in child.memory_maps())
         )
         for name in ("faults", f"faults-{runner.pid}"):
             (tmp_path / name).write_text("broken")

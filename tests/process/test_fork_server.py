@@ -45,6 +45,20 @@ SETS_AND_IMPORTS = """import ktui, os
 os.environ["SETTING"] = "set"
 import first, own
 """
+WAITS_FOR_A_SECOND_IMPORT = """
+import time
+while open(os.environ["IMPORT_LOG"]).read().count("torch") < 2:
+    time.sleep(0.01)
+"""
+PYTHON_PROBLEM = """
+import os, ktui, torch
+os.environ["SETTING"] = "after torch"
+import first
+def fill(y, *, VALUE):
+    y[:] = VALUE
+args = lambda rng: {"y": ktui.Output(4)}
+problem = ktui.Problem(ktui.Python(fill), {"VALUE": [1]}, args)
+"""
 
 
 class Evaluator:
@@ -61,6 +75,8 @@ def installed(tmp_path, monkeypatch):
     (folder / "evaluator.py").write_text(EVALUATOR)
     for name in ("first", "last"):
         (folder / f"{name}.py").write_text(NOTES_ITS_IMPORT)
+    compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", folder / "native.so"]
+    subprocess.run(compiler, input=READS_AS_IT_LOADS, text=True, check=True)
     monkeypatch.syspath_prepend(folder)
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
     monkeypatch.setenv("IMPORT_LOG", str(tmp_path / "imports"))
@@ -119,7 +135,7 @@ async def test_importing_ahead_stops_before_a_library_that_cannot_be_forked(inst
 
 
 def test_a_library_is_not_noted_if_a_variable_that_it_saw_has_changed(installed, monkeypatch):
-    monkeypatch.setattr(imported_libraries, "_libraries", [])
+    monkeypatch.setattr(imported_libraries, "_variables_at_import", {})
     with imported_libraries.noting():
         __import__("first")
         monkeypatch.setenv("SETTING", "for a moment")
@@ -132,8 +148,6 @@ def test_a_library_is_not_noted_if_a_variable_that_it_saw_has_changed(installed,
 def test_a_search_imports_a_library_once_for_all_runners_and_sees_what_it_reads(
     installed, tmp_path
 ):
-    compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", installed / "native.so"]
-    subprocess.run(compiler, input=READS_AS_IT_LOADS, text=True, check=True)
     (installed / "first.py").write_text(LOADS_NATIVE + NOTES_ITS_IMPORT)
     (tmp_path / "own.py").write_text(NOTES_ITS_IMPORT)
     problem = write_toy(tmp_path, then="if (US == 200) __builtin_trap();")
@@ -144,4 +158,16 @@ def test_a_search_imports_a_library_once_for_all_runners_and_sees_what_it_reads(
     assert imports.count("first set") == 2  # In the engine, and in the fork server.
     assert imports.count("own set") >= 4  # In the engine, and in each runner.
     assert set(imports) == {"first set", "own set"}
+    assert b"$READ_AT_IMPORT" in (tmp_path / "study/study.db").read_bytes()
+
+
+def test_the_engine_and_the_fork_server_import_a_stand_in_for_torch_side_by_side(
+    installed, tmp_path
+):
+    (installed / "torch.py").write_text(LOADS_NATIVE + NOTES_ITS_IMPORT + WAITS_FOR_A_SECOND_IMPORT)
+    (tmp_path / "fill.py").write_text(PYTHON_PROBLEM)
+    ktui("run", tmp_path / "fill.py", "--study", tmp_path / "study", *QUICK, timeout=200)
+
+    imports = (tmp_path / "imports").read_text().splitlines()
+    assert imports == ["torch None"] * 2 + ["first after torch"] * 2
     assert b"$READ_AT_IMPORT" in (tmp_path / "study/study.db").read_bytes()

@@ -52,12 +52,18 @@ def is_available() -> bool:
     return not reason
 
 
+def new_log() -> str:
+    """Make an empty log, and return its path."""
+    handle, path = tempfile.mkstemp(prefix="compiled-reads-")
+    os.close(handle)
+    return path
+
+
 class CompiledReads:
     """The log of one runner and of its replacements. `project` is the problem's folder."""
 
-    def __init__(self, project: str) -> None:
-        handle, self.path = tempfile.mkstemp(prefix="compiled-reads-")
-        os.close(handle)
+    def __init__(self, project: str, path: str) -> None:
+        self.path = path
         self._project = os.path.abspath(project)
         self._read_bytes = 0
         self._started_ns = 0
@@ -66,16 +72,14 @@ class CompiledReads:
         self._listed_folders: set[str] = set()
         self._files_by_folder: dict[str, set[str]] = defaultdict(set)
 
-    def environment(self) -> dict[str, str]:
-        """The variables under which a runner loads the library."""
-        return preload.loading_variables()
-
     def prepare(self, is_new_runner: bool) -> None:
         """Before a request: keep the library in the cache, and empty the log for a new runner."""
         preload.loading_variables()
         if not is_new_runner:
             return
-        Path(self.path).write_bytes(b"")
+        Path(self.path).touch()
+        if self._read_bytes:  # Before the first runner, it holds the fork server's unread records.
+            os.truncate(self.path, 0)
         self._started_ns = os.stat(self.path).st_mtime_ns
         self._read_bytes = 0
         self._programs = {}

@@ -12,12 +12,22 @@ from collections.abc import Iterator
 from ktui.bench.loading import call_stack
 from ktui.bench.loading.user_code import is_users
 
-_libraries: list[str] = []
+_variables_at_import: dict[str, dict[bytes, bytes]] = {}
+"""By the name of each module that problems have imported, in order."""
 
 
 def names() -> list[str]:
     """The installed modules that problems have imported in this process, in order."""
-    return list(_libraries)
+    present_variables = _variables().items()
+    libraries = []
+    for name, variables in _variables_at_import.items():
+        # The fork server inherits the variables as they are now. A library that saw a value which
+        # has since changed is left to each process, and so are later ones, which may import it.
+        if not variables.items() <= present_variables:
+            break
+        if _is_installed(name):
+            libraries.append(name)
+    return libraries
 
 
 @contextlib.contextmanager
@@ -29,25 +39,14 @@ def noting() -> Iterator[None]:
         yield
     finally:
         sys.meta_path.remove(watcher)
-    final_variables = _variables().items()
-    for name, variables in watcher.variables_at_import.items():
-        # The fork server inherits the variables as they are now. A library that saw a value which
-        # has since changed is left to each process, and so are later ones, which may import it.
-        if not variables.items() <= final_variables:
-            break
-        if _is_installed(name):
-            _libraries.append(name)
 
 
 class _ImportWatcher:
     """An import finder that finds nothing, and notes each import that no library's import made."""
 
-    def __init__(self) -> None:
-        self.variables_at_import: dict[str, dict[bytes, bytes]] = {}
-
     def find_spec(self, name: str, path: object, target: object = None) -> None:
         if not _is_inside_library_import():
-            self.variables_at_import[name] = _variables()
+            _variables_at_import[name] = _variables()
 
 
 def _is_inside_library_import() -> bool:

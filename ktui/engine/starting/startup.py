@@ -90,7 +90,11 @@ class Startup:
         await asyncio.sleep(0)  # The search's process imports its libraries during the next steps.
 
         self._report("reading the problem")
-        with interruptible(START_S), observed_loading() as loading:
+        with (
+            interruptible(START_S),
+            self._machine.loading_problem(settings),
+            observed_loading() as loading,
+        ):
             problem, source = self._read_problem(sent)
         loaded = loading.outcome(source, problem)
         check_column_options(self._launch.options, problem, settings)

@@ -7,6 +7,7 @@ from typing import Any
 from ktui.bench.compile_pool import CompilePool
 from ktui.bench.compile_workers import CompileWorkers
 from ktui.bench.device_selectors import find_selectors
+from ktui.bench.early_forks import EarlyForks
 from ktui.bench.protocol import RunnerSetup
 from ktui.bench.runner_process import RunnerProcess
 from ktui.bench.worker import LocalWorker
@@ -34,10 +35,15 @@ class LocalDevices:
         """It runs while other tuners keep these devices."""
         self._search = search
         self._is_shared = is_shared
+        self.early_forks = EarlyForks()
         self._kind = ""
         self._runners: list[RunnerProcess] = []
         self._builders: CompileWorkers | None = None
         self._locks: list[GpuLock] = []
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._runners)
 
     async def add_workers(
         self,
@@ -63,6 +69,7 @@ class LocalDevices:
             pool.add(worker)
 
     def close(self) -> None:
+        self.early_forks.close()
         if self._builders:
             self._builders.close()
         for runner in self._runners:
@@ -87,6 +94,8 @@ class LocalDevices:
         except BaseException:
             self.close()
             raise
+        for runner, info in alike.items():
+            runner.keeps_spare = info.is_gpu and info.can.numbers_as_cuda
         self._kind = setup.kind
         return alike
 
@@ -108,7 +117,11 @@ class LocalDevices:
             raise InputError(
                 f"--device names {len(selectors)} devices; the limit is {MAX_DEVICES}."
             )
-        self._runners = [RunnerProcess(setup, selector) for selector in selectors]
+        self._runners = []
+        for selector in selectors:
+            forks = self.early_forks.take(setup.kind, selector)
+            self._runners.append(RunnerProcess(setup, selector, forks))
+        self.early_forks.close()
         openings = [runner.open(setup) for runner in self._runners]
         results = await asyncio.gather(*openings, return_exceptions=True)
 

@@ -7,8 +7,9 @@ import textwrap
 
 import pytest
 
-from ktui.bench.loading.compiled_reads import CompiledReads
+from ktui.bench.loading.compiled_reads import CompiledReads, new_log
 from ktui.devices import read_journal
+from ktui.devices.command.preload import loading_variables
 
 RUNNER = """
 import ctypes, os, subprocess, sys
@@ -51,12 +52,12 @@ def project(tmp_path, monkeypatch):
 
 def reads_of(project, code, status=0, is_users=True):
     """The names that reach the journal, with paths from the project. HERE is its folder."""
-    reads = CompiledReads(str(project))
+    reads = CompiledReads(str(project), new_log())
     reads.prepare(is_new_runner=True)
     block = textwrap.indent(code.replace("HERE", str(project)), "    ")
     code = f"{RUNNER}with compiled_log.recording({is_users}):\n{block}"
     command = [sys.executable, "-c", code, reads.path]
-    assert subprocess.run(command, env=os.environ | reads.environment()).returncode == status
+    assert subprocess.run(command, env=os.environ | loading_variables()).returncode == status
     reads.note()
     return {name.replace(f"{project}/", "") for name in read_journal.Reader().take()}
 

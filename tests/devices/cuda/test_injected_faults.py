@@ -1,10 +1,12 @@
 """What only the test GPU can be made to do, met by real runners."""
 
+import asyncio
 import contextlib
 import ctypes.util
 import math
 
 import numpy as np
+import psutil
 import pytest
 
 import ktui
@@ -31,10 +33,12 @@ def problem(tmp_path):
 
 
 @contextlib.asynccontextmanager
-async def opened(problem, selector="0"):
+async def opened(problem, selector="0", keeps_spare=False):
     setup = setup_of(problem)
     runner = RunnerProcess(setup, selector)
-    with contextlib.closing(runner.fork_server), contextlib.closing(runner):
+    runner.keeps_spare = keeps_spare
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(runner.shut_down)
         info = await runner.open(setup)
 
         async def measure(crash=0):
@@ -94,6 +98,29 @@ async def test_a_driver_crash_and_a_refused_launch_each_cost_one_trial(problem, 
         assert "fewer threads" in refused.reason
         inject("")
         assert (await measure()).samples_ms["id"]
+
+
+def runners_with_driver():
+    """The ids of this process's runners that have loaded the driver."""
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        if process.name() == "Runner" and any("libcuda" in m.path for m in process.memory_maps()):
+            found.append(process.pid)
+    return found
+
+
+async def test_a_spare_that_has_started_the_driver_takes_over_after_a_crash(problem):
+    async with opened(problem, keeps_spare=True) as (_, measure):
+        (first,) = runners_with_driver()
+        while len(runners_with_driver()) < 2:
+            await asyncio.sleep(0.01)
+        (spare,) = set(runners_with_driver()) - {first}
+        assert (await measure(crash=1)).status == "crash"
+        assert (await measure()).samples_ms["id"]
+        assert first not in runners_with_driver() and spare in runners_with_driver()
+        assert (await measure(crash=1)).status == "crash"
+        assert not psutil.pid_exists(spare)
+    assert not runners_with_driver()
 
 
 async def test_a_gpu_that_breaks_is_not_blamed_on_the_schedule(problem, inject):
