@@ -29,7 +29,7 @@ def cuda_kernel(cache: str) -> dict[str, Any]:
 
 
 def torch_kernel(cache: str, device: str = "cuda", sizes: list[int] = SIZES) -> dict[str, Any]:
-    """The same for a PyTorch kernel, which ktui times in another way. A test passes the CPU."""
+    """The same for a PyTorch kernel, which ktui times in another way. "cpu" rehearses it."""
 
     def twice(y: torch.Tensor, x: torch.Tensor, **_: object) -> None:
         torch.add(x, x, out=y)

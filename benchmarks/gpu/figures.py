@@ -32,7 +32,7 @@ def timers() -> dict[str, Any]:
     """Time a kernel that doubles an array with ktui and with a plain timer, on a warm cache."""
     sizes = [2**14, 2**16] if EMULATED else [2**20, 2**23, 2**25, 2**27]
     ours_ms = doubling.cuda_times_ms(sizes, is_cold=False)
-    rows = []
+    rows: list[dict[str, Any]] = []
     for size in sizes:
         with plain_timer.primary_context():
             events_ms, host_ms = plain_timer.batch_ms(plain_timer.twice_launch(size), BATCH)

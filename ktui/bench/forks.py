@@ -37,7 +37,7 @@ class DeviceForks:
 def runner_variables(kind: str, selector: str) -> dict[str, str]:
     """The variables that a runner needs from its start, beyond those of this process."""
     can = CAPABILITIES[kind]
-    variables = {}
+    variables: dict[str, str] = {}
     if can.numbers_as_cuda:
         variables |= only_gpu(selector)
     if can.gpu == "unused" and "OPENBLAS_NUM_THREADS" not in os.environ:

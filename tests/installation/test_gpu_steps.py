@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import time
 from importlib.util import find_spec
 
 import pytest
@@ -9,6 +10,8 @@ import pytest
 from benchmarks.gpu import Failed, triton_path
 from benchmarks.gpu import __main__ as runner
 from benchmarks.gpu.steps import STEPS, Part
+from ktui.devices.cuda.find_tools import toolkit_program
+from tests import fake_gpu
 from tests.support import ROOT, need
 
 PARTS = [part for parts in STEPS.values() for part in parts]
@@ -87,3 +90,43 @@ def test_the_triton_step_fails_where_a_winner_did_not_run():
     verified = {"kernels": [{"name": "scale", "compared": 1, "left_out": {}}]}
     with pytest.raises(Failed, match="and its winner is"):
         triton_path._require_winners_ran(tuned, verified, {"scale": {"BLOCK": 32}})
+
+
+@pytest.mark.slow
+def test_the_step_beside_triton_passes_under_the_interpreter(monkeypatch):
+    need(find_spec("torch") and find_spec("triton"), "needs torch and triton")
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    result = runner.run_part(Part("projection", "beside_triton.run", ("projection",)), [], 300)
+    assert result["status"] == "passed", result
+    assert result["kernels"]["project"]["triton"]["configs"] == 2
+    assert 0 < result["triton_autotuning_s"] < result["triton_s"]
+    assert 0 < result["ktui_reached_tritons_speed_s"] < result["ktui_s"]
+
+
+@pytest.mark.slow
+def test_the_step_beside_kernel_tuner_passes_on_the_test_gpu(monkeypatch):
+    need(find_spec("kernel_tuner") and toolkit_program("nvcc"), "needs kernel_tuner and nvcc")
+    fake_gpu.attach(monkeypatch)
+    monkeypatch.setenv("KTUI_EMULATED", "1")
+    result = runner.run_part(STEPS["beside-kernel-tuner"][0], [], 300)
+    assert result["status"] == "passed", result
+    for tuner in ("ktui", "kernel_tuner"):
+        assert result[tuner]["trials"] == 4 and result[tuner]["winner_ms"] > 0
+
+
+def test_torchs_profiler_gives_the_kernels_duration_and_not_the_flushs(monkeypatch):
+    need(find_spec("torch"), "needs torch")
+    import torch
+
+    from benchmarks.gpu import cupti
+
+    monkeypatch.setattr(cupti, "LAUNCHES", 3)
+    monkeypatch.setattr(cupti, "FLUSH_BYTES", 1)
+    x = torch.ones(8)
+
+    def launch():
+        with torch.profiler.record_function("kernel"):
+            time.sleep(0.01)
+            x.neg_()
+
+    assert cupti._median_duration_us(launch, is_cold=True, device="cpu") >= 10_000

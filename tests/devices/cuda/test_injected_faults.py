@@ -109,7 +109,7 @@ def runners_with_driver():
     return found
 
 
-async def test_a_spare_that_has_started_the_driver_takes_over_after_a_crash(problem):
+async def test_a_spare_that_has_started_the_driver_takes_over_after_a_crash(problem, inject):
     async with opened(problem, keeps_spare=True) as (_, measure):
         (first,) = runners_with_driver()
         while len(runners_with_driver()) < 2:
