@@ -13,7 +13,7 @@ from benchmarks.sgemm.common import EXAMPLE, build, cold_folder, run_kernel_tune
 from ktui.core.schedule import Config
 from ktui.devices.host import usable_cores
 
-TARGET = 1.5
+TARGET = 1.8
 SPACE = {
     "MR": [4, 6],
     "NV": [1, 2],
