@@ -95,7 +95,8 @@ class ShapeContext(NamedTuple):
     def on_shape(self, name: str, *words: str) -> str:
         """A command that names this shape, where the study has several."""
         if len(self.state.shapes) > 1:
-            return self.command(name, *words, "--shape", self.shape)
+            shape_name = self.state.revision.shape_names[self.shape]
+            return self.command(name, *words, "--shape", shape_name)
         return self.command(name, *words)
 
     def profile(self, counter_set: str) -> str | None:
@@ -173,7 +174,7 @@ def _failures(state: StudyState, shape: str, study: str) -> Iterator[Advice]:
     else:
         id = group.example.id[:8]
         remedy = f"No pattern of knob values stands out: start from the log of {id}."
-        where = ["--shape", group.example.shape] if len(state.shapes) > 1 else []
+        where = ["--shape", state.revision.shape_names[shape]] if len(state.shapes) > 1 else []
         reproduce = None
         if state.revision.problem.program.launches:
             reproduce = shlex.join(["ktui", "reproduce", study, id, *where])

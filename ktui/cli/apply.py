@@ -11,7 +11,7 @@ from ktui.capture.program import INTERRUPTED, Program, Report
 from ktui.cli._output import column_widths, echo, echo_json, json_option
 from ktui.cli._programs import WithProgram, capture_folder, parse_size
 from ktui.core.errors import InputError
-from ktui.core.formatting import counted, listing, milliseconds
+from ktui.core.formatting import counted, duration, listing
 
 if TYPE_CHECKING:
     from ktui.capture.applying.verdicts import KernelVerdict
@@ -131,7 +131,7 @@ def _gather(winners: Sequence[Path], program: Sequence[str]) -> list["Winners"]:
 
 def _table(kernels: Sequence["KernelVerdict"], timing: str) -> list[str]:
     label = "" if timing == "measured" else f" ({timing})"
-    heading = ["kernel", "launches", "largest error", f"Triton's ms{label}", "winners' ms", "gain"]
+    heading = ["kernel", "launches", "largest error", f"Triton's{label}", "winners'", "gain"]
     rows = [[kernel.name, f"{kernel.compared:,}", *_figures(kernel)] for kernel in kernels]
     widths = column_widths([heading, *rows])
 
@@ -151,8 +151,8 @@ def _figures(kernel: "KernelVerdict") -> list[str]:
     gain = f"{kernel.before_ms / kernel.after_ms:.2f}x"
     return [
         f"{kernel.max_abs_error:.3g}",
-        milliseconds(kernel.before_ms),
-        milliseconds(kernel.after_ms),
+        duration(kernel.before_ms),
+        duration(kernel.after_ms),
         gain,
     ]
 

@@ -22,16 +22,6 @@ def _replacement(control: re.Match[str]) -> str:
     return "?"
 
 
-def milliseconds(ms: float) -> str:
-    """A time with four significant digits, and no exponent."""
-    if ms >= 1000:
-        return f"{ms:,.0f}"
-    # The exponent is read after rounding, so that 9.9996 becomes 10.00.
-    _, _, exponent = f"{ms:.3e}".partition("e")
-    decimals = 3 - int(exponent)
-    return f"{ms:.{decimals}f}"
-
-
 class TimeUnit(NamedTuple):
     """A unit in which to write times, so that a column or an axis can share one."""
 

@@ -43,6 +43,7 @@ from ktui.ui.modals.pager import Pager
 from ktui.ui.modals.palette import Palette
 from ktui.ui.modals.prompt import MAX_TYPED
 from ktui.ui.modals.question import Choice, Question
+from ktui.ui.modals.quit import QuitQuestion
 from ktui.ui.model.loader import Opening, ProgramOpening
 from ktui.ui.model.program_session import ProgramSession
 from ktui.ui.screens.base import View, is_too_small
@@ -196,8 +197,11 @@ class Ktui(App[None], inherit_bindings=False):
         if not self.is_running or message.loading_screen is not self.view:
             return
         message.loading_screen.keep_engine()
+        was_quitting = isinstance(self.dialog, QuitQuestion)
         with self._user_input():
             self._show(StudyScreen(self, message.study))
+            if was_quitting:
+                self.perform("quit")  # The user's answer may be on its way.
         if message.options_ignored:
             text = "The study was running already, so it keeps its original options."
             self.show_message(text, "warn")

@@ -9,11 +9,13 @@ from rich.cells import cell_len
 from textual.events import MouseScrollDown, Paste
 
 from ktui.analysis.profiling.profile import load_profiles
+from ktui.cli._summary import summary
 from ktui.core.problem.kernel import Cuda
 from ktui.core.problem.program import Program
 from ktui.core.schedule import defines, schedule_id
 from ktui.core.statistics import SAME
 from ktui.core.study import events as e
+from ktui.core.study.wording import TIE_RULE
 from ktui.formats.export import FORMATS
 from ktui.reports.study_data import build_report
 from ktui.ui.keymap import COMMANDS
@@ -30,7 +32,9 @@ async def test_copying_and_comparing(tmp_path):
         assert "#define BM 128" in await user.press("y") and user.app.clipboard == defines(
             best.config
         )
-        assert "is TIED with" in await user.press("escape", "j", "c")
+        screen = await user.press("escape", "j", "c")
+        assert "is TIED with" in screen and "within 0.5%" in screen and TIE_RULE in screen
+        assert "tied with 1 other within 0.5%" in summary(user.state, tmp_path)
         await user.press("escape", "j", "space", "b", "space", "Y")
         assert len(json.loads(user.app.clipboard)) == 2
         assert f"{best.id[:8]} is FASTER than" in await user.press("escape", "c")

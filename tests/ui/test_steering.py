@@ -17,8 +17,10 @@ from ktui.core.errors import InputError
 from ktui.core.schedule import schedule_id
 from ktui.core.study.events import Pruned, Steered, Trial
 from ktui.storage.event_log import read_events
+from ktui.ui.app import Ktui
+from ktui.ui.model.loader import Opening
 from tests.toy import ENDLESS, edit, write_toy
-from tests.ui.driving import WAIT_FOR_GO, using
+from tests.ui.driving import WAIT_FOR_GO, User, using
 
 QUICK = {"strategy": "random", "samples": 3, "final_samples": 9, "finalists": 2}
 
@@ -82,7 +84,9 @@ async def test_pin_exclude_retime_and_export_mid_search(tmp_path):
         await user.press("u")
         await user.sees(f"Undone: unpin {pinned}")
         assert [id[:8] for id in stored(user).steering.pins] == [pinned]
-        await user.press("E", "j", "enter", *"all.csv", "enter")
+        await user.press("E")
+        await user.click("csv")
+        await user.press(*"all.csv", "enter")
         await user.sees("Exported csv to all.csv")
         assert pinned in (tmp_path / "all.csv").read_text()
 
@@ -279,6 +283,22 @@ async def test_a_restart_that_hangs_shows_its_step_and_can_be_stopped(tmp_path):
 
 
 @pytest.mark.slow
+async def test_the_question_on_quitting_outlasts_the_start(tmp_path):
+    edit(
+        write_toy(tmp_path, **ENDLESS), "def args(rng, n):", f"def args(rng, n):\n    {WAIT_FOR_GO}"
+    )
+    app = Ktui(Opening(plan_launch(tmp_path / "toy.py")), "dark")
+    async with app.run_test() as pilot:
+        user = User(app, pilot)
+        assert "The search is starting" in await user.press("q")
+        (tmp_path / "go").touch()
+        await user.sees("The search is under way")
+        await user.press("s")
+        await user.until(lambda: app.return_code is not None)
+    assert "Open it again" in app.exit_message
+
+
+@pytest.mark.slow
 async def test_a_matching_study_is_offered_as_a_prior(tmp_path):
     earlier = ktui.tune(write_toy(tmp_path / "earlier"), trials=2, **QUICK)
     async with using(launch(tmp_path, **ENDLESS)) as user:
@@ -332,7 +352,7 @@ async def test_viewing_runs_nothing_and_home_opens_problems_and_studies(tmp_path
         await user.sees("STOPPED")
         before = runs.read_text()
         await user.press("o")
-        await user.sees("Recent studies")
+        await user.sees("In this folder")
         await user.press("enter")
         await user.sees("STOPPED")
         await user.settle()

@@ -12,7 +12,7 @@ from ktui.core.statistics import SAME
 from ktui.core.study import events as e
 from ktui.core.study.actions import ExcludeRule
 from ktui.ui.widgets.trial_table import row_index
-from ktui.ui.widgets.trial_table.columns import columns
+from ktui.ui.widgets.trial_table.columns import varying_columns
 from ktui.ui.widgets.trial_table.table import Table
 from tests.ui import fixed_study
 from tests.ui.driving import SMALL, using, viewing
@@ -102,7 +102,7 @@ async def test_every_column_sorts_both_ways(tmp_path):
     async with viewing(tmp_path / "study") as user:
         await user.press("h")
         every = {row.id for row in listed(user)}
-        for column in columns(user.session)[:-1]:
+        for column in varying_columns(user.session)[:-1]:
             directions = set()
             for _ in range(2):
                 await user.press("s")

@@ -126,7 +126,7 @@ def test_a_search_survives_a_dropped_ssh_connection(tmp_path, ssh):
             and study.engine.pid == engine.pid
         )
         terminal.resize((80, 24))
-        terminal.until(lambda: "q quit" in terminal.line(23) and "Best ms" not in terminal.text)
+        terminal.until(lambda: "q quit" in terminal.line(23) and "Best so far" not in terminal.text)
         terminal.send("qk")
         assert terminal.wait() == 0
         assert b"The search goes on. Reattach: ktui " in terminal.received and study.engine

@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -49,8 +50,9 @@ def make_shape(given: Mapping[str, Any] | Shape) -> Shape:
 
 
 def parse_shape(text: str) -> Shape:
-    """A shape as typed: `M=512,N=512`."""
-    pairs = [part.partition("=") for part in text.split(",") if part.strip()]
+    """A shape as typed: `M=512,N=512`, or `M=512 N=512` as ktui prints it."""
+    parts = re.split(r",|\s+(?=\w+=)", text)
+    pairs = [part.partition("=") for part in parts if part.strip()]
     if not pairs or not all(name.strip() and value.strip() for name, _, value in pairs):
         raise InputError(
             f"Cannot read the shape {text!r}. Write it as NAME=VALUE pairs, such as M=512,N=512."

@@ -206,18 +206,24 @@ def has_tried_everything(state: StudyState) -> bool:
 
     The search cannot say so if its budget ends with the last schedule.
     """
-    revision = state.revision
-    problem = revision.problem
-    searched = [shape for shape in problem.shapes if not shape.held_out]
-    outcomes = revision.trial_count + len(revision.pruned)
-    if not problem.valid_exact or not 0 < problem.valid * len(searched) <= outcomes:
+    problem = state.revision.problem
+    if not problem.valid_exact or not _has_outcomes_for_whole_space(state):
         return False
+    searched = [shape for shape in problem.shapes if not shape.held_out]
     # `valid` counts the schedules of the first shape, and a rule may allow more on another.
     named_in_rules = set().union(*(parse(rule).names for rule in problem.rules))
     for shape in searched:
         if named_in_rules & differences(shape.fields, problem.shapes[0].fields).keys():
             return False
     return all(_outcomes_in_space(state, shape.key) >= problem.valid for shape in searched)
+
+
+def _has_outcomes_for_whole_space(state: StudyState) -> bool:
+    """Whether there are as many outcomes as valid schedules. Some may be of an earlier space."""
+    revision = state.revision
+    searched_shapes = sum(not shape.held_out for shape in revision.problem.shapes)
+    outcomes = revision.trial_count + len(revision.pruned)
+    return 0 < revision.problem.valid * searched_shapes <= outcomes
 
 
 def _outcomes_in_space(state: StudyState, shape: str) -> int:
@@ -252,8 +258,10 @@ def stop_reason(state: StudyState) -> str:
 def ending_text(state: StudyState) -> str:
     """Why the last run ended, in words for the user."""
     reason = stop_reason(state)
-    if reason == StopReason.EXHAUSTED and has_tried_everything(state):
-        return "the space is exhausted, so nothing is left to try"
+    if reason == StopReason.EXHAUSTED and _has_outcomes_for_whole_space(state):
+        return "the space is exhausted"
+    if reason == StopReason.STOPPED and state.finished:
+        return "you ended the search"
     return ENDINGS.get(reason, reason)
 
 

@@ -93,7 +93,7 @@ class EngineControls(Commands):
         more = f"; {key('extend')} searches on"
         if self._session.is_exhausted:
             more = ""
-        return f"Finished: {why}. {key('export')} exports{more}."
+        return f"Finished: {why}. {key('export')} exports the winners{more}."
 
     def _prior_banner(self) -> Span:
         state = self._session.state

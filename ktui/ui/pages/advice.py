@@ -9,6 +9,7 @@ from textual.containers import Vertical
 
 from ktui.analysis.advice import Advice, advise
 from ktui.core.formatting import clock
+from ktui.core.search_protocol import SETTLED_CHANCE
 from ktui.core.states import Phase, Stage, WorkerState
 from ktui.core.study.actions import Finish
 from ktui.core.study.live_status import WorkerStatus
@@ -34,9 +35,15 @@ MOST_NOTE_LINES = 8
 
 def advice_for(session: Session) -> list[Advice]:
     found = session.analyses.get(advise, session.shape, str(session.study.folder)) or []
-    # The log, from which advice comes, does not show that.
-    is_ending = session.phase == Phase.FINAL
-    return [item for item in found if not (is_ending and isinstance(item.action, Finish))]
+    return [item for item in found if not _is_overtaken(session, item)]
+
+
+def _is_overtaken(session: Session, item: Advice) -> bool:
+    """Whether the engine's live status overrules advice, which is drawn from the log alone."""
+    if isinstance(item.action, Finish) and session.phase == Phase.FINAL:
+        return True
+    may_gain = session.gain_chance is not None and session.gain_chance >= SETTLED_CHANCE
+    return item.topic == "converged" and may_gain
 
 
 class AdvicePage(ListPage[Advice]):

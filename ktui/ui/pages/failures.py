@@ -214,7 +214,7 @@ def reproduce_commands(session: Session, failed: Candidate) -> list[str]:
         return compile_commands
     reproduce = ["ktui", "reproduce", str(session.study.folder), failed.id[:8]]
     if failed.shape and len(session.state.shapes) > 1:
-        reproduce += ["--shape", failed.shape]
+        reproduce += ["--shape", session.state.revision.shape_names[failed.shape]]
     commands = [shlex.join(reproduce)]
     if can.debugger and failed.status in (Status.CRASH, Status.TIMEOUT):
         # gdb cannot load a script, which `ktui` is.

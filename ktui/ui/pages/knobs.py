@@ -77,10 +77,11 @@ class Knobs(ListPage[KnobCosts]):
     def _frame(self, width: int, height: int) -> Card:
         title = "Cost of each value"
         if not self.items:
-            return Card(
-                notice("" if self.session.best else self.session.why_no_best, width, height), title
-            )
-        foot = [("bars: each knob's share of the variation in time", "dim")]
+            text = "" if self.session.best else self.session.why_no_best
+            return Card(notice(text, width, height), title)
+        foot = [(f"{self.index + 1} of {len(self.items)}", "dim")]
+        if self.items[0].importance is not None:
+            foot.append((" · bars: each knob's share of the variation in time", "dim"))
         return Card((), title, "the fastest schedule that has it, over the best", foot)
 
     def _rows(self, width: int) -> list[ListRow]:
@@ -158,7 +159,9 @@ class Knobs(ListPage[KnobCosts]):
             if value in times:
                 role = "good" if value == self._best_value(knob) else "accent"
                 series.append((str(value)[:WIDEST_LABEL], times[value], role))
-        return sample_histograms(series, width, height) if series else []
+        if not series:
+            return []
+        return sample_histograms(series, width, height, same_height_scale=True)
 
     def _map_card(self, width: int, height: int) -> Card:
         session = self.session

@@ -13,7 +13,7 @@ from ktui.ui.widgets.grid import grid
 from ktui.ui.widgets.trial_table.columns import STATUS_WORDS
 
 VERDICT_ROLES = {"faster": "good", "tied": "good", "slower": "text", "unclear": "warn"}
-LEADERS_SEARCHED = 300
+LEADERS_SEARCHED = 150
 NEIGHBOURING_VALUES = 16
 MOST_SHAPES = 8
 ROOM_FOR_INTERVALS = 70

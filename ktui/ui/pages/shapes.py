@@ -35,6 +35,7 @@ class Matrix(NamedTuple):
     regrets: dict[str, dict[str, float]]
     """By schedule and shape."""
     best_ms: dict[str, float]
+    best_ids: dict[str, str]
     single: tuple[str, float] | None
     """The best schedule for all shapes, and its weighted regret."""
     smallest_set: list[str]
@@ -57,6 +58,7 @@ def matrix_of(state: StudyState) -> Matrix:
         ids,
         {id: portfolio.regrets.get(id, {}) for id in ids},
         {best.shape: reported_ms(state, best) for best in bests},
+        {best.shape: best.id for best in bests},
         (single, portfolio.weighted_regret([single]) or 0.0) if single else None,
         smallest_set,
     )
@@ -168,27 +170,29 @@ class Shapes(Page):
     def _winners(self) -> list[Line]:
         """A row for each shape in sight, with its own best schedule."""
         state = self.session.state
+        is_captured = self.session.problem.autotuned is not None
         rows = []
         for index in self._in_sight:
             shape = state.shapes[index]
             best = state.best(shape)
             if best is None:
                 continue
-            default = state.default(shape)
-            gain = ShapeResults(state, shape, best).ratio(default) if default else None
+            rival = state.authors_best(shape) if is_captured else state.default(shape)
+            gain = ShapeResults(state, shape, best).ratio(rival) if rival else None
             rows.append(
                 [
                     (state.revision.shape_names[shape], "text"),
                     (f"{len(state.revision.by_shape[shape]):,}", "text"),
                     (best.id[:8], "good"),
                     (ratio_text(gain) if gain else "", "strong"),
-                    (describe(best.config), "text"),
                 ]
             )
-        return grid(["shape", "trials", "its best", "over default", "knobs"], rows, "<><><")
+        gain_heading = "over the author's" if is_captured else "over default"
+        return grid(["shape", "trials", "its best", gain_heading], rows, "<><>")
 
     def _legend(self, matrix: Matrix, ids: list[str]) -> list[Line]:
         """A row for each schedule in sight: how many shapes it wins, its worst, and its knobs."""
+        wins = Counter(matrix.best_ids.values())
         rows = []
         for id in ids:
             trial = self._trial_of(id)
@@ -198,7 +202,7 @@ class Shapes(Page):
             rows.append(
                 [
                     (id[:8], "key" if is_chosen else "dim"),
-                    (str(regrets.count(0)), "text"),
+                    (str(wins[id]), "text"),
                     (f"{len(regrets)} of {len(self.session.state.shapes)}", "text"),
                     (worst, "text"),
                     (describe(trial.config) if trial else "", "strong" if is_chosen else "text"),
@@ -235,7 +239,7 @@ class Shapes(Page):
     def _cell(self, matrix: Matrix, id: str, shape: str) -> tuple[str, str]:
         regret = matrix.regrets[id].get(shape)
         if regret is not None:
-            text = "best" if regret == 0 else ratio_text(1 + regret)
+            text = "best" if id == matrix.best_ids.get(shape) else ratio_text(1 + regret)
             return text, heat(1 + regret)
         tried = self.session.state.revision.get(shape, id)
         if tried is None:

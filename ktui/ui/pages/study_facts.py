@@ -7,7 +7,7 @@ from ktui.ui.formatting import brief_path
 from ktui.ui.model.session import Session
 from ktui.ui.text import BLANK, Line, fit, wrap
 
-LABEL_WIDTH = 10
+LABEL_WIDTH = 12
 Facts = list[tuple[str, str]]
 """Labels and their texts. A fact with no text is not shown."""
 

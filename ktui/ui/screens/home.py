@@ -131,6 +131,7 @@ class HomeScreen(Cursor, View):
             self._launch(plan_launch(entry.path))
 
     def _list_entries(self) -> list[Entry]:
+        """The studies and problems by section. A problem that has a study is listed as that."""
         if self._files is None:
             nearby = nearby_problems().items()
             examples = example_problems().items()
@@ -139,9 +140,13 @@ class HomeScreen(Cursor, View):
                 Entry(EXAMPLES, str(path), path.stem, about) for path, about in examples
             ]
         began = time.thread_time()
-        studies = with_programs(list_studies())
+        studies = list_studies()
+        listed = with_programs(studies)
         self._due += WAIT_PER_WORK * (time.thread_time() - began)
-        return _own_work_first(studies, self._files)
+        tuned = {study.problem for study in studies}
+        untuned = [file for file in self._files if os.path.realpath(file.path) not in tuned]
+        entries = [*map(_study_entry, listed, distinct_names(listed)), *untuned]
+        return sorted(entries, key=lambda entry: SECTIONS.index(entry.section))
 
     async def _update_entries(self) -> None:
         """List the studies again, and keep the cursor on its entry."""
@@ -208,14 +213,6 @@ def _section_of(study: StudySummary) -> str:
     if source.is_relative_to(bundled("examples")):
         return EXAMPLES
     return HERE if source.is_relative_to(Path.cwd()) else ELSEWHERE
-
-
-def _own_work_first(studies: Sequence[StudySummary], files: list[Entry]) -> list[Entry]:
-    """The studies and problem files by section. A problem that has a study is listed as that."""
-    entries = list(map(_study_entry, studies, distinct_names(studies)))
-    tuned = {study.problem for study in studies}
-    entries += [file for file in files if os.path.realpath(file.path) not in tuned]
-    return sorted(entries, key=lambda entry: SECTIONS.index(entry.section))
 
 
 def _ways_in(width: int, height: int) -> Card:

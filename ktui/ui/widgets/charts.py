@@ -71,9 +71,12 @@ def count_bins(ordered: Sequence[float], axis: Axis, width: int, span: int = 1) 
     return [end - start for start, end in pairwise(edges) for _ in range(span)][:width]
 
 
-def histogram(counts: Sequence[int], height: int, role: str) -> list[Line]:
-    """A histogram's columns. A count above zero is always visible."""
-    tallest = max(counts, default=0) or 1
+def histogram(counts: Sequence[int], height: int, role: str, full_count: int = 1) -> list[Line]:
+    """A histogram's columns. A count above zero is always visible.
+
+    A column of full height stands for the largest count, or for `full_count` if that is more.
+    """
+    tallest = max([full_count, *counts])
     eighths = [math.ceil(count / tallest * height * 8) for count in counts]
     floors = range((height - 1) * 8, -1, -8)
     return [
@@ -110,8 +113,13 @@ def scale(axis: Axis, width: int, ending: str = "") -> tuple[Line, Line]:
     return [("".join(ruler), "border")], [(labels.rjust(width), "dim")]
 
 
-def sample_histograms(series: Sequence[Series], width: int, height: int) -> list[Line]:
-    """Histograms over one another on one scale."""
+def sample_histograms(
+    series: Sequence[Series], width: int, height: int, same_height_scale: bool = False
+) -> list[Line]:
+    """Histograms over one another on one scale of times.
+
+    Each fills its own height, unless they are to have the `same_height_scale`.
+    """
     has_ruler = height > 2 * len(series) + 1
     scale_height = 2 if has_ruler else 1
     chart_height = (height - scale_height) // len(series)
@@ -123,9 +131,10 @@ def sample_histograms(series: Sequence[Series], width: int, height: int) -> list
     axis = Axis.of_times(min(samples[0] for samples in ordered), max(map(_upper_fence, ordered)))
     bin_width = 2 if chart_width > max(map(len, ordered)) else 1
     lines: list[Line] = []
-    for (name, _, role), samples in zip(series, ordered, strict=True):
-        counts = count_bins(samples, axis, chart_width, bin_width)
-        *upper, lowest = histogram(counts, chart_height, role)
+    binned = [count_bins(samples, axis, chart_width, bin_width) for samples in ordered]
+    full_count = max(map(max, binned)) if same_height_scale else 1
+    for (name, _, role), counts in zip(series, binned, strict=True):
+        *upper, lowest = histogram(counts, chart_height, role, full_count)
         lines += [*indented(upper, margin), [(fit(name, margin), role), *lowest]]
     is_clipped = any(samples[-1] > axis.high for samples in ordered)
     ruler, labels = scale(axis, chart_width, " or more" if is_clipped else "")

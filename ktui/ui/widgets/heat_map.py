@@ -54,6 +54,8 @@ def heat_map(
     columns = across.in_sight((width - label_width) // NARROWEST_CELL)
     cell_width = max(min((width - label_width) // len(columns), WIDEST_CELL), 2)
     cell_height = max(min((height - 1) // len(rows), TALLEST_CELL), 1)
+    if cell_height % 2 == 0:
+        cell_height -= 1  # So that the figure has a middle line.
     is_cut = len(rows) < len(down.values) or len(columns) < len(across.values)
     corner = (fit("…" if is_cut else "", label_width), "accent")
     heads = [(f"{fit(str(column), cell_width - 1, '^')} ", "dim") for column in columns]
@@ -63,9 +65,8 @@ def heat_map(
         padding = [(" " * label_width, "text"), *((" " * cell_width, role) for _, role in spans)]
         label = (f"{fit(str(row), label_width - 1, '>')} ", "dim")
         figures = [label, *((fit(text, cell_width, "^"), role) for text, role in spans)]
-        above = (cell_height - 1) // 2
-        below = cell_height - 1 - above
-        lines += [*[padding] * above, figures, *[padding] * below]
+        margin = [padding] * (cell_height // 2)
+        lines += [*margin, figures, *margin]
     return lines
 
 

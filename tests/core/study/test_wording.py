@@ -1,6 +1,6 @@
 """The names of shapes, and the words for ties, noise and the chance of a gain."""
 
-from ktui.core.problem.shape import Shape
+from ktui.core.problem.shape import Shape, parse_shape
 from ktui.core.problem.shape_names import shape_names
 from ktui.core.statistics import Comparison
 from ktui.core.study.wording import interval_text, noise_text, outlook_sentence, verdict_text
@@ -23,6 +23,11 @@ def test_a_long_name_keeps_the_fields_that_tell_shapes_apart():
     shared = {"HEAD_DIMENSION": 64, "IS_CAUSAL": True, "HAS_INITIAL_STATE": False}
     assert names(shared | {"T": 1}, shared | {"T": 2}) == ["T=1", "T=2"]
     assert names({"M": 1, "N": 4}, {"M": 2, "N": 4}) == ["M=1 N=4", "M=2 N=4"]
+
+
+def test_a_shape_can_be_typed_as_it_is_printed():
+    fields = {"M": 512, "T": "unsigned int", "N": 64}
+    assert parse_shape(*names(fields)).fields == fields
 
 
 def test_a_tie_covers_its_whole_interval():
