@@ -109,7 +109,7 @@ class Draft:
     options: dict[str, Any] = field(default_factory=dict)
     """The kernel's `flags`, `includes` and `compiler`, where it needs them."""
     guesses: dict[str, str] = field(default_factory=dict)
-    """What is in doubt about `function`, `block`, `grid` or `shared_bytes`."""
+    """The doubts about the kernel's `function`, `grid` and other options, by their names."""
     has_positive_inputs: bool = False
     """Whether floats are drawn from 0 to 1, since negative ones give the kernel NaNs."""
     index_limit: str = "2"

@@ -21,6 +21,7 @@ from ktui.drafting.draft import (
     names_in,
     product_text,
 )
+from ktui.drafting.files import is_source_file
 from ktui.drafting.observing.arrays import observe_arrays
 from ktui.drafting.observing.coverage import observe_coverage
 from ktui.drafting.observing.experiments import Agreement, Launch, compare
@@ -28,6 +29,7 @@ from ktui.drafting.observing.launches import best_launch
 from ktui.drafting.observing.observer import LaunchFailed, Observer
 from ktui.drafting.problem_text import problem_text
 from ktui.drafting.reading.first_draft import add_python_placeholders, read_kernel
+from ktui.drafting.reading.header_folders import missing_header_folders
 from ktui.drafting.reading.kernels import KernelSource, find_kernel
 from ktui.drafting.reading.launch_guesses import (
     BLOCK_INDEX,
@@ -71,13 +73,9 @@ def draft_problem(request: Request, path: Path, on_step: Callable[[str], None]) 
 
     `on_step` is told what is about to be done, as each step may take many compiles or launches.
     """
-    kernel = find_kernel(request.source, request.kernel, request.includes)
-    reader = SourceReader(kernel, request.shape)
+    reader = _open_source(request)
+    kernel = reader.kernel
     draft = reader.draft
-    given_fields = list(draft.fields)[: len(request.shape)]
-    if request.includes:
-        draft.options["includes"] = request.includes
-    add_python_placeholders(reader)
 
     with contextlib.closing(Observer(draft)) as observer:
         device, no_device = _device_or_stand_in(observer, draft)
@@ -97,8 +95,23 @@ def draft_problem(request: Request, path: Path, on_step: Callable[[str], None]) 
 
         text = problem_text(draft, rules_for(draft, device), path.parent, kernel.all_code())
         failure = no_device or observer.check(path, text)
-    unused = [name for name in given_fields if name not in draft.fields]
+    unused = [name for name in reader.given_fields if name not in draft.fields]
     return Drafted(draft, text, "" if no_device else device.name, failure, unused)
+
+
+def _open_source(request: Request) -> SourceReader:
+    """Find the kernel and its headers, and start a draft with its constants."""
+    found_folders = []
+    if request.source.is_file() and is_source_file(request.source):
+        found_folders = missing_header_folders(request.source, request.includes)
+    includes = [*request.includes, *found_folders]
+    reader = SourceReader(find_kernel(request.source, request.kernel, includes), request.shape)
+    if includes:
+        reader.draft.options["includes"] = includes
+    if found_folders:
+        reader.draft.guesses["includes"] = "the nearest folders that have the headers"
+    add_python_placeholders(reader)
+    return reader
 
 
 def _device_or_stand_in(observer: Observer, draft: Draft) -> tuple[DeviceInfo, str]:

@@ -133,7 +133,7 @@ def _kernel_lines(draft: Draft, folder: Path, source_text: str) -> list[str]:
         if expressions:
             lines.append(_marked(f"{option}={_sizes(expressions)},", draft.guesses.get(option, "")))
     for option, value in _options(draft, folder, source_text).items():
-        lines.append(f"{option}={_literal(value)},")
+        lines.append(_marked(f"{option}={_literal(value)},", draft.guesses.get(option, "")))
     return lines
 
 

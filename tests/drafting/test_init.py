@@ -117,8 +117,10 @@ module = SourceModule('''__global__ void pairs(float* y, int n) {
 
 
 def test_a_c_function_is_drafted(tmp_path):
+    (tmp_path / "include").mkdir()
+    (tmp_path / "include/sizes.h").write_text("enum { TILE = 8, RADIUS = 2 };")
     (tmp_path / "blur.c").write_text("""
-    enum { TILE = 8, RADIUS = 2 };
+    #include "sizes.h"
     void blur(int n, double out[], const double in[]) {
         for (int start = 0; start < n; start += TILE)
             for (int i = start; i < start + TILE && i < n; i++) out[i] = in[i] + in[i + 2 * RADIUS];

@@ -4,12 +4,13 @@ import pytest
 
 from ktui.core.errors import InputError
 from ktui.devices.cuda.limits import nominal_device
-from ktui.drafting.draft import Role, Route
+from ktui.drafting.draft import Geometry, Role, Route
 from ktui.drafting.drafter import Request, draft_problem
 from ktui.drafting.files import draft_path, holds_kernel
 from ktui.drafting.guesses import marked_guesses, suspects
 from ktui.drafting.reading.first_draft import add_python_placeholders, read_kernel
 from ktui.drafting.reading.kernels import find_kernel
+from ktui.drafting.reading.launch_guesses import plausible_launches
 from ktui.drafting.reading.source_reader import SourceReader
 from ktui.drafting.space import name_block_sizes
 
@@ -64,6 +65,9 @@ def test_a_launch_becomes_expressions_of_knobs_and_fields(tmp_path, launch):
 
 def test_constants_are_sorted_and_types_come_from_the_compiler(tmp_path):
     text = """
+    #ifndef TAPS
+    #error "define TAPS"
+    #endif
     #define N (1 << 10)
     #define MAX_STEPS 50
     #define OTHER_TILE 4
@@ -77,11 +81,11 @@ def test_constants_are_sorted_and_types_come_from_the_compiler(tmp_path):
     }
     void run() { const int PER_THREAD = 4; step<float, PER_THREAD><<<1, 1>>>(y, x, 7, 1e-3f); }
     }"""
-    draft = first_draft(tmp_path / "k.cu", text, n=64)
+    draft = first_draft(tmp_path / "k.cu", text, n=64, TAPS=3)
     assert draft.function == "lib::step<float, PER_THREAD, true>"
-    assert draft.values == {"N": 64, "count": 7, "kUnroll": 2, "PER_THREAD": 4, "VEC": 4}
+    assert draft.values == {"N": 64, "TAPS": 3, "count": 7, "kUnroll": 2, "PER_THREAD": 4, "VEC": 4}
     assert set(draft.routed(Route.OVERRIDE)) == {"N", "kUnroll", "PER_THREAD"}
-    assert draft.routed(Route.DEFINE) == ["VEC"] and draft.knobs["VEC"].guess
+    assert draft.routed(Route.DEFINE) == ["TAPS", "VEC"] and draft.knobs["VEC"].guess
     assert list(draft.fixed) == ["MAX_STEPS"]
     assert [(each.dtype, each.role, each.expression) for each in draft.arguments] == [
         ("float32", Role.OUTPUT, ""),
@@ -126,6 +130,7 @@ CODE = '''__global__ void fill(float%d* y, int n) {{
         ("k.c", "void k(float* y) {\n y[0] = oops; }", "", "does not compile: k.c:2"),
         ("k.c", '#include "gone.h"\nvoid k(float* y) {}', "", "give its folder with -I"),
         ("k.c", "void k(float** rows) {}", "", "rows of k is an array of pointers"),
+        ("k.cu", "__global__ void k(at::PackedTensorAccessor32<float, 2> x) {}", "", "accessors"),
         ("k.py", "print('hello')", "", "holds no CUDA or OpenCL kernel"),
     ],
 )
@@ -136,6 +141,17 @@ def test_an_unfit_source_gets_its_cause_and_the_next_step(tmp_path, name, text, 
         draft_problem(Request(source, wanted, {}, []), tmp_path / "draft.py", print)
     assert words in str(error.value)
     assert list(tmp_path.iterdir()) == [source]
+
+
+def test_a_square_tile_with_no_launch_gets_a_thread_for_each_element(tmp_path):
+    text = """template <int BLOCK> __global__ void k(float* y, int n) {
+        __shared__ float tile[BLOCK * BLOCK];
+        y[(blockIdx.y * n + blockIdx.x) * BLOCK] = tile[threadIdx.x];
+    }"""
+    draft = first_draft(tmp_path / "k.cu", text, n=64)
+    launches = plausible_launches(draft, find_kernel(tmp_path / "k.cu", "", []))
+    assert draft.values["BLOCK"] == 16
+    assert Geometry(("BLOCK * BLOCK",), ("cdiv(n, BLOCK)", "cdiv(n, BLOCK)")) in launches
 
 
 def test_a_draft_never_takes_the_name_of_the_users_own_script(tmp_path):

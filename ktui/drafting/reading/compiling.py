@@ -5,6 +5,7 @@ import re
 
 from ktui.core.device_info import Build, DeviceInfo, Parameter
 from ktui.core.errors import InputError
+from ktui.core.name_lookup import definitions, tests
 from ktui.core.states import Status
 from ktui.devices.source.macro_clashes import undefined_names
 from ktui.drafting.building import build
@@ -13,10 +14,18 @@ from ktui.drafting.reading import names
 from ktui.drafting.reading.source_reader import SourceReader
 
 MOST_MISSING_MACROS = 12
+DEMANDED_MACRO = re.compile(r"#\s*(?:ifndef\s|if\s+!\s*defined)[\s(]*(\w+)[\s)]*#\s*error")
 
 
 def compiled_parameters(reader: SourceReader, device: DeviceInfo) -> list[Parameter]:
     """Compile the kernel, with a macro for each number that its own build must supply."""
+    if "TensorAccessor" in reader.kernel.used_code:
+        raise InputError(
+            f"{reader.kernel.name} takes PyTorch's tensor accessors, which a problem cannot pass. "
+            "Give it plain pointers and sizes, or tune its own build with ktui.Command."
+        )
+    for name in _tested_macros(reader):
+        reader.add_missing(name).route = Route.DEFINE
     compiled = _compile(reader, device)
     for _ in range(MOST_MISSING_MACROS):
         missing = _missing_macros(reader, compiled)
@@ -35,6 +44,15 @@ def compiled_parameters(reader: SourceReader, device: DeviceInfo) -> list[Parame
             "a plain `ktui init` writes, and list the arguments there."
         )
     return parameters
+
+
+def _tested_macros(reader: SourceReader) -> list[str]:
+    """The undefined macros that an #error demands, or that --shape gives and an #if tests."""
+    files = reader.kernel.files
+    demanded = DEMANDED_MACRO.findall(reader.kernel.all_code())
+    given = [name for name in reader.draft.fields if any(tests(name, files))]
+    macros = [name for name in dict.fromkeys([*demanded, *given]) if not name.startswith("__")]
+    return [name for name in macros if not any(definitions(name, files))]
 
 
 def _compile(reader: SourceReader, device: DeviceInfo) -> Build:
@@ -66,6 +84,7 @@ def _missing_macros(reader: SourceReader, compiled: Build) -> list[str]:
 
 
 def _explain_failure(reader: SourceReader, compiled: Build) -> str:
+    """The message for a kernel that does not compile, with any guess that may be the cause."""
     reason = compiled.reason.replace("add its folder to `includes`", "give its folder with -I")
     message = f"{reader.draft.function} does not compile: {reason}."
     guessed = [name for name, variable in reader.draft.variables.items() if variable.guess]
@@ -73,4 +92,4 @@ def _explain_failure(reader: SourceReader, compiled: Build) -> str:
         message += f" Values were guessed for {', '.join(guessed)}: give them with --shape."
     if "function" in reader.draft.guesses:
         message += f' Give the template\'s arguments, as in --kernel "{reader.draft.function}".'
-    return f"{message} Mend that, and run the same command again."
+    return f"{message} Correct that, and draft again."

@@ -15,7 +15,7 @@ GUESSED_SIZE_AMONG_MANY = 16
 """For a kernel with more than FEW_SIZES integer parameters, whose product would be huge."""
 FEW_SIZES = 3
 GUESSED_FACTOR = 4
-"""For a knob that is neither a count of threads nor the side of a tile."""
+"""For a constant that is no size, no count of threads and no side of a tile."""
 NOT_IN_THE_SOURCE = "the default, which the source does not give"
 NO_VALUE_GIVEN = "its value; give the real one"
 
@@ -29,6 +29,7 @@ class SourceReader:
         self.draft = Draft(kernel.kind, kernel.location, kernel.name)
         for name, value in shape.items():
             self.draft.fields[self._as_spelled_in_source(name)] = Variable(value)
+        self.given_fields = list(self.draft.fields)
         self.fixed_constants = sort_constants(self.draft, kernel)
         self.translator = Translator(self.draft, self.site.lookup)
 
@@ -104,6 +105,8 @@ class SourceReader:
         usual = names.usual_value(name)
         if usual is not None:
             return usual
+        if not self.draft.arguments and not names.suggests_size(name):
+            return GUESSED_FACTOR  # It is a macro or a template's argument, such as a count.
         scalars = [each for each in self.draft.arguments if each.role == Role.SCALAR]
         if sum(scalar.is_integer for scalar in scalars) > FEW_SIZES:
             return GUESSED_SIZE_AMONG_MANY

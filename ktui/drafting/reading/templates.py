@@ -8,15 +8,19 @@ from ktui.drafting.reading.host_expressions import number_in, read_expression, s
 from ktui.drafting.reading.kernels import declared_name
 from ktui.drafting.reading.source_reader import SourceReader
 
+TYPE_PLACEHOLDER = re.compile(r"[A-Z]\w*|(?!u?int\d|size_)\w+_(?:t|type)")
+"""A name such as `T` or `scalar_t`, which the code around a launch gives a meaning."""
+INDEX_TYPE = re.compile(r"(?i)index|idx|^int|size|offset")
+
 
 def instantiate_template(reader: SourceReader, wanted: str) -> None:
     """Give each template parameter an argument: from --kernel, the launch or its default."""
     given = split_list(wanted.partition("<")[2].rpartition(">")[0])
-    launched = reader.site.template_arguments
+    known = given + reader.site.template_arguments[len(given) :]
     arguments = []
     for index, parameter in enumerate(reader.kernel.template_parameters):
-        known = [*given[index : index + 1], *launched[index : index + 1]]
-        text = known[0] if known else parameter.partition("=")[2].strip()
+        default = parameter.partition("=")[2].strip()
+        text = known[index] if index < len(known) else default
         if re.match(r"(?:typename|class)\b", parameter):
             arguments.append(_type_argument(reader, parameter, text, index < len(given)))
         else:
@@ -27,11 +31,10 @@ def instantiate_template(reader: SourceReader, wanted: str) -> None:
 
 def _type_argument(reader: SourceReader, parameter: str, text: str, is_given: bool) -> str:
     """A type that the launch names, unless that is itself a template's or a macro's."""
-    is_placeholder = re.fullmatch(r"[A-Z]\w*|(?!u?int\d|size_)\w+_(?:t|type)|", text)
-    if is_given or not is_placeholder:
+    if is_given or (text and not TYPE_PLACEHOLDER.fullmatch(text)):
         return text
     name = declared_name(parameter)
-    type = "int" if re.search(r"(?i)index|idx|int|size", name) else "float"
+    type = "int" if INDEX_TYPE.search(name) else "float"
     _doubt_function(reader, f"{type} for {name}")
     return type
 
@@ -44,7 +47,7 @@ def _value_argument(reader: SourceReader, parameter: str, text: str) -> str:
         return name
     copies = reader.translator.copies(read_expression(text))
     value = number_in(copies[-1])
-    if parameter.split()[0] == "bool":
+    if "bool" in parameter.split():
         if value is None:
             _doubt_function(reader, f"false for {name}")
         return "true" if value else "false"
