@@ -96,7 +96,12 @@ def _measure(observer: Observer, launch: Launch, written: dict[str, Footprint]) 
 
     factors = _factors(observer, launch, reached)
     for array in draft.arrays:
-        size = _size(reached[array.name], factors[array.name], launch.values)
+        extent = reached[array.name]
+        if array.name not in written and not factors[array.name]:
+            # Growth can go unseen, as when rounding hides it, so an equal size counts as a factor.
+            equal = [name for name in draft.size_fields if launch.values[name] == extent]
+            factors[array.name] = equal[:1]
+        size = _size(extent, factors[array.name], launch.values)
         _describe(array, size, written.get(array.name))
     _size_outputs_of_blocks(launch, written)
     _size_unused_arrays(draft, [name for name, extent in reached.items() if extent == 0])
