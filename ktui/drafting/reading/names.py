@@ -14,6 +14,7 @@ SIZE_WORDS = re.compile(
     r"(?i)^(?:[mnkhw]|n[xyz]|ni|nj|nk|(?:\w+_)?(?:size|dim|width|height|depth|rows|cols|len|length))$"
 )
 COUNT_OF_BLOCKS = re.compile(r"(?i)grid|blocks(?!ize)")
+COUNT = re.compile(r"(?i)n(?:um)?_")
 SWITCH = re.compile(r"(?i)pad|^use_|^enable_")
 THREAD_COUNT = re.compile(r"(?i)block|thread|group|local|^(?:tpb|bs|nt)$")
 USUAL_VALUES: dict[str, Value] = {

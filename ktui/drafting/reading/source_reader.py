@@ -105,8 +105,9 @@ class SourceReader:
         usual = names.usual_value(name)
         if usual is not None:
             return usual
-        if not self.draft.arguments and not names.suggests_size(name):
-            return GUESSED_FACTOR  # It is a macro or a template's argument, such as a count.
+        is_compiled_in = not self.draft.arguments  # Parameters get their values later.
+        if is_compiled_in and not names.suggests_size(name):
+            return 1 if names.COUNT.match(name) else GUESSED_FACTOR
         scalars = [each for each in self.draft.arguments if each.role == Role.SCALAR]
         if sum(scalar.is_integer for scalar in scalars) > FEW_SIZES:
             return GUESSED_SIZE_AMONG_MANY
