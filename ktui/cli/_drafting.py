@@ -114,7 +114,9 @@ def _verdict_lines(drafted: Drafted, path: Path) -> list[str]:
         guesses = suspects(guesses, drafted.failure, changed_knobs=[])
         step = f"Correct it, and test it with: ktui check {quoted} --run"
     else:
-        verdict = f"It runs on {drafted.device}. Sizes and knobs are guesses from trial runs there."
+        verdict = f"It runs on {drafted.device}."
+        if any(guess.doubt == SEEN for guess in guesses):
+            verdict += " Its sizes and knobs are guesses from trial runs there."
         guesses = [guess for guess in guesses if guess.doubt not in (SEEN, SAME_RESULTS)]
         step = f"Tune it with: ktui {quoted}"
 

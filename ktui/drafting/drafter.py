@@ -87,6 +87,9 @@ def draft_problem(request: Request, path: Path, on_step: Callable[[str], None]) 
         is_observed = not no_device and _observe(observer, draft)
         if not is_observed:
             _guess_arrays(draft)
+        if no_device and all(array.role != Role.OUTPUT for array in draft.arrays):
+            # Only an Output shows a check which of its values were never written.
+            draft.warnings.append("The draft has never run. Check that it covers all of the work.")
         on_step("Trying the constants as knobs")
         choose_space(draft, device, partial(_compare, observer, draft) if is_observed else None)
         _mark_shared_knobs(draft, kernel)
