@@ -239,3 +239,7 @@ def test_inputs_are_as_they_were_before_the_launch(awkward, monkeypatch):
 
 def test_applying_from_inside_a_program(awkward):
     awkward.python(PROGRAMS / "applying.py")
+
+
+def test_applying_to_plain_launches(awkward):
+    awkward.python(PROGRAMS / "plain.py")

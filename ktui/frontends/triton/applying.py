@@ -7,8 +7,9 @@ from ktui.frontends.triton import intercept
 from ktui.frontends.triton.errors import unfit_errors
 from ktui.frontends.triton.intercept import Args, Keywords, Run
 from ktui.frontends.triton.launch import TritonLaunch
-from ktui.frontends.triton.route import Choice, Route
+from ktui.frontends.triton.route import Choice, Route, add_heuristics
 from ktui.frontends.triton.routes import Routes
+from ktui.frontends.triton.shortcuts import all_shortcuts
 
 
 class Applier:
@@ -19,11 +20,23 @@ class Applier:
         self.routes = Routes(winners, self._launch)
 
     def _launch(self, route: Route, run: Run, tuner: Any, args: Args, kwargs: Keywords) -> Any:
-        choice, config, keywords = self._choose(route, run, tuner, args, kwargs)
-        if choice is None or not (config or choice.decision.authors):
+        try:
+            choice = route.choice(tuner, args, kwargs)
+            if choice is not None:
+                if not choice.is_ready:
+                    launch = TritonLaunch(route.kernel, args, kwargs)
+                    self._prepare(choice, route, run, tuner, launch)
+                config, keywords = route.winner(choice, args, kwargs)
+        except Exception as error:
+            self._warn_of(error, route.name)
+            choice = None
+        if choice is None:
+            self._winners.note_launch(route.name, has_winner=False)
+            return run(tuner, *args, **kwargs)
+        if config is None and not choice.decision.authors:
             return run(tuner, *args, **kwargs)
         try:
-            if config is None or not choice.is_plain:
+            if config is None or not choice.is_direct:
                 return self._launch_narrowed(config, choice, route, run, tuner, args, kwargs)
             tuner.best_config = config
             if keywords is None or config.pre_hook:
@@ -37,30 +50,16 @@ class Applier:
         choice.decision = choice.decision._replace(ours=None)
         return self._launch(route, run, tuner, args, kwargs)
 
-    def _choose(
-        self, route: Route, run: Run, tuner: Any, args: Args, kwargs: Keywords
-    ) -> tuple[Choice | None, Any, Keywords | None]:
-        """A launch's choice, followed by the results of `Route.winner`. This never raises."""
-        try:
-            choice = route.choice(tuner, args, kwargs)
-            if choice is None:
-                self._winners.note_launch(route.name, has_winner=False)
-                return None, None, None
-            if not choice.is_ready:
-                self._prepare(choice, route, run, tuner, TritonLaunch(route.kernel, args, kwargs))
-            config, keywords = route.winner(choice, args, kwargs)
-            return choice, config, keywords
-        except Exception as error:
-            why = f"{type(error).__name__}: {error}"
-            self._winners.warn(route.name, f"the winners of {route.name} are not applied ({why}).")
-            return None, None, None
+    def _warn_of(self, error: Exception, name: str) -> None:
+        why = f"{type(error).__name__}: {error}"
+        self._winners.warn(name, f"the winners of {name} are not applied ({why}).")
 
     def _prepare(
         self, choice: Choice, route: Route, run: Run, tuner: Any, launch: TritonLaunch
     ) -> None:
         """Get ready for the first launch with a choice."""
         decision = choice.decision
-        choice.is_plain = intercept.is_tritons_run(run) and not launch.kernel.has_own_layers
+        choice.is_direct = intercept.is_tritons_run(run) and not launch.kernel.has_own_layers
         self._winners.note_launch(route.name, has_winner=bool(decision.is_winner or decision.ours))
         is_programs_choice = decision.warning and choice.key in tuner.cache
         if decision.ours or len(decision.authors) == 1:
@@ -69,6 +68,7 @@ class Applier:
             route.leave_to_triton([choice.key])
         if decision.ours:
             self.routes.add_fallback(launch.kernel, decision.ours)
+        all_shortcuts().skip_run(tuner, run)
         choice.is_ready = True
 
     def _launch_narrowed(
@@ -106,5 +106,5 @@ def _run_hook_and_heuristics(
     if config.pre_hook:
         config.pre_hook(dict(zip(route.kernel.parameters, args, strict=False), **keywords))
     if route.heuristics:
-        route.add_heuristics(args, keywords)
+        add_heuristics(route.heuristics, route.kernel.parameters, args, keywords)
     return keywords

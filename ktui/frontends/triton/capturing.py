@@ -1,10 +1,8 @@
 """Passing a program's Triton launches to the recorder of `ktui capture`."""
 
 import contextlib
-import copy
 import functools
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -18,8 +16,9 @@ from ktui.frontends.triton.intercept import Args, Keywords, Run
 from ktui.frontends.triton.internals import python_function
 from ktui.frontends.triton.kernel import Autotuned
 from ktui.frontends.triton.launch import TritonLaunch
-from ktui.frontends.triton.plain import PlainKernel, PlainLaunch, takes_any_number_of_arguments
-from ktui.frontends.triton.signatures import Signatures, Sizes
+from ktui.frontends.triton.plain import PlainLaunch, takes_any_number_of_arguments
+from ktui.frontends.triton.repeats import RepeatCounter
+from ktui.frontends.triton.signatures import rough_signature
 
 # Why launches cannot be tuned.
 FOREIGN_TUNER = (
@@ -93,36 +92,14 @@ class _InterceptedPlain(InterceptedLaunch):
         return self.make_launch()
 
 
-class _Launcher:
-    """The signatures of the launches of one autotuner, or of one `@triton.jit` function."""
-
-    def __init__(self, kernel: Autotuned, configs: Any = None) -> None:
-        self.exact = Signatures(kernel, Sizes.EXACT)
-        self.rough = Signatures(kernel, Sizes.ROUGH)
-        self.configs = copy.copy(configs)
-        """An autotuner's configs. If the program replaces them, it has another kernel."""
-
-
-class _Thread(threading.local):
-    is_in_counted_launch = False
-    """This thread is in an autotuner's launch, which was counted without the recorder."""
-
-
 class Capturer:
-    """Steps into every way to launch a Triton kernel. Whatever goes wrong, the launch is made.
-
-    Most launches only add to one of the recorder's counters. That path must stay quick:
-    `benchmarks.triton.capture` measures it.
-    """
+    """Steps into every way to launch a Triton kernel. Whatever goes wrong, the launch is made."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._tuners: dict[int, weakref.WeakSet[Any]] = {}
         """By the id of a `@triton.jit` function, its autotuners."""
-        self._launchers: dict[int, _Launcher] = {}
-        """By the id of each autotuner and function that has been launched."""
-        self._traced = intercept.traced_kernel_ids()
-        self._thread = _Thread()
+        self._repeats = RepeatCounter(recorder)
 
     def install(self) -> None:
         intercept.around_autotuned_launches(self._on_autotuned_launch)
@@ -141,58 +118,30 @@ class Capturer:
             jit = Autotuned.of(tuner).jit
             self._tuners.setdefault(id(jit), weakref.WeakSet()).add(tuner)
 
-    # Counting launches quickly
-
-    def _add_launcher(self, owner: Any, launcher: _Launcher) -> _Launcher:
-        if id(owner) not in self._launchers:
-            weakref.finalize(owner, self._launchers.pop, id(owner), None)
-        self._launchers[id(owner)] = launcher
-        return launcher
-
-    def _count_quickly(self, owner: Any, launcher: _Launcher, args: Args, kwargs: Keywords) -> bool:
-        """Count a launch and return True, unless the recorder has to see it."""
-        if id(owner) in self._traced and intercept.is_traced_launch():
-            return False
-        counters = self._recorder.counters
-        try:
-            counter = counters.get(launcher.exact.of(args, kwargs))
-            if counter is None:
-                counter = counters.get(launcher.rough.of(args, kwargs))
-        except Exception:  # An argument is of a kind that has no signature.
-            return False
-        return counter is not None and counter.add()
-
     # Autotuners
 
     def _on_autotuned_launch(self, run: Run, tuner: Any, args: Args, kwargs: Keywords) -> Any:
-        thread = self._thread
-        if thread.is_in_counted_launch:
+        repeats = self._repeats
+        if repeats.thread.is_in_launch:
             return run(tuner, *args, **kwargs)
         if self._recorder.is_inside_launch:
             return self._launch_untuned(run, tuner, args, kwargs)
-        launcher = self._launchers.get(id(tuner))
-        if launcher is None or launcher.configs != tuner.configs:
-            launcher = self._add_launcher(tuner, _Launcher(Autotuned.of(tuner), tuner.configs))
-        if not self._count_quickly(tuner, launcher, args, kwargs):
-            return self._record_autotuned(launcher, run, tuner, args, kwargs)
-        thread.is_in_counted_launch = True
-        try:
-            return run(tuner, *args, **kwargs)
-        finally:
-            thread.is_in_counted_launch = False
-
-    def _record_autotuned(
-        self, launcher: _Launcher, run: Run, tuner: Any, args: Args, kwargs: Keywords
-    ) -> Any:
+        is_counted, signature = repeats.count(run, tuner, args, kwargs)
+        if is_counted:
+            return repeats.launch_counted(run, tuner, args, kwargs)
         if self._recorder.has_ended:
             return run(tuner, *args, **kwargs)
+
         launch = TritonLaunch(Autotuned.of(tuner), args, kwargs)
         make_launch = functools.partial(self._launch_untuned, run, tuner, args, kwargs)
         intercepted = _Intercepted(tuner, launch, make_launch)
         if intercept.is_traced_launch():
             intercepted.authors_only = TRACED.format(name=launch.kernel.name)
-        else:
-            _sign(intercepted, launcher, args, kwargs)
+        return self._record(intercepted, signature)
+
+    def _record(self, intercepted: InterceptedLaunch, signature: Hashable) -> Any:
+        intercepted.exact_signature = signature
+        intercepted.rough_signature = rough_signature(signature)
         return self._recorder.record(intercepted)
 
     def _launch_untuned(self, run: Run, tuner: Any, args: Args, kwargs: Keywords) -> Any:
@@ -216,24 +165,19 @@ class Capturer:
     # Launches with no autotuner
 
     def _on_jit_launch(self, run: Run, jit: Any, args: Args, kwargs: Keywords) -> Any:
-        if self._thread.is_in_counted_launch or self._recorder.is_inside_launch:
+        recorder = self._recorder
+        if self._repeats.thread.is_in_launch or recorder.is_inside_launch:
             return run(jit, *args, **kwargs)
-        launcher = self._launchers.get(id(jit))
-        if launcher is None:
-            launcher = self._add_launcher(jit, _Launcher(PlainKernel.around(jit)))
-        if self._count_quickly(jit, launcher, args, kwargs) or self._recorder.has_ended:
+        is_counted, signature = self._repeats.count(run, jit, args, kwargs)
+        if is_counted or recorder.has_ended:
             return run(jit, *args, **kwargs)
 
         make_launch = functools.partial(run, jit, *args, **kwargs)
         found = self._read_jit_launch(jit, args, kwargs, make_launch)
         if isinstance(found, Reason):
-            signature = None
-            if found is not TRACED_PLAIN:
-                signature = _signature(launcher.rough, args, kwargs)
             name = python_function(jit).__name__
-            return self._recorder.count(name, "jit", found, make_launch, signature)
-        _sign(found, launcher, args, kwargs)
-        return self._recorder.record(found)
+            return recorder.count(name, "jit", found, make_launch, rough_signature(signature))
+        return self._record(found, signature)
 
     def _read_jit_launch(
         self, jit: Any, args: Args, kwargs: Keywords, make_launch: Callable[[], Any]
@@ -269,23 +213,6 @@ class Capturer:
             return run(launcher, *args, **kwargs)
         make_launch = functools.partial(run, launcher, *args, **kwargs)
         return recorder.count(name, "torch.compile", FROM_INDUCTOR, make_launch, signature=name)
-
-
-def _signature(signatures: Signatures, args: Args, kwargs: Keywords) -> Hashable:
-    """A launch's signature; None if an argument is of a kind that has none."""
-    try:
-        signature = signatures.of(args, kwargs)
-        hash(signature)
-    except Exception:
-        return None
-    return signature
-
-
-def _sign(
-    intercepted: InterceptedLaunch, launcher: _Launcher, args: Args, kwargs: Keywords
-) -> None:
-    intercepted.exact_signature = _signature(launcher.exact, args, kwargs)
-    intercepted.rough_signature = _signature(launcher.rough, args, kwargs)
 
 
 def _as_bypass(

@@ -124,7 +124,7 @@ class TritonFrontend(Frontend):
         self._applier.routes.adopt_existing()
         if self._plain_applier is None:
             self._plain_applier = PlainApplier(winners)
-        self._plain_applier.routes.forget()
+        self._plain_applier.forget_choices()
 
     def verify(self, winners: WinnerSource, verifier: Verifier) -> None:
         verify_launches(winners, verifier)

@@ -29,6 +29,8 @@ Run = Callable[..., Any]
 Around = Callable[[Run, Any, Args, Keywords], Any]
 """Called in place of `run(launcher, *args, **kwargs)`, with those four."""
 
+_replaced_runs: dict[Run, Run] = {}
+
 
 # Launches
 
@@ -44,7 +46,13 @@ def around_launches(launcher_class: Any, around: Around) -> None:
         return around(original, self, args, kwargs)
 
     vars(run)["around"] = around
+    _replaced_runs[run] = original
     launcher_class.run = run
+
+
+def replaced_run(run: Run) -> Run | None:
+    """For a `run` of ktui's, the one that it has replaced. None for any other."""
+    return _replaced_runs.get(run)
 
 
 def around_jit_launches(around: Around) -> None:
@@ -227,11 +235,12 @@ class WatchedBody:
         return cls(jit, inside, on_bypass)
 
     def launch(self, args: Args, kwargs: Keywords) -> Any:
-        """Make an autotuner's launch. It skips the watching, but no `run` of the program's."""
+        """Make an autotuner's launch. It skips ktui's watching, but no `run` of the program's."""
         jit = self._jit
         if self._programs_run or jit.run is not self._watching_run:
             return jit.run(*args, **kwargs)
-        return type(jit).run(jit, *args, **kwargs)
+        run = type(jit).run
+        return _replaced_runs.get(run, run)(jit, *args, **kwargs)
 
     def _run(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._inside.tuner is None and not kwargs.get("warmup"):

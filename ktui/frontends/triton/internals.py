@@ -21,6 +21,7 @@ NAMES = {
     "Config": "triton.runtime.autotuner",
     "JITCallable": "triton.runtime.jit",
     "JITFunction": "triton.runtime.jit",
+    "KernelInterface": "triton.runtime.jit",
     "OutOfResources": "triton.runtime.errors",
     "PTXASError": "triton.runtime.errors",
     "CompileTimeAssertionFailure": "triton.compiler.errors",

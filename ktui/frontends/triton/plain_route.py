@@ -19,7 +19,7 @@ from ktui.frontends.triton.internals import python_function
 from ktui.frontends.triton.kernel import Autotuned
 from ktui.frontends.triton.plain import PlainKernel, PlainLaunch
 from ktui.frontends.triton.route import MOST_SIGNATURES, add_heuristics
-from ktui.frontends.triton.signatures import Signatures
+from ktui.frontends.triton.signatures import Form, Signatures
 
 
 @dataclass(slots=True)
@@ -29,12 +29,15 @@ class PlainChoice:
     kernel: Autotuned
     rule: Rule | None
     decision: Decision
+    signature: Hashable
+    form: Form
     grid_code: object
     """The signature has the id of this, which must not be reused."""
-    keywords: Keywords = field(default_factory=dict)
-    """The values of ktui's config that go by keyword."""
-    positions: dict[int, Any] = field(default_factory=dict)
-    """By position: its values for the tile sizes that the program gives by position."""
+    has_launched: bool = False
+    changes: Keywords = field(default_factory=dict)
+    """The values of ktui's config that are not the program's own."""
+    positions: dict[str, int] = field(default_factory=dict)
+    """The positions of those that the program gives by position."""
     heuristics: Keywords = field(default_factory=dict)
     """The heuristics to run again, since ktui's config has other tile sizes."""
     authors_binaries: dict[Any, Any] = field(default_factory=dict)
@@ -44,9 +47,12 @@ class PlainChoice:
         """A launch's arguments with ktui's config; None if the launch is to stay as it is."""
         if not self.decision.ours:
             return None
-        keywords = kwargs | self.keywords
+        keywords = kwargs | self.changes
         if self.positions:
-            args = tuple(self.positions.get(index, value) for index, value in enumerate(args))
+            replaced = list(args)
+            for name, position in self.positions.items():
+                replaced[position] = keywords.pop(name)
+            args = tuple(replaced)
         if self.heuristics and not self._has_checked_heuristics(args, keywords):
             return None
         return args, keywords
@@ -81,7 +87,7 @@ class PlainRoutes:
 
     def forget(self) -> None:
         """Choose anew from now on, since there are further winners."""
-        self._by_jit = {}
+        self._by_jit.clear()
 
     def choice(self, jit: Any, args: Args, kwargs: Keywords) -> PlainChoice | None:
         """The choice for a launch; None where no winner can reach it. This never raises."""
@@ -100,7 +106,8 @@ class PlainRoutes:
             if choice is None:
                 if len(route.choices) >= MOST_SIGNATURES:
                     route.choices.clear()
-                choice = self._choose(PlainLaunch.of(jit, args, kwargs), len(args))
+                form = route.signatures.form_of(args, kwargs)
+                choice = self._choose(PlainLaunch.of(jit, args, kwargs), signature, form)
                 route.choices[signature] = choice
             return choice
         except Exception as error:
@@ -121,23 +128,24 @@ class PlainRoutes:
         self._winners.note_launch(name, has_winner=False)
         self._winners.warn(name, f"PyTorch traces some launches of {name}. Those get no winner.")
 
-    def _choose(self, launch: PlainLaunch, positional_count: int) -> PlainChoice:
+    def _choose(self, launch: PlainLaunch, signature: Hashable, form: Form) -> PlainChoice:
         kernel = launch.kernel
         grid_code = getattr(launch.kwargs["grid"], "__code__", None)
         # A call with another kind of grid has other knobs, and may not have been captured.
         rule = self._winners.rule_for(kernel, expect_other_configs=True)
         decision = rule.decide(launch) if rule else Decision([])
         self._winners.note_launch(kernel.name, has_winner=bool(decision.is_winner or decision.ours))
-        choice = PlainChoice(kernel, rule, decision, grid_code)
+        choice = PlainChoice(kernel, rule, decision, signature, form, grid_code)
         if not decision.ours:
             return choice
 
-        positional = kernel.parameters[:positional_count]
+        programs_values = config_values(launch.config)
         for knob, value in config_values(decision.ours).items():
-            if knob in positional:
-                choice.positions[positional.index(knob)] = value
-            else:
-                choice.keywords[knob] = value
+            if value != programs_values.get(knob):
+                choice.changes[knob] = value
+        for position, slot in enumerate(form.positional):
+            if slot.name in choice.changes:
+                choice.positions[slot.name] = position
         if decision.ours.kwargs != launch.config.kwargs:
             choice.heuristics = kernel.heuristics
         return choice

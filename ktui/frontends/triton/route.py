@@ -49,7 +49,7 @@ class Choice:
     """What the autotuner's cache held for `key`. A program may clear or replace that."""
     is_ready: bool = False
     """The first of these launches has been prepared."""
-    is_plain: bool = False
+    is_direct: bool = False
     """All from the autotuner's `run` down to the body is Triton's own, so ktui may skip it."""
     keywords: dict[int, Keywords] = field(default_factory=dict)
     """By the id of a config: its values."""
@@ -114,15 +114,12 @@ class Route:
                 keywords = kwargs | choice.keywords[id(decision.ours)]
                 if not self.heuristics:
                     return decision.ours, keywords
-                if self._was_checked(choice, self.add_heuristics(args, keywords)):
+                results = add_heuristics(self.heuristics, self.kernel.parameters, args, keywords)
+                if self._was_checked(choice, results):
                     return decision.ours, keywords
         if decision.is_winner:
             return decision.authors[0], None
         return None, None
-
-    def add_heuristics(self, args: Args, keywords: Keywords) -> tuple[Any, ...]:
-        """Put the heuristics' values into `keywords`, as Triton does, and return those values."""
-        return add_heuristics(self.heuristics, self.kernel.parameters, args, keywords)
 
     def narrowed(self, tuner: Any, configs: list[Any]) -> Any:
         """A view of the autotuner that chooses among these configs alone."""
@@ -144,7 +141,7 @@ class Route:
             launch.reset(tuner, decision.ours or decision.authors[0])
             self._expected[key] = Cached.NOTHING
         # A subclass's cache may be its store, and Triton caches nothing for a single config.
-        may_cache = choice.is_plain and len(launch.kernel.configs) > 1
+        may_cache = choice.is_direct and len(launch.kernel.configs) > 1
         is_cached = key in tuner.cache and tuner.cache[key] is expected
         if may_cache and decision.authors and not is_cached:
             config = decision.authors[0]

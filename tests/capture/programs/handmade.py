@@ -5,6 +5,7 @@ from pathlib import Path
 
 import triton
 
+import ktui
 from ktui.core.schedule import schedule_id
 from ktui.devices.names import torch_device_name
 from ktui.frontends.triton.internals import INTERPRETER_NAME
@@ -34,9 +35,13 @@ def winner(kernel, shape, values, authors_best=None, checked_on=()):
 
 
 def write_winners(path, kernel, winners, **more):
-    digests = Autotuned.of(kernel).identity()
+    return _write(path, Autotuned.of(kernel), winners, **more)
+
+
+def _write(path, kernel, winners, **more):
+    digests = kernel.identity()
     identity = {
-        "kernel": kernel.base_fn.__name__,
+        "kernel": kernel.name,
         "digest": digests.code,
         "tuner": digests.tuner,
     }
@@ -49,3 +54,18 @@ def write_winners(path, kernel, winners, **more):
     }
     Path(path).write_text(json.dumps(document | more))
     return path
+
+
+def apply_plain(launch, is_checked=True, **changes):
+    """Apply a winner that makes these changes to the config of a plain launch."""
+    authors = launch.kernel.schedule_of(launch.config)
+    config = authors | changes
+    won = {
+        "shape": launch.fields(),
+        "id": schedule_id(config),
+        "config": config,
+        "median_ms": 1,
+        "authors_best": authors,
+        "constants": [launch.constants(launch.config_for(config))] if is_checked else [],
+    }
+    ktui.apply(_write("plain.json", launch.kernel, [won]))

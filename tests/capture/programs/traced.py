@@ -7,16 +7,22 @@ import torch
 import torch.utils._triton
 import triton
 import triton.language as tl
-from handmade import winner, write_winners
+from handmade import apply_plain, winner, write_winners
 from triton.runtime.interpreter import InterpretedFunction
 
 import ktui
 from ktui.frontends.triton.internals import INTERPRETER_NAME
 from ktui.frontends.triton.kernel import Autotuned
+from ktui.frontends.triton.no_gpu import _NoGpu
+from ktui.frontends.triton.plain import PlainLaunch
+
+warps = []
+"""Those of each launch."""
 
 
 def interpreted(self, *args, grid, warmup, **kwargs):
     if not warmup:
+        warps.append(kwargs.get("num_warps", 4))
         InterpretedFunction(self.fn).run(*args, grid=grid, warmup=False, **kwargs)
 
 
@@ -57,7 +63,26 @@ def check(blocks, how):
         assert double.best_config.kwargs == {"BLOCK": block}, (blocks, how)
 
 
+def check_plain():
+    @triton.jit
+    def fill(y, BLOCK: tl.constexpr):
+        tl.store(y + tl.arange(0, BLOCK), 1.0)
+
+    def filled(y):
+        fill[(1,)](y, BLOCK=16)
+
+    y = torch.zeros(16)
+    triton.runtime.driver.set_active(_NoGpu(90, None))  # For a launch's default options.
+    apply_plain(PlainLaunch.of(fill, (y, 16), {"grid": (1,)}), num_warps=8)
+    traced = torch.compile(filled, backend="eager", fullgraph=True)
+    warps.clear()
+    for launch in (filled, filled, traced, filled):
+        launch(y)
+    assert warps == [8, 8, 4, 8], warps
+
+
 for blocks in ([64], [64, 128]):
     for how in ("wrap_triton", "compile", "export"):
         check(blocks, how)
         torch.compiler.reset()
+check_plain()
