@@ -87,8 +87,7 @@ def capture_options(command: F) -> F:
 @capture_options
 @json_option
 def capture(program: list[str], output: Path | None, as_json: bool, **options: Any) -> int:
-    """Run a program once, and write a problem file for each @triton.autotune kernel that it
-    launches.
+    """Run a program once, and write a problem file for each Triton kernel that it launches.
 
     The exit status is the program's. With --json, the program's own output goes to standard error.
     """
