@@ -1,7 +1,7 @@
 """What `ktui capture` adds to a program of a million launches, beside that program alone.
 
 The kernel does nothing, so only the host's CPU time is measured. It includes saving and timing the
-first launches. One argument is a step number, so no two launches have the same arguments.
+first launches. With `--steps`, one argument is a step number, so no two launches are alike.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from benchmarks.triton.launches import CASES, functions_and_arguments, make_kernel
+from benchmarks.triton.launches import CASES, Case, functions_and_arguments, make_kernel
 
 MODULE = "benchmarks.triton.capture"
 CAPTURED_CASES = [case for case in CASES if not case.has_heuristic and len(case.sizes) != 1]
@@ -39,28 +39,35 @@ def measure(launch: Callable[[int], None], launches: int) -> dict[str, float]:
     return {"us": seconds / launches * 1e6, "grown_kib": peak_kib() - warm_kib}
 
 
-def stepping(kernel: Any, arguments: tuple[Any, ...], is_plain: bool) -> Callable[[int], None]:
-    """A function that launches a kernel with a step number as its argument `b`."""
-    c, a, _, *rest = arguments
-    if is_plain:
-        return lambda step: kernel[(1,)](c, a, step, *rest, BLOCK=16)
-    return lambda step: kernel[(1,)](c, a, step, *rest)
+def launcher(
+    kernel: Any, arguments: tuple[Any, ...], case: Case, has_steps: bool
+) -> Callable[[int], None]:
+    """A function that launches a kernel at a step. With `has_steps`, that is its argument `K`."""
+    c, a, b, M, N, K, *rest = arguments
+    constexprs = {} if case.sizes else {"BLOCK": 16}
+
+    def launch(step: int) -> None:
+        kernel[(1,)](c, a, b, M, N, step if has_steps else K, *rest, **constexprs)
+
+    return launch
 
 
-def program(launches: int, report: str) -> None:
+def program(launches: int, has_steps: bool, report: str) -> None:
     results = {}
     for case in CAPTURED_CASES:
         for function, arguments in functions_and_arguments():
-            launch = stepping(make_kernel(function, case), arguments, is_plain=not case.sizes)
+            launch = launcher(make_kernel(function, case), arguments, case, has_steps)
             results[f"{len(arguments)} arguments, {case.title}"] = measure(launch, launches)
     with open(report, "w") as file:
         json.dump(results, file)
 
 
-def run_program(launches: int, is_captured: bool) -> dict[str, dict[str, float]]:
+def run_program(launches: int, has_steps: bool, is_captured: bool) -> dict[str, dict[str, float]]:
     with tempfile.TemporaryDirectory() as folder:
         report = f"{folder}/report.json"
         command = [sys.executable, "-m", MODULE, f"--launches={launches}", f"--report={report}"]
+        if has_steps:
+            command.append("--steps")
         if is_captured:
             capture = [sys.executable, "-m", "ktui", "capture", "--json", "-o", folder, "--"]
             kernels = json.loads(subprocess.check_output([*capture, *command]))["kernels"]
@@ -75,13 +82,14 @@ def run_program(launches: int, is_captured: bool) -> dict[str, dict[str, float]]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--launches", type=int, default=1_000_000, help="of each kernel")
+    parser.add_argument("--steps", action="store_true", help="pass each launch its step number")
     parser.add_argument("--report", help="be the program, and write its measurements here")
     options = parser.parse_args()
     if options.report:
-        program(options.launches, options.report)
+        program(options.launches, options.steps, options.report)
         return
-    alone = run_program(options.launches, is_captured=False)
-    captured = run_program(options.launches, is_captured=True)
+    alone = run_program(options.launches, options.steps, is_captured=False)
+    captured = run_program(options.launches, options.steps, is_captured=True)
     for title, before in alone.items():
         after = captured[title]
         print(

@@ -79,7 +79,7 @@ def make_kernel(function: Any, case: Case, name: str | None = None) -> Any:
     if not case.sizes:
         return kernel
     configs = [triton.Config({"BLOCK": size}) for size in case.sizes]
-    return triton.autotune(configs, ["M", "N", "K"], do_bench=lambda *_, **__: [1.0] * 3)(kernel)
+    return triton.autotune(configs, ["M", "N"], do_bench=lambda *_, **__: [1.0] * 3)(kernel)
 
 
 def launcher(kernel: Any, arguments: tuple[Any, ...], case: Case) -> Callable[[], None]:

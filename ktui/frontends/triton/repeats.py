@@ -109,7 +109,7 @@ class RepeatCounter:
         counter = counters.get(signature) or counters.get(rough_signature(signature))
         if counter is None or not counter.add():
             return None
-        constants, _ = signature
+        constants = signature[0]
         form_number = constants[0]
         return self._forwarders[form_number]
 

@@ -43,7 +43,8 @@ _form_numbers = itertools.count()
 class Signatures:
     """The signatures of one kernel's launches. This keeps neither the kernel nor a tensor alive.
 
-    `with_sizes` makes each signature a pair: the usual one, and the launch's exact sizes.
+    `with_sizes` makes each signature a triple: the constants, the tensors' bytes, and the whole
+    numbers among the arguments and the grid.
     """
 
     def __init__(self, kernel: Autotuned, with_sizes: bool = False) -> None:
@@ -79,8 +80,8 @@ def rough_signature(signature: Any) -> Hashable:
     """A signature with sizes, made the same for sizes within a factor of two. None stays None."""
     if signature is None:
         return None
-    constants, sizes = signature
-    return constants, *map(int.bit_length, sizes)
+    constants, byte_counts, numbers = signature
+    return constants, (sum(byte_counts) - 1).bit_length(), *map(int.bit_length, numbers)
 
 
 class Slot(NamedTuple):
@@ -157,18 +158,19 @@ def _signature_expression(
         constants += _constant_parts(signatures, slot, value)
         if slot.name == "grid":
             if not callable(value):
-                numbers.append("*map(int, grid)")
+                has_only_ints = all(type(count) is int for count in value)
+                numbers.append("*grid" if has_only_ints else "*map(int, grid)")
         elif type(value) is int:
             numbers.append(slot.variable)
         elif hasattr(value, "untyped_storage"):
             byte_counts.append(f"{slot.variable}.nbytes")
         elif isinstance(value, tuple) or hasattr(value, "base"):
             byte_counts.append(f"tensor_bytes({slot.variable})")
+    if signatures.with_sizes:
+        return _tuple_of([_tuple_of(constants), _tuple_of(byte_counts), _tuple_of(numbers)])
     if signatures.is_plain and byte_counts:  # The key has the tensors' rough size.
         constants.append(f"({' + '.join(byte_counts)} - 1).bit_length()")
-    if not signatures.with_sizes:
-        return _tuple_of(constants)
-    return _tuple_of([_tuple_of(constants), _tuple_of([*byte_counts, *numbers])])
+    return _tuple_of(constants)
 
 
 def _constant_parts(signatures: Signatures, slot: Slot, value: Any) -> list[str]:
