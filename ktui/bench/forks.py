@@ -1,10 +1,14 @@
 """The fork server from which a device's runners and compile workers start."""
 
+import contextlib
 import os
 from functools import partial
+from importlib import import_module
 
 from ktui.bench.loading import compiled_log, compiled_reads, imported_libraries
 from ktui.core.capabilities import CAPABILITIES
+from ktui.core.problem.autotuned import describe_captured
+from ktui.core.problem.problem import Problem
 from ktui.devices import KINDS, read_journal
 from ktui.devices.command.preload import loading_variables
 from ktui.devices.visible_gpus import only_gpu
@@ -12,6 +16,7 @@ from ktui.process.fork_server import ForkServer
 from ktui.process.preloading import Preload, module_files
 
 OWN_MODULES = ["ktui.bench.runner_server", "ktui.bench.builder"]
+GPU_ARRAY_LIBRARIES = ("torch", "cupy")
 
 
 class DeviceForks:
@@ -32,6 +37,20 @@ class DeviceForks:
             variables=os.environ | self.variables,
             around_libraries=partial(compiled_log.recording_to, self.reads_log),
         )
+
+
+def import_device_libraries(problem: Problem) -> None:
+    """Import what a runner imports to open the device, so that its fork server does so too.
+
+    That is the array library, and what a captured kernel's source needs. A problem file need not
+    import either.
+    """
+    array_library, _ = problem.first_launch.array_library
+    with imported_libraries.noting():
+        if array_library in GPU_ARRAY_LIBRARIES:
+            with contextlib.suppress(ImportError):  # The runner gives the remedy.
+                import_module(array_library)
+        describe_captured(problem.launches)
 
 
 def runner_variables(kind: str, selector: str) -> dict[str, str]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import structs
 
 import ktui
+from ktui.bench.forks import import_device_libraries
 from ktui.bench.loading.load_reads import Loaded, observed_loading
 from ktui.bench.loading.problem_source import ProblemSource, read_problem
 from ktui.bench.protocol import RunnerSetup
@@ -90,13 +91,12 @@ class Startup:
         await asyncio.sleep(0)  # The search's process imports its libraries during the next steps.
 
         self._report("reading the problem")
-        with (
-            interruptible(START_S),
-            self._machine.loading_problem(settings),
-            observed_loading() as loading,
-        ):
-            problem, source = self._read_problem(sent)
-        loaded = loading.outcome(source, problem)
+        with interruptible(START_S), self._machine.loading_problem(settings):
+            with observed_loading() as loading:
+                problem, source = self._read_problem(sent)
+            loaded = loading.outcome(source, problem)
+            if not settings.ray:
+                import_device_libraries(problem)
         check_column_options(self._launch.options, problem, settings)
         clock = problem.first_launch.clock(settings.virtual_clock)
         problem = problem.with_shapes(settings.shapes)
