@@ -47,6 +47,24 @@ class Captured:
         >>> kernel = ktui.Captured("kernels/twice.inputs")
         >>> [config["BLOCK"] for config in kernel.configs]
         [32, 64]
+
+    What a capture holds:
+
+    - Each key keeps its costliest launch, on which configs are timed, and one of another size, on
+      which the final checks them too. A launch with real data replaces a warm-up's.
+    - Where constexprs outside the key differ, as a causal flag may, the four costliest sets of them
+      each keep their launches, whose arguments are named `x__2` and so on. A config must be right
+      on all of them.
+    - Tensors are saved as they were before the launch, with their strides and overlaps. Those that
+      the kernel updates are restored before every launch, which covers `reset_to_zero`,
+      `restore_value` and `post_hook`.
+    - The kernel, its heuristics, grid, `early_config_prune` and each config's `pre_hook` are read
+      from their source files each time, without running the rest of those files.
+    - With a `perf_model`, the author's configs of a key are the `top_k` that it picks there.
+
+    In the problem file, a value that a config omits is written as "unset". Outputs are compared
+    with those of the config that the capture ran, unless the author's other configs outvote it.
+    `rtol` is at least 1e-3 for float32, 1e-2 with `tl.dot`, and four times the usual with atomics.
     """
 
     reference = None

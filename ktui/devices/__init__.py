@@ -1,6 +1,15 @@
 """The kinds of device.
 
-A new one is a module that follows `protocol.DeviceKind`, named in `CAPABILITIES`.
+A new kind needs:
+
+- a module here that follows `protocol.DeviceKind`, listed below for mypy;
+- a line in `CAPABILITIES`, in `core/capabilities.py`;
+- a subclass of `KernelBase` in `core/problem/kernel.py`. Add it to `SourceLaunch` there if ktui
+  compiles its source, and otherwise to `Kernel`. Export it from `ktui/__init__.py`, and name it in
+  the message on kinds in `core/problem/problem.py`;
+- a check for `ktui doctor`, in `bench/machine_checks.py`;
+- its driver's variables in `core/environment.py`, and its libraries in `core/dependencies.py`;
+- a problem in `tests/devices/test_contract.py`.
 """
 
 from importlib import import_module

@@ -2,6 +2,10 @@
 
 A new one is a package that follows `protocol.Frontend`, and a line in `FRONTENDS`. This module is
 imported as each captured process starts, so it needs nothing beyond the standard library.
+
+A new front end is a package here that follows `protocol.py`, and a line in `FRONTENDS`. Add its
+variables to `core/environment.py`, and its cache folder to `devices/read_journal.py`.
+`tests/capture/test_frontend.py` has a toy front end to copy.
 """
 
 from importlib import import_module

@@ -1,4 +1,9 @@
-"""The data of `ktui compare`: several studies side by side, with the first as the baseline."""
+"""The data of `ktui compare`: several studies side by side, with the first as the baseline.
+
+A winner's regret is its time over the best that any study measured on that shape, less one. A
+study's speed-up is the geometric mean over the shared shapes, and its 95% bootstrap interval
+resamples both shapes and samples. Strategies are compared at the shortest run's number of trials.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence

@@ -36,8 +36,7 @@ class Command(KernelBase, Struct, frozen=True, omit_defaults=True):
 
     The commands run in the problem file's folder, with no shell. `{TILE}` in a command becomes the
     value of that knob or shape field, and `{out}` an empty folder for this schedule's build. A run
-    passes if it exits with status 0, prints `passed`, and reports no failure. The manual's page
-    "Tuning through your own build" has the rules.
+    passes if it exits with status 0, prints `passed`, and reports no failure.
 
     This benchmark prints a made-up time, and fails its check with the smallest tile:
 
@@ -59,6 +58,44 @@ class Command(KernelBase, Struct, frozen=True, omit_defaults=True):
     >>> study = ktui.tune("tiles.py", study="tiles.study")
     >>> study.winners()["winners"][0]["config"]
     {'TILE': 16}
+
+    Commands:
+
+    - For pipes or `&&`, write a script or `sh -c '...'`. Leading `NAME=value` words set variables.
+    - Each run sees one GPU, through `CUDA_VISIBLE_DEVICES` and `HIP_VISIBLE_DEVICES`, unless `run`
+      has `{device}`, which becomes the device's number. `device="gpu"` lets builds go on during a
+      run, and `device="cpu"` ignores the machine's GPUs.
+    - Without `{out}`, builds take turns, and a race rebuilds at every turn. GNU make gets `-B`,
+      since it would not rebuild when only a variable differs. Start the command with
+      `GNUMAKEFLAGS=` to go without that.
+
+    Times:
+
+    - Each match of `time`, on either stream, is a sample. The pattern's one group, or its group
+      named `time`, points at the number. ktui reads the whole number, such as `1.23D-03` or
+      `1m2.5s`.
+    - The unit is the first of these that exists: a group named `unit`, the unit after the number,
+      the option `unit`, the unit in the number's label or its table's heading, and milliseconds.
+    - A trial fails if its time could be read in two ways. For several matches that are not plainly
+      repeats, narrow the pattern, or set `times` to "repeats" or "sum".
+
+    The check:
+
+    - Each program within the run that uses a file of the project must exit with 0 too.
+    - A run must print `passed` as often as the other schedules do, or at least `checks` times.
+    - Lines such as `rank 0 failed`, `max error nan` and `3 of 4 PASSED` report a failure, and lines
+      such as `0 failed` and `max error 1e-7` do not. The pattern `failed` replaces both these words
+      and the exit statuses of the programs within the run.
+
+    Files:
+
+    - The search stops if a command reads a file that another schedule left, links an object file
+      that it did not compile, or rewrites one of your files. If a knob affects that file, have the
+      build write it into `{out}`. If none does, name it in `shared`.
+    - A new revision starts when a command changes, or any file, program or variable that it used.
+    - ktui watches through `LD_PRELOAD`, which needs `cc` and glibc on x86-64 or AArch64. It cannot
+      follow static binaries, Go programs, `sudo`, build servers or network connections. For those,
+      name every file that is read in `sources`, and pass `trust_sources=True`.
     """
 
     kind: ClassVar[str] = "command"

@@ -44,6 +44,13 @@ class C(SourceKernel, frozen=True, tag="c"):
     ...     },
     ...     reference=lambda x: {"y": 2 * x},
     ... )
+
+    The function may be static, a template's instance or in a namespace. Of several overloads, one
+    must be `extern "C"`. `$CC` builds it, or `$CXX` for a `.cpp` file or a flag such as
+    `-std=c++17`. `ktui.Cuda` describes `defines`, `overrides` and `flags`.
+
+    A function that takes under 50 microseconds is called several times a sample. Its time includes
+    the call from Python, which is about a microsecond.
     """
 
     kind: ClassVar[str] = "c"
@@ -113,6 +120,42 @@ class Cuda(GridKernel, frozen=True, tag="cuda"):
     ...     },
     ...     reference=lambda x: {"y": 2 * x},
     ... )
+
+    Knobs, which reach `ktui.C` and `ktui.OpenCL` in the same ways:
+
+    - Without `defines`, every knob is a macro, unless the source declares that name. With
+      `defines`, exactly the listed knobs and shape fields are. A string goes in as it is, so
+      "float" can be a type, and a truth value goes in as 1 or 0.
+    - Macros are undefined around each `#include` of a library's header, so a knob may be named `T`
+      or `N`. For a macro that a library must read, write `flags=["-DLIMIT={LIMIT}"]` and leave the
+      knob out of `defines`.
+    - `overrides` replaces the value of a macro, constant, enumerator, type alias or template
+      default. It changes ktui's copy of the source, and never your files.
+    - In `flags`, `{NAME}` becomes the value of that knob or shape field. A flag that comes out
+      empty is left out. Sources, objects, libraries and the paths of `-I`, `-include`, `-isystem`,
+      `-L`, `-Wl,-rpath` and `@` may be relative to the problem file. Any other path must be
+      absolute.
+
+    Compiling:
+
+    - An overloaded function is named with its parameters, as in `scale(float*, int)`.
+    - `compiler="auto"` tries NVRTC, and then nvcc if the source needs it. `compiler="nvrtc"` is
+      several times quicker for a file with host code: ktui keeps only the declarations that the
+      kernel can reach, and leaves out the headers of PyTorch, cuBLAS, pybind11 and their like.
+    - `at::Half`, `at::BFloat16`, `<type_traits>`, `<limits>`, `<array>` and `<utility>` get
+      stand-ins. A kernel whose body needs more of PyTorch needs its folders in `includes`.
+    - A flag such as `-arch=sm_80` sets `arch`, and `-gencode` flags are left out.
+
+    Launching:
+
+    - Give a struct's dtype `align=True`. A struct cannot hold pointers to arguments, so fill such a
+      struct in a `ktui.CudaHost`.
+    - Launches from one file with the same flags share their `__device__` variables.
+    - ktui opts in to `shared_bytes` above 48 KiB. It also sets `NON_PORTABLE_CLUSTER_SIZE_ALLOWED`
+      for a cluster of over 8 blocks. Your application must do the same.
+    - A schedule is pruned if it exceeds a limit on threads, grid, shared memory, registers or its
+      `__launch_bounds__`. It is also pruned if its cluster has over 16 blocks or does not divide
+      the grid, or if a cooperative launch's blocks cannot all be resident.
     """
 
     kind: ClassVar[str] = "cuda"
@@ -168,6 +211,23 @@ class CudaHost(SourceKernel, frozen=True, tag="cuda-host"):
     ...     },
     ...     reference=lambda x: {"y": 2 * x},
     ... )
+
+    The function is `extern "C"`, or any C++ name that is not overloaded, such as `launch<BM, BN>`.
+    Name libraries in `flags`, as in `-lcublas`. For a kernel that takes a struct of pointers, write
+    a file that includes the kernel's file and fills the struct from plain arguments.
+
+    If the headers of PyTorch or their like are missing, ktui keeps only the declarations that the
+    launcher can reach. `C10_CUDA_CHECK`, `C10_CUDA_KERNEL_LAUNCH_CHECK` and `checkCudaErrors` get
+    stand-ins. Define any other such macro above the `#include`.
+
+    A trial fails if the launcher leaves a CUDA error behind, or returns a `cudaError_t` or another
+    enum that is not 0. A launch that is too large costs a trial, so rule it out with `rules`. The
+    registers, spills and shared memory shown are the largest among the file's kernels.
+
+    The time runs from the first launch to the end of the last, and leaves the host code out. It
+    includes the host code if the launcher waits for the GPU, as `cudaMemcpy` and `cudaFree` do, or
+    if the file creates streams with flags or priorities. So pass workspaces as `ktui.Scratch`, and
+    keep handles in `static` variables.
     """
 
     kind: ClassVar[str] = "cuda-host"
@@ -191,6 +251,16 @@ class OpenCL(GridKernel, frozen=True, tag="opencl"):
     ...     args=lambda rng: {"y": ktui.Output(1024), "x": rng.random(1024, np.float32)},
     ...     reference=lambda x: {"y": 2 * x},
     ... )
+
+    - For a `__local` parameter, pass a `ktui.Scratch` of one work-group's size. A `ktui.Constant`
+      is an ordinary buffer. There are no images.
+    - A file that is one C++ raw string, `R"(...)"`, is read as the code within. Where the host
+      program joins several files, name the earlier ones in `flags`, as in `-include common.cl`.
+    - `--device` counts across all platforms, GPUs first. A wrong number lists the devices.
+    - A schedule whose work-group or local memory is too large is pruned. NVIDIA's driver
+      understates that limit, so there it costs a trial.
+    - Times come from the device's events. On a GPU, up to 256 MiB is overwritten before each sample
+      to empty the cache.
     """
 
     kind: ClassVar[str] = "opencl"
@@ -216,6 +286,22 @@ class Python(KernelBase):
     ...     },
     ...     reference=lambda A, B: {"C": A @ B},
     ... )
+
+    - `framework` is "numpy", "torch" or "cupy", and says whose arrays the function gets. PyTorch
+      uses the GPU if there is one, unless `device` is "cpu" or "cuda".
+    - `args=[...]` picks the arguments. A function that cannot take them in order gets those whose
+      names match its parameters. It also gets the shape fields that it names.
+    - The function may return its results in place of writing them. A dictionary goes to the
+      arguments that it names, and an array or a tuple to the array arguments that the function does
+      not take. That copy is not timed.
+    - The first call is never timed, and may take up to `--compile-timeout`. A function that refers
+      to Triton or to a Triton kernel is compiled ahead, on tensors that have no memory, unless it
+      needs real values as `.item()` does. ktui takes the place of `@triton.autotune`.
+    - On the host, OpenBLAS is held to one thread unless `OPENBLAS_NUM_THREADS` is set.
+    - On a GPU, Python's launch overhead is left out, unless the function takes over a millisecond
+      to queue its work or waits for the GPU. Work on another stream makes a schedule `wrong`,
+      unless that stream waits for the current one and is joined to it again.
+    - With `TRITON_INTERPRET=1` or `NUMBA_ENABLE_CUDASIM=1`, times are labelled as emulated.
     """
 
     kind: ClassVar[str] = "python"

@@ -63,6 +63,20 @@ class Problem:
     ...     args=lambda rng, N: {"out": ktui.Output((N, N)), "x": rng.random((N, N), np.float32)},
     ...     reference=lambda x: {"out": x.T},
     ... )
+
+    `reference` may also name knobs, as it must where an output's size depends on one. A kernel that
+    serves as the reference takes the same arguments, and runs with the default's knobs.
+
+    `verify(actual, expected)` passes a schedule by returning None or True. `expected` holds
+    whatever the reference returns, or with no reference the default's outputs. Further parameters
+    get the inputs, shape fields and knobs that they name.
+
+    `baseline` gets the inputs in call order if it names none of them. It gets NumPy arrays, or
+    beside a `ktui.Python` kernel that kernel's arrays. On a GPU it must use the default stream, and
+    should not wait for the GPU. Its results are not checked.
+
+    A schedule's id is the first 16 hex digits of the SHA-256 of `json.dumps(schedule,
+    sort_keys=True)`.
     """
 
     kernel: Kernel | Sequence[Kernel]

@@ -50,6 +50,10 @@ def source_in(
     >>> kernel = ktui.Cuda(
     ...     code=ktui.source_in("model.py"), function="twice", block="BLOCK", grid="1024 // BLOCK"
     ... )
+
+    It follows variables, sums, lists of strings, f-strings, `%`, `format`, `Template`, `replace`,
+    `join` and `dedent`. It does not follow loops, imports or your own functions, so build such a
+    string in the problem file. The string may have up to 4,194,304 characters.
     """
     if not isinstance(name, str) or not isinstance(line, int):
         raise InputError(

@@ -52,6 +52,21 @@ class TensorMap:
     >>> ktui.TensorMap("A", box=(64, 64), swizzle=48)
     Traceback (most recent call last):
     ktui.core.errors.InputError: The swizzle 48 is not one of a tensor map's: NONE, 32B, 64B, ...
+
+    - `box` is the tile's size along each axis, and `element_strides` the step along each.
+    - `swizzle` is None, 32, 64 or 128, or a name such as "128B". From sm_100 it may also be
+      "128B_ATOM_32B", "128B_ATOM_32B_FLIP_8B" or "128B_ATOM_64B".
+    - `l2_promotion` is None, 64, 128 or 256, and `interleave` is None, 16 or 32.
+    - `oob_fill` is "zero" or "nan": what a load gives outside the array.
+    - `shape` and `strides` give another view of the array's memory. Strides are in bytes, for each
+      axis but the last. To copy a call of `cuTensorMapEncodeTiled`, reverse its three lists.
+    - `dtype` gives another element type, and is never an expression. It is a NumPy type,
+      "tfloat32", "tfloat32_ftz" or "float32_ftz", or from sm_100 "16u4_align8b", "16u4_align16b" or
+      "16u6_align16b".
+
+    The kernel's own coordinates start with the contiguous axis, so they are `{column, row}` for a
+    row-major matrix. A kernel that takes fewer arguments than `args` returns gets the maps and not
+    their arrays. Im2col maps, and maps passed by pointer or in a struct, cannot be expressed.
     """
 
     array: str

@@ -1,4 +1,9 @@
-"""Judging an edit: this revision's winners are raced against those of the best revision so far."""
+"""Judging an edit: this revision's winners are raced against those of the best revision so far.
+
+The earlier winner is rebuilt from the study's copy of its source. Where it cannot be, as for a
+Python kernel, its stored samples stand in. A correction is not held against the user: revisions are
+not compared if only the inputs, the reference or the tolerances changed.
+"""
 
 from ktui.core.problem.shape import pick_shapes
 from ktui.core.states import RacePurpose

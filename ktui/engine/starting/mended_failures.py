@@ -1,4 +1,9 @@
-"""At the start of a run, asking for failed trials to be taken again where their cause is gone."""
+"""At the start of a run, asking for failed trials to be taken again where their cause is gone.
+
+The cause is gone where a limit on time or memory has been raised, a missing header, library or
+package has been installed, or the shape or `--stress` on which a finalist failed no longer applies.
+These trials are outside the budget.
+"""
 
 import importlib.util
 import re

@@ -1,6 +1,16 @@
 """Deciding which revision a problem is, so no result is used under conditions other than its own.
 
 A revision's identity is a set of named parts, such as "source" and "compiler", each with a hash.
+
+These changes start no revision:
+
+- an edit to a Python comment;
+- adding or removing knob values, rules, shapes or known schedules. That holds in the problem file,
+  in a data file that its Python code reads, and in a module's variable whose only use is as that
+  argument of `ktui.Problem`. The rest of an imported module counts as a whole;
+- a change to a file that the user's code writes in the same run, or to one in a tool's cache or a
+  temporary folder;
+- a change to the operating system's files, other than headers.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,10 @@
-"""Exporting every trial of a revision as CSV or as a pandas DataFrame."""
+"""Exporting every trial of a revision as CSV or as a pandas DataFrame.
+
+The columns are `trial`, `id`, `shape`, one for each knob, `status`, `reason`, `median_ms`,
+`p95_ms`, `samples`, the trial's origin, labels and metrics, and `ktui_format`. A knob that shares a
+column's name gets the prefix `knob_`. In CSV, text that a spreadsheet would run as a formula gets
+an apostrophe in front.
+"""
 
 import csv
 import io

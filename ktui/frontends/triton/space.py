@@ -1,4 +1,9 @@
-"""Proposing values for a Triton kernel's knobs: a few below the author's, and a few above."""
+"""Proposing values for a Triton kernel's knobs: a few below the author's, and a few above.
+
+`num_warps` stays within 1 to 16, and `num_stages` within 1 to 8. A tile size grows only if every
+access that uses it is masked. It is left alone if a tensor may hold a value for each tile, as
+partial sums and block scales do, since the caller sized that tensor for the author's tiles.
+"""
 
 import re
 

@@ -1,4 +1,10 @@
-"""Trains a model on studies and recordings (`ktui train`), and tests it on unseen shapes."""
+"""Trains a model on studies and recordings (`ktui train`), and tests it on unseen shapes.
+
+A pick's efficiency is the shape's best time over the pick's time, and 0 if the pick failed. Folds
+are grouped by shape, or with one shape by source. Picks are made among the schedules that were
+measured on the held-out shape. A guided study measures mostly good ones, which flatters the
+figures; exhaustive and random studies do not.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

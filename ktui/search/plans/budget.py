@@ -1,4 +1,8 @@
-"""Parses a sampling plan's budget and seed, and divides a budget among several problems."""
+"""Parses a sampling plan's budget and seed, and divides a budget among several problems.
+
+A weights file is JSON such as `{"version": "1.0", "weights": {"gemm": 0.7, "conv": 0.3}}`, by the
+problems' names. What a small space cannot use goes to the other problems.
+"""
 
 import hashlib
 from collections.abc import Mapping
