@@ -15,7 +15,7 @@ from ktui.drafting.reading.source_reader import SourceReader
 from ktui.drafting.space import name_block_sizes
 
 SCALE = """
-#define DIV_UP(a, b) (((a) + (b) - 1) / (b))
+#define UP(a, b) (((a) + (b) - 1) / (b))
 __global__ void scale(float* y, const float* x, int rows, int cols) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < rows * cols) y[i] = 2 * x[i];
@@ -30,7 +30,7 @@ LAUNCHES = {
         "threads",
         "cdiv(rows, threads)",
     ),
-    "dim3 b(32, 8), g(DIV_UP(c, b.x), (int)ceil(r / (float)b.y)); scale<<<g, b>>>(y, x, r, c);": (
+    "dim3 b(32, 8), g(UP(c, b.x), (int)ceil(r / (float)b.y)); scale<<<g, b>>>(y, x, r, c);": (
         "BLOCK_X, BLOCK_Y",
         "cdiv(cols, BLOCK_X), cdiv(rows, BLOCK_Y)",
     ),
@@ -41,6 +41,10 @@ LAUNCHES = {
     "auto m = t.size(0); scale<<<m, 64>>>(t.data_ptr<float>(), x, t.size(0), t.size(1));": (
         "BLOCK_SIZE",
         "rows",
+    ),
+    "const int t = 32; dim3 b(t), g(UP(r, t)); scale<<<g, b>>>(y, x, r, c);": (
+        "t",
+        "cdiv(rows, t)",
     ),
     "scale<<<best_grid(r, s), 64>>>(y, x, r, c);": ("BLOCK_SIZE", ""),
     "r = r * r; scale<<<r > 9 ? 1 : 2, 64>>>(y, x, r, c);": ("BLOCK_SIZE", ""),

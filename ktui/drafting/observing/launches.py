@@ -21,6 +21,7 @@ SHORT_ARRAYS = 2**20
 SMALL = 64
 MOST_TRIED = 48
 """How many grids are tried with one block."""
+MOST_FAILURES = 4
 
 
 def is_guarded(observer: Observer, draft: Draft) -> bool:
@@ -32,9 +33,9 @@ def is_guarded(observer: Observer, draft: Draft) -> bool:
     enough = TINY**3 if axes == 1 else TINY
     first = Launch(_with_grid(draft, (str(enough),) * axes), values, SHORT_ARRAYS)
     second = Launch(_with_grid(draft, (str(2 * enough),) * axes), values, SHORT_ARRAYS)
+    if not _writes(observer, first):
+        return False
     try:
-        if not observer.run(footprints, first):
-            return False
         return observer.run(compare, first, [second]) != Agreement.DIFFERENT
     except LaunchFailed:
         return False
@@ -72,9 +73,12 @@ def _smallest_that_covers(
     observer: Observer, drafts: list[Draft], strides_by_grid: bool
 ) -> Draft | None:
     """For a guarded kernel, the grid of fewest blocks that is enough when any one size is large."""
-    shapes = _stretched_shapes(drafts[0])
+    shapes = _stretched_shapes(observer, drafts[0])
+    if not shapes:
+        return None
     if not strides_by_grid:
         drafts = sorted(drafts, key=lambda draft: _total_blocks(draft, shapes))
+    failures = 0
     for draft in drafts[:MOST_TRIED]:
         launches = [Launch(draft, values, SHORT_ARRAYS) for values in shapes]
         try:
@@ -83,15 +87,33 @@ def _smallest_that_covers(
             if observer.run(footprints, launches[0]):
                 return draft
         except LaunchFailed:
-            continue
+            failures += 1
+            if failures == MOST_FAILURES:
+                break
     return None
 
 
-def _stretched_shapes(draft: Draft) -> list[Values]:
+def _stretched_shapes(observer: Observer, draft: Draft) -> list[Values]:
     """For each size, a shape in which that size takes several blocks and the others are small."""
     widest = max(evaluate(side, draft.values) for side in draft.geometry.block)
     small = draft.values | dict.fromkeys(draft.data_sizes, 2 * TINY)
-    return [small | {name: STRETCHED_BLOCKS * widest} for name in draft.data_sizes]
+    shapes = []
+    for name in draft.data_sizes:
+        # The second size is for a kernel whose arrays grow with the square of the first.
+        for size in (STRETCHED_BLOCKS * widest, SMALL):
+            values = small | {name: size}
+            if _writes(observer, Launch(draft, values, SHORT_ARRAYS)):
+                shapes.append(values)
+                break
+    return shapes
+
+
+def _writes(observer: Observer, launch: Launch) -> bool:
+    """Whether a launch ends well, and writes anything."""
+    try:
+        return bool(observer.run(footprints, launch))
+    except LaunchFailed:
+        return False
 
 
 def _total_blocks(draft: Draft, shapes: list[Values]) -> int:

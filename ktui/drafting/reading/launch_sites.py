@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 
 from ktui.core.name_lookup import code_only, global_definitions, unqualified
 from ktui.devices.source.top_level_declarations import (
-    ARGUMENTS,
     DEFINE,
     macro_bodies,
     top_level,
@@ -20,6 +19,7 @@ Lookup = Callable[[str], ast.expr | None]
 """Gives the expression that a name stands for at the launch, or None if that is not known."""
 LAUNCH = r"\s*(?:<(?P<template>[^;{}]*?)>)??\s*<\s*<\s*<(?P<sizes>[^;]*?)>\s*>\s*>\s*"
 """What follows a kernel's name in a launch, up to its arguments."""
+DIM3_DECLARATION = re.compile(r"\bdim3\s+(\w[^;]*);")
 
 
 @dataclass
@@ -64,19 +64,15 @@ class HostScope:
 
     def _local(self, name: str) -> str:
         """The text of a local variable's last value before the launch. Empty if it has none."""
-        constructed = (
-            rf"\bdim3\b[^;=]*?\b{name}\s*(?:(?P<axes>{ARGUMENTS}|\{{[^{{}}]*\}})|(?=[,;]))"
-        )
-        assigned = rf"(?<![\w.>]){name}\s*=(?!=)"
-        text = ""
-        for found in re.finditer(f"{assigned}|{constructed}", self._code):
-            if found[0].endswith("="):
-                text = self._code[found.end() : end_of_item(self._code, found.end())]
-            elif found["axes"]:
-                text = f"dim3({found['axes'][1:-1]})"
-            else:
-                text = "dim3(1)"
-        return text.strip()
+        values = {}
+        for found in re.finditer(rf"(?<![\w.>]){name}\s*=(?!=)", self._code):
+            values[found.start()] = self._code[found.end() : end_of_item(self._code, found.end())]
+        for statement in DIM3_DECLARATION.finditer(self._code):
+            for declarator in split_list(statement[1]):
+                constructed = re.fullmatch(rf"{name} ?(?:[({{](.*)[)}}])?", declarator)
+                if constructed:
+                    values[statement.start()] = f"dim3({constructed[1] or 1})"
+        return values[max(values)].strip() if values else ""
 
     def _with_axes_assigned(self, name: str, value: ast.expr) -> ast.expr:
         """A dim3 after statements such as `grid.y = rows;`. Any other value stays as it is."""

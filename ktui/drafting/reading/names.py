@@ -22,6 +22,7 @@ USUAL_VALUES: dict[str, Value] = {
     r"^(?:use|is|has|with|do)_": 1,
     r"^pad|offset|^start|^begin|^seed$": 0,
     r"^k(?:ernel)?_?(?:size|[hw])$|radius|diameter": 3,
+    r"^(?:kernel|mask|filter|window)_?(?:size|width|height|len|length|[hw])$": 3,
 }
 """The values of integer parameters that are seldom sizes, by a pattern for their names."""
 RESERVED = {"rng", "np", "ktui", "ml_dtypes", "weight"}
