@@ -1,5 +1,7 @@
 """What a draft takes from the source and the compiler, with no device."""
 
+from importlib.util import find_spec
+
 import pytest
 
 from ktui.core.errors import InputError
@@ -13,6 +15,7 @@ from ktui.drafting.reading.kernels import find_kernel
 from ktui.drafting.reading.launch_guesses import plausible_launches
 from ktui.drafting.reading.source_reader import SourceReader
 from ktui.drafting.space import name_block_sizes
+from tests.support import need
 
 SCALE = """
 #define UP(a, b) (((a) + (b) - 1) / (b))
@@ -145,6 +148,13 @@ def test_an_unfit_source_gets_its_cause_and_the_next_step(tmp_path, name, text, 
         draft_problem(Request(source, wanted, {}, []), tmp_path / "draft.py", print)
     assert words in str(error.value)
     assert list(tmp_path.iterdir()) == [source]
+
+
+def test_pycudas_own_headers_are_found(tmp_path):
+    need(find_spec("pycuda"), "needs PyCUDA")
+    text = """#include <pycuda-complex.hpp>
+    __global__ void k(pycuda::complex<double>* y) { y[threadIdx.x] *= 2.0; }"""
+    assert first_draft(tmp_path / "k.cu", text).arguments[0].dtype == "float64"
 
 
 def test_a_square_tile_with_no_launch_gets_a_thread_for_each_element(tmp_path):

@@ -19,6 +19,7 @@ from ktui.devices import compile_cache
 from ktui.devices.cuda.compiling import compiler_output
 from ktui.devices.cuda.compiling.cubin_cache import Cubin, choose_toolchains, compile_cubin
 from ktui.devices.cuda.compiling.function_name import as_expression
+from ktui.devices.cuda.compiling.header_folders import pycuda_folders
 from ktui.devices.cuda.compiling.toolchain import Request, Toolchain
 from ktui.devices.cuda.compiling.unroll_pragmas import unrolling_source
 from ktui.devices.cuda.find_tools import toolkit_program
@@ -140,7 +141,7 @@ class CudaCompiler:
                 unrolling_source(source),
                 arch,
                 _without_targets(source.launch.flags),
-                source.include_folders,
+                source.include_folders + pycuda_folders(source.text),
                 launch.compiler,
             )
             for source, launch, arch in zip(sources, self._launches, self._archs, strict=True)

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from ktui.devices.cuda.find_tools import toolkit_program, wheel_folders
 
 PARTS = ("cuda_fp16.h", "crt/mma.h", "nv/target", "cub/version.cuh")
 """A file from each part of the headers. PyTorch's own wheels bring only the first part."""
+PYCUDA_HEADER = re.compile(r'#\s*include\s*[<"]pycuda-')
 
 
 class Headers(NamedTuple):
@@ -39,6 +41,14 @@ def headers_for(major: int, minor: int) -> Headers:
         if holder and holder not in chosen:
             chosen.append(holder)
     return Headers(suitable[0].release, chosen)
+
+
+def pycuda_folders(source: str) -> tuple[str, ...]:
+    """The folder of PyCUDA's own headers, if a source includes one, as its SourceModule allows."""
+    package = find_spec("pycuda") if PYCUDA_HEADER.search(source) else None
+    if package is None or package.origin is None:
+        return ()
+    return (str(Path(package.origin).parent / "cuda"),)
 
 
 def _installations() -> Iterator[list[Path]]:
