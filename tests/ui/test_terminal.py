@@ -17,6 +17,8 @@ import pytest
 
 from benchmarks.app.terminal import Terminal
 from ktui.client.study import Study
+from ktui.storage.catalog import folder_for
+from ktui.storage.lease import holder
 from tests import fake_gpu
 from tests.support import ROOT, command, need, wait_for
 from tests.toy import ENDLESS, QUICK, edit, fresh, is_alive, write_toy
@@ -228,11 +230,23 @@ def test_the_running_app_starts_an_engine_and_names_the_step_that_is_slow(tmp_pa
         terminal.send("o")
         terminal.until("Running")
         terminal.send("\r")
-        terminal.until("Waiting for the study's engine")
+        terminal.until("Waiting for")
         (tmp_path / "go").touch()
         terminal.until(lambda: tried(terminal) >= 1)
         terminal.send("\x03s")
         assert terminal.wait() == 0 and not Study(tmp_path / "toy.py").engine
+
+
+@pytest.mark.slow
+def test_a_start_that_hangs_can_be_left_running_and_then_stopped_by_another_viewer(tmp_path):
+    toy = write_toy(tmp_path, **ENDLESS)
+    edit(toy, "def args(rng, n):", f"def args(rng, n):\n    {WAIT_FOR_GO}")
+    for sign, answer in (("`args`", "k"), ("Waiting for", "s")):
+        with Terminal(command(toy)) as terminal:
+            terminal.until(sign)
+            terminal.send(f"q{answer}")
+            assert terminal.wait() == 0
+        assert bool(holder(folder_for(toy))) == (answer == "k")
 
 
 @pytest.mark.parametrize(
@@ -279,7 +293,7 @@ def test_the_app_ends_with_its_terminal_even_where_hang_ups_are_ignored(finished
 
 
 @pytest.mark.slow
-def test_cuda_columns_listings_and_the_profile_key_on_the_test_gpu():
+def test_cuda_resources_listings_and_the_profile_key_on_the_test_gpu():
     example = ROOT / "examples" / "affine_cuda.py"
     settings = fake_gpu.environment() | {"KTUI_NCU": "/no/such/ncu"}
     with Terminal(
@@ -288,8 +302,8 @@ def test_cuda_columns_listings_and_the_profile_key_on_the_test_gpu():
         terminal.until("FINISHED")
         terminal.until(
             lambda: (
-                "ms emulated" in terminal.line(1)
-                and re.search(r"regs +spill +smem +occ", terminal.text)
+                "s emulated" in terminal.line(1)
+                and re.search(r"\d+ regs, \S+ smem, no spills, \d+% occupancy", terminal.text)
             )
         )
         terminal.send("v")

@@ -1,8 +1,10 @@
 """Loading a study for the app: starting its engine if needed, then reading its log."""
 
 import time
+from pathlib import Path
 from typing import Any
 
+from ktui.client import engine_link
 from ktui.client.program import TunedProgram
 from ktui.client.protocol import LaunchRequest
 from ktui.client.spawn import EngineProcess
@@ -68,3 +70,8 @@ class Opening:
         self._cancelled = True
         if self._starter:
             self._starter.cancel()
+
+    def stop(self) -> None:
+        """End the study's engine, even one that another viewer started and then left."""
+        self.cancel()
+        engine_link.stop(Path(self.launch.folder), "stopped")

@@ -56,6 +56,7 @@ class LoadingScreen(View):
         self._wait = WaitStatus(shell, lambda: opening.step)
         self._cancels_on_close = True
         self._has_left = False
+        self._is_stopping = False
 
     def body(self) -> ComposeResult:
         yield Panel(self._header, id="header")
@@ -75,7 +76,7 @@ class LoadingScreen(View):
 
     def do_quit(self) -> None:
         if self._opening.starts_engine:
-            question = QuitQuestion(self._shell, "starting", self._leave_running, self._shell.leave)
+            question = QuitQuestion(self._shell, "starting", self._leave_running, self._stop)
             self._shell.open(question)
         else:
             self._shell.leave()
@@ -92,6 +93,11 @@ class LoadingScreen(View):
         self._has_left = True
         self._shell.leave()
 
+    def _stop(self) -> None:
+        self._is_stopping = True
+        self._shell.start_worker(WorkerGroup.ENGINE, in_thread, self._opening.stop)
+        self._shell.leave()
+
     def exit_message(self) -> str:
         if self._has_left and self._opening.starts_engine:
             return f"The search goes on. Reattach: ktui {shlex.quote(self._opening.launch.folder)}"
@@ -101,6 +107,8 @@ class LoadingScreen(View):
         try:
             study = await in_thread(self._opening.wait)
         except (KtuiError, OSError) as error:
+            if self._is_stopping:
+                return
             if self._has_left:
                 self._shell.show_message(f"The search did not start. {error}", "bad")
             self._shell.post_message(OpeningFailed(self, error))
