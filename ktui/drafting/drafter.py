@@ -1,7 +1,6 @@
 """Drafts a problem: reads the source, runs the kernel if a device can, and chooses the space."""
 
 import contextlib
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,37 +11,26 @@ from ktui.core.errors import InputError
 from ktui.core.formatting import listing
 from ktui.core.schedule import Fields
 from ktui.devices import device_kind
+from ktui.drafting.array_guesses import choose_index_limit, guess_arrays, mark_integer_inputs
 from ktui.drafting.draft import (
     Draft,
     Role,
     Route,
     Values,
-    evaluate,
     names_in,
-    product_text,
 )
 from ktui.drafting.files import is_source_file
+from ktui.drafting.launch import complete_launch
 from ktui.drafting.observing.arrays import observe_arrays
 from ktui.drafting.observing.coverage import observe_coverage
 from ktui.drafting.observing.experiments import Agreement, Launch, compare
-from ktui.drafting.observing.launches import best_launch
 from ktui.drafting.observing.observer import LaunchFailed, Observer
 from ktui.drafting.problem_text import problem_text
 from ktui.drafting.reading.first_draft import add_python_placeholders, read_kernel
 from ktui.drafting.reading.header_folders import missing_header_folders
 from ktui.drafting.reading.kernels import KernelSource, find_kernel
-from ktui.drafting.reading.launch_guesses import (
-    BLOCK_INDEX,
-    guessed_shared_bytes,
-    plausible_launches,
-)
 from ktui.drafting.reading.source_reader import SourceReader
-from ktui.drafting.space import choose_space, name_block_sizes, rules_for
-
-READS_GRID_SIZE = re.compile(r"gridDim|get_global_size|get_num_groups")
-FEWEST_INDICES = 8
-LARGEST_INDEX_LIMIT = 2**15 - 1
-"""The largest value that fits every integer type that is wider than a byte."""
+from ktui.drafting.space import choose_space, rules_for
 
 
 @dataclass(frozen=True)
@@ -81,19 +69,16 @@ def draft_problem(request: Request, path: Path, on_step: Callable[[str], None]) 
         device, no_device = _device_or_stand_in(observer, draft)
         on_step(f"Compiling {kernel.name}")
         read_kernel(reader, request.kernel, device)
-        _choose_index_limit(draft)
+        choose_index_limit(draft)
         on_step("Working out the launch and the arrays")
-        _settle_geometry(reader, None if no_device else observer)
+        complete_launch(reader, None if no_device else observer)
         is_observed = not no_device and _observe(observer, draft)
         if not is_observed:
-            _guess_arrays(draft)
-        if no_device and all(array.role != Role.OUTPUT for array in draft.arrays):
-            # Only an Output shows a check which of its values were never written.
-            draft.warnings.append("The draft has never run. Check that it covers all of the work.")
+            guess_arrays(draft)
         on_step("Trying the constants as knobs")
         choose_space(draft, device, partial(_compare, observer, draft) if is_observed else None)
         _mark_shared_knobs(draft, kernel)
-        _mark_integer_inputs(draft)
+        mark_integer_inputs(draft)
         _drop_unused_fields(draft)
 
         text = problem_text(draft, rules_for(draft, device), path.parent, kernel.all_code())
@@ -128,56 +113,6 @@ def _device_or_stand_in(observer: Observer, draft: Draft) -> tuple[DeviceInfo, s
         return target, str(failure)
 
 
-def _choose_index_limit(draft: Draft) -> None:
-    """Draw integer inputs below one of the smaller sizes, so that they are safe as indices."""
-    values = draft.values
-    sizes = [name for name in draft.data_sizes if evaluate(name, values) >= FEWEST_INDICES]
-    if not sizes:
-        return
-    smallest = min(sizes, key=lambda name: evaluate(name, values))
-    has_short_array = any(array.dtype.endswith("int16") for array in draft.arrays)
-    draft.index_limit = f"min({smallest}, {LARGEST_INDEX_LIMIT})" if has_short_array else smallest
-
-
-def _settle_geometry(reader: SourceReader, observer: Observer | None) -> None:
-    """Guess the parts of the launch that the source does not show, and make knobs of its block."""
-    draft = reader.draft
-    kernel = reader.kernel
-    if draft.kind == "c":
-        return
-    own = draft.geometry
-    if not own.grid:
-        if not draft.data_sizes and BLOCK_INDEX.search(kernel.used_code):
-            reader.new_field("n", None)
-        _guess_launch(draft, kernel, observer)
-    if not own.shared_bytes and draft.kind == "cuda":
-        draft.geometry.shared_bytes = guessed_shared_bytes(draft.geometry.block, kernel)
-        if draft.geometry.shared_bytes:
-            draft.guesses["shared_bytes"] = "8 bytes for each thread"
-    name_block_sizes(draft)
-    _size_local_arrays(draft)
-
-
-def _guess_launch(draft: Draft, kernel: KernelSource, observer: Observer | None) -> None:
-    candidates = plausible_launches(draft, kernel)
-    doubt = "no launch in the source shows it"
-    if not draft.geometry.block:
-        draft.guesses["block"] = doubt
-    draft.guesses["grid"] = doubt
-    draft.geometry = candidates[0]
-    _size_local_arrays(draft)
-    if observer:
-        strides_by_grid = bool(READS_GRID_SIZE.search(kernel.used_code))
-        draft.geometry = best_launch(observer, draft, candidates, strides_by_grid) or candidates[0]
-
-
-def _size_local_arrays(draft: Draft) -> None:
-    for argument in draft.arguments:
-        if argument.role == Role.LOCAL:
-            argument.expression = product_text(draft.geometry.block)
-            argument.guess = "size; one value for each work-item"
-
-
 def _observe(observer: Observer, draft: Draft) -> bool:
     """Learn the arrays from trial runs. Returns whether the kernel ran on the user's shape."""
     try:
@@ -187,19 +122,6 @@ def _observe(observer: Observer, draft: Draft) -> bool:
         draft.warnings.append(f"The draft is untested, as a trial run failed: {failure}.")
         return False
     return True
-
-
-def _guess_arrays(draft: Draft) -> None:
-    """Give each array that no trial run has measured one element for each point of the grid."""
-    factors = []
-    for axis in draft.geometry.grid:
-        factors += [name for name in names_in(axis) if name in draft.fields]
-    threads = [str(evaluate(side, draft.values)) for side in draft.geometry.block]
-    size = product_text(factors or draft.data_sizes[:2] or threads)
-    for array in draft.arrays:
-        if not array.expression:
-            array.expression = size
-            array.guess = array.guess or "size, and whether it is read or written"
 
 
 def _compare(observer: Observer, draft: Draft, values: Values) -> Agreement:
@@ -218,12 +140,6 @@ def _mark_shared_knobs(draft: Draft, kernel: KernelSource) -> None:
         others = kernel.others_that_use(name) if is_in_source else []
         if others:
             knob.guess = f"free for the other kernels that use it too: {listing(others, 3)}"
-
-
-def _mark_integer_inputs(draft: Draft) -> None:
-    for array in draft.arrays:
-        if array.is_integer and array.role != Role.OUTPUT:
-            array.guess = f"its values; {array.guess}"
 
 
 def _drop_unused_fields(draft: Draft) -> None:

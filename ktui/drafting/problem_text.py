@@ -22,24 +22,7 @@ def problem_text(draft: Draft, rules: list[str], folder: Path, source_text: str)
     imports = ["import numpy as np"]
     if any(argument.dtype == "bfloat16" for argument in draft.arguments):
         imports.insert(0, "import ml_dtypes")
-    parts = [
-        *_call_argument(
-            "kernel",
-            f"ktui.{KERNEL_CLASSES[draft.kind].__name__}(",
-            ")",
-            _kernel_lines(draft, folder, source_text),
-        ),
-        *_space_lines(draft),
-    ]
-    if rules:
-        parts.append(f"rules={_literal(rules)},")
-    default = {name: knob.value for name, knob in draft.knobs.items()}
-    parts += [f"default={_literal(default)},", *_shape_lines(draft), "args=args,"]
-    parts += _verify_lines(draft)
-    if draft.warnings:
-        warnings = [f"{_literal(warning)}," for warning in draft.warnings]
-        parts += _call_argument("warnings", "[", "]", warnings)
-
+    arguments = [_argument_line(draft, argument) for argument in draft.arguments]
     lines = [
         f'"""Tunes {name}. Every schedule must give the same results as the default."""',
         "",
@@ -50,15 +33,34 @@ def problem_text(draft: Draft, rules: list[str], folder: Path, source_text: str)
         "",
         f"def args({', '.join(['rng', *draft.fields])}):",
         f"{INDENT}return {{",
-        *_indented(_indented([_argument_line(draft, each) for each in draft.arguments])),
+        *_indented(_indented(arguments)),
         f"{INDENT}}}",
         "",
         "",
         "problem = ktui.Problem(",
-        *_indented(parts),
+        *_indented(_problem_lines(draft, rules, folder, source_text)),
         ")",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _problem_lines(draft: Draft, rules: list[str], folder: Path, source_text: str) -> list[str]:
+    """The arguments of ktui.Problem."""
+    kernel_class = KERNEL_CLASSES[draft.kind].__name__
+    kernel_lines = _kernel_lines(draft, folder, source_text)
+    lines = _call_argument("kernel", f"ktui.{kernel_class}(", ")", kernel_lines)
+    lines += _space_lines(draft)
+    if rules:
+        lines.append(f"rules={_literal(rules)},")
+    default = {name: knob.value for name, knob in draft.knobs.items()}
+    lines.append(f"default={_literal(default)},")
+    lines += _shape_lines(draft)
+    lines.append("args=args,")
+    lines += _verify_lines(draft)
+    if draft.warnings:
+        warnings = [f"{_literal(warning)}," for warning in draft.warnings]
+        lines += _call_argument("warnings", "[", "]", warnings)
+    return lines
 
 
 def _argument_line(draft: Draft, argument: Argument) -> str:
