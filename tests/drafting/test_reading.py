@@ -150,6 +150,11 @@ def test_an_unfit_source_gets_its_cause_and_the_next_step(tmp_path, name, text, 
     assert list(tmp_path.iterdir()) == [source]
 
 
+def test_a_size_must_be_a_whole_number(tmp_path):
+    with pytest.raises(InputError, match="rows=many, but that parameter takes a whole number"):
+        first_draft(tmp_path / "k.cu", SCALE, rows="many")
+
+
 def test_pycudas_own_headers_are_found(tmp_path):
     need(find_spec("pycuda"), "needs PyCUDA")
     text = """#include <pycuda-complex.hpp>

@@ -2,6 +2,7 @@
 
 import ast
 
+from ktui.core.errors import InputError
 from ktui.drafting.draft import Argument, Role, Route
 from ktui.drafting.reading import names
 from ktui.drafting.reading.host_expressions import number_in
@@ -32,9 +33,14 @@ def give_scalars_values(reader: SourceReader) -> None:
 
 
 def _take_from_shape(reader: SourceReader, scalar: Argument, node: ast.expr | None) -> None:
+    """Pass the shape field that has the parameter's name, if there is one."""
     name = names.python_name(scalar.name)
     if name not in reader.draft.fields:
         return
+    value = reader.draft.fields[name].value
+    if isinstance(value, str) or (scalar.is_integer and isinstance(value, float)):
+        wanted = "a whole number" if scalar.is_integer else "a number"
+        raise InputError(f"--shape gives {name}={value}, but that parameter takes {wanted}.")
     scalar.expression = name
     if node is None:
         return
