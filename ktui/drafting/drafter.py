@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from ktui.core.device_info import DeviceInfo
@@ -16,14 +15,13 @@ from ktui.drafting.draft import (
     Draft,
     Role,
     Route,
-    Values,
     names_in,
 )
 from ktui.drafting.files import is_source_file
 from ktui.drafting.launch import complete_launch
 from ktui.drafting.observing.arrays import observe_arrays
 from ktui.drafting.observing.coverage import observe_coverage
-from ktui.drafting.observing.experiments import Agreement, Launch, compare
+from ktui.drafting.observing.knobs import KnobTester
 from ktui.drafting.observing.observer import LaunchFailed, Observer
 from ktui.drafting.problem_text import problem_text
 from ktui.drafting.reading.first_draft import add_python_placeholders, read_kernel
@@ -76,7 +74,7 @@ def draft_problem(request: Request, path: Path, on_step: Callable[[str], None]) 
         if not is_observed:
             guess_arrays(draft)
         on_step("Trying the constants as knobs")
-        choose_space(draft, device, partial(_compare, observer, draft) if is_observed else None)
+        choose_space(draft, device, KnobTester(observer, draft) if is_observed else None)
         _mark_shared_knobs(draft, kernel)
         mark_integer_inputs(draft)
         _drop_unused_fields(draft)
@@ -122,15 +120,6 @@ def _observe(observer: Observer, draft: Draft) -> bool:
         draft.warnings.append(f"The draft is untested, as a trial run failed: {failure}.")
         return False
     return True
-
-
-def _compare(observer: Observer, draft: Draft, values: Values) -> Agreement:
-    """How one schedule's results agree with the default's, on the user's shape."""
-    default = Launch(draft, draft.values, length=None)
-    try:
-        return observer.run(compare, default, [Launch(draft, values, length=None)])
-    except LaunchFailed:
-        return Agreement.DIFFERENT
 
 
 def _mark_shared_knobs(draft: Draft, kernel: KernelSource) -> None:

@@ -2,7 +2,6 @@
 
 import ast
 import re
-from collections.abc import Callable
 
 from ktui.core.device_info import DeviceInfo
 from ktui.core.errors import InputError
@@ -13,10 +12,9 @@ from ktui.devices.cuda.limits import MAX_THREADS, WARP
 from ktui.drafting.building import build
 from ktui.drafting.draft import Draft, Values, Variable, names_in, product_of, product_text
 from ktui.drafting.observing.experiments import Agreement
+from ktui.drafting.observing.knobs import KnobTester
 from ktui.drafting.reading import names
 
-Comparison = Callable[[Values], Agreement]
-"""Runs a schedule, and says how its results agree with the default's."""
 SCALES = (1 / 2, 2, 1 / 4, 4, 1 / 8, 8, 16)
 """The multiples of a knob's default, in the order in which they are considered."""
 OTHER_VALUES = 4
@@ -57,14 +55,14 @@ def name_block_sizes(draft: Draft) -> None:
     geometry.grid = tuple(grid)
 
 
-def choose_space(draft: Draft, device: DeviceInfo, comparison: Comparison | None) -> None:
+def choose_space(draft: Draft, device: DeviceInfo, tester: KnobTester | None) -> None:
     """Give each knob a few values around its default, or fix it if it is not free.
 
     Only the next smaller and the next larger value are tried, each with the other knobs at their
-    defaults. The search checks every schedule anyway. With no `comparison`, they are only built.
+    defaults. The search checks every schedule anyway. With no `tester`, they are only built.
     """
     for name in list(draft.knobs):
-        _choose_values(draft, name, device, comparison)
+        _choose_values(draft, name, device, tester)
     if not any(len(knob.choices) > 1 for knob in draft.knobs.values()):
         name, flag, choices = COMPILER_KNOBS[draft.kind]
         draft.knobs[name] = Variable(choices[0], choices=choices)
@@ -91,9 +89,7 @@ def _most_threads(device: DeviceInfo) -> int:
     return min(device.limits.get("work_group_size", MAX_THREADS), MAX_THREADS)
 
 
-def _choose_values(
-    draft: Draft, name: str, device: DeviceInfo, comparison: Comparison | None
-) -> None:
+def _choose_values(draft: Draft, name: str, device: DeviceInfo, tester: KnobTester | None) -> None:
     knob = draft.knobs[name]
     assert isinstance(knob.value, int)
     nearby = _nearby_values(draft, name, knob.value, device)
@@ -105,9 +101,9 @@ def _choose_values(
         return
 
     kept = [knob.value]
-    guess = SAME_RESULTS if comparison else UNTESTED
+    guess = SAME_RESULTS if tester else UNTESTED
     for side in sides:
-        agreement = comparison(draft.values | {name: side[0]}) if comparison else None
+        agreement = tester.agreement({name: side[0]}) if tester else None
         if agreement != Agreement.DIFFERENT:
             kept += side
         if agreement == Agreement.WITHIN_ROUNDING:

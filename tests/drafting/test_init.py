@@ -116,6 +116,17 @@ module = SourceModule('''__global__ void pairs(float* y, int n) {
     assert '"y"' in told.partition("That points to:\n")[2].splitlines()[0]
 
 
+def test_a_constant_that_is_only_harmless_on_a_small_shape_is_no_knob(tmp_path):
+    (tmp_path / "k.c").write_text("""
+    #define BLOCK_STEP 32
+    void k(float* y, int n) {
+        for (int start = 0; start < n; start += BLOCK_STEP)
+            for (int i = start; i < start + 32 && i < n; i++) y[i] += 1;
+    }""")
+    told = ktui("init", "k.c", "--shape", "n=32", cwd=tmp_path).stdout
+    assert "Fixed: BLOCK_STEP (other values change the results)" in told
+
+
 def test_a_c_function_is_drafted(tmp_path):
     (tmp_path / "include").mkdir()
     (tmp_path / "include/sizes.h").write_text("enum { TILE = 8, RADIUS = 2 };")
