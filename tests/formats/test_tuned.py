@@ -86,6 +86,8 @@ def with_kernels_twice():
         (TEXT.replace('"fallback"', '"fallbak"'), "damaged.*fallbak"),
         (TEXT.replace('"BLOCK": 256', '"BLOCK": null'), "damaged.*config"),
         (TEXT.replace('"n": 1024', '"n": NaN'), "damaged.*finite"),
+        (TEXT.replace('"rtol": 0.001', '"rtol": Infinity'), "damaged.*finite"),
+        (TEXT.replace('"double"', '""'), "damaged.*no name"),
         (TEXT.replace('"check":', '"rules": ["BLOCK <"], "check":'), "damaged.*BLOCK <"),
         (TEXT.replace(WINNER_LINE, f"{WINNER_LINE},{WINNER_LINE}"), "two entries for .*n=1024"),
         (with_kernels_twice(), "two entries for double"),

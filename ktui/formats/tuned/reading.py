@@ -1,5 +1,6 @@
 """Reading `tuned.json`, without importing the app or NumPy."""
 
+import json
 import os
 from pathlib import Path
 from typing import Any
@@ -67,9 +68,19 @@ def _check_kernels(kernels: list[TunedKernel]) -> None:
         if kernel.identity in seen:
             raise InputError(f"it has two entries for {kernel.name} on {kernel.device}")
         seen.add(kernel.identity)
+        if not kernel.name:
+            raise InputError("a kernel has no name")
+        _check_numbers(kernel)
         _check_keys(kernel)
         for rule in [*kernel.rules, *kernel.excluded_rules]:
             parse(rule)
+
+
+def _check_numbers(kernel: TunedKernel) -> None:
+    try:
+        json.dumps(msgspec.to_builtins(kernel), allow_nan=False)
+    except ValueError:
+        raise InputError(f"{kernel.name} has a number that is not finite") from None
 
 
 def _check_keys(kernel: TunedKernel) -> None:
