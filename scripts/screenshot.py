@@ -1,5 +1,6 @@
-"""Make docs/screenshot.svg from a real search of the CPU SGEMM: `python scripts/screenshot.py
-[FILE]`.
+"""Make docs/images/kernel.svg from a real search of the CPU SGEMM.
+
+python scripts/screenshot.py [FILE]
 
 The problem gets two mistakes, a vector of six floats and a buffer that is too small, so that real
 failures show. Lines, bars and dots are drawn as shapes, so the picture does not depend on the
@@ -162,6 +163,6 @@ if __name__ == "__main__":
         os.environ.pop("NO_COLOR", None)
         picture = asyncio.run(photograph(Path(scratch)))
     write_whole(
-        sys.argv[1] if sys.argv[1:] else Path(__file__).parent.parent / "docs" / "screenshot.svg",
+        sys.argv[1] if sys.argv[1:] else Path(__file__).parent.parent / "docs/images/kernel.svg",
         picture,
     )

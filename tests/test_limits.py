@@ -1,4 +1,4 @@
-"""docs/limits.md: what is refused for its size or version, and that opening a file runs none of
+"""docs/formats.md: what is refused for its size or version, and that opening a file runs none of
 it.
 """
 
@@ -60,7 +60,7 @@ def test_a_file_past_its_limit_is_refused_unread_and_the_manual_has_that_limit(
     stated = f"{limit >> 30} GiB" if limit >> 30 else f"{limit >> 20} MiB"
     with pytest.raises(api.InputError, match=f"{stated}.* the limit"):
         read(tmp_path / name)
-    assert stated in (ROOT / "docs/limits.md").read_text(encoding="utf-8")
+    assert stated in (ROOT / "docs/formats.md").read_text(encoding="utf-8")
 
 
 def test_the_limit_holds_for_what_a_file_unpacks_to(tmp_path):

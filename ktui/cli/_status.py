@@ -1,4 +1,4 @@
-"""The JSON that `run`, `try`, `retime` and `ls` print about a study; see docs/scripting.md."""
+"""The JSON that `run`, `try`, `retime` and `ls` print about a study; see docs/formats.md."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -171,8 +171,7 @@ def reference() -> str:
         "",
         "`?` shows this list in the app, and `:` finds any command by name. To change a key, "
         "give the command's name",
-        "in `config.toml`: see [the app](app.md#keys-of-your-own). `python -m ktui.ui.keymap` "
-        "writes this page.",
+        "in `config.toml`: see [the app](app.md#themes-and-keys-of-your-own).",
     ]
     for group, commands in GROUPS.items():
         lines += ["", f"## {group}", "", "| Keys | Does | Name |", "|---|---|---|"]

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from ktui.cli._examples import EXAMPLES
 from ktui.cli.main import MODULES, group
 from ktui.cli.reference import reference
+from tests.support import ROOT
 
 
 def help_of(*words):
@@ -47,3 +48,8 @@ def test_the_reference_has_every_command_and_lists_a_shared_option_once():
     text = reference()
     assert all(f"### ktui {name}\n" in text for name in MODULES)
     assert text.count("`--compile-timeout") == 1
+
+
+def test_the_manual_has_the_present_reference():
+    page = (ROOT / "docs" / "commands.md").read_text("utf-8")
+    assert page == reference(), "run: python -m ktui.cli.reference > docs/commands.md"

@@ -1,16 +1,10 @@
-"""--json, and the scripts in docs/scripting.md, on a program whose times are made up."""
+"""--json, on a program whose times are made up."""
 
 import json
-import os
-import re
-import shutil
-import subprocess
-import sys
 
 import pytest
 
-from ktui import Study
-from tests.support import ROOT, ktui, need
+from tests.support import ktui
 
 PROBLEM = """import ktui
 command = ktui.Command("sh bench.sh {T}", time=r"t=(\\d+)", passed="OK", sources="bench.sh")
@@ -70,34 +64,3 @@ def test_each_command_prints_one_document(problem):
     assert broken["error"] and broken["failures"][0]["status"] == "wrong"
     assert "T=7" in document("try", problem, "T=7", status=2)["error"]
     assert "no file" in document("run", problem.with_name("q.py"), status=2)["error"]
-
-
-@pytest.mark.slow
-def test_the_manuals_scripts(problem):
-    need(shutil.which("jq") and shutil.which("git"), "needs jq and git")
-    loop, job = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/scripting.md").read_text(), re.DOTALL)
-    who = {
-        f"GIT_{role}_{part}": "test"
-        for role in ("AUTHOR", "COMMITTER")
-        for part in ("NAME", "EMAIL")
-    }
-    environment = (
-        os.environ | who | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
-    )
-
-    def shell(script, cost=0, **variables):
-        if cost:
-            problem.with_name("bench.sh").write_text(BENCH.replace("COST", str(cost)))
-        return subprocess.run(
-            ["sh", "-c", script], cwd=problem.parent, env=environment | variables
-        ).returncode
-
-    assert shell("git init -q && git add . && git commit -qm Start && git tag slow") == 0
-    for cost in (10, 5, 7):
-        shell(loop, cost)
-    assert "* 5" in problem.with_name("bench.sh").read_text() and shell("git tag fast") == 0
-    assert shell(job, BASE="slow", HEAD="fast", STUDY=str(Study(problem).folder)) == 0
-    assert shell(job, BASE="fast", HEAD="slow", STUDY="new") == 1
-    assert json.loads(problem.with_name("result.json").read_text())["revision"]["shapes"][0][
-        "speedup"
-    ] == pytest.approx(0.5)

@@ -9,6 +9,16 @@ shell() { bash -ex -o pipefail -c "$(cat)" < /dev/null; }
 
 run() { example "$1" "$2" | shell; }
 
+# printed PAGE WORDS checks that its input has these words, as that block of output does.
+printed() { grep -F -- "$2" > /dev/null; }
+
+# repeats PAGE WORDS OTHER_PAGE checks that a block has only commands of a page whose blocks are run.
+repeats() {
+    example "$1" "$2" | sed 's/ *#.*//' | while read -r command; do
+        grep -qF -- "$command" "$BLOCKS/$3".*
+    done
+}
+
 # need PROGRAM... and need_modules MODULE... skip the script where one is missing.
 need() { for name; do command -v "$name" || exit 77; done; }
 need_modules() { for name; do python -c "import importlib.util as u; assert u.find_spec('$name')" || exit 77; done; }

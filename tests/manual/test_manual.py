@@ -1,4 +1,4 @@
-"""Every fenced block of the manual is run, as it stands on its page.
+"""Every fenced block of the manual is run as it stands.
 
 Each script in this folder acts as a user. It starts among copies of `files`, and takes a block by
 its page and some words that no other block there has. `commands.bash` has the functions with which
@@ -21,15 +21,15 @@ from tests.support import ROOT, need
 HERE = Path(__file__).parent
 SCRIPTS = sorted(HERE.glob("*.sh"))
 FENCED = re.compile(r"^ *(```+|~~~+).*?\n(.*?)^ *\1 *$", re.DOTALL | re.MULTILINE)
-TAKEN = re.compile(r"^[^#\n]*?\b(?:example|run) ([\w-]+) '([^']+)'", re.MULTILINE)
+TAKEN = re.compile(r"^[^#\n]*?\b(?:example|run|printed|repeats) ([\w-]+) '([^']+)'", re.MULTILINE)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MISSING = 77
 
 
 def blocks():
-    pages = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
     return [
         (page.stem, textwrap.dedent(text))
-        for page in pages
+        for page in PAGES
         for _, text in FENCED.findall(page.read_text("utf-8"))
     ]
 

@@ -1,4 +1,4 @@
-"""Writing the winners file. docs/winners.md describes it, and `winners_reader` reads it."""
+"""Writing the winners file. docs/formats.md describes it, and `winners_reader` reads it."""
 
 import json
 from typing import Any

@@ -4,7 +4,6 @@ import asyncio
 from pathlib import Path
 
 from ktui.ui.config import load_preferences
-from ktui.ui.theme import load_theme
 from tests.ui.driving import viewing
 
 
@@ -17,5 +16,4 @@ async def try_filters():
 
 
 assert load_preferences().keymap.keys("retime") == ["r", "f5"]
-load_theme("theme.toml")
 asyncio.run(try_filters())
