@@ -126,13 +126,15 @@ class Check(ScheduleRequest[None], frozen=True):
     alone: bool = False
     on_host: bool = False
     """Whether the host compares the results, even where the device could."""
+    probes: bool = True
+    """Whether a repeated check also probes for skipped work and lost terms."""
 
     @property
     def needs_new_process(self) -> bool:
         return self.alone
 
     def serve(self, runner: Runner) -> Failure | None:
-        return runner.check(self.inputs, self.schedule, self.repeats, self.on_host)
+        return runner.check(self.inputs, self.schedule, self.repeats, self.on_host, self.probes)
 
 
 class CheckGain(ScheduleRequest[None], frozen=True):

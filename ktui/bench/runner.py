@@ -189,13 +189,18 @@ class Runner:
 
     @_failure_as_result
     def check(
-        self, spec: InputSpec, schedule: BuiltSchedule, repeats: int, on_host: bool = False
+        self,
+        spec: InputSpec,
+        schedule: BuiltSchedule,
+        repeats: int,
+        on_host: bool = False,
+        probes: bool = True,
     ) -> None:
         """Check `repeats` launches. `on_host` gives a second opinion to the device's check.
 
         More than one makes this the final's harder check. The kernel first runs on the trials'
-        inputs, so that an answer kept from those is wrong. Last, it is probed for skipped work and
-        for lost terms.
+        inputs, so that an answer kept from those is wrong. Last, with `probes`, it is probed for
+        skipped work and for lost terms.
         """
         if repeats <= 1:
             with self._loaded_for_checking(spec, schedule) as loaded:
@@ -208,8 +213,9 @@ class Runner:
                 loaded.check(on_host)
             for _ in range(repeats - 1):
                 loaded.check(on_host)
-            loaded.check_skips_no_work(GLANCE, first_seed=spec.seed)
-            loaded.check_loses_no_terms()
+            if probes:
+                loaded.check_skips_no_work(GLANCE, first_seed=spec.seed)
+                loaded.check_loses_no_terms()
 
     @_failure_as_result
     def check_gain(

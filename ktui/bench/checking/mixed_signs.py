@@ -96,19 +96,23 @@ class MixedSigns:
         """Run the reference with one input changed. None means that it refused."""
         original = self._original
 
-        def reference(inputs: HostInputs) -> dict[str, Array]:
-            changed = inputs.with_slots({name: change(inputs.slots[name])})
-            results = original.reference(changed)
+        def sums_with(slot: Slot, inputs: HostInputs) -> dict[str, Array]:
+            results = original.reference(inputs.with_slots({name: slot}))
             return {output.name: results[output.name] for output in sums}
+
+        def reference(inputs: HostInputs) -> dict[str, Array]:
+            return sums_with(change(inputs.slots[name]), inputs)
 
         inputs = original.inputs
         rtols = {output.name: _loosened_rtol(output, inputs) for output in sums}
+        changed_slot = change(inputs.slots[name])
         with reference_may_refuse():
-            expected = ExpectedResults(inputs, reference(inputs), reference, original.files, rtols)
+            values = sums_with(changed_slot, inputs)
+            expected = ExpectedResults(inputs, values, reference, original.files, rtols)
             for output in sums:
                 expected.outputs[output.name].allow_error_of(output.given_atol or 0.0)
             self.outputs += expected.outputs.values()
-            return SignedCase(name, change(inputs.slots[name]), expected)
+            return SignedCase(name, changed_slot, expected)
         return None
 
 

@@ -131,8 +131,13 @@ class Slot:
         word = np.dtype(f"u{self.dtype.itemsize}")
         word_bits = 8 * word.itemsize
         factor = word.type(HASH_FACTOR >> (64 - word_bits))
-        top_bits = (array.view(word) * factor) >> word.type(word_bits - 1)
-        return self._with_values(np.where(top_bits, -array, array))
+        bits = array.view(word)
+        top_bits = (bits * factor) >> word.type(word_bits - 1)
+        # This is `np.where(top_bits, -array, array)` without its branches, which are mispredicted.
+        flips = bits ^ (-array).view(word)
+        flips *= top_bits
+        flips ^= bits
+        return self._with_values(flips.view(self.dtype))
 
     def differing(self, memory: Array) -> Array:
         """For each element, whether its bytes in `memory` differ from the initial ones."""

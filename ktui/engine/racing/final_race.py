@@ -84,7 +84,7 @@ def _is_beaten(comparison: Comparison) -> bool:
 
 
 def _is_settled(comparison: Comparison) -> bool:
-    """Whether more samples could show a schedule to be at best negligibly faster than its rival."""
+    """Whether a schedule's ratio to its rival is precise, or rules out any gain that matters."""
     if comparison.precision <= PRECISION:
         return True
     return comparison.verdict != "unclear" and comparison.low >= 1 - NEGLIGIBLE

@@ -40,6 +40,8 @@ class Test:
     """Whether it runs in a process in which no other schedule has."""
     on_host: bool = False
     """Whether the host compares the results, as a second opinion to the device's."""
+    probes: bool = True
+    """Whether it probes for skipped work and lost terms, if it has repeats."""
 
     @cached_property
     def shape(self) -> str:
@@ -137,7 +139,8 @@ class FinalistVerifier:
         if not tests or candidate.id in self._passed_alone:
             return
         in_any_process = tests[0]
-        alone = replace(in_any_process, name=ALONE, alone=True)
+        was_probed = self._outcomes.get(_key(candidate, in_any_process)) is Verdict.PASSED
+        alone = replace(in_any_process, name=ALONE, alone=True, probes=not was_probed)
         await self._examine_one(candidate, alone)
         if not candidate.ok:
             return
@@ -232,7 +235,7 @@ class FinalistVerifier:
         try:
             self._require_default_allowed(test.fields)
             inputs = await self._device.inputs(test.fields, test.seed, test.stress)
-            request = Check(inputs, schedule, test.repeats, test.alone, test.on_host)
+            request = Check(inputs, schedule, test.repeats, test.alone, test.on_host, test.probes)
             failure = await self._device.check(request)
         except (GoldenFailed, InputError) as error:
             self._unusable.add(test.name)

@@ -6,10 +6,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+import ktui
 from ktui.core.statistics import compare, median
 from ktui.core.study.settings import Settings
 from ktui.engine.racing import final_race
 from ktui.engine.racing.places import Places, affordable_places
+from tests import fake_gpu
 
 
 def state_with(trial_s, budget_s=None, **settings):
@@ -84,3 +86,35 @@ def test_a_close_race_finds_a_gain_of_two_percent_and_a_tie_ends_before_its_samp
     ties = [raced({"a": 1.0, "b": 1.0}, 0.03, seed) for seed in range(20)]
     assert max(race.rounds for race in ties) < final_race.MOST_ROUNDS / 2
     assert {race.versus("a", "b").verdict for race in ties} == {"tied"}
+
+
+BLIND_DEVICE = """
+import numpy as np, ktui
+from ktui.devices.checker_protocol import Tally
+from ktui.devices.cuda.checking.checker import CudaChecker
+
+CudaChecker.tally = lambda *_: Tally
+
+SOURCE = '''
+__global__ void twice(float* y, const float* x) {
+    for (int again = 0; again < (WRONG ? 1 : 200); again++)
+        ((volatile float*)y)[threadIdx.x] = 2 * x[threadIdx.x] + WRONG;
+}'''
+problem = ktui.Problem(
+    ktui.Cuda(code=SOURCE, function="twice", block=32, grid=1),
+    {"WRONG": [0, 1]},
+    lambda rng: {"y": ktui.Output(32), "x": rng.standard_normal(32, np.float32)},
+    reference=lambda x: 2 * x,
+)
+"""
+
+
+def test_the_host_rejects_a_winner_that_a_blind_device_has_passed(tmp_path, monkeypatch):
+    for name, value in fake_gpu.environment().items():
+        monkeypatch.setenv(name, value)
+    (tmp_path / "p.py").write_text(BLIND_DEVICE)
+    study = ktui.tune(tmp_path / "p.py", cold=False, samples=3, final_samples=5)
+    assert study.winners()["winners"][0]["config"] == {"WRONG": 0}
+    (wrong,) = [trial for trial in study.state.revision.trials if trial.config["WRONG"]]
+    assert len(wrong.samples_ms) > 3, "it passed the device's checks, and raced"
+    assert "32 of 32 values wrong" in wrong.reason and "in the final check" in wrong.reason
