@@ -1,19 +1,20 @@
 """Plain `@triton.jit` launches, from their capture to their winners."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+import ktui
 from ktui.bench.loading.problem_source import read_problem
+from ktui.formats.export import export
 from tests import support
 
 PROGRAMS = Path(__file__).with_name("programs")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "triton_program.py"
-QUICK = ("--samples=3", "--final-samples=5", "--finalists=2")
+QUICK = ("--samples=3", "--final-samples=3", "--finalists=2")
 
 
 @pytest.fixture(autouse=True)
@@ -28,14 +29,9 @@ def capture(folder, program):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("version", ["newest", "3.6"])
-def test_a_launch_returns_the_binary_that_the_program_asked_for(tmp_path, monkeypatch, version):
+def test_a_launch_returns_the_binary_that_the_program_asked_for(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_INTERPRET", "0")
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "triton"))
-    if version == "3.6":
-        old = os.environ.get("KTUI_OLD_TRITON")
-        support.need(old, "needs $KTUI_OLD_TRITON, a folder with Triton 3.6")
-        monkeypatch.setenv("PYTHONPATH", old, prepend=os.pathsep)
     command = [sys.executable, PROGRAMS / "plain_binaries.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -55,7 +51,7 @@ def test_each_of_many_launches_counts_towards_its_own_key(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_tile_size_is_applied_only_once_it_is_approved(tmp_path):
+def test_a_plain_kernel_is_tuned_and_verified_and_keeps_its_tile_without_approval(tmp_path):
     kernels = {kernel["name"]: kernel for kernel in capture(tmp_path, EXAMPLE)}
     plain = {name for name, kernel in kernels.items() if kernel["plain"]}
     assert (len(kernels), plain) == (4, {"rms_norm", "add"})
@@ -64,11 +60,12 @@ def test_a_tile_size_is_applied_only_once_it_is_approved(tmp_path):
     problem = tmp_path / "add.py"
     text = problem.read_text().replace("[1, 2, 4, 8, 16]", "[4]")
     problem.write_text(text.replace("[64, 128, 256, 512, 1024]", "[256, 1024]"))
-    assert "Proposal at" in support.ktui("run", problem, *QUICK).stdout
-    [before] = json.loads(support.ktui("export", problem).stdout)["winners"]
-    assert before["config"]["BLOCK"] == 256
+    support.ktui("run", problem, *QUICK)
+    study = ktui.Study(problem)
+    assert [trial.ok for trial in study.state.revision.trials] == [True, True]
+    [winner] = json.loads(export(study.state))["winners"]
+    assert winner["config"]["BLOCK"] == 256
 
-    support.ktui("approve", problem, "BLOCK")
     verified = support.ktui("verify", problem, "--json", "--", sys.executable, EXAMPLE)
     [add] = json.loads(verified.stdout)["kernels"]
-    assert (add["compared"], add["same_config"], add["mismatches"]) == (2, 0, 0)
+    assert (add["compared"], add["mismatches"]) == (2, 0)

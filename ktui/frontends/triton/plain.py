@@ -19,6 +19,7 @@ from ktui.frontends.digest import digest_of
 from ktui.frontends.protocol import PLAIN_PREFIX, Identity
 from ktui.frontends.triton import intercept
 from ktui.frontends.triton.configs import changed_config, knob_names
+from ktui.frontends.triton.constants import constant
 from ktui.frontends.triton.identity import code_digest
 from ktui.frontends.triton.intercept import Args, Keywords
 from ktui.frontends.triton.internals import (
@@ -76,7 +77,8 @@ class PlainLaunch(TritonLaunch):
 
         no_options = api().Config({}, num_warps=None, num_stages=None, num_ctas=None)
         kernel.configs = [changed_config(no_options, tiles | options)]
-        kernel.keys = _key_constexprs(kernel, given, tiles)
+        other_constexprs = kernel.constexprs - tiles.keys()
+        kernel.keys = [name for name in kernel.parameters if name in other_constexprs]
         return cls.without({*tiles, *options}, kernel, given, len(args))
 
     @property
@@ -92,6 +94,14 @@ class PlainLaunch(TritonLaunch):
         for knob, value in self.kernel.schedule_of(self.config).items():
             fields[given_field(knob)] = value
         return fields
+
+    def constants(self, config: Any) -> Fields:
+        """With the code of each jitted function among the constexprs. The key has only its name."""
+        constants = super().constants(config)
+        for name, value in self.named.items():
+            if is_jit(value):
+                constants[name] = constant(value)
+        return constants
 
 
 def takes_any_number_of_arguments(jit: Any) -> bool:
@@ -115,15 +125,6 @@ def _options(kernel: PlainKernel, given: Keywords) -> Keywords:
         if name not in kernel.parameters and values.get(name) is not None:
             options[name] = values[name]
     return options
-
-
-def _key_constexprs(kernel: PlainKernel, given: Keywords, tiles: Collection[str]) -> list[str]:
-    """The constexprs in the launch's key. A jitted function is checked by its code instead."""
-    names = []
-    for name in kernel.parameters:
-        if name in kernel.constexprs and name not in tiles and not is_jit(given.get(name)):
-            names.append(name)
-    return names
 
 
 class _NotingReads(dict[str, Any]):

@@ -84,6 +84,28 @@ def the_key_is_the_same_however_the_values_are_given():
     assert fixed.fields()["BLOCK"] == 16
 
 
+def a_function_is_in_the_key_by_name_and_is_checked_by_code():
+    @triton.jit
+    def mapped(out, n, activation: tl.constexpr):
+        tl.store(out, activation(n) if activation else n)
+
+    @triton.jit
+    def twice(x):
+        return 2 * x
+
+    without = launch_of(mapped, (1,), 1, None)
+    launch = launch_of(mapped, (1,), 1, twice)
+    assert launch.fields().keys() == without.fields().keys()
+    apply_plain(launch, num_warps=8)
+    assert ran(mapped, (1,), 1, twice) == (2, 8)
+
+    @triton.jit
+    def twice(x):
+        return 3 * x
+
+    assert ran(mapped, (1,), 1, twice) == (3, 4)
+
+
 def a_winner_goes_only_to_its_own_key():
     kernel = make_kernel()
     apply_plain(launch_of(kernel, tiles(60), 60, 16), BLOCK=32, num_warps=8)
@@ -151,6 +173,7 @@ def the_programs_own_run_stays():
 
 
 the_key_is_the_same_however_the_values_are_given()
+a_function_is_in_the_key_by_name_and_is_checked_by_code()
 a_winner_goes_only_to_its_own_key()
 heuristics_see_the_winners_tile()
 an_unchecked_winner_and_an_edited_kernel_are_left_alone()
