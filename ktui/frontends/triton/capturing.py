@@ -40,6 +40,10 @@ TRACED_PLAIN = Reason(
     "PyTorch traces its launches, and those keep the values that the program gives them.",
 )
 ANY_ARGUMENTS = Reason("takes *args", "It takes *args, and ktui saves only named arguments.")
+GRID_PARAMETER = Reason(
+    "has a parameter `grid`",
+    "One of its parameters is named `grid`, as is the launch's own. Rename it.",
+)
 
 # Why launches can get only the author's configs.
 TRACED = "PyTorch traces some launches of {name}, so those keys can get only the author's configs."
@@ -196,6 +200,8 @@ class Capturer:
             return TRACED_PLAIN
         if takes_any_number_of_arguments(jit):
             return ANY_ARGUMENTS
+        if "grid" in jit.arg_names:
+            return GRID_PARAMETER
         try:
             return _InterceptedPlain(PlainLaunch.of(jit, args, kwargs), make_launch)
         except Exception as error:  # If the fault is the program's, its own launch meets it too.

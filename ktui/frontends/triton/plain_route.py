@@ -86,7 +86,7 @@ class PlainRoutes:
         self._traced = intercept.traced_kernel_ids()
 
     def forget(self) -> None:
-        """Choose anew from now on, since there are further winners."""
+        """Drop all choices, so that the rule is asked again."""
         self._by_jit.clear()
 
     def choice(self, jit: Any, args: Args, kwargs: Keywords) -> PlainChoice | None:

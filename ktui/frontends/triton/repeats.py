@@ -30,7 +30,10 @@ def forward({parameters}):
     finally:
         thread.is_in_launch = False
 """
-"""`RepeatCounter.launch_counted`, for launches that take a shortcut."""
+"""`RepeatCounter.launch_counted`, for launches that take a shortcut.
+
+Once the program has replaced the autotuner's configs, its next launch has to go to the recorder.
+"""
 
 
 class _Thread(threading.local):
