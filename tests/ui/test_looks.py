@@ -9,6 +9,7 @@ from rich.color import ColorType
 from ktui.core.errors import InputError
 from ktui.ui.config import config_folder, load_preferences
 from ktui.ui.keymap import COMMANDS, Keymap, reference
+from ktui.ui.screens.program import ProgramScreen
 from ktui.ui.text import clip, fold, width_of, wrap
 from ktui.ui.theme import ROLES, chosen_theme, load_theme, theme_files
 from tests.support import ROOT
@@ -33,7 +34,8 @@ def test_no_two_commands_share_a_key():
 
 async def test_every_command_is_carried_out_and_is_in_the_help(tmp_path):
     async with viewing(tmp_path / "study", (120, 50)) as user:
-        assert [name for name in COMMANDS if not user.app.handler(name)] == []
+        elsewhere = [name for name in COMMANDS if not user.app.handler(name)]
+        assert all(hasattr(ProgramScreen, f"do_{name}") for name in elsewhere)
         screen = await user.press("?")
         assert [
             command.name for command in COMMANDS.values() if command.summary not in screen
