@@ -33,7 +33,7 @@ def is_guarded(observer: Observer, draft: Draft) -> bool:
     enough = TINY**3 if axes == 1 else TINY
     first = Launch(_with_grid(draft, (str(enough),) * axes), values, SHORT_ARRAYS)
     second = Launch(_with_grid(draft, (str(2 * enough),) * axes), values, SHORT_ARRAYS)
-    if not _writes(observer, first):
+    if not _written_count(observer, first):
         return False
     try:
         return observer.run(compare, first, [second]) != Agreement.DIFFERENT
@@ -72,11 +72,19 @@ def best_launch(
 def _smallest_that_covers(
     observer: Observer, drafts: list[Draft], strides_by_grid: bool
 ) -> Draft | None:
-    """For a guarded kernel, the grid of fewest blocks that is enough when any one size is large."""
+    """For a guarded kernel, the grid of fewest blocks that is enough when any one size is large.
+
+    A kernel that strides by the grid gets the grid that is nearest to a thread for each result.
+    """
     shapes = _stretched_shapes(observer, drafts[0])
     if not shapes:
         return None
-    if not strides_by_grid:
+    if strides_by_grid:
+        counts = [
+            _written_count(observer, Launch(drafts[0], each, SHORT_ARRAYS)) for each in shapes
+        ]
+        drafts = sorted(drafts, key=lambda draft: _distance_from_counts(draft, shapes, counts))
+    else:
         drafts = sorted(drafts, key=lambda draft: _total_blocks(draft, shapes))
     failures = 0
     for draft in drafts[:MOST_TRIED]:
@@ -102,18 +110,28 @@ def _stretched_shapes(observer: Observer, draft: Draft) -> list[Values]:
         # The second size is for a kernel whose arrays grow with the square of the first.
         for size in (STRETCHED_BLOCKS * widest, SMALL):
             values = small | {name: size}
-            if _writes(observer, Launch(draft, values, SHORT_ARRAYS)):
+            if _written_count(observer, Launch(draft, values, SHORT_ARRAYS)):
                 shapes.append(values)
                 break
     return shapes
 
 
-def _writes(observer: Observer, launch: Launch) -> bool:
-    """Whether a launch ends well, and writes anything."""
+def _written_count(observer: Observer, launch: Launch) -> int:
+    """The most values that a launch writes to one array. 0 if the launch fails."""
     try:
-        return bool(observer.run(footprints, launch))
+        written = observer.run(footprints, launch)
     except LaunchFailed:
-        return False
+        return 0
+    return max((footprint.count for footprint in written.values()), default=0)
+
+
+def _distance_from_counts(draft: Draft, shapes: list[Values], counts: list[int]) -> float:
+    """How far a launch's number of threads is from each shape's count, as a sum of log ratios."""
+    distance = 0.0
+    for values, count in zip(shapes, counts, strict=True):
+        threads = product_of([*draft.geometry.grid, *draft.geometry.block], values)
+        distance += abs(math.log(threads / max(count, 1)))
+    return distance
 
 
 def _total_blocks(draft: Draft, shapes: list[Values]) -> int:
