@@ -94,5 +94,5 @@ async def test_home(tmp_path, size, monkeypatch):
         path.write_text(f'"""{about}"""\nimport ktui\nproblem = ktui.Problem()\n')
     async with using(None, size, frozen_clock=True) as user:
         await user.sees("Examples")
-        await user.press("j", "j")
+        await user.press()
         check("home", size, picture(user))
