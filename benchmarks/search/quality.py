@@ -37,6 +37,7 @@ PRIOR_SEEDS = range(10_000, 10_004)
 """The earlier studies have seeds of their own, and the scored runs take turns with them."""
 PARTS = {
     "the trees": Tuning(tree_weight=0),
+    "regions": Tuning(key_share=0),
     "the lean to the middle": Tuning(middle=0, middle_sd=0),
     "the lean to powers of two": Tuning(irregular=0),
     "the logarithm of speed": Tuning(log_weight=0),

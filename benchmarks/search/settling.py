@@ -3,7 +3,8 @@
     python -m benchmarks.search.settling GROUP... [--seeds 20] [--hold-out NAME...]
 
 More trials gain if the recording's optimum is over 2% faster than the best tried so far. Each
-kernel is scored with weights that were fitted without it, and with those that ktui has.
+kernel is scored with weights that were fitted without it, and with those that ktui has. The weights
+of the expected gain are fitted too, to the share of the time that the next trials did save.
 """
 
 import argparse
@@ -18,7 +19,7 @@ from scipy.optimize import minimize
 from threadpoolctl import threadpool_limits
 
 from benchmarks.search.replay import Replay, all_replays, by_kernel, groups_in, observations
-from ktui.core.search_protocol import GAIN, SETTLED_CHANCE
+from ktui.core.search_protocol import GAIN, GAIN_HORIZON, SETTLED_CHANCE
 from ktui.core.study.settings import DEFAULT_TRIALS
 from ktui.search import settling
 from ktui.search.observations import Floats
@@ -31,6 +32,8 @@ class Estimate(NamedTuple):
 
     progress: settling.Progress
     can_gain: bool
+    saved: float
+    """The share of the best time that the next GAIN_HORIZON trials saved."""
 
 
 Run = list[Estimate]
@@ -38,30 +41,40 @@ Run = list[Estimate]
 
 def watch(replay: Replay, seed: int) -> Run:
     """Search a recording for the default budget, and note each estimate."""
-    run: Run = []
-    score = 0.0
-    trials = observations(replay.searcher(seed), replay.observer(seed), DEFAULT_TRIALS + 1)
+    progress_by_trials = {}
+    scores = [0.0]
+    budget = DEFAULT_TRIALS + GAIN_HORIZON
+    trials = observations(replay.searcher(seed), replay.observer(seed), budget)
     with patch.object(settling, "gain_chance", wraps=settling.gain_chance) as gain_chance:
         for seen in trials:
-            if gain_chance.call_count > len(run):
+            if gain_chance.called:
                 progress = gain_chance.call_args.args[0]
-                run.append(Estimate(progress, can_gain=score * (1 + GAIN) < 1))
-            score = max(score, replay.score(seen))
+                progress_by_trials[progress.trials] = progress
+            scores.append(max(scores[-1], replay.score(seen)))
+    run = []
+    for done, progress in progress_by_trials.items():
+        if done <= DEFAULT_TRIALS:
+            can_gain = scores[done] * (1 + GAIN) < 1
+            later_score = scores[: done + GAIN_HORIZON + 1][-1]
+            run.append(Estimate(progress, can_gain, saved=1 - scores[done] / later_score))
     return run
 
 
-def fit(replays: list[Replay], runs: dict[Replay, list[Run]]) -> Floats:
-    """Fit the weights to the runs on `replays`, by logistic regression."""
+def estimates_on(replays: list[Replay], runs: dict[Replay, list[Run]]) -> list[Estimate]:
     estimates: list[Estimate] = []
     for replay in replays:
         estimates += chain.from_iterable(runs[replay])
+    return estimates
+
+
+def fit(estimates: list[Estimate], truth: str) -> Floats:
+    """Fit the weights that predict the field of Estimate named `truth`, by logistic regression."""
     predictors = np.array([estimate.progress.predictors for estimate in estimates])
-    can_gain = np.array([estimate.can_gain for estimate in estimates])
+    truths = np.array([getattr(estimate, truth) for estimate in estimates], float)
 
     def loss(weights: Floats) -> float:
         log_odds = predictors @ weights
-        log_odds_of_truth = np.where(can_gain, log_odds, -log_odds)
-        return float(np.mean(np.logaddexp(0, -log_odds_of_truth)))
+        return float(np.mean(np.logaddexp(0, log_odds) - truths * log_odds))
 
     return np.asarray(minimize(loss, np.zeros(predictors.shape[1])).x)
 
@@ -99,6 +112,15 @@ def report(
     print(f"  the chance shown, and how often a gain was left: {', '.join(cells)}")
 
 
+def calibration(estimates: list[Estimate]) -> str:
+    """ktui's mean chance of a gain and mean expected gain, each beside the truth."""
+    chance = np.mean([settling.gain_chance(each.progress) for each in estimates])
+    can_gain = np.mean([each.can_gain for each in estimates])
+    expected = np.mean([settling.expected_gain(each.progress) for each in estimates])
+    saved = np.mean([each.saved for each in estimates])
+    return f"chance {chance:.0%}, true {can_gain:.0%}; expected {expected:.1%}, saved {saved:.1%}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -115,15 +137,19 @@ def main() -> None:
     for replay in all_replays(groups):
         runs[replay] = [watch(replay, seed) for seed in range(options.seeds)]
     fitted_on = [replay for replay in runs if replay.name not in options.hold_out]
-    print(f"Fitted to all: {fit(fitted_on, runs).round(2).tolist()}")
+    for name, truth in (("WEIGHTS", "can_gain"), ("GAIN_WEIGHTS", "saved")):
+        weights = fit(estimates_on(fitted_on, runs), truth)
+        print(f"{name}, fitted to all: {weights.round(2).tolist()}")
     weights_without: dict[Replay, Floats] = {}
     for kernel in by_kernel(runs):
         others = [replay for replay in fitted_on if replay not in kernel]
-        weights_without |= dict.fromkeys(kernel, fit(others, runs))
+        weights_without |= dict.fromkeys(kernel, fit(estimates_on(others, runs), "can_gain"))
     print("With each kernel left out")
     report(groups, runs, weights_without)
     print("With ktui's weights")
     report(groups, runs, dict.fromkeys(runs, settling.WEIGHTS))
+    for name, replays in groups.items():
+        print(f"  {name:<16} {calibration(estimates_on(replays, runs))}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 A schedule is *proposable* if it is valid, untried, not in flight and not excluded.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from ktui.core.search_protocol import Observation, Proposal
 from ktui.core.space.space import Rows
 from ktui.core.states import Origin
 from ktui.search.allowed_space import AllowedSpace
-from ktui.search.neighbours import mutations, one_knob_changes
+from ktui.search.neighbours import mutations, one_knob_changes, paired_steps
 from ktui.search.observations import ObservationTable, row_keys
 
 _LEAST_UNTRIED_SHARE = 0.05
@@ -32,6 +33,8 @@ class CandidatePool:
         self.index = index
         self.shape = shape
         self.space = allowed.space
+        self.varying_knobs = sum(size > 1 for size in self.space.sizes)
+        """How many knobs have more than one value."""
         self.results = ObservationTable(len(self.space.names))
         self.pending: dict[bytes, Rows] = {}
         """The schedules in flight, by their keys."""
@@ -100,12 +103,17 @@ class CandidatePool:
         return np.array([build.row for build in self.deferred.values()])
 
     @property
-    def untried_share(self) -> float:
-        """The share of the allowed schedules that has no result, but never quite 0."""
+    def allowed_count(self) -> float:
+        """The number of allowed schedules. Infinite if they are too many to list."""
         rows = self._allowed.rows
         if rows is None:
-            return 1.0
-        tried_share = len(self.results) / max(len(rows), 1)
+            return math.inf
+        return len(rows)
+
+    @property
+    def untried_share(self) -> float:
+        """The share of the allowed schedules that has no result, but never quite 0."""
+        tried_share = len(self.results) / max(self.allowed_count, 1)
         return max(1 - tried_share, _LEAST_UNTRIED_SHARE)
 
     def proposable(self, rows: Rows) -> Rows:
@@ -173,6 +181,10 @@ class CandidatePool:
     def neighbours(self, centres: Rows, rng: np.random.Generator) -> Rows:
         """The rows, valid or not, that differ from one of `centres` in one knob."""
         return one_knob_changes(centres, self.space.sizes, rng)
+
+    def paired_steps(self, centre: Rows, count: int, rng: np.random.Generator) -> Rows:
+        """Up to `count` allowed rows in which two or three knobs of `centre` have moved a step."""
+        return paired_steps(centre, self._allowed.space, count, rng)
 
     def around(self, centre: Rows, count: int, rng: np.random.Generator) -> Rows:
         """Rows that differ from `centre` in a few knobs, of which about `count` are valid.

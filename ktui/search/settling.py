@@ -12,15 +12,18 @@ from ktui.search.candidate_pool import CandidatePool
 from ktui.search.observations import Floats
 from ktui.search.surrogate.ensemble import Forecast
 
-WEIGHTS = np.array([0.89, -0.1, -0.35, 0.69])
+WEIGHTS = np.array([0.89, -0.1, -0.35, 0.69, 1.5])
 """One for each of `Progress.predictors`. `python -m benchmarks.search.settling` fits them."""
-GAIN_WEIGHTS = np.array([-0.83, -0.75, -0.11, 0.36])
+GAIN_WEIGHTS = np.array([-0.83, -0.75, -0.11, 0.36, 0.0])
 """Likewise, for the expected gain."""
 _LEAST_ODDS = 5.0
 """The odds never fall below this over the number of trials.
 
 A model that priors guide is sure of itself long before it has reason to be.
 """
+_USUAL_SIZE = 20_000
+_LARGE_SIZE = 250_000
+"""The candidates show less of a larger space, so more gains lie unseen. No recording is larger."""
 _MOST_LOG_ODDS = 20
 _LOGISTIC_SLOPE = 1.7
 """With this slope, a logistic curve is close to the normal distribution but for thicker tails."""
@@ -42,12 +45,14 @@ class Progress(NamedTuple):
     expected_gains: float
     """How many of the current candidates the model expects to beat the best."""
     untried_share: float
+    largeness: float
+    """0 in a space of a usual size, rising with the logarithm of the size to 1 in a large one."""
 
     @property
     def predictors(self) -> Floats:
-        """The regression's inputs: a constant, and the logarithms of counts that may be 0."""
+        """The regression's inputs: a constant, the logarithms of three counts, and largeness."""
         counts = [self.trials + 1, self.since_gain + 5, self.expected_gains + 0.01]
-        return np.array([1, *np.log(counts)])
+        return np.array([1, *np.log(counts), self.largeness])
 
 
 def progress_of(pool: CandidatePool, forecast: Forecast) -> Progress:
@@ -56,7 +61,19 @@ def progress_of(pool: CandidatePool, forecast: Forecast) -> Progress:
     # The tails of the normal distribution are too thin for the times of kernels.
     log_chances = -np.logaddexp(0, _LOGISTIC_SLOPE * deviations_below_best)
     expected_gains = float(np.exp(log_chances).sum())
-    return Progress(len(pool.results), pool.results.since_gain, expected_gains, pool.untried_share)
+    return Progress(
+        trials=len(pool.results),
+        since_gain=pool.results.since_gain,
+        expected_gains=expected_gains,
+        untried_share=pool.untried_share,
+        largeness=_largeness(pool.allowed_count),
+    )
+
+
+def _largeness(schedule_count: float) -> float:
+    """Place a space's size between _USUAL_SIZE, at 0, and _LARGE_SIZE, at 1."""
+    size = min(max(schedule_count, _USUAL_SIZE), _LARGE_SIZE)
+    return math.log(size / _USUAL_SIZE) / math.log(_LARGE_SIZE / _USUAL_SIZE)
 
 
 def gain_chance(progress: Progress, weights: Floats = WEIGHTS) -> float:

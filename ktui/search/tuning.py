@@ -35,6 +35,8 @@ class Tuning(NamedTuple):
     """The fitness that a candidate loses for each factor e in its trial's expected cost."""
     tree_weight: float = 2.4
     """The weight of the trees' prediction beside the upper confidence bound, on their turns."""
+    key_share: float = 0.28
+    """The share of the knobs that are key knobs, in a space of many. See `strategies/stalls.py`."""
     report_relevance: float = 1.5
     """The initial relevance of each figure that the compiler reports."""
     same_binary_weight: float = 3.0

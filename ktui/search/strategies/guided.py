@@ -16,6 +16,7 @@ from ktui.search.observations import Indices, ObservationTable, row_keys
 from ktui.search.strategies.acquisition import penalties, upper_bounds
 from ktui.search.strategies.base import Strategy
 from ktui.search.strategies.shape_order import next_shape
+from ktui.search.strategies.stalls import Regions, stall_rule
 from ktui.search.strategies.start import Start, start_is_over
 from ktui.search.surrogate.ensemble import MIN_SHAPE_TRIALS, Ensemble, Forecast
 from ktui.search.tuning import Tuning
@@ -24,13 +25,12 @@ _LEADERS = 3
 _RANDOM_CANDIDATES = 250
 _AROUND_LEADERS = (250, 80)
 """How many candidates are drawn from around the fastest schedule, and the second fastest."""
+_PAIRED_STEPS = (200, 200)
+"""Likewise, how many of their paired steps are candidates for an escape."""
 _FAVOURITES_UNTIL = 15
 """With no priors, the start's favourites stay candidates for this many trials."""
 _SHORTLIST = 80
 _OTHER_SHAPES = 64
-_TREES_FROM = 24
-_TREES_EVERY = 4
-_STALLED_AFTER = 8
 _PIN_EVERY = 3
 _PIN_NEIGHBOURS = 8
 """A pin's neighbours get every third trial until this many are tried, whatever the model says."""
@@ -144,6 +144,11 @@ class Guided(Strategy):
         parts = [pool.neighbours(centres, self.rng)]
         for leader, count in zip(leaders, _AROUND_LEADERS, strict=False):
             parts.append(pool.around(leader, count, self.rng))
+        regions = self._regions(pool)
+        if regions is not None:
+            parts.append(pool.neighbours(regions.leaders(), self.rng))
+            for leader, count in zip(leaders, _PAIRED_STEPS, strict=False):
+                parts.append(pool.paired_steps(leader, count, self.rng))
         for other in self._model.similar_shapes(pool, _OTHER_SHAPES):
             if other is not pool:
                 parts.append(other.results.rows[other.results.fastest(_LEADERS)])
@@ -155,7 +160,9 @@ class Guided(Strategy):
     def _fit(self, pool: CandidatePool, rows: Rows, picks: int) -> _Fit:
         """Forecast `rows` for a shape's next `picks`. The trees are asked only if a turn is due."""
         trials = range(pool.spent, pool.spent + min(picks, _PICKS_PER_FIT))
-        with_trees = any(self._is_trees_turn(pool.results, trial) for trial in trials)
+        rule = stall_rule(pool, self.tuning)
+        is_turn_due = any(rule.is_trees_turn(pool, trial) for trial in trials)
+        with_trees = is_turn_due and self.tuning.tree_weight > 0
         return _Fit(rows, self._model.predict(pool, rows, with_trees))
 
     def _pick_by_model(self, pool: CandidatePool, fit: _Fit, origin: Origin) -> Proposal:
@@ -166,8 +173,12 @@ class Guided(Strategy):
         free = fit.free_indices(pool)
         bounds = upper_bounds(pool, forecast, self.tuning)[free]
         scores = bounds - penalties(pool, fit.rows[free], forecast.log_cost[free], self.tuning)
-        if forecast.by_trees is not None and self._is_trees_turn(pool.results, pool.spent):
+        is_trees_turn = stall_rule(pool, self.tuning).is_trees_turn(pool, pool.spent)
+        if is_trees_turn and forecast.by_trees is not None:
             scores += self.tuning.tree_weight * forecast.by_trees[free]
+        regions = self._regions(pool)
+        if regions is not None:
+            scores -= regions.penalties(fit.rows[free], is_escape=is_trees_turn)
         ranking = free[np.argsort(-scores, kind="stable")]
 
         # A pin's neighbours say nothing of what the rest of the space holds.
@@ -191,11 +202,12 @@ class Guided(Strategy):
             progress = settling.progress_of(pool, forecast)
             self._prospects[pool.index] = settling.prospects_of(progress)
 
-    def _is_trees_turn(self, results: ObservationTable, trial: int) -> bool:
-        """The trees have a say in every few trials, once they have data and the search stalls."""
-        if self.tuning.tree_weight == 0 or len(results) < _TREES_FROM:
-            return False
-        return results.since_gain > _STALLED_AFTER and trial % _TREES_EVERY == 0
+    def _regions(self, pool: CandidatePool) -> Regions | None:
+        """A shape's regions, while its search should spread out over them. Otherwise None."""
+        rule = stall_rule(pool, self.tuning)
+        if rule.uses_regions and rule.is_stalled(pool):
+            return Regions(pool, self._model.key_knobs())
+        return None
 
 
 def _predicted_ms(results: ObservationTable, speed: float) -> float | None:

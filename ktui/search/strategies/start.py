@@ -16,7 +16,10 @@ from ktui.search.tuning import Tuning
 
 _USUAL_TRIALS = 5
 _LONG_TRIALS = 10
-"""A start that goes on for this many trials has met mostly failures, and drops its assumptions."""
+"""A start that outlasts this many results has met mostly failures, and drops its assumptions.
+
+Trials in flight do not count: a first batch of any size keeps to the favourites.
+"""
 _SAMPLE = 2048
 _FAVOURITES = 150
 _MIDDLE_WEIGHT = 6.0
@@ -35,7 +38,7 @@ def start_is_over(pool: CandidatePool) -> bool:
     """Whether a shape has enough results to fit a model to."""
     if pool.spent < _USUAL_TRIALS or len(pool.results) < MIN_SHAPE_TRIALS:
         return False
-    passes_needed = 2 if pool.spent < _LONG_TRIALS else 1
+    passes_needed = 2 if len(pool.results) < _LONG_TRIALS else 1
     return pool.results.passed >= passes_needed
 
 
@@ -53,7 +56,7 @@ class Start:
         # One random row joins the favourites, since all of those may be taken or excluded.
         rows = pool.proposable(np.concatenate([self.favourites(pool), random_rows[:1]]))
         enough_distance = _ENOUGH_DISTANCE
-        if pool.spent >= _LONG_TRIALS:
+        if len(pool.results) >= _LONG_TRIALS:
             rows = random_rows
             enough_distance = math.inf
         manhattan, euclidean = self._distances_to_taken(pool, rows)

@@ -1,5 +1,6 @@
 """The guided search's model: it combines a Gaussian process, boosted trees and the priors."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from ktui.search.observations import Floats, Indices
 from ktui.search.surrogate.features import Features, feature_spec, field_values
 from ktui.search.surrogate.fitness import FitnessScale, fitness
 from ktui.search.surrogate.gaussian_process import GaussianProcess, Input, Points, Posterior, Trend
-from ktui.search.surrogate.gbdt import ONLINE, Trees
+from ktui.search.surrogate.gbdt import ONLINE, Trees, import_in_background
 from ktui.search.surrogate.knob_points import KnobPoints
 from ktui.search.surrogate.priors import Priors
 from ktui.search.surrogate.regressions import predict_log_costs, predict_reports
@@ -25,6 +26,8 @@ MIN_SHAPE_TRIALS = 3
 """The results that a shape needs before others learn from it. Its best says little till then."""
 _PROCESS_ROWS = 256
 _TREE_ROWS = 2000
+_IMPORT_TREES_FROM = 13
+"""With this many results the trees will soon be needed. A shorter search is spared their import."""
 _ROWS_PER_SHAPE = 8
 """The fewest training rows worth taking from a shape. Of too many shapes, the nearest are used."""
 _MAX_UNFINISHED = 64
@@ -110,6 +113,13 @@ class Ensemble:
                 break
         return similar
 
+    def key_knobs(self) -> Indices:
+        """The axes of the knobs that the Gaussian process has found to matter most."""
+        axes = [column.axis for column in self.features.encoding.columns]
+        relevance_by_axis = np.bincount(axes, self._process.relevances[: len(axes)])
+        count = math.ceil(self._tuning.key_share * len(set(axes)))
+        return np.argsort(-relevance_by_axis)[:count]
+
     def predict(self, pool: CandidatePool, candidates: Rows, with_trees: bool) -> Forecast:
         """Forecast `candidates` on one shape. `with_trees` asks for the trees' own prediction."""
         training = self._training_set(pool, _PROCESS_ROWS)
@@ -133,6 +143,8 @@ class Ensemble:
             points, target, training.passed, int(own_passed), len(unfinished)
         )
 
+        if self._version >= _IMPORT_TREES_FROM:
+            import_in_background()
         mean = posterior.mean
         by_trees = None
         trees_know_more = self._trees_know_more(pool, training)

@@ -215,6 +215,11 @@ class GaussianProcess:
         return Posterior(candidates, mean, projections, self._noise, signal_variance)
 
     @property
+    def relevances(self) -> Floats:
+        """Each input's relevance, as learnt so far."""
+        return np.asarray(np.exp(self._log_hyperparameters[: self._input_count]))
+
+    @property
     def _noise(self) -> float:
         """The noise variance, as a share of the signal variance."""
         return float(np.exp(self._log_hyperparameters)[-1])
@@ -222,9 +227,8 @@ class GaussianProcess:
     def _scaled(self, points: Points) -> Points:
         """`points`, scaled so that the kernel needs only their distances and dot products."""
         hyperparameters = np.exp(self._log_hyperparameters)
-        relevances = hyperparameters[: self._input_count]
         trend_variances = hyperparameters[self._input_count : -1]
-        input_scales = np.sqrt(_DISTANCE_FACTOR * relevances)
+        input_scales = np.sqrt(_DISTANCE_FACTOR * self.relevances)
         trend_scales = np.sqrt(trend_variances)[self._trend_of_column]
         return Points(points.inputs * input_scales, points.trends * trend_scales)
 

@@ -5,6 +5,9 @@ This is the only module that uses LightGBM, imported on first use.
 
 from __future__ import annotations
 
+from functools import cache
+from importlib import import_module
+from threading import Thread
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -28,6 +31,15 @@ ONLINE = Settings(trees=20, leaves=10, learning_rate=0.25)
 """For a study's own trials: few rows, refitted often."""
 PRIOR = Settings(trees=80, leaves=16, learning_rate=0.12)
 OFFLINE = Settings(trees=400, leaves=48, learning_rate=0.04, rows_per_leaf=3)
+
+
+@cache
+def import_in_background() -> None:
+    """Start importing LightGBM in a thread, so that the first fit does not hold up a trial.
+
+    The import takes up to 2 s where scikit-learn is installed, since LightGBM imports that too.
+    """
+    Thread(target=import_module, args=("lightgbm",), name="import lightgbm").start()
 
 
 class Trees:
