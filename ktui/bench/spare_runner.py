@@ -30,7 +30,8 @@ class SpareRunner(Generic[T]):
     async def take(self) -> SupervisedProcess[T]:
         """The spare, once its start has ended. If that failed, it starts as any runner does."""
         if self._starting:
-            await self._starting
+            # A plain `await` would cancel the start with its caller, and other kernels need it.
+            await asyncio.wait([self._starting])
         taken = self.process
         self.process = self._new_process()
         self._starting = None
