@@ -47,6 +47,8 @@ class Actor:
         """By the key of their problem."""
         self._journals: dict[int, read_journal.Reader] = {}
         self._originals: dict[str, str] = {}
+        self._opening = asyncio.Lock()
+        """A node that joins late is sent all running problems at once, and has one runner."""
 
     async def describe(self) -> str:
         """This node's version of ktui."""
@@ -103,7 +105,8 @@ class Actor:
         with contextlib.suppress(OSError):
             os.chdir(node_setup.working_folder)
         setup = self._unpack(node_setup)
-        runner, info = await self._open_device(setup)
+        async with self._opening:
+            runner, info = await self._open_device(setup)
         timeout_s = setup.settings.compile_timeout_s
         pool = CompilePool(
             self._builders, setup.program, info, timeout_s, setup.source, setup.scratch

@@ -1,5 +1,6 @@
 """What the studies of an engine share: its devices, its child processes and a private folder."""
 
+import asyncio
 import itertools
 import os
 import shutil
@@ -37,6 +38,8 @@ class Machine:
         self._keys = itertools.count()
         self._local = LocalDevices(self.search.process, is_shared)
         self._cluster = ClusterDevices(self.private, is_shared)
+        self._opening = asyncio.Lock()
+        """One problem opens at a time, since the first starts the runners and locks the GPUs."""
         for part in (self.search.process, self._local, self._cluster):
             self._cleanup.callback(part.close)
 
@@ -65,12 +68,13 @@ class Machine:
         report: Callable[[str], None],
     ) -> None:
         """Open a problem on the devices that its settings name. `report` is told what it awaits."""
-        if setup.settings.ray:
-            report("joining the cluster")
-            await self._cluster.add_workers(pool, problem, setup, previous, cleanup)
-        else:
-            report("opening the device")
-            await self._local.add_workers(pool, setup, previous, report)
+        async with self._opening:
+            if setup.settings.ray:
+                report("joining the cluster")
+                await self._cluster.add_workers(pool, problem, setup, previous, cleanup)
+            else:
+                report("opening the device")
+                await self._local.add_workers(pool, setup, previous, report)
 
     def close(self) -> None:
         """End every child, and remove the private folder. A second call does nothing."""
