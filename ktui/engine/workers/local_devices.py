@@ -14,7 +14,7 @@ from ktui.bench.worker import LocalWorker
 from ktui.client.protocol import WAITING_FOR
 from ktui.core.clock import Clock
 from ktui.core.device_info import DeviceInfo
-from ktui.core.errors import InputError, KtuiError
+from ktui.core.errors import DeviceError, InputError, KtuiError
 from ktui.core.study.events import Opened
 from ktui.devices.host import usable_cores
 from ktui.engine.workers.device_class import DeviceClass, choose_class
@@ -54,7 +54,7 @@ class LocalDevices:
     ) -> None:
         """Open a problem on each device, and add a worker for it to the pool."""
         if self._builders:
-            opened = await self._open_again(setup)
+            opened = await self._open_again(pool, setup)
         else:
             opened = await self._open_first(pool, setup, previous, report)
             runner = self._runners[0]
@@ -99,7 +99,8 @@ class LocalDevices:
         self._kind = setup.kind
         return alike
 
-    async def _open_again(self, setup: RunnerSetup) -> Opening:
+    async def _open_again(self, pool: WorkerPool, setup: RunnerSetup) -> Opening:
+        """Open a later problem. It does without any device that has broken since the first."""
         if setup.kind != self._kind:
             raise InputError(
                 f"It is a {setup.kind} kernel, and the program's others are {self._kind} ones. "
@@ -107,8 +108,12 @@ class LocalDevices:
             )
         # A study races on its first device, so each problem gets another one first.
         self._runners = [*self._runners[1:], self._runners[0]]
-        infos = await asyncio.gather(*(runner.open(setup) for runner in self._runners))
-        return dict(zip(self._runners, infos, strict=True))
+        working, errors = await _open_each(self._runners, setup)
+        for runner, error in errors.items():
+            if not (working and isinstance(error, DeviceError)):
+                raise error
+            pool.note(f"{runner.name} is left out: {error}")
+        return working
 
     async def _start_runners(self, pool: WorkerPool, setup: RunnerSetup) -> Opening:
         """Start a runner on each device. "all" means all that work; a named device has to work."""
@@ -122,16 +127,7 @@ class LocalDevices:
             forks = self.early_forks.take(setup.kind, selector)
             self._runners.append(RunnerProcess(setup, selector, forks))
         self.early_forks.close()
-        openings = [runner.open(setup) for runner in self._runners]
-        results = await asyncio.gather(*openings, return_exceptions=True)
-
-        working = {}
-        errors = {}
-        for runner, result in zip(self._runners, results, strict=True):
-            if isinstance(result, BaseException):
-                errors[runner] = result
-            else:
-                working[runner] = result
+        working, errors = await _open_each(self._runners, setup)
         takes_any = setup.settings.device.strip().lower() == "all"
         for runner, error in errors.items():
             if not (takes_any and working and isinstance(error, KtuiError)):
@@ -162,6 +158,23 @@ class LocalDevices:
                 await lock.take(report_holder)
             finally:
                 self.waiting.set_running(False)
+
+
+async def _open_each(
+    runners: list[RunnerProcess], setup: RunnerSetup
+) -> tuple[Opening, dict[RunnerProcess, BaseException]]:
+    """Open a problem in all runners at once. Returns those that work, and the others' errors."""
+    openings = [runner.open(setup) for runner in runners]
+    results = await asyncio.gather(*openings, return_exceptions=True)
+
+    working = {}
+    errors = {}
+    for runner, result in zip(runners, results, strict=True):
+        if isinstance(result, BaseException):
+            errors[runner] = result
+        else:
+            working[runner] = result
+    return working, errors
 
 
 def _keep_one_class(pool: WorkerPool, working: Opening, previous: Opened | None) -> Opening:
