@@ -244,7 +244,9 @@ class ProgramEngine(Served):
 
     def _stop_if_abandoned(self) -> None:
         """End a program that has long been paused with no viewer, since it holds the devices."""
-        if not self._is_paused or self._viewers.connected:
+        phases = {kernel.engine.phase for kernel in self._kernels if kernel.engine}
+        is_paused = self._is_paused or phases == {Phase.PAUSED}  # Each from its own screen.
+        if not is_paused or self._viewers.connected:
             self._paused_unwatched_since = None
         elif self._paused_unwatched_since is None:
             self._paused_unwatched_since = time.monotonic()
