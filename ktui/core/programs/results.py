@@ -85,7 +85,7 @@ class KernelResult(NamedTuple):
     def proposal_text(self) -> str:
         """The proposal that saves most, and what all of them would gain, as "BM=256 +17%"."""
         times = self.times
-        if not times.proposals:
+        if not times.proposals or not times.with_proposals_ms:
             return ""
         leading, _ = times.proposals[0]
         return f"{leading.values} +{times.now_ms / times.with_proposals_ms - 1:.0%}"
