@@ -62,6 +62,20 @@ def test_a_copy_gives_the_same_grid_without_the_secret(name, monkeypatch):
     assert SECRET.encode() not in data
 
 
+def test_a_grid_that_notes_its_tile_in_a_list_works_with_other_tiles():
+    tiles = []
+
+    def grid(meta):
+        tiles.append(meta["BLOCK"])
+        return (256 // tiles[-1],)
+
+    reads = Reads("triton", is_argument=lambda tensor: False)
+    copy = reads.copy(grid)
+    assert copy({"BLOCK": 32}) == (8,)
+    reads.is_closed = True
+    assert cloudpickle.loads(cloudpickle.dumps(copy))({"BLOCK": 64}) == (4,)
+
+
 def hooks():
     options = {"zero": True, "token": SECRET}
     settings = Settings()

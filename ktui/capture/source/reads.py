@@ -15,6 +15,7 @@ import inspect
 import operator
 import os
 import types
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from importlib import import_module
@@ -66,6 +67,9 @@ WHOLE_OPERATIONS = (
     *("setitem", "delitem", "instancecheck", "enter", "exit", "fspath", "array"),
 )
 """The special methods that take the object as a whole, so that all of it is saved."""
+COLLECTIONS = (list, set, deque)
+ADDING_METHODS = ("append", "appendleft", "add", "insert", "extend", "update")
+"""These change a collection, with values that differ by config, so that all of it is saved."""
 
 Question = tuple[Any, ...]
 
@@ -279,6 +283,8 @@ class Part:
             return self._reads.copy(value)
         if _is_python_method(self._source, name):
             return types.MethodType(self._reads.copy(value.__func__), self)
+        if isinstance(self._source, COLLECTIONS) and name in ADDING_METHODS:
+            whole(self)
         return _Method(self, name)
 
     def _call(
