@@ -230,7 +230,8 @@ def _capture(
             )
         seen = write_problems(Store(scratch), folder, failure)
         if seen:
-            record_capture(folder, seen, program, failure)
+            was_cut_short = bool(status or running.ending_signal) or CANNOT_WRITE in reports
+            record_capture(folder, seen, program, failure, was_cut_short)
     if running.ending_signal:  # Whoever sent it wants no search to follow.
         return Capture(128 + running.ending_signal, seen, [], is_whole=False)
     names = [kernel.name for kernel in seen]

@@ -1,6 +1,7 @@
 """Talking to the engine that holds a folder's lease: a study's, or a captured program's."""
 
 import contextlib
+import os
 import socket
 import time
 from collections.abc import Iterator
@@ -71,13 +72,13 @@ def stop(folder: Path, reason: str) -> None:
 def watch(folder: Path, kind: type[Notice]) -> Iterator[Notice | None]:
     """Yield the engine's notices, and end when there is no engine.
 
-    An engine on another host cannot be heard, so then None is yielded now and then.
+    An engine of another host or user cannot be heard, so then None is yielded now and then.
     """
     while True:
         engine = lease.holder(folder)
         if engine is None:
             return
-        if not engine.here:
+        if not engine.here or _is_another_users(engine):
             yield None
             time.sleep(REMOTE_POLL_S)
             continue
@@ -88,6 +89,14 @@ def watch(folder: Path, kind: type[Notice]) -> Iterator[Notice | None]:
             for notice in notices:
                 yield msgspec.json.decode(notice, type=kind)
         time.sleep(RETRY_S)
+
+
+def _is_another_users(engine: lease.Holder) -> bool:
+    try:
+        os.stat(engine.socket)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def _connect(engine: lease.Holder, message: Request, timeout_s: float | None) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import ktui
+from ktui.storage.program_files import read_record
 from tests import support
 
 PROGRAM = ("--", sys.executable, Path(__file__).with_name("programs") / "server.py")
@@ -66,7 +67,9 @@ def test_a_hang_up_keeps_the_capture():
     with process:
         process.send_signal(signal.SIGHUP)
     assert process.returncode == 128 + signal.SIGHUP
-    assert sorted(os.listdir("kernels")) == ["twice.inputs", "twice.py"]
+    kept = ["ktui-program.json", "ktui-progress.json", "twice.inputs", "twice.py"]
+    assert sorted(os.listdir("kernels")) == kept
+    assert read_record(Path("kernels")).was_cut_short
 
 
 def test_the_next_capture_removes_what_a_killed_one_left():

@@ -56,12 +56,12 @@ def holds_capture(folder: Path) -> bool:
 def may_still_launch(folder: Path, name: str) -> bool:
     """Whether a kernel that the latest capture has not saved may still be in the program.
 
-    That is so if `--kernel` left it out, or if the program failed before its end.
+    That is so if `--kernel` left it out, or if the capture was cut short.
     """
     if not has_record(folder):
         return False
     record = read_record(folder)
-    if record.failure:
+    if record.was_cut_short:
         return True
     return any(kernel.name == name and kernel.why_not == NOT_NAMED for kernel in record.kernels)
 

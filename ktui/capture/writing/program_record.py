@@ -15,7 +15,7 @@ from ktui.storage.program_files import read_progress, write_progress, write_reco
 
 
 def record_capture(
-    folder: Path, seen: Sequence[Seen], command: Sequence[str], failure: str
+    folder: Path, seen: Sequence[Seen], command: Sequence[str], failure: str, was_cut_short: bool
 ) -> None:
     """Store what a capture saw. The next search of the program starts its clock afresh."""
     kernels = []
@@ -35,7 +35,8 @@ def record_capture(
                 notes=kernel.notes,
             )
         )
-    write_record(folder, ProgramRecord(kernels, list(command), os.getcwd(), time.time(), failure))
+    record = ProgramRecord(kernels, list(command), os.getcwd(), time.time(), failure, was_cut_short)
+    write_record(folder, record)
     progress = read_progress(folder)
     write_progress(folder, structs.replace(progress, errors={}, spent_s=0.0, finished=False))
 

@@ -34,6 +34,8 @@ class ProgramRecord(Struct, frozen=True):
     captured_at: float = 0.0
     failure: str = ""
     """How the program failed while it was captured."""
+    was_cut_short: bool = False
+    """Whether the program failed or was interrupted, or the disk filled up."""
     version: int = VERSION
 
     @property

@@ -38,8 +38,6 @@ class ProgramEngine(Served):
         self._kernels: list[KernelRun] = []
         self._stop_reason: StopReason | None = None
         self._is_over = False
-        self._is_finishing = False
-        """Whether the user has asked for the finals now, so that no other kernel starts."""
         self._paused_unwatched_since: float | None = None
         self._is_paused = False
         self._has_had_result = False
@@ -164,7 +162,7 @@ class ProgramEngine(Served):
 
     def _next_to_start(self) -> KernelRun | None:
         """The costliest kernel that has yet to start, if now is the time. One starts at a time."""
-        if self._stop_reason or self._is_paused or self._is_finishing:
+        if self._stop_reason or self._is_paused:
             return None
         if any(kernel.is_starting for kernel in self._kernels):
             return None
@@ -204,10 +202,11 @@ class ProgramEngine(Served):
                 self._follow(kernel)
 
     def _add_time(self, seconds: float) -> None:
+        if self._budget.seconds is None:
+            raise InputError("The search has no time limit: it goes on until the kernels settle.")
         self._budget.add(seconds)
         self._save()
         self._steer_all(AddBudget(seconds=seconds))
-        self._is_finishing = False
         for kernel in self._kernels:
             if not (kernel.engine or kernel.is_starting or kernel.has_settled):
                 self._queue(kernel)
@@ -221,8 +220,8 @@ class ProgramEngine(Served):
 
     def _finish(self) -> None:
         self._pause(False)
-        self._is_finishing = True
         for kernel in self._kernels:
+            kernel.is_pending = False
             if kernel.tuner and not kernel.has_results:
                 kernel.tuner.stop(StopReason.STOPPED)
         self._steer_all(Finish())

@@ -64,12 +64,12 @@ def banner(session: ProgramSession) -> Span:
         return f"{session.doing.capitalize()}…", "dim"
     if activity and activity.step.startswith(WAITING_FOR):
         return f"ktui is {activity.step}.", "strong warn"
-    if session.program.record.failure:
-        return session.program.record.failure, "bad"
     if phase == Phase.PAUSED:
         return f"Paused. {key('pause')} lets the search go on.", "warn"
     if phase == Phase.STOPPED:
         return f"The search is stopped. {key('resume')} resumes it.", "warn"
+    if session.program.record.failure:
+        return session.program.record.failure, "bad"
     if phase == Phase.FINISHED:
         text = f"Finished. {key('verify')} checks the winners in the program; "
         return f"{text}{key('export')} exports them.", "good"
