@@ -95,7 +95,7 @@ def test_a_triton_kernel_leaves_the_file_once_a_whole_capture_lacks_it(
     write_tuned(output, [own, own | {"name": "earlier"}])
     shutil.copytree(kernels / "rescale.inputs", kernels / "earlier.inputs")
     seen = [ProgramKernel("rescale", 1, 1.0, "rescale.py"), *filter(None, [other])]
-    write_record(kernels, ProgramRecord(seen, failure=failure))
+    write_record(kernels, ProgramRecord(seen, was_cut_short=bool(failure)))
 
     exported = export_program(kernels, output)
     assert ((own["device"], "earlier") in entries(output)) == is_kept
