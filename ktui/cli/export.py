@@ -12,7 +12,7 @@ from ktui.client.program import is_capture
 from ktui.client.selectors import find_shape
 from ktui.client.study import Study
 from ktui.core.errors import InputError
-from ktui.formats.export import FORMATS, export_file, format_of_file
+from ktui.formats.export import FORMATS, export_file, format_of_file, refuse_tuned_file
 from ktui.formats.files import write_whole
 from ktui.formats.tuned.reading import looks_tuned
 
@@ -54,6 +54,7 @@ def command(
             "Export the capture's folder, or choose another file."
         )
     else:
+        refuse_tuned_file(state, file, format)
         write_whole(file, data)
     for caution in cautions:
         echo(f"ktui: {caution}", err=True)

@@ -88,6 +88,22 @@ async def test_the_export_dialog_describes_the_formats_that_apply(tmp_path):
         assert FORMATS["header"].description in screen and "triton" not in screen
 
 
+async def test_a_patch_is_exported_with_its_cautions_and_never_over_the_source(tmp_path):
+    source = tmp_path / "k.cu"
+    text = "#define BK 4\n__global__ void k(float* y) { y[BK] = 1; }\n"
+    source.write_text(text)
+    launch = Cuda(str(source), "k", block="BK", overrides=["BK"])
+    program = Program([launch], {str(source): text})
+    async with using(plain_study(tmp_path, program=program, path=str(tmp_path / "k.py"))) as user:
+        await user.press("E", "down", "enter", *"k.cu", "enter")
+        await user.sees("k.cu is one of the files that were tuned")
+        await user.press(*".patch", "enter")
+        await user.sees("Before you use k.cu.patch")
+        assert "Launch k with block (8)" in user.screen
+    assert source.read_text() == text
+    assert "\n+#define BK 8\n" in (tmp_path / "k.cu.patch").read_text()
+
+
 async def test_too_few_samples_are_unclear(tmp_path):
     async with using(plain_study(tmp_path)) as user:
         await add(user, e.Trial(schedule_id(CONFIGS[9]), SHAPE, CONFIGS[9], samples_ms=[10.5]))

@@ -3,8 +3,10 @@
 To add a format, write a module with `write(state) -> str` and list it here.
 """
 
+import os
 from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ktui.core.errors import InputError, did_you_mean
@@ -144,6 +146,25 @@ def export_file(
 
     require_winner(state)
     return make_patch(state, shape)
+
+
+def refuse_tuned_file(state: "StudyState", path: Path, format: str) -> None:
+    """Raise InputError if an export to `path` would replace the problem file or a kernel's source.
+
+    A header that the source includes may be replaced by macros, as it may be an earlier export.
+    """
+    problem = state.revision.problem
+    program = problem.program
+    kept = [problem.path]
+    kept += [launch.source for launch in program.launches]
+    kept += [held.wanted.path for held in program.strings.values()]
+    if format not in ("header", "defines"):
+        kept += program.files
+    if os.path.realpath(path) in map(os.path.realpath, kept):
+        raise InputError(
+            f"{path} is one of the files that were tuned, and the export would replace it. Choose "
+            f"another name, such as {path.stem}{FORMATS[format].suffix}."
+        )
 
 
 def format_of_file(path: str) -> str:

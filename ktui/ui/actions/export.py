@@ -10,7 +10,7 @@ from pathlib import Path
 from ktui.client.problem_files import listings
 from ktui.core.errors import InputError, KtuiError
 from ktui.core.schedule import defines
-from ktui.formats.export import FORMATS, applies, export_file
+from ktui.formats.export import FORMATS, applies, export_file, refuse_tuned_file
 from ktui.formats.files import write_whole
 from ktui.ui.messages import ShowDialog
 from ktui.ui.modals.pager import Pager, Section, copy
@@ -36,6 +36,7 @@ def export_path(session: Session, format: str) -> Path:
 
 
 def export_to(session: Session, format: str, path: Path) -> None:
+    refuse_tuned_file(session.state, path, format)
     shape = session.shape if FORMATS[format].takes_shape else None
     session.shell.start_worker(WorkerGroup.ENGINE, _write_export, session, format, shape, path)
 
@@ -57,8 +58,10 @@ def export_as(session: Session) -> None:
     def ask_where(format: str) -> None:
         def preview(text: str, width: int) -> list[Line]:
             path = _path(text)
-            verb, role = ("Replaces", "warn") if os.path.exists(path) else ("Writes", "dim")
-            return wrap(f"{verb} {os.path.abspath(path)}", width, role)
+            refuse_tuned_file(session.state, path, format)
+            if os.path.exists(path):
+                return wrap(f"Replaces {os.path.abspath(path)}", width, "warn")
+            return wrap(f"Writes {os.path.abspath(path)}", width, "dim")
 
         def accept(text: str) -> None:
             export_to(session, format, _path(text))

@@ -272,8 +272,8 @@ def test_several_winners_need_a_shape_and_an_edited_source_is_refused(project):
     assert applies(state, "patch") and not applies(state, "triton")
     with pytest.raises(ktui.KtuiError, match=r"2 different winners.*header.*--shape n=64"):
         export(state, "patch")
-    with pytest.raises(ktui.KtuiError, match="already is the winner"):
-        export(state, "patch", "n=64")
+    data, (note,) = export_file(state, "patch", "n=64")
+    assert data == b"" and "already is the winner" in note
 
     said = project.apply(state, "n=128", where="..")
     assert "the winner at n=128 only" in said and "Run git apply in .. from" in said
@@ -311,6 +311,10 @@ def test_the_command_writes_a_patch_for_a_file_so_named(project):
     project.write("p.py", PROBLEM)
     run_ktui("run", "p.py", "--trials", 2, *QUICK, cwd=project.folder)
     run_ktui("export", "p.py", "-o", "tuned.patch", cwd=project.folder)
+    slip = run_ktui(
+        "export", "p.py", "--format", "patch", "-o", "p.py", cwd=project.folder, status=2
+    )
+    assert "p.py is one of the files that were tuned" in slip.stderr
     assert project.read("p.py") == PROBLEM
     subprocess.run(["git", "apply", "tuned.patch"], cwd=project.folder, check=True)
     assert project.read("p.py") == PROBLEM.replace("STEP 1", "STEP 2")

@@ -75,7 +75,8 @@ def _patch_for(state: StudyState, winner: Candidate) -> Patch:
         if isinstance(launch, GridKernel):
             check_launch_sizes(draft, launch)
     add_cautions(draft, state.revision)
-    _require_a_change(draft)
+    if not draft.changed_knobs():
+        return _empty_patch(draft)
 
     edits = draft.edits_by_file()
     problem_folder = os.path.realpath(os.path.dirname(problem.path))
@@ -96,15 +97,13 @@ def _patch_for(state: StudyState, winner: Candidate) -> Patch:
     return Patch(_head(state, winner, cautions) + b"".join(diffs), cautions)
 
 
-def _require_a_change(draft: Draft) -> None:
-    if draft.changed_knobs():
-        return
+def _empty_patch(draft: Draft) -> Patch:
+    """The patch for a source that already is the winner. Raises Unwritable if it is not."""
     if draft.cautions and draft.differing(draft.config):
         advice = " ".join(dict.fromkeys(draft.cautions)).removesuffix(".")
         raise Unwritable(f"it differs only in what a patch does not reach. {advice}")
-    raise KtuiError(
-        f"There is nothing to patch: the source already is the winner ({describe(draft.config)})."
-    )
+    note = f"The patch is empty, as the source already is the winner ({describe(draft.config)})."
+    return Patch(b"", [note])
 
 
 def _head(state: StudyState, winner: Candidate, cautions: list[str]) -> bytes:
