@@ -60,10 +60,11 @@ def command(
     """
     is_users_script = path.suffix == ".py" and path.is_file() and not is_problem_file(path)
     if not is_source_file(path) and not is_users_script:
-        if kernel or shape or includes or output:
+        is_other_file = path.is_file() and path.suffix != ".py"
+        if is_other_file or kernel or shape or includes or output:
             raise InputError(
-                f"{path} is no source file, and --kernel, --shape, -I and -o are for drafting from "
-                f"one. Its name must end in {', '.join(SOURCE_KINDS)} or .py."
+                f"{path} is no source file to draft from. That is a file that ends in "
+                f"{', '.join(SOURCE_KINDS)}, or an existing .py file that is no problem file."
             )
         _write_starter(path, kind)
         return

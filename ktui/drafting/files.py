@@ -16,7 +16,8 @@ SOURCE_KINDS = {
 }
 """The kind of kernel in a source file, by the file's suffix."""
 KERNEL_WORD = re.compile(r"\b__(?:global__|kernel)\b")
-IMPORTS_KTUI = re.compile(r"\b(?:import|from)\s[^\n]*\bktui\b")
+IMPORTS_KTUI = re.compile(r"(?:^|;)[ \t]*(?:from\s+|import\s[\w ,.]*)\bktui\b", re.MULTILINE)
+MAKES_PROBLEM = re.compile(r"\bProblem\(|^problem\b", re.MULTILINE)
 
 
 def is_source_file(path: Path) -> bool:
@@ -33,8 +34,14 @@ def holds_kernel(path: Path) -> bool:
 
 
 def is_problem_file(path: Path) -> bool:
-    """Whether a Python file imports ktui, as a problem file must. The file is not run."""
-    return path.is_file() and bool(IMPORTS_KTUI.search(read_python(path)))
+    """Whether a Python file imports ktui and makes a problem. The file is not run.
+
+    A user's program may import ktui too, to load its winners, and must not be run as a problem.
+    """
+    if not path.is_file():
+        return False
+    text = read_python(path)
+    return bool(IMPORTS_KTUI.search(text) and MAKES_PROBLEM.search(text))
 
 
 def draft_path(source: Path) -> Path:
