@@ -127,6 +127,23 @@ def test_a_constant_that_is_only_harmless_on_a_small_shape_is_no_knob(tmp_path):
     assert "Fixed: BLOCK_STEP (other values change the results)" in told
 
 
+def test_a_file_of_another_kind_is_not_taken_for_a_starters_folder(tmp_path):
+    (tmp_path / "k.hip").write_text(ADD_ONE)
+    assert "no source file" in ktui("init", "k.hip", cwd=tmp_path, status=2).stderr
+
+
+def test_an_extra_row_is_exact_and_an_input_with_little_effect_gets_the_largest_size(tmp_path):
+    (tmp_path / "k.c").write_text("""
+    void k(float* y, const float* rare, int rows, int cols) {
+        // As with rounding, how much of `rare` shows in the results is erratic.
+        int last = rows * cols == 512 ? 9 : 99;
+        for (int i = 0; i < (rows + 1) * cols; i++) y[i] = i + rare[last];
+    }""")
+    ktui("init", "k.c", "--shape", "rows=8,cols=64", cwd=tmp_path)
+    _, arguments = load(tmp_path / "k.py")
+    assert arguments["y"].shape == arguments["rare"].size == 9 * 64
+
+
 def test_a_c_function_is_drafted(tmp_path):
     (tmp_path / "include").mkdir()
     (tmp_path / "include/sizes.h").write_text("enum { TILE = 8, RADIUS = 2 };")

@@ -150,6 +150,29 @@ def test_an_unfit_source_gets_its_cause_and_the_next_step(tmp_path, name, text, 
     assert list(tmp_path.iterdir()) == [source]
 
 
+@pytest.mark.parametrize(
+    ("side", "knob"),
+    [("SETTINGS['tile']", "tile"), ("self.block_size", "self_block_size")],
+)
+def test_a_blocks_side_may_be_an_entry_or_an_attribute(tmp_path, side, knob):
+    text = f"""
+SETTINGS = {{'tile': 16}}
+CODE = '__global__ void k(float* y) {{ y[threadIdx.y * %(tile)d + threadIdx.x] = 1; }}' % SETTINGS
+SourceModule(CODE).get_function("k")(y, block=({side}, {side}, 1))
+"""
+    draft = first_draft(tmp_path / "model.py", text)
+    assert draft.geometry.block == (knob, knob) and draft.knobs[knob].value == 16
+
+
+def test_one_block_that_strides_over_its_work_is_not_tied_to_the_size(tmp_path):
+    text = """__global__ void k(float* y, int n) {
+        for (int i = threadIdx.x; i < n; i += blockDim.x) y[i] = i;
+    }"""
+    draft = first_draft(tmp_path / "k.cu", text, n=512)
+    launches = plausible_launches(draft, find_kernel(tmp_path / "k.cu", "", []))
+    assert launches == [Geometry(("256",), ("1",))]
+
+
 def test_a_size_must_be_a_whole_number(tmp_path):
     with pytest.raises(InputError, match="rows=many, but that parameter takes a whole number"):
         first_draft(tmp_path / "k.cu", SCALE, rows="many")
@@ -180,7 +203,10 @@ def test_a_draft_never_takes_the_name_of_the_users_own_script(tmp_path):
     script.write_text(f"CODE = '''{SCALE}'''")
     assert draft_path(source) == draft_path(script) == tmp_path / "k_problem.py"
     assert holds_kernel(script)
-    script.write_text(f"import ktui\nCODE = '''{SCALE}'''")
+    for line in ("# problem = Problem(...) from ktui", "import ktui; ktui.load_winners('k.json')"):
+        script.write_text(f"{line}\nCODE = '''{SCALE}'''")
+        assert draft_path(source) != script and holds_kernel(script)
+    script.write_text(f"import os, ktui\nCODE = '''{SCALE}'''\nproblem = make(CODE)")
     assert draft_path(source) == script and not holds_kernel(script)
 
 

@@ -42,6 +42,8 @@ GROWTH_BOUNDS = (1.4, 2.9, 5.8, 11.6)
 FEWEST_IN_SHARE = 16
 """A shorter array may be an exact share of a product by chance."""
 WIDEST_HALO = 32
+MOST_OVERSIZE = 1024
+"""An input's factors are wrong if their product is this many times what the kernel reaches."""
 
 
 def observe_arrays(observer: Observer, draft: Draft) -> None:
@@ -95,16 +97,25 @@ def _measure(observer: Observer, launch: Launch, written: dict[str, Footprint]) 
             reached[array.name] = max(reached[array.name], written[array.name].extent)
 
     factors = _factors(observer, launch, reached)
+    unmeasured = []
     for array in draft.arrays:
         extent = reached[array.name]
-        if array.name not in written and not factors[array.name]:
-            # Growth can go unseen, as when rounding hides it, so an equal size counts as a factor.
-            equal = [name for name in draft.size_fields if launch.values[name] == extent]
-            factors[array.name] = equal[:1]
-        size = _size(extent, factors[array.name], launch.values)
-        _describe(array, size, written.get(array.name))
+        own_factors = factors[array.name]
+        if array.name not in written:
+            own_factors = own_factors or _equal_field(launch, extent)
+            # An input that seldom changes a result seems to end at a random place.
+            if product_of(own_factors, launch.values) > MOST_OVERSIZE * extent:
+                unmeasured.append(array)
+                own_factors = []
+        _describe(array, _size(extent, own_factors, launch.values), written.get(array.name))
     _size_outputs_of_blocks(launch, written)
-    _size_unused_arrays(draft, [name for name, extent in reached.items() if extent == 0])
+    _size_as_largest(draft, unmeasured)
+
+
+def _equal_field(launch: Launch, extent: int) -> list[str]:
+    """The first size that equals an extent, if any, as rounding can hide an array's growth."""
+    equal = [name for name in launch.draft.size_fields if launch.values[name] == extent]
+    return equal[:1]
 
 
 def _trial_launch(observer: Observer, draft: Draft) -> tuple[Launch, dict[str, Footprint]]:
@@ -179,11 +190,29 @@ def _size(extent: int, factors: list[str], values: Values) -> str:
         share = f" // {product // extent}" if is_whole_share else ""
         return product_text(factors) + share
     if extent < 1.5 * product:
-        for halo in range(1, WIDEST_HALO + 1):
-            padded = [f"{factor} + {halo}" for factor in factors]
-            if product_of(padded, values) >= extent:
-                return product_text(padded)
+        padded = _with_halo(extent, factors, values)
+        if padded:
+            return product_text(padded)
     return product_text([str(math.ceil(extent / product)), *factors])
+
+
+def _with_halo(extent: int, factors: list[str], values: Values) -> list[str]:
+    """The factors with a number added: to one if that gives `extent` exactly, or else to all."""
+    for halo in range(1, WIDEST_HALO + 1):
+        all_padded = [f"{factor} + {halo}" for factor in factors]
+        for index, padded_factor in enumerate(all_padded):
+            one_padded = [*factors[:index], padded_factor, *factors[index + 1 :]]
+            if product_of(one_padded, values) == extent and _is_distinct(index, factors, values):
+                return one_padded
+        if product_of(all_padded, values) >= extent:
+            return all_padded
+    return []
+
+
+def _is_distinct(index: int, factors: list[str], values: Values) -> bool:
+    """Whether no other factor has this one's value, so that a trial run can tell them apart."""
+    sizes = [values[factor] for factor in factors]
+    return sizes.count(sizes[index]) == 1
 
 
 def _describe(array: Argument, size: str, footprint: Footprint | None) -> None:
@@ -214,10 +243,9 @@ def _size_outputs_of_blocks(launch: Launch, written: dict[str, Footprint]) -> No
                 draft.summed_output = array.name
 
 
-def _size_unused_arrays(draft: Draft, unused: list[str]) -> None:
-    """Give the largest size to the arrays that had no effect, as other inputs may use them."""
+def _size_as_largest(draft: Draft, unmeasured: list[Argument]) -> None:
+    """Give the largest size to the arrays that had little effect, as other inputs may use them."""
     largest = max(draft.arrays, key=lambda array: evaluate(array.expression, draft.values))
-    for array in draft.arrays:
-        if array.name in unused:
-            array.expression = largest.expression
-            array.guess = "size; the array had no effect in trial runs"
+    for array in unmeasured:
+        array.expression = largest.expression
+        array.guess = "size; the array had little or no effect in trial runs"

@@ -46,6 +46,8 @@ class DeviceHolder:
             if failure.fatal or self._opened().info.on_host:
                 raise DeviceError(failure.reason) from None
             raise InputError(failure.reason) from None
+        except MemoryError:
+            raise DeviceError("its arrays do not fit in this machine's memory") from None
 
     def check(self, path: Path, text: str) -> str:
         """Why the default of the problem file with this text fails. Empty if it passes."""

@@ -17,6 +17,7 @@ MOST_TILE_KNOBS = 3
 THREAD_INDEX = re.compile(r"threadIdx\s*\.\s*([xyz])|get_(?:local|global)_id\s*\(\s*([012])")
 BLOCK_INDEX = re.compile(r"blockIdx\s*\.\s*([xyz])|get_(?:group|global)_id\s*\(\s*([012])")
 READS_BLOCK_SIZE = re.compile(r"blockDim|get_local_size|get_global_id")
+STRIDES_BY_BLOCK = re.compile(r"\+=\s*(?:blockDim|get_local_size)")
 DYNAMIC_SHARED = re.compile(r"\bextern\b[^;]*__shared__")
 WIDEST_NUMBER_BYTES = 8
 
@@ -74,7 +75,8 @@ def _blocks(draft: Draft, kernel: KernelSource) -> list[tuple[str, ...]]:
     if axes == 1:
         blocks += [(f"{side} * {side}",) for side in sides if is_side_of_square(side, kernel)]
     blocks += [(side,) * axes for side in sides]
-    if not BLOCK_INDEX.search(code):  # One block does all the work.
+    is_one_block = not BLOCK_INDEX.search(code)
+    if is_one_block and not STRIDES_BY_BLOCK.search(code):  # Each element needs its own thread.
         blocks += [(field,) * axes for field in draft.data_sizes[:1]]
     blocks.append(tuple(map(str, USUAL_BLOCKS[axes])))
 

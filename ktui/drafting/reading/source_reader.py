@@ -35,7 +35,8 @@ class SourceReader:
 
     def new_knob(self, name: str, value: float | None) -> str:
         """Add a knob for a host variable, unless that is named like a size. Returns its name."""
-        if names.suggests_size(name) or not name.isidentifier():
+        is_other_property = not name.isidentifier() and not names.suggests_knob(name)
+        if names.suggests_size(name) or is_other_property:
             return self.new_field(name, value)
         knob = self._constant(name, value)
         if knob is None:

@@ -96,11 +96,17 @@ class Translator:
                 return self._axis(sizes, "xyz".index(axis), new_variable)
             case ast.Subscript(value=ast.Name() as sizes, slice=ast.Constant(value=int() as index)):
                 return self._axis(sizes, index, new_variable)
+            case ast.Subscript(slice=ast.Constant(value=str() as key)) if self._is_variable(key):
+                # An entry of the dictionary that also fills in the source's string.
+                return ast.Name(key)
             case ast.Call() if not is_property(node):
                 return self._call(node, new_variable)
             case ast.Call() | ast.Attribute() | ast.Subscript():
                 return self._new(node, None, new_variable)
         raise Untranslatable
+
+    def _is_variable(self, name: str) -> bool:
+        return name in self._draft.variables
 
     def _variable(self, node: ast.Name, new_variable: NewVariable) -> ast.expr:
         if not node.id.isidentifier():
