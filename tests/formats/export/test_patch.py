@@ -282,6 +282,16 @@ def test_several_winners_need_a_shape_and_an_edited_source_is_refused(project):
         export(state, "patch", "n=128")
 
 
+@pytest.mark.parametrize("size", ["#define N (TILE * 4)", "#define T TILE\nconst int n = T * 4;"])
+def test_a_knob_that_the_programs_size_depends_on_is_not_changed(project, size):
+    project.write("k.cu", f"#define TILE 16\n{size}\n__global__ void k(int* y) {{ *y = TILE; }}\n")
+    kernel = ktui.Cuda("k.cu", "k", overrides=["TILE"])
+    with pytest.raises(ktui.KtuiError, match=r"works out the size [Nn] from TILE"):
+        export(project.study(kernel, {"TILE": 8}), "patch")
+    project.write("k.cu", "#define TILE 16\n__global__ void k() { const int n = TILE * 4; }\n")
+    assert "+#define TILE 8" in export(project.study(kernel, {"TILE": 8}), "patch")
+
+
 def test_defines_has_an_overridden_macro_under_its_own_name(project):
     project.write("k.c", "#define A 2\n#ifndef B\n#define B 2\n#endif\nconst int C = 2;\n")
     kernel = ktui.C("k.c", "k", overrides=["A", "B", "C"])

@@ -25,6 +25,7 @@ def add_cautions(draft: Draft, revision: Revision) -> None:
         _check_flags(draft, launch)
     _check_arguments(draft)
     _check_own_sizes(draft, revision)
+    _check_derived_sizes(draft)
     _check_other_kernels(draft)
 
 
@@ -80,6 +81,25 @@ def _own_sizes(draft: Draft) -> dict[str, int]:
                 if isinstance(node, ast.Constant) and isinstance(node.value, int):
                     sizes[name] = node.value
     return sizes
+
+
+def _check_derived_sizes(draft: Draft) -> None:
+    """Refuse to change a knob from which the source works out a size, as in `N = BLOCK * 64`.
+
+    The shape gave that size while the knob was tuned. The patched program would do other work.
+    """
+    sources = draft.sources
+    spellings = [*draft.fields, *(field.upper() for field in draft.fields)]
+    changed = draft.changed_knobs()
+    for size in dict.fromkeys(spellings):
+        for span in sources.values_of(size):
+            is_local = sources.function_around(span) and not sources.is_for_host_only(size, span)
+            knobs = [name for name, _ in sources.dependencies(span) if name in changed]
+            if knobs and not is_local:
+                raise Unwritable(
+                    f"{sources.place(span)} works out the size {size} from {knobs[0]}, so "
+                    f"the program would do other work (give {size} a plain value, and tune again)"
+                )
 
 
 def _check_other_kernels(draft: Draft) -> None:
