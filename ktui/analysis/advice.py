@@ -165,7 +165,10 @@ def _failures(state: StudyState, shape: str, study: str) -> Iterator[Advice]:
     )
     finding = f"{1 - passed / tried:.0%} of trials fail."
     if group.pattern in state.steering.rules:
-        remedy = f"{group.pattern} is excluded; make that a rule of the problem."
+        rule = f"not ({group.pattern})"
+        remedy = (
+            f'{group.pattern} is excluded. To keep it out, add "{rule}" to the problem\'s rules.'
+        )
         yield Advice("failures", finding, remedy, evidence)
     elif group.pattern:
         command = shlex.join(["ktui", "exclude", study, group.pattern])
@@ -449,7 +452,7 @@ def _gain_size(at: ShapeContext) -> Iterator[Advice]:
     command = None
     if versus.ratio < SMALL_GAIN:
         topic = "small_gain"
-        finding = "These knobs barely beat the default."
+        finding = "These knobs gain little or nothing over the default."
         remedy = "Look for the bottleneck elsewhere."
         command = at.profile("overview")
     elif versus.ratio < FAIR_GAIN:

@@ -122,5 +122,8 @@ def _verdict_lines(drafted: Drafted, path: Path) -> list[str]:
 
     lines = [verdict, *(f"Warning: {warning}" for warning in drafted.draft.warnings)]
     if guesses:
-        lines += ["Look at:", *(f"  {guess.describe(str(path))}" for guess in guesses)]
+        lines += [
+            "Look at these guesses first:",
+            *(f"  {guess.describe(str(path))}" for guess in guesses),
+        ]
     return [*lines, step]

@@ -52,8 +52,11 @@ def apply(winners: Sequence[Path], program: list[str], strict: bool) -> int:
     label = "error" if strict else "warning"
     for problem in problems:
         echo(f"ktui: {label}: {problem}", err=True)
-    if strict and problems and status == 0:
-        return 1
+    if strict and problems:
+        echo("ktui: to mend that, tune the program again and export its winners.", err=True)
+        return status or 1
+    if strict:
+        echo("ktui: all winners are current, and reached their launches.", err=True)
     return status
 
 
@@ -164,7 +167,7 @@ def _remarks(kernel: "KernelVerdict") -> list[str]:
             f"MISMATCH on {kernel.mismatches:,} of them; the first is {kernel.first_mismatch}"
         )
     if kernel.same_config:
-        remarks.append(f"On {kernel.same_config:,} of them, Triton chose the winner too.")
+        remarks.append(f"In {kernel.same_config:,} of its launches, Triton chose the winner too.")
     remarks += [f"Left out {count:,}: {reason}." for reason, count in kernel.left_out.most_common()]
     if not kernel.compared and not kernel.left_out:
         remarks.append("The program did not launch it through its autotuner.")

@@ -128,7 +128,7 @@ def _mark_shared_knobs(draft: Draft, kernel: KernelSource) -> None:
         is_in_source = knob.route != Route.NONE and len(knob.choices) > 1
         others = kernel.others_that_use(name) if is_in_source else []
         if others:
-            knob.guess = f"free for the other kernels that use it too: {listing(others, 3)}"
+            knob.guess = f"safe for the other kernels that use it too: {listing(others, 3)}"
 
 
 def _drop_unused_fields(draft: Draft) -> None:

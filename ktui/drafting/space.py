@@ -27,9 +27,9 @@ COMPILER_KNOBS: dict[str, tuple[str, str, list[Value]]] = {
 """For a kernel with nothing else to tune: a knob, its flag, and its values from the default on."""
 CHANGES_RESULTS = "other values change the results"
 NO_OTHER_BUILD = "other values do not build, or change nothing"
-SAME_RESULTS = "free; its next values gave the same results"
-SAME_BUT_FOR_ROUNDING = "free; its next values changed the results only by rounding"
-UNTESTED = "free to change"
+SAME_RESULTS = "safe to tune; nearby values gave the same results"
+SAME_BUT_FOR_ROUNDING = "safe to tune; nearby values differed only by rounding"
+UNTESTED = "safe to tune"
 
 
 def name_block_sizes(draft: Draft) -> None:

@@ -63,7 +63,7 @@ def edit_warning(opened: Opened) -> str:
         return ""
     return (
         f"The source has changed since these results ({listing(names)}). "
-        "Run it again to tune what is there now."
+        "Tune it again, with the same command as before."
     )
 
 

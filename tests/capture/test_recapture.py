@@ -73,7 +73,7 @@ def test_triton_keys_keep_their_inputs_unless_the_kind_of_data_changes(tmp_path,
     assert third["gather", 307] == first["gather", 307]  # The second capture lacked this key.
     assert third["gather", 300] == first["gather", 300]
     gather = read_kernel(Path("kernels/gather.inputs"))
-    needed = gather.files | gather.absent[0].data_files | {"launches.json"}
+    needed = gather.files | gather.absent[0].data_files | {"launches.json", ".gitignore"}
     assert {path.name for path in Path("kernels/gather.inputs").iterdir()} == needed
 
 

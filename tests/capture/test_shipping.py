@@ -159,7 +159,7 @@ def test_one_file_serves_autotuned_and_plain_triton_kernels(own_kernels):
     tuned = write_tuned(Path("tuned.json"), [*others, *own_kernels])
     done = support.ktui("apply", "--strict", tuned, *PROGRAM, 1024)
     assert (blocks(done)[0], blocks(done)[-1]) == (256, 256)
-    assert not done.stderr
+    assert done.stderr == "ktui: all winners are current, and reached their launches.\n"
 
     verified = support.ktui("verify", tuned, "--json", *PROGRAM, 1024)
     report = json.loads(verified.stdout)
@@ -178,7 +178,9 @@ def test_strict_names_each_fault_of_any_process_of_a_triton_program(own_kernels)
     launcher = ("--", "sh", "-c", '"$0" app.py 1024 64 2>/dev/null', sys.executable)
 
     done = support.ktui("apply", "--strict", tuned, *launcher, status=1)
-    faults = [line.removeprefix("ktui: error: ") for line in done.stderr.splitlines()]
+    *errors, remedy = done.stderr.splitlines()
+    assert "tune the program again" in remedy
+    faults = [line.removeprefix("ktui: error: ") for line in errors]
     assert len(faults) == 4
     assert faults[0].startswith("no winner suits negate at")
     assert faults[1].startswith("the winners of double are not applied: it has been edited")

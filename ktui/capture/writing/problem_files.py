@@ -67,6 +67,7 @@ class ProblemFiles:
             source = self._store.data / name
             if source.exists():  # The others are there from an earlier capture.
                 _place(source, inputs / name)
+        write_whole(inputs / ".gitignore", "*\n", private=True)  # It holds the program's data.
         kernel.folder = str(inputs)
         kernel.fileless = sorted(path for path in kernel.sources if not os.path.isfile(path))
         write_whole(inputs / INDEX, msgspec.json.encode(kernel).decode(), private=True)

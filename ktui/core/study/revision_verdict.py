@@ -125,9 +125,11 @@ def better_revision_warning(state: StudyState) -> str:
             caveat = ", which have not taken this revision's check"
     # A problem without shapes has one shape, whose key is empty.
     where = f" at {listing(shapes)}" if shapes[0] else ""
-    return (
-        f"Revision {number} is {quality}{where}. `--revision {number}` exports its winners{caveat}."
-    )
+    finding = f"Revision {number} is {quality}{where}."
+    if state.revision.problem.autotuned:
+        # A captured kernel's winners apply only to the source that they were tuned with.
+        return f"{finding} To have its speed back, undo your edit and tune again."
+    return f"{finding} `--revision {number}` exports its winners{caveat}."
 
 
 def best_earlier_revision(state: StudyState, shape: str | None = None) -> Revision | None:
