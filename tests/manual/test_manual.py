@@ -1,4 +1,4 @@
-"""Every fenced block of the manual is run as it stands.
+"""Every fenced block of the manual is run as it stands, and every link leads somewhere.
 
 Each script in this folder acts as a user. It starts among copies of `files`, and takes a block by
 its page and some words that no other block there has. `commands.bash` has the functions with which
@@ -22,6 +22,8 @@ HERE = Path(__file__).parent
 SCRIPTS = sorted(HERE.glob("*.sh"))
 FENCED = re.compile(r"^ *(```+|~~~+).*?\n(.*?)^ *\1 *$", re.DOTALL | re.MULTILINE)
 TAKEN = re.compile(r"^[^#\n]*?\b(?:example|run|printed|repeats) ([\w-]+) '([^']+)'", re.MULTILINE)
+LINK = re.compile(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)")
+HEADING = re.compile(r"^#+ (.*)", re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 MISSING = 77
 
@@ -32,6 +34,20 @@ def blocks():
         for page in PAGES
         for _, text in FENCED.findall(page.read_text("utf-8"))
     ]
+
+
+def anchors(page):
+    """The names by which GitHub links to a page's headings."""
+    headings = HEADING.findall(FENCED.sub("", page.read_text("utf-8")))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    for page in [*PAGES, ROOT / "CHANGELOG.md", ROOT / "benchmarks" / "README.md"]:
+        for path, anchor in LINK.findall(FENCED.sub("", page.read_text("utf-8"))):
+            target = page.parent / (path or page.name)
+            assert target.exists(), f"{page.name} links to {path}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {path}#{anchor}"
 
 
 def test_every_block_is_in_a_script():
