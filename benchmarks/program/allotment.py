@@ -1,8 +1,8 @@
 """How soon a program's trials reach 95% of its possible saving, beside an even split of the time.
 
-python -m benchmarks.program.allotment FOLDER... [--kernels 10] [--programs 200] [--seeds 2]
+python -m benchmarks.program.allotment FOLDER... [--kernels 20] [--programs 100] [--seeds 1]
 
-Each program is a random draw of recordings, and the kernel of rank r has a share of its time that
+Each program draws recordings with repeats, and the kernel of rank r has a share of its time that
 goes as 1 / r ** SKEW. A kernel's time before tuning is the best of its first AUTHORS_CONFIGS
 trials, which stand for its author's configs. All times are recorded ones. One trial runs at a time,
 so a kernel's search does not depend on the allotment, and is played only once for each seed.
@@ -109,7 +109,7 @@ def report(searches: Sequence[Sequence[Step]], kernels: int, programs: int) -> N
     rng = np.random.default_rng(0)
     pairs = []
     for _ in range(programs):
-        drawn = [searches[index] for index in rng.choice(len(searches), kernels, replace=False)]
+        drawn = [searches[index] for index in rng.choice(len(searches), kernels)]
         even_s = seconds_to_saving(drawn, by_even_split)
         if math.isfinite(even_s):
             pairs.append((seconds_to_saving(drawn, by_allotment), even_s))
@@ -128,9 +128,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folders", type=Path, nargs="+")
-    parser.add_argument("--kernels", type=int, default=10)
-    parser.add_argument("--programs", type=int, default=200)
-    parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--kernels", type=int, default=20)
+    parser.add_argument("--programs", type=int, default=100)
+    parser.add_argument("--seeds", type=int, default=1)
     options = parser.parse_args()
     searches = []
     for replay in all_replays(groups_in(options.folders)):
