@@ -38,7 +38,8 @@ def test_capture_tune_steer_apply_and_edit(tmp_path, monkeypatch):
 
     tuned = support.ktui("-o", kernels, "--trials=6", *QUICK, *program, 300, 300, 1500)
     assert contents(project) == before
-    assert re.findall(r"Tuning (\w+)", tuned.stderr) == re.findall(r"\d%  (\w+)", tuned.stderr)
+    in_table = re.findall(r"^(\w+) +\d+% .* trials$", tuned.stdout, re.MULTILINE)
+    assert in_table == re.findall(r"\d%  (\w+)", tuned.stderr)
     scale, accumulate = (ktui.Study(kernels / f"{name}.py") for name in ("scale", "accumulate"))
     shapes = scale.state.revision.problem.shapes
     assert [(shape.fields["n"], shape.weight) for shape in shapes] == [(300, 2), (1500, 1)]

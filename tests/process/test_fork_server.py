@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
@@ -136,11 +137,17 @@ async def test_importing_ahead_stops_before_a_library_that_cannot_be_forked(inst
 
 def test_a_library_is_not_noted_if_a_variable_that_it_saw_has_changed(installed, monkeypatch):
     monkeypatch.setattr(imported_libraries, "_variables_at_import", {})
-    with imported_libraries.noting():
-        __import__("first")
-        monkeypatch.setenv("SETTING", "for a moment")
-        __import__("last")
-        monkeypatch.delenv("SETTING")
+
+    def load():
+        with imported_libraries.noting():
+            __import__("first")
+            monkeypatch.setenv("SETTING", "for a moment")
+            __import__("last")
+            monkeypatch.delenv("SETTING")
+
+    # In a thread, since a worker of pytest's runs each test inside a library's module.
+    with ThreadPoolExecutor() as thread:
+        thread.submit(load).result()
     assert imported_libraries.names() == ["first"]
 
 
@@ -165,6 +172,8 @@ def test_the_engine_and_the_fork_server_import_a_stand_in_for_torch_side_by_side
     installed, tmp_path
 ):
     (installed / "torch.py").write_text(LOADS_NATIVE + NOTES_ITS_IMPORT + WAITS_FOR_A_SECOND_IMPORT)
+    with (installed / "torch.py").open("a") as stand_in:
+        stand_in.write("\nmanual_seed = print\nclass Tensor: ...\n")
     (tmp_path / "fill.py").write_text(PYTHON_PROBLEM)
     ktui("run", tmp_path / "fill.py", "--study", tmp_path / "study", *QUICK, timeout=200)
 

@@ -139,7 +139,7 @@ def test_one_trial_and_one_schedule_are_enough(tmp_path, strategy):
 
 def test_a_real_recording_is_replayed_and_labelled(tmp_path):
     recording = shared("data/spaces/convolution_A100.json.gz")
-    assert "ms recorded" in ktui("run", recording, "--trials", 30).stdout
+    assert "s recorded" in ktui("run", recording, "--trials", 30).stdout
     assert exported(recording)["timing_source"] == "recorded" and len(rows(recording)) == 30
 
 
