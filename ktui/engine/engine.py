@@ -15,6 +15,7 @@ from ktui.core.states import Phase, Stage, StopReason
 from ktui.core.study import actions as a
 from ktui.core.study.events import Event, Noted, Steered, Stopped, Trial
 from ktui.core.study.live_status import Activity, Job
+from ktui.core.study.results import has_tried_everything
 from ktui.engine.allowance import Allowance
 from ktui.engine.idle_knob_watch import IdleKnobWatch
 from ktui.engine.no_winner import why_no_winner
@@ -207,8 +208,8 @@ class Engine:
             budget_is_spent = self._scheduler.budget.limit_reached is not None
             raise KtuiError(why_no_winner(revision, budget_is_spent))
         reason = self._scheduler.ending
-        if reason == StopReason.EXHAUSTED:
-            return Stopped(reason)
+        if reason == StopReason.EXHAUSTED or has_tried_everything(state):
+            return Stopped(StopReason.EXHAUSTED)
         return Stopped(reason, gain_chance=self._search.gain_chance)
 
     def _wait_for_workers(self) -> Stopped | None:

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from ktui.core.errors import InputError
-from ktui.core.formatting import milliseconds, plain
+from ktui.core.formatting import duration, plain
 from ktui.core.problem.shape import Shape, hold_out, pick_shapes
 from ktui.core.statistics import compare, median, median_interval, quantile, race_leader
 from ktui.core.study.settings import parse_duration
@@ -68,11 +68,11 @@ def test_durations_and_figures():
     for text in ("", "-1s", "5 parsecs", "1.2.3"):
         with pytest.raises(InputError):
             parse_duration(text)
-    assert [milliseconds(ms) for ms in (0.0012344, 3.0, 99.996, 12345.6)] == [
-        "0.001234",
-        "3.000",
-        "100.0",
-        "12,346",
+    assert [duration(ms) for ms in (0.0012344, 3.0, 99.996, 12345.6)] == [
+        "1.234 µs",
+        "3.000 ms",
+        "100.0 ms",
+        "12.35 s",
     ]
     assert plain("\x1b[31mred\x1b[0m \x1b]0;title\x07\r\n") == "red ?]0;title?\n"
 

@@ -249,9 +249,6 @@ def stop_reason(state: StudyState) -> str:
     # Finish works by lowering the budget of trials, but it is the user who stopped the search.
     if state.stopped.reason == StopReason.TRIALS and _was_finished_by_user(state):
         return str(StopReason.STOPPED)
-    ran_out = state.stopped.reason in (StopReason.TRIALS, StopReason.TIME, StopReason.SETTLED)
-    if ran_out and has_tried_everything(state):
-        return str(StopReason.EXHAUSTED)
     return str(state.stopped.reason)
 
 
