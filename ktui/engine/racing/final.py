@@ -23,6 +23,9 @@ SHARE_OF_SEARCH = 0.15
 LEAST_S = 3.0
 MOST_S = 60.0
 """The finals' races get that share of the search's time, within these bounds."""
+CHECKS_SHARE_OF_SEARCH = 1 / 3
+LEAST_CHECKS_S = 1.0
+"""After a short search of slow trials, those limit how many finalists are checked."""
 QUALIFYING_SHARE = 0.25
 GAIN_SHARE = 0.15
 """The share of a final's time for each test of whether the winner keeps work between launches."""
@@ -67,20 +70,23 @@ class Final:
 
     def _seconds_for_races(self) -> float:
         elapsed_s = self._writer.elapsed_s
-        # In a program, the clock has also run for the trials of the other kernels.
-        trials = [candidate.trial for candidate in self._state.revision.trials]
-        searched_s = min(elapsed_s, sum(trial.build_s + trial.run_s for trial in trials))
-        allowed_s = min(max(SHARE_OF_SEARCH * searched_s, LEAST_S), MOST_S)
+        allowed_s = min(max(SHARE_OF_SEARCH * self._searched_s(), LEAST_S), MOST_S)
         left_s = max(self._ends_s - elapsed_s, 0)
         return min(allowed_s, left_s / 2)  # The checks and the baseline need the other half.
+
+    def _searched_s(self) -> float:
+        """How long the search took. In a program, the clock has also run for the other kernels."""
+        trials = [candidate.trial for candidate in self._state.revision.trials]
+        return min(self._writer.elapsed_s, sum(trial.build_s + trial.run_s for trial in trials))
 
     async def _decide(self, shape: str, seconds: float) -> None:
         """Hold one shape's final. Nothing is stored if the winner fails a check.
 
-        The races take about `seconds`, and so do the finalists' checks.
+        The races take about `seconds`, and the finalists' checks no longer.
         """
         await self._move_to_new_process(shape)
-        places = affordable_places(self._state, shape, seconds)
+        checks_s = max(CHECKS_SHARE_OF_SEARCH * self._searched_s(), LEAST_CHECKS_S)
+        places = affordable_places(self._state, shape, min(seconds, checks_s))
         self.field = close_contenders(self._state, shape, places)
         qualifying_s = seconds * QUALIFYING_SHARE
         qualified = await qualify(self._device, self.field, places.final, qualifying_s)
