@@ -22,7 +22,7 @@ from ktui.ui.model.loader import ProgramOpening
 from ktui.ui.screens.program import ProgramScreen
 from scripts.screenshot import segments_of, svg
 
-SIZE = (120, 26)
+SIZE = (120, 36)
 SETTINGS = {"seconds": 180.0}
 LEAST_TRIALS = 12
 

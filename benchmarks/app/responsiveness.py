@@ -52,7 +52,7 @@ CTRL_C = "\x03"
 CTRL_D = "\x04"
 CTRL_U = "\x15"
 MOVES = ("j", "j", "j", CTRL_D, "j", "k", "G", "k", CTRL_U, "g", "j", "k")
-PAGE_TITLES = {"2": "Samples", "3": "Failures", "4": "by trial", "5": "best", "8": "Advice"}
+PAGE_TITLES = {"2": "Samples", "3": "Failures", "4": "by trial", "5": "Cost of", "8": "Study"}
 PROBLEM = """
 import itertools, math, random
 import ktui

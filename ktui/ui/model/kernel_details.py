@@ -1,5 +1,6 @@
 """What the program's screen says of one kernel, as text that no later result changes."""
 
+from itertools import islice
 from typing import NamedTuple
 
 from ktui.core.formatting import counted, duration, listing
@@ -14,6 +15,7 @@ from ktui.formats.export.winners import timing_warning
 from ktui.reports.program_data import failure_text, kernel_warnings
 
 MOST_ROWS = 40
+MOST_PROPOSALS = 2
 BEST = "best"
 NEEDS_APPROVAL = "needs approval"
 
@@ -81,7 +83,9 @@ def kernel_details(result: KernelResult) -> KernelDetails:
 
 def _leaders(study: StudyState, key: str) -> list[Leader]:
     revision = study.revision
-    fastest = revision.ranking(key)[:MOST_ROWS]
+    # Only a few proposals are listed, so that the configs which may win stay in sight.
+    proposals = islice(filter(study.is_proposal, revision.ranking(key)), MOST_PROPOSALS)
+    fastest = [*proposals, *islice(study.leaders(key), MOST_ROWS)]
     knobs = [knob for knob, values in revision.problem.knobs.items() if len(values) > 1]
     best = study.best(key)
     leaders = []

@@ -34,7 +34,7 @@ BAR_CELLS = 16
 LEAST_STATE_CELLS = 11
 STATE_WITH_TRIALS_CELLS = 22
 LEAST_NAME_CELLS = 12
-LONGEST_PROPOSAL = 36
+LONGEST_PROPOSAL = 44
 SHED_FIRST = ("before", "after", "proposal", "share")
 """The columns that a narrow window does without, in this order."""
 
