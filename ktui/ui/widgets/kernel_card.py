@@ -80,7 +80,9 @@ def _remark_lines(session: ProgramSession, details: KernelDetails, width: int) -
     lines: list[Line] = []
     if details.offer:
         approve = session.shell.keymap.key("approve")
-        lines += wrap(f"Proposal: {details.offer.text} Press {approve} to approve.", width, "second")
+        lines += wrap(
+            f"Proposal: {details.offer.text} Press {approve} to approve.", width, "second"
+        )
     for remark in details.remarks:
         lines += wrap(remark, width, "dim", indent="  ")
     return lines
