@@ -252,11 +252,18 @@ def stop_reason(state: StudyState) -> str:
     return str(state.stopped.reason)
 
 
+def is_exhausted(state: StudyState) -> bool:
+    """Whether the search has finished with nothing left to try, whatever reason it stored."""
+    if not state.finished:
+        return False
+    return stop_reason(state) == StopReason.EXHAUSTED or has_tried_everything(state)
+
+
 def ending_text(state: StudyState) -> str:
     """Why the last run ended, in words for the user."""
-    reason = stop_reason(state)
-    if reason == StopReason.EXHAUSTED and _has_outcomes_for_whole_space(state):
+    if is_exhausted(state) and _has_outcomes_for_whole_space(state):
         return "the space is exhausted"
+    reason = stop_reason(state)
     if reason == StopReason.STOPPED and state.finished:
         return "you ended the search"
     return ENDINGS.get(reason, reason)

@@ -9,7 +9,7 @@ from ktui.client.start_or_attach import StartOrAttach
 from ktui.client.study import Study
 from ktui.core.errors import KtuiError
 from ktui.core.formatting import counted
-from ktui.core.states import Phase, StopReason
+from ktui.core.states import Phase
 from ktui.core.study import events as e
 from ktui.core.study.actions import Action
 from ktui.core.study.candidate import Candidate
@@ -19,8 +19,8 @@ from ktui.core.study.results import (
     ending_text,
     final_standings,
     gain_chance,
+    is_exhausted,
     phase,
-    stop_reason,
 )
 from ktui.core.study.wording import labelled_time
 from ktui.formats.edits import changed_files, watched_files
@@ -297,7 +297,7 @@ class Session(ShapeResults):
     def _update_outlook(self) -> None:
         self.gain_chance = gain_chance(self.state, self.activity)
         self.ending = ending_text(self.state) if self.state.finished else ""
-        self.is_exhausted = stop_reason(self.state) == StopReason.EXHAUSTED
+        self.is_exhausted = is_exhausted(self.state)
 
     def _update_best(self) -> None:
         if self.shape not in self.state.shapes:
