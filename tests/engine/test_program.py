@@ -10,6 +10,8 @@ from ktui.core.programs.allotment import Claimant, allot
 from ktui.core.programs.record import ProgramKernel, ProgramRecord
 from ktui.core.study.actions import Finish, Pause, Retime
 from ktui.storage.program_files import PROGRESS, RECORD, write_record
+from tests import fake_gpu
+from tests.engine.test_devices import PROBLEM, SOURCE
 from tests.support import ktui, wait_for
 from tests.toy import ENDLESS, QUICK, descendants, edit, is_alive, write_toy
 
@@ -130,6 +132,23 @@ def test_time_that_has_run_out_starts_no_more_kernels(tmp_path):
     assert kernels["big"]["trials"] >= 1
     assert kernels["small"]["state"] == "not reached"
     assert "--time" in kernels["small"]["warnings"][0]
+
+
+@pytest.mark.slow
+def test_a_programs_kernels_share_several_gpus(tmp_path, monkeypatch):
+    fake_gpu.attach(monkeypatch)
+    monkeypatch.setenv("FAKE_GPU_DEVICES", "2")
+    (tmp_path / "scale.cu").write_text(SOURCE)
+    names = ("first", "second", "third")
+    for name in names:
+        (tmp_path / f"{name}.py").write_text(PROBLEM)
+    kernels = [ProgramKernel(name, 1, 1.0, f"{name}.py", {"": 1.0}) for name in names]
+    write_record(tmp_path, ProgramRecord(kernels))
+    ktui("run", tmp_path, "--device", "all", "--trials", 6, *QUICK)
+
+    studies = [result.study for result in results(TunedProgram(tmp_path)).values()]
+    assert [study.revision.trial_count for study in studies] == [6, 6, 6]
+    assert {study.final("").worker for study in studies} == {"cuda:0", "cuda:1"}
 
 
 @pytest.mark.parametrize(
