@@ -194,6 +194,7 @@ def test_a_slower_correction_is_kept_where_the_earlier_winner_fails_its_check(
     assert best_revision(state).number == 2 and not better_revision_warning(state)
 
 
+@pytest.mark.slow
 def test_a_stricter_check_of_the_same_kernel_is_no_regression(tmp_path):
     space = {"US": [400, 4000], "TAG": [0]}
     problem = write_toy(
