@@ -74,7 +74,7 @@ class ProblemFiles:
 
     def _choose_name(self, kernel: SavedKernel) -> tuple[str, SavedKernel | None]:
         """The first name that is free, or that an earlier capture of this kernel has, with that."""
-        stems = _numbered(kernel.name)
+        stems = numbered(kernel.name)
         while True:
             stem = next(stems)
             if stem in self._taken or self._would_hide_module(stem, kernel):
@@ -106,7 +106,7 @@ class ProblemFiles:
         return is_same_file or earlier.file in earlier.fileless
 
 
-def _numbered(name: str) -> Iterator[str]:
+def numbered(name: str) -> Iterator[str]:
     yield name
     for number in itertools.count(2):
         yield f"{name}_{number}"

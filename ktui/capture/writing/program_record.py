@@ -9,6 +9,7 @@ from msgspec import structs
 
 from ktui.capture.records import INDEX, INPUTS, read_kernel
 from ktui.capture.writing.folder import Seen
+from ktui.capture.writing.problem_files import numbered
 from ktui.core.programs.record import ProgramKernel, ProgramRecord
 from ktui.core.schedule import shape_key
 from ktui.storage.program_files import read_progress, write_progress, write_record
@@ -66,9 +67,4 @@ def _tunable_kernel(problem: Path) -> ProgramKernel:
 
 
 def _free_name(name: str, taken: set[str]) -> str:
-    number = 1
-    free = name
-    while free in taken:
-        number += 1
-        free = f"{name}_{number}"
-    return free
+    return next(candidate for candidate in numbered(name) if candidate not in taken)

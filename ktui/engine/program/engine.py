@@ -243,7 +243,7 @@ class ProgramEngine(Served):
 
     def _stop_if_abandoned(self) -> None:
         """End a program that has long been paused with no viewer, since it holds the devices."""
-        phases = {kernel.engine.phase for kernel in self._kernels if kernel.engine}
+        phases = self._kernel_phases()
         is_paused = self._is_paused or phases == {Phase.PAUSED}  # Each from its own screen.
         if not is_paused or self._viewers.connected:
             self._paused_unwatched_since = None
@@ -261,13 +261,15 @@ class ProgramEngine(Served):
             raise InputError(f"The program has no kernel {name}. {did_you_mean(name, kernels)}")
         return kernels[name]
 
+    def _kernel_phases(self) -> set[Phase]:
+        return {kernel.engine.phase for kernel in self._kernels if kernel.engine}
+
     def _phase(self) -> Phase:
         if self._is_over or self._stop_reason:
             return Phase.STOPPING
         if self._is_paused:
             return Phase.PAUSED
-        phases = {kernel.engine.phase for kernel in self._kernels if kernel.engine}
-        if phases == {Phase.FINAL}:
+        if self._kernel_phases() == {Phase.FINAL}:
             return Phase.FINAL
         return Phase.SEARCHING if self._has_had_result else Phase.STARTING
 

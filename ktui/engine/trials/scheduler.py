@@ -179,8 +179,10 @@ class TrialScheduler:
 
     def _note_held_back(self) -> None:
         """Note how many more trials the study could start, if its allowance were no limit."""
+        if not self._allowance.is_shared:
+            return
         has_unused_room = self._room() > 0 and not self._asked_for
-        if self._allowance.is_shared and not has_unused_room and self._has_trials_to_start():
+        if not has_unused_room and self._has_trials_to_start():
             self._held_back = max(self._own_room() - self._asked_for, 0)
 
     def _has_trials_to_start(self) -> bool:
