@@ -37,11 +37,11 @@ PRIOR_SEEDS = range(10_000, 10_004)
 """The earlier studies have seeds of their own, and the scored runs take turns with them."""
 PARTS = {
     "the trees": Tuning(tree_weight=0),
-    "regions": Tuning(key_share=0),
-    "the lean to the middle": Tuning(middle=0, middle_sd=0),
+    "the lean to the middle": Tuning(middle=0, middle_sd=0, unusual_products=0),
     "the lean to powers of two": Tuning(irregular=0),
     "the logarithm of speed": Tuning(log_weight=0),
-    "products and ratios": Tuning(pair_relevance=0),
+    "products and ratios": Tuning(step_sd=0, unusual_products=0),
+    "the lean to switches that are on": Tuning(switched_on=0),
     "the model of costs": Tuning(cost_weight=0),
     "compiler reports": Tuning(report_relevance=0),
 }

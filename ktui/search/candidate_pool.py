@@ -13,7 +13,7 @@ from ktui.core.search_protocol import Observation, Proposal
 from ktui.core.space.space import Rows
 from ktui.core.states import Origin
 from ktui.search.allowed_space import AllowedSpace
-from ktui.search.neighbours import mutations, one_knob_changes, paired_steps
+from ktui.search.neighbours import mutations, one_knob_changes
 from ktui.search.observations import ObservationTable, row_keys
 
 _LEAST_UNTRIED_SHARE = 0.05
@@ -33,8 +33,6 @@ class CandidatePool:
         self.index = index
         self.shape = shape
         self.space = allowed.space
-        self.varying_knobs = sum(size > 1 for size in self.space.sizes)
-        """How many knobs have more than one value."""
         self.results = ObservationTable(len(self.space.names))
         self.pending: dict[bytes, Rows] = {}
         """The schedules in flight, by their keys."""
@@ -181,10 +179,6 @@ class CandidatePool:
     def neighbours(self, centres: Rows, rng: np.random.Generator) -> Rows:
         """The rows, valid or not, that differ from one of `centres` in one knob."""
         return one_knob_changes(centres, self.space.sizes, rng)
-
-    def paired_steps(self, centre: Rows, count: int, rng: np.random.Generator) -> Rows:
-        """Up to `count` allowed rows in which two or three knobs of `centre` have moved a step."""
-        return paired_steps(centre, self._allowed.space, count, rng)
 
     def around(self, centre: Rows, count: int, rng: np.random.Generator) -> Rows:
         """Rows that differ from `centre` in a few knobs, of which about `count` are valid.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ktui.core.space.space import Rows, Space
+from ktui.core.space.space import Rows
 
 _MOST_VALUES = 32
 """A knob with more values than this offers only some of them as neighbours."""
@@ -12,7 +12,6 @@ _FEWEST_CHANGES = 2
 _MOST_CHANGES = 4
 _STEP_CHANCE = 0.7
 """The chance that a mutation moves to an adjacent value, and not to any value at all."""
-_MOST_REPAIRS = 32
 
 
 def one_knob_changes(centres: Rows, sizes: Sequence[int], rng: np.random.Generator) -> Rows:
@@ -22,11 +21,12 @@ def one_knob_changes(centres: Rows, sizes: Sequence[int], rng: np.random.Generat
     """
     parts = [np.empty((0, len(sizes)), np.int32)]
     for centre in centres:
-        for axis, size in enumerate(sizes):
-            values = _values_to_try(int(centre[axis]), size, rng)
-            rows = np.repeat(centre[None], len(values), axis=0)
-            rows[:, axis] = values
-            parts.append(rows)
+        currents = zip(centre.tolist(), sizes, strict=True)
+        values_by_axis = [_values_to_try(current, size, rng) for current, size in currents]
+        axes = np.repeat(np.arange(len(sizes)), [len(values) for values in values_by_axis])
+        rows = np.tile(centre, (len(axes), 1))
+        rows[np.arange(len(axes)), axes] = np.concatenate(values_by_axis)
+        parts.append(rows)
     return np.concatenate(parts)
 
 
@@ -38,43 +38,6 @@ def _values_to_try(current: int, size: int, rng: np.random.Generator) -> Rows:
     drawn = rng.integers(size, size=_MOST_VALUES // 2)
     values = np.concatenate([current - steps, current + steps, drawn])
     return np.array(np.clip(values, 0, size - 1), np.int32)
-
-
-def _steps_from(centre: Rows, sizes: Sequence[int]) -> Rows:
-    """Each way to move one knob of `centre` to an adjacent value, as a row to add to `centre`."""
-    identity = np.eye(len(sizes), dtype=np.int32)
-    ups = identity[centre + 1 < sizes]
-    downs = -identity[centre > 0]
-    return np.concatenate([ups, downs])
-
-
-def paired_steps(centre: Rows, space: Space, count: int, rng: np.random.Generator) -> Rows:
-    """Up to `count` valid rows, each with two knobs of `centre` moved to adjacent values.
-
-    The next peak is often such a pair away, such as twice the tile on twice the threads. Where a
-    pair breaks a rule, a third knob takes a step to mend that.
-    """
-    steps = _steps_from(centre, space.sizes)
-    firsts, seconds = np.triu_indices(len(steps), k=1)
-    chosen = rng.permutation(len(firsts))[:count]
-    rows = centre + steps[firsts[chosen]] + steps[seconds[chosen]]
-    is_valid = space.valid(rows)
-    repairs = rng.permutation(steps)[:_MOST_REPAIRS]
-    repaired = _repaired(rows[~is_valid], centre, repairs, space)
-    return np.concatenate([rows[is_valid], repaired])
-
-
-def _repaired(rows: Rows, centre: Rows, repairs: Rows, space: Space) -> Rows:
-    """Each of `rows` plus the first of `repairs` that makes it valid, if any does.
-
-    A repair may only move a knob that still has the value of `centre`.
-    """
-    is_allowed = (rows != centre) @ (repairs != 0).T == 0
-    row_numbers, repair_numbers = np.nonzero(is_allowed)
-    attempts = rows[row_numbers] + repairs[repair_numbers]
-    is_valid = space.valid(attempts)
-    _, first_of_each_row = np.unique(row_numbers[is_valid], return_index=True)
-    return attempts[is_valid][first_of_each_row]
 
 
 def mutations(centre: Rows, sizes: Sequence[int], count: int, rng: np.random.Generator) -> Rows:

@@ -19,14 +19,18 @@ class Tuning(NamedTuple):
     """The power by which widely spread times reduce the exploration."""
     relevance: float = 1.2
     """The initial relevance of a knob with five values."""
-    pair_relevance: float = 0.54
-    """The initial relevance that the products and ratios of sizes share."""
+    step_sd: float = 0.85
+    """How far fitness is at first assumed to move, in all, if each product of sizes doubles."""
     middle: float = 0.37
     """The fitness that a knob at an end of its range is at first assumed to lose."""
     middle_sd: float = 0.38
     """The initial uncertainty of `middle`."""
+    unusual_products: float = 0.11
+    """The fitness that products of sizes one deviation from their means are assumed to lose."""
     irregular: float = 0.26
     """The fitness that a size which is no power of two is at first assumed to lose."""
+    switched_on: float = 0.1
+    """The fitness that a switch which is on is at first assumed to gain."""
     log_weight: float = 1.1
     """The weight of the logarithm of speed in the fitness. Speed itself weighs 1."""
     rank_weight: float = 0.85
@@ -35,8 +39,6 @@ class Tuning(NamedTuple):
     """The fitness that a candidate loses for each factor e in its trial's expected cost."""
     tree_weight: float = 2.4
     """The weight of the trees' prediction beside the upper confidence bound, on their turns."""
-    key_share: float = 0.28
-    """The share of the knobs that are key knobs, in a space of many. See `strategies/stalls.py`."""
     report_relevance: float = 1.5
     """The initial relevance of each figure that the compiler reports."""
     same_binary_weight: float = 3.0

@@ -5,7 +5,6 @@ import numpy as np
 from ktui.core.space.space import Rows
 from ktui.search.candidate_pool import CandidatePool
 from ktui.search.observations import Floats, ObservationTable, row_keys
-from ktui.search.strategies.stalls import stall_rule
 from ktui.search.surrogate.ensemble import Forecast
 from ktui.search.surrogate.same_binary import SameBinary
 from ktui.search.tuning import Tuning
@@ -30,8 +29,7 @@ _MOST_PENDING = 80
 
 def upper_bounds(pool: CandidatePool, forecast: Forecast, tuning: Tuning) -> Floats:
     """The fitness that each candidate could plausibly reach, relative to the shape's best."""
-    deviations = _exploration(pool, tuning) * stall_rule(pool, tuning).exploration_share
-    return forecast.mean + deviations * forecast.posterior.deviation
+    return forecast.mean + _exploration(pool, tuning) * forecast.posterior.deviation
 
 
 def _exploration(pool: CandidatePool, tuning: Tuning) -> float:

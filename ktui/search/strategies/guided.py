@@ -16,7 +16,6 @@ from ktui.search.observations import Indices, ObservationTable, row_keys
 from ktui.search.strategies.acquisition import penalties, upper_bounds
 from ktui.search.strategies.base import Strategy
 from ktui.search.strategies.shape_order import next_shape
-from ktui.search.strategies.stalls import Regions, stall_rule
 from ktui.search.strategies.start import Start, start_is_over
 from ktui.search.surrogate.ensemble import MIN_SHAPE_TRIALS, Ensemble, Forecast
 from ktui.search.tuning import Tuning
@@ -25,8 +24,6 @@ _LEADERS = 3
 _RANDOM_CANDIDATES = 250
 _AROUND_LEADERS = (250, 80)
 """How many candidates are drawn from around the fastest schedule, and the second fastest."""
-_PAIRED_STEPS = (200, 200)
-"""Likewise, how many of their paired steps are candidates for an escape."""
 _FAVOURITES_UNTIL = 15
 """With no priors, the start's favourites stay candidates for this many trials."""
 _SHORTLIST = 80
@@ -38,6 +35,10 @@ _LEAST_HEADROOM = 0.1
 _NOTHING_LEFT = settling.Prospects(gain_chance=0.0, expected_gain=0.0)
 _ONE_LEFT = settling.Prospects(gain_chance=0.5, expected_gain=0.02)
 """For a shape that is down to its last schedule before the model was ever asked."""
+_TREES_FROM = 24
+_STALL_TRIALS = 9
+_TREES_EVERY = 4
+"""Once the best has stood for _STALL_TRIALS, the trees have a say in one of this many picks."""
 _PICKS_PER_FIT = 16
 """A larger batch draws fresh candidates and fits the model again after this many picks."""
 
@@ -144,11 +145,6 @@ class Guided(Strategy):
         parts = [pool.neighbours(centres, self.rng)]
         for leader, count in zip(leaders, _AROUND_LEADERS, strict=False):
             parts.append(pool.around(leader, count, self.rng))
-        regions = self._regions(pool)
-        if regions is not None:
-            parts.append(pool.neighbours(regions.leaders(), self.rng))
-            for leader, count in zip(leaders, _PAIRED_STEPS, strict=False):
-                parts.append(pool.paired_steps(leader, count, self.rng))
         for other in self._model.similar_shapes(pool, _OTHER_SHAPES):
             if other is not pool:
                 parts.append(other.results.rows[other.results.fastest(_LEADERS)])
@@ -160,8 +156,7 @@ class Guided(Strategy):
     def _fit(self, pool: CandidatePool, rows: Rows, picks: int) -> _Fit:
         """Forecast `rows` for a shape's next `picks`. The trees are asked only if a turn is due."""
         trials = range(pool.spent, pool.spent + min(picks, _PICKS_PER_FIT))
-        rule = stall_rule(pool, self.tuning)
-        is_turn_due = any(rule.is_trees_turn(pool, trial) for trial in trials)
+        is_turn_due = any(_is_trees_turn(pool, trial) for trial in trials)
         with_trees = is_turn_due and self.tuning.tree_weight > 0
         return _Fit(rows, self._model.predict(pool, rows, with_trees))
 
@@ -173,12 +168,8 @@ class Guided(Strategy):
         free = fit.free_indices(pool)
         bounds = upper_bounds(pool, forecast, self.tuning)[free]
         scores = bounds - penalties(pool, fit.rows[free], forecast.log_cost[free], self.tuning)
-        is_trees_turn = stall_rule(pool, self.tuning).is_trees_turn(pool, pool.spent)
-        if is_trees_turn and forecast.by_trees is not None:
+        if _is_trees_turn(pool, pool.spent) and forecast.by_trees is not None:
             scores += self.tuning.tree_weight * forecast.by_trees[free]
-        regions = self._regions(pool)
-        if regions is not None:
-            scores -= regions.penalties(fit.rows[free], is_escape=is_trees_turn)
         ranking = free[np.argsort(-scores, kind="stable")]
 
         # A pin's neighbours say nothing of what the rest of the space holds.
@@ -202,12 +193,13 @@ class Guided(Strategy):
             progress = settling.progress_of(pool, forecast)
             self._prospects[pool.index] = settling.prospects_of(progress)
 
-    def _regions(self, pool: CandidatePool) -> Regions | None:
-        """A shape's regions, while its search should spread out over them. Otherwise None."""
-        rule = stall_rule(pool, self.tuning)
-        if rule.uses_regions and rule.is_stalled(pool):
-            return Regions(pool, self._model.key_knobs())
-        return None
+
+def _is_trees_turn(pool: CandidatePool, trial: int) -> bool:
+    """Whether the trees have a say in a shape's pick of this number."""
+    # The trials that were picked before the best was known say nothing of a stall.
+    informed_trials = pool.results.since_gain - len(pool.pending)
+    is_stalled = len(pool.results) >= _TREES_FROM and informed_trials >= _STALL_TRIALS
+    return is_stalled and trial % _TREES_EVERY == 0
 
 
 def _predicted_ms(results: ObservationTable, speed: float) -> float | None:

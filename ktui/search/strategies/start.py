@@ -23,8 +23,9 @@ Trials in flight do not count: a first batch of any size keeps to the favourites
 _SAMPLE = 2048
 _FAVOURITES = 150
 _MIDDLE_WEIGHT = 6.0
+_SWITCH_WEIGHT = 6.0
 _IRREGULAR_WEIGHT = 12.0
-"""These two weigh the model's first assumptions against chance, when favourites are drawn."""
+"""These weigh the model's first assumptions against chance, when favourites are drawn."""
 _LEADERS_PER_PRIOR = 3
 _MOST_PRIOR_LEADERS = 80
 _MOST_TAKEN = 256
@@ -121,14 +122,16 @@ class Start:
         return rows[np.argsort(-preference)]
 
     def _rank_by_assumptions(self, rows: Rows) -> Rows:
-        """Shuffle `rows`, leaning to powers of two and to the middle of each knob's range.
+        """Shuffle `rows`, leaning to powers of two, switches that are on, and ranges' middles.
 
         Whoever lists a range expects the answer inside it, and its ends are what fails or takes
         longest to build.
         """
         off_centre = self._model.knob_points.off_centre(rows)
         irregularity = self._model.features.encoding.irregularity(rows)
+        switches_on = self._model.features.encoding.switches_on(rows)
         preference = self._rng.gumbel(size=len(rows))
         preference -= _MIDDLE_WEIGHT * self._tuning.middle * off_centre
         preference -= _IRREGULAR_WEIGHT * self._tuning.irregular * irregularity
+        preference += _SWITCH_WEIGHT * self._tuning.switched_on * switches_on
         return rows[np.argsort(-preference)]

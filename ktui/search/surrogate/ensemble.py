@@ -1,6 +1,5 @@
 """The guided search's model: it combines a Gaussian process, boosted trees and the priors."""
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from ktui.search.candidate_pool import CandidatePool
 from ktui.search.observations import Floats, Indices
 from ktui.search.surrogate.features import Features, feature_spec, field_values
 from ktui.search.surrogate.fitness import FitnessScale, fitness
-from ktui.search.surrogate.gaussian_process import GaussianProcess, Input, Points, Posterior, Trend
+from ktui.search.surrogate.gaussian_process import GaussianProcess, Points, Posterior, Trend
 from ktui.search.surrogate.gbdt import ONLINE, Trees, import_in_background
 from ktui.search.surrogate.knob_points import KnobPoints
 from ktui.search.surrogate.priors import Priors
@@ -97,7 +96,7 @@ class Ensemble:
     @cached_property
     def knob_points(self) -> KnobPoints:
         """Made on first use, since it samples the space, which other strategies do not need."""
-        return KnobPoints(self.features, self._pools[0].space, self._tuning)
+        return KnobPoints(self.features.encoding, self._pools[0].space, self._tuning)
 
     def similar_shapes(self, focus: CandidatePool, count: int) -> list[CandidatePool]:
         """Up to `count` shapes with results to train on: `focus`, then those most like it."""
@@ -112,13 +111,6 @@ class Ensemble:
             if len(similar) == count:
                 break
         return similar
-
-    def key_knobs(self) -> Indices:
-        """The axes of the knobs that the Gaussian process has found to matter most."""
-        axes = [column.axis for column in self.features.encoding.columns]
-        relevance_by_axis = np.bincount(axes, self._process.relevances[: len(axes)])
-        count = math.ceil(self._tuning.key_share * len(set(axes)))
-        return np.argsort(-relevance_by_axis)[:count]
 
     def predict(self, pool: CandidatePool, candidates: Rows, with_trees: bool) -> Forecast:
         """Forecast `candidates` on one shape. `with_trees` asks for the trees' own prediction."""
@@ -195,15 +187,15 @@ class Ensemble:
     @cached_property
     def _process(self) -> GaussianProcess:
         """The Gaussian process, with its inputs and trends in the same order as in `_points`."""
-        inputs = list(self.knob_points.inputs)
-        inputs += [Input(_CONTEXT_RELEVANCE)] * self.features.context_width
-        inputs += [Input(self._tuning.report_relevance)] * len(REPORTS)
+        relevances = list(self.knob_points.relevances)
+        relevances += [_CONTEXT_RELEVANCE] * self.features.context_width
+        relevances += [self._tuning.report_relevance] * len(REPORTS)
         prior_count = len(self.priors.useful)
         if prior_count:
-            inputs.append(Input(_PRIOR_RELEVANCE))
+            relevances.append(_PRIOR_RELEVANCE)
         divisor = max(prior_count, 1)
         prior_trend = Trend(prior_count, _PRIOR_SLOPE / divisor, _PRIOR_SLOPE_SD / divisor)
-        return GaussianProcess(inputs, [*self.knob_points.trends, prior_trend])
+        return GaussianProcess(relevances, [*self.knob_points.trends, prior_trend])
 
     def _points(
         self, training: TrainingSet, shapes: Indices, rows: Rows, encoded: Floats, context: Floats
@@ -261,13 +253,14 @@ class Ensemble:
         return _FittedTrees(trees, FitnessScale(training.speeds, target), self._version)
 
     def _tree_matrix(self, shapes: Indices, rows: Rows, reported: TrainingSet) -> Floats:
-        """The trees' columns: all features, the priors' predictions, and the compiler's figures."""
+        """The trees' columns: features, priors' predictions, size products and compiler figures."""
         parts = []
         for pool, run in self._by_shape(shapes, rows):
             features = self.features.matrix(run, pool.shape.fields, self._units)
             parts.append(np.column_stack([features, self.priors.speeds(pool, run)]))
+        products = self.knob_points.products.octaves(rows)
         reports = self._reports(reported, self.features.encoding.matrix(rows))
-        return np.column_stack([np.concatenate(parts), reports])
+        return np.column_stack([np.concatenate(parts), products, reports])
 
 
 def _log_costs(

@@ -78,7 +78,7 @@ class Features:
 
     def __init__(self, spec: FeatureSpec) -> None:
         self.encoding = KnobEncoding(spec.knobs)
-        self.sizes = _widest_sizes(spec.knobs)
+        self._sizes = _widest_sizes(spec.knobs)
         """The knobs that could be tile sizes."""
         self._fields = spec.fields
         self._knob_values = {name: as_column(values) for name, values in spec.knobs.items()}
@@ -136,7 +136,7 @@ class Features:
         scope = self._scope(rows, fields)
         for column in self.encoding.columns:
             yield _Column(column.name, column.table[rows[:, column.axis]])
-        sizes = {name: scope[name].astype(float) for name in self.sizes}
+        sizes = {name: scope[name].astype(float) for name in self._sizes}
         for first, second in combinations(sizes, 2):
             yield _Column(f"{first}*{second}", sizes[first] * sizes[second])
             yield _Column(f"{first}/{second}", sizes[first] / sizes[second])

@@ -9,7 +9,7 @@ from ktui.search.observations import Floats
 
 _INITIAL_NOISE = 0.007
 _NOISE_SPREAD = 0.6
-_TREND_SPREAD = 0.8
+_RELEVANCE_SPREAD = 0.8
 """A *spread* is the deviation of the normal prior on a hyperparameter's logarithm.
 
 A few dozen trials overfit wider ones.
@@ -25,17 +25,8 @@ _LEAST_VARIANCE = 1e-6
 _OUTLIER_NOISE = 0.1
 _OUTLIER_DEVIATIONS = 0.5
 _FAILURE_NOISE = 0.15
-_FAILURE_SHARE = 0.25
+_FAILURE_SHARE = 0.4
 """A failure moves the mean by only this share: the fastest schedule often lies next to a limit."""
-
-
-class Input(NamedTuple):
-    """What is assumed, before any result, of one input of the kernel."""
-
-    relevance: float
-    """1 / length scale squared."""
-    spread: float = 0.7
-    """How far the results may move the logarithm of `relevance`."""
 
 
 class Trend(NamedTuple):
@@ -46,13 +37,15 @@ class Trend(NamedTuple):
     """The prior's mean."""
     sd: float
     """The prior's standard deviation at first. It is learnt from the results."""
+    spread: float = 0.8
+    """How far the results may move the logarithm of its variance."""
 
 
 class Points(NamedTuple):
     """Schedules as the process sees them, with a row for each."""
 
     inputs: Floats
-    """A column for each Input. Each spans about 1."""
+    """A column for each input of the kernel. Each spans about 1."""
     trends: Floats
     """The columns of each Trend."""
 
@@ -127,19 +120,19 @@ class GaussianProcess:
     The hyperparameters are each input's relevance, each trend's variance, and the noise variance.
     """
 
-    def __init__(self, inputs: Sequence[Input], trends: Sequence[Trend]) -> None:
-        self._input_count = len(inputs)
+    def __init__(self, relevances: Sequence[float], trends: Sequence[Trend]) -> None:
+        """`relevances` has each input's initial relevance: 1 / its length scale squared."""
+        self._input_count = len(relevances)
         self._trend_count = len(trends)
         column_counts = [trend.columns for trend in trends]
         self._trend_of_column = np.repeat(np.arange(len(trends)), column_counts)
         self._slopes = np.repeat([trend.slope for trend in trends], column_counts)
 
-        relevances = [each.relevance for each in inputs]
         trend_variances = [trend.sd**2 for trend in trends]
         initial = np.array([*relevances, *trend_variances, _INITIAL_NOISE])
         self._log_prior_mean = np.log(initial + 1e-12)
-        input_spreads = [each.spread for each in inputs]
-        trend_spreads = [_TREND_SPREAD] * len(trends)
+        input_spreads = [_RELEVANCE_SPREAD] * len(relevances)
+        trend_spreads = [trend.spread for trend in trends]
         self._log_prior_sd = np.array([*input_spreads, *trend_spreads, _NOISE_SPREAD])
         self._log_hyperparameters = self._log_prior_mean.copy()
         self._optimiser = _Adam(len(initial))
@@ -215,11 +208,6 @@ class GaussianProcess:
         return Posterior(candidates, mean, projections, self._noise, signal_variance)
 
     @property
-    def relevances(self) -> Floats:
-        """Each input's relevance, as learnt so far."""
-        return np.asarray(np.exp(self._log_hyperparameters[: self._input_count]))
-
-    @property
     def _noise(self) -> float:
         """The noise variance, as a share of the signal variance."""
         return float(np.exp(self._log_hyperparameters)[-1])
@@ -227,8 +215,9 @@ class GaussianProcess:
     def _scaled(self, points: Points) -> Points:
         """`points`, scaled so that the kernel needs only their distances and dot products."""
         hyperparameters = np.exp(self._log_hyperparameters)
+        relevances = hyperparameters[: self._input_count]
         trend_variances = hyperparameters[self._input_count : -1]
-        input_scales = np.sqrt(_DISTANCE_FACTOR * self.relevances)
+        input_scales = np.sqrt(_DISTANCE_FACTOR * relevances)
         trend_scales = np.sqrt(trend_variances)[self._trend_of_column]
         return Points(points.inputs * input_scales, points.trends * trend_scales)
 

@@ -52,6 +52,8 @@ class KnobEncoding:
         self.columns: list[KnobColumn] = []
         self._irregular_by_axis: dict[int, Floats] = {}
         """For each knob that is a size: 1 for each value that is no power of two, and else 0."""
+        self._on_by_axis: dict[int, int] = {}
+        """For each knob that is a switch, the index of the value that turns it on."""
         for axis, (knob, values) in enumerate(knobs.items()):
             if any(isinstance(value, str) for value in values):
                 columns = _label_columns(knob, axis, values)
@@ -60,6 +62,8 @@ class KnobEncoding:
             self.columns += _scaled_and_distinct(columns)
             if is_size(values):
                 self._irregular_by_axis[axis] = 1 - _is_power_of_two(values)
+            if set(values) == {0, 1}:
+                self._on_by_axis[axis] = list(values).index(1)
 
     def matrix(self, rows: Rows, kinds: Sequence[Kind] = tuple(Kind)) -> Floats:
         """A row for each schedule, with its value in each column of the given `kinds`."""
@@ -77,6 +81,16 @@ class KnobEncoding:
         counts = np.zeros(len(rows))
         for axis, is_irregular in self._irregular_by_axis.items():
             counts += is_irregular[rows[:, axis]]
+        return counts
+
+    def switches_on(self, rows: Rows) -> Floats:
+        """How many of each schedule's switches are on. A switch is 0 or 1, or False or True.
+
+        Most stand for an optimisation, and several may pay only together.
+        """
+        counts = np.zeros(len(rows))
+        for axis, on in self._on_by_axis.items():
+            counts += rows[:, axis] == on
         return counts
 
 

@@ -7,44 +7,42 @@ import sys
 import numpy as np
 
 from ktui.core.search_protocol import Guidance, SearchSpec
-from ktui.core.space.space import Space
 from ktui.search import settling
-from ktui.search.neighbours import paired_steps
 from ktui.search.searcher import Searcher
 from ktui.search.tuning import DEFAULT_TUNING, Tuning
 from tests.search.landscapes import play
 
-KEY_KNOBS = {name: [16, 32, 64, 128, 256] for name in ("M", "N", "K", "THREADS")}
-MINOR_KNOBS = {f"FLAG{number}": [0, 1] for number in range(10)}
+TILES = {name: [16, 32, 64, 128, 256] for name in ("TILE_M", "TILE_N")}
+THREADS = {name: [2, 4, 8, 16, 32] for name in ("THREADS_M", "THREADS_N")}
+MINOR_KNOBS = {f"HINT_{letter}": [1, 2, 4] for letter in "CDEFG"}
 
 
-def one_peak(config, fields=None):
-    octaves = sum(abs(math.log2(config[name] / 64)) for name in KEY_KNOBS)
-    return 1 + 0.3 * octaves + 0.001 * sum(config[name] for name in MINOR_KNOBS)
+def cliff_edge(config, fields=None):
+    """More work for each thread is faster, until its registers spill. Large tiles help a little."""
+    area = config["TILE_M"] * config["TILE_N"]
+    work = area / (config["THREADS_M"] * config["THREADS_N"])
+    spills = 8 if work > 64 else 1
+    hints = sum(config[name] != 2 for name in MINOR_KNOBS)
+    return (1 + 32 / work) * spills * (1 + 16 / math.sqrt(area)) * (1 + 0.02 * hints)
 
 
-def test_a_stalled_search_of_many_knobs_tries_new_values_of_those_that_matter():
-    def regions(tuning):
-        searcher = Searcher(SearchSpec(KEY_KNOBS | MINOR_KNOBS), tuning)
-        made = play(searcher, 80, one_peak)
-        assert min(one_peak(each.config) for each in made) < 1.01
-        return {tuple(each.config[name] for name in KEY_KNOBS) for each in made}
+def test_the_search_keeps_to_the_edge_of_a_cliff_that_four_knobs_make():
+    def mean_speed(tuning):
+        speeds = []
+        for seed in range(3):
+            searcher = Searcher(SearchSpec(TILES | THREADS | MINOR_KNOBS, seed=seed), tuning)
+            made = play(searcher, 40, cliff_edge)
+            speeds += [1 / cliff_edge(each.config) for each in made[20:]]
+        return np.mean(speeds)
 
-    assert len(regions(DEFAULT_TUNING)) > len(regions(Tuning(key_share=0)))
-
-
-def test_a_paired_step_that_breaks_a_rule_is_mended_by_a_third_knob():
-    sizes = [1, 2, 4, 8]
-    space = Space({"TILE": sizes, "THREADS": sizes, "LOADERS": sizes}, ["LOADERS == THREADS"])
-    centre = space.row({"TILE": 2, "THREADS": 2, "LOADERS": 2})
-    rows = paired_steps(centre, space, 100, np.random.default_rng(0))
-    assert space.valid(rows).all()
-    assert {"TILE": 4, "THREADS": 4, "LOADERS": 4} in map(space.config, rows)
+    assert mean_speed(DEFAULT_TUNING) > 1.15 * mean_speed(Tuning(step_sd=0))
 
 
-def test_a_space_of_one_schedule_has_no_paired_steps():
-    space = Space({"TILE": [1]})
-    assert len(paired_steps(space.rows()[0], space, 10, np.random.default_rng(0))) == 0
+def test_the_first_trials_lean_to_switches_that_are_on_however_they_are_listed():
+    for values in ([0, 1], [True, False]):
+        knobs = {f"USE_{letter}": values for letter in "CDEFGKLOPQ"}
+        picks = Searcher(SearchSpec(knobs)).ask(16, [], Guidance())
+        assert np.mean([list(each.config.values()) for each in picks]) > 0.55
 
 
 def test_a_large_first_batch_keeps_its_lean_to_powers_of_two():

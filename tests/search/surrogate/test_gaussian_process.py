@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ktui.search.surrogate.gaussian_process import GaussianProcess, Input, Points, Trend
+from ktui.search.surrogate.gaussian_process import GaussianProcess, Points, Trend
 
 RESULTS = 12
 PASSED = 10
@@ -9,7 +9,7 @@ PASSED = 10
 
 def test_adding_trials_in_flight_gives_what_solving_afresh_does():
     rng = np.random.default_rng(0)
-    process = GaussianProcess([Input(1.0)] * 3, [Trend(2, 0.1, 0.3)])
+    process = GaussianProcess([1.0] * 3, [Trend(2, 0.1, 0.3)])
     points = Points(rng.random((40, 3)), rng.normal(size=(40, 2)))
     values = rng.normal(size=RESULTS)
 
