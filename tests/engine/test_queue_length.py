@@ -20,7 +20,14 @@ from ktui.engine.trials.queue_length import QueueLength
     ],
 )
 def test_the_queue_follows_build_and_run_times(times, devices, compilers, budget, wanted):
-    length = QueueLength()
+    length = QueueLength(on_host=False)
     for build_s, run_s in times:
         length.note_trial(build_s, run_s)
     assert length.wanted(devices, compilers, budget) == wanted
+
+
+def test_more_builds_run_where_they_take_turns_with_the_timings():
+    length = QueueLength(on_host=True)
+    length.note_trial(build_s=0.125, run_s=0.03125)
+    builds = length.wanted(devices=1, compilers=64, trial_budget=None) - 1
+    assert 0.125 / builds <= 0.03125 / 4

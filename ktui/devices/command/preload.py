@@ -58,8 +58,12 @@ def without_loader_errors(output: str) -> str:
 
 
 def _library() -> Path:
-    key = compile_cache.digest(_SOURCE.read_bytes(), platform.machine(), platform.libc_ver())
-    return compile_cache.entry(key, _compile_into) / LIBRARY
+    return compile_cache.entry(_library_key(), _compile_into) / LIBRARY
+
+
+@functools.cache
+def _library_key() -> str:
+    return compile_cache.digest(_SOURCE.read_bytes(), platform.machine(), platform.libc_ver())
 
 
 def _compile_into(folder: Path) -> None:

@@ -11,6 +11,11 @@ from statistics import fmean
 TIMES_KEPT = 32
 MARGIN = 1.5
 """Build times vary, so more builds run than would keep up on average."""
+MARGIN_ON_HOST = 4.0
+"""Builds stand still while the host's cores are timed, so their time adds to the trials'.
+
+With this many times the builds that would keep up, they add a quarter.
+"""
 FEWEST_BUILDS_PER_DEVICE = 2
 UNMEASURED_BUILDS_PER_DEVICE = 8
 """This many run until the first trial shows how long a build and a run take."""
@@ -26,7 +31,9 @@ DEVICES_PER_SPARE = 4
 
 
 class QueueLength:
-    def __init__(self) -> None:
+    def __init__(self, on_host: bool) -> None:
+        """`on_host` says whether the devices are the cores that the compilers use too."""
+        self._margin = MARGIN_ON_HOST if on_host else MARGIN
         self._build_s: deque[float] = deque(maxlen=TIMES_KEPT)
         self._run_s: deque[float] = deque(maxlen=TIMES_KEPT)
 
@@ -55,7 +62,7 @@ class QueueLength:
         builds = unmeasured
         if any(self._run_s):
             builds_per_run = fmean(self._build_s) / fmean(self._run_s)
-            builds = math.ceil(MARGIN * builds_per_run * devices)
+            builds = math.ceil(self._margin * builds_per_run * devices)
         if trial_budget is not None:
             one_wave = max(trial_budget // LEAST_ROUNDS_OF_LEARNING, unmeasured)
             builds = min(builds, one_wave)

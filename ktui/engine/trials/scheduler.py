@@ -55,7 +55,7 @@ class TrialScheduler:
         self._early_failures = EarlyFailures(self._state)
         self._identical_builds = IdenticalBuilds(dispatcher.writer)
         self._shared_builds = SharedBuilds(self._state)
-        self._queue_length = QueueLength()
+        self._queue_length = QueueLength(self._state.revision.problem.device.on_host)
         self.budget = SearchBudget(
             self._state, dispatcher.writer.clock, self._cross_shape, allowance
         )
