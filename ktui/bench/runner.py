@@ -35,7 +35,7 @@ from ktui.bench.protocol import (
     RunnerSetup,
     Timing,
 )
-from ktui.bench.timing.samples import CLEARLY_SLOWER, Sampler, raise_clock, warm_up
+from ktui.bench.timing.samples import CLEARLY_SLOWER, LEAST_ROUNDS, Sampler, raise_clock, warm_up
 from ktui.core.dependencies import VARIABLE
 from ktui.core.device_info import Baseline, DeviceInfo, Peaks
 from ktui.core.errors import KtuiError
@@ -174,10 +174,11 @@ class Runner:
             first_checksums = loaded.launch_check.checksums()
 
             start = time.monotonic()
+            warm = None
             if self._device.info.can.warms_up:
-                warm_up(loaded.sample, best_ms)
+                warm = warm_up(loaded.sample, best_ms)
             sampler = Sampler()
-            samples = sampler.trial(loaded.sample, best_ms, self._setup.settings.samples)
+            samples = sampler.trial(loaded.sample, best_ms, self._setup.settings.samples, warm)
             sampling_s = time.monotonic() - start
 
             if first_checksums:
@@ -256,7 +257,8 @@ class Runner:
         """Time each schedule once a round, for `rounds` rounds or until `seconds` have passed.
 
         A race is sent in batches. `check` marks the first, in which every schedule is checked.
-        Later batches check only the schedules that are near the lead.
+        Later batches check only the schedules that are near the lead. A batch's checks and warm-up
+        cost several rounds, so the first takes all the rounds that every race needs.
         """
         if check:
             self._race_clocks = {}
@@ -267,7 +269,8 @@ class Runner:
             self._ready_for_race(racers, check)
             start = time.monotonic()
             sampler = Sampler(self._race_clocks)
-            samples = self._run_rounds(racers, sampler, rounds, seconds)
+            least_rounds = LEAST_ROUNDS if check else 1
+            samples = self._run_rounds(racers, sampler, rounds, seconds, least_rounds)
             timing = self._timing(samples, sampler, time.monotonic() - start, {})
             _check_timed_launches(racers, samples, only_leaders=not check)
             return timing
@@ -300,17 +303,22 @@ class Runner:
                 raise_clock(racer.sample)
 
     def _run_rounds(
-        self, racers: list[LoadedSchedule], sampler: Sampler, rounds: int, seconds: float
+        self,
+        racers: list[LoadedSchedule],
+        sampler: Sampler,
+        rounds: int,
+        seconds: float,
+        least_rounds: int,
     ) -> dict[str, list[float]]:
         """Each racer's samples, by id. The racers go in a new order in each round."""
         samples: dict[str, list[float]] = {racer.id: [] for racer in racers}
         order = list(racers)
         end_s = time.monotonic() + seconds
-        for _ in range(rounds):
+        for done in range(1, rounds + 1):
             self._race_rng.shuffle(order)
             for racer in order:
                 samples[racer.id].append(sampler.take(racer.sample, racer.id))
-            if time.monotonic() > end_s:
+            if done >= least_rounds and time.monotonic() > end_s:
                 break
         return samples
 

@@ -25,8 +25,8 @@ from ktui.core.environment import is_per_login, mentioned_variables
 
 Note = Callable[[str], None]
 
-_MAPPED_CODE = re.compile(r"^\S+ ..x. \S+ \S+ \S+ +(/.*?)(?: \(deleted\))?$", re.MULTILINE)
-"""A line of /proc/self/maps for an executable part of a file. The group is the file's path."""
+_MAPPED_CODE = re.compile(r"x[ps] \S+ \S+ \S+ +(/.*?)(?: \(deleted\))?$", re.MULTILINE)
+"""The end of a line of /proc/self/maps for an executable part of a file. Group 1 is its path."""
 
 _real_stat = os.stat
 _note: Note | None = None

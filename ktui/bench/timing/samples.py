@@ -17,6 +17,8 @@ CLEARLY_SLOWER = 1.10
 """Sampling stops once the median's whole interval is this many times the best time."""
 PRECISION = 0.01
 """A schedule near the best is sampled until its median is known to this fraction, either side."""
+LEAST_ROUNDS = 5
+"""A race that is out of time still gives each schedule this many samples."""
 
 WARM_UP_S = 0.15
 WARM_UP_LAUNCHES = 50
@@ -50,9 +52,9 @@ class Sampler:
         """What disturbed the first such sample that was kept."""
         self._first_clocks = {} if first_clocks is None else first_clocks
 
-    def take(self, launch: Launch, id: str = "") -> float:
-        """One sample of the schedule `id`, in milliseconds."""
-        sample = self._flag_low_clock(launch(), id)
+    def take(self, launch: Launch, id: str = "", first: Sample | None = None) -> float:
+        """One sample of the schedule `id`, in milliseconds. `first` was taken already."""
+        sample = self._flag_low_clock(first or launch(), id)
         while sample.disturbed and self.dropped < RETAKES:
             self.dropped += 1
             if sample.throttled:
@@ -65,12 +67,19 @@ class Sampler:
             self.disturbed = sample.disturbed
         return sample.ms
 
-    def trial(self, launch: Launch, best_ms: float, fixed_count: int | None) -> list[float]:
-        """A trial's samples: `fixed_count` of them, or enough to rank it against `best_ms`."""
+    def trial(
+        self, launch: Launch, best_ms: float, fixed_count: int | None, warm: Sample | None = None
+    ) -> list[float]:
+        """A trial's samples: `fixed_count` of them, or enough to rank it against `best_ms`.
+
+        `warm` is the warm-up's last sample, which saves a launch. Should it still be slow, the
+        median of MIN_SAMPLES passes over it.
+        """
         if fixed_count:
             return [self.take(launch) for _ in range(fixed_count)]
         end_s = time.monotonic() + TRIAL_S
-        samples = [self.take(launch) for _ in range(MIN_SAMPLES)]
+        samples = [self.take(launch, first=warm)]
+        samples += [self.take(launch) for _ in range(MIN_SAMPLES - 1)]
         while not _are_enough(samples, best_ms) and time.monotonic() <= end_s:
             samples.append(self.take(launch))
         return samples
@@ -84,21 +93,26 @@ class Sampler:
         return sample._replace(disturbed="throttled (the clock fell)", throttled=True)
 
 
-def warm_up(launch: Launch, best_ms: float) -> None:
-    """Launch until the time has stopped falling, or the schedule is too slow for that to matter."""
+def warm_up(launch: Launch, best_ms: float) -> Sample:
+    """Launch until the time has stopped falling, or the schedule is too slow for that to matter.
+
+    Returns the last sample.
+    """
     end_s = time.monotonic() + WARM_UP_S
-    fastest_ms = raise_clock(launch).ms
+    sample = raise_clock(launch)
+    fastest_ms = sample.ms
     settled_launches = 0
     for _ in range(WARM_UP_LAUNCHES - 1):
         is_hopeless = fastest_ms > HOPELESS * best_ms
         if settled_launches >= SETTLED_LAUNCHES or is_hopeless or time.monotonic() > end_s:
-            return
-        ms = launch().ms
-        if ms < fastest_ms * SETTLED:
+            break
+        sample = launch()
+        if sample.ms < fastest_ms * SETTLED:
             settled_launches = 0
         else:
             settled_launches += 1
-        fastest_ms = min(fastest_ms, ms)
+        fastest_ms = min(fastest_ms, sample.ms)
+    return sample
 
 
 def raise_clock(launch: Launch) -> Sample:

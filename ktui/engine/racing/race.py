@@ -7,6 +7,7 @@ from msgspec import structs
 
 from ktui.bench.protocol import BuiltSchedule, InputSpec, Timing
 from ktui.bench.requests import RaceRounds
+from ktui.bench.timing.samples import LEAST_ROUNDS
 from ktui.core.failure import Failure, stored_reason
 from ktui.core.problem.program import Program
 from ktui.core.schedule import Config
@@ -27,8 +28,6 @@ from ktui.engine.racing.rejection import rejection
 from ktui.engine.workers.device_turns import Priority
 from ktui.engine.workers.dispatcher import require_golden
 
-LEAST_ROUNDS = 5
-"""A race that is out of time still gives each schedule this many samples."""
 BATCH_S = 1.0
 """How long a race holds its device at a time, so that the user's requests never wait long."""
 

@@ -37,6 +37,13 @@ def test_warm_up_lasts_until_the_time_stops_falling():
     assert launch().ms == 77
 
 
+def test_the_warm_ups_last_sample_saves_a_launch_and_cannot_spoil_the_median():
+    launch = timer(90, 3, 3, 77)
+    taken = Sampler().trial(launch, 1.0, None, warm_up(launch, best_ms=1.0))
+    assert (taken, launch().ms) == ([90, 3, 3], 77)
+    assert Sampler().trial(timer(3), 1.0, None, Sample(90, "throttled")) == [3, 3, 3]
+
+
 @pytest.mark.parametrize(("ramp_ms", "worked_ms"), [(0, 26), (100, 130)])
 def test_an_idle_gpu_works_for_25_ms_and_then_until_its_clock_has_risen(ramp_ms, worked_ms):
     done = itertools.count()

@@ -44,6 +44,15 @@ class Bench:
         return self.runner.race(InputSpec({}), [self.schedules[k] for k in ks], rounds, 10, True)
 
 
+def test_a_races_first_batch_takes_the_rounds_that_every_race_needs(tmp_path):
+    bench = Bench(tmp_path, "void f(float* y, const float* x) { EACH y[i] = x[i]; }", lambda x: x)
+    rounds = []
+    for is_first in (True, False):
+        timing = bench.runner.race(InputSpec({}), bench.schedules[:2], 30, 0, is_first)
+        rounds += map(len, timing.samples_ms.values())
+    assert rounds == [5, 5, 1, 1]
+
+
 def test_each_schedule_reads_its_own_inline_table(tmp_path):
     source = """
         template <class T> struct Gains { static T value; };
