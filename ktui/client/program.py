@@ -19,7 +19,7 @@ from ktui.core.programs.results import ProgramResult, program_result
 from ktui.core.states import Phase
 from ktui.core.study.actions import AddBudget, Finish, Pause
 from ktui.storage import lease
-from ktui.storage.catalog import StrPath, StudySummary, folder_for, is_study
+from ktui.storage.catalog import StrPath, StudySummary, folder_for, in_listing_order, is_study
 from ktui.storage.program_files import (
     has_record,
     list_programs,
@@ -60,7 +60,7 @@ def with_programs(studies: list[StudySummary]) -> list[StudySummary]:
         with contextlib.suppress(InputError):  # Its kernels are still listed.
             program = TunedProgram(folder).summary(kernels)
             entries = [program, *(entry for entry in entries if entry not in kernels)]
-    return sorted(entries, key=lambda entry: (entry.state != "running", -entry.updated_at))
+    return in_listing_order(entries)
 
 
 class TunedProgram:

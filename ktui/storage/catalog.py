@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -136,10 +137,13 @@ def summarize(folder: Path) -> StudySummary:
 
 
 def list_studies() -> list[StudySummary]:
-    """All of the user's studies: running ones first, then the most recent."""
+    """All of the user's studies."""
     folders = {
         link.resolve() for link in studies_folder().glob("*") if os.access(link / DATABASE, os.R_OK)
     }
-    return sorted(
-        map(summarize, folders), key=lambda entry: (entry.state != "running", -entry.updated_at)
-    )
+    return in_listing_order(map(summarize, folders))
+
+
+def in_listing_order(entries: Iterable[StudySummary]) -> list[StudySummary]:
+    """Running studies first, then the most recent."""
+    return sorted(entries, key=lambda entry: (entry.state != "running", -entry.updated_at))

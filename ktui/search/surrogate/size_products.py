@@ -18,7 +18,8 @@ from ktui.core.space.space import Rows, Space
 from ktui.search.observations import Floats
 from ktui.search.surrogate.knob_encoding import is_size
 
-_AXIS_WORDS = re.compile(r"rows?|col(?:umn)?s?|height|width")
+_AXIS_WORDS = re.compile(r"rows?|col(?:umn)?s?|height|width|kv|q")
+"""Attention's two axes are those of the queries, and of the keys and values."""
 _TO_FIRST_AXIS = str.maketrans("nyzbjw12", "mxxaih00")
 """Axes go by the letters m and n; x, y and z; a and b; i and j; h and w; or 0, 1 and 2."""
 _MOST_FAMILIES = 6

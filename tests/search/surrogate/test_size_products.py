@@ -16,6 +16,8 @@ def products_of(knobs):
     "families",
     [
         [["BLOCK_M", "BLOCK_N"], ["BLOCK_K"], ["num_warps"]],
+        [["BLOCK_SIZE_Q", "BLOCK_SIZE_KV"], ["num_stages"]],
+        [["COPY_DIMX", "COPY_DIMY"], ["COPY_VW"], ["COPY_WPT"]],
         [["BM", "BN"], ["WM", "WN"], ["TM", "TN"], ["BK"]],
         [["MWG", "NWG"], ["MDIMC", "NDIMC"], ["MDIMA", "NDIMB"], ["KWG"]],
         [["block_size_x", "block_size_y", "block_size_z"], ["tile_size_x", "tile_size_y"]],
