@@ -25,7 +25,7 @@ RANGES = {
     "exploration": (1.7, 3.1),
     "caution": (0.15, 0.6),
     "relevance": (0.55, 1.65),
-    "step_sd": (0.5, 1.5),
+    "step_sd": (0.3, 1.1),
     "middle": (0.1, 0.45),
     "middle_sd": (0.17, 0.65),
     "unusual_products": (0.05, 0.25),

@@ -19,7 +19,7 @@ class Tuning(NamedTuple):
     """The power by which widely spread times reduce the exploration."""
     relevance: float = 1.2
     """The initial relevance of a knob with five values."""
-    step_sd: float = 0.85
+    step_sd: float = 0.55
     """How far fitness is at first assumed to move, in all, if each product of sizes doubles."""
     middle: float = 0.37
     """The fitness that a knob at an end of its range is at first assumed to lose."""
