@@ -25,6 +25,8 @@ from ktui.search import settling
 from ktui.search.observations import Floats
 
 BIN_EDGES = (0.1, 0.2, 0.4, 0.6, 0.8)
+WEIGHT_BOUNDS = [(None, None), (None, 0), (None, 0), (0, None), (0, None)]
+"""More trials and a longer stall may only lower an estimate. The other two may only raise it."""
 
 
 class Estimate(NamedTuple):
@@ -76,7 +78,7 @@ def fit(estimates: list[Estimate], truth: str) -> Floats:
         log_odds = predictors @ weights
         return float(np.mean(np.logaddexp(0, log_odds) - truths * log_odds))
 
-    return np.asarray(minimize(loss, np.zeros(predictors.shape[1])).x)
+    return np.asarray(minimize(loss, np.zeros(len(WEIGHT_BOUNDS)), bounds=WEIGHT_BOUNDS).x)
 
 
 def ending(run: Run, weights: Floats) -> Estimate:

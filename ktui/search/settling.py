@@ -12,9 +12,9 @@ from ktui.search.candidate_pool import CandidatePool
 from ktui.search.observations import Floats
 from ktui.search.surrogate.ensemble import Forecast
 
-WEIGHTS = np.array([0.89, -0.1, -0.35, 0.69, 1.5])
+WEIGHTS = np.array([5.65, -1.48, 0.0, 0.4, 1.67])
 """One for each of `Progress.predictors`. `python -m benchmarks.search.settling` fits them."""
-GAIN_WEIGHTS = np.array([-0.83, -0.75, -0.11, 0.36, 0.0])
+GAIN_WEIGHTS = np.array([-1.38, -0.61, -0.11, 0.44, 0.0])
 """Likewise, for the expected gain."""
 _LEAST_ODDS = 5.0
 """The odds never fall below this over the number of trials.
