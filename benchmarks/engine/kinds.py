@@ -1,6 +1,6 @@
 """Each kind of kernel on a small and a large shape, through `ktui run`, the app and `ktui.tune`.
 
-tests/fake_gpu/run python -m benchmarks.engine.kinds [--trials 20] [--kinds C CUDA] [--through run]
+tests/fake_gpu/run python -m benchmarks.engine.kinds [--trials 10] [--kinds C CUDA] [--through run]
 
 Each search is of an example, from cold caches, with one seed. Its time is from the start of the
 command to the end of the final. The parts are those that the study records for `ktui run`; "final"
@@ -93,7 +93,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--trials", type=int, default=20)
+    parser.add_argument("--trials", type=int, default=10)
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--through", nargs="+", choices=INTERFACES, default=list(INTERFACES))
     options = parser.parse_args()

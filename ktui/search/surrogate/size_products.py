@@ -28,6 +28,8 @@ _MOST_STEPS = 12
 _TAIL_SHARE = 0.05
 """This share of the schedules at each end of a quantity's range gets no steps, which would only
 draw the search there."""
+_LEAST_DEVIATION = 0.5
+"""In octaves. Rules may fix a quantity on the sampled shape, and let it vary on another."""
 _ROUNDING = 1e-6
 
 
@@ -65,7 +67,7 @@ class SizeProducts:
 
         sample_octaves = self.octaves(sample)
         self._mean = sample_octaves.mean(axis=0)
-        self._deviation = sample_octaves.std(axis=0) + _ROUNDING
+        self._deviation = np.maximum(sample_octaves.std(axis=0), _LEAST_DEVIATION)
 
         self.step_counts: list[int] = []
         """How many of the columns of `steps` belong to each quantity in turn."""

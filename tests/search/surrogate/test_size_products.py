@@ -53,6 +53,13 @@ def test_many_wide_sizes_make_a_bounded_number_of_steps():
     assert 0 < sum(products.step_counts) <= 36 * 12
 
 
+def test_a_quantity_that_one_shapes_rules_fix_is_only_a_little_unusual_on_another():
+    space = Space({"BM": SIZES, "BN": SIZES}, ["BM * BN == AREA"], {"AREA": 256})
+    products = SizeProducts(space, space.rows())
+    twice_the_area = space.row({"BM": 32, "BN": 16})
+    assert products.off_centre(twice_the_area[None]).tolist() == [4]
+
+
 def test_a_space_with_no_sizes_has_no_steps():
     space, products = products_of({"ORDER": ["m", "n"]})
     assert products.steps(space.rows()).shape == (2, 0)
