@@ -36,6 +36,11 @@ _PRIOR_SLOPE = 0.4
 _PRIOR_SLOPE_SD = 0.5
 _PRIOR_RELEVANCE = 0.5
 _CONTEXT_RELEVANCE = 2.0
+_SHARED_STEPS = 0.45
+"""Steps over products of sizes start this much smaller with several shapes.
+
+Each shape then has few trials, which would otherwise go on exploring the steps.
+"""
 _HYPERPARAMETER_STEPS = 2
 _COST_LEADERS = 3
 
@@ -96,7 +101,10 @@ class Ensemble:
     @cached_property
     def knob_points(self) -> KnobPoints:
         """Made on first use, since it samples the space, which other strategies do not need."""
-        return KnobPoints(self.features.encoding, self._pools[0].space, self._tuning)
+        tuning = self._tuning
+        if len(self._pools) > 1:
+            tuning = tuning._replace(step_sd=_SHARED_STEPS * tuning.step_sd)
+        return KnobPoints(self.features.encoding, self._pools[0].space, tuning)
 
     def similar_shapes(self, focus: CandidatePool, count: int) -> list[CandidatePool]:
         """Up to `count` shapes with results to train on: `focus`, then those most like it."""

@@ -178,7 +178,9 @@ def test_reports_of_registers_keep_the_search_from_schedules_that_spill():
             for each in search(spilling, 50, seed, tuning)[10:]
         )
 
-    assert spills(DEFAULT_TUNING) < 0.8 * spills(Tuning(report_relevance=0))
+    # The products of sizes would show this cliff too.
+    by_reports = Tuning(step_sd=0, unusual_products=0)
+    assert spills(by_reports) < 0.8 * spills(by_reports._replace(report_relevance=0))
 
 
 def test_the_trees_have_a_say_once_the_search_stalls(monkeypatch):
