@@ -77,14 +77,15 @@ class KnobPoints:
     def points(self, rows: Rows, encoded: Floats) -> Points:
         """The schedules' columns, in the order of `relevances` and `trends`."""
         centred = 2 * encoded - 1
+        octaves = self.products.octaves(rows)
         trends = [
             self._encoding.irregularity(rows),
             self._encoding.switches_on(rows),
             self._off_centre(encoded),
-            self.products.off_centre(rows),
+            self.products.off_centre(octaves),
             centred[:, self._positions],
             centred[:, self._ranges] ** 2,
-            self.products.steps(rows),
+            self.products.steps(octaves),
         ]
         return Points(encoded, np.column_stack(trends))
 

@@ -91,14 +91,14 @@ class SizeProducts:
             size_octaves[:, column] = octaves[rows[:, axis]]
         return size_octaves @ self._exponents
 
-    def off_centre(self, rows: Rows) -> Floats:
+    def off_centre(self, octaves: Floats) -> Floats:
         """How unusual each schedule's quantities are: 0 at their means, and 1 on average."""
-        squares = ((self.octaves(rows) - self._mean) / self._deviation) ** 2
+        squares = ((octaves - self._mean) / self._deviation) ** 2
         return np.asarray(squares.sum(axis=1) / max(len(self._mean), 1))
 
-    def steps(self, rows: Rows) -> Floats:
+    def steps(self, octaves: Floats) -> Floats:
         """For each schedule, how far it is up each step: 0 below it, and 1 above it."""
-        heights = np.repeat(self.octaves(rows), self.step_counts, axis=1)
+        heights = np.repeat(octaves, self.step_counts, axis=1)
         heights -= self._starts
         heights /= self._widths
         return np.clip(heights, 0, 1, out=heights)

@@ -45,7 +45,8 @@ def test_the_quantities_include_the_work_of_a_thread():
 def test_each_doubling_climbs_one_step_and_a_size_between_two_climbs_part_of_it():
     space, products = products_of({"BM": [8, 12, 16], "BN": [8, 16]})
     rows = np.array([space.row({"BM": m, "BN": n}) for m, n in [(8, 8), (16, 8), (12, 16)]])
-    assert products.steps(rows) == pytest.approx(np.array([[0, 0], [1, 0], [1, np.log2(1.5)]]))
+    steps = products.steps(products.octaves(rows))
+    assert steps == pytest.approx(np.array([[0, 0], [1, 0], [1, np.log2(1.5)]]))
 
 
 def test_many_wide_sizes_make_a_bounded_number_of_steps():
@@ -57,10 +58,11 @@ def test_a_quantity_that_one_shapes_rules_fix_is_only_a_little_unusual_on_anothe
     space = Space({"BM": SIZES, "BN": SIZES}, ["BM * BN == AREA"], {"AREA": 256})
     products = SizeProducts(space, space.rows())
     twice_the_area = space.row({"BM": 32, "BN": 16})
-    assert products.off_centre(twice_the_area[None]).tolist() == [4]
+    assert products.off_centre(products.octaves(twice_the_area[None])).tolist() == [4]
 
 
 def test_a_space_with_no_sizes_has_no_steps():
     space, products = products_of({"ORDER": ["m", "n"]})
-    assert products.steps(space.rows()).shape == (2, 0)
-    assert products.off_centre(space.rows()).tolist() == [0, 0]
+    octaves = products.octaves(space.rows())
+    assert products.steps(octaves).shape == (2, 0)
+    assert products.off_centre(octaves).tolist() == [0, 0]
