@@ -29,7 +29,10 @@ from ktui.engine.workers.device_turns import Priority
 from ktui.engine.workers.dispatcher import require_golden
 
 BATCH_S = 1.0
-"""How long a race holds its device at a time, so that the user's requests never wait long."""
+"""How long a race holds its device at a time, so that the user's requests never wait long.
+
+The first batch lasts for LEAST_ROUNDS, even where that takes longer.
+"""
 
 
 class Race:
